@@ -1,0 +1,37 @@
+"""The errors that memroute raises on purpose. Each message names its cause and holds no chat text."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_PROBLEMS_SHOWN = 5
+
+
+class MemrouteError(Exception):
+    """The base of every error below."""
+
+
+class InvalidInputError(MemrouteError, ValueError):
+    """An event, request, setting or file is not acceptable. Nothing was changed by it."""
+
+
+class NotFoundError(MemrouteError, LookupError):
+    """No channel, block, decision or token has that id."""
+
+
+class StorageError(MemrouteError):
+    """The data cannot be read or written: a full disk, a damaged file, a lock held too long."""
+
+
+class NewerDataError(StorageError):
+    """The data was written by a later version of memroute."""
+
+
+def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's findings as `events[3].at: why`, without the offending values."""
+    lines = []
+    for problem in problems:
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+        reason = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {reason}" if place else reason)
+    more = len(lines) - _PROBLEMS_SHOWN
+    return "; ".join(lines[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")

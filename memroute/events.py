@@ -1,0 +1,221 @@
+"""The events that memroute is told about. Each is an immutable value, valid from construction."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from memroute.errors import InvalidInputError, describe_problems
+
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_ID_CHARACTERS = 500
+MAX_MEMBERS = 1_000_000
+
+_ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
+
+
+def _check_address(value: str) -> str:
+    if not _ADDRESS.fullmatch(value):
+        raise ValueError("should read platform:id, such as slack:C01")
+    return value
+
+
+def _check_storable(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("should not hold a NUL character")
+    return value
+
+
+def _whole_number_as_text(value: object) -> object:
+    # Telegram's ids are integers. A float is refused: it would round a Slack `ts`.
+    return str(value) if type(value) is int else value
+
+
+def _check_year(value: datetime) -> datetime:
+    if not 1900 <= value.year < 3000:
+        raise ValueError("should be between the years 1900 and 2999")
+    return value
+
+
+_Short = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Address = Annotated[_Short, AfterValidator(_check_address)]
+Label = Annotated[_Short, AfterValidator(_check_storable)]
+MessageId = Annotated[Label, BeforeValidator(_whole_number_as_text)]
+Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterValidator(_check_storable)]
+Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
+Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
+Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS)]
+
+
+class _Event(BaseModel):
+    # A misspelt field is refused, not ignored: `histroy` could otherwise change who reads a channel.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    at: Moment | None = Field(default=None, description="When it happened. Left out, the time of arrival.")
+
+
+class _Change(_Event):
+    key: Label | None = Field(
+        default=None, description="Makes an event without `at` safe to send twice: a repeat of the key is a duplicate."
+    )
+
+
+class Message(_Event):
+    """Something was said. A repeat of `id` in `channel` is a duplicate and changes nothing."""
+
+    type: Literal["message"] = "message"
+    channel: Address
+    id: MessageId
+    author: Address
+    text: Text
+    name: Name | None = Field(default=None, description="The author's display name.")
+    role: Literal["user", "assistant"] = "user"
+    reply_to: MessageId | None = None
+    thread: MessageId | None = None
+    decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
+
+
+class Edit(_Change):
+    """A message has new text. It may arrive before its message."""
+
+    type: Literal["edit"] = "edit"
+    channel: Address
+    id: MessageId
+    text: Text
+
+
+class Delete(_Event):
+    """Erases a message. It may arrive before its message."""
+
+    type: Literal["delete"] = "delete"
+    channel: Address
+    id: MessageId
+
+
+class Channel(_Change):
+    """Says who can read a channel, replacing any earlier list."""
+
+    type: Literal["channel"] = "channel"
+    channel: Address
+    readers: Literal["members", "team", "open"]
+    name: Name | None = None
+    team: Address | None = None
+    members: Members = ()
+    history: Literal["since_join", "full"] = "since_join"
+
+    @model_validator(mode="after")
+    def _team_is_named(self) -> Self:
+        if self.readers == "team" and self.team is None:
+            raise ValueError("team: is required where readers is 'team'")
+        return self
+
+
+class Team(_Change):
+    """Lists everyone in a team, replacing any earlier list."""
+
+    type: Literal["team"] = "team"
+    team: Address
+    members: Members
+
+
+class Membership(_Change):
+    """One person joins or leaves a channel."""
+
+    type: Literal["join", "leave"]
+    channel: Address
+    person: Address
+
+
+class Link(_Change):
+    """These identities are one person."""
+
+    type: Literal["link"] = "link"
+    identities: Annotated[tuple[Address, ...], Field(min_length=2, max_length=1000)]
+
+
+class Unlink(_Change):
+    """Takes one identity out of its person."""
+
+    type: Literal["unlink"] = "unlink"
+    identity: Address
+
+
+class Share(_Change):
+    """Grants or withdraws the flow of a channel's whole history to a channel, a team or a person."""
+
+    type: Literal["share", "unshare"] = "share"
+    source: Address
+    target: Address | None = None
+    team: Address | None = None
+    person: Address | None = None
+
+    @model_validator(mode="after")
+    def _one_receiver(self) -> Self:
+        if [self.target, self.team, self.person].count(None) != 2:
+            raise ValueError("needs exactly one of target, team and person")
+        return self
+
+
+class Trust(_Change):
+    """Counts a channel as inside a team, whoever is in it, or stops doing so."""
+
+    type: Literal["trust", "untrust"] = "trust"
+    channel: Address
+    team: Address
+
+
+class Entity(_Change):
+    """An operator names a project, customer or person and its aliases, replacing any earlier list, or withdraws it."""
+
+    type: Literal["entity", "unentity"] = "entity"
+    name: Label = Field(description="The entity's name; for a person, their identity.")
+    kind: Literal["project", "customer", "person", "name"] = "name"
+    aliases: Annotated[tuple[Label, ...], Field(max_length=100)] = ()
+
+    @model_validator(mode="after")
+    def _person_is_an_identity(self) -> Self:
+        if self.kind == "person" and not _ADDRESS.fullmatch(self.name):
+            raise ValueError("name: a person is named by an identity, such as slack:U7, with names as aliases")
+        return self
+
+
+ChatEvent = Message | Edit | Delete
+AudienceEvent = Channel | Team | Membership | Link | Unlink | Share | Trust
+Event = Annotated[ChatEvent | AudienceEvent | Entity, Field(discriminator="type")]
+
+EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+
+
+def parse_event(raw: Event | Mapping[str, Any], *place: str | int) -> Event:
+    """Validate one event. The error names `place` and the field."""
+    try:
+        return EVENT.validate_python(raw)
+    except ValidationError as error:
+        # The first step of pydantic's path is the event's type, which is no field.
+        problems = [
+            {**problem, "loc": (*place, *(problem["loc"][1:] or _field_of(problem)))} for problem in error.errors()
+        ]
+        raise InvalidInputError(describe_problems(problems)) from None
+
+
+def _field_of(problem: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("type",) if problem["type"].startswith("union_tag") else ()
+
+
+def parse_events(batch: Iterable[Event | Mapping[str, Any]]) -> list[Event]:
+    if isinstance(batch, Mapping | BaseModel | str):
+        raise InvalidInputError("events: should be a list; put a single event in one")
+    return [parse_event(raw, "events", position) for position, raw in enumerate(batch)]
