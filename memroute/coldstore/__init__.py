@@ -1,0 +1,23 @@
+"""The originals of compacted blocks, in immutable segments in a folder or on S3."""
+
+from memroute.coldstore.cipher import (
+    DamagedCiphertextError,
+    EncryptionKeyError,
+    decrypting,
+    encrypting,
+    is_encrypted,
+)
+from memroute.coldstore.objects import DamagedSegmentError
+from memroute.coldstore.segments import ColdStore, Frame, Original
+
+__all__ = [
+    "ColdStore",
+    "DamagedCiphertextError",
+    "DamagedSegmentError",
+    "EncryptionKeyError",
+    "Frame",
+    "Original",
+    "decrypting",
+    "encrypting",
+    "is_encrypted",
+]

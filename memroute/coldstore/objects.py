@@ -1,0 +1,132 @@
+"""Where segments are kept: obstore, with memroute's errors, and with the durability that a folder lacks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from obstore.exceptions import BaseError, GenericError
+from obstore.store import LocalStore, S3Store
+
+from memroute.errors import InvalidInputError, StorageError
+
+
+class DamagedSegmentError(StorageError):
+    """A segment is missing, cut short or changed."""
+
+    def __init__(self, segment: str, cause: str) -> None:
+        super().__init__(segment, cause)
+        self.segment = segment
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"cold segment {self.segment} is damaged: {self.cause}"
+
+
+class Objects:
+    """Named bytes in a store whose writes and deletes are atomic and durable, as S3's are."""
+
+    def __init__(self, store: LocalStore | S3Store) -> None:
+        self._store = store
+
+    def put(self, name: str, data: bytes) -> None:
+        with _reporting(f"write cold segment {name}"):
+            # The parts of an interrupted multipart upload would lie where no listing or erasure finds them.
+            self._store.put(name, data, use_multipart=False)
+
+    def get(self, name: str) -> bytes:
+        with _reading(name):
+            return bytes(self._store.get(name).bytes())
+
+    def get_range(self, name: str, offset: int, length: int) -> bytes:
+        """Fewer bytes than asked for, where the object ends early."""
+        with _reading(name):
+            try:
+                return bytes(self._store.get_range(name, start=offset, length=length))
+            except GenericError:  # which stands for a range past the end as well as for an outage
+                if self._store.head(name)["size"] > offset:
+                    raise
+                return b""
+
+    def sizes(self) -> dict[str, int]:
+        with _reporting("list the cold store"):
+            return {entry["path"]: entry["size"] for entry in self._store.list_with_delimiter()["objects"]}
+
+    def delete(self, name: str) -> None:
+        with _reporting(f"delete cold segment {name}"), suppress(FileNotFoundError):
+            self._store.delete(name)
+
+
+class _Folder(Objects):
+    """obstore syncs nothing here, and it can neither list nor delete the `name#1` that an interrupted put leaves."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = path.resolve()
+        _sync(self._path.parent)
+        super().__init__(LocalStore(self._path))
+
+    def put(self, name: str, data: bytes) -> None:
+        super().put(name, data)
+        with _reporting(f"write cold segment {name}"):
+            (self._path / name).chmod(0o600)
+            _sync(self._path / name)
+            _sync(self._path)
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        with _reporting("list the cold store"):
+            for path in self._path.iterdir():
+                with suppress(FileNotFoundError):  # another process has just renamed or deleted it
+                    sizes[path.name] = path.stat().st_size
+        return sizes
+
+    def delete(self, name: str) -> None:
+        with _reporting(f"delete cold segment {name}"):
+            (self._path / name).unlink(missing_ok=True)
+            _sync(self._path)
+
+
+def open_objects(location: Path | str) -> Objects:
+    """`location` is a folder, a file:// URL, or an s3:// URL, which the usual AWS_* variables configure."""
+    with _reporting("open the cold store"):
+        if isinstance(location, Path) or "://" not in location:
+            return _Folder(Path(location).expanduser())
+        url = urlsplit(location)
+        if url.scheme == "file" and url.netloc in ("", "localhost"):
+            return _Folder(Path(url2pathname(url.path)))
+        if url.scheme == "s3" and url.netloc and "@" not in url.netloc:
+            # Someone may be waiting for a thaw; by default obstore retries for three minutes.
+            patience = timedelta(seconds=10)
+            return Objects(S3Store.from_url(location, retry_config={"max_retries": 2, "retry_timeout": patience}))
+    raise InvalidInputError("the cold store must be a folder or s3://bucket/prefix, with no credentials in the URL")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _reporting(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, BaseError) as error:
+        # What follows is a debug dump, or S3's XML, which can quote credentials.
+        cause = str(error).partition("\n")[0].partition("<")[0].rstrip(": ")
+        raise StorageError(f"cannot {action}: {cause}") from None
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    with _reporting(f"read cold segment {name}"):
+        try:
+            yield
+        except FileNotFoundError:
+            raise DamagedSegmentError(name, "it is missing") from None

@@ -1,0 +1,157 @@
+"""Segments: JSON Lines of original messages, one zstd frame a block, never changed once written."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+import zstandard
+
+from memroute import clock
+from memroute.coldstore.cipher import (
+    HEADER_BYTES,
+    Cipher,
+    DamagedCiphertextError,
+    EncryptionKeyError,
+    cipher_of,
+    decrypt,
+    is_encrypted,
+    new_cipher,
+)
+from memroute.coldstore.objects import DamagedSegmentError, open_objects
+from memroute.errors import InvalidInputError, StorageError
+
+_PLAIN, _ENCRYPTED = ".jsonl.zst", ".jsonl.zst.enc"
+_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{16}\.jsonl\.zst(?:\.enc)?(?:#\d+)?")
+
+
+class Original(NamedTuple):
+    key: int
+    channel: str
+    id: str
+    author: str
+    name: str | None
+    at: int  # microseconds; ISO 8601 in the file
+    role: str
+    text: str
+
+
+class Frame(NamedTuple):
+    """Where one block lies."""
+
+    segment: str
+    offset: int
+    length: int
+    checksum: str  # SHA-256 of the stored bytes
+
+
+class ColdStore:
+    """Safe to share between threads. With a key, new segments are encrypted and earlier plain ones still read."""
+
+    def __init__(self, location: Path | str, key: str | None = None) -> None:
+        self._objects = open_objects(location)
+        self._key = key
+
+    def write(self, blocks: Sequence[Sequence[Original]]) -> list[Frame]:
+        """Put the blocks in one new segment, which is durable and verified when this returns."""
+        compressor = zstandard.ZstdCompressor(write_checksum=True)
+        return self._write_frames([compressor.compress(b"".join(map(_to_line, block))) for block in blocks])
+
+    def copy(self, frames: Sequence[Frame]) -> list[Frame]:
+        """Like `write`, for blocks that are stored already. Their old segments stay."""
+        return self._write_frames([self._compressed(frame) for frame in frames])
+
+    def read(self, frame: Frame) -> list[Original]:
+        return [_from_line(line) for line in zstandard.decompress(self._compressed(frame)).splitlines()]
+
+    def segments(self) -> dict[str, int]:
+        """Names and sizes, oldest first, with the leftovers of unfinished writes and without other people's files."""
+        return {name: size for name, size in sorted(self._objects.sizes().items()) if _NAME.fullmatch(name)}
+
+    def delete(self, segment: str) -> None:
+        """Durable, and harmless to repeat."""
+        self._objects.delete(_checked(segment))
+
+    def get(self, segment: str) -> bytes:
+        """A whole segment as it is stored, encrypted or not."""
+        return self._objects.get(_checked(segment))
+
+    def put(self, segment: str, data: bytes) -> None:
+        """Put back what `get` gave, durably."""
+        self._objects.put(_checked(segment), data)
+        if self._objects.get(segment) != data:
+            raise DamagedSegmentError(segment, "it reads back differently from how it was written")
+
+    def _write_frames(self, pieces: list[bytes]) -> list[Frame]:
+        if not pieces:
+            return []
+        if cipher := self._cipher:
+            pieces = [cipher.encrypt(piece) for piece in pieces]
+        segment = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(8)}{_ENCRYPTED if cipher else _PLAIN}"
+        try:
+            self.put(segment, b"".join(pieces))
+        except StorageError:
+            with suppress(StorageError):  # the first failure names the cause, and `segments` lists what stays
+                self.delete(segment)
+            raise
+        frames, offset = [], 0
+        for piece in pieces:
+            frames.append(Frame(segment, offset, len(piece), hashlib.sha256(piece).hexdigest()))
+            offset += len(piece)
+        return frames
+
+    def _compressed(self, frame: Frame) -> bytes:
+        stored = self._objects.get_range(frame.segment, frame.offset, frame.length)
+        if len(stored) < frame.length:
+            raise DamagedSegmentError(frame.segment, f"it is cut short, before byte {frame.offset + frame.length}")
+        if hashlib.sha256(stored).hexdigest() != frame.checksum:
+            raise DamagedSegmentError(frame.segment, f"the block at byte {frame.offset} fails its checksum")
+        if not is_encrypted(stored):
+            return stored
+        with _naming(frame.segment):
+            return decrypt(stored, self._key)
+
+    @cached_property
+    def _cipher(self) -> Cipher | None:
+        """The cipher of the segments that are there already, or else a new one.
+
+        With one salt, a reader stretches the key once. And a process that was started with a wrong key
+        or none is stopped before it splits the store between two keys, or writes in the clear.
+        """
+        for segment in self.segments():
+            if segment.endswith(_ENCRYPTED):
+                with suppress(DamagedSegmentError), _naming(segment):  # the next segment has the same header
+                    return cipher_of(self._objects.get_range(segment, 0, HEADER_BYTES), self._key)
+        return new_cipher(self._key) if self._key else None
+
+
+@contextmanager
+def _naming(segment: str) -> Iterator[None]:
+    try:
+        yield
+    except EncryptionKeyError as error:
+        raise EncryptionKeyError(f"cold segment {segment}: {error}") from None
+    except DamagedCiphertextError as error:
+        raise DamagedSegmentError(segment, str(error)) from None
+
+
+def _checked(segment: str) -> str:
+    if not _NAME.fullmatch(segment):
+        raise InvalidInputError(f"{segment[:100]!r} is not the name of a cold segment")
+    return segment
+
+
+def _to_line(original: Original) -> bytes:
+    return orjson.dumps(original._asdict() | {"at": clock.to_datetime(original.at)}, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _from_line(line: bytes) -> Original:
+    fields = orjson.loads(line)
+    fields["at"] = clock.to_micros(datetime.fromisoformat(fields["at"]))
+    return Original(**fields)
