@@ -17,6 +17,7 @@ from memroute.extract.tokens import CAPITALISED, SENTENCE_END, UNSPACED, Token, 
 
 if TYPE_CHECKING:
     from spacy.matcher import Matcher
+    from spacy.vocab import Vocab
 
 LONGEST_NAME_WORDS = 4
 LONGEST_NAME_CHARACTERS = 8
@@ -93,10 +94,10 @@ def _cued(tokens: Sequence[Token]) -> Iterator[str]:
             continue
         near = tokens[max(0, place - 1) : place + 3]
         with _matcher_lock:
-            matcher = _matcher()
-            with matcher.vocab.memory_zone():
-                matches = matcher(Doc(matcher.vocab, words=[token.lower for token in near]))
-            found = [(matcher.vocab.strings[rule].split(), start, end) for rule, start, end in matches]
+            matcher, vocab = _matcher()
+            with vocab.memory_zone():
+                matches = matcher(Doc(vocab, words=[token.lower for token in near]))
+            found = [(vocab.strings[rule].split(), start, end) for rule, start, end in matches]
         for (kind, side), start, end in found:
             name = near[end - 1 if side == "before" else start]
             if name.traits == Trait.SUBSTANCE and (_is_rare(name) or (name.tag == CAPITALISED and side == "before")):
@@ -104,18 +105,19 @@ def _cued(tokens: Sequence[Token]) -> Iterator[str]:
 
 
 @cache
-def _matcher() -> "Matcher":
+def _matcher() -> tuple["Matcher", "Vocab"]:
     from spacy.matcher import Matcher
     from spacy.vocab import Vocab
 
     word: dict[str, Any] = {}
-    matcher = Matcher(Vocab())
+    vocab = Vocab()
+    matcher = Matcher(vocab)
     for kind, cues in _BEFORE.items():
         matcher.add(f"{kind} before", [[{"ORTH": cue}, word] for cue in cues])
     for kind, cues in _AFTER.items():
         matcher.add(f"{kind} after", [[word, {"ORTH": cue}] for cue in cues])
     matcher.add("name before", [[{"ORTH": "calling"}, {"ORTH": "it"}, word]])
-    return matcher
+    return matcher, vocab
 
 
 def _chinese(text: str, tokens: Sequence[Token]) -> Iterator[str]:

@@ -22,11 +22,12 @@ FUNCTION_WORDS = _words(
     theirs them themselves then there these they this those though through thus to too u until up upon ur us ve very
     via was we were what whatever when where whether which while who whom whose why will with within wo would yet you
     your yours yourself yourselves whats wheres whens whos hows thats na gon ta
-    的 地 得 了 着 过 是 在 有 和 与 及 或 跟 把 被 给 让 对 从 向 于 以 为 之 其 而 就 都 也 还 又 再 才 很 太 更 最 挺 不 没
-    别 吗 呢 吧 啊 呀 哦 嘛 啦 哈 呗 么 嗯 额 我 你 您 他 她 它 咱 们 这 那 哪 谁 啥 咋 几 个 些 一 下 要 会 能 来 去 到 说 上
-    我们 你们 他们 她们 它们 咱们 自己 这个 那个 哪个 这些 那些 哪些 这里 那里 哪里 哪儿 这儿 那儿 这边 那边 这样 那样 这么 那么
-    什么 怎么 怎样 怎么样 如何 为什么 为啥 多少 是不是 有没有 没有 不是 就是 还是 或者 而且 但是 可是 不过 因为 所以 如果 虽然
-    然后 另外 还有 已经 可以 应该 一个 一下 一些 一点 来着 的话 其实 真的 真是 非常 特别 比较 关于 对于 是否 请问 我要 我会 他家
+    的 地 得 了 着 过 是 在 有 和 与 及 或 跟 把 被 给 让 对 从 向 于 以 为 之 其 而 就 都 也 还 又 再 才 很 太 更 最
+    挺 不 没 别 吗 呢 吧 啊 呀 哦 嘛 啦 哈 呗 么 嗯 额 我 你 您 他 她 它 咱 们 这 那 哪 谁 啥 咋 几 个 些 一 下 要 会
+    能 来 去 到 说 上 我们 你们 他们 她们 它们 咱们 自己 这个 那个 哪个 这些 那些 哪些 这里 那里 哪里 哪儿 这儿 那儿
+    这边 那边 这样 那样 这么 那么 什么 怎么 怎样 怎么样 如何 为什么 为啥 多少 是不是 有没有 没有 不是 就是 还是 或者
+    而且 但是 可是 不过 因为 所以 如果 虽然 然后 另外 还有 已经 可以 应该 一个 一下 一些 一点 来着 的话 其实 真的 真是
+    非常 特别 比较 关于 对于 是否 请问 我要 我会 他家
     """
 )
 # Whole messages made of these say nothing worth finding or answering from memory.
@@ -35,8 +36,8 @@ PLEASANTRIES = _words(
     ok okay k kk yes yeah yep yup yea nope nah sure thanks thank thx ty tnx cheers please pls hi hello hey hiya yo bye
     goodbye morning night evening afternoon good great nice cool perfect awesome lovely fine lol lmao haha hahaha hehe
     oh ah hmm hm wow oops sorry welcome np right alright got sounds bot lot see later worries
-    好 好的 好嘞 好滴 好吧 行 收到 谢谢 多谢 感谢 谢 谢啦 谢了 辛苦 你好 您好 嗨 早 早安 早上好 晚安 再见 拜拜 哈哈 哈哈哈 呵呵 嘿嘿
-    嗯嗯 明白 知道 了解 懂 没事 不客气 客气 赞 棒 牛 厉害 不错 没问题
+    好 好的 好嘞 好滴 好吧 行 收到 谢谢 多谢 感谢 谢 谢啦 谢了 辛苦 你好 您好 嗨 早 早安 早上好 晚安 再见 拜拜 哈哈
+    哈哈哈 呵呵 嘿嘿 嗯嗯 明白 知道 了解 懂 没事 不客气 客气 赞 棒 牛 厉害 不错 没问题
     """
 )
 FIRST_PERSON = _words("i my me mine we our us myself 我 我们 咱 咱们 我家 我要 我会 俺")
@@ -46,8 +47,8 @@ TIME_WORDS = _words(
     yesterday today tonight tomorrow ago last next recently lately since week weeks weekend month months year years
     monday tuesday wednesday thursday friday saturday sunday january february march april june july august september
     october november december
-    昨天 今天 明天 前天 后天 昨晚 今晚 上周 下周 本周 周末 上个月 下个月 去年 今年 明年 最近 刚才 月底 月初 周一 周二 周三 周四
-    周五 周六 周日 月 号 日
+    昨天 今天 明天 前天 后天 昨晚 今晚 上周 下周 本周 周末 上个月 下个月 去年 今年 明年 最近 刚才 月底 月初 周一 周二
+    周三 周四 周五 周六 周日 月 号 日
     """
 )
 

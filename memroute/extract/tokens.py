@@ -39,7 +39,7 @@ UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p
 
 _HAN = regex.compile(r"\p{Han}+")
 _WORD = regex.compile(r"\d+(?:[.,]\d+)+|[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:\+\+|#$)?")
-_URL = regex.compile(r"(?:https?://(?:www\.)?|www\.)([^\s<>|\"?#]+)", regex.IGNORECASE)
+_URL = regex.compile(r"(?:https?://(?:www\.)?|www\.)([^\s\p{Cc}<>|\"?#]+)", regex.IGNORECASE)
 _TICKET = regex.compile(r"[a-z][a-z0-9]{1,9}-\d{1,7}|#\d{2,7}")
 _VERSION = regex.compile(r"v(\d+(?:\.\d+){0,3})|(\d+(?:\.\d+){2})")
 _ORDINAL = regex.compile(r"(\d+)(?:st|nd|rd|th)")
