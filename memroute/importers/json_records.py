@@ -1,0 +1,131 @@
+"""Streams the objects of a JSON file: one a line, in an array, or in `{"events": [...]}`.
+
+A streaming parser such as ijson stops for good at the first fault, cannot bound a record's size and garbles half a
+surrogate pair. So the standard decoder reads one record at a time, and after a fault the layout shows the next.
+"""
+
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple, cast
+from zipfile import BadZipFile
+
+MAX_RECORD_CHARACTERS = 8_000_000
+READ_ERRORS = (OSError, EOFError, UnicodeError, BadZipFile, NotImplementedError, zlib.error)
+
+_WINDOW = 4096
+_CHUNK = 65536
+_BETWEEN = re.compile(r'(?:[\s\ufeff\x1a,\[]++|\](?:\s*+\})?|\{\s*+"events"\s*+:\s*+\[)*+')
+_LINE_START = re.compile(r'\n([ \t]*+)(\{"|[^\s}\]])')
+_decode = json.JSONDecoder().raw_decode
+
+
+class JsonRecord(NamedTuple):
+    line: int
+    number: int
+    value: dict[str, Any]
+    problem: str = ""  # where set, `value` is empty
+
+
+class _Cursor:
+    def __init__(self, file: IO[bytes]) -> None:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        # Bytes that are no text spoil their own record, not the file.
+        self._text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        self._buffer = ""
+        self._offset = 0
+        self.line = 1
+        self.column = 0
+
+    def peek(self, size: int) -> str:
+        if len(self._buffer) - self._offset < size:
+            self._buffer = self._buffer[self._offset :] + self._text.read(max(size, _CHUNK))
+            self._offset = 0
+        return self._buffer[self._offset : self._offset + size]
+
+    def advance(self, size: int) -> None:
+        start, self._offset = self._offset, self._offset + size
+        if newlines := self._buffer.count("\n", start, self._offset):
+            self.line += newlines
+            self.column = self._offset - self._buffer.rfind("\n", start, self._offset) - 1
+        else:
+            self.column += size
+
+    def skip_punctuation(self) -> int:
+        """Returns by how much that deepens the arrays."""
+        depth = 0
+        while (match := _BETWEEN.match(self.peek(_WINDOW))) and (passed := match[0]):
+            depth += passed.count("[") - passed.count("]")
+            self.advance(len(passed))
+        return depth
+
+    def take_object(self) -> dict[str, Any]:
+        size = _WINDOW
+        while (window := self.peek(size)).startswith("{"):
+            try:
+                value, end = _decode(window)
+            except json.JSONDecodeError as error:
+                # No token spans lines, so more text cannot mend a fault that has a line end after it.
+                if len(window) < size or window.find("\n", error.pos) >= 0:
+                    raise ValueError(f"is not valid JSON ({error.msg.removesuffix(' at')})") from None
+            except (RecursionError, ValueError):
+                raise ValueError("is nested too deeply, or holds a number that is too long") from None
+            else:
+                self.advance(end)
+                return cast(dict[str, Any], value)
+            if size == MAX_RECORD_CHARACTERS:
+                raise ValueError(f"is not valid JSON within the limit of {size:,} characters a record")
+            size = min(size * 4, MAX_RECORD_CHARACTERS)
+        raise ValueError("is not a JSON object")
+
+    def skip_record(self) -> None:
+        """Go to the next line that opens a record, or is indented no deeper than this one."""
+        indent = self.column
+        while window := self.peek(_WINDOW):
+            for match in _LINE_START.finditer(window):
+                if len(match[1]) <= indent or match[2] == '{"':
+                    self.advance(match.start(2))
+                    return
+            # The windows overlap, since a line's start may straddle two.
+            self.advance(len(window) if len(window) < _WINDOW else _WINDOW // 2)
+
+    def release(self) -> None:
+        if not self._text.closed:
+            self._text.detach()
+
+
+def json_records(file: IO[bytes]) -> Iterator[JsonRecord]:
+    """Every object in turn, and a record with a `problem` for whatever else is met. The file stays open."""
+    cursor, number, depth, problem = None, 1, 0, ""
+    try:
+        cursor = _Cursor(file)
+        while True:
+            depth += cursor.skip_punctuation()
+            if not cursor.peek(1):
+                break
+            line, value, problem = cursor.line, {}, ""
+            try:
+                value = cursor.take_object()
+            except UnicodeError:
+                raise
+            except ValueError as error:
+                cursor.skip_record()
+                problem = str(error)
+                if cursor.line - line > 1:
+                    problem += f"; reading resumes at line {cursor.line}"
+                elif depth > 0 and not cursor.peek(1):
+                    problem += "; the rest of the file is left out"
+                depth = 0  # what was skipped may have held brackets
+            yield JsonRecord(line, number, value, problem)
+            number += 1
+        if depth > 0:
+            yield JsonRecord(cursor.line, number, {}, "is missing: the file is cut short")
+    except READ_ERRORS as error:
+        cause = getattr(error, "strerror", None) or "the file is damaged or cut short"
+        yield JsonRecord(cursor.line if cursor else 1, number, {}, f"cannot be read, nor what follows: {cause}")
+    finally:
+        if cursor:
+            cursor.release()

@@ -1,0 +1,154 @@
+"""Who can read what in a Slack export, from its user list and index files."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+from memroute.errors import describe_problems
+from memroute.events import Channel, Team
+from memroute.importers.archive import normal_name
+from memroute.importers.history import Skipped
+from memroute.platforms.slack import Directory, address, clean_name
+
+USER_LISTS = ("users.json", "org_users.json")
+INDEXES = ("channels.json", "groups.json", "mpims.json", "dms.json")
+
+_Id = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,100}$")]
+_Model = TypeVar("_Model", bound=BaseModel)
+Entries = Iterator[tuple[str, dict[str, Any]] | Skipped]
+
+
+class _GridUser(BaseModel):
+    teams: list[_Id] = []
+
+
+class _User(BaseModel):
+    id: _Id
+    team_id: _Id | Literal[""] | None = None
+    enterprise_user: _GridUser | None = None
+    deleted: bool | None = None
+    is_restricted: bool | None = None
+    is_ultra_restricted: bool | None = None
+    is_stranger: bool | None = None
+
+    def teams(self) -> list[str]:
+        return (self.enterprise_user and self.enterprise_user.teams) or ([self.team_id] if self.team_id else [])
+
+
+class _Conversation(BaseModel):
+    id: _Id
+    name: str | None = None
+    members: list[_Id] | None = None
+    is_general: bool | None = None
+    is_private: bool | None = None
+    is_shared: bool | None = None
+    is_ext_shared: bool | None = None
+    is_org_shared: bool | None = None
+
+
+class Workspace:
+    def __init__(self, lists: Mapping[str, Entries]) -> None:
+        """`lists` holds each file's (place, record) pairs, by the file's name."""
+        self.directory = Directory()
+        self.problems: list[Skipped] = []
+        self._users: dict[str, _User] = {}
+        self._conversations: dict[str, tuple[str, _Conversation]] = {}
+        self._folders: dict[str, set[str]] = {}
+        for name in USER_LISTS:
+            warning = "Those it lists are left out of the team, and stay in their channels even if deactivated"
+            for user, record in self._valid(lists.get(name), _User, warning):
+                self._users[user.id] = user
+                self.directory.add_user(record)
+        if not self._users:
+            self.problems.append(Skipped(USER_LISTS[0], "is missing or lists nobody, so the team is not declared"))
+        # The private indexes come last, so that they win where a channel is listed twice.
+        for index in INDEXES:
+            warning = "The channels it lists keep any audience declared before, which may be wider than in this export"
+            for conversation, _ in self._valid(lists.get(index), _Conversation, warning):
+                self._add(index, conversation)
+        self._team = self._home_team()
+        self._outsiders = {
+            user.id
+            for user in self._users.values()
+            if user.is_stranger or self._team not in (user.teams() or [self._team])
+        }
+
+    def _valid(
+        self, entries: Entries | None, model: type[_Model], warning: str
+    ) -> Iterator[tuple[_Model, dict[str, Any]]]:
+        for entry in entries or ():
+            if isinstance(entry, Skipped):
+                self.problems.append(Skipped(entry.place, f"{entry.reason}. {warning}"))
+                continue
+            place, record = entry
+            try:
+                yield model.model_validate(record), record
+            except ValidationError as error:
+                self.problems.append(Skipped(place, f"{describe_problems(error.errors())}. {warning}"))
+
+    def _add(self, index: str, conversation: _Conversation) -> None:
+        self._conversations[conversation.id] = index, conversation
+        for folder in filter(None, (conversation.id, conversation.name)):
+            self._folders.setdefault(normal_name(folder), set()).add(conversation.id)
+        # A bare mention shows a private channel's name to its members only.
+        if index == "channels.json" and conversation.name and not conversation.is_private:
+            self.directory.channels[conversation.id] = clean_name(conversation.name)
+
+    def _home_team(self) -> str:
+        """The user list also holds people of other workspaces, but the general channel never does."""
+        people = [user for user in self._users.values() if not user.is_stranger and user.id not in self.directory.bots]
+        general = {id for _, each in self._conversations.values() if each.is_general for id in each.members or ()}
+        voters = [user for user in people if user.id in general] or people
+        if votes := Counter(team for user in voters for team in user.teams()):
+            return votes.most_common(1)[0][0]
+        # An id of its own, so that two workspaces without one never become one team.
+        return f"workspace-of-{min(self._conversations, default='nothing')}"
+
+    def _active(self, ids: list[str]) -> list[str]:
+        users, bots = self._users, self.directory.bots
+        return [id for id in dict.fromkeys(ids) if id not in bots and not (id in users and users[id].deleted)]
+
+    def _channel(self, index: str, conversation: _Conversation, at: datetime) -> Channel:
+        everyone = conversation.members or []
+        members = self._active(everyone)
+        name = (conversation.name or conversation.id).lstrip("#")
+        shared = conversation.is_shared or conversation.is_ext_shared or conversation.is_org_shared
+        readers: Literal["members", "team", "open"] = "members"
+        if index in ("dms.json", "mpims.json"):
+            name = "DM: " + ", ".join(self.directory.people.get(id, id) for id in everyone or [conversation.id])
+        elif shared or not self._outsiders.isdisjoint(members):
+            readers = "open"  # the other side may have made it public
+        elif index == "channels.json" and not conversation.is_private:
+            readers = "team"
+        return Channel(
+            channel=address(conversation.id),
+            name=clean_name(name),
+            readers=readers,
+            team=address(self._team) if readers == "team" else None,
+            members=tuple(map(address, members)),
+            history="full",
+            at=at,
+        )
+
+    def audiences(self, at: datetime) -> Iterator[Team | Channel]:
+        if self._users:
+            staff = [
+                user.id
+                for user in self._users.values()
+                if not (user.is_restricted or user.is_ultra_restricted or user.id in self._outsiders)
+            ]
+            yield Team(team=address(self._team), members=tuple(map(address, self._active(staff))), at=at)
+        for index, conversation in self._conversations.values():
+            yield self._channel(index, conversation, at)
+
+    def channel_id(self, folder: str) -> str | None:
+        """None unless exactly one conversation claims the folder."""
+        ids = self._folders.get(folder, ())
+        return next(iter(ids)) if len(ids) == 1 else None
+
+    def unlisted_id(self, folder: str) -> str:
+        """Never a real channel's id, whose audience the folder's messages would inherit."""
+        return f"unlisted-{self._team}-{''.join(letter for letter in folder[:255] if letter.isprintable())}"
