@@ -1,0 +1,82 @@
+"""The names, numbers and dates of a text, and which of them another text lacks."""
+
+import re
+from collections.abc import Iterator
+
+from memroute.compaction.worth import DATE_WORDS, NUMBER_WORDS
+from memroute.extract import lexicon
+from memroute.extract.analysis import analyse
+from memroute.extract.entities import is_entity
+from memroute.extract.tokens import CAPITALISED, UNSPACED, normalise, tokenize
+
+_QUANTITY = re.compile(rf"\d+(?:[.,:]\d+)*|{DATE_WORDS.pattern}|{NUMBER_WORDS.pattern}", re.ASCII | re.IGNORECASE)
+_THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
+_SURNAMES = (
+    "[王李张刘陈杨黄赵吴徐孙朱胡郭何林罗郑梁宋唐韩冯邓曹彭肖田董潘袁蔡蒋杜魏苏吕丁卢姚沈崔谭陆范汪廖贾韦邹孟邱秦邵]"
+)
+_NICKNAME = re.compile(f"[老小]{_SURNAMES}|{_SURNAMES}(?:总|哥|姐|经理|老师)")
+_PLACE = "ns"  # rjieba's tag, which it also gives to 东西, "thing"
+_COMMON = 0.45
+_OPENINGS = frozenset({"decision", "decided", "agreed", "fact", "open", "question", "asked", "deadline", "team"})
+
+
+def dropped_details(text: str, kept: str) -> list[str]:
+    """The names, then the numbers and dates, of `text` that `kept` lacks; each once."""
+    text, kept = normalise(text), normalise(kept)
+    return list(dict.fromkeys([*_lacking_names(text, kept), *_lacking_quantities(text, kept)]))
+
+
+def invented_details(point: str, sources: str) -> list[str]:
+    """Like `dropped_details`, but stricter: nothing tells "Mark agreed" from "Price agreed", so a capitalised
+    word counts as a name even where it opens a sentence.
+    """
+    known = {term for token in tokenize(sources) for term in token.terms}
+    capitalised = [
+        token.text
+        for token in tokenize(point)
+        if token.tag == CAPITALISED and token.lower not in _OPENINGS and not known.issuperset(token.terms)
+    ]
+    return list(dict.fromkeys([*capitalised, *dropped_details(point, sources)]))
+
+
+def _lacking_names(text: str, kept: str) -> Iterator[str]:
+    tokens, terms, _ = analyse(text)
+    named = {part for term in terms if is_entity(term) for part in (term, *term.partition(":")[2].split("_"))}
+    known = {term for token in tokenize(kept) for term in token.terms}
+    # rjieba cuts a name differently in different company, so Chinese is compared by pairs of characters.
+    known.update(pair for run in UNSPACED.findall(kept) for pair in _pairs(run))
+    for token in tokens:
+        if UNSPACED.match(token.text):
+            is_name = not named.isdisjoint(token.terms[:1]) or (token.tag == _PLACE and token.text != "东西")
+            is_known = any(known.issuperset(_pairs(name)) for name in _readings(token.text))
+        else:
+            is_name = not named.isdisjoint(token.terms)
+            is_known = known.issuperset(term for term in token.terms if not is_entity(term))
+        if is_name and not is_known:
+            yield token.text
+    yield from (nickname for nickname in _NICKNAME.findall(text) if nickname not in kept)
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[start : start + 2] for start in range(len(run) - 1)]
+
+
+def _readings(name: str) -> Iterator[str]:
+    """rjieba may glue a common word to a name: 陈沐说 is "Chen Mu says"."""
+    yield name
+    if len(name) > 2:
+        if lexicon.rarity(name[-1]) < _COMMON:
+            yield name[:-1]
+        if lexicon.rarity(name[0]) < _COMMON:
+            yield name[1:]
+
+
+def _lacking_quantities(text: str, kept: str) -> Iterator[str]:
+    """They are compared whole: 40 is not in 400, while 4300 is in 4,300 and "May 9" in "the 9th of May"."""
+    known = {part for quantity in _QUANTITY.findall(kept) for part in _parts(quantity)}
+    known.update(re.findall("[a-z]+", kept.lower()))
+    return (quantity for quantity in _QUANTITY.findall(text) if not known.issuperset(_parts(quantity)))
+
+
+def _parts(quantity: str) -> list[str]:
+    return _THOUSANDS.sub("", quantity).lower().split()

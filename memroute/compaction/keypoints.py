@@ -1,0 +1,189 @@
+"""The default key points: the clauses of a block that are worth most for their length, quoted unchanged."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memroute.compaction.clauses import split_clauses
+from memroute.compaction.details import dropped_details
+from memroute.compaction.worth import Reading, kind_of, read_clause, worth
+from memroute.extract.tokens import tokenize
+
+__all__ = ["GENERATOR", "KINDS", "KeyPoint", "Said", "dropped_details", "pick_keypoints"]
+
+GENERATOR = "extractive/1"
+KINDS = ("decision", "fact", "number", "date", "commitment", "question")
+
+# Sizes are in UTF-8 bytes, in which English and Chinese say about as much.
+_LEAST_WORTH_PER_BYTE = 0.046
+_POINT_OVERHEAD = 12  # or scraps of one rare word would beat statements
+_USUAL_SHARE = 0.2
+_SMALL_BLOCK = 400  # added to each block's size, since a share of two lines is no whole statement
+_LONE_LINE_BAR = 0.4
+_CROWDING = 6.0  # how fast the bar rises past the usual share
+
+_LONGEST_RUN = 240
+_FRAGMENT_WORDS = 3
+_YES_OR_NO = re.compile(
+    r"\W{0,3}(?:(?:yes|yeah|yep|yup|sure|ok|okay|correct|nope|nah|not yet)\b|no\b(?! \w)"
+    r"|(?:是的|对的?|可以|行|好的?|能|有|没问题|不行|不是|不能|不可以|不用|没有|还没)[啊呀的]?(?!\w))",
+    re.IGNORECASE,
+)
+
+
+class Said(NamedTuple):
+    key: int
+    speaker: str  # the display name
+    text: str
+    assistant: bool
+    previous: int  # the key of the message that this one follows or answers, or 0
+
+
+class KeyPoint(NamedTuple):
+    text: str
+    message: int  # the key of the message whose author is the speaker
+    sources: tuple[int, ...]  # that message, then any other that the point needs
+    kind: str  # one of KINDS
+
+
+@dataclass(slots=True, eq=False)
+class _Clause:
+    said: Said
+    start: int
+    end: int
+    reading: Reading
+    size: int
+    worth: float = 0.0
+    question: "_Clause | None" = None  # without which this answer would mean nothing
+    kept: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.said.text[self.start : self.end]
+
+    def with_question(self) -> list["_Clause"]:
+        return [self.question, self] if self.question else [self]
+
+
+def pick_keypoints(block: Sequence[Said]) -> list[KeyPoint]:
+    """In the order said. Small talk gives none; a short block of dense facts may be kept whole."""
+    names = {said.speaker for said in block}
+    speakers = {term for name in names for token in tokenize(name) for term in token.terms}
+    messages = {said.key: _read(said, speakers) for said in block}
+    _link_answers(block, messages)
+    _weigh(block, messages)
+    clauses = [clause for message in messages.values() for clause in message]
+    _choose(clauses)
+    return [_point(run) for run in _runs(clauses)]
+
+
+def _read(said: Said, speakers: set[str]) -> list[_Clause]:
+    clauses = []
+    for start, end in split_clauses(said.text):
+        text = said.text[start:end]
+        reading = read_clause(text, speakers)
+        if said.assistant:
+            reading.cues.add("assistant")
+        elif "question" in reading.cues:
+            reading.cues.add("open question")
+        clauses.append(_Clause(said, start, end, reading, len(text.encode())))
+    return clauses
+
+
+def _link_answers(block: Sequence[Said], messages: dict[int, list[_Clause]]) -> None:
+    for said in block:
+        questions = [
+            clause
+            for clause in messages.get(said.previous, ())
+            if "question" in clause.reading.cues and clause.said.speaker != said.speaker
+        ]
+        statements = [clause for clause in messages[said.key] if "question" not in clause.reading.cues]
+        if not questions or not statements:
+            continue
+        for clause in statements:
+            clause.reading.cues.add("after question")
+        substantial = [clause for clause in statements if clause.reading.terms]
+        verdicts = [clause for clause in statements[:2] if _YES_OR_NO.match(clause.text)]
+        if not verdicts and not substantial:
+            continue
+        answer = (verdicts or substantial)[0]
+        for question in questions:
+            question.reading.cues.discard("open question")
+        for clause in (answer, *substantial[:1]):
+            clause.reading.cues.add("answer")
+        if _is_fragment(answer):
+            answer.question = next((clause for clause in reversed(questions) if clause.reading.terms), questions[-1])
+
+
+def _is_fragment(answer: _Clause) -> bool:
+    terms, cues = answer.reading
+    return len(terms) <= _FRAGMENT_WORDS and ("first person" not in cues or bool(_YES_OR_NO.match(answer.text)))
+
+
+def _weigh(block: Sequence[Said], messages: dict[int, list[_Clause]]) -> None:
+    taken_up: dict[int, set[str]] = {}
+    for said in block:
+        taken_up.setdefault(said.previous, set()).update(*(clause.reading.terms for clause in messages[said.key]))
+    said_before: set[str] = set()
+    for said in block:
+        for clause in messages[said.key]:
+            if clause.question:  # the two make one statement
+                asked = clause.question.reading
+                cues = clause.reading.cues | (asked.cues & {"name", "number", "date", "decision"})
+                clause.worth = worth(Reading(clause.reading.terms | asked.terms, cues), set(), set())
+            else:
+                clause.worth = worth(clause.reading, said_before, taken_up.get(said.key, set()))
+            said_before |= clause.reading.terms
+
+
+def _density(clause: _Clause) -> float:
+    return clause.worth / (sum(part.size for part in clause.with_question()) + _POINT_OVERHEAD)
+
+
+def _choose(clauses: list[_Clause]) -> None:
+    """The densest first. Once the block has its usual share, the bar rises with each clause kept."""
+    size = sum(clause.size for clause in clauses)
+    room = size + _SMALL_BLOCK
+    # In a block of a line or two, the choice is between that line and nothing.
+    bar = _LEAST_WORTH_PER_BYTE * min(1.0, _LONE_LINE_BAR + size / _SMALL_BLOCK)
+    used = 0
+    repeats = set()
+    for clause in sorted(clauses, key=_density, reverse=True):
+        excess = max(0.0, used / room - _USUAL_SHARE)
+        if _density(clause) < bar * math.exp(_CROWDING * excess):
+            break
+        if (statement := (clause.said.speaker, clause.text, clause.question)) not in repeats:
+            repeats.add(statement)
+            for part in clause.with_question():
+                used += 0 if part.kept else part.size
+                part.kept = True
+
+
+def _runs(clauses: list[_Clause]) -> Iterator[list[_Clause]]:
+    """Kept neighbours make one point, so that "he is five" stays beside who he is."""
+    run: list[_Clause] = []
+    for clause in clauses:
+        if run and not (clause.kept and _continues(run, clause)):
+            yield run
+            run = []
+        if clause.kept:
+            run.append(clause)
+    if run:
+        yield run
+
+
+def _continues(run: list[_Clause], clause: _Clause) -> bool:
+    return (
+        clause.said is run[0].said
+        and ("question" in clause.reading.cues) == ("question" in run[0].reading.cues)
+        and sum(part.size for part in run) + clause.size <= _LONGEST_RUN
+    )
+
+
+def _point(run: list[_Clause]) -> KeyPoint:
+    said = run[0].said
+    questions = [clause.question.said.key for clause in run if clause.question]
+    cues = {cue for clause in run for cue in clause.reading.cues}
+    return KeyPoint(said.text[run[0].start : run[-1].end], said.key, (said.key, *questions), kind_of(cues))
