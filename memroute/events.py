@@ -27,7 +27,7 @@ MAX_MEMBERS = 1_000_000
 _ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
 
 
-def _check_address(value: str) -> str:
+def check_address(value: str) -> str:
     if not _ADDRESS.fullmatch(value):
         raise ValueError("should read platform:id, such as slack:C01")
     return value
@@ -51,7 +51,7 @@ def _check_year(value: datetime) -> datetime:
 
 
 _Short = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARACTERS)]
-Address = Annotated[_Short, AfterValidator(_check_address)]
+Address = Annotated[_Short, AfterValidator(check_address)]
 Label = Annotated[_Short, AfterValidator(_check_storable)]
 MessageId = Annotated[Label, BeforeValidator(_whole_number_as_text)]
 Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterValidator(_check_storable)]
@@ -103,6 +103,21 @@ class Delete(_Event):
     type: Literal["delete"] = "delete"
     channel: Address
     id: MessageId
+
+
+class Regroup(_Change):
+    """An operator corrects topics: `move` takes one message, `merge` takes its whole topic."""
+
+    type: Literal["move", "merge"]
+    channel: Address
+    id: MessageId
+    into: MessageId | None = Field(default=None, description="Any message of the topic to join. Left out, a new topic.")
+
+    @model_validator(mode="after")
+    def _merge_has_a_target(self) -> Self:
+        if self.type == "merge" and self.into is None:
+            raise ValueError("into: is required in a merge")
+        return self
 
 
 class Channel(_Change):
@@ -192,7 +207,7 @@ class Entity(_Change):
         return self
 
 
-ChatEvent = Message | Edit | Delete
+ChatEvent = Message | Edit | Delete | Regroup
 AudienceEvent = Channel | Team | Membership | Link | Unlink | Share | Trust
 Event = Annotated[ChatEvent | AudienceEvent | Entity, Field(discriminator="type")]
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -58,14 +58,16 @@ class ColdStore:
         self._objects = open_objects(location)
         self._key = key
 
-    def write(self, blocks: Sequence[Sequence[Original]]) -> list[Frame]:
-        """Put the blocks in one new segment, which is durable and verified when this returns."""
-        compressor = zstandard.ZstdCompressor(write_checksum=True)
-        return self._write_frames([compressor.compress(b"".join(map(_to_line, block))) for block in blocks])
+    def write(
+        self, blocks: Sequence[Sequence[Original]], announce: Callable[[str], None] = lambda _: None
+    ) -> list[Frame]:
+        """Put the blocks in one new segment, which is durable and verified when this returns.
 
-    def copy(self, frames: Sequence[Frame]) -> list[Frame]:
-        """Like `write`, for blocks that are stored already. Their old segments stay."""
-        return self._write_frames([self._compressed(frame) for frame in frames])
+        `announce` is told the segment's name first, so that what a crash leaves behind can be found.
+        """
+        compressor = zstandard.ZstdCompressor(write_checksum=True)
+        pieces = [compressor.compress(b"".join(map(_to_line, block))) for block in blocks]
+        return self._write_frames(pieces, announce)
 
     def read(self, frame: Frame) -> list[Original]:
         return [_from_line(line) for line in zstandard.decompress(self._compressed(frame)).splitlines()]
@@ -88,12 +90,13 @@ class ColdStore:
         if self._objects.get(segment) != data:
             raise DamagedSegmentError(segment, "it reads back differently from how it was written")
 
-    def _write_frames(self, pieces: list[bytes]) -> list[Frame]:
+    def _write_frames(self, pieces: list[bytes], announce: Callable[[str], None]) -> list[Frame]:
         if not pieces:
             return []
         if cipher := self._cipher:
             pieces = [cipher.encrypt(piece) for piece in pieces]
         segment = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(8)}{_ENCRYPTED if cipher else _PLAIN}"
+        announce(segment)
         try:
             self.put(segment, b"".join(pieces))
         except StorageError:

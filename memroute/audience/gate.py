@@ -1,0 +1,136 @@
+"""Keeps the directory level with the store, and applies the rule to each message."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+
+from memroute import events
+from memroute.audience.advice import Obstacle, obstacle
+from memroute.audience.directory import Directory, Room
+from memroute.audience.rule import Audience, reads_since
+from memroute.clock import BEGINNING, END
+from memroute.scope import Reach, Scope
+from memroute.store import Connection, changes, channels, messages, provenance
+from memroute.store.messages import Stored
+
+_DEEPEST_REPLY_CHAIN = 200
+
+
+class Gate:
+    def __init__(self) -> None:
+        self._directory = Directory()
+        self._lock = threading.RLock()
+        self._version = self._last_room = self._last_change = 0
+        self._folded_until: dict[str, int] = {}
+        self._scope = lru_cache(maxsize=128)(self._work_out_scope)
+        self._obstacle = lru_cache(maxsize=1024)(self._work_out_obstacle)
+
+    @contextmanager
+    def directory(self, connection: Connection, version: int) -> Iterator[Directory]:
+        """The directory, no older than `version` of the store, held still."""
+        with self._lock:
+            if version > self._version:
+                self._follow(connection)
+                self._version = version
+            yield self._directory
+
+    def room(self, key: int) -> Room:
+        """A channel that the caller has met in the store since last asking for the directory."""
+        return self._directory.rooms_by_key[key]
+
+    def person(self, identity: str) -> frozenset[str]:
+        with self._lock:
+            return self._directory.person(identity)
+
+    def scope(self, connection: Connection, version: int, channel: str, speaker: str) -> Scope:
+        """Everything that may be shown when `speaker` is answered in `channel`."""
+        with self.directory(connection, version) as directory:
+            room = directory.rooms.get(channel)
+            if room is None:
+                return Scope()
+            scope = self._scope(channel, None if speaker in room.joined else speaker)
+            if room.key in scope.whole:
+                return scope
+            since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(room.key)
+            own = Reach(min(since, reach.since), min(since, reach.replies_since))
+            return replace(scope, partial={**scope.partial, room.key: own})
+
+    def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
+        """Why a channel is wholly or partly outside that scope."""
+        with self._lock:
+            return self._obstacle(channel, speaker, source)
+
+    def _work_out_obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
+        room = self._directory.rooms.get(channel) or Room(0, channel)
+        return obstacle(Audience(self._directory, room, speaker), self.room(source))
+
+    def _work_out_scope(self, channel: str, unlisted_speaker: str | None) -> Scope:
+        return Audience(self._directory, self._directory.rooms[channel], unlisted_speaker).scope()
+
+    def _follow(self, connection: Connection) -> None:
+        for key, address in channels.after(connection, self._last_room):
+            self._directory.add_room(key, address)
+            self._last_room = key
+        new = changes.after(connection, self._last_change)
+        if not new:
+            return
+        self._scope.cache_clear()
+        self._obstacle.cache_clear()
+        overtaken = {change.subject for change in new if change.at < self._folded_until.get(change.subject, BEGINNING)}
+        replay = [change for change in new if change.subject not in overtaken]
+        for subject in overtaken:
+            replay += changes.about(connection, subject)
+        for subject in overtaken:
+            self._directory.reset(subject)
+        for change in replay:
+            if isinstance(change.event, events.AudienceEvent):
+                self._directory.apply(change.event, change.at)
+                self._folded_until[change.subject] = change.at
+        self._last_change = max(change.key for change in new)
+
+
+def _own_history_since(connection: Connection, directory: Directory, room: Room, speaker: str) -> int:
+    person = directory.person(speaker)
+    if room.history == "full" or (room.team and room.team in directory.teams_of(person)):
+        return BEGINNING
+    if (joined := reads_since(room, person)) != END:
+        return joined
+    absences = [room.left[identity] for identity in person if identity in room.left]
+    if room.readers != "open" and room.declared_at is not None:
+        absences.append(room.declared_at)
+    if not absences:
+        return BEGINNING
+    # Their join was missed. Their first message since they were last known absent is the latest it can have been.
+    spoke = messages.first_spoke(connection, room.key, person, max(absences))
+    return END if spoke is None else spoke
+
+
+def visible(connection: Connection, scope: Scope, found: Sequence[Stored]) -> list[Stored]:
+    """The messages that the scope allows. Everything that is shown passes through here."""
+    whole, until = scope.whole, scope.until
+    return [m for m in found if m.at <= until and (m.channel in whole or _allowed(connection, scope, m))]
+
+
+def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:
+    seen, layer = {message.key}, [message]
+    for _ in range(_DEEPEST_REPLY_CHAIN):
+        carried = []
+        for each in layer:
+            reach = scope.reach(each.channel)
+            if each.at < reach.since:
+                return False
+            if each.assistant and each.at < reach.replies_since:
+                if not each.traced:
+                    return False
+                carried.append(each.key)
+        if not carried:
+            return True
+        drawn_on = provenance.sources(connection, provenance.Kind.REPLY, carried)
+        keys = {key for sources in drawn_on.values() for key in sources} - seen
+        seen |= keys
+        layer = messages.by_key(connection, keys)
+        if len(layer) < len(keys):  # one was erased, and with it the knowledge of what it drew on
+            return False
+    return False

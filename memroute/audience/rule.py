@@ -1,0 +1,117 @@
+"""The audience rule. `Audience.reach` decides, for every path, what one channel may show of another."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from memroute.audience.directory import Directory, Receiver, Room
+from memroute.clock import BEGINNING, END
+from memroute.scope import NOTHING, WHOLE, Reach, Scope
+
+Person = frozenset[str]
+
+
+class Audience:
+    """Everyone who will see a reply in one channel. It is valid until the directory changes."""
+
+    def __init__(self, directory: Directory, room: Room, speaker: str | None) -> None:
+        self.directory, self.room = directory, room
+        # The speaker counts even if unlisted, since a missed join must not leak.
+        self._speaker = [speaker] if speaker else []
+        self._outsiders: dict[str, list[Person]] = {}
+
+    @cached_property
+    def people(self) -> list[Person]:
+        """The readers to check one by one: everyone, or in a team's channel those outside the team."""
+        people = list(dict.fromkeys(map(self.directory.person, [*self._speaker, *self.room.joined])))
+        return self._outside(self.room.team, people) if self.room.team else people
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it is known who reads here, and somebody does."""
+        if self.room.team:
+            return bool(self.directory.teams.get(self.room.team))
+        return self.room.readers == "members" and bool(self.room.joined)
+
+    def reach(self, source: Room) -> Reach:
+        """How far back `source` may be shown here, leaving aside what a channel may show of itself."""
+        by_right = self._since(source, _teams_by_right(source), frozenset())
+        if by_right == BEGINNING:
+            return WHOLE
+        teams = teams_with_access(source)
+        if Receiver("target", self.room.address) in source.shared_with or teams & self.room.trusted_by:
+            return Reach(BEGINNING, by_right)
+        if not source.shared_with and not source.trusted_by:
+            return Reach(by_right, by_right)
+        return Reach(self._since(source, teams, _people_with_access(source)), by_right)
+
+    def latecomers(self, source: Room) -> Iterator[tuple[Person, int]]:
+        """Those here who cannot read all of `source`, and from when they can: END for not at all."""
+        return self._limits(source, teams_with_access(source), _people_with_access(source))
+
+    def scope(self) -> Scope:
+        """`reach` for every channel, without visiting those that cannot qualify."""
+        directory, whole = self.directory, set[int]()
+        receivers, teams = [Receiver("target", self.room.address)], set(self.room.trusted_by)
+        if self.is_listed:
+            # What everyone here may read, any one of them may.
+            if self.people:
+                receivers += [Receiver("person", identity) for identity in self.people[0]]
+                teams.update(directory.teams_of(self.people[0]))
+            teams.update([self.room.team] if self.room.team else [])
+        candidates = directory.ever_opened_to([*receivers, *(Receiver("team", team) for team in teams)])
+        for team in teams:
+            # Guests and grants only widen a channel, so a bare one can answer for all of its team's.
+            if self.reach(Room(0, "", readers="team", team=team)) == WHOLE:
+                whole |= directory.team_rooms(team)
+            else:
+                candidates.update(directory.rooms_by_key[key] for key in directory.team_rooms(team))
+        reaches = {room.key: self.reach(room) for room in candidates if room.key not in whole}
+        whole.update(key for key, reach in reaches.items() if reach == WHOLE)
+        return Scope(frozenset(whole), {key: reach for key, reach in reaches.items() if reach not in (WHOLE, NOTHING)})
+
+    def _since(self, source: Room, teams: set[str], granted: Person) -> int:
+        """From when everybody here can read `source`, given the teams and people who can read all of it."""
+        if not self.is_listed or (self.room.team and self.room.team not in teams):
+            return END
+        since = BEGINNING
+        for _, limit in self._limits(source, teams, granted):
+            since = max(since, limit)
+            if since == END:
+                break
+        return since
+
+    def _limits(self, source: Room, teams: set[str], granted: Person) -> Iterator[tuple[Person, int]]:
+        people = self.people
+        for position, team in enumerate(teams):
+            people = self._outside(team, people) if position else self._outsiders_of(team)
+        for person in people:
+            if person.isdisjoint(granted) and (since := reads_since(source, person)) != BEGINNING:
+                yield person, since if since == END else since + 1  # what was said after they joined
+
+    def _outsiders_of(self, team: str) -> list[Person]:
+        if team not in self._outsiders:
+            self._outsiders[team] = self._outside(team, self.people)
+        return self._outsiders[team]
+
+    def _outside(self, team: str, people: Iterable[Person]) -> list[Person]:
+        members = self.directory.teams.get(team, frozenset())
+        return [person for person in people if members.isdisjoint(person)]
+
+
+def reads_since(room: Room, person: Person) -> int:
+    """From when this person's place on the member list lets them read; END if they are not on it."""
+    joined = min(room.joined.get(identity, END) for identity in person)
+    return BEGINNING if joined != END and room.history == "full" else joined
+
+
+def teams_with_access(room: Room) -> set[str]:
+    shared = {receiver.address for receiver in room.shared_with if receiver.kind == "team"}
+    return _teams_by_right(room) | room.trusted_by | shared
+
+
+def _teams_by_right(room: Room) -> set[str]:
+    return {room.team} if room.team else set()
+
+
+def _people_with_access(room: Room) -> Person:
+    return frozenset(receiver.address for receiver in room.shared_with if receiver.kind == "person")

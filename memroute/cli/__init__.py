@@ -1,0 +1,24 @@
+"""The `memroute` command. Commands import what they need when they run, so that `--help` answers at once."""
+
+import typer
+
+from memroute.cli import access, archive, asking, running
+from memroute.cli.common import complain
+from memroute.errors import MemrouteError
+
+app = typer.Typer(
+    help="Memory for chatbots that live on several platforms.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print chat text
+)
+for group in (running, asking, access, archive):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except MemrouteError as error:
+        complain(f"memroute: {error}")
+        raise SystemExit(1) from None

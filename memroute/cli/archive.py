@@ -1,0 +1,268 @@
+"""Commands for the history over time: compaction, audit, erasure and backups."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Channel,
+    Data,
+    Json,
+    actor,
+    complain,
+    counted,
+    day,
+    emit,
+    moment,
+    opened,
+    progress_bar,
+    say,
+    table,
+)
+
+if TYPE_CHECKING:
+    from memroute.operations.backup import Restored
+    from memroute.operations.browsing import BlockRecord
+    from memroute.operations.compacting import BlockAudit, Compacted
+    from memroute.operations.verifying import AuditPage
+
+_PANEL = "Compact, audit and erase"
+
+app = typer.Typer()
+block = typer.Typer(help="List blocks; correct, recompact or restore one.", no_args_is_help=True)
+app.add_typer(block, name="block", rich_help_panel=_PANEL)
+
+BlockId = Annotated[str, typer.Argument(metavar="BLOCK", help="Such as 'slack:C01#7'.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def compact(
+    before: Annotated[
+        str | None, typer.Option(help="Blocks older than this. Default: what the settings say is due.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Shrink old blocks to key points, and move their originals to the cold store."""
+    from memroute.operations import compacting
+
+    with opened(data) as parts, progress_bar("Compacting") as progress:
+        result = compacting.compact(
+            parts, moment(parts, before, "--before"), dry_run=dry_run, progress=progress, actor=actor()
+        )
+    _finish_compaction(result, as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Show a block's key points beside its originals, with what was dropped."""
+    from memroute.operations import compacting
+
+    with opened(data) as parts:
+        result = compacting.audit_block(parts, id, actor=actor())
+    emit(result, as_json, _show_audit)
+    raise typer.Exit(bool(result.fault))
+
+
+@app.command(rich_help_panel=_PANEL)
+def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Check every checksum and citation. Exits 1 on a fault."""
+    from memroute.operations import verifying
+
+    with opened(data) as parts, progress_bar("Verifying") as progress:
+        result = verifying.verify(parts, progress)
+    checked = f"{counted(result.blocks, 'cold block')} and {counted(result.keypoints, 'key point')}"
+    emit(
+        result,
+        as_json,
+        lambda _: say("\n".join([*result.faults, f"Checked {checked}: {counted(result.fault_count, 'fault')}."])),
+    )
+    raise typer.Exit(bool(result.fault_count))
+
+
+@block.command("list")
+def list_blocks(
+    channel: Channel,
+    cursor: Annotated[str | None, typer.Option(help="Start after this block number.")] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """List a channel's blocks."""
+    from memroute.operations import access, browsing
+
+    with opened(data) as parts:
+        page = browsing.list_blocks(parts, access.find_channel(parts, channel), cursor)
+    rows = ((b.id, b.kind, day(b.first_at), len(b.messages), len(b.keypoints)) for b in page.blocks)
+    emit(page, as_json, lambda _: table(("Block", "Kind", "From", "Messages", "Key points"), rows))
+    if page.next:
+        complain(f"There are more: --cursor {page.next}")
+
+
+@block.command("correct")
+def correct_keypoint(
+    id: BlockId,
+    keypoint: Annotated[int, typer.Argument(help="Its number in `memroute audit`.")],
+    text: str,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Replace a key point's text. It is then served in place of the original."""
+    from memroute.operations import compacting
+
+    with opened(data) as parts:
+        emit(compacting.correct_keypoint(parts, id, keypoint, text, actor=actor()), as_json, _show_block)
+
+
+@block.command()
+def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Write a block's key points again. Corrected ones stay."""
+    from memroute.operations import compacting
+
+    with opened(data) as parts:
+        _finish_compaction(compacting.recompact(parts, id, actor=actor()), as_json)
+
+
+@block.command("restore")
+def restore_block(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Bring a block's originals back to the hot tier, and drop its key points."""
+    from memroute.operations import compacting
+
+    with opened(data) as parts:
+        emit(compacting.restore_block(parts, id, actor=actor()), as_json, _show_block)
+
+
+@app.command(rich_help_panel=_PANEL)
+def erase(
+    person: Annotated[str | None, typer.Option(help="An identity; those linked to it go too.")] = None,
+    channel: Annotated[str | None, typer.Option(help="A channel's id or name.")] = None,
+    message: Annotated[str | None, typer.Option(help="With --channel, only the message with this id.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Erase a person, a channel or a message from every file. It cannot be undone."""
+    from memroute.operations import access, erasure
+
+    with opened(data) as parts:
+        person, channel = person and access.find_person(parts, person), channel and access.find_channel(parts, channel)
+        if not yes:
+            plan = erasure.plan_erasure(parts, person=person, channel=channel, id=message)
+            complain(
+                f"This erases {counted(plan.messages, 'message')} of {', '.join(plan.subjects)} in "
+                f"{counted(plan.channels, 'channel')}, and {plan.replies:,} of the bot's replies that drew on them."
+            )
+            typer.confirm("Erase for good?", abort=True, err=True)
+        with progress_bar("Erasing"):
+            receipt = erasure.erase(parts, person=person, channel=channel, id=message, actor=actor())
+    emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
+
+
+@app.command(rich_help_panel=_PANEL)
+def log(
+    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Show who did what, newest first."""
+    from memroute.operations import verifying
+
+    with opened(data) as parts:
+        emit(verifying.audit_log(parts, cursor, limit), as_json, _show_log)
+
+
+@app.command(rich_help_panel=_PANEL)
+def backup(
+    path: Annotated[Path, typer.Argument(help="A new file.")], data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
+    """Write the whole memory to one file. It is safe while the server runs."""
+    from memroute.operations import backup as backups
+
+    with opened(data) as parts, progress_bar("Backing up") as progress:
+        result = backups.backup(parts, path, progress=progress, actor=actor())
+    how = "encrypted" if result.encrypted else "not encrypted"
+    emit(
+        result,
+        as_json,
+        lambda _: say("\n".join([*result.faults, f"Wrote {result.path}: {result.bytes / 1e6:,.1f} MB, {how}."])),
+    )
+    raise typer.Exit(bool(result.faults))
+
+
+@app.command(rich_help_panel=_PANEL)
+def restore(
+    path: Annotated[Path, typer.Argument(help="A backup.")],
+    receipts: Annotated[
+        list[Path] | None, typer.Option(help="The old data folder, or a copy of its `erasures`.")
+    ] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Unpack a backup into a new data folder, and apply the erasures made since."""
+    from memroute.operations import backup as backups
+    from memroute.settings import load_settings
+
+    with progress_bar("Restoring"):
+        result = backups.restore(path, data, load_settings(data), receipts or (), actor=actor())
+    emit(result, as_json, _show_restore)
+
+
+def _finish_compaction(result: "Compacted", as_json: bool) -> None:
+    what = f"{counted(result.blocks, 'block')} of {counted(result.messages, 'message')}, {result.text_bytes:,} bytes"
+    lines = [
+        f"Would compact {what}." if result.dry_run else f"Compacted {what}, to {result.keypoint_bytes:,} of key points."
+    ]
+    lines += [f"{id} was left: {failure}" for id, failure in result.failures.items()]
+    emit(result, as_json, lambda _: say("\n".join(lines)))
+    raise typer.Exit(bool(result.left))
+
+
+def _show_block(record: "BlockRecord") -> None:
+    say(f"{record.id}: {record.kind}, {counted(len(record.messages), 'message')}", bold=True)
+    for point in record.keypoints:
+        say(f"  [{point.id}] {point.speaker}: {point.text}")
+
+
+def _show_audit(result: "BlockAudit") -> None:
+    record = result.block
+    if result.fault:
+        _show_block(record)
+        return say(f"The originals cannot be read: {result.fault}", bold=True)
+    how = f"compacted by {record.generator}; its checksum holds" if record.generator else "not compacted"
+    say(f"{record.id}: {counted(len(record.messages), 'message')}, {how}", bold=True)
+    rows = (
+        (
+            "\n".join(
+                [f"{day(m.at)} {m.name or m.author} ({m.id})", m.text, *(f"(was: {v.text})" for v in m.versions[:-1])]
+            ),
+            "\n".join(
+                f"[{p.id}] {p.text}{' (corrected)' * p.corrected}" for p in record.keypoints if m.id in p.messages
+            ),
+            ", ".join(m.dropped),
+        )
+        for m in result.originals
+    )
+    return table(("Original", "Key points", "Dropped"), rows, lines=True)
+
+
+def _show_log(page: "AuditPage") -> None:
+    def brief(value: object) -> str:
+        return " ".join([*value[:4], *["…"] * (len(value) > 4)]) if isinstance(value, list) else str(value)
+
+    rows = (
+        (day(r.at), r.actor, r.action, "; ".join(f"{k} {brief(v)}" for k, v in r.details.items())) for r in page.records
+    )
+    table(("When", "Who", "Action", "Details"), rows)
+    if page.next:
+        say(f"There are more: --cursor {page.next}", dim=True)
+
+
+def _show_restore(result: "Restored") -> None:
+    say(f"Restored into {result.path}, with {counted(result.segments, 'cold segment')}.")
+    if result.receipts_found:
+        say(f"Applied {counted(result.erasures_applied, 'erasure')} made since, of {result.receipts_found:,} receipts.")
+    else:
+        say("No receipts were at hand, so anything erased since the backup is back. --receipts names their folder.")

@@ -1,0 +1,110 @@
+"""What the commands share: options, opening the memory, and printing."""
+
+import getpass
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from memroute.errors import InvalidInputError, NotFoundError
+
+if TYPE_CHECKING:
+    from memroute.operations.parts import Parts
+
+T = TypeVar("T")
+
+DEFAULT_DATA = Path("memroute-data")
+Data = Annotated[Path, typer.Option("--data", envvar="MEMROUTE_DATA", help="The data folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Channel = Annotated[str, typer.Argument(help="A channel's id, such as slack:C01, or its name.")]
+
+# Chat text must not steer the terminal.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@contextmanager
+def opened(data: Path, *, create: bool = False) -> Iterator["Parts"]:
+    from memroute.operations.parts import STORE_FILE, open_parts
+    from memroute.settings import load_settings
+
+    if not create and not (data / STORE_FILE).exists():
+        raise NotFoundError(
+            f"there is no memory in {data}; name its folder with --data, or start with `memroute import`"
+        )
+    with open_parts(data, load_settings(data)) as parts:
+        yield parts
+
+
+def actor() -> str:
+    try:
+        return f"cli:{getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "cli"
+
+
+def moment(parts: "Parts", written: str | None, option: str) -> datetime | None:
+    """A date or time as typed, in the configured time zone unless it has an offset."""
+    if written is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(written)
+    except ValueError:
+        raise InvalidInputError(f"{option}: should be like 2026-04-30 or 2026-04-30T14:00, not {written}") from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=parts.settings.timezone)
+
+
+def emit(result: T, as_json: bool, show: Callable[[T], None]) -> None:
+    if as_json:
+        from pydantic_core import to_json
+
+        sys.stdout.buffer.write(to_json(result, indent=2) + b"\n")
+    else:
+        show(result)
+
+
+def printable(text: object) -> str:
+    return _CONTROLS.sub("\ufffd", str(text))
+
+
+def say(text: str = "", *, bold: bool = False, dim: bool = False) -> None:
+    typer.secho(printable(text), bold=bold or None, dim=dim or None)
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr)  # a progress bar redirects this, and stays below it
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def day(at: datetime | None) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M}" if at else ""
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, lines: bool = False) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    grid = Table(*columns, box=box.HORIZONTALS if lines else box.SIMPLE_HEAD, show_lines=lines, show_edge=False)
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 160).print(grid)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task(label, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -1,0 +1,156 @@
+"""Commands that run a memory: demo, serve, import, status and upkeep."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Data,
+    Json,
+    actor,
+    complain,
+    counted,
+    emit,
+    opened,
+    progress_bar,
+    say,
+    table,
+)
+
+if TYPE_CHECKING:
+    from memroute.operations.health import Status
+    from memroute.operations.importing import Imported
+    from memroute.operations.parts import Parts
+
+app = typer.Typer()
+
+_READERS = {"team": "read by their whole team", "members": "private to their members", "open": "with unknown readers"}
+
+
+@app.command(rich_help_panel="Run")
+def demo(
+    data: Annotated[Path | None, typer.Option(help="Keep the demo's memory in this new folder.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a small invented history through the real pipeline."""
+    from memroute.cli import demo as story
+
+    emit(story.play(data), as_json, story.show)
+
+
+@app.command(rich_help_panel="Run")
+def serve(
+    data: Data = DEFAULT_DATA,
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8700,
+    host: Annotated[str, typer.Option(help="Put a TLS proxy in front before opening this up.")] = "127.0.0.1",
+    as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
+) -> None:
+    """Serve the HTTP API, and do the background work."""
+    import asyncio
+
+    from memroute.cli.logs import log_to_stderr
+    from memroute.memory.facade import Memory
+    from memroute.server.app import serve as run
+
+    log_to_stderr(as_json=as_json)
+    asyncio.run(run(Memory(data), host, port))
+
+
+@app.command("import", rich_help_panel="Run")
+def import_history(
+    path: Annotated[Path, typer.Argument(help="An event file, or a Slack export as a zip or a folder.")],
+    data: Data = DEFAULT_DATA,
+    embed: Annotated[
+        bool, typer.Option(help="Wait for the embeddings too. Otherwise `serve` makes them later.")
+    ] = True,
+    as_json: Json = False,
+) -> None:
+    """Load a history. Running it twice adds nothing."""
+    from memroute.memory.upkeep import upkeep
+    from memroute.operations import erasure, importing
+
+    with opened(data, create=True) as parts:
+        with upkeep(parts, only_indexing=True), progress_bar("Importing") as progress:
+            result = importing.import_history(
+                parts, path, progress=progress, report=lambda p: complain(f"{p.place}: {p.reason}"), actor=actor()
+            )
+        erasure.finish_erasures(parts)
+        emit(result, as_json, _show_import)
+        if embed:
+            _embed(parts)
+
+
+@app.command(rich_help_panel="Run")
+def status(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Show what is stored, what is waiting and what has failed."""
+    from memroute.operations import health
+
+    with opened(data) as parts:
+        emit(health.status(parts), as_json, _show_status)
+
+
+@app.command(rich_help_panel="Run")
+def retry(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Try again the events that were set aside, and finish any erasure."""
+    from memroute.operations import erasure, health
+
+    with opened(data) as parts:
+        erasure.finish_erasures(parts)
+        emit(health.retry(parts), as_json, _show_status)
+
+
+@app.command(rich_help_panel="Run")
+def embed(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Make the embeddings that are waiting."""
+    from memroute.operations import health
+
+    with opened(data) as parts:
+        _embed(parts)
+        emit(health.status(parts), as_json, _show_status)
+
+
+@app.command(rich_help_panel="Run")
+def reindex(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Build the index again from the store. Nothing is embedded again."""
+    from memroute.operations import health
+
+    with opened(data) as parts, progress_bar("Indexing") as progress:
+        result = {"blocks": health.reindex(parts, progress)}
+    emit(result, as_json, lambda _: say(f"Indexed {counted(result['blocks'], 'block')}."))
+
+
+def _embed(parts: "Parts") -> None:
+    from memroute.operations import health
+
+    with progress_bar("Embedding (words already work; Ctrl-C is safe)") as progress:
+        health.wait_for_embeddings(parts, progress)
+
+
+def _show_import(result: "Imported") -> None:
+    say(f"{result.format}: {counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}.")
+    if result.skipped:
+        say(f"{counted(result.skipped, 'record')} could not be taken as written; see above.")
+    for readers, number in result.channels.items():
+        say(f"  {counted(number, 'channel')} {_READERS[readers]}")
+    say("`memroute channels` shows what each can draw on.", dim=True)
+
+
+def _show_status(status: "Status") -> None:
+    rows = {
+        "Messages": f"{status.messages:,} ({status.cold_messages:,} cold)",
+        "Blocks": f"{status.blocks:,} in {counted(status.channels, 'channel')}",
+        "On disk": f"{status.store_bytes / 1e6:,.1f} MB hot, {status.cold_bytes / 1e6:,.1f} MB cold",
+        "Index": f"{status.index}, on data format {status.format}",
+        "Embeddings": status.embeddings,
+        "Pending": counted(status.pending, "event"),
+        "Background": counted(status.background, "job"),
+        "Set aside": counted(status.set_aside, "event"),
+        **{f"Fault in {job}": fault for job, fault in status.faults.items()},
+    }
+    for name, value in rows.items():
+        say(f"{name:<12}{value}")
+    if status.set_aside:
+        table(("Channel", "Message", "Error"), ((e.channel, e.id, e.error) for e in status.set_aside_events))
+        say("`memroute retry` tries them again.", dim=True)

@@ -1,0 +1,1 @@
+"""Shrinks old blocks to key points and moves their originals to the cold store."""

@@ -1,0 +1,186 @@
+"""Chooses blocks, writes their key points, and switches them to the cold store."""
+
+import logging
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from memroute import clock
+from memroute.coldstore import ColdStore, DamagedSegmentError, Original
+from memroute.compaction import written
+from memroute.compaction.keypoints import GENERATOR, KeyPoint, Said, pick_keypoints
+from memroute.compaction.segments import Segments
+from memroute.llm import Llm, LlmError
+from memroute.originals import read_texts
+from memroute.settings import CompactionSettings
+from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages
+from memroute.store.blocks import Block
+from memroute.store.keypoints import Point
+from memroute.store.messages import Stored
+from memroute.traffic import Traffic
+
+log = logging.getLogger(__name__)
+
+_SEGMENT_BYTES = 1 << 20  # of text; an erasure rewrites a whole segment
+_SEGMENT_MESSAGES = 2000
+_SEGMENT_BLOCKS_WITH_LLM = 10
+_FAILURES_TOLERATED = 5
+_PASSES = 3
+
+
+@dataclass
+class Outcome:
+    blocks: int = 0
+    messages: int = 0
+    text_bytes: int = 0
+    keypoint_bytes: int = 0
+    untried: int = 0
+    failures: dict[int, str] = field(default_factory=dict)  # by block
+
+
+def older_than(connection: Connection, before: int) -> list[Block]:
+    return [block for block in blocks.not_all_cold(connection) if block.last_at < before]
+
+
+def due(connection: Connection, settings: CompactionSettings) -> list[Block]:
+    """Blocks that are old, or lie behind their channel's newest so many messages."""
+    now, newer, chosen = clock.now(), Counter[int](), []
+    for block in sorted(blocks.not_all_cold(connection), key=lambda block: block.last_at, reverse=True):
+        is_old = block.last_at < now - settings.after_days * clock.DAY
+        if block.held_until <= now and (is_old or newer[block.channel] >= settings.after_messages or block.generator):
+            chosen.append(block)
+        newer[block.channel] += block.hot
+    return chosen[::-1]
+
+
+@dataclass
+class Compactor:
+    database: Database
+    cold: ColdStore
+    segments: Segments
+    traffic: Traffic
+    llm: Llm | None
+    stopping: threading.Event
+
+    @property
+    def generator(self) -> str:
+        return written.generator_name(self.llm) if self.llm else GENERATOR
+
+    def compact(
+        self,
+        chosen: Sequence[Block],
+        actor: str,
+        *,
+        again: bool = False,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> Outcome:
+        """With `again`, blocks that are already compacted get new key points too."""
+        outcome = Outcome(untried=len(chosen))
+        for batch in self._batches(chosen):
+            keys = {block.key for block in batch}
+            for _ in range(_PASSES):  # a block may change while it is being read
+                if self.stopping.is_set() or (
+                    self.llm and len(outcome.failures) > _FAILURES_TOLERATED + outcome.blocks
+                ):
+                    return outcome
+                if keys:
+                    keys = self._compact_batch(keys, actor, again, outcome)
+            outcome.failures |= dict.fromkeys(keys, "it kept changing")
+            outcome.untried -= len(batch)
+            advance(len(chosen) - outcome.untried)
+        self.segments.sweep()
+        return outcome
+
+    def _batches(self, chosen: Sequence[Block]) -> Iterator[list[Block]]:
+        batch, size, count = list[Block](), 0, 0
+        for block in sorted(chosen, key=lambda block: (block.channel, block.key)):
+            batch.append(block)
+            size, count = size + block.size, count + block.messages
+            if (
+                size >= _SEGMENT_BYTES
+                or count >= _SEGMENT_MESSAGES
+                or (self.llm and len(batch) >= _SEGMENT_BLOCKS_WITH_LLM)
+            ):
+                yield batch
+                batch, size, count = [], 0, 0
+        if batch:
+            yield batch
+
+    def _compact_batch(self, keys: set[int], actor: str, again: bool, outcome: Outcome) -> set[int]:
+        """Returns the blocks that changed meanwhile."""
+        with self.database.read() as connection:
+            read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
+            members, texts = self._read(connection, read, outcome)
+            addresses = channels.addresses_of(connection, {block.channel for block in read.values()})
+        points = {}
+        for key, said in members.items():
+            self.traffic.answering.give_way()
+            try:
+                points[key] = self._keypoints(
+                    [Said(m.key, m.name or m.author, texts[m.key], m.assistant, m.previous) for m in said]
+                )
+            except LlmError as error:
+                log.warning(
+                    "block %s#%s waits for a later run: %s", addresses[read[key].channel], read[key].number, error
+                )
+                outcome.failures[key] = str(error)
+        with self.segments.lock:
+            # Checked under the lock: an erasure that has finished must not have its text written out again.
+            with self.database.read() as connection:
+                now = blocks.by_key(connection, points)
+            still = [key for key in sorted(points) if now[key].version == read[key].version]
+            fresh = [key for key in still if again or now[key].hot]  # another process may have got there first
+            frames = self.segments.write({key: [_original(m, addresses, texts) for m in members[key]] for key in fresh})
+            with self.database.write() as connection:
+                done = self.segments.adopt(connection, frames, read)
+                self._switch(connection, {key: points[key] for key in done}, members)
+                if done:
+                    ids = sorted(f"{addresses[read[key].channel]}#{read[key].number}" for key in done)
+                    audit.record(connection, actor, "compact", generator=self.generator, blocks=ids)
+        outcome.blocks += len(done)
+        outcome.messages += sum(read[key].messages for key in done)
+        outcome.text_bytes += sum(read[key].size for key in done)
+        outcome.keypoint_bytes += sum(len(point.text.encode()) for key in done for point in points[key])
+        return (points.keys() - still) | (frames.keys() - done)
+
+    def _read(
+        self, connection: Connection, read: Mapping[int, Block], outcome: Outcome
+    ) -> tuple[dict[int, list[Stored]], dict[int, str]]:
+        members, texts = defaultdict(list), dict[int, str]()
+        for message in sorted(messages.in_blocks(connection, read), key=lambda message: (message.at, message.key)):
+            members[message.block].append(message)
+        for key in list(members):
+            try:
+                texts |= read_texts(connection, self.cold, members[key])
+            except DamagedSegmentError as error:
+                outcome.failures[key] = str(error)
+                del members[key]
+        return members, texts
+
+    def _keypoints(self, block: Sequence[Said]) -> list[KeyPoint]:
+        return written.write_keypoints(self.llm, block) if self.llm else pick_keypoints(block)
+
+    def _switch(
+        self, connection: Connection, points: Mapping[int, list[KeyPoint]], members: Mapping[int, list[Stored]]
+    ) -> None:
+        """The index needs no word of this: a block's entry is made of its messages' terms, which stay."""
+        earlier = keypoints.in_blocks(connection, points)
+        corrected = {point.message for point in earlier if point.corrected}
+        keypoints.remove(connection, [point.key for point in earlier if point.message not in corrected])
+        new = [
+            Point(0, key, point.message, point.kind, False, point.text, point.sources)
+            for key, its_points in points.items()
+            for point in its_points
+            if point.message not in corrected
+        ]
+        keypoints.add(connection, new)
+        messages.drop_texts(connection, [message.key for key in points for message in members[key]])
+        blocks.change(
+            connection, ({"block": key, "hot": 0, "held_until": 0, "generator": self.generator} for key in points)
+        )
+
+
+def _original(m: Stored, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:
+    role = "assistant" if m.assistant else "user"
+    return Original(m.key, addresses[m.channel], m.id, m.author, m.name or None, m.at, role, texts[m.key])

@@ -1,0 +1,78 @@
+"""Runs the compactor on a crontab schedule, once across processes, making up for a run that was missed."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.cron import CronTrigger
+from filelock import FileLock, Timeout
+
+from memroute import clock
+from memroute.compaction.compactor import Compactor, due
+from memroute.errors import InvalidInputError, MemrouteError
+from memroute.settings import Settings
+from memroute.store import state
+
+log = logging.getLogger(__name__)
+
+# A script that opens the memory for a moment should not start a long job.
+CATCH_UP_AFTER = timedelta(seconds=60)
+
+
+class Schedule:
+    def __init__(
+        self, folder: Path, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]
+    ) -> None:
+        self._settings, self._compactor, self._report = settings.compaction, compactor, report
+        self._turn = FileLock(folder / "compaction.lock")
+        self._trigger = _trigger(settings)
+        self._scheduler = BackgroundScheduler(
+            timezone=settings.timezone, job_defaults={"misfire_grace_time": None, "coalesce": True}
+        )
+
+    def start(self) -> None:
+        if self._trigger is None:
+            return
+        with self._compactor.database.read() as connection:
+            last = clock.to_datetime(state.read(connection).compacted_at)
+        now, next_due = datetime.now(UTC), self._trigger.get_next_fire_time(None, last)
+        first = {"next_run_time": now + CATCH_UP_AFTER} if next_due and next_due <= now else {}
+        self._scheduler.add_job(self._run, self._trigger, name="compaction", **first)
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        if self._scheduler.running:
+            self._scheduler.shutdown()
+
+    def _run(self) -> None:
+        database = self._compactor.database
+        try:
+            with self._turn.acquire(blocking=False):
+                with database.read() as connection:
+                    chosen = due(connection, self._settings)
+                outcome = self._compactor.compact(chosen, "schedule")
+                if not self._compactor.stopping.is_set():
+                    with database.write() as connection:
+                        state.note_compaction(connection, clock.now())
+                self._report(next(iter(outcome.failures.values()), None))
+        except Timeout:
+            log.debug("another process is compacting")
+        except MemrouteError as error:
+            log.error("compaction failed, and will run again as scheduled: %s", error)
+            self._report(str(error))
+
+
+def _trigger(settings: Settings) -> CronTrigger | None:
+    crontab = settings.compaction.schedule.strip().lower()
+    if crontab == "off":
+        return None
+    try:
+        if any(character.isdigit() for character in crontab.rpartition(" ")[2]):
+            raise ValueError("write the day of the week by name, such as mon-fri")  # APScheduler counts from Monday
+        return CronTrigger.from_crontab(crontab, timezone=settings.timezone)
+    except ValueError as error:
+        raise InvalidInputError(
+            f"compaction.schedule should be `off` or a crontab line like `0 3 * * *`: {error}"
+        ) from None

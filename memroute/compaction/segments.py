@@ -1,0 +1,91 @@
+"""Writes blocks to segments and retires segments, in an order that a crash cannot hurt.
+
+A segment is marked stale before it is written and unmarked when its blocks point to it, so that
+whatever an interruption leaves is swept up with the segments that hold erased messages.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
+from memroute.originals import frame_of
+from memroute.store import Connection, Database, blocks, erasures, messages
+from memroute.store.blocks import Block
+
+log = logging.getLogger(__name__)
+
+
+class Segments:
+    def __init__(self, folder: Path, database: Database, cold: ColdStore) -> None:
+        self._database, self._cold = database, cold
+        # Held from reading a block until its new place is committed, and by backups.
+        self.lock = FileLock(folder / "cold.lock")
+
+    def write(self, contents: Mapping[int, Sequence[Original]]) -> dict[int, Frame]:
+        """Each block's frame in one new segment. The caller holds the lock, and calls `adopt` next."""
+
+        def announce(segment: str) -> None:
+            with self._database.write() as connection:
+                erasures.mark_stale(connection, [segment])
+
+        return dict(zip(contents, self._cold.write(list(contents.values()), announce), strict=True))
+
+    def adopt(self, connection: Connection, frames: Mapping[int, Frame], read: Mapping[int, Block]) -> set[int]:
+        """Point the blocks at their frames, but for those that changed since they were read. Returns the rest."""
+        now = blocks.by_key(connection, frames)
+        unchanged = {key for key in frames if now[key].version == read[key].version}
+        blocks.change(connection, ({"block": key, **frames[key]._asdict()} for key in unchanged))
+        erasures.mark_stale(connection, {segment for key in unchanged if (segment := now[key].segment)})
+        if frames and len(unchanged) == len(frames):
+            erasures.unmark_stale(connection, next(iter(frames.values())).segment)
+        return unchanged
+
+    def sweep(self) -> None:
+        """Rewrite each stale segment with only what must stay, and remove it."""
+        with self.lock:
+            damaged = set[str]()
+            while stale := [segment for segment in self._stale() if segment not in damaged]:
+                damaged.update(segment for segment in stale if not self._evacuate(segment))
+                self._database.scrub()  # nobody is reading through the old places any longer
+                with self._database.read() as connection:
+                    free = {
+                        segment for segment in stale if segment in damaged or not blocks.in_segment(connection, segment)
+                    }
+                for file in self._cold.segments():
+                    if file.partition("#")[0] in free:
+                        self._cold.delete(file)
+                with self._database.write() as connection:
+                    # A damaged one keeps its mark: if a good copy is put back, it is rewritten then.
+                    for segment in free - damaged:
+                        erasures.unmark_stale(connection, segment)
+
+    def _stale(self) -> list[str]:
+        with self._database.read() as connection:
+            return erasures.stale(connection)
+
+    def _evacuate(self, segment: str) -> bool:
+        """False if some of it could not be read."""
+        with self._database.read() as connection:
+            read = {block.key: block for block in blocks.in_segment(connection, segment)}
+            frozen = defaultdict(set)
+            for message in messages.in_blocks(connection, read):
+                if message.text is None:
+                    frozen[message.block].add(message.key)
+        contents = {}
+        for key, keys in frozen.items():
+            try:
+                frame = frame_of(read[key])
+                contents[key] = (
+                    [original for original in self._cold.read(frame) if original.key in keys] if frame else []
+                )
+            except DamagedSegmentError as error:
+                log.error("block %s has lost its originals: %s", read[key].number, error)
+        frames = self.write(contents)
+        with self._database.write() as connection:
+            self.adopt(connection, frames, read)
+            blocks.change(connection, ({"block": key, **dict.fromkeys(Frame._fields)} for key in read.keys() - frozen))
+        return len(contents) == len(frozen)

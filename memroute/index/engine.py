@@ -1,0 +1,63 @@
+"""The seam between the index and a search library: analysed terms and a scope in, scored blocks out."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from memroute.clock import BEGINNING, END
+from memroute.errors import InvalidInputError
+from memroute.scope import Scope
+from memroute.store.blocks import Content
+
+
+class Hit(NamedTuple):
+    block: int
+    channel: int
+    first_at: int
+    last_at: int
+    score: float
+
+
+class Search(NamedTuple):
+    weights: Mapping[str, float]  # a block needs one of these terms; with none, any block will do
+    scope: Scope | None  # None for everything; never empty
+    limit: int
+    start: int = BEGINNING
+    end: int = END
+    newest: bool = False  # the latest blocks instead of the best
+
+
+class Snapshot(Protocol):
+    """One committed state of an engine. Several threads may use it at once."""
+
+    def size(self, scope: Scope | None) -> int: ...
+
+    def count(self, term: str, scope: Scope | None) -> int:
+        """How many blocks hold the term. With no scope, replaced blocks may count too."""
+
+    def search(self, search: Search) -> list[Hit]:
+        """Scored by BM25, with the given weights in place of the engine's own."""
+
+
+class Engine(Protocol):
+    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+        """Add these blocks in one durable commit. The caller holds the index's lock."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+def open_engine(name: str, folder: Path) -> Engine:
+    if name == "tantivy":
+        from memroute.index.tantivy_engine import TantivyEngine
+
+        return TantivyEngine(folder)
+    try:
+        from memroute.index.whoosh_engine import WhooshEngine
+    except ModuleNotFoundError:
+        raise InvalidInputError("index.engine is whoosh, which needs the `whoosh` extra of memroute") from None
+    return WhooshEngine(folder)
+
+
+def idf(holding: int, total: int) -> float:
+    return math.log(1 + (max(total - holding, 0) + 0.5) / (holding + 0.5))

@@ -1,0 +1,189 @@
+"""This machine's copy of the index: a folder that follows the store.
+
+Whichever process holds the lock commits, then writes the manifest with its place in the change
+feed. A crash between the two only repeats work. Neither engine can really forget a term, so an
+erasure builds a new generation and removes the old one.
+"""
+
+import logging
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from memroute.errors import MemrouteError, StorageError
+from memroute.files import write_durably
+from memroute.index import signs
+from memroute.index.engine import Engine, open_engine
+from memroute.index.view import Fresh, View
+from memroute.store import Connection, Database, blocks, state, vectors
+from memroute.store.state import State
+from memroute.traffic import Traffic
+
+log = logging.getLogger(__name__)
+
+_MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
+
+
+class Manifest(BaseModel):
+    store: str
+    engine: str
+    model: str
+    generation: str
+    purged: int
+    feed: int = 0
+    blocks_written: int = 0
+    terms_written: int = 0
+    last_vector: int = 0
+    vector_rows: int = 0
+
+    def follows(self, now: State) -> bool:
+        return self.store == now.store
+
+    @property
+    def dimensions(self) -> int:
+        return int(self.model.rpartition("/")[2])
+
+
+class Index:
+    def __init__(self, folder: Path, engine: str, database: Database, traffic: Traffic) -> None:
+        self._folder, self._engine_name, self._database, self._traffic = folder, engine, database, traffic
+        self._writing = FileLock(folder.with_suffix(".lock"))
+        self._reading = threading.Lock()
+        self._engine: tuple[str, Engine] | None = None
+        self._view: View | None = None
+        self._viewed: Manifest | None = None
+        self._fresh_until = 0
+
+    def view(self, connection: Connection, now: State) -> View:
+        """A view that reflects at least this moment of the store."""
+        with self._reading:
+            try:
+                view = self._committed_view(now)
+            except (OSError, ValueError):  # another process has just replaced the generation, or it is damaged
+                with self._writing:
+                    view = self._repaired_view(now)
+            if now.feed > self._fresh_until:
+                changed = {c.key: Fresh.of(c) for c in blocks.changed_since(connection, self._fresh_until)}
+                view = self._view = view._replace(fresh={**view.fresh, **changed})
+                self._fresh_until = now.feed
+            return view
+
+    def lag(self) -> tuple[int, bool]:
+        """How many blocks have changed since the last commit, and whether vectors have been added."""
+        manifest = self._manifest()
+        with self._database.read() as connection:
+            feed, last_vector = (manifest.feed, manifest.last_vector) if manifest else (0, 0)
+            return blocks.count_changed_since(connection, feed), vectors.head(connection) > last_vector
+
+    def commit(self, *, purge: bool = False) -> None:
+        """Catch up with the store. With `purge`, start afresh if anything was erased since the index was built."""
+        with self._writing, self._database.read() as connection:
+            now, manifest = state.read(connection), self._manifest()
+            wanted = (now.store, self._engine_name, now.model)
+            if manifest is None or (manifest.store, manifest.engine, manifest.model) != wanted:
+                self._build(connection, now)
+            elif manifest.feed > now.feed or (purge and manifest.purged < now.purged):
+                self._build(connection, now)  # the store was put back to an older copy, or has had an erasure
+            else:
+                try:
+                    self._extend(connection, now, manifest, replace=True)
+                except (OSError, ValueError):
+                    log.warning("the index in %s cannot be extended; building it again", self._folder)
+                    self._build(connection, now)
+                if purge:
+                    self._remove_other_generations()  # a crash may have left one
+
+    def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
+        with self._writing, self._database.read() as connection:
+            self._build(connection, state.read(connection), advance)
+
+    def _committed_view(self, now: State) -> View:
+        manifest = self._manifest()
+        if manifest is None or not manifest.follows(now):
+            raise FileNotFoundError(self._folder / _MANIFEST)
+        if self._view is None or manifest != self._viewed:
+            home = self._folder / manifest.generation
+            if self._engine is None or self._engine[0] != manifest.generation:
+                self._engine = manifest.generation, open_engine(manifest.engine, home / _WORDS)
+            usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
+            nearby = (
+                signs.Signs(home / _SIGNS, manifest.vector_rows, manifest.dimensions) if manifest.vector_rows else None
+            )
+            self._view = View(self._engine[1].snapshot(), {}, usual_length, nearby, manifest.model)
+            self._viewed, self._fresh_until = manifest, manifest.feed
+        return self._view
+
+    def _repaired_view(self, now: State) -> View:
+        try:
+            return self._committed_view(now)
+        except MemrouteError:
+            raise
+        except (OSError, ValueError):
+            if self._folder.exists():
+                log.warning("the index in %s cannot be read; building it again", self._folder)
+            self.rebuild()
+            return self._committed_view(now)
+
+    def _manifest(self) -> Manifest | None:
+        try:
+            return Manifest.model_validate_json((self._folder / _MANIFEST).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def _build(self, connection: Connection, now: State, advance: Callable[[int], None] = lambda _: None) -> None:
+        manifest = Manifest(
+            store=now.store,
+            engine=self._engine_name,
+            model=now.model,
+            generation=secrets.token_hex(6),
+            purged=now.purged,
+        )
+        try:
+            (self._folder / manifest.generation / _WORDS).mkdir(parents=True)
+            self._extend(connection, now, manifest, replace=False, advance=advance)
+        except MemrouteError:
+            raise
+        except (OSError, ValueError) as error:  # Tantivy reports every failure as a ValueError
+            raise StorageError(f"the index in {self._folder} cannot be written: {error}") from error
+        finally:
+            self._remove_other_generations()
+
+    def _extend(
+        self,
+        connection: Connection,
+        now: State,
+        manifest: Manifest,
+        *,
+        replace: bool,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        home, last_vector = self._folder / manifest.generation, vectors.head(connection)
+        if replace and now.feed == manifest.feed and last_vector <= manifest.last_vector:
+            return
+
+        def contents() -> Iterator[blocks.Content]:
+            for content in blocks.changed_since(connection, manifest.feed):
+                self._traffic.answering.give_way()
+                manifest.blocks_written += 1
+                manifest.terms_written += content.terms.count(" ")
+                advance(manifest.blocks_written)
+                yield content
+
+        if now.feed > manifest.feed or not replace:
+            open_engine(manifest.engine, home / _WORDS).write(contents(), replace=replace)
+        if last_vector > manifest.last_vector:
+            embedded = vectors.after(connection, manifest.last_vector)
+            manifest.vector_rows = signs.append(home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded)
+        manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
+        write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())
+
+    def _remove_other_generations(self) -> None:
+        manifest = self._manifest()
+        for path in self._folder.iterdir():
+            if path.is_dir() and (manifest is None or path.name != manifest.generation):
+                shutil.rmtree(path)

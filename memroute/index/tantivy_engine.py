@@ -1,0 +1,122 @@
+"""The default engine."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import tantivy
+from tantivy import FieldType, Occur, Query
+
+from memroute.clock import BEGINNING, END
+from memroute.index.engine import Hit, Search, idf
+from memroute.scope import Scope
+from memroute.store.blocks import Content
+
+_NUMBERS = ("block", "channel", "first_at", "last_at")
+_WRITER_BYTES = 30_000_000
+
+
+def _schema() -> tantivy.Schema:
+    builder = tantivy.SchemaBuilder()
+    builder.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")
+    for name in _NUMBERS:
+        builder.add_integer_field(name, indexed=name in ("block", "channel"), fast=True)
+    return builder.build()
+
+
+_SCHEMA = _schema()
+
+
+class TantivyEngine:
+    def __init__(self, folder: Path) -> None:
+        self._index = tantivy.Index(_SCHEMA, str(folder))
+        self._index.config_reader(reload_policy="manual")
+
+    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+        writer = self._index.writer(_WRITER_BYTES, 1)
+        try:
+            for content in contents:
+                if replace:
+                    writer.delete_documents_by_term("block", content.key)
+                if content.terms:
+                    document = tantivy.Document()
+                    document.add_text("terms", content.terms)
+                    for name, value in zip(_NUMBERS, content[:4], strict=True):
+                        document.add_integer(name, value)
+                    writer.add_document(document)
+            writer.commit()
+        finally:
+            writer.wait_merging_threads()  # and lets go of the writer, for whichever process is next
+
+    def snapshot(self) -> "_Snapshot":
+        self._index.reload()
+        return _Snapshot(self._index.searcher())
+
+
+class _Snapshot:
+    def __init__(self, searcher: tantivy.Searcher) -> None:
+        self._searcher = searcher
+
+    def size(self, scope: Scope | None) -> int:
+        return self._searcher.num_docs if scope is None else self._count(_filters(scope))
+
+    def count(self, term: str, scope: Scope | None) -> int:
+        everywhere = self._searcher.doc_freq("terms", term)
+        return self._count([_term(term), *_filters(scope)]) if scope and everywhere else everywhere
+
+    def _count(self, required: list[Query]) -> int:
+        count: int = self._searcher.search(_all_of(required), 1, count=True).count  # type: ignore[attr-defined]
+        return count
+
+    def search(self, search: Search) -> list[Hit]:
+        required = [*_filters(search.scope)] if search.scope else []
+        if (search.start, search.end) != (BEGINNING, END):
+            required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
+        if search.weights:
+            required.append(self._any_of(search))
+        query = _all_of(required) if required else Query.all_query()
+        order = "last_at" if search.newest else None
+        found = self._searcher.search(query, search.limit, count=False, order_by_field=order).hits
+        addresses = [address for _, address in found]
+        scores = [0.0 if search.newest else score for score, _ in found]
+        columns = [self._searcher.fast_field_values(name, addresses) for name in _NUMBERS]
+        return list(map(Hit._make, zip(*columns, scores, strict=True)))
+
+    def _any_of(self, search: Search) -> Query:
+        size, clauses = self.size(None), []
+        for term, weight in search.weights.items():
+            if holding := self._searcher.doc_freq("terms", term):
+                # Tantivy multiplies by an IDF of its own, taken over blocks that this scope cannot see.
+                clauses.append((Occur.Should, Query.boost_query(_term(term), weight / idf(holding, size))))
+        return Query.boolean_query(clauses)
+
+
+def _term(term: str) -> Query:
+    return Query.term_query(_SCHEMA, "terms", term, index_option="freq")
+
+
+def _all_of(queries: list[Query]) -> Query:
+    return queries[0] if len(queries) == 1 else Query.boolean_query([(Occur.Must, query) for query in queries])
+
+
+def _between(field: str, low: int, high: int) -> Query:
+    return Query.const_score_query(Query.range_query(_SCHEMA, field, FieldType.Integer, low, high), 0)
+
+
+@lru_cache(maxsize=64)
+def _in_channels(channels: frozenset[int]) -> Query:
+    return Query.term_set_query(_SCHEMA, "channel", list(channels))
+
+
+@lru_cache(maxsize=16)
+def _filters(scope: Scope) -> list[Query]:
+    by_start = defaultdict(set)
+    for channel, reach in scope.partial.items():
+        by_start[reach.since].add(channel)
+    options = [_in_channels(scope.whole)]
+    for since, channels in by_start.items():
+        listed = Query.term_set_query(_SCHEMA, "channel", list(channels))
+        options.append(listed if since == BEGINNING else _all_of([listed, _between("last_at", since, END)]))
+    readable = Query.const_score_query(Query.boolean_query([(Occur.Should, option) for option in options]), 0)
+    return [readable] if scope.until == END else [readable, _between("first_at", BEGINNING, scope.until)]

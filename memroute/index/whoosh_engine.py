@@ -1,0 +1,99 @@
+"""The pure-Python engine, for machines that cannot install Tantivy."""
+
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from whoosh import analysis, fields, index, query, scoring
+
+from memroute.clock import BEGINNING, END
+from memroute.index.engine import Hit, Search
+from memroute.scope import Scope
+from memroute.store.blocks import Content
+
+
+class WhooshEngine:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        schema = fields.Schema(
+            terms=fields.TEXT(analyzer=analysis.SpaceSeparatedTokenizer(), phrase=False),
+            block=fields.ID(stored=True),
+            channel=fields.ID(stored=True),
+            first_at=fields.NUMERIC(int, bits=64, stored=True),
+            last_at=fields.NUMERIC(int, bits=64, stored=True, sortable=True),
+        )
+        self._index = index.open_dir(folder) if index.exists_in(folder) else index.create_in(folder, schema)
+
+    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+        with self._index.writer() as writer, writer.searcher() as searcher:
+            for key, channel, first_at, last_at, terms in contents:
+                if replace:
+                    writer.delete_by_term("block", str(key), searcher=searcher)
+                if terms:
+                    writer.add_document(
+                        terms=terms, block=str(key), channel=str(channel), first_at=first_at, last_at=last_at
+                    )
+        for path in self._folder.iterdir():  # Whoosh does not sync what it commits
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+
+    def snapshot(self) -> "_Snapshot":
+        return _Snapshot(self._index.searcher(weighting=_WithoutIdf()))
+
+
+class _WithoutIdf(scoring.BM25F):  # type: ignore[misc]
+    def idf(self, *_: object) -> float:
+        return 1.0
+
+
+class _Snapshot:
+    def __init__(self, searcher: Any) -> None:
+        self._searcher = searcher
+        self._lock = threading.Lock()  # a searcher shares its file positions
+
+    def __del__(self) -> None:
+        self._searcher.close()
+
+    def size(self, scope: Scope | None) -> int:
+        return self._count(_filters(scope)) if scope else int(self._searcher.doc_count())
+
+    def count(self, term: str, scope: Scope | None) -> int:
+        if scope:
+            return self._count([query.Term("terms", term), *_filters(scope)])
+        with self._lock:
+            return int(self._searcher.doc_frequency("terms", term))
+
+    def _count(self, required: list[Any]) -> int:
+        with self._lock:
+            return sum(1 for _ in self._searcher.docs_for_query(query.And(required)))
+
+    def search(self, search: Search) -> list[Hit]:
+        required = _filters(search.scope) if search.scope else []
+        if (search.start, search.end) != (BEGINNING, END):
+            required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
+        terms = [query.Term("terms", term, boost=weight) for term, weight in search.weights.items()]
+        order = {"sortedby": "last_at", "reverse": True} if search.newest else {}
+        with self._lock:
+            allowed = set(self._searcher.docs_for_query(query.And(required))) if required else None
+            if allowed is not None and not allowed:  # Whoosh reads an empty filter as "everything"
+                return []
+            wanted = query.Or(terms) if terms else query.Every()
+            found = self._searcher.search(wanted, limit=search.limit, filter=allowed, **order)
+            return [
+                Hit(int(hit["block"]), int(hit["channel"]), hit["first_at"], hit["last_at"], 0 if order else hit.score)
+                for hit in found
+            ]
+
+
+def _between(field: str, low: int, high: int) -> Any:
+    return query.NumericRange(field, low, high)
+
+
+def _filters(scope: Scope) -> list[Any]:
+    options = [query.Term("channel", str(channel)) for channel in scope.whole]
+    for channel, reach in scope.partial.items():
+        options.append(query.And([query.Term("channel", str(channel)), _between("last_at", reach.since, END)]))
+    return [query.Or(options)] + ([] if scope.until == END else [_between("first_at", BEGINNING, scope.until)])

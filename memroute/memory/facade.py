@@ -1,0 +1,126 @@
+"""`Memory`: every operation as an async method. Each call enters a thread once."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from memroute.errors import MemrouteError
+from memroute.extract.analysis import warm_up
+from memroute.memory.upkeep import upkeep
+from memroute.operations import (
+    access,
+    backup,
+    browsing,
+    chat,
+    compacting,
+    erasure,
+    health,
+    importing,
+    regrouping,
+    tokens,
+    verifying,
+)
+from memroute.operations.parts import Parts, open_parts
+from memroute.router.page import CountTokens
+from memroute.settings import Settings, load_settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(
+    operation: Callable[Concatenate[Parts, P], T],
+) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
+    @wraps(operation, assigned=("__name__", "__doc__"))
+    async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(operation, self.parts, *args, **kwargs)
+
+    return method
+
+
+class Memory:
+    """A memory in a folder. Several processes may have the same folder open.
+
+    `settings` defaults to the folder's `memroute.toml` and the environment. `count_tokens` is your
+    model's tokenizer; without it, a token is four UTF-8 bytes.
+    """
+
+    def __init__(
+        self, data: Path | str, settings: Settings | None = None, *, count_tokens: CountTokens | None = None
+    ) -> None:
+        self._folder = Path(data).expanduser().absolute()
+        self.settings = settings or load_settings(self._folder)
+        self._count_tokens = count_tokens
+        self._parts: Parts | None = None
+        self._closing = ExitStack()
+
+    @property
+    def parts(self) -> Parts:
+        if self._parts is None:
+            raise MemrouteError("the memory is not open: use `async with Memory(...)`, or `await memory.open()`")
+        return self._parts
+
+    async def open(self) -> Self:
+        if self._parts is None:
+            await asyncio.to_thread(self._open)
+        return self
+
+    async def close(self) -> None:
+        self._parts = None
+        await asyncio.to_thread(self._closing.close)
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _open(self) -> None:
+        with ExitStack() as stack:
+            parts = stack.enter_context(open_parts(self._folder, self.settings, self._count_tokens))
+            warm_up()
+            parts.applier.drain_all()
+            parts.index.commit()
+            stack.callback(erasure.finish_erasures, parts)
+            stack.enter_context(upkeep(parts))
+            self._parts, self._closing = parts, stack.pop_all()
+
+    ingest = _method(chat.ingest)
+    context = _method(chat.context)
+    explain = _method(chat.explain)
+    decisions = _method(chat.latest_decisions)
+    search = _method(browsing.search)
+    messages = _method(browsing.list_messages)
+    versions = _method(browsing.list_versions)
+    blocks = _method(browsing.list_blocks)
+    topics = _method(browsing.list_topics)
+    merge_topics = _method(regrouping.merge_topics)
+    move_message = _method(regrouping.move_message)
+    channels = _method(access.list_channels)
+    channel = _method(access.describe_channel)
+    teams = _method(access.list_teams)
+    links = _method(access.list_links)
+    entities = _method(access.list_entities)
+    import_history = _method(importing.import_history)
+    status = _method(health.status)
+    retry = _method(health.retry)
+    reindex = _method(health.reindex)
+    wait_for_embeddings = _method(health.wait_for_embeddings)
+    compact = _method(compacting.compact)
+    recompact = _method(compacting.recompact)
+    restore_block = _method(compacting.restore_block)
+    correct_keypoint = _method(compacting.correct_keypoint)
+    audit = _method(compacting.audit_block)
+    verify = _method(verifying.verify)
+    audit_log = _method(verifying.audit_log)
+    plan_erasure = _method(erasure.plan_erasure)
+    erase = _method(erasure.erase)
+    receipts = _method(erasure.list_receipts)
+    backup = _method(backup.backup)
+    create_token = _method(tokens.create_token)
+    revoke_token = _method(tokens.revoke_token)
+    find_token = _method(tokens.find_token)
+    tokens = _method(tokens.list_tokens)

@@ -1,0 +1,262 @@
+"""Operators' and auditors' views of what is stored. Each reading of originals goes in the audit log."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from memroute import clock
+from memroute.errors import InvalidInputError, NotFoundError
+from memroute.extract.people import aliases_of
+from memroute.operations.chat import parse_request
+from memroute.operations.parts import LIBRARY, Parts
+from memroute.originals import read_texts
+from memroute.results import Result
+from memroute.router.explaining import block_ids
+from memroute.router.question import read_question
+from memroute.router.ranking import rank
+from memroute.store import Connection, audit, blocks, channels, keypoints, messages, revisions, state
+from memroute.store.blocks import Block
+from memroute.store.messages import Stored
+from memroute.topics.labels import label_of
+
+_PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
+_MESSAGES_LABELLED = 24
+_FAINTEST = 0.02  # of the best result's score
+_CLOSE_ENOUGH = 0.35
+
+
+class MessageRecord(Result):
+    id: str
+    channel: str
+    author: str
+    name: str | None
+    role: Literal["user", "assistant"]
+    text: str
+    at: datetime
+    topic: int
+    block: str
+    tier: Literal["hot", "cold"]
+
+
+class MessagePage(Result):
+    messages: list[MessageRecord]
+    next: str | None
+
+
+class KeyPointRecord(Result):
+    id: int
+    text: str
+    kind: str
+    speaker: str
+    corrected: bool
+    messages: list[str]
+
+
+class BlockRecord(Result):
+    id: str
+    kind: Literal["raw", "keypoints"]
+    topic: int
+    first_at: datetime
+    last_at: datetime
+    generator: str | None
+    messages: list[str]
+    keypoints: list[KeyPointRecord]
+
+
+class BlockPage(Result):
+    blocks: list[BlockRecord]
+    next: str | None
+
+
+class Match(MessageRecord):
+    score: float
+
+
+class Version(Result):
+    at: datetime
+    text: str
+
+
+class TopicRecord(Result):
+    topic: int
+    label: str
+    participants: list[str]
+    messages: int
+    first_message: str
+    first_at: datetime
+    last_at: datetime
+
+
+def list_messages(parts: Parts, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:
+    """One page of a channel's originals, oldest first. A channel that was never seen has none."""
+    after = numbers_in(cursor, 2) if cursor else [clock.BEGINNING, 0]
+    with parts.database.read() as connection:
+        found = messages.page(
+            connection, channels.keys_of(connection, [channel]).get(channel, 0), after, _PAGE_MESSAGES + 1
+        )
+        page, size = [], 0
+        for message in found[:_PAGE_MESSAGES]:
+            if size < _PAGE_BYTES:
+                page.append(message)
+                size += message.size
+        records = message_records(parts, connection, page)
+    note_reading(parts, actor, records)
+    return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)
+
+
+def list_blocks(parts: Parts, channel: str, cursor: str | None = None) -> BlockPage:
+    [after] = numbers_in(cursor, 1) if cursor else [0]
+    with parts.database.read() as connection:
+        found = blocks.page(
+            connection, channels.keys_of(connection, [channel]).get(channel, 0), after, _PAGE_BLOCKS + 1
+        )
+        page = found[:_PAGE_BLOCKS]
+        records = block_records(connection, channel, page)
+    return BlockPage(blocks=records, next=str(page[-1].number) if len(page) < len(found) else None)
+
+
+def list_versions(parts: Parts, channel: str, id: str, *, actor: str = LIBRARY) -> list[Version]:
+    """Every text that a message has had, oldest first."""
+    with parts.database.read() as connection:
+        key = channels.key_of(connection, channel)
+        if not (message := messages.by_id(connection, key, [id]).get(id)):
+            raise NotFoundError(f"{channel} has no message {id}")
+        [record] = message_records(parts, connection, [message])
+        versions = versions_of(connection, [message]).get(id) or [Version(at=record.at, text=record.text)]
+    note_reading(parts, actor, [record])
+    return versions
+
+
+def list_topics(parts: Parts, channel: str, limit: int = 30) -> list[TopicRecord]:
+    """A channel's topics, the latest first."""
+    with parts.database.read() as connection:
+        members = defaultdict(list)
+        for message in messages.in_topics(
+            connection, blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
+        ):
+            members[message.topic].append(message)
+        records = [_topic_record(connection, sorted(said, key=lambda m: (m.at, m.key))) for said in members.values()]
+    return sorted(records, key=lambda record: record.last_at, reverse=True)
+
+
+def search(
+    parts: Parts,
+    text: str,
+    *,
+    channel: str | None = None,
+    speaker: str | None = None,
+    limit: int = 20,
+    actor: str = LIBRARY,
+) -> list[Match]:
+    """The best matches, hot or cold: everywhere, in `channel`, or in all that `speaker` may be shown there."""
+    request = parse_request(channel=channel or "any:channel", speaker=speaker or "any:one", text=text)
+    if speaker and not channel:
+        raise InvalidInputError("a search as a speaker needs the channel that they speak in")
+    with parts.traffic.answering.occupied(), parts.database.read() as connection:
+        now, router = state.read(connection), parts.router
+        if speaker:
+            sight = router.sight(connection, now, request)
+        else:
+            sight = router.operators_sight(connection, now, [channels.key_of(connection, channel)] if channel else None)
+        ranking = rank(sight, router.query(sight, now, read_question(text, sight.at, router.zone)), 50 * limit)
+        shares, matching = ranking.shares, ranking.matching(_CLOSE_ENOUGH)
+        best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
+            :limit
+        ]
+        records = message_records(parts, connection, [ranking.messages[position] for position in best])
+    note_reading(parts, actor, records)
+    return [
+        Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
+    ]
+
+
+def message_records(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[MessageRecord]:
+    texts = read_texts(connection, parts.cold, found)
+    with parts.directory(connection):
+        ids = block_ids(connection, parts.gate, {message.block for message in found})
+    return [
+        MessageRecord(
+            id=m.id,
+            channel=parts.gate.room(m.channel).address,
+            author=m.author,
+            name=m.name or None,
+            role="assistant" if m.assistant else "user",
+            text=texts[m.key],
+            at=clock.to_datetime(m.at),
+            topic=m.topic,
+            block=ids[m.block],
+            tier="cold" if m.text is None else "hot",
+        )
+        for m in found
+    ]
+
+
+def block_records(connection: Connection, channel: str, found: Sequence[Block]) -> list[BlockRecord]:
+    keys = [block.key for block in found]
+    said = {m.key: m for m in sorted(messages.in_blocks(connection, keys), key=lambda m: (m.at, m.key))}
+    ids, points = defaultdict(list), defaultdict(list)
+    for message in said.values():
+        ids[message.block].append(message.id)
+    for p in sorted(keypoints.in_blocks(connection, keys), key=lambda point: (said[point.message].at, point.message)):
+        speaker, cited = (
+            said[p.message].name or said[p.message].author,
+            [said[key].id for key in p.sources if key in said],
+        )
+        points[p.block].append(
+            KeyPointRecord(id=p.key, text=p.text, kind=p.kind, speaker=speaker, corrected=p.corrected, messages=cited)
+        )
+    return [
+        BlockRecord(
+            id=f"{channel}#{block.number}",
+            kind="keypoints" if block.generator else "raw",
+            topic=block.topic,
+            first_at=clock.to_datetime(block.first_at),
+            last_at=clock.to_datetime(block.last_at),
+            generator=block.generator,
+            messages=ids[block.key],
+            keypoints=points[block.key],
+        )
+        for block in found
+    ]
+
+
+def versions_of(connection: Connection, found: Sequence[Stored]) -> dict[str, list[Version]]:
+    """For those of one channel's messages whose text has changed."""
+    versions = {}
+    for id, kept in revisions.of(
+        connection, found[0].channel if found else 0, [message.id for message in found]
+    ).items():
+        changes = [new for old, new in zip([None, *kept], kept, strict=False) if old is None or old.text != new.text]
+        if len(changes) > 1:
+            versions[id] = [Version(at=clock.to_datetime(change.at), text=change.text.decode()) for change in changes]
+    return versions
+
+
+def note_reading(parts: Parts, actor: str, records: Sequence[MessageRecord]) -> None:
+    if records:
+        with parts.write() as connection:
+            audit.record(connection, actor, "read", blocks=sorted({record.block for record in records}))
+
+
+def numbers_in(cursor: str, count: int) -> list[int]:
+    pieces = cursor.split("_")
+    if len(pieces) != count or not all(p.isascii() and p.removeprefix("-").isdigit() and len(p) < 19 for p in pieces):
+        raise InvalidInputError("cursor: should be the `next` of the page before")
+    return list(map(int, pieces))
+
+
+def _topic_record(connection: Connection, said: list[Stored]) -> TopicRecord:
+    names = {message.author: message.name for message in said if not message.assistant}
+    opening = said[:_MESSAGES_LABELLED]
+    hot = [message.text.decode() for message in opening if message.text is not None]
+    points = keypoints.in_blocks(connection, {message.block for message in opening if message.text is None})
+    return TopicRecord(
+        topic=said[0].topic,
+        label=label_of([*(point.text for point in points), *hot], frozenset().union(*map(aliases_of, names.values()))),
+        participants=[name or author for author, name in names.items()],
+        messages=len(said),
+        first_message=said[0].id,
+        first_at=clock.to_datetime(said[0].at),
+        last_at=clock.to_datetime(said[-1].at),
+    )

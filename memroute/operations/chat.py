@@ -1,0 +1,79 @@
+"""The two calls that a bot makes, and the explanation of the second."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.events import Event, parse_events
+from memroute.operations.parts import LIBRARY, Parts
+from memroute.results import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Result
+from memroute.store import decisions
+from memroute.store.batches import in_batches
+from memroute.worker import intake
+
+MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
+
+
+class Ingested(Result):
+    accepted: int
+    duplicates: int
+
+
+def ingest(parts: Parts, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:
+    """Returns once the events are durable and searchable. One invalid event rejects them all."""
+    with parts.traffic.ingesting.occupied():
+        valid, accepted = parse_events(events), 0
+        for batch in in_batches(valid, MAX_EVENTS):
+            with parts.write() as connection:
+                taken = intake.take(connection, batch, actor)
+            # Applying before acknowledging means that no context call ever waits for a backlog.
+            parts.applier.drain(taken.channels, taken.last)
+            accepted += taken.accepted
+    return Ingested(accepted=accepted, duplicates=len(valid) - accepted)
+
+
+def context(
+    parts: Parts,
+    *,
+    channel: str,
+    speaker: str,
+    text: str,
+    budget: int = DEFAULT_BUDGET,
+    at: datetime | str | None = None,
+    as_of: datetime | str | None = None,
+) -> Context:
+    """What the bot should know before it answers `text` from `speaker` in `channel`."""
+    request = parse_request(channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
+    with parts.traffic.answering.occupied(), parts.database.read() as connection:
+        return parts.router.context(connection, request)
+
+
+def parse_request(**fields: object) -> ContextRequest:
+    try:
+        return ContextRequest.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+
+
+def explain(parts: Parts, decision: str) -> Explanation:
+    """Why a context held what it did, and what was withheld. For operators, never for the chat."""
+    parts.save_decisions()
+    with parts.database.read() as connection:
+        exists, explanation = decisions.explanation(connection, decision)
+    if explanation:
+        return Explanation.model_validate_json(explanation)
+    if exists:
+        raise NotFoundError(f"the explanation of decision {decision} went with an erasure")
+    raise NotFoundError(
+        f"there is no decision {decision}; they are kept for {parts.settings.decisions.keep_days:g} days"
+    )
+
+
+def latest_decisions(parts: Parts, channel: str | None = None, limit: int = 20) -> list[Explanation]:
+    """Newest first."""
+    parts.save_decisions()
+    with parts.database.read() as connection:
+        return list(map(Explanation.model_validate_json, decisions.latest_explanations(connection, channel, limit)))

@@ -1,0 +1,163 @@
+"""Compaction on demand, and the operator's means to check and correct it."""
+
+from datetime import datetime
+
+from memroute import clock
+from memroute.coldstore import Frame
+from memroute.compaction.compactor import Outcome, due, older_than
+from memroute.compaction.keypoints import dropped_details
+from memroute.errors import InvalidInputError, NotFoundError, StorageError
+from memroute.operations.browsing import (
+    BlockRecord,
+    MessageRecord,
+    Version,
+    block_records,
+    message_records,
+    note_reading,
+    versions_of,
+)
+from memroute.operations.health import Progress, quietly
+from memroute.operations.parts import LIBRARY, Parts
+from memroute.originals import read_texts
+from memroute.results import Result
+from memroute.router.explaining import block_ids
+from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
+from memroute.store.blocks import Block
+
+_LONGEST_KEYPOINT = 2000
+_FAILURES_SHOWN = 20
+
+
+class Compacted(Result):
+    dry_run: bool
+    blocks: int
+    messages: int
+    text_bytes: int
+    keypoint_bytes: int | None
+    left: int  # blocks that wait for a later run
+    failures: dict[str, str]
+
+
+class AuditedMessage(MessageRecord):
+    cited: bool
+    dropped: list[str]  # names, numbers and dates that no key point of it holds
+    versions: list[Version]
+
+
+class BlockAudit(Result):
+    block: BlockRecord
+    segment: str | None
+    fault: str | None  # why the originals cannot be read
+    originals: list[AuditedMessage]
+
+
+def compact(
+    parts: Parts,
+    before: datetime | None = None,
+    *,
+    dry_run: bool = False,
+    progress: Progress = quietly,
+    actor: str = LIBRARY,
+) -> Compacted:
+    """Compact every block whose last message is older than `before`; without it, what the settings say is due."""
+    if before is not None and before.utcoffset() is None:
+        raise InvalidInputError("before: needs a time zone")
+    with parts.database.read() as connection:
+        chosen = (
+            older_than(connection, clock.to_micros(before)) if before else due(connection, parts.settings.compaction)
+        )
+    if dry_run:
+        said, size = sum(block.messages for block in chosen), sum(block.size for block in chosen)
+        return Compacted(
+            dry_run=True, blocks=len(chosen), messages=said, text_bytes=size, keypoint_bytes=None, left=0, failures={}
+        )
+    return _summary(parts, parts.compactor.compact(chosen, actor, advance=lambda done: progress(done, len(chosen))))
+
+
+def recompact(parts: Parts, block: str, *, actor: str = LIBRARY) -> Compacted:
+    """Write one block's key points again with today's generator. Corrected points stay."""
+    with parts.database.read() as connection:
+        found = _block(connection, block)
+    return _summary(parts, parts.compactor.compact([found], actor, again=True))
+
+
+def restore_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockRecord:
+    """Bring a block's originals back to the hot tier, where the schedule leaves them for `after_days`."""
+    with parts.segments.lock:
+        with parts.write() as connection:
+            found = _block(connection, block)
+            frozen = [message for message in messages.in_blocks(connection, [found.key]) if message.text is None]
+            messages.put_texts(
+                connection, {key: text.encode() for key, text in read_texts(connection, parts.cold, frozen).items()}
+            )
+            keypoints.remove(connection, [point.key for point in keypoints.in_blocks(connection, [found.key])])
+            erasures.mark_stale(connection, [found.segment] if found.segment else [])
+            held_until = clock.now() + round(parts.settings.compaction.after_days * clock.DAY)
+            blocks.change(
+                connection,
+                [{"block": found.key, "held_until": held_until, "generator": None, **dict.fromkeys(Frame._fields)}],
+            )
+            blocks.refresh(connection, [found.key])
+            audit.record(connection, actor, "restore-block", block=block)
+            [record] = block_records(connection, block.rpartition("#")[0], [_block(connection, block)])
+        parts.segments.sweep()
+    return record
+
+
+def correct_keypoint(parts: Parts, block: str, keypoint: int, text: str, *, actor: str = LIBRARY) -> BlockRecord:
+    """Replace a key point's text. The router then serves it in place of the original."""
+    if not 0 < len(text.strip()) <= _LONGEST_KEYPOINT:
+        raise InvalidInputError(f"text: should have 1 to {_LONGEST_KEYPOINT} characters")
+    with parts.write() as connection:
+        found = _block(connection, block)
+        if keypoint not in {point.key for point in keypoints.in_blocks(connection, [found.key])}:
+            raise NotFoundError(f"{block} has no key point {keypoint}; `memroute audit` shows their numbers")
+        keypoints.correct(connection, keypoint, text.strip())
+        audit.record(connection, actor, "correct", block=block, keypoint=keypoint)
+        return block_records(connection, block.rpartition("#")[0], [found])[0]
+
+
+def audit_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockAudit:
+    """Key points beside originals, with what was dropped."""
+    with parts.database.read() as connection:
+        found = _block(connection, block)
+        [record] = block_records(connection, block.rpartition("#")[0], [found])
+        said = sorted(messages.in_blocks(connection, [found.key]), key=lambda message: (message.at, message.key))
+        try:
+            originals, fault = message_records(parts, connection, said), None
+        except StorageError as error:
+            originals, fault = [], str(error)
+        versions = versions_of(connection, said)
+    note_reading(parts, actor, originals)
+    audited = []
+    for original in originals:
+        kept = [point.text for point in record.keypoints if original.id in point.messages]
+        dropped = dropped_details(original.text, "\n".join(kept)) if found.generator else []
+        audited.append(
+            AuditedMessage(**dict(original), cited=bool(kept), dropped=dropped, versions=versions.get(original.id, []))
+        )
+    return BlockAudit(block=record, segment=found.segment, fault=fault, originals=audited)
+
+
+def _block(connection: Connection, id: str) -> Block:
+    channel, _, number = id.rpartition("#")
+    if not (channel and number.isascii() and number.isdigit() and len(number) < 18):
+        raise InvalidInputError(f"a block's id reads channel#number, such as slack:C01#7, not {id}")
+    found = blocks.by_number(connection, channels.key_of(connection, channel), int(number))
+    if found is None or not found.messages:
+        raise NotFoundError(f"there is no block {id}")
+    return found
+
+
+def _summary(parts: Parts, outcome: Outcome) -> Compacted:
+    with parts.database.read() as connection, parts.directory(connection):
+        ids = block_ids(connection, parts.gate, set(list(outcome.failures)[:_FAILURES_SHOWN]))
+    return Compacted(
+        dry_run=False,
+        blocks=outcome.blocks,
+        messages=outcome.messages,
+        text_bytes=outcome.text_bytes,
+        keypoint_bytes=outcome.keypoint_bytes,
+        left=len(outcome.failures) + outcome.untried,
+        failures={id: outcome.failures[key] for key, id in ids.items()},
+    )

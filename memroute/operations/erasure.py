@@ -1,0 +1,150 @@
+"""Erases a person, a channel or a message from every file, and leaves a receipt with no content."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from memroute import clock
+from memroute.errors import InvalidInputError, StorageError
+from memroute.events import check_address
+from memroute.files import write_durably
+from memroute.operations.parts import LIBRARY, RECEIPTS_FOLDER, Parts
+from memroute.results import Result
+from memroute.store import Connection, changes, channels, erasures, messages, names, revisions, stream
+from memroute.store.erasures import Erasure
+from memroute.worker import naming, removal
+
+Kind = Literal["person", "channel", "message"]
+
+SNAPSHOT_FILE = "backup-in-progress.db"
+
+
+class Receipt(Result):
+    id: str
+    at: datetime
+    kind: Kind
+    subjects: list[str]
+    messages: int
+    finished_at: datetime | None = None
+
+
+class ErasurePlan(Result):
+    kind: Kind
+    subjects: list[str]
+    messages: int
+    replies: int  # of the bot's, which drew on those
+    channels: int
+
+
+def plan_erasure(
+    parts: Parts, *, person: str | None = None, channel: str | None = None, id: str | None = None
+) -> ErasurePlan:
+    """What `erase` would take, with nothing changed."""
+    with parts.database.read() as connection:
+        kind, subjects = _subjects(parts, connection, person, channel, id)
+        found = messages.by_key(connection, _keys(connection, kind, subjects))
+        replies = removal.replies_drawing_on(connection, found)
+    rooms = {message.channel for message in [*found, *replies]}
+    return ErasurePlan(kind=kind, subjects=subjects, messages=len(found), replies=len(replies), channels=len(rooms))
+
+
+def erase(
+    parts: Parts, *, person: str | None = None, channel: str | None = None, id: str | None = None, actor: str = LIBRARY
+) -> Receipt:
+    """Erase a person with all their linked identities, a channel, or with `id` one of its messages.
+
+    Returns once the data is gone from every file.
+    """
+    with parts.write() as connection:
+        kind, subjects = _subjects(parts, connection, person, channel, id)
+        count = hide(connection, kind, subjects, clock.now())
+        receipt = removal.open_receipt(connection, kind, subjects, count, actor)
+    finish_erasures(parts)
+    with parts.database.read() as connection:
+        return as_receipt(erasures.by_id(connection, receipt.id))
+
+
+def list_receipts(parts: Parts) -> list[Receipt]:
+    with parts.database.read() as connection:
+        return list(map(as_receipt, erasures.list_all(connection)))
+
+
+def finish_erasures(parts: Parts) -> None:
+    """Clear the files of everything that has been hidden. Each step can be repeated, so a crash only delays it."""
+    with parts.segments.lock:
+        with parts.database.read() as connection:
+            unfinished = erasures.unfinished(connection)
+        if not unfinished:
+            return
+        for erasure in unfinished:
+            file_receipt(parts, as_receipt(erasure))
+        (parts.folder / SNAPSHOT_FILE).unlink(missing_ok=True)
+        parts.segments.sweep()
+        parts.index.commit(purge=True)
+        parts.database.scrub()
+        with parts.database.write() as connection:
+            erasures.finish(connection, [erasure.id for erasure in unfinished], clock.now())
+
+
+def hide(connection: Connection, kind: Kind, subjects: Sequence[str], at: int) -> int:
+    """Empty the rows, refuse from now on whatever was said up to `at`, and return how many messages went."""
+    if kind == "message":
+        return removal.remove_ids(
+            connection, channels.register(connection, subjects[:1])[subjects[0]], subjects[0], subjects[1:]
+        )
+    found = messages.by_key(connection, _keys(connection, kind, subjects))
+    erasures.cut_off(connection, subjects, at)
+    if kind == "person":
+        removal.bar_each(connection, stream.ids_from(connection, subjects, None))
+        for identity in subjects:
+            changes.remove(connection, naming.subject_of(identity))
+            names.withdraw(connection, identity)
+        return removal.remove(connection, found, {(None, identity) for identity in subjects})
+    if key := channels.keys_of(connection, subjects).get(subjects[0]):
+        removal.bar_each(connection, stream.ids_from(connection, (), key))
+        revisions.remove(connection, key, revisions.ids_in(connection, key))
+    return removal.remove(connection, found, {(subjects[0], None)})
+
+
+def as_receipt(erasure: Erasure) -> Receipt:
+    finished_at = clock.to_datetime(erasure.finished_at) if erasure.finished_at else None
+    return Receipt.model_validate(erasure._asdict() | {"at": clock.to_datetime(erasure.at), "finished_at": finished_at})
+
+
+def _subjects(
+    parts: Parts, connection: Connection, person: str | None, channel: str | None, id: str | None
+) -> tuple[Kind, list[str]]:
+    if person is not None and channel is None and id is None:
+        with parts.directory(connection) as directory:
+            return "person", sorted(directory.person(_checked(person, "person")))
+    if channel is None or person is not None:
+        raise InvalidInputError("name either a person, or a channel with or without a message's id")
+    return (
+        ("channel", [_checked(channel, "channel")]) if id is None else ("message", [_checked(channel, "channel"), id])
+    )
+
+
+def _checked(address: str, field: str) -> str:
+    try:
+        return check_address(address)
+    except ValueError as error:
+        raise InvalidInputError(f"{field}: {error}") from None
+
+
+def _keys(connection: Connection, kind: Kind, subjects: Sequence[str]) -> list[int]:
+    if kind == "person":
+        return messages.keys_from(connection, subjects, None)
+    channel = channels.keys_of(connection, subjects[:1]).get(subjects[0], 0)
+    if kind == "channel":
+        return messages.keys_from(connection, (), channel)
+    return [message.key for message in messages.by_id(connection, channel, subjects[1:]).values()]
+
+
+def file_receipt(parts: Parts, receipt: Receipt) -> None:
+    """A copy outside the store, for a restore of an older backup to apply."""
+    folder = parts.folder / RECEIPTS_FOLDER
+    try:
+        folder.mkdir(exist_ok=True)
+        write_durably(folder / f"{receipt.id}.json", receipt.model_dump_json(exclude={"finished_at"}).encode())
+    except OSError as error:
+        raise StorageError(f"a receipt cannot be written in {folder}: {error.strerror}") from None

@@ -1,0 +1,100 @@
+"""The parts of one open memory, and how they are put together."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memroute.audience.directory import Directory
+from memroute.audience.gate import Gate
+from memroute.coldstore import ColdStore
+from memroute.compaction.compactor import Compactor
+from memroute.compaction.segments import Segments
+from memroute.errors import StorageError
+from memroute.index import Index
+from memroute.llm import Llm
+from memroute.router.page import CountTokens
+from memroute.router.routing import Router
+from memroute.settings import Settings
+from memroute.store import Connection, Database, state
+from memroute.traffic import Traffic
+from memroute.worker.applier import Applier
+from memroute.worker.enrichment import Enrichment
+from memroute.worker.tracing import trace_replies
+
+STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER = "memroute.db", "cold", "erasures"
+LIBRARY = "library"  # the actor in the audit log where the caller names none
+
+
+@dataclass
+class Parts:
+    folder: Path
+    settings: Settings
+    database: Database
+    traffic: Traffic
+    gate: Gate
+    cold: ColdStore
+    index: Index
+    applier: Applier
+    enrichment: Enrichment
+    segments: Segments
+    compactor: Compactor
+    router: Router
+    stopping: threading.Event
+    faults: dict[str, str] = field(default_factory=dict)  # what is going wrong in the background, by job
+
+    @contextmanager
+    def directory(self, connection: Connection) -> Iterator[Directory]:
+        with self.gate.directory(connection, state.read(connection).audience) as directory:
+            yield directory
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A write transaction that first saves this process's decisions, so that what follows can see them."""
+        with self.database.write() as connection:
+            trace_replies(connection, self.router.journal.save(connection))
+            yield connection
+
+    def save_decisions(self) -> None:
+        if self.router.journal:
+            with self.write():
+                pass
+
+
+@contextmanager
+def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | None = None) -> Iterator[Parts]:
+    """Starts no background work."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"{folder} cannot be the data folder: {error.strerror}") from None
+    with ExitStack() as stack:
+        database = Database(folder / STORE_FILE)
+        stack.callback(database.close)
+        llm = None
+        if endpoint := settings.llm:
+            llm = Llm(endpoint.url, endpoint.model, endpoint.key.get_secret_value() if endpoint.key else None)
+            stack.callback(llm.close)
+        traffic, gate, stopping = Traffic(), Gate(), threading.Event()
+        cold = ColdStore(folder / COLD_FOLDER, settings.secret_key)
+        index = Index(folder / "index", settings.index.engine, database, traffic)
+        enrichment = Enrichment(folder, settings, database, cold, traffic)
+        segments = Segments(folder, database, cold)
+        parts = Parts(
+            folder=folder,
+            settings=settings,
+            database=database,
+            traffic=traffic,
+            gate=gate,
+            cold=cold,
+            index=index,
+            applier=Applier(database, gate, cold, traffic),
+            enrichment=enrichment,
+            segments=segments,
+            compactor=Compactor(database, cold, segments, traffic, llm, stopping),
+            router=Router(gate, index, cold, settings.timezone, lambda: enrichment.embedder, count_tokens),
+            stopping=stopping,
+        )
+        stack.callback(parts.save_decisions)
+        yield parts

@@ -1,0 +1,94 @@
+"""Checks every checksum and citation, and reads the audit log."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from memroute import clock
+from memroute.coldstore import ColdStore
+from memroute.errors import StorageError
+from memroute.operations.browsing import numbers_in
+from memroute.operations.health import Progress, quietly
+from memroute.operations.parts import Parts
+from memroute.originals import frame_of
+from memroute.results import Result
+from memroute.store import audit, blocks, channels, dialect, keypoints, messages
+from memroute.store.blocks import Block
+from memroute.store.keypoints import Point
+from memroute.store.messages import Stored
+
+_BLOCKS_AT_ONCE = 500
+_FAULTS_KEPT = 200
+
+
+class Verified(Result):
+    blocks: int
+    keypoints: int
+    fault_count: int
+    faults: list[str]
+
+
+class AuditRecord(Result):
+    at: datetime
+    actor: str
+    action: str
+    details: dict[str, Any]
+
+
+class AuditPage(Result):
+    records: list[AuditRecord]
+    next: str | None
+
+
+def verify(parts: Parts, progress: Progress = quietly) -> Verified:
+    """Read every cold block back, and hold each key point against its sources."""
+    with parts.database.read() as connection:
+        faults = [f"the store: {fault}" for fault in dialect.check(connection)]
+        total, after, checked, cited = blocks.count_compacted(connection), 0, 0, 0
+    while True:
+        with parts.database.read() as connection:
+            batch = {block.key: block for block in blocks.compacted(connection, after, _BLOCKS_AT_ONCE)}
+            if not batch:
+                return Verified(blocks=checked, keypoints=cited, fault_count=len(faults), faults=faults[:_FAULTS_KEPT])
+            said, points = defaultdict(list), defaultdict(list)
+            for message in messages.in_blocks(connection, batch):
+                said[message.block].append(message)
+            for point in keypoints.in_blocks(connection, batch):
+                points[point.block].append(point)
+            addresses = channels.addresses_of(connection, {block.channel for block in batch.values()})
+            for key, block in batch.items():
+                found = _faults_in(parts.cold, block, said[key], points[key])
+                faults += [f"{addresses[block.channel]}#{block.number}: {fault}" for fault in found]
+        after, checked, cited = max(batch), checked + len(batch), cited + sum(map(len, points.values()))
+        progress(checked, total)
+
+
+def audit_log(parts: Parts, cursor: str | None = None, limit: int = 50) -> AuditPage:
+    """Who did what, newest first."""
+    [before] = numbers_in(cursor, 1) if cursor else [clock.END]
+    with parts.database.read() as connection:
+        found = audit.page(connection, before, limit + 1)
+    records = [
+        AuditRecord(at=clock.to_datetime(r.at), actor=r.actor, action=r.action, details=r.details) for r in found
+    ]
+    return AuditPage(records=records[:limit], next=str(found[limit - 1].key) if len(found) > limit else None)
+
+
+def _faults_in(cold: ColdStore, block: Block, said: Sequence[Stored], points: Sequence[Point]) -> Iterator[str]:
+    try:
+        frame = frame_of(block)
+        texts = {original.key: original.text for original in cold.read(frame)} if frame else {}
+    except StorageError as error:
+        yield str(error)
+        return
+    texts |= {message.key: message.text.decode() for message in said if message.text is not None}
+    for message in said:
+        if message.key not in texts or len(texts[message.key].encode()) != message.size:
+            yield f"the original of message {message.id} is missing or is not the one stored"
+    quotes = str(block.generator).startswith("extractive")
+    for point in points:
+        if point.message not in point.sources or not {message.key for message in said}.issuperset(point.sources):
+            yield f"key point {point.key} cites a message that is not in the block"
+        elif quotes and not point.corrected and point.text not in texts.get(point.message, ""):
+            yield f"key point {point.key} is not a quotation of its source"

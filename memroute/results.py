@@ -1,0 +1,116 @@
+"""What a context call takes and gives, and how its decision is explained."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from memroute.events import Address, Moment, Text
+
+DEFAULT_BUDGET = 1000
+MAX_BUDGET = 200_000
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ContextRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    channel: Address
+    speaker: Address
+    text: Text = Field(description="The message about to be answered. The call does not record it.")
+    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] = DEFAULT_BUDGET
+    at: Moment | None = Field(default=None, description="When it is asked; anchors words such as 'last week'.")
+    as_of: Moment | None = Field(default=None, description="Answer as things stood then.")
+
+
+class Source(Result):
+    channel: str
+    id: str
+
+
+ItemKind = Literal["recent", "message", "keypoint", "fact", "card"]
+
+
+class Item(Result):
+    kind: ItemKind
+    text: str
+    superseded: bool = False
+    sources: list[Source]
+    speaker: str
+    at: datetime
+
+
+class Context(Result):
+    text: str
+    tokens: int
+    loaded: list[str]
+    decision: str
+    items: list[Item]
+
+
+class EntityFound(Result):
+    name: str
+    kind: str
+    identities: list[str] = []
+
+
+class TopicWeights(Result):
+    topic: int
+    chosen: bool
+    score: float
+    content: float
+    decay: float
+    participation: float
+    heat: float
+    role: float
+
+
+class Trigger(Result):
+    fired: bool
+    reason: str
+    score: float
+    signals: dict[str, float]
+
+
+class CandidateBlock(Result):
+    block: str
+    score: float = Field(description="Its best message's share of the ranker's belief.")
+    message: str
+    signals: dict[str, float] = Field(description="What added most to that message's score.")
+    shown: int
+    thawed: bool
+
+
+class Withheld(Result):
+    channel: str
+    blocks: list[str]
+    rule: str
+    reason: str
+    command: str
+
+
+class Explanation(Result):
+    """For operators and auditors only: it names what was withheld."""
+
+    id: str
+    at: datetime
+    channel: str
+    speaker: str
+    milliseconds: float
+    budget: int
+    tokens: int
+    entities: list[EntityFound]
+    terms: dict[str, float]
+    borrowed: list[str]
+    periods: list[tuple[datetime, datetime]]
+    topics: list[TopicWeights]
+    carried_from: str | None
+    trigger: Trigger
+    candidates: list[CandidateBlock]
+    loaded: list[str]
+    shown: list[Source]
+    withheld: list[Withheld]
+    faults: list[str]

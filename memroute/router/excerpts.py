@@ -1,0 +1,72 @@
+"""Cuts a long message down to the sentences that matter."""
+
+from collections.abc import Iterator
+
+import regex
+
+from memroute.extract import embedding
+from memroute.extract.tokens import Trait, tokenize
+from memroute.router.query import Query
+
+GAP = " … "
+
+_LONGEST_SENTENCE = 400
+_CHARACTERS_READ = 40_000
+_PIECE = regex.compile(
+    rf".{{1,{_LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{_LONGEST_SENTENCE // 2}}}", regex.DOTALL
+)
+_SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
+
+
+def excerpt(text: str, size: int, query: Query, vectors: bytes | None) -> str:
+    """At most `size` bytes of whole sentences; empty if none fits."""
+    passages = embedding.passages(_around_matches(text, query))
+    closeness = embedding.similarities(vectors, query.vector).tolist() if vectors and query.vector is not None else []
+    if len(text) > _CHARACTERS_READ:
+        closeness = []
+    closeness += [min(closeness, default=0.0)] * (len(passages) - len(closeness))
+    sentences = [(piece, closeness[n]) for n, passage in enumerate(passages) for s in passage for piece in _pieces(s)]
+    scores = _score([sentence for sentence, _ in sentences], query)
+    chosen = set()
+    for place in sorted(range(len(sentences)), key=lambda place: -scores[place] - sentences[place][1]):
+        cost = len(sentences[place][0].encode()) + len(GAP.encode())
+        if cost <= size:
+            chosen.add(place)
+            size -= cost
+    joined = "".join((" " if place - 1 in chosen else GAP) + sentences[place][0] for place in sorted(chosen))
+    return joined.removeprefix(GAP)
+
+
+def _around_matches(text: str, query: Query) -> str:
+    """Of a huge text, the stretch around the weightiest term that it holds."""
+    if len(text) <= _CHARACTERS_READ:
+        return text
+    folded = text.lower()
+    places = (folded.find(term[:6]) for term in sorted(query.weights, key=query.weights.__getitem__, reverse=True))
+    start = max(0, next((place for place in places if place >= 0), 0) - _CHARACTERS_READ // 2)
+    return text[start : start + _CHARACTERS_READ]
+
+
+def _pieces(sentence: str) -> Iterator[str]:
+    """A run-on with no full stop would otherwise never fit."""
+    if len(sentence) <= _LONGEST_SENTENCE:
+        yield sentence
+    else:
+        yield from filter(None, map(str.strip, _PIECE.findall(sentence)))
+
+
+def _score(sentences: list[str], query: Query) -> list[float]:
+    tokens = list(map(tokenize, sentences))
+    held = [{term for token in each for term in token.terms if term in query.weights} for each in tokens]
+    spread = {term: sum(term in terms for terms in held) for term in set().union(*held)}
+    matches = [sum(query.weights[term] / spread[term] ** 0.5 for term in terms) for terms in held]
+    top = max(matches, default=0) or 1
+    scores = [match / top for match in matches]
+    for place in range(1, len(scores)):
+        scores[place] = max(scores[place], _SPILL_FORWARD * scores[place - 1])
+    for place in range(len(scores) - 2, -1, -1):
+        scores[place] = max(scores[place], _SPILL_BACK * scores[place + 1])
+    concrete = (Trait.NUMBER | Trait.TIME).value
+    return [
+        score + 0.1 * any(token.traits & concrete for token in each) for score, each in zip(scores, tokens, strict=True)
+    ]

@@ -1,0 +1,122 @@
+"""Turns the working of one context call into its explanation."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from memroute import clock
+from memroute.audience.gate import Gate
+from memroute.results import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
+from memroute.router.conversation import Conversation
+from memroute.router.page import Line
+from memroute.router.query import Query
+from memroute.router.ranking import Ranking
+from memroute.store import Connection, blocks
+
+_CANDIDATES_SHOWN = 12
+_REASONS_SHOWN = 4
+_WITHHELD_CHANNELS = 5
+_LATEST_YEAR = clock.to_micros(datetime(2999, 1, 1, tzinfo=UTC))
+
+
+def block_ids(connection: Connection, gate: Gate, keys: set[int]) -> dict[int, str]:
+    """Each block's `channel#number`."""
+    return {
+        key: f"{gate.room(channel).address}#{number}"
+        for key, (channel, number) in blocks.numbers(connection, keys).items()
+    }
+
+
+@dataclass
+class Working:
+    request: ContextRequest
+    at: int
+    query: Query
+    conversation: Conversation
+    ranking: Ranking | None
+    trigger: Trigger
+    lines: list[Line]
+    thawed: set[int]
+    faults: list[str]
+    context: Context
+    milliseconds: float
+
+    def explain(self, connection: Connection, gate: Gate) -> Explanation:
+        query, carried = self.query, self.conversation.carried
+        return Explanation(
+            id=self.context.decision,
+            at=clock.to_datetime(self.at),
+            channel=self.request.channel,
+            speaker=self.request.speaker,
+            milliseconds=round(self.milliseconds, 2),
+            budget=self.request.budget,
+            tokens=self.context.tokens,
+            entities=self._entities(),
+            terms={term: round(weight, 2) for term, weight in query.weights.items()},
+            borrowed=query.borrowed,
+            periods=[(_moment(period.start), _moment(period.end)) for period in query.question.periods[:10]],
+            topics=self.conversation.topics,
+            carried_from=gate.room(carried[0].channel).address if carried else None,
+            trigger=self.trigger,
+            candidates=self._candidates(connection, gate),
+            loaded=self.context.loaded,
+            shown=[source for item in self.context.items for source in item.sources],
+            withheld=self._withheld(connection, gate),
+            faults=self.faults,
+        )
+
+    def _entities(self) -> list[EntityFound]:
+        query, signals = self.query, self.ranking.signals if self.ranking else None
+        found = [EntityFound(name=p.called, kind="person", identities=sorted(p.identities)[:10]) for p in query.people]
+        found += [EntityFound(name=name, kind=kind) for name, kind in query.listed.items()]
+        for term in signals.entities if signals else ():
+            kind, _, value = term.partition(":")
+            if kind == "name" and signals:
+                kinds = (
+                    k for k in ("project", "customer") if any(f" {k}:{value} " in m.terms for m in signals.messages)
+                )
+                kind = next(kinds, kind)
+            found.append(EntityFound(name=query.names[term][0], kind=kind))
+        return list({entity.name.casefold(): entity for entity in reversed(found)}.values())[::-1]
+
+    def _candidates(self, connection: Connection, gate: Gate) -> list[CandidateBlock]:
+        if (ranking := self.ranking) is None:
+            return []
+        best: dict[int, int] = {}
+        for position in (-ranking.shares).argsort().tolist():
+            best.setdefault(ranking.messages[position].block, position)
+            if len(best) == _CANDIDATES_SHOWN:
+                break
+        ids, shown = block_ids(connection, gate, set(best)), Counter(line.message.block for line in self.lines)
+        candidates = []
+        for block, position in best.items():
+            reasons = sorted(ranking.reasons(position).items(), key=lambda pair: -pair[1])[:_REASONS_SHOWN]
+            candidates.append(
+                CandidateBlock(
+                    block=ids[block],
+                    score=round(float(ranking.shares[position]), 4),
+                    message=ranking.messages[position].id,
+                    signals={name: round(value, 2) for name, value in reasons},
+                    shown=shown[block],
+                    thawed=block in self.thawed,
+                )
+            )
+        return candidates
+
+    def _withheld(self, connection: Connection, gate: Gate) -> list[Withheld]:
+        by_channel = defaultdict(list)
+        for block, channel in self.ranking.found.withheld.items() if self.ranking else ():
+            by_channel[channel].append(block)
+        withheld = []
+        for channel, keys in list(by_channel.items())[:_WITHHELD_CHANNELS]:
+            rule, reason, _, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
+            ids = list(block_ids(connection, gate, set(keys[:_CANDIDATES_SHOWN])).values())
+            withheld.append(
+                Withheld(channel=gate.room(channel).address, blocks=ids, rule=rule, reason=reason, command=command)
+            )
+        return withheld
+
+
+def _moment(micros: int) -> datetime:
+    """A period may be open at one end."""
+    return clock.to_datetime(min(max(micros, 0), _LATEST_YEAR))

@@ -1,0 +1,109 @@
+"""Asks the index for the few blocks worth reading, and reads what the audience may see of them."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from memroute.clock import DAY
+from memroute.extract import embedding
+from memroute.index import Hit
+from memroute.index.engine import Search
+from memroute.router.query import Query
+from memroute.router.sight import Sight
+from memroute.store import messages, vectors
+from memroute.store.messages import Stored
+
+# People tell of a day in the days after it.
+TOLD_WITHIN = 7 * DAY
+
+_TOKENS_PER_BLOCK = 36
+_FEWEST_BLOCKS, _MOST_BLOCKS = 24, 300
+_RARE_ENOUGH_TO_SORT = 5000
+_WITHHELD_SHARE = 0.5  # of the best score: weaker matches are not worth an operator's attention
+
+
+@dataclass
+class Gathered:
+    messages: dict[int, Stored] = field(default_factory=dict)
+    vectors: dict[int, bytes] = field(default_factory=dict)
+    withheld: dict[int, int] = field(default_factory=dict)  # block to channel
+    blocks: set[int] = field(default_factory=set)
+
+
+class Gatherer:
+    def __init__(self, sight: Sight, query: Query, budget: int) -> None:
+        self._sight, self._query = sight, query
+        self.limit = min(max(_FEWEST_BLOCKS, budget // _TOKENS_PER_BLOCK), _MOST_BLOCKS)
+        self.found = Gathered()
+
+    def gather(self) -> None:
+        sight, query, limit = self._sight, self._query, self.limit
+        weights = query.search_weights(sight)
+        hits = self._best(weights)
+        for period in query.question.periods[:3]:
+            within = Search(weights, sight.scope, limit // 3, period.start, period.end + TOLD_WITHIN)
+            found = sight.view.search(within) if weights else []
+            hits += found + sight.view.search(
+                within._replace(weights={}, end=period.end, limit=limit // 3 - len(found) + 1)
+            )
+        if len(hits) >= limit and (rare := self._subject(weights)):
+            # The best matches of a much-discussed subject need not be its latest news.
+            hits += sight.view.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
+        self._read([hit.block for hit in hits] + self._close_in_meaning())
+
+    def follow(self, entities: Collection[str]) -> bool:
+        """One hop: blocks that share an entity with the best messages so far. False if there are no new ones."""
+        before = len(self.found.blocks)
+        if entities:
+            hits = self._sight.view.search(Search(dict.fromkeys(entities, 1.0), self._sight.scope, self.limit // 4))
+            self._read(hit.block for hit in hits)
+        return len(self.found.blocks) > before
+
+    def _best(self, weights: dict[str, float]) -> list[Hit]:
+        """Searching everything first is faster where most is readable, and shows operators what was not."""
+        sight, limit = self._sight, self.limit
+        wanted = self._query.weights | weights
+        if not wanted:
+            return []
+        everywhere = sight.view.search(Search(wanted, None, 2 * limit))
+        readable = []
+        for hit in everywhere:
+            if sight.scope.touches(hit.channel, hit.first_at, hit.last_at):
+                readable.append(hit)
+            elif hit.score >= _WITHHELD_SHARE * everywhere[0].score and hit.first_at <= sight.scope.until:
+                self.found.withheld[hit.block] = hit.channel
+        if len(readable) >= limit or len(everywhere) < 2 * limit or not weights:
+            return readable[:limit]
+        return sight.view.search(Search(weights, sight.scope, limit))
+
+    def _subject(self, weights: dict[str, float]) -> str | None:
+        named = {term for _, keywords in self._query.names.values() for term in keywords}
+        counts = {term: self._sight.blocks_holding(term) for term in weights if term in named or term.startswith("by:")}
+        return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
+
+    def _close_in_meaning(self) -> list[int]:
+        """Keep the nearest messages, and return the blocks of the very nearest."""
+        sight, vector = self._sight, self._query.vector
+        if vector is None:
+            return []
+        data = vectors.of(sight.connection, sight.view.nearest(vector, sight.scope, 3 * self.limit))
+        self.found.vectors |= data
+        closeness = embedding.best_similarities(data, vector)
+        nearest = sorted(closeness, key=closeness.__getitem__, reverse=True)[: self.limit]
+        found = {message.key: message for message in sight.visible(messages.by_key(sight.connection, nearest))}
+        self.found.messages |= found
+        return [found[key].block for key in nearest if key in found][: self.limit // 3]
+
+    def _read(self, blocks: Iterable[int]) -> None:
+        sight, found = self._sight, self.found
+        new = set(blocks) - found.blocks
+        found.blocks |= new
+        stored = messages.in_blocks(sight.connection, new)
+        readable = sight.visible(stored)
+        found.messages.update((message.key, message) for message in readable)
+        if len(readable) < len(stored):
+            for message in stored:
+                is_hidden = message.key not in found.messages and message.at <= sight.scope.until
+                if is_hidden and any(f" {term} " in message.terms for term in self._query.weights):
+                    found.withheld[message.block] = message.channel
+        if self._query.vector is not None:
+            found.vectors |= vectors.of(sight.connection, found.messages.keys() - found.vectors.keys())

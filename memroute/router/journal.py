@@ -1,0 +1,48 @@
+"""Holds decisions until the next write, so that a context call never waits for the disk."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from memroute.results import Explanation
+from memroute.store import Connection, decisions, state
+from memroute.store.decisions import Decision
+
+_MOST_HELD = 1000  # bounds memory while the store cannot be written
+
+
+class Entry(NamedTuple):
+    decision: Decision  # without its explanation
+    feed: int
+    explain: Callable[[Connection], Explanation]
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def note(self, entry: Entry) -> None:
+        with self._lock:
+            self._entries.append(entry)
+            del self._entries[:-_MOST_HELD]
+
+    def save(self, connection: Connection) -> list[str]:
+        """Write what is held, and return the decisions' ids."""
+        with self._lock:
+            entries, self._entries = self._entries, []
+        if not entries:
+            return []
+        purged = state.read(connection).purged
+        # A decision that an erasure overtook may hold words of what was erased.
+        made = (
+            entry.decision._replace(explanation=entry.explain(connection).model_dump_json().encode())
+            if entry.feed >= purged
+            else entry.decision._replace(speaker="")
+            for entry in entries
+        )
+        decisions.add(connection, made)
+        return [entry.decision.id for entry in entries]

@@ -1,0 +1,133 @@
+"""Fills the page by value per token, thawing an original only where its key points lack what matched."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from memroute.coldstore import ColdStore
+from memroute.errors import StorageError
+from memroute.extract.analysis import analyse
+from memroute.originals import read_texts
+from memroute.results import ItemKind
+from memroute.router.excerpts import excerpt
+from memroute.router.page import BYTES_PER_TOKEN, Line, Page
+from memroute.router.query import Query
+from memroute.router.ranking import Ranking
+from memroute.router.sight import Sight
+from memroute.store import keypoints, messages
+from memroute.store.messages import Stored
+
+log = logging.getLogger(__name__)
+
+_LINE_OVERHEAD = 30
+_USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is sure of it
+_SMALLEST_EXCERPT = 80
+_FAINTEST = 0.003  # of the best candidate's share: anything fainter is noise, however much room is left
+_MISFITS_TRIED = 8
+_COST_EXPONENT = 0.7
+_SURE = 0.05  # a candidate with this share is shown in the original if the key points dropped much of it
+_MOSTLY = 0.7
+
+
+class Packer:
+    def __init__(self, sight: Sight, cold: ColdStore, query: Query, page: Page, budget: int) -> None:
+        self._sight, self._cold, self._query, self._page, self._budget = sight, cold, query, page, budget
+        self._points: dict[int, list[Line]] = defaultdict(list)
+        self._blocks_with_points: set[int] = set()
+        self._corrected: set[int] = set()
+        self._unreadable: set[int] = set()
+        self.thawed: set[int] = set()
+        self.faults: list[str] = []
+
+    def add_latest(self, kind: ItemKind, latest: Sequence[Stored], share: float) -> None:
+        """Add messages from the newest back, without a gap, within this share of the budget."""
+        floor = self._page.left - share * self._budget
+        for position, message in enumerate(latest):
+            room = min(self._page.room_for(message), int((self._page.left - floor) * BYTES_PER_TOKEN))
+            if message.key in self._page.shown or not message.size:
+                continue
+            if position and room < min(message.size, _USUAL_LONGEST // 2):
+                return
+            self._add_original(kind, message, min(room, 2 * _USUAL_LONGEST), None)
+
+    def add_ranked(self, ranking: Ranking, recent: Sequence[Stored]) -> None:
+        candidates, shares = ranking.messages, ranking.shares
+        sizes = np.array([message.size for message in candidates])
+        allowed = np.maximum(_USUAL_LONGEST, np.minimum(shares, 0.5) * BYTES_PER_TOKEN * self._budget)
+        value = shares / (np.minimum(sizes, _USUAL_LONGEST) + _LINE_OVERHEAD) ** _COST_EXPONENT
+        order = [p for p in np.argsort(-value).tolist() if shares[p] >= _FAINTEST * shares.max() and sizes[p]]
+        self._read_points([candidates[position] for position in order[: self._budget // 8]])
+        misfits = 0
+        for position in order:
+            message = candidates[position]
+            if message.key in self._page.shown:
+                continue
+            size = min(int(allowed[position]), self._page.room_for(message))
+            if message.size < size + _LINE_OVERHEAD:  # it may share a heading; the page knows
+                size = max(size, message.size)
+            if self._points_suffice(message, shares[position]):
+                misfits += not self._add_points(message)
+            elif size >= min(message.size, _USUAL_LONGEST // 2 if self._page.lines else _SMALLEST_EXCERPT):
+                kind: ItemKind = "recent" if message in recent else "message"
+                misfits += not self._add_original(kind, message, size, ranking.found.vectors.get(message.key))
+            else:
+                misfits += 1
+            if misfits > _MISFITS_TRIED:
+                return
+
+    def _add_original(self, kind: ItemKind, message: Stored, size: int, vectors: bytes | None) -> bool:
+        text = self._text_of(message)
+        if text is None:
+            self._read_points([message])
+            return self._add_points(message)
+        if message.size > size:
+            text = excerpt(text, size, self._query, vectors)
+        return self._page.add(Line(kind, message, text, [message]))
+
+    def _add_points(self, message: Stored) -> bool:
+        added = [self._page.add(line) for line in self._points[message.key]]
+        return any(added)
+
+    def _text_of(self, message: Stored) -> str | None:
+        if message.text is not None:
+            return message.text.decode()
+        if message.block in self._unreadable:
+            return None
+        try:
+            text = read_texts(self._sight.connection, self._cold, [message])[message.key]
+        except StorageError as error:
+            log.error("serving key points in place of originals: %s", error)
+            self._unreadable.add(message.block)
+            self.faults.append(str(error))
+            return None
+        self.thawed.add(message.block)
+        return text
+
+    def _read_points(self, candidates: Sequence[Stored]) -> None:
+        sight = self._sight
+        blocks = {message.block for message in candidates if message.text is None} - self._blocks_with_points
+        if not blocks:
+            return
+        self._blocks_with_points |= blocks
+        points = keypoints.in_blocks(sight.connection, blocks)
+        known = {message.key: message for message in candidates}
+        others = messages.by_key(sight.connection, {key for point in points for key in point.sources} - known.keys())
+        known |= {message.key: message for message in sight.visible(others)}
+        for point in points:
+            if all(key in known for key in point.sources):
+                sources = sorted((known[key] for key in point.sources), key=lambda source: source.key != point.message)
+                self._points[point.message].append(Line("keypoint", known[point.message], point.text, sources))
+                if point.corrected:
+                    self._corrected.add(point.message)
+
+    def _points_suffice(self, message: Stored, share: float) -> bool:
+        if message.text is not None or not (points := self._points[message.key]):
+            return False
+        if message.key in self._corrected:
+            return True
+        kept, said = set(analyse(" ".join(line.text for line in points)).terms), set(message.terms.split())
+        matched = said & self._query.weights.keys()
+        is_mostly_kept = len(kept & said) >= _MOSTLY * len(said)
+        return matched <= kept and (is_mostly_kept or (bool(matched) and share < _SURE))

@@ -1,0 +1,159 @@
+"""Reads the message about to be answered, without looking at any history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import regex
+
+from memroute.extract import lexicon
+from memroute.extract.analysis import analyse
+from memroute.extract.dates import Period, find_periods
+from memroute.extract.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
+from memroute.extract.people import alias_of
+from memroute.extract.sentences import split_sentences
+from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
+
+_CHARACTERS_READ = 20_000  # of a longer text, half from each end
+_MOST_PHRASES = 400
+_MOST_PARTS = 12
+_STRADDLING_PAIR = 0.4  # two characters that rjieba did not take for a word
+_PLEASANTRY = 0.3
+_DATE_WORD = 0.3
+_SHORT = 4
+
+# Words about the asking itself, which the answer need not hold.
+_ASKING = frozenset(
+    term
+    for token in tokenize(
+        "say tell mention remind remember recall know think talk discuss ask happen many kind type sort thing previous "
+        "conversation chat wonder like likely get go 记得 提到 告诉 问题 事情 之前 具体 情况 时候"
+    )
+    for term in token.terms
+)
+_RESUMES = regex.compile(
+    r"\bwhere (?:were|was|did) (?:we|i)(?: (?:again|at|leave off|stop|get to))?\s*(?:[?.!,]|$)|\bwe left (?:it )?off\b"
+    r"|\bwhat (?:were|was) (?:we|i) (?:just )?(?:talking|chatting|discussing|saying|working on)"
+    r"|^\W*(?:ok\w*\W+|so\W+)?(?:let'?s |please |can we )?(?:continue|carry on|go on|resume|pick (?:it |this )?up)"
+    r"(?: from (?:before|earlier|there)| our \w+| please)?\W*$"
+    r"|(?:接着|继续)(?:刚才|刚刚|上次|之前|前面|昨天|[说聊讲]?[吧啊]?\W*$)|(?:说|聊|讲)到哪|刚(?:才|刚)(?:我们)?在?(?:说|聊)的?(?:什么|啥)",
+    regex.IGNORECASE,
+)
+_LEANS_BACK = regex.compile(
+    r"^\W*(?:and|but|so|also|then|what about|how about)\b|\b(?:it|its|that|this|they|them|their|he|she|him|his|her)\b"
+    r"|^那|^还有|呢\W*$|[它他她]|[这那](?:个|事|边)",
+    regex.IGNORECASE,
+)
+_ASKS_WHEN = regex.compile(
+    r"\b(?:when|how long|what (?:day|date|time|year|month))\b|什么时候|啥时候|几号|哪天|多久", regex.I
+)
+_CITES_BOT = regex.compile(
+    r"\byou(?:'d|'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|\w{3,}ed)\b|\bdid you\b|\byour\b"
+    r"|你(?:之前|上次|刚才|以前|说|推荐|建议|提到|给|写)",
+    regex.IGNORECASE,
+)
+_SECOND_QUESTION = regex.compile(
+    r"[,;]? and (?=(?:wh\w+|how|is|are|did|does)\b)|, (?=\w+ \w+ \w+)|，(?=另外|还有|以及)"
+)
+
+
+class Phrase(NamedTuple):
+    """A run of words that may be somebody's or something's name."""
+
+    text: str
+    alias: str
+    name: str  # its `name:` term
+    terms: tuple[str, ...]
+    marked: bool  # written with a capital or an @
+
+
+@dataclass(slots=True)
+class Question:
+    text: str
+    emphasis: dict[str, float]  # for each term, how much its being here means
+    parts: list[frozenset[str]]  # the terms of each sentence
+    phrases: list[Phrase]
+    periods: list[Period]
+    traits: int
+    resumes: bool  # "where were we?"
+    leans_back: bool  # "and the deadline?"
+    asks_when: bool
+    cites_bot: bool
+
+    @property
+    def is_searchable(self) -> bool:
+        return bool(self.traits & Trait.SUBSTANCE and self.emphasis)
+
+    @property
+    def is_pleasantry(self) -> bool:
+        return bool(self.text.strip()) and not (self.traits & Trait.SUBSTANCE or self.resumes or self.leans_back)
+
+
+def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
+    if len(text) > _CHARACTERS_READ:
+        text = f"{text[: _CHARACTERS_READ // 2]}\n{text[-_CHARACTERS_READ // 2 :]}"
+    text = normalise(text)
+    tokens, terms, traits = analyse(text)
+    periods = find_periods(text, at, zone)
+    resumes = bool(_RESUMES.search(text))
+    dates = {term for period in periods for token in tokenize(period.phrase) for term in token.terms}
+    emphasis = {term: 1.0 for term in terms if is_entity(term)}
+    for token in tokenize(_RESUMES.sub(" ", text)) if resumes else tokens:
+        is_chinese = bool(UNSPACED.match(token.text))
+        for term in token.terms:
+            weight = _STRADDLING_PAIR if is_chinese and term != token.text and token.tag else 1.0
+            if term in _ASKING or token.lower in lexicon.PLEASANTRIES:
+                weight *= _PLEASANTRY
+            elif term in dates:
+                weight *= _DATE_WORD
+            emphasis[term] = max(weight, emphasis.get(term, 0))
+    words = sum(bool(token.traits & Trait.SUBSTANCE) for token in tokens)
+    is_asking = bool(words or traits & Trait.QUESTION)
+    return Question(
+        text=text,
+        emphasis=emphasis,
+        parts=_parts(text),
+        phrases=list(islice(dict.fromkeys(_phrases(tokens)), _MOST_PHRASES)),
+        periods=periods,
+        traits=traits,
+        resumes=resumes,
+        leans_back=is_asking and words <= _SHORT and (words <= 1 or bool(_LEANS_BACK.search(text))),
+        asks_when=bool(_ASKS_WHEN.search(text)),
+        cites_bot=bool(_CITES_BOT.search(text)),
+    )
+
+
+def _parts(text: str) -> list[frozenset[str]]:
+    pieces = [piece for sentence in split_sentences(text) for piece in _SECOND_QUESTION.split(sentence)]
+    asked = [tokens for tokens in map(tokenize, pieces[-_MOST_PARTS:]) if any(token.terms for token in tokens)]
+    return [frozenset(term for token in tokens for term in token.terms) for tokens in asked]
+
+
+def _phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
+    for is_chinese, group in groupby(tokens, lambda token: bool(UNSPACED.match(token.text))):
+        run = list(group)
+        yield from _chinese_phrases("".join(token.text for token in run)) if is_chinese else _spaced_phrases(run)
+
+
+def _spaced_phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
+    for start in range(len(tokens)):
+        for end in range(start + 1, min(start + LONGEST_NAME_WORDS, len(tokens)) + 1):
+            if not tokens[end - 1].traits & Trait.SUBSTANCE.value:
+                break
+            words = tokens[start:end]
+            text = " ".join(word.text for word in words)
+            terms = tuple(term for word in words for term in word.terms if not is_entity(term))
+            yield Phrase(text, alias_of(text), name_term(words), terms, words[0].tag == CAPITALISED or text[0] == "@")
+
+
+def _chinese_phrases(run: str) -> Iterator[Phrase]:
+    """Every short stretch, since rjieba's cuts cannot be trusted around a name."""
+    for start in range(len(run) - 1):
+        for end in range(start + 2, min(start + LONGEST_NAME_CHARACTERS, len(run)) + 1):
+            text = run[start:end]
+            if text[-1] in "的了吗呢是" or text[0] in "的了吗呢是":
+                break
+            pairs = tuple(text[place : place + 2] for place in range(len(text) - 1))
+            yield Phrase(text, text, f"name:{text}", (text, *pairs) if len(text) > 2 else pairs, False)

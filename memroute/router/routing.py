@@ -1,0 +1,140 @@
+"""The steps of a context call, in order."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from zoneinfo import ZoneInfo
+
+from memroute import clock
+from memroute.audience.gate import Gate
+from memroute.coldstore import ColdStore
+from memroute.extract.embedding import Embedder
+from memroute.index import Index
+from memroute.results import Context, ContextRequest, Explanation
+from memroute.router import trigger
+from memroute.router.conversation import find_conversation
+from memroute.router.explaining import Working, block_ids
+from memroute.router.journal import Entry, Journal
+from memroute.router.packing import Packer
+from memroute.router.page import CountTokens, Page
+from memroute.router.query import Query, make_query
+from memroute.router.question import Question, read_question
+from memroute.router.ranking import rank
+from memroute.router.sight import Sight
+from memroute.scope import Scope
+from memroute.store import Connection, state
+from memroute.store.decisions import Decision
+from memroute.store.messages import Stored
+from memroute.store.state import State
+from memroute.topics.placement import SILENCE
+
+# Shares of the budget, while something recalled competes for it.
+_RECENT_SHARE = 0.35
+_CARRIED_SHARE = 0.15
+_RESUMED_SHARE = 0.6
+
+
+@dataclass
+class Router:
+    gate: Gate
+    index: Index
+    cold: ColdStore
+    zone: ZoneInfo
+    embedder: Callable[[], Embedder | None]
+    count_tokens: CountTokens | None
+    journal: Journal = field(default_factory=Journal)
+    faults: dict[str, str] = field(default_factory=dict)  # for status: the last time that a segment failed a reply
+
+    def context(self, connection: Connection, request: ContextRequest) -> Context:
+        started, now = time.perf_counter(), state.read(connection)
+        sight = self.sight(connection, now, request)
+        question = read_question(request.text, sight.at, self.zone)
+        conversation = find_conversation(sight, question, request.text)
+        latest = conversation.latest
+        query = self.query(sight, now, question, latest if latest and sight.at - latest[0].at < SILENCE else [])
+        ranking, verdict = None, trigger.idle("it holds nothing to look for")
+        if question.is_searchable or query.borrowed:
+            ranking = rank(sight, query, request.budget, [conversation.echo.key] if conversation.echo else [])
+            verdict = trigger.judge(query, ranking)
+
+        page = Page(request.budget, request.channel, self.gate, self.zone, self.count_tokens)
+        packer = Packer(sight, self.cold, query, page, request.budget)
+        packer.add_latest("recent", conversation.recent, _RECENT_SHARE)
+        if question.resumes or question.leans_back or not request.text:
+            packer.add_latest("message", conversation.carried, _RESUMED_SHARE if question.resumes else _CARRIED_SHARE)
+        if ranking and verdict.fired:
+            packer.add_ranked(ranking, conversation.recent)
+        packer.add_latest("message", conversation.carried, _CARRIED_SHARE)
+        packer.add_latest("recent", conversation.recent, 1)
+        text, tokens, items = page.finish()
+        if packer.faults:
+            self.faults["cold store"] = packer.faults[-1]
+
+        sources = [source for line in page.lines for source in line.sources]
+        loaded = block_ids(
+            connection, self.gate, {source.block for source in sources if source.channel != sight.channel}
+        )
+        context = Context(
+            text=text, tokens=tokens, loaded=sorted(loaded.values()), decision=secrets.token_hex(8), items=items
+        )
+        milliseconds = 1000 * (time.perf_counter() - started)
+        working = Working(
+            request,
+            sight.at,
+            query,
+            conversation,
+            ranking,
+            verdict,
+            page.lines,
+            packer.thawed,
+            packer.faults,
+            context,
+            milliseconds,
+        )
+        self._note(working, now, [*sources, *latest, *(ranking.messages if ranking else ())])
+        return context
+
+    def sight(self, connection: Connection, now: State, request: ContextRequest) -> Sight:
+        with self.gate.directory(connection, now.audience) as directory:
+            scope = self.gate.scope(connection, now.audience, request.channel, request.speaker)
+            room, speaker = directory.rooms.get(request.channel), directory.person(request.speaker)
+        if request.as_of:
+            scope = replace(scope, until=clock.to_micros(request.as_of))
+        at = clock.to_micros(request.at) if request.at else clock.now()
+        return Sight(
+            connection, self.index.view(connection, now), self.gate, scope, room.key if room else None, speaker, at
+        )
+
+    def operators_sight(self, connection: Connection, now: State, channels: Sequence[int] | None) -> Sight:
+        """Every channel, or the given ones, whoever reads them."""
+        with self.gate.directory(connection, now.audience) as directory:
+            scope = Scope(frozenset(directory.rooms_by_key if channels is None else channels))
+        return Sight(connection, self.index.view(connection, now), self.gate, scope, None, frozenset(), clock.now())
+
+    def query(self, sight: Sight, now: State, question: Question, topic: Sequence[Stored] = ()) -> Query:
+        query, embedder = make_query(sight, question, topic), self.embedder()
+        if embedder and embedder.name == now.model == sight.view.model and question.is_searchable and sight.scope:
+            query.vector = embedder.embed(query.text_to_embed())
+        return query
+
+    def _note(self, working: Working, now: State, read: Sequence[Stored]) -> None:
+        request = working.request
+        shown = sorted({source.key for line in working.lines for source in line.sources})
+        blocks = sorted({message.block for message in read})
+        decision = Decision(
+            working.context.decision,
+            clock.now(),
+            request.channel,
+            request.speaker,
+            working.milliseconds,
+            shown,
+            blocks,
+            None,
+        )
+
+        def explain(connection: Connection) -> Explanation:
+            with self.gate.directory(connection, state.read(connection).audience):
+                return working.explain(connection, self.gate)
+
+        self.journal.note(Entry(decision, now.feed, explain))

@@ -1,0 +1,91 @@
+"""Puts the routes together and serves them."""
+
+import gc
+import logging
+import signal
+import socket
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, describe_problems
+from memroute.events import MAX_TEXT_CHARACTERS
+from memroute.memory.facade import Memory
+from memroute.operations.chat import MAX_EVENTS
+from memroute.operations.tokens import TOKEN_FILE
+from memroute.server import bot_routes, operator_routes
+from memroute.server.guard import MAX_BODY_BYTES, Guard
+
+log = logging.getLogger(__name__)
+
+_LIMITS = (
+    f"A request may have {MAX_BODY_BYTES >> 20} MiB and {MAX_EVENTS:,} events, "
+    f'and a text {MAX_TEXT_CHARACTERS:,} characters. An error is `{{"detail": "its cause"}}`.'
+)
+_DRAIN_SECONDS = 30
+
+
+def create_app(memory: Memory) -> FastAPI:
+    """The API of an open memory."""
+    # The interactive docs pages load scripts from elsewhere, so only the OpenAPI document is served.
+    app = FastAPI(title="memroute", version=version("memroute"), description=_LIMITS, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, memory=memory)
+    app.include_router(bot_routes.router)
+    app.include_router(operator_routes.router)
+
+    @app.get("/healthz", tags=["bots"])
+    async def get_health() -> dict[str, str]:
+        return {"status": "ready"}
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse(_request: Request, error: RequestValidationError) -> JSONResponse:
+        problems = [
+            {**p, "loc": p["loc"][1:] if p["loc"][1:] and p["type"] != "json_invalid" else p["loc"]}
+            for p in error.errors()
+        ]
+        hint = "; send JSON, with `Content-Type: application/json`" if isinstance(error.body, bytes) else ""
+        return JSONResponse({"detail": describe_problems(problems) + hint}, 422)
+
+    @app.exception_handler(MemrouteError)
+    async def fail(_request: Request, error: MemrouteError) -> JSONResponse:
+        status = 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
+        if status == 503:
+            log.error("%s", error)
+        return JSONResponse({"detail": str(error)}, status)
+
+    return app
+
+
+async def serve(memory: Memory, host: str, port: int) -> None:
+    """Until SIGTERM or Ctrl-C, after which calls in progress are finished."""
+    with _listen(host, port) as listener:
+        async with memory:
+            config = uvicorn.Config(
+                create_app(memory), log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+            )
+            server = uvicorn.Server(config)
+            # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, server.handle_exit)
+            where = "MEMROUTE_TOKEN" if memory.settings.token else memory.parts.folder / TOKEN_FILE
+            log.info(
+                "listening on http://%s:%d; the first operator's token is in %s", host, listener.getsockname()[1], where
+            )
+            log.info("embeddings are %s", (await memory.status()).embeddings)
+            gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
+            await server.serve([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Bound before the memory opens, so that a port in use is refused at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InvalidInputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return listener

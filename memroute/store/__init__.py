@@ -1,0 +1,7 @@
+"""The SQL store. Each module holds the queries of one table or two; callers bring the transaction."""
+
+from sqlalchemy import Connection
+
+from memroute.store.database import Database
+
+__all__ = ["Connection", "Database"]

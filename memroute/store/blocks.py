@@ -1,0 +1,176 @@
+"""Block rows, and the change feed that their versions make."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
+
+from memroute.store import state
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import blocks, messages, texts
+
+
+class Block(NamedTuple):
+    key: int
+    channel: int
+    number: int
+    topic: int
+    version: int = 0
+    first_at: int = 0
+    last_at: int = 0
+    messages: int = 0
+    size: int = 0
+    hot: int = 0
+    held_until: int = 0
+    generator: str | None = None
+    segment: str | None = None
+    offset: int | None = None
+    length: int | None = None
+    checksum: str | None = None
+
+
+class Content(NamedTuple):
+    """A block as an index sees it. One with no terms is empty, and leaves the index."""
+
+    key: int
+    channel: int
+    first_at: int
+    last_at: int
+    terms: str
+
+
+class Totals(NamedTuple):
+    messages: int
+    hot: int
+    blocks: int
+    size: int
+    last_at: int
+
+
+_c, _m = blocks.c, messages.c
+_ALL = select(blocks)
+_BY_KEY = _ALL.where(_c.key.in_(MANY))
+_NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY))
+_LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
+_NEXT = select(
+    select(func.coalesce(func.max(_c.key), 0) + 1).scalar_subquery(),
+    select(func.coalesce(func.max(_c.number), 0) + 1).where(_c.channel == bindparam("channel")).scalar_subquery(),
+)
+_CHANGED = (
+    select(_c.key, _c.channel, _c.first_at, _c.last_at, _m.author, _m.terms)
+    .outerjoin(messages, _m.block == _c.key)
+    .where(_c.version > bindparam("after"))
+    .order_by(_c.version, _c.key)
+)
+
+
+def _summed(value: ColumnElement[Any]) -> ColumnElement[Any]:
+    return select(func.coalesce(value, 0)).where(_m.block == _c.key).scalar_subquery()
+
+
+_REFRESH = (
+    update(blocks)
+    .where(_c.key.in_(MANY))
+    .values(
+        version=bindparam("feed"),
+        first_at=_summed(func.min(_m.at)),
+        last_at=_summed(func.max(_m.at)),
+        messages=_summed(func.count()),
+        size=_summed(func.sum(_m.size)),
+        hot=_summed(func.count().filter(exists().where(texts.c.message == _m.key))),
+    )
+)
+
+
+def author_term(author: str) -> str:
+    return "by:" + author.replace(" ", "_")
+
+
+def next_key_and_number(connection: Connection, channel: int) -> tuple[int, int]:
+    key, number = connection.execute(_NEXT, {"channel": channel}).one()
+    return key, number
+
+
+def add(connection: Connection, new: Iterable[Block]) -> None:
+    run_each(connection, insert(blocks), (block._asdict() for block in new))
+
+
+def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
+    """Each row holds `block`, a key, and the same columns to set."""
+    run_each(connection, update(blocks).where(_c.key == bindparam("block")), rows)
+
+
+def refresh(connection: Connection, keys: Collection[int]) -> None:
+    """After their messages have changed: count them again and put them on the change feed."""
+    if keys:
+        run_for(connection, _REFRESH, keys, feed=state.advance_feed(connection))
+
+
+def changed_since(connection: Connection, version: int) -> Iterator[Content]:
+    rows = connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 2000})
+    for (key, channel, first_at, last_at), members in groupby(rows, lambda row: row[:4]):
+        terms = "".join([f"{terms}{author_term(author)}" for *_, author, terms in members if author])
+        yield Content(key, channel, first_at, last_at, terms)
+
+
+def count_changed_since(connection: Connection, version: int) -> int:
+    return connection.execute(select(func.count()).where(_c.version > version)).scalar_one()
+
+
+def by_key(connection: Connection, keys: Collection[int]) -> dict[int, Block]:
+    return {row.key: Block._make(row) for row in rows_for(connection, _BY_KEY, keys)}
+
+
+def numbers(connection: Connection, keys: Collection[int]) -> dict[int, tuple[int, int]]:
+    """The channel and number of each."""
+    return {key: (channel, number) for key, channel, number in rows_for(connection, _NUMBERS, keys)}
+
+
+def by_number(connection: Connection, channel: int, number: int) -> Block | None:
+    return next(iter(_where(connection, (_c.channel == channel) & (_c.number == number), 1)), None)
+
+
+def last_of_topics(connection: Connection, topics: Collection[int]) -> dict[int, Block]:
+    return {row.topic: Block._make(row) for row in rows_for(connection, _LAST_OF_TOPICS, topics)}
+
+
+def page(connection: Connection, channel: int, after_number: int, limit: int) -> list[Block]:
+    query = _ALL.where(_c.channel == channel, _c.number > after_number, _c.messages > 0).order_by(_c.number)
+    return list(map(Block._make, connection.execute(query.limit(limit))))
+
+
+def latest_topics(connection: Connection, channel: int, limit: int) -> list[int]:
+    query = select(_c.topic).where(_c.channel == channel, _c.messages > 0).group_by(_c.topic)
+    return list(connection.execute(query.order_by(func.max(_c.last_at).desc()).limit(limit)).scalars())
+
+
+def totals(connection: Connection) -> dict[int, Totals]:
+    """For each channel that has messages."""
+    sums = (func.sum(_c.messages), func.sum(_c.hot), func.count(), func.sum(_c.size), func.max(_c.last_at))
+    query = select(_c.channel, *sums).where(_c.messages > 0).group_by(_c.channel)
+    return {row[0]: Totals._make(row[1:]) for row in connection.execute(query)}
+
+
+def not_all_cold(connection: Connection) -> list[Block]:
+    return _where(connection, _c.hot > 0)
+
+
+def in_segment(connection: Connection, segment: str) -> list[Block]:
+    return _where(connection, _c.segment == segment)
+
+
+def compacted(connection: Connection, after: int, limit: int) -> list[Block]:
+    return _where(connection, _c.segment.is_not(None) & (_c.key > after), limit)
+
+
+def count_compacted(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(_c.segment.is_not(None))).scalar_one()
+
+
+def segments(connection: Connection) -> list[str]:
+    return list(connection.execute(select(_c.segment).where(_c.segment.is_not(None)).distinct()).scalars())
+
+
+def _where(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> list[Block]:
+    return list(map(Block._make, connection.execute(_ALL.where(condition).order_by(_c.key).limit(limit))))

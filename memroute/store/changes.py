@@ -1,0 +1,47 @@
+"""The log of what people decided. A subject's events, in order of time, give its present state."""
+
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, select
+
+from memroute.events import EVENT, Event
+from memroute.store import dialect, state
+from memroute.store.tables import changes
+
+
+class Change(NamedTuple):
+    key: int
+    subject: str
+    at: int
+    event: Event
+
+
+_ADD = dialect.insert_new(changes)
+
+
+def add(connection: Connection, subject: str, at: int, digest: bytes, event: Event) -> bool:
+    """False if it is a repeat."""
+    row = {"subject": subject, "at": at, "digest": digest, "event": EVENT.dump_json(event, exclude_none=True)}
+    is_new = bool(connection.execute(_ADD, row).rowcount)
+    if is_new:
+        state.note_audience_change(connection)
+    return is_new
+
+
+def after(connection: Connection, key: int) -> list[Change]:
+    return _where(connection, changes.c.key > key)
+
+
+def about(connection: Connection, subject: str) -> list[Change]:
+    return _where(connection, changes.c.subject == subject)
+
+
+def remove(connection: Connection, subject: str) -> None:
+    connection.execute(delete(changes).where(changes.c.subject == subject))
+
+
+def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Change]:
+    query = select(*changes.c[Change._fields]).where(condition).order_by(changes.c.at, changes.c.key)
+    return [
+        Change(key, subject, at, EVENT.validate_json(event)) for key, subject, at, event in connection.execute(query)
+    ]

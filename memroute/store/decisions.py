@@ -1,0 +1,64 @@
+"""The router's decisions, kept for a bounded time."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import decisions
+
+MOST_KEPT = 100_000
+
+
+class Decision(NamedTuple):
+    id: str
+    at: int
+    channel: str
+    speaker: str
+    milliseconds: float
+    sources: list[int]
+    blocks: list[int]
+    explanation: bytes | None
+
+
+_c = decisions.c
+
+
+def add(connection: Connection, made: Iterable[Decision]) -> None:
+    rows = (d._asdict() | {"sources": json.dumps(d.sources), "blocks": json.dumps(d.blocks)} for d in made)
+    run_each(connection, insert(decisions), rows)
+
+
+def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:
+    """Whether the decision is there, and its explanation unless an erasure took it."""
+    row = connection.execute(select(_c.explanation).where(_c.id == id)).first()
+    return row is not None, row[0] if row else None
+
+
+def latest_explanations(connection: Connection, channel: str | None, limit: int) -> list[bytes]:
+    query = select(_c.explanation).where(_c.explanation.is_not(None)).order_by(_c.at.desc()).limit(limit)
+    return list(connection.execute(query.where(_c.channel == channel) if channel else query).scalars())
+
+
+def sources(connection: Connection, ids: Collection[str]) -> dict[str, list[int]]:
+    rows = rows_for(connection, select(_c.id, _c.sources).where(_c.id.in_(MANY)), ids)
+    return {id: json.loads(keys) for id, keys in rows}
+
+
+def expire(connection: Connection, before: int) -> None:
+    connection.execute(delete(decisions).where(_c.at < before))
+    connection.execute(delete(decisions).where(_c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery()))
+
+
+def scrub(connection: Connection, blocks: set[int], askers: Collection[tuple[str | None, str | None]]) -> None:
+    """Drop the explanations that read these blocks, or answered a (channel, speaker); None matches any."""
+    rows = connection.execute(select(_c.key, _c.channel, _c.speaker, _c.blocks).where(_c.explanation.is_not(None)))
+    touched = [
+        key
+        for key, channel, speaker, read in rows
+        if any(asker in askers for asker in ((channel, speaker), (channel, None), (None, speaker)))
+        or not blocks.isdisjoint(json.loads(read))
+    ]
+    run_for(connection, update(decisions).where(_c.key.in_(MANY)).values(explanation=None, speaker=""), touched)

@@ -1,0 +1,70 @@
+"""Erasures' receipts, and what they leave to be done or refused."""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
+
+from memroute.store import dialect
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import cutoffs, erasures, stale_segments
+
+
+class Erasure(NamedTuple):
+    id: str
+    at: int
+    kind: str  # person, channel or message
+    subjects: list[str]  # the identities; the channel; or the channel and then its messages' ids
+    messages: int
+    finished_at: int | None = None
+
+
+_c = erasures.c
+_CUTOFFS = select(cutoffs).where(cutoffs.c.subject.in_(MANY))
+
+
+def add(connection: Connection, erasure: Erasure) -> None:
+    connection.execute(insert(erasures), erasure._asdict() | {"subjects": json.dumps(erasure.subjects)})
+
+
+def unfinished(connection: Connection) -> list[Erasure]:
+    return _where(connection, _c.finished_at.is_(None))
+
+
+def list_all(connection: Connection) -> list[Erasure]:
+    return _where(connection, true())
+
+
+def by_id(connection: Connection, id: str) -> Erasure:
+    return _where(connection, _c.id == id)[0]
+
+
+def finish(connection: Connection, ids: Collection[str], at: int) -> None:
+    run_for(connection, update(erasures).where(_c.id.in_(MANY)).values(finished_at=at), ids)
+
+
+def cut_off(connection: Connection, subjects: Collection[str], at: int) -> None:
+    run_each(connection, dialect.insert_new(cutoffs), ({"subject": subject, "at": at} for subject in subjects))
+    run_for(connection, update(cutoffs).where(cutoffs.c.subject.in_(MANY), cutoffs.c.at < at).values(at=at), subjects)
+
+
+def cutoffs_of(connection: Connection, subjects: Collection[str]) -> dict[str, int]:
+    return {subject: at for subject, at in rows_for(connection, _CUTOFFS, subjects)}  # noqa: C416
+
+
+def mark_stale(connection: Connection, segments: Collection[str]) -> None:
+    run_each(connection, dialect.insert_new(stale_segments), ({"segment": segment} for segment in segments))
+
+
+def stale(connection: Connection) -> list[str]:
+    return list(connection.execute(select(stale_segments)).scalars())
+
+
+def unmark_stale(connection: Connection, segment: str) -> None:
+    connection.execute(delete(stale_segments).where(stale_segments.c.segment == segment))
+
+
+def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Erasure]:
+    rows = connection.execute(select(*_c[Erasure._fields]).where(condition).order_by(_c.key))
+    return [Erasure._make(row)._replace(subjects=json.loads(row.subjects)) for row in rows]

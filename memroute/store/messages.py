@@ -1,0 +1,159 @@
+"""Message rows. Every reader here passes over erased ones."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
+
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import messages, texts
+
+
+class Stored(NamedTuple):
+    key: int
+    channel: int
+    id: str
+    block: int
+    topic: int
+    previous: int
+    at: int
+    author: str
+    name: str
+    assistant: bool
+    traced: bool
+    traits: int
+    size: int
+    terms: str  # with a space before and after each
+    text: bytes | None  # None while it is in the cold store
+
+
+_c = messages.c
+_ALL = select(*_c[Stored._fields[:-1]], texts.c.text).outerjoin(texts, texts.c.message == _c.key)
+_LIVE = _ALL.where(_c.block.is_not(None))
+_NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
+_LIMIT: BindParameter[int] = bindparam("limit")
+_IN_CHANNEL = _c.channel == bindparam("channel")
+
+_BY_KEY = _LIVE.where(_c.key.in_(MANY))
+_BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY))
+_IN_BLOCKS = _ALL.where(_c.block.in_(MANY))
+_TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
+_LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
+_LATEST_BY = _LIVE.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
+_LATEST_BY = _LATEST_BY.limit(_LIMIT)
+_LATEST_OF_TOPIC = _LIVE.where(_c.topic == bindparam("topic")).order_by(_c.key.desc()).limit(_LIMIT)
+_LAST_OF_THREADS = _LIVE.add_columns(_c.thread).where(
+    _c.key.in_(
+        select(func.max(_c.key)).where(_IN_CHANNEL, _c.thread.in_(MANY), _c.block.is_not(None)).group_by(_c.thread)
+    )
+)
+_NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
+_BLANK: dict[str, Any] = {
+    **dict.fromkeys(("block", "thread", "reply_to", "decision")),
+    **dict.fromkeys(("topic", "previous", "at", "traits", "size"), 0),
+    **dict.fromkeys(("author", "name", "terms"), ""),
+    **dict.fromkeys(("assistant", "traced"), False),
+}
+
+
+def pack_terms(terms: Iterable[str]) -> str:
+    """Sorted, so that a compacted message's words do not still read as its text."""
+    return f" {' '.join(sorted(terms))} "
+
+
+def next_key(connection: Connection) -> int:
+    key: int = connection.execute(_NEXT_KEY).scalar_one()
+    return key
+
+
+def add(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
+    run_each(connection, insert(messages), rows)
+
+
+def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
+    """Each row holds `message`, a key, and the same columns to set."""
+    run_each(connection, update(messages).where(_c.key == bindparam("message")), rows)
+
+
+def put_texts(connection: Connection, hot: Mapping[int, bytes]) -> None:
+    run_each(connection, insert(texts), ({"message": key, "text": text} for key, text in hot.items()))
+
+
+def drop_texts(connection: Connection, keys: Collection[int]) -> None:
+    run_for(connection, delete(texts).where(texts.c.message.in_(MANY)), keys)
+
+
+def blank(connection: Connection, keys: Collection[int]) -> None:
+    run_for(connection, update(messages).where(_c.key.in_(MANY)).values(_BLANK), keys)
+    drop_texts(connection, keys)
+
+
+def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    """Take these ids, so that messages which have not arrived yet never do."""
+    free = set(ids) - taken_ids(connection, channel, ids)
+    add(connection, ({"channel": channel, "id": id, **_BLANK} for id in sorted(free)))
+
+
+def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:
+    """Those that a message has, or had before it was erased."""
+    return {id for (id,) in rows_for(connection, _TAKEN_IDS, ids, channel=channel)}
+
+
+def by_key(connection: Connection, keys: Collection[int]) -> list[Stored]:
+    return list(map(Stored._make, rows_for(connection, _BY_KEY, keys)))
+
+
+def by_id(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, Stored]:
+    return {row.id: Stored._make(row) for row in rows_for(connection, _BY_ID, ids, channel=channel)}
+
+
+def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Stored]:
+    return list(map(Stored._make, rows_for(connection, _IN_BLOCKS, blocks)))
+
+
+def in_topics(connection: Connection, topics: Collection[int]) -> list[Stored]:
+    return list(map(Stored._make, rows_for(connection, _ALL.where(_c.topic.in_(MANY)), topics)))
+
+
+def latest(connection: Connection, channel: int, until: int, limit: int) -> list[Stored]:
+    """Newest first, like the two below."""
+    return _run(connection, _LATEST, channel=channel, until=until, limit=limit)
+
+
+def latest_by(connection: Connection, author: str, until: int, limit: int) -> list[Stored]:
+    return _run(connection, _LATEST_BY, author=author, until=until, limit=limit)
+
+
+def latest_of_topic(connection: Connection, topic: int, limit: int) -> list[Stored]:
+    return _run(connection, _LATEST_OF_TOPIC, topic=topic, limit=limit)
+
+
+def last_of_threads(connection: Connection, channel: int, threads: Collection[str]) -> dict[str, Stored]:
+    return {row[-1]: Stored._make(row[:-1]) for row in rows_for(connection, _LAST_OF_THREADS, threads, channel=channel)}
+
+
+def page(connection: Connection, channel: int, after: Sequence[int], limit: int) -> list[Stored]:
+    """Oldest first, after the message with this (at, key)."""
+    query = _LIVE.where(_c.channel == channel, tuple_(_c.at, _c.key) > tuple(after)).order_by(_c.at, _c.key)
+    return _run(connection, query.limit(limit))
+
+
+def first_spoke(connection: Connection, channel: int, authors: Collection[str], since: int) -> int | None:
+    query = select(func.min(_c.at)).where(_c.author.in_(authors), _c.channel + 0 == channel, _c.at >= since)
+    at: int | None = connection.execute(query).scalar_one()
+    return at
+
+
+def keys_from(connection: Connection, authors: Collection[str], channel: int | None) -> list[int]:
+    """The messages of these authors, or of this channel."""
+    query = select(_c.key).where(_c.author.in_(authors) | (_c.channel == channel), _c.block.is_not(None))
+    return list(connection.execute(query).scalars())
+
+
+def replies_to_decisions(connection: Connection, decisions: Collection[str]) -> list[tuple[int, str]]:
+    query = select(_c.key, _c.decision).where(_c.decision.in_(MANY), ~_c.traced)
+    return [(key, decision) for key, decision in rows_for(connection, query, decisions)]
+
+
+def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Stored]:
+    return list(map(Stored._make, connection.execute(query, parameters).all()))

@@ -1,0 +1,59 @@
+"""What people and things are called, and in which channel that was learned."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, exists, select
+
+from memroute.store import dialect
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import messages, names
+
+EVERYWHERE = 0
+
+
+class Name(NamedTuple):
+    alias: str
+    target: str  # an identity for a person, or else the entity's name
+    channel: int
+    kind: str
+    label: str
+    source: int = 0
+
+
+_c = names.c
+_ADD = dialect.insert_new(names)
+_CALLED = select(names).where(_c.alias.in_(MANY))
+_OF = select(names).where(_c.target.in_(MANY))
+
+
+def add(connection: Connection, learned: Iterable[Name]) -> None:
+    run_each(connection, _ADD, (name._asdict() for name in learned))
+
+
+def called(connection: Connection, aliases: Collection[str]) -> list[Name]:
+    return list(map(Name._make, rows_for(connection, _CALLED, aliases)))
+
+
+def of(connection: Connection, targets: Collection[str]) -> list[Name]:
+    return list(map(Name._make, rows_for(connection, _OF, targets)))
+
+
+def operators_own(connection: Connection) -> list[Name]:
+    return list(map(Name._make, connection.execute(select(names).where(_c.channel == EVERYWHERE))))
+
+
+def withdraw(connection: Connection, target: str) -> None:
+    connection.execute(delete(names).where(_c.target == target, _c.channel == EVERYWHERE))
+
+
+def forget_taught_by(connection: Connection, sources: Collection[int]) -> None:
+    run_for(connection, delete(names).where(_c.source > 0, _c.source.in_(MANY)), sources)
+
+
+def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]]) -> None:
+    """Drop the names of each (author, channel) that no message there bears any longer."""
+    m = messages.c
+    in_use = exists().where(m.author == _c.target, m.channel + 0 == _c.channel, m.name == _c.label)
+    statement = delete(names).where(_c.target == bindparam("author"), _c.channel == bindparam("room"), ~in_use)
+    run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))

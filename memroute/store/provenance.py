@@ -1,0 +1,42 @@
+"""Which messages each derived thing draws on."""
+
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+
+from sqlalchemy import Connection, bindparam, delete, select
+
+from memroute.store import dialect
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import provenance
+
+
+class Kind(IntEnum):
+    REPLY = 1  # the item is the key of a message of the bot's
+    KEYPOINT = 2
+
+
+_c = provenance.c
+_OF_KIND = _c.kind == bindparam("of_kind")
+_SOURCES = select(_c.item, _c.message).where(_OF_KIND, _c.item.in_(MANY))
+
+
+def add(connection: Connection, kind: Kind, pairs: Iterable[tuple[int, int]]) -> None:
+    """Each pair is an item and one of its messages."""
+    rows = ({"kind": kind.value, "item": item, "message": message} for item, message in pairs)
+    run_each(connection, dialect.insert_new(provenance), rows)
+
+
+def sources(connection: Connection, kind: Kind, items: Collection[int]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {item: [] for item in items}
+    for item, message in rows_for(connection, _SOURCES, items, of_kind=kind.value):
+        found[item].append(message)
+    return found
+
+
+def drawing_on(connection: Connection, kind: Kind, messages: Collection[int]) -> set[int]:
+    rows = rows_for(connection, select(_c.kind, _c.item).where(_c.message.in_(MANY)), messages)
+    return {item for found, item in rows if found == kind}
+
+
+def remove(connection: Connection, kind: Kind, items: Collection[int]) -> None:
+    run_for(connection, delete(provenance).where(_OF_KIND, _c.item.in_(MANY)), items, of_kind=kind.value)

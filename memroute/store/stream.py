@@ -1,0 +1,96 @@
+"""The durable stream: messages and edits wait here from their arrival until they are applied."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Text, bindparam, delete, func, insert, select, update
+
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.tables import channels, stream
+
+
+class Entry(NamedTuple):
+    key: int
+    channel: int
+    id: str
+    author: str | None
+    at: int
+    event: bytes
+
+
+class SetAside(NamedTuple):
+    channel: str
+    id: str
+    error: str
+
+
+_WAITING = select(*stream.c[Entry._fields]).where(stream.c.error.is_(None)).order_by(stream.c.key)
+_WAITING_IN = _WAITING.where(stream.c.channel.in_(MANY), stream.c.key <= bindparam("last")).limit(bindparam("limit"))
+_HEAD = select(func.coalesce(func.max(stream.c.key), 0))
+_QUEUED = select(stream.c.channel, stream.c.id).where(stream.c.author.is_not(None), stream.c.id.in_(MANY))
+_CLAIM = delete(stream).where(stream.c.key.in_(MANY)).returning(stream.c.key)
+
+
+def append(connection: Connection, entries: Iterable[Entry]) -> None:
+    """The entries' own keys are ignored."""
+    fields = Entry._fields[1:]
+    run_each(connection, insert(stream), (dict(zip(fields, entry[1:], strict=True)) for entry in entries))
+
+
+def head(connection: Connection) -> int:
+    key: int = connection.execute(_HEAD).scalar_one()
+    return key
+
+
+def queued_messages(connection: Connection, ids: Collection[str]) -> set[tuple[int, str]]:
+    return {(channel, id) for channel, id in rows_for(connection, _QUEUED, ids)}
+
+
+def waiting(connection: Connection, in_channels: Collection[int], last: int, limit: int) -> list[Entry]:
+    return [Entry(*row) for row in rows_for(connection, _WAITING_IN, in_channels, last=last, limit=limit)]
+
+
+def waiting_channels(connection: Connection, before: int) -> list[int]:
+    query = select(stream.c.channel).where(stream.c.error.is_(None), stream.c.key <= before).distinct()
+    return list(connection.execute(query).scalars())
+
+
+def claim(connection: Connection, keys: Collection[int]) -> set[int]:
+    """Take entries out. Those that another worker took first are not returned, so each is applied once."""
+    return {key for (key,) in rows_for(connection, _CLAIM, keys)}
+
+
+def set_aside(connection: Connection, key: int, error: str) -> None:
+    connection.execute(update(stream).where(stream.c.key == key).values(error=error))
+
+
+def take_back(connection: Connection) -> int:
+    """Put everything that was set aside in line again."""
+    return connection.execute(update(stream).where(stream.c.error.is_not(None)).values(error=None)).rowcount
+
+
+def count(connection: Connection) -> tuple[int, int]:
+    """How many are waiting, and how many are set aside."""
+    total, aside = connection.execute(select(func.count(), func.count(stream.c.error))).one()
+    return total - aside, aside
+
+
+def list_set_aside(connection: Connection, limit: int) -> list[SetAside]:
+    query = (
+        select(channels.c.address, stream.c.id, stream.c.error.cast(Text))
+        .join(channels, channels.c.key == stream.c.channel)
+        .where(stream.c.error.is_not(None))
+        .order_by(stream.c.key)
+        .limit(limit)
+    )
+    return [SetAside(*row) for row in connection.execute(query)]
+
+
+def drop(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    run_for(connection, delete(stream).where(stream.c.channel == channel, stream.c.id.in_(MANY)), ids)
+
+
+def ids_from(connection: Connection, authors: Collection[str], channel: int | None) -> list[tuple[int, str]]:
+    """The channel and id of what is here from these authors, or in this channel."""
+    query = select(stream.c.channel, stream.c.id).where(stream.c.author.in_(authors) | (stream.c.channel == channel))
+    return [(found, id) for found, id in connection.execute(query)]

@@ -1,0 +1,265 @@
+"""The schema. Times are microseconds since 1970. What people wrote is bytes, since PostgreSQL refuses NUL in text."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+FORMAT = 1
+
+metadata = MetaData()
+
+# SQLite makes a column its row id only under the name INTEGER.
+Key = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _key(name: str = "key") -> Column[Any]:
+    return Column(name, Key, primary_key=True)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+# One row. Every writer locks it, so its counters follow the order of commits.
+state = Table(
+    "state",
+    metadata,
+    _required("format", Integer),
+    _required("store", Text),  # tells this store's index from another's
+    _required("feed", BigInteger),  # the highest `blocks.version`
+    _required("audience", BigInteger),  # rises with every new row of `channels` or `changes`
+    _required("purged", BigInteger),  # an index built before this place in the feed may hold erased words
+    _required("model", Text),  # what made the vectors, as fingerprint/dimensions
+    _required("pipelines", Text),  # the trained pipelines that have added entities
+    _required("compacted_at", BigInteger),  # when the schedule last ran to its end
+)
+
+channels = Table(
+    "channels",
+    metadata,
+    _key(),
+    Column("address", Text, nullable=False, unique=True),
+)
+
+# What people decided: membership, links, grants, entities, topic moves. Folded in order of (at, key).
+changes = Table(
+    "changes",
+    metadata,
+    _key(),
+    _required("subject", Text),
+    _required("at", BigInteger),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    _required("event", LargeBinary),
+    Index("changes_by_subject", "subject"),
+    sqlite_autoincrement=True,
+)
+
+# Messages and edits that are durable and not yet applied. One with an error is set aside.
+stream = Table(
+    "stream",
+    metadata,
+    _key(),
+    _required("channel", BigInteger),
+    _required("id", Text),
+    Column("author", Text),  # null for an edit
+    _required("at", BigInteger),
+    _required("event", LargeBinary),
+    Column("error", Text),
+    sqlite_autoincrement=True,
+)
+
+# A row is never removed. Compaction takes its text; erasure leaves its id, so that it cannot come back.
+messages = Table(
+    "messages",
+    metadata,
+    _key(),
+    _required("channel", BigInteger),
+    _required("id", Text),
+    Column("block", BigInteger),  # null once erased
+    _required("topic", BigInteger),
+    _required("previous", BigInteger),  # the message that it follows or answers, or 0
+    _required("at", BigInteger),
+    _required("author", Text),
+    _required("name", Text),
+    _required("assistant", Boolean),
+    _required("traced", Boolean),  # a reply of the bot's whose sources are all in `provenance`
+    _required("traits", Integer),
+    _required("size", Integer),
+    _required("terms", Text),
+    Column("thread", Text),
+    Column("reply_to", Text),
+    Column("decision", Text),
+    Index("messages_by_id", "channel", "id", unique=True),
+    Index("messages_by_time", "channel", "at"),
+    Index("messages_by_block", "block"),
+    Index("messages_by_topic", "topic"),
+    Index("messages_by_author", "author", "at"),
+    _partial("messages_by_thread", "channel", "thread", where="thread IS NOT NULL"),
+    _partial("messages_by_decision", "decision", where="decision IS NOT NULL"),
+)
+
+# The hot tier. It is a table of its own so that compaction frees whole pages.
+texts = Table("texts", metadata, _key("message"), _required("text", LargeBinary))
+
+# Every text that an edited message has had, for auditors. An edit may be here before its message.
+revisions = Table(
+    "revisions",
+    metadata,
+    _key(),
+    _required("channel", BigInteger),
+    _required("id", Text),
+    _required("at", BigInteger),
+    _required("original", Boolean),
+    _required("digest", LargeBinary),
+    _required("text", LargeBinary),
+    Index("revisions_by_message", "channel", "id"),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    _key(),
+    _required("channel", BigInteger),
+    _required("number", BigInteger),
+    _required("topic", BigInteger),
+    _required("version", BigInteger),  # its place in the change feed
+    _required("first_at", BigInteger),
+    _required("last_at", BigInteger),
+    _required("messages", Integer),
+    _required("size", BigInteger),
+    _required("hot", Integer),  # how many of its messages have their text in the store
+    _required("held_until", BigInteger),  # an operator restored it; the schedule leaves it alone until then
+    Column("generator", Text),  # what wrote its key points; null while it is raw
+    Column("segment", Text),
+    Column("offset", BigInteger),
+    Column("length", BigInteger),
+    Column("checksum", Text),
+    Index("blocks_by_number", "channel", "number", unique=True),
+    Index("blocks_by_version", "version"),
+    Index("blocks_by_topic", "topic"),
+    _partial("blocks_to_compact", "last_at", where="hot > 0"),
+    _partial("blocks_by_segment", "segment", where="segment IS NOT NULL"),
+)
+
+keypoints = Table(
+    "keypoints",
+    metadata,
+    _key(),
+    _required("block", BigInteger),
+    _required("message", BigInteger),  # whose author is the speaker
+    _required("kind", Text),
+    _required("corrected", Boolean),
+    _required("text", LargeBinary),
+    Index("keypoints_by_block", "block"),
+    sqlite_autoincrement=True,
+)
+
+# Ties what is derived to the messages that it draws on. Visibility and erasure both read it.
+provenance = Table(
+    "provenance",
+    metadata,
+    Column("kind", Integer, primary_key=True, autoincrement=False),
+    Column("item", BigInteger, primary_key=True, autoincrement=False),
+    Column("message", BigInteger, primary_key=True, autoincrement=False),
+    Index("provenance_by_message", "message"),
+    sqlite_with_rowid=False,
+)
+
+# What people and things are called. Channel 0 holds the operator's own list.
+names = Table(
+    "names",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("target", Text, primary_key=True),
+    Column("channel", BigInteger, primary_key=True, autoincrement=False),
+    _required("kind", Text),
+    _required("label", Text),
+    _required("source", BigInteger),  # the message that taught a nickname, or 0
+    Index("names_by_target", "target", "channel"),
+    _partial("names_by_source", "source", where="source > 0"),
+    sqlite_with_rowid=False,
+)
+
+vectors = Table(
+    "vectors",
+    metadata,
+    _key(),
+    Column("message", BigInteger, nullable=False, unique=True),
+    _required("data", LargeBinary),  # one row of int8 for each passage of the message
+    sqlite_autoincrement=True,
+)
+
+# Messages that the trained models have yet to read.
+backlog = Table(
+    "backlog",
+    metadata,
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    Column("message", BigInteger, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    _key(),
+    Column("id", Text, nullable=False, unique=True),
+    _required("at", BigInteger),
+    _required("channel", Text),
+    _required("speaker", Text),
+    _required("milliseconds", Float),
+    _required("sources", Text),  # the keys of the messages shown, as JSON
+    _required("blocks", Text),  # the keys of the blocks read, as JSON
+    Column("explanation", LargeBinary),  # null once an erasure has touched it
+    Index("decisions_by_time", "at"),
+    sqlite_autoincrement=True,
+)
+
+# A receipt for each erasure. It holds ids and counts, never content.
+erasures = Table(
+    "erasures",
+    metadata,
+    _key(),
+    Column("id", Text, nullable=False, unique=True),
+    _required("at", BigInteger),
+    _required("kind", Text),
+    _required("subjects", Text),  # JSON
+    _required("messages", BigInteger),
+    Column("finished_at", BigInteger),
+    _partial("erasures_unfinished", "key", where="finished_at IS NULL"),
+    sqlite_autoincrement=True,
+)
+
+# What an erased person or channel said up to `at` is refused, even under an id never seen before.
+cutoffs = Table(
+    "cutoffs",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    _required("at", BigInteger),
+)
+
+# Segments that hold a frame which must not survive: an erased message, or a replaced copy.
+stale_segments = Table("stale_segments", metadata, Column("segment", Text, primary_key=True))
+
+audit = Table(
+    "audit",
+    metadata,
+    _key(),
+    _required("at", BigInteger),
+    _required("actor", Text),
+    _required("action", Text),
+    _required("details", Text),  # JSON of ids and counts
+    sqlite_autoincrement=True,
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("role", Text),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    _required("at", BigInteger),
+)

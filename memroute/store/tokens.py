@@ -1,0 +1,36 @@
+"""Named access tokens. Only their digests are kept."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, select
+
+from memroute.store import dialect
+from memroute.store.tables import tokens
+
+
+class Token(NamedTuple):
+    name: str
+    role: str
+    at: int
+
+
+_ALL = select(*tokens.c[Token._fields]).order_by(tokens.c.name)
+_BY_DIGEST = _ALL.where(tokens.c.digest == bindparam("digest"))
+
+
+def add(connection: Connection, token: Token, digest: bytes) -> bool:
+    """False if the name is taken."""
+    return bool(connection.execute(dialect.insert_new(tokens), {**token._asdict(), "digest": digest}).rowcount)
+
+
+def remove(connection: Connection, name: str) -> bool:
+    return bool(connection.execute(delete(tokens).where(tokens.c.name == name)).rowcount)
+
+
+def by_digest(connection: Connection, digest: bytes) -> Token | None:
+    row = connection.execute(_BY_DIGEST, {"digest": digest}).first()
+    return Token._make(row) if row else None
+
+
+def list_all(connection: Connection) -> list[Token]:
+    return list(map(Token._make, connection.execute(_ALL)))

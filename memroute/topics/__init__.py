@@ -1,0 +1,1 @@
+"""Conversations within a channel, and the blocks that they are stored in."""

@@ -1,0 +1,107 @@
+"""The first half of an erasure: in one transaction, the data is hidden and its rows are emptied.
+
+The receipt stays unfinished until `operations.erasure` has cleared the files too.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from memroute import clock
+from memroute.extract import lexicon
+from memroute.store import (
+    Connection,
+    audit,
+    blocks,
+    decisions,
+    erasures,
+    keypoints,
+    messages,
+    names,
+    provenance,
+    revisions,
+    state,
+    stream,
+    vectors,
+)
+from memroute.store.erasures import Erasure
+from memroute.store.messages import Stored
+from memroute.store.provenance import Kind
+
+_TELLING_RARITY = 0.4
+
+
+def erase_messages(connection: Connection, channel: int, address: str, ids: Collection[str], actor: str) -> None:
+    open_receipt(connection, "message", [address, *sorted(ids)], remove_ids(connection, channel, address, ids), actor)
+
+
+def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str]) -> int:
+    found = list(messages.by_id(connection, channel, ids).values())
+    bar(connection, channel, ids)
+    # The message may itself have been a question, whose words its decision holds.
+    return remove(connection, found, {(address, message.author) for message in found})
+
+
+def open_receipt(connection: Connection, kind: str, subjects: list[str], count: int, actor: str) -> Erasure:
+    receipt = Erasure(secrets.token_hex(8), clock.now(), kind, subjects, count)
+    erasures.add(connection, receipt)
+    audit.record(connection, actor, "erase", receipt=receipt.id, kind=kind, subjects=subjects, messages=count)
+    return receipt
+
+
+def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    """Drop whatever waits under these ids, and refuse it from now on."""
+    stream.drop(connection, channel, ids)
+    revisions.remove(connection, channel, ids)
+    messages.bar(connection, channel, ids)
+
+
+def bar_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None:
+    by_channel = defaultdict(list)
+    for channel, id in waiting:
+        by_channel[channel].append(id)
+    for channel, ids in by_channel.items():
+        bar(connection, channel, ids)
+
+
+def remove(
+    connection: Connection, found: Sequence[Stored], askers: Collection[tuple[str | None, str | None]] = ()
+) -> int:
+    """Empty these messages and all that was derived from them. Returns how many messages went."""
+    doomed = [*found, *replies_drawing_on(connection, found)]
+    keys, homes = [message.key for message in doomed], {message.block for message in doomed}
+    if doomed or askers:
+        decisions.scrub(connection, homes, askers)
+        state.outdate_indexes(connection)
+    bar_each(connection, ((message.channel, message.id) for message in doomed))
+    messages.blank(connection, keys)
+    vectors.remove(connection, keys)
+    vectors.dequeue(connection, ((message.at, message.key) for message in doomed))
+    keypoints.remove_citing(connection, keys)
+    provenance.remove(connection, Kind.REPLY, keys)
+    names.forget_taught_by(connection, keys)
+    names.forget_unused(connection, {(message.author, message.channel) for message in doomed})
+    erasures.mark_stale(
+        connection, {block.segment for block in blocks.by_key(connection, homes).values() if block.segment}
+    )
+    blocks.refresh(connection, homes)
+    return len(doomed)
+
+
+def replies_drawing_on(connection: Connection, found: Sequence[Stored]) -> list[Stored]:
+    """The bot's replies that drew on these, and replies that drew on those and repeat any of the erased words.
+
+    Each reply draws on the one before it, so following every link would empty the rest of the chat.
+    """
+    seen, replies = {message.key for message in found}, list[Stored]()
+    telling: set[str] | None = None
+    layer = found
+    while keys := provenance.drawing_on(connection, Kind.REPLY, [message.key for message in layer]) - seen:
+        seen |= keys
+        layer = [
+            m for m in messages.by_key(connection, keys) if telling is None or not telling.isdisjoint(m.terms.split())
+        ]
+        replies += layer
+        if telling is None:
+            telling = {term for m in found for term in m.terms.split() if lexicon.rarity(term) >= _TELLING_RARITY}
+    return replies
