@@ -85,6 +85,7 @@ class Message(_Event):
     role: Literal["user", "assistant"] = "user"
     reply_to: MessageId | None = None
     thread: MessageId | None = None
+    forwarded: bool = Field(default=False, description="The author passes on somebody else's words.")
     decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
 
 
@@ -154,6 +155,14 @@ class Membership(_Change):
     person: Address
 
 
+class Migrate(_Change):
+    """A channel goes on under a new id, as when a Telegram group becomes a supergroup."""
+
+    type: Literal["migrate"] = "migrate"
+    channel: Address
+    to: Address
+
+
 class Link(_Change):
     """These identities are one person."""
 
@@ -208,7 +217,7 @@ class Entity(_Change):
 
 
 ChatEvent = Message | Edit | Delete | Regroup
-AudienceEvent = Channel | Team | Membership | Link | Unlink | Share | Trust
+AudienceEvent = Channel | Team | Membership | Migrate | Link | Unlink | Share | Trust
 Event = Annotated[ChatEvent | AudienceEvent | Entity, Field(discriminator="type")]
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)

@@ -1,4 +1,4 @@
-"""Commands that run a memory: demo, serve, import, status and upkeep."""
+"""Commands that run a memory: demo, status and upkeep."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +9,6 @@ from memroute.cli.common import (
     DEFAULT_DATA,
     Data,
     Json,
-    actor,
-    complain,
     counted,
     emit,
     opened,
@@ -21,12 +19,9 @@ from memroute.cli.common import (
 
 if TYPE_CHECKING:
     from memroute.operations.health import Status
-    from memroute.operations.importing import Imported
     from memroute.operations.parts import Parts
 
 app = typer.Typer()
-
-_READERS = {"team": "read by their whole team", "members": "private to their members", "open": "with unknown readers"}
 
 
 @app.command(rich_help_panel="Run")
@@ -38,48 +33,6 @@ def demo(
     from memroute.cli import demo as story
 
     emit(story.play(data), as_json, story.show)
-
-
-@app.command(rich_help_panel="Run")
-def serve(
-    data: Data = DEFAULT_DATA,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8700,
-    host: Annotated[str, typer.Option(help="Put a TLS proxy in front before opening this up.")] = "127.0.0.1",
-    as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
-) -> None:
-    """Serve the HTTP API, and do the background work."""
-    import asyncio
-
-    from memroute.cli.logs import log_to_stderr
-    from memroute.memory.facade import Memory
-    from memroute.server.app import serve as run
-
-    log_to_stderr(as_json=as_json)
-    asyncio.run(run(Memory(data), host, port))
-
-
-@app.command("import", rich_help_panel="Run")
-def import_history(
-    path: Annotated[Path, typer.Argument(help="An event file, or a Slack export as a zip or a folder.")],
-    data: Data = DEFAULT_DATA,
-    embed: Annotated[
-        bool, typer.Option(help="Wait for the embeddings too. Otherwise `serve` makes them later.")
-    ] = True,
-    as_json: Json = False,
-) -> None:
-    """Load a history. Running it twice adds nothing."""
-    from memroute.memory.upkeep import upkeep
-    from memroute.operations import erasure, importing
-
-    with opened(data, create=True) as parts:
-        with upkeep(parts, only_indexing=True), progress_bar("Importing") as progress:
-            result = importing.import_history(
-                parts, path, progress=progress, report=lambda p: complain(f"{p.place}: {p.reason}"), actor=actor()
-            )
-        erasure.finish_erasures(parts)
-        emit(result, as_json, _show_import)
-        if embed:
-            _embed(parts)
 
 
 @app.command(rich_help_panel="Run")
@@ -107,7 +60,7 @@ def embed(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     from memroute.operations import health
 
     with opened(data) as parts:
-        _embed(parts)
+        embed_backlog(parts)
         emit(health.status(parts), as_json, _show_status)
 
 
@@ -121,20 +74,11 @@ def reindex(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     emit(result, as_json, lambda _: say(f"Indexed {counted(result['blocks'], 'block')}."))
 
 
-def _embed(parts: "Parts") -> None:
+def embed_backlog(parts: "Parts") -> None:
     from memroute.operations import health
 
     with progress_bar("Embedding (words already work; Ctrl-C is safe)") as progress:
         health.wait_for_embeddings(parts, progress)
-
-
-def _show_import(result: "Imported") -> None:
-    say(f"{result.format}: {counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}.")
-    if result.skipped:
-        say(f"{counted(result.skipped, 'record')} could not be taken as written; see above.")
-    for readers, number in result.channels.items():
-        say(f"  {counted(number, 'channel')} {_READERS[readers]}")
-    say("`memroute channels` shows what each can draw on.", dim=True)
 
 
 def _show_status(status: "Status") -> None:

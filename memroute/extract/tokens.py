@@ -24,6 +24,7 @@ class Trait(IntFlag):
     TIME = 8
     NUMBER = 16
     SUBSTANCE = 32  # more than grammar and pleasantries
+    FORWARDED = 64  # of a message; no token has it
 
 
 class Token(NamedTuple):

@@ -263,3 +263,13 @@ tokens = Table(
     Column("digest", LargeBinary, nullable=False, unique=True),
     _required("at", BigInteger),
 )
+
+# Small durable notes of the bot and its adapters: cursors, replies owed, link codes. They hold ids, never text.
+marks = Table(
+    "marks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("value", Text),
+    _required("expires_at", BigInteger),
+    Index("marks_by_expiry", "expires_at"),
+)

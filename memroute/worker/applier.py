@@ -101,7 +101,7 @@ class Applier:
             return set()
         said.sort(key=lambda job: job[0].at)
         turns = [
-            Turn(key, m.author, m.name or "", m.text, read.terms, read.traits, entry.at, m.role == "assistant")
+            Turn(key, m.author, m.name or "", m.text, read.terms, _traits(m, read), entry.at, m.role == "assistant")
             for key, (entry, m, read) in enumerate(said, messages.next_key(connection))
         ]
         arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, _) in zip(turns, said, strict=True)]
@@ -155,8 +155,13 @@ class Applier:
         return touched
 
 
+def _traits(message: events.Message, read: Analysis) -> int:
+    return read.traits | Trait.FORWARDED.value * message.forwarded
+
+
 def _replace_text(connection: Connection, message: messages.Stored, text: bytes) -> None:
     _, terms, traits = analyse(text.decode())
+    traits |= message.traits & Trait.FORWARDED.value
     row = {"size": len(text), "terms": messages.pack_terms(terms), "traits": traits}
     messages.change(connection, [{"message": message.key, **row}])
     messages.drop_texts(connection, [message.key])

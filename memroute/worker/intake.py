@@ -61,6 +61,8 @@ def digest_of(event: Event, at: int) -> bytes:
 def _channels_in(event: Event) -> Iterator[str]:
     if isinstance(event, events.Share):
         yield from filter(None, (event.source, event.target))
+    elif isinstance(event, events.Migrate):
+        yield from (event.channel, event.to)
     elif not isinstance(event, events.Team | events.Link | events.Unlink | events.Entity):
         yield event.channel
 

@@ -31,7 +31,7 @@ def learn(
     for author, name in {(turn.author, turn.name) for turn in turns if not turn.assistant}:
         yield from (Name(alias, author, channel, "person", name) for alias in people.aliases_of(name))
     for turn, words in zip(turns, tokens, strict=True):
-        if turn.assistant:
+        if turn.assistant or turn.traits & Trait.FORWARDED.value:
             continue
         if turn.traits & Trait.FIRST_PERSON.value and (alias := people.self_introduction(turn.text)):
             yield Name(alias, turn.author, channel, "person", turn.name, turn.key)

@@ -143,6 +143,14 @@ def upgrade() -> None:
     )
     op.create_index("keypoints_by_block", "keypoints", ["block"], unique=False)
     op.create_table(
+        "marks",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("marks_by_expiry", "marks", ["expires_at"], unique=False)
+    op.create_table(
         "messages",
         sa.Column("key", KEY, nullable=False),
         sa.Column("channel", sa.BigInteger(), nullable=False),

@@ -1,0 +1,33 @@
+"""The command that serves."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Data,
+)
+
+if TYPE_CHECKING:
+    pass
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Run")
+def serve(
+    data: Data = DEFAULT_DATA,
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8700,
+    host: Annotated[str, typer.Option(help="Put a TLS proxy in front before opening this up.")] = "127.0.0.1",
+    as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
+) -> None:
+    """Serve the HTTP API, and do the background work."""
+    import asyncio
+
+    from memroute.cli.logs import log_to_stderr
+    from memroute.memory.facade import Memory
+    from memroute.server.app import serve as run
+
+    log_to_stderr(as_json=as_json)
+    asyncio.run(run(Memory(data), host, port))
