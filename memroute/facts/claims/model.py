@@ -1,0 +1,53 @@
+"""A claim, and what a later claim can mean for an earlier one."""
+
+import json
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Literal, Self
+
+Kind = Literal["amount", "date", "person", "version", "place", "name", "text"]
+Relation = Literal["owns", "depends_on", "member_of"]
+
+
+class Verdict(Enum):
+    UNRELATED = "unrelated"
+    CONFIRMS = "confirms"
+    REPLACES = "replaces"
+    MAY_REPLACE = "may_replace"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Claim:
+    """One value of one attribute of one subject, as one sentence gives it."""
+
+    subject: str  # as written; empty for the speaker
+    attribute: str
+    value: str  # as written; empty where the value is the speaker ("I'm taking over billing")
+    kind: Kind
+    normal: str  # the value in comparable form
+    keys: tuple[str, ...]  # two claims that could conflict share one
+    held_from: int
+    span: tuple[int, int] = (0, 0)  # of its sentence in the message
+    about_speaker: bool = False
+    changes: bool = False  # said with change words
+    many: bool = False  # the attribute holds several values
+    lasting: bool = False
+    leaned_on: tuple[int, ...] = ()  # positions in `earlier` of the messages that gave it its subject
+    relation: Relation | None = None
+    definite: bool = True  # false for a passing mention of a value: worth comparing, not worth a place on a card
+
+    @property
+    def inferred(self) -> bool:
+        return bool(self.leaned_on)
+
+    def to_json(self) -> str:
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return json.dumps(given, ensure_ascii=False, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        given = json.loads(text)
+        for name, value in given.items():
+            if isinstance(value, list):
+                given[name] = tuple(value)
+        return cls(**given)
