@@ -19,7 +19,8 @@ Floats = NDArray[np.float32]
 # inherits what was learned for the English words of its line.
 _OPENERS = (
     "hi hello hey hiya greetings morning yo 你好 您好 大家好 早上好 早安 嗨 各位",
-    "yes yeah yep yup yea sure right exactly indeed true correct agreed 是的 对 是啊 好啊 好呀 行啊 没错 可以 同意 确实 当然",
+    "yes yeah yep yup yea sure right exactly indeed true correct agreed"
+    " 是的 对 是啊 好啊 好呀 行啊 没错 可以 同意 确实 当然",
     "no nope nah not never 不是 不行 没有 不对 不用 没",
     "ok okay k alright cool great nice good fine np 好 行 收到 明白 嗯 不错 了解",
     "oh ah hmm hm hmmm well wow oops um uh huh ahh 哦 噢 啊 额 哇 咦",
