@@ -1,22 +1,33 @@
 """Settings, from one TOML file and the environment. The environment wins."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from memroute.errors import InvalidInputError, describe_problems
+from memroute.events import Address
 
 FILE_NAME = "memroute.toml"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class IndexSettings(_Section):
@@ -49,6 +60,67 @@ class LlmSettings(_Section):
     key: SecretStr | None = None
 
 
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str | SecretStr) -> str | SecretStr:
+        if not re.fullmatch(pattern, value if isinstance(value, str) else value.get_secret_value(), re.ASCII):
+            raise ValueError(f"should be {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+# A pasted token often brings a space or a line break along.
+_Secret = Annotated[
+    SecretStr, Field(min_length=1), BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
+]
+_Url = Annotated[str, _shaped(r"https?://\S+", "a URL"), AfterValidator(lambda url: url.rstrip("/"))]
+_Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, such as https://example.com")]
+
+
+class BotSettings(_Section):
+    replies: bool = True
+    instructions: str = "You are a helpful assistant in a chat. Answer briefly, in the language of the question."
+    budget: Annotated[int, Field(ge=100, le=200_000)] = 1000
+    replies_per_person_hour: Annotated[int, Field(ge=1)] = 60
+    replies_per_hour: Annotated[int, Field(ge=1)] = 2000
+
+
+class TelegramSettings(_Section):
+    token: Annotated[_Secret, _shaped(r"\d+:[\w-]+", "the token from @BotFather, such as 123456:ABC-def")]
+    webhook_url: _Url | None = None
+    api_url: _Url = "https://api.telegram.org"
+
+
+class SlackSettings(_Section):
+    bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
+    app_token: Annotated[_Secret, _shaped(r"xapp-[\w-]+", "an app-level token, which starts with xapp-")] | None = None
+    signing_secret: _Secret | None = None
+    join_public_channels: bool = False
+    backfill_days: Annotated[float, Field(ge=0, le=10_000)] = 90
+    api_url: _Url = "https://slack.com/api"
+
+    @model_validator(mode="after")
+    def _can_receive(self) -> Self:
+        if not (self.app_token or self.signing_secret):
+            raise ValueError("needs app_token for Socket Mode, or signing_secret for HTTP events")
+        return self
+
+
+class WebChatSettings(_Section):
+    secret: Annotated[_Secret, _shaped(r".{32,}", "at least 32 characters")]
+    origins: tuple[_Origin, ...] = ()
+    guests: bool = False
+    title: str = "Assistant"
+
+
+class WeChatSettings(_Section):
+    app_id: str
+    app_secret: _Secret
+    token: _Secret
+    aes_key: Annotated[_Secret, _shaped(r"[A-Za-z0-9+/]{43}", "the EncodingAESKey, of 43 characters")]
+    api_url: _Url = "https://api.weixin.qq.com"
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MEMROUTE_", env_nested_delimiter="__", frozen=True, extra="forbid")
 
@@ -61,6 +133,12 @@ class Settings(BaseSettings):
     decisions: DecisionSettings = DecisionSettings()
     compaction: CompactionSettings = CompactionSettings()
     llm: LlmSettings | None = None
+    bot: BotSettings = BotSettings()
+    teams: dict[Address, tuple[Address, ...]] = {}  # the chats that each team trusts
+    telegram: TelegramSettings | None = None
+    slack: SlackSettings | None = None
+    webchat: WebChatSettings | None = None
+    wechat: WeChatSettings | None = None
 
     @property
     def secret_key(self) -> str | None:
@@ -80,13 +158,16 @@ class _FileSettings(Settings):
         return env_settings, init_settings
 
 
+def settings_path(data: Path) -> Path:
+    return Path(os.environ.get("MEMROUTE_CONFIG") or data / FILE_NAME)
+
+
 def load_settings(data: Path) -> Settings:
     """Read the file that `MEMROUTE_CONFIG` names, or else `memroute.toml` in the data folder if there is one."""
-    named = os.environ.get("MEMROUTE_CONFIG")
-    path = Path(named) if named else data / FILE_NAME
+    path = settings_path(data)
     values: dict[str, Any] = {}
     try:
-        if named or path.exists():
+        if path != data / FILE_NAME or path.exists():
             values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InvalidInputError(f"{path} cannot be read as TOML: {error}") from None

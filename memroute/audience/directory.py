@@ -27,6 +27,23 @@ class Room:
     left: dict[str, int] = field(default_factory=dict)
     shared_with: set[Receiver] = field(default_factory=set)
     trusted_by: set[str] = field(default_factory=set)
+    # The last word, under this id, on each (kind, receiver): when, and whether it granted. The two sets above
+    # are worked out from those of all the channel's ids.
+    decided: dict[tuple[Literal["share", "trust"], Receiver], tuple[int, bool]] = field(default_factory=dict)
+    moved_at: int | None = None
+    successor: "Room | None" = field(default=None, repr=False)  # the id that it goes by now
+    formers: "list[Room]" = field(default_factory=list, repr=False)  # the ids that it went by, oldest first
+
+    @property
+    def present(self) -> "Room":
+        """The room whose declaration says who reads this one."""
+        return self.successor if self.successor and self.successor.declared_at is not None else self
+
+    @property
+    def lineage(self) -> "list[Room]":
+        """The channel under each id that it has had, the present one last."""
+        latest = self.successor or self
+        return [*latest.formers, latest]
 
 
 LINKS = "links"
@@ -53,6 +70,7 @@ class Directory:
         # Where to look for what someone can read. These only grow: the rule checks each room that they name.
         self._opened_to: defaultdict[Receiver, set[str]] = defaultdict(set)
         self._team_rooms: dict[str, frozenset[int]] | None = None
+        self._moves: dict[str, tuple[int, str]] = {}  # by former id: when, and to which
 
     def add_room(self, key: int, address: str) -> None:
         self.rooms[address] = self.rooms_by_key[key] = Room(key, address)
@@ -77,20 +95,25 @@ class Directory:
         if self._team_rooms is None:
             grouped = defaultdict(set)
             for room in self.rooms.values():
-                if room.team:
-                    grouped[room.team].add(room.key)
+                if room.present.team:
+                    grouped[room.present.team].add(room.key)
             self._team_rooms = {name: frozenset(keys) for name, keys in grouped.items()}
         return self._team_rooms.get(team, frozenset())
 
     def ever_opened_to(self, receivers: Iterable[Receiver]) -> set[Room]:
         """Rooms that list or are shared with any of these, and perhaps some that no longer do."""
-        return {self.rooms[address] for receiver in receivers for address in self._opened_to.get(receiver, ())}
+        named = {self.rooms[address] for receiver in receivers for address in self._opened_to.get(receiver, ())}
+        return {each for room in named for each in room.lineage} if self._moves else named
 
     def reset(self, subject: str) -> None:
         kind, _, address = subject.partition(" ")
         if kind == "room":
+            has_other_ids = len(self.rooms[address].lineage) > 1 or address in self._moves
             self.add_room(self.rooms[address].key, address)
             self._team_rooms = None
+            if has_other_ids:
+                self._moves.pop(address, None)
+                self._follow_moves()
         elif subject == LINKS:
             self._people.clear()
 
@@ -112,16 +135,50 @@ class Directory:
             case events.Unlink():
                 self._make_person(self.person(event.identity) - {event.identity})
                 self._people.pop(event.identity, None)
-            case events.Share(type="share"):
-                self.rooms[event.source].shared_with.add(_receiver(event))
-                self._opened_to[_receiver(event)].add(event.source)
             case events.Share():
-                self.rooms[event.source].shared_with.discard(_receiver(event))
-            case events.Trust(type="trust"):
-                self.rooms[event.channel].trusted_by.add(event.team)
-                self._opened_to[Receiver("team", event.team)].add(event.channel)
+                self.rooms[event.source].decided["share", _receiver(event)] = at, event.type == "share"
+                self._work_out_grants(self.rooms[event.source])
             case events.Trust():
-                self.rooms[event.channel].trusted_by.discard(event.team)
+                self.rooms[event.channel].decided["trust", Receiver("team", event.team)] = at, event.type == "trust"
+                self._work_out_grants(self.rooms[event.channel])
+            case events.Migrate():
+                self._moves[event.channel] = at, event.to
+                self._follow_moves()
+
+    def _follow_moves(self) -> None:
+        """Ids change seldom, so everything that depends on them is worked out afresh."""
+        affected = [room for room in self.rooms.values() if room.decided or room.successor or room.formers]
+        for room in affected:
+            room.successor, room.formers, room.moved_at = None, [], None
+        for address, (at, to) in sorted(self._moves.items(), key=lambda move: (move[1], move[0])):
+            old, new = self.rooms[address], self.rooms[to].successor or self.rooms[to]
+            if new is not old:  # a move that would close a circle changes nothing
+                old.moved_at, moved, old.formers = at, old.lineage, []
+                new.formers += moved
+                for room in moved:
+                    room.successor = new
+        for room in affected:
+            self._work_out_grants(room)
+        self._team_rooms = None
+
+    def _work_out_grants(self, room: Room) -> None:
+        """The latest word holds, whichever of either channel's ids it was given under."""
+        words = sorted(
+            (at, not granted, kind, receiver)
+            for each in room.lineage
+            for (kind, receiver), (at, granted) in each.decided.items()
+        )
+        withdrawn = {(kind, self._as_now(receiver)): withdrew for _, withdrew, kind, receiver in words}
+        standing = [grant for grant, withdrew in withdrawn.items() if not withdrew]
+        for each in room.lineage:
+            each.shared_with = {receiver for kind, receiver in standing if kind == "share"}
+            each.trusted_by = {receiver.address for kind, receiver in standing if kind == "trust"}
+        for _, receiver in standing:
+            self._opened_to[receiver].add(room.address)
+
+    def _as_now(self, receiver: Receiver) -> Receiver:
+        moved = receiver.kind == "target" and receiver.address in self._moves
+        return Receiver("target", self.rooms[receiver.address].lineage[-1].address) if moved else receiver
 
     def _make_person(self, identities: frozenset[str]) -> None:
         self._people.update(dict.fromkeys(identities, identities))
@@ -132,7 +189,7 @@ class Directory:
         else:
             room.joined = {member: room.joined.get(member, at) for member in event.members}
         team = event.team if event.readers == "team" else None
-        if team != room.team:
+        if team != room.team or room.formers:
             self._team_rooms = None
         room.name, room.readers, room.team = event.name or room.name, event.readers, team
         room.history, room.declared_at = event.history, at

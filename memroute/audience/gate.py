@@ -50,12 +50,16 @@ class Gate:
             room = directory.rooms.get(channel)
             if room is None:
                 return Scope()
-            scope = self._scope(channel, None if speaker in room.joined else speaker)
-            if room.key in scope.whole:
-                return scope
-            since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(room.key)
-            own = Reach(min(since, reach.since), min(since, reach.replies_since))
-            return replace(scope, partial={**scope.partial, room.key: own})
+            room = room.successor or room
+            scope = self._scope(room.address, None if speaker in room.joined else speaker)
+            own = {}
+            for each in room.lineage:
+                if each.key not in scope.whole:
+                    since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
+                    if each is not room and since == BEGINNING and room.history != "full":
+                        since = _own_history_since(connection, directory, each, speaker)
+                    own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
+            return replace(scope, partial={**scope.partial, **own}) if own else scope
 
     def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
         """Why a channel is wholly or partly outside that scope."""

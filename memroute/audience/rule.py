@@ -14,7 +14,7 @@ class Audience:
     """Everyone who will see a reply in one channel. It is valid until the directory changes."""
 
     def __init__(self, directory: Directory, room: Room, speaker: str | None) -> None:
-        self.directory, self.room = directory, room
+        self.directory, self.room = directory, room.successor or room
         # The speaker counts even if unlisted, since a missed join must not leak.
         self._speaker = [speaker] if speaker else []
         self._outsiders: dict[str, list[Person]] = {}
@@ -37,12 +37,16 @@ class Audience:
         by_right = self._since(source, _teams_by_right(source), frozenset())
         if by_right == BEGINNING:
             return WHOLE
-        teams = teams_with_access(source)
-        if Receiver("target", self.room.address) in source.shared_with or teams & self.room.trusted_by:
+        if self.is_granted(source):
             return Reach(BEGINNING, by_right)
         if not source.shared_with and not source.trusted_by:
             return Reach(by_right, by_right)
-        return Reach(self._since(source, teams, _people_with_access(source)), by_right)
+        return Reach(self._since(source, teams_with_access(source), _people_with_access(source)), by_right)
+
+    def is_granted(self, source: Room) -> bool:
+        """Whether `source` flows here whoever reads either."""
+        is_target = Receiver("target", self.room.address) in source.shared_with
+        return is_target or not self.room.trusted_by.isdisjoint(teams_with_access(source))
 
     def latecomers(self, source: Room) -> Iterator[tuple[Person, int]]:
         """Those here who cannot read all of `source`, and from when they can: END for not at all."""
@@ -101,7 +105,12 @@ class Audience:
 def reads_since(room: Room, person: Person) -> int:
     """From when this person's place on the member list lets them read; END if they are not on it."""
     joined = min(room.joined.get(identity, END) for identity in person)
-    return BEGINNING if joined != END and room.history == "full" else joined
+    since = BEGINNING if joined != END and room.history == "full" else joined
+    if room.present is room:
+        return since
+    now = reads_since(room.present, person)
+    # Being on the new id's first list does not undo having joined the old one late.
+    return since if now == BEGINNING and room.present.history != "full" else now
 
 
 def teams_with_access(room: Room) -> set[str]:
@@ -110,7 +119,7 @@ def teams_with_access(room: Room) -> set[str]:
 
 
 def _teams_by_right(room: Room) -> set[str]:
-    return {room.team} if room.team else set()
+    return {team} if (team := room.present.team) else set()
 
 
 def _people_with_access(room: Room) -> Person:
