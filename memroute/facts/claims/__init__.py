@@ -2,6 +2,18 @@
 
 from memroute.facts.claims.judging import compare
 from memroute.facts.claims.model import Claim, Kind, Relation, Verdict
-from memroute.facts.claims.reading import is_retraction, read_claims, stated_claim
+from memroute.facts.claims.reading import read_claims
+from memroute.facts.claims.retracting import is_retraction, retracts
+from memroute.facts.claims.stating import stated_claim
 
-__all__ = ["Claim", "Kind", "Relation", "Verdict", "compare", "is_retraction", "read_claims", "stated_claim"]
+__all__ = [
+    "Claim",
+    "Kind",
+    "Relation",
+    "Verdict",
+    "compare",
+    "is_retraction",
+    "read_claims",
+    "retracts",
+    "stated_claim",
+]

@@ -36,6 +36,18 @@ class Claim:
     relation: Relation | None = None
     definite: bool = True  # false for a passing mention of a value: worth comparing, not worth a place on a card
 
+    # The rest is for `compare`.
+    family: str = "name"  # values are compared within one: number, day, clock, name or status
+    unit: str = ""  # of a number; for a name, "person" or "place"; empty where the sentence does not tell
+    slot: str = ""  # subject and attribute in comparable form, where both are known exactly
+    about: tuple[str, ...] = ()  # the terms of the subject and attribute, in their order
+    names: tuple[str, ...] = ()  # the terms that single the subject out: Atlas, Q2, the 4B of "unit 4B"
+    context: str = ""  # the terms of the whole message, with a space around each
+    former: tuple[str, ...] = ()  # the values that the message calls past or wrong
+    borrowed: bool = False  # `about` comes from other clauses or messages, so some of it is beside the point
+    hedged: bool = False  # hearsay, a condition or laughter came with it
+    personal: bool = False  # said of "I" or "my", so it means something else from another author
+
     @property
     def inferred(self) -> bool:
         return bool(self.leaned_on)

@@ -1,0 +1,65 @@
+"""A message as clauses, each marked with how it is meant."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memroute.extract.sentences import split_sentences
+from memroute.extract.tokens import normalise
+from memroute.facts.claims import cues
+
+MOST_CHARACTERS = 1500
+_MOST_CLAUSES = 24
+_LONGEST_CLAUSE = 240
+_BREAK = re.compile(
+    r"""
+    ,(?!\d{3}\b)(?!\ 20\d\d)\s* | [;()!。…~—–]+\s* | \ -+\  | \.+$ | [\U0001F300-\U0001FAFF☀-➿]+ | \[[^\]]{1,6}\]
+    | (?<!\d):(?!//)(?!\ ?[^\s,一-鿿]+(?:\ [^\s,]+){0,2}[.!]?(?:,|$))(?![一-鿿]{2,5}(?:[,。]|$))\s*
+    | \ (?:but|so|because|cause|bc|since(?=\ (?:the|we|i|it)\b)|which|and(?!\ [A-Z]\w+(?:\ [A-Z]\w+)?(?:$|[,.]|\ are)))\ (?!now$)
+    | (?<=[一-鿿])\ +(?=[一-鿿]) | 但是|不过|所以|因为
+    """,
+    re.VERBOSE,
+)
+_TAG_QUESTION_BYTES = 16
+
+
+class Clause(NamedTuple):
+    text: str
+    span: tuple[int, int]  # of its sentence
+    asserted: bool
+    hedged: bool
+    past: bool
+
+
+def read_clauses(text: str) -> list[Clause]:
+    clauses: list[Clause] = []
+    end = 0
+    for sentence in split_sentences(text[:MOST_CHARACTERS]):
+        start = text.index(sentence, end)
+        end = start + len(sentence)
+        if end == MOST_CHARACTERS < len(text) or len(clauses) >= _MOST_CLAUSES:
+            break  # the rest of a cut sentence might make it a question
+        clauses += _sentence_clauses(normalise(sentence), (start, end))
+    return clauses[:_MOST_CLAUSES]
+
+
+def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
+    parts = [stripped for part in _BREAK.split(sentence) if (stripped := part.strip())][:_MOST_CLAUSES]
+    if not parts:
+        return
+    asks = "?" in sentence or bool(cues.QUESTION(parts[-1]))
+    # "It's Friday, right?" asks it all, and "moved to Friday, can you make it?" only the end.
+    unreal = asks and len(parts[-1].encode()) <= _TAG_QUESTION_BYTES
+    hedged, past = bool(cues.HEDGE(sentence)), False
+    for part in parts:
+        changes = bool(cues.CHANGE(part))
+        question = "?" in part or bool(cues.QUESTION(part)) or (asks and not changes)
+        memory = cues.PAST(part)
+        past = bool(memory and not (changes and memory.start() > 0)) or (past and not changes)
+        if (doubt := cues.UNREAL(part)) and doubt[0] in ("if", "in case", "unless") and doubt.start() > 12:
+            yield Clause(part[: doubt.start()], span, not (unreal or question), True, past)
+            part = part[doubt.start() :]
+        unreal = unreal or doubt is not None
+        yield Clause(
+            part[:_LONGEST_CLAUSE], span, not (unreal or question or len(part) > _LONGEST_CLAUSE), hedged, past
+        )

@@ -1,0 +1,185 @@
+"""What speakers say of themselves, and the relations that a sentence states."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memroute.facts.claims.model import Relation
+from memroute.facts.claims.naming import NAME, chinese_name_at
+from memroute.facts.claims.terms import content_words
+
+
+class Trait(NamedTuple):
+    attribute: str
+    unit: str = ""
+    many: bool = False
+    lasting: bool = False
+
+
+class Said(NamedTuple):
+    trait: Trait
+    value: str
+    start: int
+    changes: bool
+
+
+HOME = Trait("lives in", "place")
+_HOMETOWN = Trait("comes from", "place", lasting=True)
+_EMPLOYER = Trait("works at")
+_ROLE = Trait("role")
+_ALLERGY = Trait("allergic to", many=True, lasting=True)
+_DIET = Trait("diet", many=True, lasting=True)
+_AVOIDS = Trait("avoids", many=True, lasting=True)
+_LIKES = Trait("likes", many=True)
+_DISLIKES = Trait("dislikes", many=True)
+_PREFERS = Trait("prefers", many=True)
+# By the term that an explicit statement's attribute comes to.
+TRAITS = {"~home": HOME, "citi": HOME, "城市": HOME, "~employer": _EMPLOYER, "compani": _EMPLOYER, "公司": _EMPLOYER}
+TRAITS |= {"~role": _ROLE, "~allergy": _ALLERGY, "hometown": _HOMETOWN, "老家": _HOMETOWN, "diet": _DIET}
+TRAITS |= {"like": _LIKES, "喜欢": _LIKES, "爱好": _LIKES, "hobbi": _LIKES, "dislik": _DISLIKES, "prefer": _PREFERS}
+
+_SOFT = (
+    r"(?:(?:just|now|also|still|really|actually|finally|recently|currently|officially|severely|very|absolutely) ){0,2}"
+)
+_I = rf"(?i:\bi(?:'ve| have)? {_SOFT})"
+_AM = rf"(?i:\b(?:i'?m|i am) {_SOFT})"
+_OPENS = rf"(?:{_I}|(?i:^{_SOFT}))"
+_PHRASE = (
+    r"[\w' -]{2,40}?(?=\W*$| (?:now|btw|though|tho|too|at|for|in|on|when|since|these|last|this|as|with|over|from)\b)"
+)
+_NAMED = rf"(?:the )?(?P<value>{NAME}|{_PHRASE})"
+_PROPER = rf"(?:the )?(?P<value>{NAME})"
+_JOBS = r"(?:[a-z]+ ){0,2}(?:[a-z]{2,}(?:[eo]r|ist|ian|ant|ect|yst)|nurse|chef|lead|dev|student|intern|vet|pm|cto|ceo|head of \w+)\b"
+_ZH_I = r"(?:^|(?<![给跟和问帮替让]))我(?:们家|家)?(?:现在|目前|其实|已经|一直|最近|刚刚?|也|还|就|都|是|[上这]个?[周月]|[去今]年|\w{1,2}月份?|从\w{2,4}?){0,4}"
+_ZH_OPENS = rf"(?:{_ZH_I}|^(?:现在|已经?|刚刚?|终于|正式|今天|[上这]个?[周月]){{0,3}})"
+_ZH_THING = r"(?P<value>[\w、]{1,16}?)"
+
+# (trait, whether the wording means a change, pattern). Without a group, the value is the Chinese name that follows.
+_ENGLISH = [
+    (
+        HOME,
+        True,
+        rf"(?:{_OPENS}|\b[Ww]e {_SOFT})(?i:moved|relocated)(?: house| back| over| here)?(?: from {NAME})? (?:to|into) {_PROPER}",
+    ),
+    (HOME, False, rf"(?:{_I}live|{_AM}(?:living|based)) (?:in|at|on) {_NAMED}"),
+    (
+        HOME,
+        False,
+        rf"(?:{_AM}at|(?i:\bmy (?:new |home )?(?:address|place|flat|apartment) is)(?: now)?(?: at| in)?) (?=\d+\w? [A-Z]){_PROPER}",
+    ),
+    (_HOMETOWN, False, rf"(?:{_AM}(?:originally )?from|{_I}grew up in) {_PROPER}"),
+    (
+        _EMPLOYER,
+        True,
+        rf"(?:{_OPENS}(?i:joined|start(?:ed|ing)(?: work(?:ing)?| (?:a|my) new job)? at|accepted (?:a job|an offer) (?:at|from|with))|(?i:^(?:my )?(?:first (?:day|week|month)|day one|new job) (?:at|with))) {_PROPER}",
+    ),
+    (
+        _EMPLOYER,
+        False,
+        rf"(?:(?:{_I}work|{_AM}working)(?: as an? {_JOBS})? (?:at|for)|{_AM}an? {_JOBS} at|^\w+ (?:yrs|years) at) {_PROPER}",
+    ),
+    (_ROLE, True, rf"(?:{_OPENS}(?:got |was |been )?promoted to) (?P<value>{_PHRASE})"),
+    (
+        _ROLE,
+        False,
+        rf"(?:{_AM}(?:an?|the new)|{_I}work as an?|(?i:\bmy (?:role|title|job) is)(?: now)?(?: an?)?) (?!big|huge|bit|little|total)(?P<value>{_JOBS})",
+    ),
+    (_ALLERGY, False, rf"{_AM}(?:\w+ly )?allergic to (?P<value>{_PHRASE})"),
+    (_ALLERGY, False, rf"{_I}(?:have|got) an? (?:severe |mild |bad )?(?P<value>[\w -]{{2,30}}) allergy"),
+    (
+        _DIET,
+        False,
+        rf"{_AM}(?:an? )?(?P<value>vegan|vegetarian|pescatarian|co?eliac|diabetic|\w+[ -](?:intolerant|free))\b",
+    ),
+    (_AVOIDS, False, rf"{_I}(?:don't|do not|can't|cannot|never) (?:eat|drink) (?P<value>{_PHRASE})"),
+    (_PREFERS, False, rf"{_I}prefer (?P<value>{_PHRASE})"),
+    (
+        _LIKES,
+        False,
+        rf"{_I}(?:love|like|enjoy) (?!(?:it|that|this|the|you|your|how|what|to|them|those|these)\b)(?P<value>{_PHRASE})",
+    ),
+    (
+        _DISLIKES,
+        False,
+        rf"{_I}(?:hate|dislike|can't stand|don't like) (?!(?:it|that|this|the|you|how|when|to)\b)(?P<value>{_PHRASE})",
+    ),
+]
+_CHINESE = [
+    (HOME, True, rf"{_ZH_OPENS}搬家?[到去来进至]了?"),
+    (HOME, False, rf"{_ZH_I}(?:住在?|定居在?)|我家在|我的?新?(?:住址|地址|家)(?:是|在|:)"),
+    (_HOMETOWN, False, r"我的?(?:老家|家乡)[是在]?|我来自"),
+    (_EMPLOYER, True, rf"{_ZH_OPENS}(?:入职|跳槽[到去]|跳到)了?"),
+    (_EMPLOYER, False, rf"{_ZH_OPENS}在(?P<value>\w{{2,12}}?)(?:上班|工作|任职|的第\w年|[干做待]了\w年)"),
+    (_ROLE, True, rf"{_ZH_I}(?:升任|升为|升职为|转岗[做到为]|转行做)了?"),
+    (
+        _ROLE,
+        False,
+        r"我(?:现在)?(?:是|的?(?:职业|职位|岗位)是)(?:一?[名个位])?(?:新来的)?(?P<value>\w{0,6}(?:师|经理|医生|护士|总监|主管|会计|学生|员|店长|运营|测试))$",
+    ),
+    (_ALLERGY, False, rf"(?:{_ZH_I}[对吃]?|^对)(?![妈爸儿女老朋同们家的]){_ZH_THING}(?:严重|有点|会)?(?<!不)过敏"),
+    (_DIET, False, rf"{_ZH_I}(?P<value>吃素|素食|乳糖不耐受?)"),
+    (_AVOIDS, False, rf"{_ZH_I}(?:不能?|从不)[吃喝]{_ZH_THING}[的了啊哈]?$"),
+    (_DISLIKES, False, rf"{_ZH_I}(?:不太?喜欢|最?讨厌|不爱)(?![你他她这那]){_ZH_THING}[的了啊哈]?$"),
+    (
+        _LIKES,
+        False,
+        rf"{_ZH_I}(?:最|很|特别|比较|超|更|平时)?(?:喜欢|爱(?=[吃喝看])|偏好)(?![你他她这那的]){_ZH_THING}[的了啊哈]?$",
+    ),
+]
+_LANGUAGES = [
+    (re.compile(cue), [(trait, changes, re.compile(pattern)) for trait, changes, pattern in rules])
+    for cue, rules in [
+        (
+            r"live|living|based|moved|relocated|'?m (?:\w+ )?(?:at|an?|the|from) |am (?:\w+ )?(?:at|an?|the|from) |address|my (?:place|flat|apart|role|title|job)|grew|joined|start"
+            r"|accepted|first |day one|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free|eat|drink|prefer|love|like|enjoy|hate|stand",
+            _ENGLISH,
+        ),
+        ("[我搬职跳在敏]", _CHINESE),
+    ]
+]
+_LIST = re.compile(r" and | or |[、和]")
+_ORDINAL_TAIL = re.compile(r"第.[天周年]$")
+_RELATIONS: list[tuple[Relation, re.Pattern[str]]] = [
+    (
+        "depends_on",
+        re.compile(
+            r"(.{2,60}?) (?:(?:depends?|rel(?:y|ies)|is dependent|is built) (?:up)?on|(?:is|are) blocked by) (.{2,60})"
+        ),
+    ),
+    ("depends_on", re.compile(r"(.{2,20}?)(?:依赖于?|取决于|调用了?)(.{2,20})")),
+    (
+        "member_of",
+        re.compile(r"(.{1,40}?)(?: is| are| am|'m)(?: now| also)? (?:a member of|members of|part of) (.{2,60})"),
+    ),
+    (
+        "member_of",
+        re.compile(
+            r"(.{1,40}?)(?:(?: is| are| am|'m)(?: now| also)? [oi]n| belongs to| joined) (.{2,40} (?:team|squad|group|committee|crew|department))\b"
+        ),
+    ),
+    ("member_of", re.compile(r"(.{1,12}?)(?:隶属于?|属于|加入了)(.{2,16})")),
+    ("member_of", re.compile(r"(.{1,12}?)[是在](.{1,12}(?:组|团队|部|部门|委员会))(?:的?成员|的人|的)?$")),
+]
+
+
+def self_statements(clause: str) -> Iterator[Said]:
+    lower = clause.lower()
+    seen = set()
+    for cue, rules in _LANGUAGES:
+        for trait, changes, pattern in rules if cue.search(lower) else ():
+            if trait in seen or not (match := pattern.search(clause)):
+                continue
+            found = (match.start("value"), match["value"]) if pattern.groups else chinese_name_at(clause, match.end())
+            if found:
+                seen.add(trait)
+                start, value = found[0], _ORDINAL_TAIL.sub("", found[1])
+                parts = _LIST.split(value) if trait.many else [value]
+                yield from (Said(trait, part, start, changes) for part in parts if content_words(part))
+
+
+def stated_relations(clause: str) -> Iterator[tuple[str, Relation, str]]:
+    """The subject, the relation and its object. Owners are found as values."""
+    for relation, pattern in _RELATIONS:
+        if match := pattern.match(clause):
+            yield from ((match[1], relation, part) for part in _LIST.split(match[2]))
+            return

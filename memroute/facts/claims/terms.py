@@ -1,0 +1,171 @@
+"""The words that say what a value belongs to, in a form that survives rephrasing."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from memroute.extract import lexicon
+from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, tokenize
+
+# Each line is one attribute and the words for it. Its term is "~" and the first word.
+_SYNONYMS = """
+    budget 预算 经费
+    price cost fee charge quote rate pricing priced amount total 价格 价钱 报价 单价 售价 定价 金额 费用 收费 总价 价 报
+    rent 房租 租金 月租
+    salary wage pay 工资 薪资 月薪 年薪 时薪 底薪
+    deposit 押金 定金 订金
+    discount 折扣 优惠
+    target quota goal 目标 指标 任务
+    limit cap ceiling max maximum capped capacity 上限 最大 最多 限额 封顶 限 额度
+    minimum min floor lowest 下限 最低 最少 至少 起订 起送
+    deadline due cutoff 截止 期限 到期 截稿 交期 交
+    launch release ship 上线 发布 发版
+    start begin kickoff open 开工 开业 开门 开课 开学
+    end close finish 结束 关门 打烊 完工
+    delivery deliver arrive arrival eta 送货 到货 交货 配送 交付
+    owner own lead handle manage charge responsible assign reassign 负责 负责人 牵头 主办 接手 接管 对接 对接人 跟进 管
+    contact poc 联系人
+    version 版本 版
+    location venue address 地点 地址 场地 位置
+    home live 住 住址 居住 居住地
+    employer work job 上班 工作 入职 就职 任职
+    supplier vendor provider carrier supply 供应商 供货商 供货 厂家 服务商
+    phone mobile cell 电话 手机 手机号 号码
+    extension ext 分机
+    email mail 邮箱
+    password passcode code pin pw combo 密码 口令
+    dose dosage 剂量 用量
+    medicine med medication tablet pill 药
+    color 颜色 色
+    name called named rename 名字 名称 改名 更名 大名
+    headcount guest attendee people ppl pax 人数
+    retention retain 保留 保存 留
+    status stage 状态 阶段 进度
+    role title position 职位 岗位 职务
+    allergy allergic 过敏
+    meeting sync mtg 会议 开会
+    production prod 生产 线上
+    database db 数据库
+    appointment appt 预约
+    contract agreement 合同 协议
+    room rm 会议室 教室 房间
+    port 端口
+"""
+ATTRIBUTES = {
+    lexicon.stem(word): f"~{words[0]}"
+    for line in _SYNONYMS.strip().splitlines()
+    if (words := line.split())
+    for word in words
+}
+# The type of a value says as much as these do, so one statement may have them where the other does not.
+IMPLIED = frozenset({"~price", "~owner", "~version", "~location", "~status", "~headcount", "~limit", "~name"})
+
+# Words that chat puts around any subject.
+_LIGHT = frozenset(
+    map(
+        lexicon.stem,
+        """
+        fyi btw psa heads head note reminder update news quick ok okay guys folks everyone team hey tl dr tldr fwiw ps
+        actually official confirm confirmed final finally current currently still already back always usual usually
+        new old next last latest today tomorrow tmrw yesterday tonight week month year yr day daily weekly monthly
+        morning afternoon evening night time date number count per around approx roughly exactly sharp flat least
+        change move switch push bump shift lower raise increase decrease reduce extend delay amend correct adjust slash
+        slip drop swap trim transfer cut upgrade downgrade migrate relocate replace reschedule postpone revise supersede
+        correction instead forward effective anymore longer go get take make set put keep stay run use hold give come
+        bring pull say tell know see look need let book rebook schedule plan lock agree decide settle land sit become
+        turn hand pass inherit pick choose hire join happen expect fix remain stand reset renegotiate shorten tighten
+        thing stuff one two way well like bit whole everything full real good bad big little permanent ahead im ive its
+        jump rise grow fall roll revert record people's till til soon early earlier late ago since sorry wait gonna
+        现在 目前 如今 以后 往后 今后 今天 明天 昨天 今年 本周 这周 下周 上周 下个月 上个月 这个月 最近 刚才 刚刚 即日 即日起 开始
+        通知 同步 提醒 注意 大家 各位 一声 记得 记住 汇报 消息 确认 确定 正式 最终 最后 最新 统一 全部 所有 一律 固定 一直 依旧 仍然
+        改成 改为 改到 改去 改在 改用 换成 换到 更换 变更 变成 变为 调整 调到 调成 上调 下调 挪到 搬到 迁到 迁移 推迟 延期 延长 延到
+        顺延 推到 提前 提到 提高 降低 降到 涨到 涨价 降价 升到 升级 砍到 减到 加到 增加 减少 缩短 缩减 压缩 追加 更新 更正 放宽 收紧
+        交给 转给 移交 交接 转到 接替 接任 取代 替代 代替 切换 切到 重新 为准 定在 定为 定于 定下 定下来 暂定 敲定 放在 安排 使用 采用
+        时间 日期 时候 左右 大约 一共 总共 共计 每天 每周 每月 每年 每个 每人 每次 这块 那块 这家 那家 这位 那位 事情 东西 情况 方面
+        上午 下午 晚上 早上 中午 需要 必须 只能 只有 不能 超过 不得 以内 以上 以下 之前 之后 原来 直接 先按 按照 根据 决定 进行 举行 举办
+        执行 生效 起来 下来 出来 过来 回来 好像 听说 终于 总算 居然 竟然 不好意思 抱歉 对了 就要 还要 都是 就行 即可 这学期 学期 今后
+        """.split(),
+    )
+)
+_CHINESE_GRAMMAR_TAGS = frozenset({"c", "d", "e", "o", "p", "r", "u", "uj", "ul", "uz", "ug", "ud", "y", "f"})
+_LIGHT_CHARACTERS = frozenset(
+    "改换变调挪搬迁推延提涨降升砍减加增缩压扩至成定按先起用放开做办订选找走叫归由转切新旧每共约只已刚算得好啦咯喽哈哟嘞呐前后里内中"
+    "块位家次天周月年点吃搞弄拿请需将仍却但并且则即等比该本此各可想看讲回进出带分剩发谈批满设总间于是"
+)
+_CHINESE_NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt", "nz"})
+RARE = 0.75
+
+
+class Word(NamedTuple):
+    text: str
+    terms: tuple[str, ...]
+    is_name: bool
+
+
+def is_light(token: Token) -> bool:
+    """Whether it is grammar, a pleasantry, or a word that fits any subject."""
+    if not token.terms or token.lower in lexicon.FUNCTION_WORDS or token.lower in lexicon.PLEASANTRIES:
+        return True
+    if not UNSPACED.match(token.text):
+        return token.terms[-1] in _LIGHT or (token.lower.endswith("ly") and token.tag != CAPITALISED)
+    return (
+        token.text in _LIGHT
+        or (token.tag in _CHINESE_GRAMMAR_TAGS and lexicon.rarity(token.text) < 0.6)
+        or all(character in _LIGHT_CHARACTERS or character in lexicon.FUNCTION_WORDS for character in token.text)
+    )
+
+
+def looks_like_name(token: Token) -> bool:
+    if UNSPACED.match(token.text):
+        return token.tag in _CHINESE_NAME_TAGS or (len(token.text) > 1 and not lexicon.is_known_word(token.text))
+    return bool(token.terms) and not lexicon.is_known_word(token.terms[-1])
+
+
+@lru_cache(maxsize=256)  # a message's clauses are read once for each value in them
+def content_words(text: str) -> tuple[Word, ...]:
+    return tuple(_content_words(tokenize(text)))
+
+
+def _content_words(tokens: list[Token]) -> Iterator[Word]:
+    loose = ""  # rjieba cuts an unknown name into single characters
+    for place, token in enumerate(tokens):
+        chinese = UNSPACED.match(token.text)
+        attribute = ATTRIBUTES.get(token.text if chinese or not token.terms else token.terms[-1])
+        light = not attribute and is_light(token)
+        if chinese and len(token.text) == 1 and not light and not attribute:
+            loose += token.text
+            continue
+        if loose:
+            yield Word(loose, _pairs(loose), len(loose) > 1)
+            loose = ""
+        if attribute:
+            yield Word(token.text, (attribute,), False)
+        elif light:
+            continue
+        elif chinese:
+            yield Word(token.text, _pairs(token.text), token.tag in _CHINESE_NAME_TAGS)
+        else:
+            terms = tuple(ATTRIBUTES.get(term, term) for term in token.terms if ":" not in term and term not in _LIGHT)
+            capital = token.tag == CAPITALISED and (place > 0 or lexicon.rarity(token.terms[-1]) >= RARE)
+            if terms:
+                yield Word(token.text, terms, capital or looks_like_name(token) or not token.text.isalpha())
+    if loose:
+        yield Word(loose, _pairs(loose), len(loose) > 1)
+
+
+def _pairs(word: str) -> tuple[str, ...]:
+    """A long Chinese word in twos, since its next mention may be cut or shortened differently."""
+    starts = dict.fromkeys([*range(0, len(word) - 1, 2), max(0, len(word) - 2)])
+    return tuple(ATTRIBUTES.get(pair := word[start : start + 2], pair) for start in starts)
+
+
+def terms_of(words: tuple[Word, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(term for word in words for term in word.terms))
+
+
+def written(words: tuple[Word, ...]) -> str:
+    return (
+        "".join(word.text if UNSPACED.match(word.text) else f" {word.text} " for word in words)
+        .replace("  ", " ")
+        .strip()
+    )
