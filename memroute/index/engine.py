@@ -31,10 +31,11 @@ class Search(NamedTuple):
 class Snapshot(Protocol):
     """One committed state of an engine. Several threads may use it at once."""
 
-    def size(self, scope: Scope | None) -> int: ...
+    def size(self, scope: Scope | None) -> int:
+        """About how many blocks there are."""
 
     def count(self, term: str, scope: Scope | None) -> int:
-        """How many blocks hold the term. With no scope, replaced blocks may count too."""
+        """About how many blocks hold the term, and never too few."""
 
     def search(self, search: Search) -> list[Hit]:
         """Scored by BM25, with the given weights in place of the engine's own."""
@@ -47,16 +48,17 @@ class Engine(Protocol):
     def snapshot(self) -> Snapshot: ...
 
 
-def open_engine(name: str, folder: Path) -> Engine:
+def open_engine(name: str, folder: Path, *, create: bool = False) -> Engine:
+    """A missing or damaged index is an OSError or a ValueError, here or in `snapshot`; never an empty index."""
     if name == "tantivy":
         from memroute.index.tantivy_engine import TantivyEngine
 
-        return TantivyEngine(folder)
+        return TantivyEngine(folder, create=create)
     try:
         from memroute.index.whoosh_engine import WhooshEngine
     except ModuleNotFoundError:
         raise InvalidInputError("index.engine is whoosh, which needs the `whoosh` extra of memroute") from None
-    return WhooshEngine(folder)
+    return WhooshEngine(folder, create=create)
 
 
 def idf(holding: int, total: int) -> float:

@@ -58,6 +58,10 @@ class Index:
         self._view: View | None = None
         self._viewed: Manifest | None = None
         self._fresh_until = 0
+        manifest = self._manifest()  # before the store is read, since another process may be moving both on
+        with database.read() as connection:
+            if manifest and manifest.feed > state.read(connection).feed:  # the store was put back to an older copy
+                (folder / _MANIFEST).unlink(missing_ok=True)
 
     def view(self, connection: Connection, now: State) -> View:
         """A view that reflects at least this moment of the store."""
@@ -85,10 +89,9 @@ class Index:
         with self._writing, self._database.read() as connection:
             now, manifest = state.read(connection), self._manifest()
             wanted = (now.store, self._engine_name, now.model)
-            if manifest is None or (manifest.store, manifest.engine, manifest.model) != wanted:
+            fits = manifest is not None and (manifest.store, manifest.engine, manifest.model) == wanted
+            if manifest is None or not fits or (purge and manifest.purged < now.purged):
                 self._build(connection, now)
-            elif manifest.feed > now.feed or (purge and manifest.purged < now.purged):
-                self._build(connection, now)  # the store was put back to an older copy, or has had an erasure
             else:
                 try:
                     self._extend(connection, now, manifest, replace=True)
@@ -175,7 +178,7 @@ class Index:
                 yield content
 
         if now.feed > manifest.feed or not replace:
-            open_engine(manifest.engine, home / _WORDS).write(contents(), replace=replace)
+            open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
             manifest.vector_rows = signs.append(home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded)

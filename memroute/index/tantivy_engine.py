@@ -1,6 +1,5 @@
 """The default engine."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +10,12 @@ from tantivy import FieldType, Occur, Query
 from memroute.clock import BEGINNING, END
 from memroute.index.engine import Hit, Search, idf
 from memroute.scope import Scope
+from memroute.store.batches import in_batches
 from memroute.store.blocks import Content
 
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000
+_MOST_RANGES = 16  # each costs a tenth of a millisecond, and one person may have joined thousands of channels
 
 
 def _schema() -> tantivy.Schema:
@@ -29,8 +30,8 @@ _SCHEMA = _schema()
 
 
 class TantivyEngine:
-    def __init__(self, folder: Path) -> None:
-        self._index = tantivy.Index(_SCHEMA, str(folder))
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self._index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
         self._index.config_reader(reload_policy="manual")
 
     def write(self, contents: Iterable[Content], *, replace: bool) -> None:
@@ -76,10 +77,18 @@ class _Snapshot:
         if search.weights:
             required.append(self._any_of(search))
         query = _all_of(required) if required else Query.all_query()
-        order = "last_at" if search.newest else None
-        found = self._searcher.search(query, search.limit, count=False, order_by_field=order).hits
+        limit = search.limit
+        while True:
+            hits = self._top(query, limit, newest=search.newest)
+            readable = [hit for hit in hits if not search.scope or search.scope.touches(*hit[1:4])]
+            if len(readable) >= search.limit or len(hits) < limit:
+                return readable[: search.limit]
+            limit *= 4
+
+    def _top(self, query: Query, limit: int, *, newest: bool) -> list[Hit]:
+        found = self._searcher.search(query, limit, count=False, order_by_field="last_at" if newest else None).hits
         addresses = [address for _, address in found]
-        scores = [0.0 if search.newest else score for score, _ in found]
+        scores = [0.0 if newest else score for score, _ in found]
         columns = [self._searcher.fast_field_values(name, addresses) for name in _NUMBERS]
         return list(map(Hit._make, zip(*columns, scores, strict=True)))
 
@@ -111,12 +120,12 @@ def _in_channels(channels: frozenset[int]) -> Query:
 
 @lru_cache(maxsize=16)
 def _filters(scope: Scope) -> list[Query]:
-    by_start = defaultdict(set)
-    for channel, reach in scope.partial.items():
-        by_start[reach.since].add(channel)
-    options = [_in_channels(scope.whole)]
-    for since, channels in by_start.items():
-        listed = Query.term_set_query(_SCHEMA, "channel", list(channels))
-        options.append(listed if since == BEGINNING else _all_of([listed, _between("last_at", since, END)]))
+    """Channels that open at nearby times may share the earliest of them, which lets a few blocks too many through."""
+    starts = sorted((reach.since, channel) for channel, reach in scope.partial.items() if BEGINNING < reach.since < END)
+    granted = frozenset(channel for channel, reach in scope.partial.items() if reach.since == BEGINNING)
+    options = [_in_channels(scope.whole), *([_in_channels(granted)] if granted else [])]
+    for group in in_batches(starts, len(starts) // _MOST_RANGES + 1):
+        listed = Query.term_set_query(_SCHEMA, "channel", [channel for _, channel in group])
+        options.append(_all_of([listed, _between("last_at", group[0][0], END)]))
     readable = Query.const_score_query(Query.boolean_query([(Occur.Should, option) for option in options]), 0)
     return [readable] if scope.until == END else [readable, _between("first_at", BEGINNING, scope.until)]

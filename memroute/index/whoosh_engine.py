@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from memroute.store.blocks import Content
 
 
 class WhooshEngine:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder = folder
         schema = fields.Schema(
             terms=fields.TEXT(analyzer=analysis.SpaceSeparatedTokenizer(), phrase=False),
@@ -24,9 +25,11 @@ class WhooshEngine:
             first_at=fields.NUMERIC(int, bits=64, stored=True),
             last_at=fields.NUMERIC(int, bits=64, stored=True, sortable=True),
         )
-        self._index = index.open_dir(folder) if index.exists_in(folder) else index.create_in(folder, schema)
+        with _reading():
+            self._index = index.create_in(folder, schema) if create else index.open_dir(folder)
 
     def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+        self.snapshot()  # finds any damage before the writer trips over it
         with self._index.writer() as writer, writer.searcher() as searcher:
             for key, channel, first_at, last_at, terms in contents:
                 if replace:
@@ -41,7 +44,16 @@ class WhooshEngine:
                     os.fsync(file.fileno())
 
     def snapshot(self) -> "_Snapshot":
-        return _Snapshot(self._index.searcher(weighting=_WithoutIdf()))
+        with _reading():
+            return _Snapshot(self._index.searcher(weighting=_WithoutIdf()))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Whoosh lets through whatever pickle, struct or zlib makes of a damaged file
+        raise ValueError(f"Whoosh cannot read its files: {type(error).__name__}") from error
 
 
 class _WithoutIdf(scoring.BM25F):  # type: ignore[misc]
