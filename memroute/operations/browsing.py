@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal
 
 from memroute import clock
@@ -92,14 +93,11 @@ def list_messages(parts: Parts, channel: str, cursor: str | None = None, *, acto
     """One page of a channel's originals, oldest first. A channel that was never seen has none."""
     after = numbers_in(cursor, 2) if cursor else [clock.BEGINNING, 0]
     with parts.database.read() as connection:
-        found = messages.page(
-            connection, channels.keys_of(connection, [channel]).get(channel, 0), after, _PAGE_MESSAGES + 1
-        )
-        page, size = [], 0
-        for message in found[:_PAGE_MESSAGES]:
-            if size < _PAGE_BYTES:
-                page.append(message)
-                size += message.size
+        key = channels.keys_of(connection, [channel]).get(channel, 0)
+        found = messages.sizes_after(connection, key, after, _PAGE_MESSAGES + 1)
+        starts = accumulate(found.values(), initial=0)
+        fitting = [message for message, start in zip(found, starts, strict=False) if start < _PAGE_BYTES]
+        page = sorted(messages.by_key(connection, fitting[:_PAGE_MESSAGES]), key=lambda m: (m.at, m.key))
         records = message_records(parts, connection, page)
     note_reading(parts, actor, records)
     return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)

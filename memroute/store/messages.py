@@ -132,10 +132,11 @@ def last_of_threads(connection: Connection, channel: int, threads: Collection[st
     return {row[-1]: Stored._make(row[:-1]) for row in rows_for(connection, _LAST_OF_THREADS, threads, channel=channel)}
 
 
-def page(connection: Connection, channel: int, after: Sequence[int], limit: int) -> list[Stored]:
-    """Oldest first, after the message with this (at, key)."""
-    query = _LIVE.where(_c.channel == channel, tuple_(_c.at, _c.key) > tuple(after)).order_by(_c.at, _c.key)
-    return _run(connection, query.limit(limit))
+def sizes_after(connection: Connection, channel: int, after: Sequence[int], limit: int) -> dict[int, int]:
+    """By key, oldest first, after the message with this (at, key)."""
+    later = (_c.channel == channel, _c.block.is_not(None), tuple_(_c.at, _c.key) > tuple(after))
+    query = select(_c.key, _c.size).where(*later).order_by(_c.at, _c.key).limit(limit)
+    return {key: size for key, size in connection.execute(query)}  # noqa: C416
 
 
 def first_spoke(connection: Connection, channel: int, authors: Collection[str], since: int) -> int | None:

@@ -28,6 +28,9 @@ _WAITING = select(*stream.c[Entry._fields]).where(stream.c.error.is_(None)).orde
 _WAITING_IN = _WAITING.where(stream.c.channel.in_(MANY), stream.c.key <= bindparam("last")).limit(bindparam("limit"))
 _HEAD = select(func.coalesce(func.max(stream.c.key), 0))
 _QUEUED = select(stream.c.channel, stream.c.id).where(stream.c.author.is_not(None), stream.c.id.in_(MANY))
+_EDITS = select(stream.c.at, stream.c.event).where(
+    stream.c.author.is_(None), stream.c.channel == bindparam("channel"), stream.c.id.in_(MANY)
+)
 _CLAIM = delete(stream).where(stream.c.key.in_(MANY)).returning(stream.c.key)
 
 
@@ -44,6 +47,11 @@ def head(connection: Connection) -> int:
 
 def queued_messages(connection: Connection, ids: Collection[str]) -> set[tuple[int, str]]:
     return {(channel, id) for channel, id in rows_for(connection, _QUEUED, ids)}
+
+
+def queued_changes(connection: Connection, channel: int, ids: Collection[str]) -> list[tuple[int, bytes]]:
+    """The time and event of what is here about these messages, other than the messages themselves."""
+    return [(at, event) for at, event in rows_for(connection, _EDITS, ids, channel=channel)]
 
 
 def waiting(connection: Connection, in_channels: Collection[int], last: int, limit: int) -> list[Entry]:

@@ -103,6 +103,8 @@ class _Channel:
         deleted = {event.id for event, _ in chat if isinstance(event, events.Delete)} - gone
         refused = {event.id for event, at in chat if event.id not in taken and self._is_cut_off(event, at, cutoffs)}
         seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
+        waiting = stream.queued_changes(connection, channel, changed)
+        seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
         accepted = len(deleted)
         for event, at in chat:
             if event.id in gone or event.id in refused or isinstance(event, events.Delete):

@@ -1,0 +1,37 @@
+"""Runs the `memroute` command in this process, through its real entry point."""
+
+import io
+import json
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
+from unittest.mock import patch
+
+from memroute.cli import main
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run(*arguments):
+    out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True) for _ in range(2))
+    with patch("sys.argv", ["memroute", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+            code = 0
+        except SystemExit as stop:
+            code = stop.code or 0
+    return Outcome(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+
+def run_json(*arguments):
+    code, out, err = run(*arguments, "--json")
+    assert code == 0, err
+    return json.loads(out)
+
+
+def write_events(path, events):
+    path.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    return path
