@@ -1,17 +1,19 @@
 """Commands about who may see what: channels, teams, grants, links, names and tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memroute.cli.common import DEFAULT_DATA, Channel, Data, Json, actor, counted, day, emit, opened, say, table
-from memroute.errors import NotFoundError
+from memroute.cli import tokens
+from memroute.cli.common import DEFAULT_DATA, Channel, Data, Json, actor, counted, emit, opened, say, table
+from memroute.cli.flows import show_channel, show_channels
+from memroute.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from memroute.operations.access import ChannelDetail, ChannelList, ChannelRecord
+    from memroute.operations.chat import Ingested
     from memroute.operations.parts import Parts
 
 _PANEL = "Decide who sees what"
@@ -19,8 +21,7 @@ _PANEL = "Decide who sees what"
 app = typer.Typer()
 team = typer.Typer(help="List teams, or change an operator's own.", no_args_is_help=True)
 entity = typer.Typer(help="Teach names and aliases.", no_args_is_help=True)
-token = typer.Typer(help="Make and revoke tokens for the HTTP API.", no_args_is_help=True)
-for name, group in (("team", team), ("entity", entity), ("token", token)):
+for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
     app.add_typer(group, name=name, rich_help_panel=_PANEL)
 
 To = Annotated[str | None, typer.Option(help="A channel.")]
@@ -38,12 +39,6 @@ class Kind(StrEnum):
     other = "name"
 
 
-class Role(StrEnum):
-    operator = "operator"
-    auditor = "auditor"
-    bot = "bot"
-
-
 @app.command(rich_help_panel=_PANEL)
 def channels(
     channel: Annotated[str | None, typer.Argument(help="Show this one's flows, open and blocked.")] = None,
@@ -56,9 +51,9 @@ def channels(
 
     with opened(data) as parts:
         if channel:
-            emit(access.describe_channel(parts, channel, limit), as_json, _show_channel)
+            emit(access.describe_channel(parts, channel, limit), as_json, lambda found: show_channel(found, data))
         else:
-            emit(access.list_channels(parts, limit), as_json, _show_channels)
+            emit(access.list_channels(parts, limit), as_json, show_channels)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -93,7 +88,7 @@ def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Js
     from memroute.operations import access
 
     with opened(data) as parts:
-        address = access.find_channel(parts, channel)
+        address = access.channel_address(parts, channel)
         event = {"type": "trust", "channel": address, "team": _known_team(parts, team)}
         _decide(parts, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions.")
 
@@ -106,8 +101,12 @@ def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: 
     with opened(data) as parts:
         found = access.describe_channel(parts, channel, 0)
         _must_be_among(team, found.trusted_by, f"{found.channel} is not trusted by {team}")
-        _decide(
-            parts, [{"type": "untrust", "channel": found.channel, "team": team}], as_json, "The trust is withdrawn."
+        _overturn(
+            parts,
+            {"type": "untrust", "channel": found.channel, "team": team},
+            lambda: team in access.describe_channel(parts, found.channel, 0).trusted_by,
+            as_json,
+            "The trust is withdrawn.",
         )
 
 
@@ -122,6 +121,8 @@ def link(
     from memroute.importers import read_links
     from memroute.operations import access
 
+    if identities and len(set(identities)) < 2:
+        raise typer.BadParameter("name two or more identities, such as slack:U7 telegram:42")
     links: list[Any] = [
         *(read_links(csv) if csv else ()),
         *([{"type": "link", "identities": identities}] if identities else ()),
@@ -148,9 +149,15 @@ def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> N
     from memroute.operations import access
 
     with opened(data) as parts:
-        if not any(identity in person for person in access.list_links(parts)):
+
+        def is_linked() -> bool:
+            return any(identity in person for person in access.list_links(parts))
+
+        if not is_linked():
             raise NotFoundError(f"{identity} is not linked to anyone")
-        _decide(parts, [{"type": "unlink", "identity": identity}], as_json, f"{identity} stands alone again.")
+        _overturn(
+            parts, {"type": "unlink", "identity": identity}, is_linked, as_json, f"{identity} stands alone again."
+        )
 
 
 @team.command("list")
@@ -236,39 +243,6 @@ def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -
         _decide(parts, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
 
 
-@token.command("list")
-def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """List the named tokens."""
-    from memroute.operations import tokens
-
-    with opened(data) as parts:
-        found = tokens.list_tokens(parts)
-    emit(
-        found, as_json, lambda _: table(("Name", "Role", "Made"), ((t.name, t.role, day(t.created_at)) for t in found))
-    )
-
-
-@token.command("create")
-def create_token(
-    name: str, role: Annotated[Role, typer.Option()], data: Data = DEFAULT_DATA, as_json: Json = False
-) -> None:
-    """Make a token and print it, this once."""
-    from memroute.operations import tokens
-
-    with opened(data, create=True) as parts:
-        emit(tokens.create_token(parts, name, role.value, actor=actor()), as_json, lambda new: say(new.token))
-
-
-@token.command("revoke")
-def revoke_token(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """Revoke a token. A running server refuses it at once."""
-    from memroute.operations import tokens
-
-    with opened(data) as parts:
-        tokens.revoke_token(parts, name, actor=actor())
-    emit({"revoked": name}, as_json, lambda _: say(f"{name} is revoked."))
-
-
 def _share(
     verb: str, source: str, to: str | None, team: str | None, person: str | None, data: Path, as_json: bool
 ) -> None:
@@ -278,27 +252,58 @@ def _share(
         raise typer.BadParameter("name exactly one of --to, --team and --person")
     with opened(data) as parts:
         found = access.describe_channel(parts, source, 0)
-        if to:  # an id may be of a channel that has not spoken yet
-            field, receiver = "target", to if ":" in to else access.find_channel(parts, to)
+        if to:
+            field, receiver = "target", access.channel_address(parts, to)
+        elif team:
+            field, receiver = "team", _known_team(parts, team) if verb == "share" else team
         else:
-            field, receiver = (
-                ("team", _known_team(parts, team)) if team else ("person", access.find_person(parts, str(person)))
-            )
-        if verb == "unshare":
-            _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
-        done = f"{found.channel} is {'now' if verb == 'share' else 'no longer'} shared with {receiver}."
-        _decide(parts, [{"type": verb, "source": found.channel, field: receiver}], as_json, done)
+            field, receiver = "person", access.find_person(parts, person or "")
+        event = {"type": verb, "source": found.channel, field: receiver}
+        if verb == "share":
+            return _decide(parts, [event], as_json, f"{found.channel} is now shared with {receiver}.")
+        _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
+        return _overturn(
+            parts,
+            event,
+            lambda: receiver in access.describe_channel(parts, found.channel, 0).shared_with,
+            as_json,
+            f"{found.channel} is no longer shared with {receiver}.",
+        )
 
 
 def _decide(parts: "Parts", events: Sequence[Any], as_json: bool, done: str) -> None:
+    emit(_record(parts, events), as_json, lambda _: say(done))
+
+
+def _record(parts: "Parts", events: Sequence[Any]) -> "Ingested":
+    from memroute.events import parse_event
     from memroute.operations import chat
 
-    emit(chat.ingest(parts, events, actor=actor()), as_json, lambda _: say(done))
+    # Checked here, so that an error names the field and no place in a batch that the user never saw.
+    return chat.ingest(parts, [parse_event(event) for event in events], actor=actor())
+
+
+def _overturn(parts: "Parts", event: dict[str, Any], stands: Callable[[], bool], as_json: bool, done: str) -> None:
+    """Changes take effect in order of their dates, so one from a wrong clock can outrank this one."""
+    result = _record(parts, [event])
+    if stands():
+        raise InvalidInputError(
+            f"nothing changed: another event outranks this one, as one dated in the future does; "
+            f"import a `{event['type']}` event with a later `at`"
+        )
+    emit(result, as_json, lambda _: say(done))
 
 
 def _set_team(parts: "Parts", name: str, members: set[str], as_json: bool) -> None:
-    event = {"type": "team", "team": name, "members": sorted(members)}
-    _decide(parts, [event], as_json, f"{name} has {counted(len(members), 'member')}.")
+    from memroute.operations import access
+
+    _overturn(
+        parts,
+        {"type": "team", "team": name, "members": sorted(members)},
+        lambda: set(access.list_teams(parts)[name]) != members,
+        as_json,
+        f"{name} has {counted(len(members), 'member')}.",
+    )
 
 
 def _known_team(parts: "Parts", name: str) -> str:
@@ -312,51 +317,3 @@ def _must_be_among(wanted: str, known: Sequence[str], problem: str) -> None:
     """An undo that matches nothing must not look as if it had worked."""
     if wanted not in known:
         raise NotFoundError(problem + (f" (there is: {', '.join(known[:10])})" if known else ""))
-
-
-def _readers(channel: "ChannelRecord") -> str:
-    if channel.readers == "members":
-        return counted(channel.members, "member")
-    return f"team {channel.team}" if channel.team else "open" if channel.declared else "undeclared"
-
-
-def _show_channels(listing: "ChannelList") -> None:
-    rows = (
-        (
-            c.channel,
-            c.name or "",
-            _readers(c),
-            f"{c.messages:,}",
-            counted(c.draws_on, "other"),
-            ", ".join(c.shared_with + c.trusted_by),
-        )
-        for c in listing.channels
-    )
-    table(("Channel", "Name", "Read by", "Messages", "Draws on", "Shared with"), rows)
-    if listing.total > len(listing.channels):
-        say(f"The {len(listing.channels)} most recently active of {listing.total:,}; --limit shows more.", dim=True)
-    say("`memroute channels CHANNEL` names what is blocked, by whom, and the command that opens it.", dim=True)
-
-
-def _show_channel(channel: "ChannelDetail") -> None:
-    say(
-        f"{channel.channel} {channel.name or ''}: read by {_readers(channel)}, {counted(channel.messages, 'message')}",
-        bold=True,
-    )
-    listed = {"Members": channel.member_list, "Shared with": channel.shared_with, "Trusted by": channel.trusted_by}
-    for heading, names in listed.items():
-        if names:
-            say(f"{heading}: {', '.join(names[:20])}{'…' * (len(names) > 20)}")
-    sections = {
-        f"Draws on {channel.draws_on:,}": channel.open_flows,
-        f"Blocked from {channel.blocked:,}": channel.blocked_flows,
-    }
-    for heading, flows in sections.items():
-        say(f"\n{heading}", bold=True)
-        for flow in flows:
-            how = (
-                f" by {flow.through}" if flow.through == "grant" else f" since {day(flow.since)}" if flow.since else ""
-            )
-            say(f"  {flow.source} {flow.name or ''}{how}".rstrip())
-            if flow.blocked_by:
-                say(f"    {flow.blocked_by}. To open it: {flow.command}", dim=True)

@@ -1,5 +1,6 @@
 """Commands that ask: context, search, explain and topics."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,7 @@ from memroute.cli.common import (
     counted,
     day,
     emit,
+    how_to_open,
     moment,
     opened,
     say,
@@ -47,7 +49,7 @@ def context(
     with opened(data) as parts:
         result = chat.context(
             parts,
-            channel=channel if ":" in channel else access.find_channel(parts, channel),
+            channel=access.channel_address(parts, channel),
             speaker=access.find_person(parts, speaker),
             text=text,
             budget=budget,
@@ -61,10 +63,10 @@ def context(
         say(result.text)
     if explain:
         say()
-        return show_explanation(why)
+        return _show_explanation(why, data)
     complain(f"\n{counted(result.tokens, 'token')}, {why.trigger.reason}. See `memroute explain {result.decision}`.")
     for withheld in why.withheld:
-        complain(f"Withheld from {withheld.channel}: {withheld.reason}. {_how_to_open(withheld.command)}")
+        complain(f"Withheld from {withheld.channel}: {withheld.reason}. {how_to_open(withheld.command, data)}")
     return None
 
 
@@ -103,7 +105,7 @@ def explain(
 
     with opened(data) as parts:
         if decision:
-            emit(chat.explain(parts, decision), as_json, show_explanation)
+            emit(chat.explain(parts, decision), as_json, lambda why: _show_explanation(why, data))
         else:
             emit(chat.latest_decisions(parts), as_json, _show_decisions)
 
@@ -134,7 +136,7 @@ def topics(
         emit(browsing.list_topics(parts, address, limit), as_json, _show_topics)
 
 
-def show_explanation(why: "Explanation") -> None:
+def _show_explanation(why: "Explanation", data: Path) -> None:
     say(
         f"Decision {why.id}: {why.speaker} in {why.channel}, {day(why.at)}, {why.tokens} of {why.budget} tokens",
         bold=True,
@@ -168,15 +170,11 @@ def show_explanation(why: "Explanation") -> None:
         )
     for withheld in why.withheld:
         say(f"\nWithheld ({withheld.rule}): {', '.join(withheld.blocks)}", bold=True)
-        say(f"  {withheld.reason}.\n  {_how_to_open(withheld.command)}".rstrip())
+        say(f"  {withheld.reason}.\n  {how_to_open(withheld.command, data)}".rstrip())
 
 
 def _reasons(signals: dict[str, float]) -> str:
     return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in signals.items())
-
-
-def _how_to_open(command: str) -> str:
-    return command and f"To open it: {command}"
 
 
 def _show_decisions(decisions: "list[Explanation]") -> None:

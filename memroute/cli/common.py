@@ -1,11 +1,14 @@
 """What the commands share: options, opening the memory, and printing."""
 
 import getpass
+import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from contextvars import ContextVar
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -25,6 +28,8 @@ Channel = Annotated[str, typer.Argument(help="A channel's id, such as slack:C01,
 
 # Chat text must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Times are shown in the zone in which they are typed: that of the memory opened last.
+_zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 
 
 @contextmanager
@@ -37,6 +42,7 @@ def opened(data: Path, *, create: bool = False) -> Iterator["Parts"]:
             f"there is no memory in {data}; name its folder with --data, or start with `memroute import`"
         )
     with open_parts(data, load_settings(data)) as parts:
+        _zone.set(parts.settings.timezone)
         yield parts
 
 
@@ -62,7 +68,8 @@ def emit(result: T, as_json: bool, show: Callable[[T], None]) -> None:
     if as_json:
         from pydantic_core import to_json
 
-        sys.stdout.buffer.write(to_json(result, indent=2) + b"\n")
+        escaped = _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", to_json(result, indent=2).decode())
+        sys.stdout.buffer.write(f"{escaped}\n".encode())
     else:
         show(result)
 
@@ -84,7 +91,14 @@ def counted(number: int, noun: str) -> str:
 
 
 def day(at: datetime | None) -> str:
-    return f"{at.astimezone():%Y-%m-%d %H:%M}" if at else ""
+    return f"{at.astimezone(_zone.get()):%Y-%m-%d %H:%M}" if at else ""
+
+
+def how_to_open(command: str, data: Path) -> str:
+    """Advice on a blocked flow, ready to paste."""
+    if data != Path(os.environ.get("MEMROUTE_DATA", DEFAULT_DATA)):
+        command = command and f"{command} --data {shlex.quote(str(data))}"
+    return command and f"To open it: {command}"
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, lines: bool = False) -> None:

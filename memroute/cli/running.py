@@ -94,7 +94,8 @@ def _show_status(status: "Status") -> None:
         **{f"Fault in {job}": fault for job, fault in status.faults.items()},
     }
     for name, value in rows.items():
-        say(f"{name:<12}{value}")
+        say(f"{name:<11} {value}")
     if status.set_aside:
         table(("Channel", "Message", "Error"), ((e.channel, e.id, e.error) for e in status.set_aside_events))
-        say("`memroute retry` tries them again.", dim=True)
+    if status.set_aside or status.pending:
+        say("`memroute retry` applies what is pending or set aside.", dim=True)

@@ -66,9 +66,12 @@ def list_channels(parts: Parts, limit: int = 100, offset: int = 0) -> ChannelLis
         totals = blocks.totals(connection)
         with parts.directory(connection) as directory:
             rooms = _by_activity(directory, totals)
-            return ChannelList(
-                channels=[_record(directory, room, totals) for room in rooms[offset:][:limit]], total=len(rooms)
-            )
+        records = []
+        for room in rooms[offset:][:limit]:
+            parts.traffic.answering.give_way()
+            with parts.directory(connection) as directory:  # one at a time, since context calls wait for it
+                records.append(_record(directory, directory.rooms[room.address], totals))
+    return ChannelList(channels=records, total=len(rooms))
 
 
 def describe_channel(parts: Parts, channel: str, limit: int = 30) -> ChannelDetail:
@@ -96,6 +99,16 @@ def find_channel(parts: Parts, wanted: str) -> str:
         return _room(directory, wanted).address
 
 
+def channel_address(parts: Parts, wanted: str) -> str:
+    """Like `find_channel`, but an address may be of a channel that has not been heard from yet."""
+    try:
+        return find_channel(parts, wanted)
+    except NotFoundError:
+        if ":" in wanted:
+            return wanted
+        raise
+
+
 def find_person(parts: Parts, wanted: str) -> str:
     """An identity as it is, or that of the only person who goes by this name."""
     if ":" in wanted:
@@ -110,8 +123,10 @@ def find_person(parts: Parts, wanted: str) -> str:
 
 
 def list_teams(parts: Parts) -> dict[str, list[str]]:
+    """A team that a channel names is listed even if its members never were."""
     with parts.database.read() as connection, parts.directory(connection) as directory:
-        return {team: sorted(members) for team, members in sorted(directory.teams.items())}
+        named = {room.team for room in directory.rooms.values() if room.team} | directory.teams.keys()
+        return {team: sorted(directory.teams.get(team, ())) for team in sorted(named)}
 
 
 def list_links(parts: Parts) -> list[list[str]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
 from memroute.events import Event, parse_events
 from memroute.operations.parts import LIBRARY, Parts
@@ -60,7 +61,7 @@ def parse_request(**fields: object) -> ContextRequest:
 
 def explain(parts: Parts, decision: str) -> Explanation:
     """Why a context held what it did, and what was withheld. For operators, never for the chat."""
-    parts.save_decisions()
+    tidy_decisions(parts)
     with parts.database.read() as connection:
         exists, explanation = decisions.explanation(connection, decision)
     if explanation:
@@ -74,6 +75,12 @@ def explain(parts: Parts, decision: str) -> Explanation:
 
 def latest_decisions(parts: Parts, channel: str | None = None, limit: int = 20) -> list[Explanation]:
     """Newest first."""
-    parts.save_decisions()
+    tidy_decisions(parts)
     with parts.database.read() as connection:
         return list(map(Explanation.model_validate_json, decisions.latest_explanations(connection, channel, limit)))
+
+
+def tidy_decisions(parts: Parts) -> None:
+    """Save this process's decisions, and drop those that have been kept long enough."""
+    with parts.write() as connection:
+        decisions.expire(connection, clock.now() - round(parts.settings.decisions.keep_days * clock.DAY))
