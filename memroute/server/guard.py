@@ -30,7 +30,7 @@ class Guard:
         self._first_token = first_operators_token(memory.parts).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+        if scope["type"] != "http" or not scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         caller = await self._caller(headers.get("authorization", ""))
@@ -54,11 +54,12 @@ class Guard:
 
     async def _caller(self, authorization: str) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")
+        secret = secret.strip(" ")
         if scheme.lower() != "bearer" or not secret:
             return None
-        if hmac.compare_digest(secret.strip().encode("latin-1"), self._first_token):
+        if hmac.compare_digest(secret.encode("latin-1"), self._first_token):
             return Caller(self._memory, FIRST_OPERATOR, "operator")
-        token = await self._memory.find_token(secret.strip())
+        token = await self._memory.find_token(secret)
         return Caller(self._memory, token.name, token.role) if token else None
 
 
