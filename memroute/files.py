@@ -1,4 +1,4 @@
-"""Writes a small file so that a crash leaves either the old one or the new."""
+"""Puts files in place so that a crash leaves either the old one or the new."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,20 @@ from pathlib import Path
 
 def write_durably(path: Path, content: bytes) -> None:
     draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    draft.write_bytes(content)
+    move_durably(draft, path)
+
+
+def move_durably(draft: Path, path: Path) -> None:
+    sync(draft)
     draft.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Flush a file's content, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -160,6 +160,17 @@ def erase(
     emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
 
 
+@app.command("receipts", rich_help_panel=_PANEL)
+def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """List the erasures, and whether each has finished."""
+    from memroute.operations import erasure
+
+    with opened(data) as parts:
+        found = erasure.list_receipts(parts)
+    rows = ((r.id, day(r.at), r.kind, _brief(r.subjects), r.messages, day(r.finished_at) or "not yet") for r in found)
+    emit(found, as_json, lambda _: table(("Receipt", "When", "Kind", "Of", "Messages", "Finished"), rows))
+
+
 @app.command(rich_help_panel=_PANEL)
 def log(
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
@@ -216,6 +227,7 @@ def _finish_compaction(result: "Compacted", as_json: bool) -> None:
         f"Would compact {what}." if result.dry_run else f"Compacted {what}, to {result.keypoint_bytes:,} of key points."
     ]
     lines += [f"{id} was left: {failure}" for id, failure in result.failures.items()]
+    lines += [f"Left for a later run: {counted(result.left, 'block')}."] * bool(result.left)
     emit(result, as_json, lambda _: say("\n".join(lines)))
     raise typer.Exit(bool(result.left))
 
@@ -248,12 +260,14 @@ def _show_audit(result: "BlockAudit") -> None:
     return table(("Original", "Key points", "Dropped"), rows, lines=True)
 
 
-def _show_log(page: "AuditPage") -> None:
-    def brief(value: object) -> str:
-        return " ".join([*value[:4], *["…"] * (len(value) > 4)]) if isinstance(value, list) else str(value)
+def _brief(value: object) -> str:
+    return " ".join([*map(str, value[:4]), *["…"] * (len(value) > 4)]) if isinstance(value, list) else str(value)
 
+
+def _show_log(page: "AuditPage") -> None:
     rows = (
-        (day(r.at), r.actor, r.action, "; ".join(f"{k} {brief(v)}" for k, v in r.details.items())) for r in page.records
+        (day(r.at), r.actor, r.action, "; ".join(f"{k} {_brief(v)}" for k, v in r.details.items()))
+        for r in page.records
     )
     table(("When", "Who", "Action", "Details"), rows)
     if page.next:

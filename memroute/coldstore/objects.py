@@ -1,6 +1,5 @@
 """Where segments are kept: obstore, with memroute's errors, and with the durability that a folder lacks."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -12,6 +11,7 @@ from obstore.exceptions import BaseError, GenericError
 from obstore.store import LocalStore, S3Store
 
 from memroute.errors import InvalidInputError, StorageError
+from memroute.files import sync
 
 
 class DamagedSegmentError(StorageError):
@@ -66,15 +66,15 @@ class _Folder(Objects):
     def __init__(self, path: Path) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = path.resolve()
-        _sync(self._path.parent)
+        sync(self._path.parent)
         super().__init__(LocalStore(self._path))
 
     def put(self, name: str, data: bytes) -> None:
         super().put(name, data)
         with _reporting(f"write cold segment {name}"):
             (self._path / name).chmod(0o600)
-            _sync(self._path / name)
-            _sync(self._path)
+            sync(self._path / name)
+            sync(self._path)
 
     def sizes(self) -> dict[str, int]:
         sizes = {}
@@ -87,7 +87,7 @@ class _Folder(Objects):
     def delete(self, name: str) -> None:
         with _reporting(f"delete cold segment {name}"):
             (self._path / name).unlink(missing_ok=True)
-            _sync(self._path)
+            sync(self._path)
 
 
 def open_objects(location: Path | str) -> Objects:
@@ -103,14 +103,6 @@ def open_objects(location: Path | str) -> Objects:
             patience = timedelta(seconds=10)
             return Objects(S3Store.from_url(location, retry_config={"max_retries": 2, "retry_timeout": patience}))
     raise InvalidInputError("the cold store must be a folder or s3://bucket/prefix, with no credentials in the URL")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

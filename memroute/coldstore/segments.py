@@ -50,6 +50,12 @@ class Frame(NamedTuple):
     length: int
     checksum: str  # SHA-256 of the stored bytes
 
+    def check(self, stored: bytes) -> None:
+        if len(stored) < self.length:
+            raise DamagedSegmentError(self.segment, f"it is cut short, before byte {self.offset + self.length}")
+        if hashlib.sha256(stored).hexdigest() != self.checksum:
+            raise DamagedSegmentError(self.segment, f"the block at byte {self.offset} fails its checksum")
+
 
 class ColdStore:
     """Safe to share between threads. With a key, new segments are encrypted and earlier plain ones still read."""
@@ -90,6 +96,10 @@ class ColdStore:
         if self._objects.get(segment) != data:
             raise DamagedSegmentError(segment, "it reads back differently from how it was written")
 
+    def check_key(self) -> None:
+        """Raises EncryptionKeyError if the segments are encrypted, and this store's key is another or none."""
+        _ = self._cipher
+
     def _write_frames(self, pieces: list[bytes], announce: Callable[[str], None]) -> list[Frame]:
         if not pieces:
             return []
@@ -111,10 +121,7 @@ class ColdStore:
 
     def _compressed(self, frame: Frame) -> bytes:
         stored = self._objects.get_range(frame.segment, frame.offset, frame.length)
-        if len(stored) < frame.length:
-            raise DamagedSegmentError(frame.segment, f"it is cut short, before byte {frame.offset + frame.length}")
-        if hashlib.sha256(stored).hexdigest() != frame.checksum:
-            raise DamagedSegmentError(frame.segment, f"the block at byte {frame.offset} fails its checksum")
+        frame.check(stored)
         if not is_encrypted(stored):
             return stored
         with _naming(frame.segment):

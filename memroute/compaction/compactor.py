@@ -80,21 +80,25 @@ class Compactor:
         for batch in self._batches(chosen):
             keys = {block.key for block in batch}
             for _ in range(_PASSES):  # a block may change while it is being read
-                if self.stopping.is_set() or (
-                    self.llm and len(outcome.failures) > _FAILURES_TOLERATED + outcome.blocks
-                ):
-                    return outcome
-                if keys:
+                if keys and not self._should_stop(outcome):
                     keys = self._compact_batch(keys, actor, again, outcome)
+            outcome.untried -= len(batch) - len(keys)
+            if self._should_stop(outcome):
+                break
             outcome.failures |= dict.fromkeys(keys, "it kept changing")
-            outcome.untried -= len(batch)
+            outcome.untried -= len(keys)
             advance(len(chosen) - outcome.untried)
-        self.segments.sweep()
+        if not self.stopping.is_set():
+            self.segments.sweep()
         return outcome
+
+    def _should_stop(self, outcome: Outcome) -> bool:
+        is_llm_failing = self.llm is not None and len(outcome.failures) > _FAILURES_TOLERATED + outcome.blocks
+        return is_llm_failing or self.stopping.is_set()
 
     def _batches(self, chosen: Sequence[Block]) -> Iterator[list[Block]]:
         batch, size, count = list[Block](), 0, 0
-        for block in sorted(chosen, key=lambda block: (block.channel, block.key)):
+        for block in sorted(chosen, key=lambda block: (block.held_until, block.channel, block.key)):
             batch.append(block)
             size, count = size + block.size, count + block.messages
             if (
@@ -108,14 +112,17 @@ class Compactor:
             yield batch
 
     def _compact_batch(self, keys: set[int], actor: str, again: bool, outcome: Outcome) -> set[int]:
-        """Returns the blocks that changed meanwhile."""
+        """Returns the blocks that changed meanwhile, or that it stopped short of."""
         with self.database.read() as connection:
             read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
             members, texts = self._read(connection, read, outcome)
             addresses = channels.addresses_of(connection, {block.channel for block in read.values()})
         points = {}
-        for key, said in members.items():
+        for key, said in sorted(members.items(), key=lambda item: read[item[0]].held_until):
+            if self._should_stop(outcome):
+                break
             self.traffic.answering.give_way()
+            self.traffic.ingesting.give_way()
             try:
                 points[key] = self._keypoints(
                     [Said(m.key, m.name or m.author, texts[m.key], m.assistant, m.previous) for m in said]
@@ -135,6 +142,8 @@ class Compactor:
             with self.database.write() as connection:
                 done = self.segments.adopt(connection, frames, read)
                 self._switch(connection, {key: points[key] for key in done}, members)
+                # Blocks that always fail go to the back of the line, or they would end every run at its start.
+                blocks.hold(connection, read.keys() & outcome.failures, clock.now())
                 if done:
                     ids = sorted(f"{addresses[read[key].channel]}#{read[key].number}" for key in done)
                     audit.record(connection, actor, "compact", generator=self.generator, blocks=ids)
@@ -142,7 +151,7 @@ class Compactor:
         outcome.messages += sum(read[key].messages for key in done)
         outcome.text_bytes += sum(read[key].size for key in done)
         outcome.keypoint_bytes += sum(len(point.text.encode()) for key in done for point in points[key])
-        return (points.keys() - still) | (frames.keys() - done)
+        return (members.keys() - outcome.failures - set(still)) | (frames.keys() - done)
 
     def _read(
         self, connection: Connection, read: Mapping[int, Block], outcome: Outcome

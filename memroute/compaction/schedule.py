@@ -37,9 +37,11 @@ class Schedule:
             return
         with self._compactor.database.read() as connection:
             last = clock.to_datetime(state.read(connection).compacted_at)
-        now, next_due = datetime.now(UTC), self._trigger.get_next_fire_time(None, last)
-        first = {"next_run_time": now + CATCH_UP_AFTER} if next_due and next_due <= now else {}
-        self._scheduler.add_job(self._run, self._trigger, name="compaction", **first)
+        now = datetime.now(UTC)
+        first = self._trigger.get_next_fire_time(None, now)
+        if self._trigger.get_next_fire_time(None, last) <= now:
+            first = min(first, now + CATCH_UP_AFTER)
+        self._scheduler.add_job(self._run, self._trigger, name="compaction", next_run_time=first)
         self._scheduler.start()
 
     def stop(self) -> None:
@@ -59,9 +61,11 @@ class Schedule:
                 self._report(next(iter(outcome.failures.values()), None))
         except Timeout:
             log.debug("another process is compacting")
-        except MemrouteError as error:
-            log.error("compaction failed, and will run again as scheduled: %s", error)
-            self._report(str(error))
+        except Exception as error:
+            # Other people's errors may quote a message, and APScheduler would log them whole.
+            fault = str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
+            log.error("compaction failed, and will run again as scheduled: %s", fault)
+            self._report(fault)
 
 
 def _trigger(settings: Settings) -> CronTrigger | None:
@@ -69,9 +73,12 @@ def _trigger(settings: Settings) -> CronTrigger | None:
     if crontab == "off":
         return None
     try:
-        if any(character.isdigit() for character in crontab.rpartition(" ")[2]):
+        if any(character.isdigit() for character in "".join(crontab.split()[4:5])):
             raise ValueError("write the day of the week by name, such as mon-fri")  # APScheduler counts from Monday
-        return CronTrigger.from_crontab(crontab, timezone=settings.timezone)
+        trigger = CronTrigger.from_crontab(crontab, timezone=settings.timezone)
+        if trigger.get_next_fire_time(None, datetime.now(UTC)) is None:
+            raise ValueError("that day never comes")
+        return trigger
     except ValueError as error:
         raise InvalidInputError(
             f"compaction.schedule should be `off` or a crontab line like `0 3 * * *`: {error}"

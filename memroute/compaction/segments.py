@@ -44,48 +44,47 @@ class Segments:
             erasures.unmark_stale(connection, next(iter(frames.values())).segment)
         return unchanged
 
-    def sweep(self) -> None:
-        """Rewrite each stale segment with only what must stay, and remove it."""
+    def sweep(self, *, erasing: bool = False) -> None:
+        """Rewrite each stale segment with only what must stay, and remove it.
+
+        One that cannot be read in full is removed only when `erasing`, since it may hold what was erased.
+        """
         with self.lock:
-            damaged = set[str]()
-            while stale := [segment for segment in self._stale() if segment not in damaged]:
-                damaged.update(segment for segment in stale if not self._evacuate(segment))
-                self._database.scrub()  # nobody is reading through the old places any longer
-                with self._database.read() as connection:
-                    free = {
-                        segment for segment in stale if segment in damaged or not blocks.in_segment(connection, segment)
-                    }
-                for file in self._cold.segments():
-                    if file.partition("#")[0] in free:
-                        self._cold.delete(file)
+            with self._database.read() as connection:
+                stale = set(erasures.stale(connection))
+            emptied = {segment for segment in sorted(stale) if self._evacuate(segment)}
+            doomed = stale if erasing else emptied
+            if files := [file for file in self._cold.segments() if file.partition("#")[0] in doomed]:
+                self._database.outwait_readers()  # they may still be going to the old places
+                for file in files:
+                    self._cold.delete(file)
+            if emptied:  # a damaged one keeps its mark: if a good copy is put back, it is rewritten then
                 with self._database.write() as connection:
-                    # A damaged one keeps its mark: if a good copy is put back, it is rewritten then.
-                    for segment in free - damaged:
+                    for segment in emptied:
                         erasures.unmark_stale(connection, segment)
 
-    def _stale(self) -> list[str]:
-        with self._database.read() as connection:
-            return erasures.stale(connection)
-
     def _evacuate(self, segment: str) -> bool:
-        """False if some of it could not be read."""
+        """Point the segment's blocks elsewhere. False if some of it could not be read."""
         with self._database.read() as connection:
             read = {block.key: block for block in blocks.in_segment(connection, segment)}
             frozen = defaultdict(set)
             for message in messages.in_blocks(connection, read):
                 if message.text is None:
                     frozen[message.block].add(message.key)
-        contents = {}
-        for key, keys in frozen.items():
+        contents, damage = {}, None
+        for key, block in read.items():
             try:
-                frame = frame_of(read[key])
-                contents[key] = (
-                    [original for original in self._cold.read(frame) if original.key in keys] if frame else []
-                )
+                if key in frozen and (frame := frame_of(block)):
+                    contents[key] = [original for original in self._cold.read(frame) if original.key in frozen[key]]
             except DamagedSegmentError as error:
-                log.error("block %s has lost its originals: %s", read[key].number, error)
+                damage = error
+        if damage:
+            log.error("the originals of %d blocks cannot be read: %s", len(frozen) - len(contents), damage)
         frames = self.write(contents)
         with self._database.write() as connection:
-            self.adopt(connection, frames, read)
+            # Without the lock a block can only lose cold messages, so even one that has changed takes its new
+            # frame. The new segment then stays stale, for the erasure that changed it to sweep.
+            changed = frames.keys() - self.adopt(connection, frames, read)
+            blocks.change(connection, ({"block": key, **frames[key]._asdict()} for key in changed))
             blocks.change(connection, ({"block": key, **dict.fromkeys(Frame._fields)} for key in read.keys() - frozen))
-        return len(contents) == len(frozen)
+        return damage is None

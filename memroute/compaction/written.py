@@ -10,6 +10,8 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 
 from memroute.compaction.details import invented_details
 from memroute.compaction.keypoints import KINDS, KeyPoint, Said
+from memroute.extract import lexicon
+from memroute.extract.tokens import tokenize
 from memroute.llm import Llm, LlmError
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ Answer with JSON alone, in this form:
 the question that it answers. "kind" is one of: {", ".join(KINDS)}. If nothing is worth keeping, "points" is empty."""
 
 _LONGEST_POINT = 1000
+_TELLING_RARITY = 0.4
 _JSON_OBJECT = re.compile(r'\{\s*"points"')
 
 
@@ -100,4 +103,11 @@ def _checked(entry: object, block: Sequence[Said]) -> KeyPoint | None:
     if invented_details(point.text, "\n".join(f"{said.speaker}\n{said.text}" for said in cited)):
         return None
     kind = point.kind if point.kind in KINDS else "fact"
+    # A model may use a message without citing it, and an erasure follows the citations.
+    unexplained = _telling_terms(point.text).difference(*(_telling_terms(f"{s.speaker} {s.text}") for s in cited))
+    cited += [said for said in block if unexplained and not unexplained.isdisjoint(_telling_terms(said.text))]
     return KeyPoint(point.text, cited[0].key, tuple(said.key for said in cited), kind)
+
+
+def _telling_terms(text: str) -> set[str]:
+    return {term for token in tokenize(text) for term in token.terms if lexicon.rarity(term) >= _TELLING_RARITY}

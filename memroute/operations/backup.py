@@ -1,27 +1,25 @@
-"""Backups: one tar file with one moment of the store and the segments that it points to.
+"""Backs up one moment of the store with the segments that it points to, and restores them.
 
-The index is left out, since it is rebuilt. With a key set, the whole file is encrypted.
+The index is left out, since it is rebuilt.
 """
 
-import io
-import os
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
 
 from pydantic import ValidationError
 
 from memroute import clock
-from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encrypting, is_encrypted
+from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.errors import InvalidInputError, StorageError
-from memroute.operations import erasure
+from memroute.files import move_durably
+from memroute.operations import backup_file, erasure
 from memroute.operations.erasure import Receipt
 from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import COLD_FOLDER, LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Parts, open_parts
+from memroute.originals import frame_of
 from memroute.results import Result
 from memroute.settings import Settings
 from memroute.store import Database, audit, blocks, erasures
@@ -35,7 +33,7 @@ class BackedUp(Result):
     bytes: int
     segments: int
     encrypted: bool
-    faults: list[str]  # segments that were missing, and are missing from the backup too
+    faults: list[str]  # segments that were missing or damaged, and are so in the backup too
 
 
 class Restored(Result):
@@ -47,11 +45,13 @@ class Restored(Result):
 
 def backup(parts: Parts, path: Path | str, *, progress: Progress = quietly, actor: str = LIBRARY) -> BackedUp:
     """Consistent while serving: chat goes on, and only compaction and erasure wait."""
-    path, key, faults = Path(path), parts.settings.secret_key, []
+    path, key, faults = Path(path).expanduser(), parts.settings.secret_key, list[str]()
     if path.exists():
-        raise InvalidInputError(f"{path} exists already; a backup never overwrites")
+        raise InvalidInputError(f"{path} exists already; name a new file, since a backup never overwrites")
+    parts.cold.check_key()  # or a forgotten key would give a backup in the clear
     erasure.finish_erasures(parts)
     with _failing_as(f"the backup cannot be written to {path}"), parts.segments.lock, ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent)))
         # The plain copy stays in the data folder, where erasure removes any that a crash leaves.
         snapshot = parts.folder / erasure.SNAPSHOT_FILE
         snapshot.unlink(missing_ok=True)
@@ -59,23 +59,8 @@ def backup(parts: Parts, path: Path | str, *, progress: Progress = quietly, acto
         parts.database.copy_to(snapshot)
         with parts.database.read() as connection:
             segments = blocks.segments(connection)
-        draft = (
-            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent))) / path.name
-        )
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            with ExitStack() as layers:
-                stream = layers.enter_context(encrypting(file, key)) if key else file
-                archive = layers.enter_context(tarfile.open(fileobj=stream, mode="w|"))
-                archive.add(snapshot, STORE_FILE)
-                for done, segment in enumerate(segments, 1):
-                    try:
-                        _add(archive, f"{COLD_FOLDER}/{segment}", parts.cold.get(segment))
-                    except DamagedSegmentError as error:
-                        faults.append(str(error))
-                    progress(done, len(segments))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        backup_file.pack(scratch / path.name, key, snapshot, _contents(parts, segments, faults, progress))
+        move_durably(scratch / path.name, path)
     with parts.write() as connection:
         audit.record(connection, actor, "backup", segments=len(segments))
     return BackedUp(
@@ -90,10 +75,9 @@ def restore(
 
     Receipts are looked for in the folder itself and in each of `receipts`.
     """
-    if (folder / STORE_FILE).exists():
-        raise InvalidInputError(
-            f"{folder} holds a memory already. Restore into a new folder, with --receipts {folder / RECEIPTS_FOLDER}"
-        )
+    # SQLite would play a log that it finds into the restored store.
+    if left := [name for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm") if (folder / name).exists()]:
+        raise _occupied(folder, left[0])
     found = {
         receipt.id: receipt
         for place in [folder / RECEIPTS_FOLDER, *_existing(receipts)]
@@ -101,46 +85,47 @@ def restore(
     }
     with _failing_as(f"{path} cannot be restored"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The store takes its place last, with the erasures already in it, so that a crash never brings data back.
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch, path.open("rb") as file:
-            draft = Path(scratch) / STORE_FILE
-            segments = _unpack(file, settings.secret_key, draft, ColdStore(folder / COLD_FOLDER, settings.secret_key))
-            applied = _apply(draft, found.values(), actor)
-            draft.replace(folder / STORE_FILE)
-    shutil.rmtree(folder / "index", ignore_errors=True)
+        for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):  # of a restore that was killed
+            shutil.rmtree(leftover)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+            draft = Path(scratch)
+            backup_file.unpack(path, settings.secret_key, draft)
+            unpacked = ColdStore(draft / COLD_FOLDER, settings.secret_key)
+            unpacked.check_key()
+            segments = unpacked.segments()
+            if ColdStore(folder / COLD_FOLDER).segments().keys() - segments:
+                raise _occupied(folder, "cold segments that the backup lacks")
+            applied = _apply(draft / STORE_FILE, found.values(), actor)
+            for segment in segments:
+                move_durably(draft / COLD_FOLDER / segment, folder / COLD_FOLDER / segment)
+            if (folder / "index").exists():
+                shutil.rmtree(folder / "index")
+            # The store takes its place last, with the erasures already in it, so that a crash never brings data back.
+            move_durably(draft / STORE_FILE, folder / STORE_FILE)
     with open_parts(folder, settings) as parts:
         erasure.finish_erasures(parts)
         for receipt in erasure.list_receipts(parts):
             erasure.file_receipt(parts, receipt)
         parts.index.commit()
-    return Restored(path=str(folder), segments=segments, receipts_found=len(found), erasures_applied=applied)
+    return Restored(path=str(folder), segments=len(segments), receipts_found=len(found), erasures_applied=applied)
 
 
-def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
-    entry = tarfile.TarInfo(name)
-    entry.size, entry.mode = len(content), 0o600
-    archive.addfile(entry, io.BytesIO(content))
+def _contents(parts: Parts, segments: list[str], faults: list[str], progress: Progress) -> Iterator[tuple[str, bytes]]:
+    """A damaged segment is still copied, for the sake of its good blocks."""
+    for done, segment in enumerate(segments, 1):
+        try:
+            data = parts.cold.get(segment)
+            yield segment, data
+            with parts.database.read() as connection:
+                for frame in filter(None, map(frame_of, blocks.in_segment(connection, segment))):
+                    frame.check(data[frame.offset : frame.offset + frame.length])
+        except DamagedSegmentError as error:
+            faults.append(str(error))
+        progress(done, len(segments))
 
 
-def _unpack(file: io.BufferedReader, key: str | None, store: Path, cold: ColdStore) -> int:
-    """Nothing is extracted by the archive's own paths."""
-    segments = 0
-    with ExitStack() as layers:
-        stream: IO[bytes] = layers.enter_context(decrypting(file, key)) if is_encrypted(file.peek(16)[:16]) else file
-        archive = layers.enter_context(tarfile.open(fileobj=stream, mode="r|"))
-        for entry in archive:
-            content = archive.extractfile(entry) if entry.isfile() else None
-            if content and entry.name == STORE_FILE:
-                with store.open("wb") as copy:
-                    shutil.copyfileobj(content, copy)
-            elif content and store.exists() and entry.name.startswith(f"{COLD_FOLDER}/"):
-                cold.put(entry.name.removeprefix(f"{COLD_FOLDER}/"), content.read())
-                segments += 1
-            else:
-                break
-    if not store.exists():
-        raise InvalidInputError(f"{file.name} is not a memroute backup")
-    return segments
+def _occupied(folder: Path, what: str) -> InvalidInputError:
+    return InvalidInputError(f"{folder} holds {what}. Restore into a new folder, with --receipts {folder}")
 
 
 def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
@@ -154,7 +139,7 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
                 count = erasure.hide(connection, receipt.kind, receipt.subjects, at)
                 erasures.add(connection, Erasure(receipt.id, at, receipt.kind, receipt.subjects, count))
             audit.record(connection, actor, "restore", erasures=[receipt.id for receipt in new])
-        database.scrub()
+        database.outwait_readers()  # which empties the log, so that the one file is the whole store
     finally:
         database.close()
     return len(new)
@@ -164,7 +149,8 @@ def _existing(folders: Iterable[Path]) -> Iterator[Path]:
     for folder in folders:
         if not folder.is_dir():
             raise InvalidInputError(f"the receipts folder {folder} does not exist")
-        yield folder / RECEIPTS_FOLDER if (folder / RECEIPTS_FOLDER).is_dir() else folder
+        is_data_folder = any((folder / name).exists() for name in (RECEIPTS_FOLDER, STORE_FILE))
+        yield folder / RECEIPTS_FOLDER if is_data_folder else folder
 
 
 def _receipts_in(folder: Path) -> Iterator[Receipt]:
@@ -181,5 +167,3 @@ def _failing_as(what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"{what}: {error.strerror or error}") from None
-    except tarfile.TarError as error:
-        raise InvalidInputError(f"{what}: it is damaged, or is not a memroute backup ({error})") from None

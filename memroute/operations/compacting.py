@@ -1,12 +1,15 @@
 """Compaction on demand, and the operator's means to check and correct it."""
 
 from datetime import datetime
+from typing import Annotated
+
+from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from memroute import clock
 from memroute.coldstore import Frame
 from memroute.compaction.compactor import Outcome, due, older_than
 from memroute.compaction.keypoints import dropped_details
-from memroute.errors import InvalidInputError, NotFoundError, StorageError
+from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.operations.browsing import (
     BlockRecord,
     MessageRecord,
@@ -24,7 +27,9 @@ from memroute.router.explaining import block_ids
 from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 
-_LONGEST_KEYPOINT = 2000
+_KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
+    Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+)
 _FAILURES_SHOWN = 20
 
 
@@ -106,13 +111,15 @@ def restore_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockRec
 
 def correct_keypoint(parts: Parts, block: str, keypoint: int, text: str, *, actor: str = LIBRARY) -> BlockRecord:
     """Replace a key point's text. The router then serves it in place of the original."""
-    if not 0 < len(text.strip()) <= _LONGEST_KEYPOINT:
-        raise InvalidInputError(f"text: should have 1 to {_LONGEST_KEYPOINT} characters")
+    try:
+        text = _KEYPOINT_TEXT.validate_python(text)
+    except ValidationError as error:
+        raise InvalidInputError(f"text: {describe_problems(error.errors())}") from None
     with parts.write() as connection:
         found = _block(connection, block)
         if keypoint not in {point.key for point in keypoints.in_blocks(connection, [found.key])}:
             raise NotFoundError(f"{block} has no key point {keypoint}; `memroute audit` shows their numbers")
-        keypoints.correct(connection, keypoint, text.strip())
+        keypoints.correct(connection, keypoint, text)
         audit.record(connection, actor, "correct", block=block, keypoint=keypoint)
         return block_records(connection, block.rpartition("#")[0], [found])[0]
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
+from pydantic import ValidationError
+
 from memroute import clock
-from memroute.errors import InvalidInputError, StorageError
-from memroute.events import check_address
+from memroute.errors import InvalidInputError, StorageError, describe_problems
+from memroute.events import Delete, check_address
 from memroute.files import write_durably
 from memroute.operations.parts import LIBRARY, RECEIPTS_FOLDER, Parts
 from memroute.results import Result
@@ -51,7 +53,7 @@ def plan_erasure(
 def erase(
     parts: Parts, *, person: str | None = None, channel: str | None = None, id: str | None = None, actor: str = LIBRARY
 ) -> Receipt:
-    """Erase a person with all their linked identities, a channel, or with `id` one of its messages.
+    """Erase a person with all their linked identities, a channel under all its ids, or with `id` one message.
 
     Returns once the data is gone from every file.
     """
@@ -76,12 +78,18 @@ def finish_erasures(parts: Parts) -> None:
             unfinished = erasures.unfinished(connection)
         if not unfinished:
             return
-        for erasure in unfinished:
-            file_receipt(parts, as_receipt(erasure))
-        (parts.folder / SNAPSHOT_FILE).unlink(missing_ok=True)
-        parts.segments.sweep()
-        parts.index.commit(purge=True)
-        parts.database.scrub()
+        try:
+            for erasure in unfinished:
+                file_receipt(parts, as_receipt(erasure))
+            (parts.folder / SNAPSHOT_FILE).unlink(missing_ok=True)
+            parts.index.commit(purge=True)
+            parts.database.scrub()
+            parts.segments.sweep(erasing=True)  # last, since it alone needs the encryption key
+        except StorageError as error:
+            raise StorageError(
+                f"what was erased is hidden, but is not yet gone from every file: {error}. Mend that and erase "
+                "again; a running server tries again by itself"
+            ) from None
         with parts.database.write() as connection:
             erasures.finish(connection, [erasure.id for erasure in unfinished], clock.now())
 
@@ -100,10 +108,10 @@ def hide(connection: Connection, kind: Kind, subjects: Sequence[str], at: int) -
             changes.remove(connection, naming.subject_of(identity))
             names.withdraw(connection, identity)
         return removal.remove(connection, found, {(None, identity) for identity in subjects})
-    if key := channels.keys_of(connection, subjects).get(subjects[0]):
+    for key in channels.keys_of(connection, subjects).values():
         removal.bar_each(connection, stream.ids_from(connection, (), key))
         revisions.remove(connection, key, revisions.ids_in(connection, key))
-    return removal.remove(connection, found, {(subjects[0], None)})
+    return removal.remove(connection, found, {(address, None) for address in subjects})
 
 
 def as_receipt(erasure: Erasure) -> Receipt:
@@ -119,9 +127,15 @@ def _subjects(
             return "person", sorted(directory.person(_checked(person, "person")))
     if channel is None or person is not None:
         raise InvalidInputError("name either a person, or a channel with or without a message's id")
-    return (
-        ("channel", [_checked(channel, "channel")]) if id is None else ("message", [_checked(channel, "channel"), id])
-    )
+    if id is None:
+        with parts.directory(connection) as directory:
+            room = directory.rooms.get(_checked(channel, "channel"))
+            return "channel", [each.address for each in room.lineage] if room else [channel]
+    try:
+        delete = Delete(channel=channel, id=id)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+    return "message", [delete.channel, delete.id]
 
 
 def _checked(address: str, field: str) -> str:
@@ -134,9 +148,10 @@ def _checked(address: str, field: str) -> str:
 def _keys(connection: Connection, kind: Kind, subjects: Sequence[str]) -> list[int]:
     if kind == "person":
         return messages.keys_from(connection, subjects, None)
-    channel = channels.keys_of(connection, subjects[:1]).get(subjects[0], 0)
     if kind == "channel":
-        return messages.keys_from(connection, (), channel)
+        rooms = channels.keys_of(connection, subjects).values()
+        return [key for room in rooms for key in messages.keys_from(connection, (), room)]
+    channel = channels.keys_of(connection, subjects[:1]).get(subjects[0], 0)
     return [message.key for message in messages.by_id(connection, channel, subjects[1:]).values()]
 
 

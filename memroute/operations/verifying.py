@@ -13,7 +13,7 @@ from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import Parts
 from memroute.originals import frame_of
 from memroute.results import Result
-from memroute.store import audit, blocks, channels, dialect, keypoints, messages
+from memroute.store import audit, blocks, channels, dialect, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import Stored
@@ -46,6 +46,7 @@ def verify(parts: Parts, progress: Progress = quietly) -> Verified:
     with parts.database.read() as connection:
         faults = [f"the store: {fault}" for fault in dialect.check(connection)]
         total, after, checked, cited = blocks.count_compacted(connection), 0, 0, 0
+    faults += _strays(parts)
     while True:
         with parts.database.read() as connection:
             batch = {block.key: block for block in blocks.compacted(connection, after, _BLOCKS_AT_ONCE)}
@@ -75,6 +76,18 @@ def audit_log(parts: Parts, cursor: str | None = None, limit: int = 50) -> Audit
     return AuditPage(records=records[:limit], next=str(found[limit - 1].key) if len(found) > limit else None)
 
 
+def _strays(parts: Parts) -> list[str]:
+    """Segments that no erasure would reach, such as one put back from an old copy."""
+    before = parts.cold.segments()
+    with parts.database.read() as connection:
+        known = {*blocks.segments(connection), *erasures.stale(connection)}
+    return [
+        f"cold segment {file} belongs to no block, so erasure does not reach it; move it out of the cold store"
+        for file in parts.cold.segments()  # listed twice, since a sweep may have removed one meanwhile
+        if file in before and file.partition("#")[0] not in known
+    ]
+
+
 def _faults_in(cold: ColdStore, block: Block, said: Sequence[Stored], points: Sequence[Point]) -> Iterator[str]:
     try:
         frame = frame_of(block)
@@ -87,8 +100,9 @@ def _faults_in(cold: ColdStore, block: Block, said: Sequence[Stored], points: Se
         if message.key not in texts or len(texts[message.key].encode()) != message.size:
             yield f"the original of message {message.id} is missing or is not the one stored"
     quotes = str(block.generator).startswith("extractive")
+    corrected = {point.message for point in points if point.corrected}  # all their points outlive a recompaction
     for point in points:
         if point.message not in point.sources or not {message.key for message in said}.issuperset(point.sources):
             yield f"key point {point.key} cites a message that is not in the block"
-        elif quotes and not point.corrected and point.text not in texts.get(point.message, ""):
+        elif quotes and point.message not in corrected and point.text not in texts.get(point.message, ""):
             yield f"key point {point.key} is not a quotation of its source"

@@ -50,6 +50,7 @@ class Totals(NamedTuple):
 
 _c, _m = blocks.c, messages.c
 _ALL = select(blocks)
+_COMPACTED = _c.segment.is_not(None) | (_c.hot < _c.messages)
 _BY_KEY = _ALL.where(_c.key.in_(MANY))
 _NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY))
 _LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
@@ -99,6 +100,11 @@ def add(connection: Connection, new: Iterable[Block]) -> None:
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
     """Each row holds `block`, a key, and the same columns to set."""
     run_each(connection, update(blocks).where(_c.key == bindparam("block")), rows)
+
+
+def hold(connection: Connection, keys: Collection[int], until: int) -> None:
+    """Keep the schedule off these blocks at least until then."""
+    run_for(connection, update(blocks).where(_c.key.in_(MANY), _c.held_until < until).values(held_until=until), keys)
 
 
 def refresh(connection: Connection, keys: Collection[int]) -> None:
@@ -161,11 +167,11 @@ def in_segment(connection: Connection, segment: str) -> list[Block]:
 
 
 def compacted(connection: Connection, after: int, limit: int) -> list[Block]:
-    return _where(connection, _c.segment.is_not(None) & (_c.key > after), limit)
+    return _where(connection, _COMPACTED & (_c.key > after), limit)
 
 
 def count_compacted(connection: Connection) -> int:
-    return connection.execute(select(func.count()).where(_c.segment.is_not(None))).scalar_one()
+    return connection.execute(select(func.count()).where(_COMPACTED)).scalar_one()
 
 
 def segments(connection: Connection) -> list[str]:

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from memroute.errors import NewerDataError, StorageError
 from memroute.store import dialect, tables
+from memroute.store.pages import PageFile
 
 
 class Database:
@@ -20,15 +21,16 @@ class Database:
         self._engine = dialect.connect(path)
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
         self._writing = threading.Lock()
-        try:
+        with ExitStack() as stack, self._failing():
+            self._pages = PageFile.open(path)
+            stack.callback(self._pages.close)
+            stack.callback(self._engine.dispose)
             with FileLock(path.with_suffix(".lock")):
                 self._bring_up_to_date()
-        except BaseException:
-            self.close()
-            raise
+            self._closing = stack.pop_all()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._closing.close()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -44,19 +46,28 @@ class Database:
             yield connection
             dialect.commit(connection)
 
+    def outwait_readers(self) -> None:
+        """Return once nobody, in any process, is still reading a moment before the call."""
+        self._persist(dialect.empty_log)
+
     def scrub(self) -> None:
-        """Clear deleted rows out of the log. When this returns, nobody is still reading a moment before the call."""
-        deadline = time.monotonic() + dialect.LOCK_WAIT_SECONDS
-        while time.monotonic() < deadline:
-            with self._writing, self._connect() as connection:
-                if dialect.scrub(connection):
-                    return
-            time.sleep(0.1)
-        raise StorageError(f"another process has been reading {self.path} for minutes; the erasure waits for it")
+        """Leave nothing of deleted rows in the files. Writers wait while the store is read through once."""
+        self._persist(lambda connection: dialect.scrub(connection, self.path, self._pages))
+        with self._failing():
+            self._pages.sync()
 
     def copy_to(self, path: Path) -> None:
         with self._connect() as connection:
             dialect.copy_to(connection, path)
+
+    def _persist(self, attempt: Callable[[Connection], bool]) -> None:
+        deadline = time.monotonic() + dialect.LOCK_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with self._writing, self._connect() as connection, self._failing():
+                if attempt(connection):
+                    return
+            time.sleep(0.1)
+        raise StorageError(f"another process has been reading {self.path} for minutes")
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -67,6 +78,13 @@ class Database:
             raise
         except DBAPIError as error:
             raise StorageError(f"the store at {self.path} failed: {error.orig}") from None
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"the store at {self.path} failed: {error.strerror}") from None
 
     def _bring_up_to_date(self) -> None:
         with self.read() as connection:

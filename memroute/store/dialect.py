@@ -6,6 +6,8 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event
 from sqlalchemy.dialects import sqlite
 
+from memroute.store.pages import PageFile
+
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # an acknowledged event survives a power cut
@@ -56,14 +58,29 @@ def insert_new(table: Table) -> Insert:
     return sqlite.insert(table).on_conflict_do_nothing()
 
 
-def scrub(connection: Connection) -> bool:
-    """Leave nothing of deleted rows in any file. False if a reader of an earlier moment is in the way."""
+def empty_log(connection: Connection) -> bool:
+    """Move the log into the main file. False if a reader of an earlier moment is in the way."""
     connection.exec_driver_sql("PRAGMA busy_timeout = 50")  # writers wait while this does
     try:
         busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
     finally:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
     return not busy
+
+
+def scrub(connection: Connection, path: Path, pages: PageFile) -> bool:
+    """Leave nothing of deleted rows in any file. False if another connection is in the way."""
+    if not empty_log(connection):
+        return False
+    begin_writing(connection)
+    if Path(f"{path.resolve()}-wal").stat().st_size:
+        return False
+    pages.wipe()
+    # A cached page would bring the old bytes back. Any commit makes the other connections drop theirs.
+    connection.exec_driver_sql("PRAGMA user_version = 0")
+    commit(connection)
+    connection.invalidate()
+    return True
 
 
 def check(connection: Connection) -> list[str]:

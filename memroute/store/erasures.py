@@ -15,7 +15,7 @@ class Erasure(NamedTuple):
     id: str
     at: int
     kind: str  # person, channel or message
-    subjects: list[str]  # the identities; the channel; or the channel and then its messages' ids
+    subjects: list[str]  # the identities; the channel's ids; or the channel and then its messages' ids
     messages: int
     finished_at: int | None = None
 
