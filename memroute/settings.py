@@ -58,6 +58,7 @@ class LlmSettings(_Section):
     url: str
     model: str
     key: SecretStr | None = None
+    extract_facts: bool = True
 
 
 def _shaped(pattern: str, expected: str) -> AfterValidator:
@@ -75,6 +76,11 @@ _Secret = Annotated[
 ]
 _Url = Annotated[str, _shaped(r"https?://\S+", "a URL"), AfterValidator(lambda url: url.rstrip("/"))]
 _Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, such as https://example.com")]
+
+
+class WebhookSettings(_Section):
+    url: Annotated[str, _shaped(r"https?://\S+", "a URL")]
+    secret: Annotated[SecretStr, Field(min_length=16)]
 
 
 class BotSettings(_Section):
@@ -122,7 +128,9 @@ class WeChatSettings(_Section):
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MEMROUTE_", env_nested_delimiter="__", frozen=True, extra="forbid")
+    model_config = SettingsConfigDict(
+        env_prefix="MEMROUTE_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True, extra="forbid"
+    )
 
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
@@ -133,6 +141,7 @@ class Settings(BaseSettings):
     decisions: DecisionSettings = DecisionSettings()
     compaction: CompactionSettings = CompactionSettings()
     llm: LlmSettings | None = None
+    webhook: WebhookSettings | None = None
     bot: BotSettings = BotSettings()
     teams: dict[Address, tuple[Address, ...]] = {}  # the chats that each team trusts
     telegram: TelegramSettings | None = None

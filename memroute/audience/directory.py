@@ -105,6 +105,9 @@ class Directory:
         named = {self.rooms[address] for receiver in receivers for address in self._opened_to.get(receiver, ())}
         return {each for room in named for each in room.lineage} if self._moves else named
 
+    def count_rooms_of(self, person: frozenset[str]) -> int:
+        return sum(len(self._opened_to.get(Receiver("person", identity), ())) for identity in person)
+
     def reset(self, subject: str) -> None:
         kind, _, address = subject.partition(" ")
         if kind == "room":

@@ -9,6 +9,8 @@ from memroute.scope import NOTHING, WHOLE, Reach, Scope
 
 Person = frozenset[str]
 
+_READERS_COMPARED = 20  # to find one who is in few channels
+
 
 class Audience:
     """Everyone who will see a reply in one channel. It is valid until the directory changes."""
@@ -17,7 +19,7 @@ class Audience:
         self.directory, self.room = directory, room.successor or room
         # The speaker counts even if unlisted, since a missed join must not leak.
         self._speaker = [speaker] if speaker else []
-        self._outsiders: dict[str, list[Person]] = {}
+        self._outsiders: dict[frozenset[str], list[Person]] = {}
 
     @cached_property
     def people(self) -> list[Person]:
@@ -59,8 +61,9 @@ class Audience:
         if self.is_listed:
             # What everyone here may read, any one of them may.
             if self.people:
-                receivers += [Receiver("person", identity) for identity in self.people[0]]
-                teams.update(directory.teams_of(self.people[0]))
+                person = min(self.people[:_READERS_COMPARED], key=directory.count_rooms_of)
+                receivers += [Receiver("person", identity) for identity in person]
+                teams.update(directory.teams_of(person))
             teams.update([self.room.team] if self.room.team else [])
         candidates = directory.ever_opened_to([*receivers, *(Receiver("team", team) for team in teams)])
         for team in teams:
@@ -85,17 +88,17 @@ class Audience:
         return since
 
     def _limits(self, source: Room, teams: set[str], granted: Person) -> Iterator[tuple[Person, int]]:
-        people = self.people
-        for position, team in enumerate(teams):
-            people = self._outside(team, people) if position else self._outsiders_of(team)
-        for person in people:
+        for person in self._outsiders_of(frozenset(teams)):
             if person.isdisjoint(granted) and (since := reads_since(source, person)) != BEGINNING:
                 yield person, since if since == END else since + 1  # what was said after they joined
 
-    def _outsiders_of(self, team: str) -> list[Person]:
-        if team not in self._outsiders:
-            self._outsiders[team] = self._outside(team, self.people)
-        return self._outsiders[team]
+    def _outsiders_of(self, teams: frozenset[str]) -> list[Person]:
+        if teams not in self._outsiders:
+            people = self.people
+            for team in teams:
+                people = self._outside(team, people)
+            self._outsiders[teams] = people
+        return self._outsiders[teams]
 
     def _outside(self, team: str, people: Iterable[Person]) -> list[Person]:
         members = self.directory.teams.get(team, frozenset())

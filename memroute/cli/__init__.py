@@ -22,3 +22,6 @@ def main() -> None:
     except MemrouteError as error:
         complain(f"memroute: {error}")
         raise SystemExit(1) from None
+    except OSError as error:
+        complain(f"memroute: {error.filename}: {error.strerror}" if error.filename else f"memroute: {error}")
+        raise SystemExit(1) from None
