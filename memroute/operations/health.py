@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from pydantic import Field
 
+from memroute import clock
 from memroute.operations.parts import Parts
 from memroute.results import Result
-from memroute.store import blocks, erasures, stream, tables
+from memroute.store import blocks, erasures, extractions, stream, tables
 
 _SET_ASIDE_SHOWN = 20
 
@@ -43,14 +44,16 @@ class Status(Result):
 
 
 def status(parts: Parts) -> Status:
+    llm = parts.settings.llm
     with parts.database.read() as connection:
         waiting, set_aside = stream.count(connection)
+        unread = extractions.count_due(connection, clock.now()) if llm and llm.extract_facts else 0
         totals = blocks.totals(connection).values()
         with parts.directory(connection) as directory:
             channels = len(directory.rooms)
         return Status(
             pending=waiting + len(erasures.unfinished(connection)),
-            background=parts.enrichment.waiting(connection),
+            background=parts.enrichment.waiting(connection) + unread,
             set_aside=set_aside,
             set_aside_events=[
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)

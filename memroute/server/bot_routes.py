@@ -13,7 +13,7 @@ from memroute.server.guard import Anyone, Writer
 
 router = APIRouter(prefix="/v1", tags=["bots"])
 
-_OPERATORS_ONLY = ("share", "unshare", "trust", "untrust", "entity", "unentity", "move", "merge")
+_OPERATORS_ONLY = ("share", "unshare", "trust", "untrust", "entity", "unentity", "move", "merge", "ruling")
 
 
 class Request(BaseModel):

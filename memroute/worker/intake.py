@@ -12,6 +12,7 @@ from typing import NamedTuple
 from memroute import clock, events
 from memroute.audience.directory import subject_of
 from memroute.events import EVENT, Event
+from memroute.facts import deciding
 from memroute.store import Connection, audit, changes, channels, erasures, messages, revisions, stream
 from memroute.worker import naming, removal
 
@@ -37,6 +38,8 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
         at = clock.to_micros(event.at) if event.at else clock.now()
         if isinstance(event, events.ChatEvent):
             chat[event.channel].append(_Dated(event, at))
+        elif isinstance(event, events.FactEvent):
+            accepted += deciding.record(connection, event, at, digest_of(event, at), actor)
         else:
             accepted += _record(connection, event, at, actor)
     said = [event for event in batch if isinstance(event, events.Message)]
@@ -61,6 +64,8 @@ def digest_of(event: Event, at: int) -> bytes:
 def _channels_in(event: Event) -> Iterator[str]:
     if isinstance(event, events.Share):
         yield from filter(None, (event.source, event.target))
+    elif isinstance(event, events.Ruling):
+        yield from filter(None, (event.channel, event.within))
     elif isinstance(event, events.Migrate):
         yield from (event.channel, event.to)
     elif not isinstance(event, events.Team | events.Link | events.Unlink | events.Entity):
