@@ -7,13 +7,16 @@ from types import SimpleNamespace
 from chat import ask, at, room, said
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from memroute import Memory
+from memroute.audience.gate import visible
+from memroute.clock import END
+from memroute.store import messages, state
 
 PEOPLE, CHANNELS, TEAMS = ("ann", "bob", "cy"), ("c1", "c2", "c3"), ("t1", "t2")
 people, channels, teams = map(st.sampled_from, (PEOPLE, CHANNELS, TEAMS))
-groups = st.lists(people, unique=True)
+groups = st.sampled_from([group for size in (1, 2, 3, 0) for group in itertools.combinations(PEOPLE, size)])
 declarations = st.tuples(
     st.sampled_from(["members", "members", "team", "open"]), teams, groups, st.sampled_from(["since_join", "full"])
 )
@@ -187,16 +190,26 @@ class World(RuleBasedStateMachine):
             assert [id for id in shown if not oracle.allows(*asker, self.messages[id], True)] == [], "a leak"
             assert ticket in shown or not oracle.allows(*asker, message, False), "withheld without cause"
 
-    def teardown(self):
-        for channel, speaker in zip(CHANNELS, PEOPLE, strict=True):
-            self.check(channel, speaker)
+    @invariant()
+    def the_rule_agrees_for_every_speaker_everywhere(self):
+        """The gate alone, which is quick enough to ask after each step."""
+        oracle, gate = Oracle(self.log), self.memory.parts.gate
+        with self.memory.parts.database.read() as connection:
+            stored = [m for who in (*PEOPLE, "bot") for m in messages.latest_by(connection, self.id(who), END, 100)]
+            for asker in itertools.product(map(self.id, CHANNELS), map(self.id, PEOPLE)):
+                scope = gate.scope(connection, state.read(connection).audience, *asker)
+                shown = {message.id for message in visible(connection, scope, stored)}
+                for id, message in self.messages.items():
+                    assert (
+                        oracle.allows(*asker, message, False) <= (id in shown) <= oracle.allows(*asker, message, True)
+                    )
 
 
 def test_a_context_holds_what_the_rule_allows_and_nothing_else(data):
     with asyncio.Runner() as runner:
         memory = runner.run(Memory(data).open())
         try:
-            quick = settings(max_examples=20, stateful_step_count=20)
+            quick = settings(max_examples=40, stateful_step_count=20)
             run_state_machine_as_test(lambda: World(memory, runner.run), settings=quick)
         finally:
             runner.run(memory.close())
