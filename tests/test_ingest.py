@@ -286,3 +286,13 @@ def test_any_order_batching_and_redelivery_gives_the_same_state(data):
             check()
         finally:
             runner.run(memory.close())
+
+
+async def test_a_delete_takes_the_explanations_that_read_it_or_answered_it(memory):
+    await memory.ingest([room(DM, ANN), room("web:hers", ANN), said(DM, ANN, "ZX-4410 is late", id="1")])
+    await ask(memory, "web:hers", ANN, "ZX-4410?")
+    await ask(memory, DM, ANN, "ZX-4410 is late")
+    unrelated = await ask(memory, "web:other", ANN, "hi")
+    await memory.ingest([delete("1")])
+
+    assert [why.id for why in await memory.decisions()] == [unrelated.decision]

@@ -4,12 +4,13 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import decisions
 
 MOST_KEPT = 100_000
+_FEW = 8
 
 
 class Decision(NamedTuple):
@@ -54,10 +55,14 @@ def expire(connection: Connection, before: int) -> None:
 
 def scrub(connection: Connection, blocks: set[int], askers: Collection[tuple[str | None, str | None]]) -> None:
     """Drop the explanations that read these blocks, or answered a (channel, speaker); None matches any."""
-    rows = connection.execute(select(_c.key, _c.channel, _c.speaker, _c.blocks).where(_c.explanation.is_not(None)))
+    query = select(_c.key, _c.channel, _c.speaker, _c.blocks).where(_c.explanation.is_not(None))
+    if 0 < len(blocks) + len(askers) <= _FEW:  # as for one deleted message: the database passes over most rows itself
+        reading = (_c.blocks.contains(str(block)) for block in blocks)
+        asking = (_c.speaker == speaker if speaker else _c.channel == channel for channel, speaker in askers)
+        query = query.where(or_(*reading, *asking))
     touched = [
         key
-        for key, channel, speaker, read in rows
+        for key, channel, speaker, read in connection.execute(query)
         if any(asker in askers for asker in ((channel, speaker), (channel, None), (None, speaker)))
         or not blocks.isdisjoint(json.loads(read))
     ]
