@@ -21,7 +21,7 @@ _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
 _MOST_TOKENS = 128
 _PASSAGE_BYTES = 320
 # A model that lacks a text's script gives every such text much the same vector.
-_MOST_UNKNOWN = 0.3
+_MOST_UNKNOWN = 0.15
 
 
 class ModelError(MemrouteError):

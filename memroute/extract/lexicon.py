@@ -40,7 +40,7 @@ PLEASANTRIES = _words(
     哈哈哈 呵呵 嘿嘿 嗯嗯 明白 知道 了解 懂 没事 不客气 客气 赞 棒 牛 厉害 不错 没问题
     """
 )
-FIRST_PERSON = _words("i my me mine we our us myself 我 我们 咱 咱们 我家 我要 我会 俺")
+FIRST_PERSON = _words("i my me mine we our us myself")
 SECOND_PERSON = _words("you your yours u ur 你 你们 您")
 TIME_WORDS = _words(
     """

@@ -36,6 +36,9 @@ def aliases_of(display_name: str) -> frozenset[str]:
             aliases.update(_chinese_nicknames(part))
         elif not part.isdigit() and part not in _TITLES:
             aliases.add(part)
+    if display_name.istitle() and parts and parts[0].isascii() and parts[0].isalpha():
+        shortened = (parts[0][:length] for length in range(3, min(6, len(parts[0]) - 1)))  # Tobi, for Tobias
+        aliases.update(short for short in shortened if lexicon.rarity(lexicon.stem(short)) >= _RARE)
     return frozenset(alias for alias in aliases if len(alias) > 1 and alias not in _TITLES)
 
 

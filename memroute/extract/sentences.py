@@ -6,6 +6,7 @@ _BREAK = regex.compile(
     r"""
     [\r\n]+
     | (?<=[。！？；][”」』）]?)(?![”」』）。！？])
+    | (?<=[!?])(?=\p{Han})
     | (?<=[.!?…]["'”’)]?)
       (?<!\b(?:mr|mrs|ms|dr|prof|st|vs|e\.g|i\.e|no|approx|[a-z])\.)  # an abbreviation or an initial
       (?<!(?:^|\n)\d\d?\.)  # the number of a list item

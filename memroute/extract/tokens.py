@@ -124,7 +124,7 @@ def _terms(lower: str) -> tuple[str, ...]:
 def _traits(lower: str, terms: tuple[str, ...]) -> int:
     return int(
         Trait.QUESTION * (lower in _QUESTION_MARKS)
-        | Trait.FIRST_PERSON * (lower in lexicon.FIRST_PERSON)
+        | Trait.FIRST_PERSON * (lower in lexicon.FIRST_PERSON or lower[0] in "我咱俺")
         | Trait.SECOND_PERSON * (lower in lexicon.SECOND_PERSON)
         | Trait.TIME * (lower in lexicon.TIME_WORDS)
         | Trait.NUMBER * any(character.isdigit() for character in lower)

@@ -1,6 +1,7 @@
 """The seam between the index and a search library: analysed terms and a scope in, scored blocks out."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -9,6 +10,8 @@ from memroute.clock import BEGINNING, END
 from memroute.errors import InvalidInputError
 from memroute.scope import Scope
 from memroute.store.blocks import Content
+
+_HAN = re.compile("[\u3400-\u9fff]")
 
 
 class Hit(NamedTuple):
@@ -59,6 +62,13 @@ def open_engine(name: str, folder: Path, *, create: bool = False) -> Engine:
     except ModuleNotFoundError:
         raise InvalidInputError("index.engine is whoosh, which needs the `whoosh` extra of memroute") from None
     return WhooshEngine(folder, create=create)
+
+
+def searchable(content: Content) -> Content:
+    """A Chinese word is also found by each of its characters, which words of like meaning often share."""
+    if content.terms.isascii():
+        return content
+    return content._replace(terms=" ".join([content.terms, *set(_HAN.findall(content.terms))]))
 
 
 def idf(holding: int, total: int) -> float:

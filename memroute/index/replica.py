@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import signs
-from memroute.index.engine import Engine, open_engine
+from memroute.index.engine import Engine, open_engine, searchable
 from memroute.index.view import Fresh, View
 from memroute.store import Connection, Database, blocks, state, vectors
 from memroute.store.state import State
@@ -170,7 +170,7 @@ class Index:
             return
 
         def contents() -> Iterator[blocks.Content]:
-            for content in blocks.changed_since(connection, manifest.feed):
+            for content in map(searchable, blocks.changed_since(connection, manifest.feed)):
                 self._traffic.answering.give_way()
                 manifest.blocks_written += 1
                 manifest.terms_written += content.terms.count(" ")

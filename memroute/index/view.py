@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memroute.index.engine import Hit, Search, Snapshot
+from memroute.index.engine import Hit, Search, Snapshot, searchable
 from memroute.index.signs import Signs
 from memroute.scope import Scope
 from memroute.store.blocks import Content
@@ -27,7 +27,7 @@ class Fresh(NamedTuple):
 
     @classmethod
     def of(cls, content: Content) -> "Fresh":
-        terms = content.terms.split()
+        terms = searchable(content).terms.split()
         return cls(content.channel, content.first_at, content.last_at, len(terms), Counter(terms))
 
 

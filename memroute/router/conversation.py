@@ -42,7 +42,10 @@ def find_conversation(sight: Sight, question: Question, text: str) -> Conversati
     found = Conversation()
     if sight.channel is None:
         return found
-    window = sight.visible(messages.latest(sight.connection, sight.channel, sight.scope.until, _WINDOW))
+    latest = [
+        m for key in reversed(sight.here) for m in messages.latest(sight.connection, key, sight.scope.until, _WINDOW)
+    ]
+    window = sight.visible(latest[:_WINDOW])
     own = next((message for message in window if message.author in sight.speaker), None)
     if own and own.size == len(said := text.encode()) and own.text == said:
         found.echo = own
@@ -118,6 +121,6 @@ def _carried_over(sight: Sight, question: Question, echo: Stored | None) -> list
     said = [m for who in sight.speaker for m in messages.latest_by(sight.connection, who, sight.scope.until, limit)]
     spoken = [m for m in sight.visible(said) if m != echo and not (question.resumes and m.terms.isspace())]
     last = max(spoken, key=lambda message: (message.at, message.key), default=None)
-    if last is None or last.channel == sight.channel or not (question.resumes or 0 <= sight.at - last.at <= _JUST_NOW):
+    if last is None or last.channel in sight.here or not (question.resumes or 0 <= sight.at - last.at <= _JUST_NOW):
         return []
     return _messages_of(sight, [last.topic], [])

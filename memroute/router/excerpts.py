@@ -27,9 +27,9 @@ def excerpt(text: str, size: int, query: Query, vectors: bytes | None) -> str:
     closeness += [min(closeness, default=0.0)] * (len(passages) - len(closeness))
     sentences = [(piece, closeness[n]) for n, passage in enumerate(passages) for s in passage for piece in _pieces(s)]
     scores = _score([sentence for sentence, _ in sentences], query)
-    chosen = set()
+    chosen = set[int]()
     for place in sorted(range(len(sentences)), key=lambda place: -scores[place] - sentences[place][1]):
-        cost = len(sentences[place][0].encode()) + len(GAP.encode())
+        cost = len(sentences[place][0].encode()) + len(GAP.encode()) * bool(chosen)
         if cost <= size:
             chosen.add(place)
             size -= cost

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from memroute.clock import DAY
-from memroute.extract import embedding
+from memroute.extract import embedding, lexicon
+from memroute.extract.entities import is_entity
 from memroute.index import Hit
 from memroute.index.engine import Search
 from memroute.router.query import Query
@@ -14,9 +15,11 @@ from memroute.store.messages import Stored
 
 # People tell of a day in the days after it.
 TOLD_WITHIN = 7 * DAY
+SEQUELS, SEQUEL_WITHIN = 3, DAY // 2
 
 _TOKENS_PER_BLOCK = 36
 _FEWEST_BLOCKS, _MOST_BLOCKS = 24, 300
+_USUAL_BLOCK = 4  # messages
 _RARE_ENOUGH_TO_SORT = 5000
 _WITHHELD_SHARE = 0.5  # of the best score: weaker matches are not worth an operator's attention
 
@@ -38,7 +41,8 @@ class Gatherer:
     def gather(self) -> None:
         sight, query, limit = self._sight, self._query, self.limit
         weights = query.search_weights(sight)
-        hits = self._best(weights)
+        best = self._best(weights)
+        hits = best[:limit]
         for period in query.question.periods[:3]:
             within = Search(weights, sight.scope, limit // 3, period.start, period.end + TOLD_WITHIN)
             found = sight.view.search(within) if weights else []
@@ -49,13 +53,24 @@ class Gatherer:
             # The best matches of a much-discussed subject need not be its latest news.
             hits += sight.view.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
         self._read([hit.block for hit in hits] + self._close_in_meaning())
+        if self._has_room:  # blocks are small where chat is slow
+            self._read(hit.block for hit in best)
+        if self._has_room and (characters := query.characters()):
+            self._read(hit.block for hit in sight.view.search(Search(characters, sight.scope, limit)))
 
-    def follow(self, entities: Collection[str]) -> bool:
-        """One hop: blocks that share an entity with the best messages so far. False if there are no new ones."""
-        before = len(self.found.blocks)
-        if entities:
-            hits = self._sight.view.search(Search(dict.fromkeys(entities, 1.0), self._sight.scope, self.limit // 4))
-            self._read(hit.block for hit in hits)
+    @property
+    def _has_room(self) -> bool:
+        return len(self.found.messages) < _USUAL_BLOCK * self.limit
+
+    def follow(self, best: Iterable[Stored], bridges: Collection[str]) -> bool:
+        """One hop: blocks that share an entity with the best messages so far, or come next. False if none is new."""
+        sight, before, blocks = self._sight, len(self.found.blocks), list[int]()
+        if wanted := {term: lexicon.rarity(term) for term in bridges if self._has_room or is_entity(term)}:
+            limit = self.limit // (2 if self._has_room else 6)
+            blocks += [hit.block for hit in sight.view.search(Search(wanted, sight.scope, limit))]
+        for message in best if self._has_room else ():  # where blocks are large, what comes next is in them
+            blocks += messages.blocks_after(sight.connection, message, message.at + SEQUEL_WITHIN, SEQUELS)
+        self._read(blocks)
         return len(self.found.blocks) > before
 
     def _best(self, weights: dict[str, float]) -> list[Hit]:
@@ -72,8 +87,8 @@ class Gatherer:
             elif hit.score >= _WITHHELD_SHARE * everywhere[0].score and hit.first_at <= sight.scope.until:
                 self.found.withheld[hit.block] = hit.channel
         if len(readable) >= limit or len(everywhere) < 2 * limit or not weights:
-            return readable[:limit]
-        return sight.view.search(Search(weights, sight.scope, limit))
+            return readable
+        return sight.view.search(Search(weights, sight.scope, 2 * limit))
 
     def _subject(self, weights: dict[str, float]) -> str | None:
         named = {term for _, keywords in self._query.names.values() for term in keywords}

@@ -21,10 +21,12 @@ from memroute.store.messages import Stored
 
 log = logging.getLogger(__name__)
 
-_LINE_OVERHEAD = 30
+_LINE_OVERHEAD = 25
 _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is sure of it
+_USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
-_FAINTEST = 0.003  # of the best candidate's share: anything fainter is noise, however much room is left
+_FAINTEST = 0.001  # of the best candidate's share: anything fainter is noise, however much room is left
+_ENOUGH_BELIEF, _SPARE = 0.96, 4  # once this much is on the page, a few more candidates are enough
 _MISFITS_TRIED = 8
 _COST_EXPONENT = 0.7
 _SURE = 0.05  # a candidate with this share is shown in the original if the key points dropped much of it
@@ -55,9 +57,14 @@ class Packer:
     def add_ranked(self, ranking: Ranking, recent: Sequence[Stored]) -> None:
         candidates, shares = ranking.messages, ranking.shares
         sizes = np.array([message.size for message in candidates])
-        allowed = np.maximum(_USUAL_LONGEST, np.minimum(shares, 0.5) * BYTES_PER_TOKEN * self._budget)
-        value = shares / (np.minimum(sizes, _USUAL_LONGEST) + _LINE_OVERHEAD) ** _COST_EXPONENT
-        order = [p for p in np.argsort(-value).tolist() if shares[p] >= _FAINTEST * shares.max() and sizes[p]]
+        usual = min(_USUAL_LONGEST, max(_SHORT, _USUAL_SHARE * BYTES_PER_TOKEN * self._budget))
+        allowed = np.maximum(usual, np.minimum(shares, 0.5) * BYTES_PER_TOKEN * self._budget)
+        value = shares / (np.minimum(sizes, usual) + _LINE_OVERHEAD) ** _COST_EXPONENT
+        likeliest = np.sort(shares)[::-1]
+        faintest = likeliest[min(int(np.searchsorted(likeliest.cumsum(), _ENOUGH_BELIEF)) + _SPARE, len(shares) - 1)]
+        order = [
+            p for p in np.argsort(-value).tolist() if shares[p] >= max(faintest, _FAINTEST * shares.max()) and sizes[p]
+        ]
         self._read_points([candidates[position] for position in order[: self._budget // 8]])
         misfits = 0
         for position in order:
@@ -69,7 +76,7 @@ class Packer:
                 size = max(size, message.size)
             if self._points_suffice(message, shares[position]):
                 misfits += not self._add_points(message)
-            elif size >= min(message.size, _USUAL_LONGEST // 2 if self._page.lines else _SMALLEST_EXCERPT):
+            elif size >= min(message.size, usual * 0.7 if self._page.lines else _SMALLEST_EXCERPT):
                 kind: ItemKind = "recent" if message in recent else "message"
                 misfits += not self._add_original(kind, message, size, ranking.found.vectors.get(message.key))
             else:

@@ -7,6 +7,8 @@ pass for a heading or another speaker.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import regex
@@ -36,8 +38,13 @@ class Line:
     message: Stored  # who said it, when and where
     text: str
     sources: Sequence[Stored]
-    heading: str = ""
     speaker: str = ""
+
+
+class _Heading(NamedTuple):
+    is_recent: bool
+    day: date
+    channel: int
 
 
 class Page:
@@ -47,74 +54,73 @@ class Page:
         self.left = budget - self._count(_PREAMBLE)
         self.lines: list[Line] = []
         self.shown: set[int] = set()
-        self._headings: set[tuple[bool, str]] = set()
+        self._paid_for: set[object] = set()
         self._bearers: dict[str, frozenset[str]] = {}
-        self._labels: dict[int, str] = {}
 
     def room_for(self, message: Stored) -> int:
         """About how many bytes of this message would still fit."""
-        return int(self.left * BYTES_PER_TOKEN) - len(message.name.encode() or message.author) - 32
+        return int(self.left * BYTES_PER_TOKEN) - len(message.name.encode() or message.author) - 24
 
     def add(self, line: Line) -> bool:
         """False if it does not fit."""
-        line.text, line.speaker, line.heading = (
-            one_line(line.text),
-            self._speaker(line.message),
-            self._heading(line.message),
-        )
-        is_recent = line.kind == "recent"
-        cost = self._count(f"\n> {line.speaker}: {line.text}")
-        if (is_recent, line.heading) not in self._headings:
-            cost += self._count(f"\n{line.heading}")
-            if is_recent and not any(recent for recent, _ in self._headings):
-                cost += self._count(f"\n{_RECENT}")
+        line.text, line.speaker = one_line(line.text), self._speaker(line.message)
+        heading = self._heading(line)
+        pieces = self._heading_pieces(heading)
+        unpaid = "".join(text for key, text in pieces.items() if key not in self._paid_for)
+        cost = self._count(f"{unpaid}\n> {line.speaker}: {line.text}")
         if not line.text or cost > self.left:
             return False
         self.left -= cost
         self.lines.append(line)
         self.shown.add(line.message.key)
-        self._headings.add((is_recent, line.heading))
+        self._paid_for.update(pieces)
         return True
 
     def finish(self) -> tuple[str, int, list[Item]]:
         """The text, its tokens and its items: in order of time, with this conversation last."""
         while True:
-            ordered = self._in_order()
-            text = self._render(ordered)
+            sections: dict[_Heading, list[Line]] = {}
+            for line in sorted(self.lines, key=lambda line: (line.kind == "recent", line.message.at, line.message.key)):
+                sections.setdefault(self._heading(line), []).append(line)
+            text = self._render(sections)
             tokens = math.ceil(self._count(text)) if text else 0
             if tokens <= self._budget:
-                return text, tokens, [self._item(line) for line in ordered]
+                return text, tokens, [self._item(line) for lines in sections.values() for line in lines]
             self.lines.pop()  # a real tokenizer's counts need not add up line by line
 
-    def _in_order(self) -> list[Line]:
-        by_time = sorted(self.lines, key=lambda line: (line.message.at, line.message.key))
-        places: dict[tuple[bool, str], int] = {}
-        for line in by_time:
-            places.setdefault((line.kind == "recent", line.heading), len(places))
-        return sorted(by_time, key=lambda line: (line.kind == "recent", places[line.kind == "recent", line.heading]))
+    def _render(self, sections: dict[_Heading, list[Line]]) -> str:
+        text, written = [_PREAMBLE], set[object]()
+        for heading, lines in sections.items():
+            pieces = self._heading_pieces(heading)
+            text += [piece for key, piece in pieces.items() if key not in written]
+            text += [f"\n> {line.speaker}: {line.text}" for line in lines]
+            written.update(pieces)
+        return "".join(text) if sections else ""
 
-    def _render(self, ordered: Sequence[Line]) -> str:
-        rows, last = [_PREAMBLE], (False, "")
-        for line in ordered:
-            section = (line.kind == "recent", line.heading)
-            if section != last:
-                rows += [_RECENT] * (section[0] != last[0]) + [line.heading]
-            rows.append(f"> {line.speaker}: {line.text}")
-            last = section
-        return "\n".join(rows) if ordered else ""
+    def _heading(self, line: Line) -> _Heading:
+        day = clock.to_datetime(line.message.at).astimezone(self._zone).date()
+        return _Heading(line.kind == "recent", day, line.message.channel)
+
+    def _heading_pieces(self, heading: _Heading) -> dict[object, str]:
+        """A heading reads "2026-03-02 telegram #eng". Each piece is written only the first time that its key comes up.
+
+        Headings would otherwise take a third of a small budget.
+        """
+        room = self._gate.room(heading.channel)
+        platform, _, id = room.address.partition(":")
+        return {
+            heading.is_recent: f"\n{_RECENT}" * heading.is_recent,
+            (heading, "break"): "\n",
+            (heading.is_recent, heading.day.year): f"{heading.day.year}-",
+            (heading, "day"): f"{heading.day.month:02}-{heading.day.day:02} ",
+            room.address: f"{_plain(platform)} " * (platform != self._platform),
+            (heading, "place"): f"#{_plain((room.name or '').lstrip('#')) or _plain(id)}",
+        }
 
     def _item(self, line: Line) -> Item:
         sources = [Source(channel=self._gate.room(source.channel).address, id=source.id) for source in line.sources]
         at = clock.to_datetime(line.message.at)
         return Item(kind=line.kind, text=line.text, sources=sources, speaker=line.speaker, at=at)
-
-    def _heading(self, message: Stored) -> str:
-        if message.channel not in self._labels:
-            room = self._gate.room(message.channel)
-            platform, _, id = room.address.partition(":")
-            place = f"#{_plain((room.name or '').lstrip('#')) or _plain(id)}"
-            self._labels[message.channel] = place if platform == self._platform else f"{_plain(platform)} {place}"
-        return f"[{clock.to_datetime(message.at).astimezone(self._zone).date()} {self._labels[message.channel]}]"
 
     def _speaker(self, message: Stored) -> str:
         """A display name is anybody's to take, so a second person who bears one is told apart."""

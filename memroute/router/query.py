@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from memroute.extract import lexicon
 from memroute.extract.embedding import Vector
 from memroute.extract.entities import is_entity
-from memroute.extract.tokens import tokenize
+from memroute.extract.people import aliases_of
+from memroute.extract.tokens import UNSPACED, tokenize
 from memroute.index.engine import idf
 from memroute.router.question import Phrase, Question
 from memroute.router.sight import Sight
@@ -54,6 +55,11 @@ class Query:
                 text = text.replace(f"{person.called}'s", "my").replace(person.called, "I")
         return " ".join([*self.borrowed, text])
 
+    def characters(self) -> dict[str, float]:
+        """Chinese words that mean much the same often share a character."""
+        letters = {letter for term in self.weights if UNSPACED.match(term) for letter in term} - lexicon.FUNCTION_WORDS
+        return {letter: 0.1 + lexicon.rarity(letter) for letter in letters}
+
     def search_weights(self, sight: Sight) -> dict[str, float]:
         weights = {term: weight for term, weight in self.weights.items() if sight.blocks_holding(term)}
         for term, others in self.synonyms.items():
@@ -79,6 +85,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     emphasis = dict(question.emphasis)
     known = _visible(sight, names.called(sight.connection, {phrase.alias for phrase in question.phrases}))
     people, synonyms, listed = _recognise(sight, question.phrases, known, emphasis)
+    synonyms |= _nicknames_of_strangers(sight, question, emphasis)
     entities: dict[str, tuple[str, tuple[str, ...]]] = {
         term: (term.partition(":")[2], (term,)) for term in emphasis if is_entity(term) and term[:5] != "name:"
     }
@@ -90,7 +97,12 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     }
     keywords = [term for term in emphasis if not is_entity(term) or term.startswith(("ticket:", "url:", "version:"))]
     keywords = heapq.nlargest(4 * _MOST_TERMS, keywords, key=lambda term: emphasis[term] * lexicon.rarity(term))
-    weights = {term: emphasis[term] * weigh(sight, term) for term in keywords}
+    # A word that no block holds counts against every match, unless it hardly counted anyway.
+    weights = {
+        t: emphasis[t] * weigh(sight, t)
+        for t in keywords
+        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms
+    }
     if len(weights) > _MOST_TERMS:
         kept = heapq.nlargest(
             _MOST_TERMS, weights, key=lambda t: (sight.blocks_holding(t) > 0, t in synonyms, weights[t])
@@ -138,6 +150,14 @@ def _recognise(
             for term in [*phrase.terms, *(phrase.text if not phrase.text.isascii() else ())]:
                 emphasis.pop(term, None)
     return people, synonyms, listed
+
+
+def _nicknames_of_strangers(sight: Sight, question: Question, emphasis: dict[str, float]) -> dict[str, set[str]]:
+    """A customer who never writes here is still 鲁大勇 in one message and 老鲁 in the next."""
+    strangers = [name for name in question.chinese_names if name in emphasis][:_MOST_PEOPLE]
+    return {
+        name: set(filter(sight.blocks_holding, filter(None, map(telling_term, aliases_of(name))))) for name in strangers
+    }
 
 
 def telling_term(alias: str) -> str | None:

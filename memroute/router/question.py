@@ -18,8 +18,10 @@ from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normali
 
 _CHARACTERS_READ = 20_000  # of a longer text, half from each end
 _MOST_PHRASES = 400
-_MOST_PARTS = 12
-_STRADDLING_PAIR = 0.4  # two characters that rjieba did not take for a word
+_MOST_PARTS = 6
+_LEAD_IN = 0.35  # what is said before a question counts for less than the question
+# Two Chinese characters that rjieba did not take for a word: they may be one, a name, or an accident.
+_PAIR_THAT_IS_A_WORD, _PAIR, _PAIR_WITH_GRAMMAR = 0.6, 0.35, 0.08
 _PLEASANTRY = 0.3
 _DATE_WORD = 0.3
 _SHORT = 4
@@ -29,7 +31,8 @@ _ASKING = frozenset(
     term
     for token in tokenize(
         "say tell mention remind remember recall know think talk discuss ask happen many kind type sort thing previous "
-        "conversation chat wonder like likely get go 记得 提到 告诉 问题 事情 之前 具体 情况 时候"
+        "conversation chat wonder like likely get go 记得 提到 告诉 问题 事情 之前 具体 情况 时候 几个 以下 以上 可能 "
+        "真正 实际上 想 问 什"
     )
     for term in token.terms
 )
@@ -49,14 +52,35 @@ _LEANS_BACK = regex.compile(
 _ASKS_WHEN = regex.compile(
     r"\b(?:when|how long|what (?:day|date|time|year|month))\b|什么时候|啥时候|几号|哪天|多久", regex.I
 )
+_ASKS_AMOUNT = regex.compile(
+    r"\bhow (?:much|many|old|big|often)\b|\b(?:price|cost|budget|number)\b|多少钱?|多大", regex.I
+)
 _CITES_BOT = regex.compile(
     r"\byou(?:'d|'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|\w{3,}ed)\b|\bdid you\b|\byour\b"
     r"|你(?:之前|上次|刚才|以前|说|推荐|建议|提到|给|写)",
     regex.IGNORECASE,
 )
-_SECOND_QUESTION = regex.compile(
-    r"[,;]? and (?=(?:wh\w+|how|is|are|did|does)\b)|, (?=\w+ \w+ \w+)|，(?=另外|还有|以及)"
+_REFERS_BACK = regex.compile(
+    r"\b(?:we|our|us|my|did|was|were|has|had|again|still|yet|remind|last|latest|ago|status|that \w+|end(?:ed)? up)\b"
+    r"|咱|我们|我的|来着|之前|上次|上回|那[个回次家批天]|这次|最后|后来|现在|已经|进展|什么时候|啥时候|了[吗没]|[^\W为]了\w",
+    regex.IGNORECASE,
 )
+_PARTICULAR = regex.compile(
+    r"\b(?:when|where|whom?|whose|how much|the (?:new|old|next|other)|(?!what|it|that|let)\w+'s)\b"
+    r"|谁|哪[天家个]|几[号点个]|多少钱|多久|[这那新]|客户|甲方|公司|老板",
+    regex.IGNORECASE,
+)
+_GENERAL = regex.compile(
+    r"\b(?:an?|how (?:do|to|long do)|why (?:do|is|are))\b|怎么[^样说]|为什么|一般|通常|如何", regex.I
+)
+_GENERIC = regex.compile(
+    r"^\W*(?:(?:please|can you|could you) )?(?:write|make up|give me|tell me an?|explain|translate|convert|recommend"
+    r"|suggest|list|define|how do(?:es)? (?:you|an?|\w+s)|what(?:'s| is) an?|(?:are|do) you|best way|tips|any good)\b"
+    r"|difference between|^\W*(?:[帮给]我)?(?:用\w+)?(?:写|编|讲|推荐|列举|解释|翻译|你)|区别|原理|怎么[做说]$",
+    regex.IGNORECASE,
+)
+_SECOND_QUESTION = regex.compile(r"[,;] and (?=(?:wh\w+|how|is|are|did|does)\b)|[,;](?=另外|还有|以及)")
+_ASKS = regex.compile(r"\?|[吗呢哪谁啥几]|什么|怎么|多少|^\W*(?:wh\w+|how)\b", regex.IGNORECASE)
 
 
 class Phrase(NamedTuple):
@@ -73,14 +97,21 @@ class Phrase(NamedTuple):
 class Question:
     text: str
     emphasis: dict[str, float]  # for each term, how much its being here means
-    parts: list[frozenset[str]]  # the terms of each sentence
+    parts: list[dict[str, float]]  # for each thing asked, how much of each term's weight belongs to it
     phrases: list[Phrase]
+    chinese_names: list[str]
     periods: list[Period]
     traits: int
     resumes: bool  # "where were we?"
     leans_back: bool  # "and the deadline?"
+    asks: bool
     asks_when: bool
+    asks_amount: bool
     cites_bot: bool
+    refers_back: bool  # to something that happened, or that both sides know
+    is_particular: bool  # about one thing, time or place, and not about a kind of thing
+    is_general: bool
+    is_generic: bool  # a task or a question that anybody could put to any bot
 
     @property
     def is_searchable(self) -> bool:
@@ -96,14 +127,19 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         text = f"{text[: _CHARACTERS_READ // 2]}\n{text[-_CHARACTERS_READ // 2 :]}"
     text = normalise(text)
     tokens, terms, traits = analyse(text)
-    periods = find_periods(text, at, zone)
+    pieces = [piece for sentence in split_sentences(text) for piece in _SECOND_QUESTION.split(sentence)]
+    asked = "\n".join(filter(_ASKS.search, pieces))
+    # Nothing was said in the future. A date before the question is often just small talk: "lovely day today".
+    periods = [
+        p for p in find_periods(text, at, zone) if p.start <= at and (len(pieces) < 3 or p.phrase in (asked or text))
+    ]
     resumes = bool(_RESUMES.search(text))
     dates = {term for period in periods for token in tokenize(period.phrase) for term in token.terms}
     emphasis = {term: 1.0 for term in terms if is_entity(term)}
     for token in tokenize(_RESUMES.sub(" ", text)) if resumes else tokens:
         is_chinese = bool(UNSPACED.match(token.text))
         for term in token.terms:
-            weight = _STRADDLING_PAIR if is_chinese and term != token.text and token.tag else 1.0
+            weight = _pair_weight(term) if is_chinese and term != token.text and token.tag else 1.0
             if term in _ASKING or token.lower in lexicon.PLEASANTRIES:
                 weight *= _PLEASANTRY
             elif term in dates:
@@ -114,21 +150,44 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
     return Question(
         text=text,
         emphasis=emphasis,
-        parts=_parts(text),
+        parts=_parts(pieces),
         phrases=list(islice(dict.fromkeys(_phrases(tokens)), _MOST_PHRASES)),
+        chinese_names=[
+            token.text for token in tokens if token.tag.startswith("nr") and lexicon.rarity(token.text) > 0.8
+        ],
         periods=periods,
         traits=traits,
         resumes=resumes,
         leans_back=is_asking and words <= _SHORT and (words <= 1 or bool(_LEANS_BACK.search(text))),
+        asks=bool(asked),
         asks_when=bool(_ASKS_WHEN.search(text)),
+        asks_amount=bool(_ASKS_AMOUNT.search(text)),
+        refers_back=bool(_REFERS_BACK.search(text)),
+        is_generic=bool(_GENERIC.search(text)),
+        is_particular=bool(_PARTICULAR.search(text)),
+        is_general=bool(_GENERAL.search(text)),
         cites_bot=bool(_CITES_BOT.search(text)),
     )
 
 
-def _parts(text: str) -> list[frozenset[str]]:
-    pieces = [piece for sentence in split_sentences(text) for piece in _SECOND_QUESTION.split(sentence)]
-    asked = [tokens for tokens in map(tokenize, pieces[-_MOST_PARTS:]) if any(token.terms for token in tokens)]
-    return [frozenset(term for token in tokens for term in token.terms) for tokens in asked]
+def _pair_weight(pair: str) -> float:
+    if pair in lexicon.FUNCTION_WORDS or not lexicon.FUNCTION_WORDS.isdisjoint(pair):
+        return _PAIR_WITH_GRAMMAR
+    return _PAIR_THAT_IS_A_WORD if lexicon.is_known_word(pair) else _PAIR
+
+
+def _parts(pieces: Sequence[str]) -> list[dict[str, float]]:
+    parts, lead_in = list[dict[str, float]](), dict[str, float]()
+    for piece in pieces:
+        terms = [term for token in tokenize(piece) for term in token.terms]
+        if terms and _ASKS.search(piece):
+            parts.append(lead_in | dict.fromkeys(terms, 1.0))
+            lead_in = {}
+        else:
+            lead_in |= dict.fromkeys(terms, _LEAD_IN)
+    if not 0 < len(parts) <= _MOST_PARTS:
+        return parts[-_MOST_PARTS:] or [{}]
+    return [*parts[:-1], lead_in | parts[-1]]
 
 
 def _phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:

@@ -3,43 +3,62 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
+from typing import NamedTuple
 
 import numpy as np
 
-from memroute.extract.entities import is_entity
 from memroute.router.gathering import Gathered, Gatherer
 from memroute.router.query import Query
 from memroute.router.sight import Sight
-from memroute.router.signals import Floats, Signals
+from memroute.router.signals import Floats, Signals, leaders
 from memroute.store.messages import Stored
 
 # "words" and "meaning" each map a signal to its weight: the second is used where the question has a vector.
 WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
+_WELL_MATCHED = 0.15
+
+
+class Part(NamedTuple):
+    """The ranking for one of the things asked."""
+
+    trust: float  # a part that matches nothing well is probably small talk around the question
+    columns: dict[str, Floats]
+    shares: Floats
 
 
 @dataclass
 class Ranking:
     found: Gathered
     signals: Signals | None  # None where nothing was found
-    columns: dict[str, Floats]
-    shares: Floats  # the belief that each candidate is the one wanted; they sum to one
+    parts: list[Part]
 
     @property
     def messages(self) -> list[Stored]:
         return self.signals.messages if self.signals else []
 
+    @cached_property
+    def shares(self) -> Floats:
+        """The belief that each candidate is the one wanted. They sum to one."""
+        trusts = np.array([part.trust for part in self.parts])
+        return np.asarray(trusts / trusts.sum() @ [part.shares for part in self.parts]) if self.parts else np.zeros(0)
+
+    def strongest(self, signal: str) -> Floats:
+        """A signal for each candidate, in whichever part it is highest; zeros if it is not available."""
+        columns = [part.columns[signal] for part in self.parts if signal in part.columns]
+        return np.asarray(np.max(columns, axis=0)) if columns else np.zeros(len(self.messages))
+
     def matching(self, least_cosine: float) -> list[bool]:
         """Whether each candidate matches in itself, and not only through its neighbours."""
-        own = ("coverage", "by_the_subject", "about_the_subject", "in_the_period")
-        if self.signals is None:
-            return []
-        close = self.columns.get("meaning", np.zeros(len(self.shares))) >= least_cosine
-        return list(close | np.any([self.columns[name] > 0 for name in own], axis=0))
+        own = [
+            self.strongest(name) > 0 for name in ("coverage", "by_the_subject", "about_the_subject", "in_the_period")
+        ]
+        return list(np.any([*own, self.strongest("meaning") >= least_cosine], axis=0))
 
     def reasons(self, position: int) -> dict[str, float]:
-        weights = _weights_for(self.columns)
-        return {name: weights[name] * float(column[position]) for name, column in self.columns.items()}
+        columns = max(self.parts, key=lambda part: part.trust * part.shares[position]).columns
+        return {name: _weights_for(columns)[name] * float(column[position]) for name, column in columns.items()}
 
 
 def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = ()) -> Ranking:
@@ -47,24 +66,32 @@ def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = (
     gatherer.gather()
     found = gatherer.found
     if found.messages.keys() <= set(leave_out):
-        return Ranking(found, None, {}, np.zeros(0))
-    signals = Signals(sight, query, found, leave_out)
-    columns = signals.columns()
-    bridges = signals.bridges(_scores(columns))
-    if gatherer.follow([term for term in bridges if is_entity(term) or len(found.blocks) < gatherer.limit]):
-        signals = Signals(sight, query, found, leave_out)
-        columns = signals.columns()
-    columns["one_hop"] = signals.one_hop(bridges)
-    scores = _scores(columns)
-    odds = np.exp(scores - scores.max())
-    return Ranking(found, signals, columns, odds / odds.sum())
+        return Ranking(found, None, [])
+    signals = Signals(query, found, leave_out)
+    parts = _first_look(signals)
+    best = {signals.messages[leader] for part in parts for leader in leaders(part.shares)}
+    if gatherer.follow(
+        best, {term for part in parts for terms in signals.bridges(part.shares).values() for term in terms}
+    ):
+        signals = Signals(query, found, leave_out)
+        parts = _first_look(signals)
+    for position, (weights, part) in enumerate(zip(signals.parts(), parts, strict=True)):
+        columns = part.columns | signals.one_hop(weights, part.shares)
+        parts[position] = Part(part.trust, columns, _shares(columns))
+    return Ranking(found, signals, parts)
+
+
+def _first_look(signals: Signals) -> list[Part]:
+    every = map(signals.columns, signals.parts())
+    return [Part(min(float(c["coverage"].max()) + 0.01, _WELL_MATCHED) ** 2, c, _shares(c)) for c in every]
 
 
 def _weights_for(columns: dict[str, Floats]) -> dict[str, float]:
     return WEIGHTS["meaning" if "meaning" in columns else "words"]
 
 
-def _scores(columns: dict[str, Floats]) -> Floats:
+def _shares(columns: dict[str, Floats]) -> Floats:
     weights = _weights_for(columns)
-    scores: Floats = np.array([weights[name] for name in columns]) @ np.array(list(columns.values()))
-    return scores
+    scores = np.array([weights[name] for name in columns]) @ np.array(list(columns.values()))
+    odds = np.exp(scores - scores.max())
+    return np.asarray(odds / odds.sum())

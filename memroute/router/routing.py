@@ -73,7 +73,7 @@ class Router:
 
         sources = [source for line in page.lines for source in line.sources]
         loaded = block_ids(
-            connection, self.gate, {source.block for source in sources if source.channel != sight.channel}
+            connection, self.gate, {source.block for source in sources if source.channel not in sight.here}
         )
         context = Context(
             text=text, tokens=tokens, loaded=sorted(loaded.values()), decision=secrets.token_hex(8), items=items

@@ -25,6 +25,11 @@ class Sight:
     at: int
     _counts: dict[str, int] = field(default_factory=dict)
 
+    @cached_property
+    def here(self) -> list[int]:
+        """The channel that the reply goes to, under each id that it has had, oldest first."""
+        return [] if self.channel is None else [room.key for room in self.gate.room(self.channel).lineage]
+
     def visible(self, found: Sequence[Stored]) -> list[Stored]:
         return visible(self.connection, self.scope, found)
 

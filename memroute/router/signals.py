@@ -1,8 +1,9 @@
 """What speaks for each candidate message: its words, its meaning and its place in the conversation."""
 
-from collections import Counter
+import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,24 @@ from memroute.clock import DAY
 from memroute.extract import embedding, lexicon
 from memroute.extract.entities import is_entity
 from memroute.extract.tokens import UNSPACED, Trait
-from memroute.router.gathering import TOLD_WITHIN, Gathered
-from memroute.router.query import Query, weigh
-from memroute.router.sight import Sight
+from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS, TOLD_WITHIN, Gathered
+from memroute.router.query import Query
 from memroute.store.messages import Stored
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-_LENGTH_PENALTY = 0.3
 _PREFIX = 4
 _MOST_FRAGMENTS = 30
-_MOST_BRIDGES = 8
+_LEADERS, _MOST_BRIDGES = 2, 6
 _TINY = 1e-9
 
 
 class Signals:
     """Columns over the candidates, which are in order of time."""
 
-    def __init__(self, sight: Sight, query: Query, found: Gathered, leave_out: Collection[int]) -> None:
-        self._sight, self._query, self._vectors = sight, query, found.vectors
+    def __init__(self, query: Query, found: Gathered, leave_out: Collection[int]) -> None:
+        self._query, self._vectors = query, found.vectors
         self.messages = sorted(
             (m for m in found.messages.values() if m.key not in leave_out), key=lambda m: (m.at, m.key)
         )
@@ -47,28 +46,28 @@ class Signals:
         self._traits = np.array([message.traits for message in self.messages], dtype=np.int64)
         self._sizes = np.array([message.size for message in self.messages], dtype=np.float64)
         self._times = np.array([message.at for message in self.messages], dtype=np.int64)
+        self._holders: dict[str, Flags] = {}
         self.weights = np.array(list(query.weights.values()), dtype=np.float64)
         self.holds = np.zeros((count, len(self.weights)), dtype=bool)
         for column, term in enumerate(query.weights):
             self.holds[:, column] = self._holding([term, *query.synonyms.get(term, ())])
-        self._brevity = 1 / (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * np.sqrt(self._sizes / 100 + 0.25))
-        self.words = _relative(self.holds @ self.weights * self._brevity)
+
+    def parts(self) -> list[Floats]:
+        """The terms' weights for each thing asked. A term that is in no part, as a borrowed one, is in all."""
+        parts = self._query.question.parts
+        shared = {term: float(all(term not in part for part in parts)) for term in self._query.weights}
+        return [self.weights * [part.get(term, everywhere) for term, everywhere in shared.items()] for part in parts]
 
     @cached_property
-    def coverage(self) -> Floats:
-        """The share of the question's weight that each message holds."""
-        return self._share(self.holds)
-
-    @cached_property
-    def nearby_coverage(self) -> Floats:
+    def holds_nearby(self) -> Flags:
         holds = np.vstack([self.holds, np.zeros(len(self.weights), dtype=bool)])
         before, after = self._before, self._after
-        return self._share((holds | holds[before] | holds[before[before]] | holds[after] | holds[after[after]])[:-1])
+        return np.asarray(holds | holds[before] | holds[before[before]] | holds[after] | holds[after[after]])[:-1]
 
     @cached_property
     def entities(self) -> dict[str, Flags]:
         """For each entity of the question that a visible message knows as one, the messages that name it."""
-        known = [term for term in self._query.names if any(f" {term} " in terms for terms in self._terms)]
+        known = [term for term in self._query.names if self._holding([term]).any()]
         return {term: self._holding([term]) | self._holding_all(self._query.names[term][1]) for term in known}
 
     @cached_property
@@ -80,91 +79,103 @@ class Signals:
         best = embedding.best_similarities({m.key: v for m in self.messages if (v := self._vectors.get(m.key))}, vector)
         return np.array([best.get(message.key, np.nan) for message in self.messages]) if best else None
 
-    def columns(self) -> dict[str, Floats]:
-        question, words = self._query.question, self.words
-        asked_before = self._beside(self._has(Trait.QUESTION).astype(float), self._before)
-        by_bot = np.array([message.assistant for message in self.messages])
+    def columns(self, weights: Floats) -> dict[str, Floats]:
+        """Every signal, for the part of the question that has these weights."""
+        coverage = self.holds @ weights / (weights.sum() + _TINY)
+        words = _relative(coverage)
+        return {
+            "words": np.sqrt(words),
+            "coverage": coverage,
+            "fragments": self._fragments(weights),
+            "answers_a_match": self._beside(words * self._has(Trait.QUESTION), self._before),
+            "words_nearby": np.maximum(_relative(self.holds_nearby @ weights) - words, 0),
+            "words_in_topic": np.maximum(_relative(self._per_topic(self.holds) @ weights) - words, 0),
+            **self._standing,
+            **self._meaning(coverage),
+        }
+
+    def bridges(self, shares: Floats) -> dict[int, list[str]]:
+        """For each of the best messages, the entities and rare words that it adds to the question."""
+        asked = {*self._query.weights, *self._query.names, *(t for p in self._query.people for t in p.mentions)}
+        bridges = {}
+        for leader in leaders(shares):
+            terms = set(self._terms[leader].split()) - asked
+            wanted = (
+                t for t in terms if t.startswith(("name:", "ticket:")) or (len(t) > 1 and lexicon.is_known_word(t))
+            )
+            bridges[leader] = sorted(wanted, key=lambda t: (-is_entity(t), -lexicon.rarity(t), t))[:_MOST_BRIDGES]
+        return bridges
+
+    def one_hop(self, weights: Floats, shares: Floats) -> dict[str, Floats]:
+        """How strongly each message is tied to a best one, and how much of the question it adds to that one."""
+        tied, completes = np.zeros(len(shares)), np.zeros(len(shares))
+        for leader, bridges in self.bridges(shares).items():
+            tie = np.zeros(len(shares))
+            for term in bridges:
+                holding = self._holding([term])
+                tie = np.maximum(tie, holding * (1.0 if is_entity(term) else 0.7) / max(1, holding.sum() - 1) ** 0.3)
+            tie *= (shares[leader] / shares.max()) ** 0.5
+            tie[leader] = 0
+            tied = np.maximum(tied, tie)
+            completes = np.maximum(completes, tie * _relative(self.holds @ (weights * ~self.holds[leader])))
+        return {"one_hop": tied, "completes_a_match": completes, "follows_a_best": self._follows(shares)}
+
+    def _follows(self, shares: Floats) -> Floats:
+        """In a slow channel, the cause of an outage comes hours after its report, and shares no word with it."""
+        follows = np.zeros(len(shares))
+        for leader in leaders(shares):
+            first = self.messages[leader]
+            later = (p for p in range(leader + 1, len(shares)) if self.messages[p].channel == first.channel)
+            for distance, position in enumerate(islice(later, SEQUELS)):
+                if self.messages[position].at - first.at <= SEQUEL_WITHIN:
+                    follows[position] = max(follows[position], (shares[leader] / shares.max()) ** 0.5 * 0.7**distance)
+        return follows
+
+    @cached_property
+    def _standing(self) -> dict[str, Floats]:
+        """The signals that are the same for every part of the question."""
+        question = self._query.question
         by_subject, about_subject = self._subjects()
-        named = sum(self.entities.values(), np.zeros(len(words))) / max(1, len(self.entities))
-        columns = {
-            "words": words,
-            "coverage": self.coverage,
-            "best_for_a_part": self._best_for_a_part(),
-            "fragments": self._fragments(),
+        named = sum(self.entities.values(), np.zeros(len(self._terms))) / max(1, len(self.entities))
+        return {
             "names_the_entity": named,
-            "words_before": self._beside(words, self._before),
-            "answers_a_match": self._beside(words, self._before) * asked_before,
-            "words_after": self._beside(words, self._after),
-            "words_nearby": _relative(self.nearby_coverage),
-            "words_in_topic": _relative(self._share(self._per_topic(self.holds))),
             "by_the_subject": by_subject,
             "about_the_subject": about_subject,
             "in_the_period": self._in_period(),
-            "first_person": self._has(Trait.FIRST_PERSON) * 1.0,
-            "tells_when": self._has(Trait.TIME) * (1.0 if question.asks_when or question.periods else 0.4),
-            "only_asks": (self._has(Trait.QUESTION) & ~self._has(Trait.FIRST_PERSON)) * 1.0,
-            "substance": np.log1p(np.minimum(self._sizes, 300) / 30),
-            "opens_a_topic": np.array([message.topic == message.key for message in self.messages], dtype=np.float64),
-            "by_the_bot": by_bot * float(not question.cites_bot),
-            "recency": np.linspace(0, 1, len(words)),
+            "tells_when": self._has(Trait.TIME) * (1.0 if question.asks_when or question.periods else 0.2),
+            "tells_how_many": self._has(Trait.NUMBER) * float(question.asks_when or question.asks_amount),
+            "only_asks": (self._has(Trait.QUESTION) & ~self._has(Trait.FIRST_PERSON)).astype(float),
+            "substance": np.log1p(np.minimum(self._sizes, 200) / 30),
+            "length": np.log(np.maximum(self._sizes, 200) / 200),
+            "opens_a_topic": np.array([message.topic == message.key for message in self.messages], dtype=float),
+            "by_the_bot": np.array([message.assistant and not question.cites_bot for message in self.messages], float),
         }
-        if (cosines := self.cosines) is not None:
-            # Until a message is embedded, its words stand in for its meaning.
-            meaning = np.where(np.isnan(cosines), 0.1 + 0.5 * self.coverage, cosines)
-            close = np.maximum(meaning - np.median(meaning), 0)
-            columns["meaning"] = meaning
-            columns["meaning_before"] = self._beside(close, self._before)
-            columns["meaning_after"] = self._beside(close, self._after)
-            columns["meaning_in_topic"] = self._per_topic(close)
-        return columns
 
-    def bridges(self, scores: Floats) -> dict[str, float]:
-        """Entities and rare words that the best message for each part of the question adds to it."""
-        asked = {*self._query.weights, *self._query.names, *(t for p in self._query.people for t in p.mentions)}
-        leaders = {int(np.argmax(scores))}
-        leaders.update(int(np.argmax(part + scores / 20)) for part in self._part_scores if part.max() > 0.5)
-        bridges = Counter[str]()
-        for leader in leaders:
-            terms = set(self._terms[leader].split()) - asked
-            wanted = [t for t in terms if t.startswith(("name:", "ticket:")) or (not is_entity(t) and len(t) > 1)]
-            rarest = sorted(wanted, key=lambda term: (-is_entity(term), -lexicon.rarity(term), term))[:_MOST_BRIDGES]
-            for term in rarest:
-                if self._sight.blocks_holding(term) > 1:
-                    bridges[term] += round(1000 * weigh(self._sight, term) / (len(terms) + 4) ** 0.5)
-        return {term: weight / 1000 for term, weight in bridges.most_common(_MOST_BRIDGES)}
+    def _meaning(self, coverage: Floats) -> dict[str, Floats]:
+        if (cosines := self.cosines) is None:
+            return {}
+        # Until a message is embedded, its words stand in for its meaning.
+        meaning = np.where(np.isnan(cosines), 0.1 + 0.5 * coverage, cosines)
+        close = np.maximum(meaning - np.median(meaning), 0)
+        return {
+            "meaning": meaning,
+            "meaning_before": self._beside(close, self._before),
+            "meaning_in_topic": self._per_topic(close),
+        }
 
-    def one_hop(self, bridges: dict[str, float]) -> Floats:
-        shared = sum((weight * self._holding([term]) for term, weight in bridges.items()), np.zeros(len(self._terms)))
-        return np.minimum(shared, 0.3) / 0.3
-
-    @cached_property
-    def _part_scores(self) -> list[Floats]:
-        parts, terms = self._query.question.parts, self._query.weights
-        masks = [np.array([term in part for term in terms], dtype=bool) for part in parts] if len(parts) > 1 else []
-        scores = []
-        for mask in masks:
-            matched = self.holds @ (self.weights * mask) * self._brevity
-            # A part that matches nothing well is probably small talk around the question.
-            trust = min(1.0, 3 * matched.max() / (self.weights @ mask + _TINY))
-            scores.append(_relative(matched) * trust)
-        return scores
-
-    def _best_for_a_part(self) -> Floats:
-        return np.max(self._part_scores, axis=0) if self._part_scores else self.words
-
-    def _fragments(self) -> Floats:
+    def _fragments(self, weights: Floats) -> Floats:
         """Parts of words: single Chinese characters, and the first letters of other words."""
         fragments: dict[str, float] = {}
-        for term, weight in sorted(self._query.weights.items(), key=lambda pair: pair[1]):
-            if UNSPACED.match(term):
+        for weight, term in sorted(zip(weights.tolist(), self._query.weights, strict=True)):
+            if weight and UNSPACED.match(term):
                 fragments |= {character: weight for character in term if character not in lexicon.FUNCTION_WORDS}
-            elif not is_entity(term):
+            elif weight and not is_entity(term):
                 fragments[f" {term[:_PREFIX]}" if len(term) >= _PREFIX else f" {term} "] = weight
         score = np.zeros(len(self._terms))
         for fragment, weight in list(fragments.items())[-_MOST_FRAGMENTS:]:
-            holding = np.array([fragment in terms for terms in self._terms])
-            score += holding * (weight**0.5 * np.log((len(score) + 1) / (holding.sum() + 0.5)))
-        return _relative(score * self._brevity)
+            holding = self._containing(fragment)
+            score += holding * (weight**0.5 * math.log((len(score) + 1) / (np.count_nonzero(holding) + 0.5)))
+        return _relative(score)
 
     def _subjects(self) -> tuple[Floats, Floats]:
         """Whether each message is by a person asked about, and whether it speaks of one who is not present."""
@@ -188,10 +199,13 @@ class Signals:
     def _holding(self, any_of: Collection[str]) -> Flags:
         holding = np.zeros(len(self._terms), dtype=bool)
         for term in any_of:
-            if self._sight.blocks_holding(term):
-                padded = f" {term} "
-                holding |= np.array([padded in terms for terms in self._terms], dtype=bool)
+            holding |= self._containing(f" {term} ")
         return holding
+
+    def _containing(self, piece: str) -> Flags:
+        if piece not in self._holders:
+            self._holders[piece] = np.array([piece in terms for terms in self._terms], dtype=bool)
+        return self._holders[piece]
 
     def _holding_all(self, terms: Sequence[str]) -> Flags:
         columns = [column for column, term in enumerate(self._query.weights) if term in terms]
@@ -201,10 +215,6 @@ class Signals:
         has: Flags = self._traits & trait.value != 0
         return has
 
-    def _share(self, holds: Flags) -> Floats:
-        share: Floats = holds @ self.weights / (self.weights.sum() + _TINY)
-        return share
-
     def _beside(self, values: Floats, neighbour: NDArray[np.int64]) -> Floats:
         return np.append(values, 0)[neighbour[:-1]]
 
@@ -213,6 +223,10 @@ class Signals:
         order = np.argsort(self._topics, kind="stable")
         starts = np.flatnonzero(np.diff(self._topics[order], prepend=-1))
         return np.maximum.reduceat(values[order], starts)[self._topics]
+
+
+def leaders(shares: Floats) -> list[int]:
+    return list(np.argsort(-shares)[:_LEADERS].tolist())
 
 
 def _written_by(candidates: Sequence[Stored], identities: Collection[str]) -> Flags:

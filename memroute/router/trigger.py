@@ -1,14 +1,17 @@
 """Decides whether a message calls for anything from the history at all."""
 
-import numpy as np
+import math
 
 from memroute.extract import lexicon
 from memroute.extract.tokens import Trait
 from memroute.results import Trigger
 from memroute.router.query import Query
-from memroute.router.ranking import Ranking
+from memroute.router.ranking import WEIGHTS, Ranking
+from memroute.router.signals import Signals
 
-THRESHOLD = 1.0
+THRESHOLD = 0.0  # in log-odds
+_DOUBT = 3.0  # how much surer the words must be when the meaning disagrees
+_WHOLLY, _TELLING = 0.85, 0.4
 
 
 def idle(reason: str) -> Trigger:
@@ -16,22 +19,68 @@ def idle(reason: str) -> Trigger:
 
 
 def judge(query: Query, ranking: Ranking) -> Trigger:
-    signals = ranking.signals
-    if signals is None:
+    if ranking.signals is None:
         return idle("nothing that this audience may read matches")
-    question = query.question
-    rarest_entity = max((max(map(lexicon.rarity, query.names[term][1])) for term in signals.entities), default=0.0)
-    overlap = signals.holds @ signals.weights
-    best = int(np.argmax(overlap))
-    cosine = 0.0 if signals.cosines is None else float(np.nanmax(signals.cosines))
+    evidence = weigh_evidence(query, ranking, ranking.signals)
+    score, weighed = _score(evidence, "trigger by words")
+    if "is close in meaning" in evidence:  # a vector may miss one rare word in a long message
+        score, weighed = max(
+            _score(evidence, "trigger by meaning"), (score - _DOUBT, weighed), key=lambda pair: pair[0]
+        )
+    if _names_something_unmistakable(query, ranking.signals):
+        return Trigger(fired=True, reason="it names a known person or thing", score=score, signals=weighed)
+    if _is_wholly_matched(query, ranking):
+        return Trigger(fired=True, reason="one message holds all its words", score=score, signals=weighed)
+    fired = score >= THRESHOLD and bool(weighed)
+    reason = f"it {max(weighed, key=weighed.__getitem__)}" if fired else "the overlap is too weak"
+    return Trigger(fired=fired, reason=reason, score=score, signals=weighed)
+
+
+def _score(evidence: dict[str, float], model: str) -> tuple[float, dict[str, float]]:
+    weighed = {name: round(weight * evidence[name], 2) for name, weight in WEIGHTS[model].items() if evidence.get(name)}
+    return WEIGHTS[model]["bias"] + sum(weighed.values()), weighed
+
+
+def _names_something_unmistakable(query: Query, signals: Signals) -> bool:
+    """A colleague, a ticket, something on the operator's list, or a name that is no word of the language."""
+    coined = (query.names[term][1] for term in signals.entities if term.isascii())
+    return (
+        bool(query.listed)
+        or any(person.certain for person in query.people)
+        or (
+            not query.question.is_generic and any(not lexicon.is_known_word(term) for terms in coined for term in terms)
+        )
+    )
+
+
+def _is_wholly_matched(query: Query, ranking: Ranking) -> bool:
+    """A bare "printer?" has too few words for the scores above."""
+    is_telling = any(lexicon.rarity(term) * query.question.emphasis.get(term, 1) >= _TELLING for term in query.weights)
+    return is_telling and not query.question.is_generic and ranking.strongest("coverage").max() >= _WHOLLY
+
+
+def weigh_evidence(query: Query, ranking: Ranking, signals: Signals) -> dict[str, float]:
+    question, weights = query.question, signals.weights
+    rarities = [max(map(lexicon.rarity, query.names[term][1])) for term in signals.entities]
+    # Of the best-matching part, since the rest of a long message may be about anything.
+    part = max(signals.parts(), key=lambda part: float((signals.holds @ part).max()))
     evidence = {
-        "names a person": 1.0 * any(person.certain for person in query.people),
-        "names an entity": 1.0 if query.listed else 0.8 * rarest_entity,
-        "shares words": 1.0 * float(signals.nearby_coverage[best]) + 0.2 * float(overlap[best]),
-        "is close in meaning": 4.0 * max(0.0, cosine - 0.25),
-        "is about the speaker": 0.3 * bool(question.traits & Trait.FIRST_PERSON or question.cites_bot),
-        "names a time": 0.5 * bool(question.periods and ranking.columns["in_the_period"].max() == 1),
+        "names an entity": max(rarities, default=0.0),
+        "shares words": float((signals.holds_nearby @ part).max() / (part.sum() + 0.2)),
+        "shares rare words": math.log1p(
+            float((signals.holds @ (weights * [lexicon.rarity(t) for t in query.weights])).max())
+        ),
+        "has words foreign to the history": float(part @ ~signals.holds.any(axis=0) / (part.sum() + 0.2)),
+        "is about the speaker": float(bool(question.traits & Trait.FIRST_PERSON) or question.cites_bot),
+        "refers back": float(question.refers_back),
+        "is particular": float(question.is_particular),
+        "is general": float(question.is_general),
+        "is generic": float(question.is_generic),
+        "is long": math.log1p(min(float(part.sum()), 5)),
+        "names a time": float(
+            ranking.strongest("in_the_period").max() == 1 and (question.refers_back or question.asks)
+        ),
     }
-    score = sum(evidence.values())
-    reason = f"it {max(evidence, key=evidence.__getitem__)}" if score >= THRESHOLD else "the overlap is too weak"
-    return Trigger(fired=score >= THRESHOLD, reason=reason, score=score, signals=evidence)
+    if signals.cosines is not None:
+        evidence["is close in meaning"] = float(ranking.strongest("meaning").max())
+    return evidence

@@ -47,6 +47,12 @@ _LAST_OF_THREADS = _LIVE.add_columns(_c.thread).where(
         select(func.max(_c.key)).where(_IN_CHANNEL, _c.thread.in_(MANY), _c.block.is_not(None)).group_by(_c.thread)
     )
 )
+_BLOCKS_AFTER = (
+    select(_c.block)
+    .where(_IN_CHANNEL, _c.at > bindparam("at"), _c.at <= bindparam("until"), _c.block.is_not(None))
+    .order_by(_c.at)
+    .limit(_LIMIT)
+)
 _NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
 _BLANK: dict[str, Any] = {
     **dict.fromkeys(("block", "thread", "reply_to", "decision")),
@@ -137,6 +143,14 @@ def sizes_after(connection: Connection, channel: int, after: Sequence[int], limi
     later = (_c.channel == channel, _c.block.is_not(None), tuple_(_c.at, _c.key) > tuple(after))
     query = select(_c.key, _c.size).where(*later).order_by(_c.at, _c.key).limit(limit)
     return {key: size for key, size in connection.execute(query)}  # noqa: C416
+
+
+def blocks_after(connection: Connection, message: Stored, until: int, limit: int) -> list[int]:
+    """The blocks of the next few messages in its channel."""
+    found = connection.execute(
+        _BLOCKS_AFTER, {"channel": message.channel, "at": message.at, "until": until, "limit": limit}
+    )
+    return list(found.scalars())
 
 
 def first_spoke(connection: Connection, channel: int, authors: Collection[str], since: int) -> int | None:

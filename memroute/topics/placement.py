@@ -6,7 +6,7 @@ A topic's id is the key of its first message.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from memroute.clock import DAY, HOUR
+from memroute.clock import DAY, END, HOUR
 from memroute.store import Connection, messages
 from memroute.store.messages import Stored
 from memroute.topics.regrouping import move_message
@@ -42,8 +42,10 @@ def place(
         if parent or arrival.thread:
             turn.topic = parent.topic if parent else turn.key
         elif is_pair or _only_two_speak(turns, position):
-            parent = turns[position - 1] if position and turn.at - turns[position - 1].at < _LATEST_ANSWER else None
-            turn.topic = parent.topic if parent and turn.at - parent.at < SILENCE else turn.key
+            last = turns[position - 1] if position else None
+            pause = turn.at - last.at if last else END
+            turn.topic = last.topic if last and pause < SILENCE else turn.key
+            parent = last if last and pause < (SILENCE if last.author == turn.author else _LATEST_ANSWER) else None
         else:
             untangler = untangler or Untangler(turns, len(history))
             parent = untangler.follows(position)

@@ -1,0 +1,81 @@
+"""Finds the part of a line that gives a statement's value, so that the rest of the line is left alone."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import regex
+
+from memroute.extract.sentences import split_sentences
+from memroute.facts.statements import claim_of
+from memroute.router.page import one_line
+from memroute.store.statements import Statement
+
+Span = tuple[int, int]
+
+_CLAUSE_END = regex.compile(r"[，；]|[,;] |(?= (?:and|but) )")
+_SHORTEST_TELLING_BYTES = 3  # "4" turns up everywhere
+
+
+def passages_of(text: str, statement: Statement, standing: Sequence[Statement]) -> list[Span]:
+    """`text` is its message, an excerpt or a key point, and `standing` that message's statements which still hold."""
+    quote, value = one_line(statement.quote.decode()), claim_of(statement).value
+    kept = [claim_of(other).value for other in standing]
+    spans = [(start, start + len(quote))] if (start := text.find(quote)) >= 0 else []
+    for start, end in _sentences(text):
+        sentence = text[start:end]
+        if any(start < known_end and known_start < end for known_start, known_end in spans):
+            continue
+        if sentence.rstrip(" …") in quote:
+            is_outdated = holds(sentence, value) or not holds(quote, value)
+        else:
+            is_taken = any(sentence in one_line(other.quote.decode()) for other in standing)
+            is_outdated = is_telling(value) and holds(sentence, value) and not is_taken
+        if is_outdated:
+            spans.append((start, end))
+    return [narrow for span in spans for narrow in _narrowed(text, span, value, kept)]
+
+
+def repeats_of(text: str, value: str, later_values: Sequence[str]) -> list[Span]:
+    """The sentences that give this value and none of those that took its place."""
+    return [
+        (start, end)
+        for start, end in (_sentences(text) if is_telling(value) and holds(text, value) else ())
+        if holds(text[start:end], value) and not any(holds(text[start:end], later) for later in later_values)
+    ]
+
+
+def is_telling(value: str) -> bool:
+    return len(value.encode()) >= _SHORTEST_TELLING_BYTES
+
+
+def holds(text: str, value: str) -> bool:
+    """As a whole: 300 is not in 3000."""
+    text, value = text.casefold(), one_line(value).casefold()
+    start = text.find(value) if value else -1
+    while start >= 0:
+        end = start + len(value)
+        if not (_run_on(text[start - 1 : start], value[0]) or _run_on(value[-1], text[end : end + 1])):
+            return True
+        start = text.find(value, start + 1)
+    return False
+
+
+def _run_on(left: str, right: str) -> bool:
+    pair = left + right
+    return len(pair) == 2 and pair.isascii() and (pair.isdigit() or pair.isalpha())
+
+
+def _sentences(text: str) -> Iterator[Span]:
+    end = 0
+    for sentence in split_sentences(text):
+        start = text.find(sentence, end)
+        end = start + len(sentence)
+        yield start, end
+
+
+def _narrowed(text: str, span: Span, value: str, kept: Sequence[str]) -> list[Span]:
+    """Where the sentence also gives a value that stands, only the clauses with the outdated one."""
+    if not any(holds(text[slice(*span)], other) for other in kept):
+        return [span]
+    cuts = sorted({*span, *(found.end() for found in _CLAUSE_END.finditer(text, *span))})
+    return [clause for clause in pairwise(cuts) if holds(text[slice(*clause)], value)] or [span]
