@@ -14,7 +14,7 @@ _LONGEST_CLAUSE = 240
 _BREAK = re.compile(
     r"""
     ,(?!\d{3}\b)(?!\ 20\d\d)\s* | [;()!。…~—–]+\s* | \ -+\  | \.+$ | [\U0001F300-\U0001FAFF☀-➿]+ | \[[^\]]{1,6}\]
-    | (?<!\d):(?!//)(?!\ ?[^\s,一-鿿]+(?:\ [^\s,]+){0,2}[.!]?(?:,|$))(?![一-鿿]{2,5}(?:[,。]|$))\s*
+    | :(?!//|\d)(?!\ ?[^\s,一-鿿]+(?:\ [^\s,]+){0,2}[.!]?(?:,|$))(?![一-鿿]{2,5}(?:[,。]|$))\s*
     | \ (?:but|so|because|cause|bc|since(?=\ (?:the|we|i|it)\b)|which|and(?!\ [A-Z]\w+(?:\ [A-Z]\w+)?(?:$|[,.]|\ are)))\ (?!now$)
     | (?<=[一-鿿])\ +(?=[一-鿿]) | 但是|不过|所以|因为
     """,
@@ -51,6 +51,7 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
     # "It's Friday, right?" asks it all, and "moved to Friday, can you make it?" only the end.
     unreal = asks and len(parts[-1].encode()) <= _TAG_QUESTION_BYTES
     hedged, past = bool(cues.HEDGE(sentence)), False
+    requested = False
     for part in parts:
         changes = bool(cues.CHANGE(part))
         question = "?" in part or bool(cues.QUESTION(part)) or (asks and not changes)
@@ -59,6 +60,9 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
         if (doubt := cues.UNREAL(part)) and doubt[0] in ("if", "in case", "unless") and doubt.start() > 12:
             yield Clause(part[: doubt.start()], span, not (unreal or question), True, past)
             part = part[doubt.start() :]
+        if requested and cues.OUTCOME(part):
+            unreal = requested = False
+        requested = requested or (not unreal and doubt is not None and cues.ASKED(doubt[0]) is not None)
         unreal = unreal or doubt is not None
         yield Clause(
             part[:_LONGEST_CLAUSE], span, not (unreal or question or len(part) > _LONGEST_CLAUSE), hedged, past

@@ -27,14 +27,25 @@ CHANGE = Cue(
     (?:slip|drop|swap|trim|transfer|cut|up)(?:s|[pmrt]?ed|[pmrt]ing)|cut|(?:brought|pulled) (?:forward|in|up)
     (?:tak(?:es|ing|en|e)|took) (?:[\w']+ ){0,3}over|inherit(?:s|ed|ing)|pass(?:es|ed|ing) (?:[\w']+ ){0,3}(?:to|from)
     (?:go|goes|going|went|gone|is|are|back|came|'re|'s) (?:up|down)(?! for)|down to|rolled back|reverted|becomes?|became
-    actually|correction|final|finally|ended up|turns out|latest|these days|promoted|grew|rose|fell|shrank|ditched|→|[-=]>
+    actually|correction|final|finally|ended up|turns out|latest|promoted|grew|rose|fell|shrank|ditched|reshuffled|(?:put|set) back|make (?:it|that)|stepping (?:back|down)|taken on
+    renewed|from (?:mon|tues|wednes|thurs|fri|satur|sun)day|been (?:\w+ ){1,4}since|after all|these days|no more
     """,
     """
     改(?!天|善|革|造)|换(?!句|算|季)|变更|变成|变为|变了|调整|调[到成为至回去给高低]|[上下]调|挪|搬|迁|推迟|延[期到至长后迟]|顺延
     推到|提前[到至了]|提[到至]|[涨降升砍减加增缩压扩][到至成为了]|涨价|降价|升级|提高|降低|缩短|缩减|追加|放宽|收紧|更新|更正|更名
-    现在|如今|目前|以后|往后|今后|即日起|[天周月号日一年期度]起|[天周月号日年期度]开始|最新|最终|最后定|新的|新任|新版|其实|重新|为准
-    接手|接替|接管|接任|交给|转给|移交|交接|转[到去至为]|取代|替代|代替|切[到成]|回滚|只剩|新[地号密价来]|都升|→|[-=]>
+    现在|如今|目前|以后|往后|今后|即日起|[天周月号日一年期度]起|[天周月号日年期度份]开始|最新|最终|最后定|新的|新任|新版|其实|重新|为准
+    接手|接替|接管|接任|交给|转给|移交|交接|转[到去至为]|取代|替代|代替|切[到成]|回滚|只剩|新[地号密价来]|都升
+    续[签约]|变卦|加印|改期|延误|从今|涨了|修订|移师|[日号点]才
     """,
+)
+# A reason for a change. It counts beside a clause with a value, not in one.
+UPSET = Cue(
+    r"""
+    cancell?ed|fell through|couldn't|can't (?:get|do|make)|retir(?:ed|ing)|quit|resigned|(?:has|have|we|i) left|leaving
+    clos(?:ed|es|ing) (?:down|for good)|(?:is|are|running) late|clash\w*|double[- ]booked|ran out|run out|backed out|voted
+    no longer|out of date|outdated|pulled out|discontinued|sold (?:the|my|our)|reorg\w*
+    """,
+    "取消|[不没]下来|不了了|没谈拢|离职|退休|辞职|调走|休产假|[封关停黄撞退]了|闭园|停产|来不及|松口|过时|旧的|定了$|装修|施工|修路",
 )
 RETRACTION = Cue(
     r"""
@@ -48,7 +59,7 @@ RETRACTION = Cue(
 # These unsay the whole message, wherever they stand in it.
 NOT_MEANT = Cue(
     r"""
-    jk|j/k|/s|kidding|joking|hereby|in my dreams|i wish|yeah right|just (?:a thought|an idea|thinking|floating|saying)
+    jk|j/k|/s|kidding|joking|hereby|in my dreams|i wish|yeah right|no thanks|just (?:a thought|an idea|thinking|floating|saying)
     (?:not|nothing|n't|isn't|nothing's) (?:is |been |yet )?(?:confirmed|decided|final|official|agreed|approved)|tbc|tbd
     hypothetically|thinking out loud|thoughts\?|wdyt|any objections|(?:i|we) (?:said|told (?:them|him|her)) no|🤡|🙃|😜|😏
     """,
@@ -65,70 +76,78 @@ UNREAL = Cue(
     propos\w+|suggest\w*|recommend\w*|consider\w*|thinking (?:of|about)|hop(?:e|es|ing|efully)|wish|wants?|wanted|wanna
     tempted|try|trying|tried|ideally|wonder\w*|ask(?:s|ed|ing) (?:for|to|us|about)|pushing for|i vote|plan(?:ning)? to
     looking (?:at|into)|possibly|potentially|someday|one day|for example|e\.g|worst case|best case|almost|nearly|option
+    any chance|(?:other|another) (?:company|guys|place|shop|firm|vendor|supplier|quote)|competitors?|elsewhere
     """,
     """
     如果|假如|要是|万一|假设|若是|倘若|的话|要不|不如|建议|提议|能不能|可不可以|能否|是否|要不要|考虑|打算|想[把要换改搬去让用]|希望
     可能|也许|或许|说不定|没准|争取|最好|恨不得|比如|差点|应该|申请|可以[改换考试]|试试|怕是|我觉得|倾向|商量|讨论|哪天|等.{1,8}再
+    隔壁|别家|别的[店公家]|竞品|对手|人家|[更也还]想|再.{1,3}下去
     """,
 )
+# A request that is over, whose outcome may follow in the same sentence.
+ASKED = Cue("asked \\w+|wanted|tried|suggested|proposed", "申请|讨论|商量|建议|希望")
+OUTCOME = Cue("now|agreed|said yes", "同意了|批了|最[后终]|决定|已经?")
 QUESTION = Cue(
     r"""
     ^(?:(?:so|wait|and|hey|ok|um|hmm|btw) )?(?:(?:who|what|when|where|why|how|which)'?s?|any(?:one|body))
     ^(?:(?:so|wait|and|hey|ok|um|hmm|btw) )?(?:is|are|was|were|do|does|did|can|will|has|isn't|didn't)(?! now| on| at| in)
     """,
-    "[吗么呢][啊呀]?$|是不是|有没有|对不对|行不行|好不好|怎么样|咋样|如何|多少|为啥|为什么|什么时候|哪[个里儿家位]|几[点号]|来着|[对是]吧|谁说",
+    "[吗么呢][啊呀]?$|是不是|有没有|(?P<verb>[对行好会能要用算改换])不(?P=verb)|可以不|不$|怎么样|咋样|如何|多少|为啥|为什么|什么时候|哪[个里儿家位]|几[点号]|来着|[对是]吧|谁说",
 )
 HEDGE = Cue(
     r"""
     i think|i guess|i believe|i thought|probably|apparently|supposedly|hearing|heard|rumou?rs?|iirc|afaik|not sure|seems
     likely|lol|lmao|rofl|haha\w*|😂|🤣|💀|at this rate|basically|might as well|feels like|pending approval|subject to
     """,
-    "听说|据说|好像|似乎|估计|大概|貌似|我记得|印象中|不确定|传言|小道消息|哈哈|笑死|😂|🤣|💀|干脆|简直|照这|[^了]吧$",
+    "听说|据说|好像|似乎|估计|大概|貌似|我记得|印象中|不确定|传言|小道消息|哈哈|笑死|😂|🤣|💀|干脆|简直|照这[样么]|照这个[速节涨]|[^了]吧$",
 )
 # One occasion, which leaves the standing value as it is.
 ONCE = Cue(
     r"""
     (?<!of )(?<!from )(?<!starting )(?<!effective )(?:today|tonight|tomorrow|yesterday|this (?:week|morning|time|once))
-    just for|temporar\w+|one[- ]off|covering|filling in|while \w+(?: is|'s) (?:out|away|off)
     """,
-    "(?<!从)(?:今天|今晚|明天|昨天|今早|这周|本周|这次|本次|今日)(?![起开一二三四五六日])|临时|暂时|暂代|代班|顶一|仅限",
+    "(?<!从)(?:今天|今晚|明天|昨天|今早|这周|本周|这次|本次|今日)(?![起开一二三四五六日末])",
+)
+FOR_A_WHILE = Cue(
+    r"just for|temporar\w+|covering|filling in|while \w+(?: is|'s) (?:out|away|off)|(?<!of )(?<!from )this (?:time|once)",
+    "临时|暂时|暂代|代班|顶一|仅限|[这本]次",
 )
 ONLY_ONCE = Cue(
     r"""
-    (?:today|tonight|tomorrow|week|time|month) only|(?:just|only) (?:for )?(?:today|tonight|tomorrow|this \w+)
+    (?:\w+day|tonight|tomorrow|week|weekend|time|month) only|(?:just|only) (?:for )?(?:today|tonight|tomorrow|this \w+)
     back to (?:normal|the usual)|as usual (?:after|next)|one[- ]off
     """,
     "[就仅只限](?:今天|这周|本周|这一?次|明天)|[周天月次后](?:就)?(?:恢复|照旧|照常)|下不为例",
 )
 PAST = Cue(
     r"""
-    used to|back (?:when|then|in the)|remember|originally|previously|formerly|initially|at first|the old|in the old days
+    used to|back (?:when|then|in the)|remember|originally|previously|formerly|initially|^at first|the old \w+ (?:was|were)|in the old days|the days when
     when (?:i|we) (?:was|were|started|first|joined)|(?:last|previous) (?:year|time|season|term)'s|years ago|^last year
     """,
-    "以前|(?<![号日点\\d])之前|原来|原先|原本|原定|原价|本来|当年|当初|那会|那时|曾经|小时候|最早|最初|去年|前年|上次|上一[任版届]|旧的",
+    "以前|(?<![号日点\\d])之前|原来|原先|原本|原定|原价|本来|当年|当初|怀念|那阵|刚来|的时候|那会|那时|曾经|小时候|最早|最初|去年|前年|上次|上一[任版届]|旧的",
 )
 NEGATION = Cue(
     r"not|never|no longer|\w+n't|isnt|dont|doesnt|wont|cant|cannot|nobody|no one|no way",
     "不是|并非|不再|没有?(?!问题)|不会|不能(?!超|低|高|少|多)|(?<![特分级类个区性告识])别|不[要用在改换搬归住叫按去对喜爱]|从未|并未",
 )
 ADDITION = Cue(
-    "also|too|as well|another|additional|extra|second|plus|in addition|both|alongside|one of|backup|co-\\w+|joins|added",
-    "也|还有|另外|另一|新增|再加|多了|又[加多开招]|第二[个家位]|一起|之一|同时|备用|备选|兼|额外",
+    "also|too|as well|another|additional|plus|in addition|both|alongside|one of|co-\\w+|joins|added",
+    "也|还有|另外|另一|新增|再加|多了|又[加多开招]|第二[个家位]|一起|之一|同时|兼|额外",
 )
 # A report of something done adds to what was done before.
 EPISODE = Cue(
     """
     spent|paid|sold|bought|ran|walked|saw|went|ate|took|watched|visited|met|played|found|lost|made|sent|wrote|did|had
-    received|collected|called me|talked|spoke|finished|scored|drove|flew|waited|installed|downloaded|used|been|thanks?
+    received|called me|talked|spoke|finished|scored|drove|flew|waited|installed|downloaded|used|thanks?
     """,
-    "[花卖买跑吃喝等收付打看走做写睡玩来去见聊送接]了|去过|谢谢|感谢",
+    "[花卖买跑吃喝等收付打看走做写睡玩来去见聊送接用忘]了|去过|谢谢|感谢",
 )
 MOVED_HOUSE = Cue(
     r"(?:i|we)(?:'ve| have)?(?: \w+)? moved(?! (?:the|it|our|my|\w+ to))|my new (?:address|place|flat|apartment)",
     "搬了|搬家|搬完|新家|我.{0,6}搬",
 )
 EFFECTIVE = Cue(
-    r"(?:from|as of|starting|since|effective|beginning|back (?:on|in))(?: on| the| next| this| last)?\s*$",
+    r"(?:from|as of|starting|since|effective|beginning|back (?:on|in))(?: on| in| the| next| this| last)?\s*$",
     "(?:从|自|打)\\s*$",
 )
 REPLACED = Cue(

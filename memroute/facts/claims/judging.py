@@ -4,18 +4,21 @@ Two claims are rivals when their values are of one type and their subjects agree
 that the other's message lacks. Where each has a word of its own ("iOS app", "Android app"), they are two things.
 """
 
+from typing import NamedTuple
+
 from memroute.clock import DAY
 from memroute.extract.lexicon import rarity
 from memroute.facts.claims.model import Claim, Verdict
-from memroute.facts.claims.naming import UNDER_WAY
+from memroute.facts.claims.naming import UNDER_WAY, WORD
 from memroute.facts.claims.terms import IMPLIED
 from memroute.facts.claims.values import is_counted_thing
 
 _VAGUENESS = 45 * DAY  # "last month" is dated from its first day
+_SITTING, _WEEK = DAY // 4, 7 * DAY
 _ABSURD_RATIO = 25
 _ATTRIBUTE_WEIGHT = 0.45
 # Sums of rarity: an everyday noun weighs about 0.45, and a name 1.
-_SOME, _SPECIFIC, _STRONG = 0.35, 0.85, 1.3
+_LEAST, _EVERYDAY, _SPECIFIC, _STRONG = 0.35, 0.65, 0.85, 1.3
 
 
 def compare(old: Claim, new: Claim, *, same_author: bool, same_topic: bool) -> Verdict:
@@ -34,7 +37,8 @@ def compare(old: Claim, new: Claim, *, same_author: bool, same_topic: bool) -> V
         return verdict
     if _one_value(old, new, same_author):
         return Verdict.CONFIRMS
-    if old.normal not in new.former and (new.many or (old.many and (old.slot or not new.changes))):
+    beside = f" #{old.normal.replace(' ', '_')} " in new.context  # the later message gives both values
+    if old.normal not in new.former and (beside or new.many or (old.many and (old.slot or not new.changes))):
         return Verdict.UNRELATED
     if new.hedged or new.held_from < old.held_from - _VAGUENESS or _absurd(old, new):
         return Verdict.MAY_REPLACE
@@ -43,8 +47,9 @@ def compare(old: Claim, new: Claim, *, same_author: bool, same_topic: bool) -> V
 
 def _one_type(old: Claim, new: Claim) -> bool:
     if old.family != new.family:
-        # The 10 of "moved to 10" is an hour if the earlier value was one.
-        return old.family == "clock" and new.family == "number" and not new.unit and _is_hour(new.normal)
+        return _hour(old) is not None and _hour(new) is not None
+    if WORD in (old.unit, new.unit):
+        return new.unit != WORD or old.kind == "text"
     if old.unit == new.unit or not old.unit or not new.unit or old.family == "status":
         return True
     return old.family == "number" and any(
@@ -53,15 +58,24 @@ def _one_type(old: Claim, new: Claim) -> bool:
     )
 
 
-def _is_hour(normal: str) -> bool:
-    return normal.isdecimal() and int(normal) <= 12
+def _hour(claim: Claim) -> str | None:
+    """The 10 of "moved to 10" is an hour if the other value is one."""
+    if (
+        claim.family == "number"
+        and not claim.unit
+        and claim.normal.isdecimal()
+        and len(claim.normal) <= 2
+        and int(claim.normal) <= 12
+    ):
+        return f"{int(claim.normal) % 12}:00"
+    return claim.normal if claim.family == "clock" else None
 
 
 def _one_value(old: Claim, new: Claim, same_author: bool) -> bool:
     if old.normal == new.normal:
         return bool(old.normal) or same_author
     if old.family != new.family:
-        return _is_hour(new.normal) and old.normal == f"{int(new.normal) % 12}:00"
+        return _hour(old) == _hour(new)
     short, long = sorted((old.normal, new.normal), key=len)
     if old.family == "day":  # "the 9th" and "May" both fit May 9
         return (short[0] == "/" and long.endswith(short)) or (short[-1] == "/" and long.startswith(short))
@@ -82,58 +96,119 @@ def _mentions(claim: Claim, term: str) -> bool:
 
 
 def _weight(terms: list[str]) -> float:
-    return sum([_ATTRIBUTE_WEIGHT if term[0] == "~" else rarity(term) for term in terms])
+    return sum([_ATTRIBUTE_WEIGHT if term[0] == "~" else max(_LEAST, rarity(term)) for term in terms])
 
 
-def _split(claim: Claim, other: Claim) -> tuple[list[str], list[str]]:
-    """The terms of a claim's subject that the other's message has, and those that matter and that it lacks."""
+class _Overlap(NamedTuple):
+    """The terms of a claim's subject, by whether the other's message has them."""
+
+    shared: list[str]
+    own: list[str]  # less those that the type of the value implies
+    own_names: list[str]
+
+
+class _Pair(NamedTuple):
+    old: Claim
+    new: Claim
+    was: _Overlap  # of the old subject
+    now: _Overlap
+    weight: float  # of what they share
+    named: bool  # they share a name
+    same_author: bool
+    same_topic: bool
+
+
+def _overlap(claim: Claim, other: Claim) -> _Overlap:
     shared, own = [], []
     for term in claim.about:
         if _mentions(other, term):
             shared.append(term)
-        elif term not in IMPLIED:
+        elif term not in IMPLIED and term != other.trace:
             own.append(term)
-    return shared, own
+    return _Overlap(shared, own, [name for name in claim.names if name != other.trace and not _mentions(other, name)])
 
 
 def _by_subject(old: Claim, new: Claim, same_author: bool, same_topic: bool) -> Verdict:
-    old_shared, old_own = _split(old, new)
-    new_shared, new_own = _split(new, old)
-    weight = max(_weight(old_shared), _weight(new_shared))
-    old_names = [name for name in old.names if not _mentions(new, name)]
-    new_names = [name for name in new.names if not _mentions(old, name)]
-    named = len(old_names) < len(old.names) or len(new_names) < len(new.names)
-    if old_names and new_names and not (named and (old.borrowed or new.borrowed)):
+    was, now = _overlap(old, new), _overlap(new, old)
+    named = any(name in was.shared for name in old.names) or any(name in now.shared for name in new.names)
+    weight = max(_weight(was.shared), _weight(now.shared)) + named * _LEAST
+    pair = _Pair(old, new, was, now, weight, named, same_author, same_topic)
+    if _two_things(pair):
         return Verdict.UNRELATED
-    if old.normal and old.normal in new.former and (weight or same_topic or (old.family == "name" and not new_own)):
-        if not (old_own and new_own and not new.borrowed and _contrast(old, new, old_own, new_own)):
-            return Verdict.REPLACES
-    if weight < _SOME or (old.personal != new.personal and (new_own if old.personal else old_own)):
-        return Verdict.UNRELATED
-    changes = new.changes or (old.family == "status" and old.unit == UNDER_WAY)
-    if old.borrowed or new.borrowed:
-        stated, own = (new, new_own) if old.borrowed else (old, old_own)
-        covered = not own or (named and len(own) * 2 <= len(stated.about) + 1) or (weight >= _STRONG and len(own) < 2)
-        sure = changes and (covered or (old.borrowed and new.borrowed and weight >= _SPECIFIC))
-    elif old_own and new_own:
-        if _contrast(old, new, old_own, new_own):
-            return Verdict.UNRELATED
-        sure = changes and weight >= _SPECIFIC and len(old_shared) >= min(2, len(old_own) + len(new_own) - 1)
-    elif changes:
-        # "The budget is now 300k" does not say whose.
-        generic = all(term[0] == "~" for term in new_shared + old_shared)
-        sure = same_topic or not (
-            (old_own and generic) or (new_own and generic) or (old_names and not named and weight < _SPECIFIC)
-        )
-    else:
-        sure = _restates(old, new, weight, bool(old_own), bool(new_own)) and not (old_names or new_names)
-    if sure:
+    if old.normal and old.normal in new.former and (weight or same_topic or (old.family == "name" and not now.own)):
         return Verdict.REPLACES
-    return (
-        Verdict.MAY_REPLACE
-        if weight >= _SPECIFIC or not (old_own or new_own) or (changes and not new_own)
-        else Verdict.UNRELATED
+    # "Feng retired, so it's Rosalind now" names the old value without giving it up in so many words.
+    recalled = old.trace != new.trace and rarity(old.trace) > _LEAST and bool(old.trace) and _mentions(new, old.trace)
+    if recalled and new.changes and new.borrowed and not new.inferred and old.trace in new.about and old.kind != "text":
+        return Verdict.REPLACES if same_author or old.firm else Verdict.MAY_REPLACE
+    if not weight or (old.personal != new.personal and (now.own if old.personal else was.own)):
+        return Verdict.UNRELATED
+    changes = new.changes or (recalled and new.firm and old.firm) or old.unit == UNDER_WAY
+    if not _in_passing(pair) and (_changed(pair) if changes else _restated(pair)):
+        return Verdict.REPLACES
+    likely = weight >= _SPECIFIC or not (was.own or now.own) or (changes and not now.own)
+    stated = (changes and (old.firm or same_author)) or (old.firm and new.firm)
+    return Verdict.MAY_REPLACE if likely and stated else Verdict.UNRELATED
+
+
+def _two_things(pair: _Pair) -> bool:
+    old, new, was, now = pair[:4]
+    if old.borrowed or new.borrowed:
+        return bool(was.own_names and now.own_names) and not pair.named
+    if was.own_names and now.own_names:
+        return True
+    if old.names and any(name in new.about for name in now.own_names) and set(old.names).isdisjoint(new.about):
+        return True  # "Kessler paid, and the Dunmore order is now 650"
+    return bool(was.own and now.own) and _contrast(old, new, was.own, now.own)
+
+
+def _in_passing(pair: _Pair) -> bool:
+    """Whether one only mentions the other's subject: "because of the standup, retro moves to 11"."""
+    old, new, was, now = pair[:4]
+    if (now.own and not now.shared and not new.borrowed) or (was.own and not was.shared and not old.borrowed):
+        return True
+    if old.borrowed or new.borrowed:
+        return False
+    if old.family == "name" and (not was.shared or (was.own and set(old.about).isdisjoint(new.about))):
+        return True
+    # A further noun makes another thing of it: the menu, and the menu's wine pairing.
+    head = new.about[-1]
+    return old.family not in ("name", "status") and head in now.own and head[0] != "~" and len(head) > 1 and not was.own
+
+
+def _changed(pair: _Pair) -> bool:
+    """Whether a change that is announced is surely a change to this subject."""
+    old, new, was, now, weight, named, same_author, same_topic = pair
+    if old.borrowed and new.borrowed:
+        return same_author and not old.inferred and old.unit == new.unit and weight >= _STRONG
+    if old.borrowed or new.borrowed:
+        stated, loose = (now, old) if old.borrowed else (was, new)
+        if not same_author and (not old.firm or (loose.inferred and len(stated.shared) < 2)):
+            return False
+        return not stated.own or (
+            (named or weight >= _STRONG or (same_author and not loose.inferred))
+            and len(stated.own) <= len(stated.shared)
+        )
+    if was.own and now.own:
+        return weight >= _SPECIFIC and len(was.shared) >= min(2, len(was.own) + len(now.own) - 1)
+    # "The budget is now 300k" does not say whose.
+    shared = was.shared + now.shared
+    one_off = old.normal.startswith("day") != new.normal.startswith("day") and not _soon_after(old, new, 3 * _WEEK)
+    vague = (
+        bool(was.own_names or now.own_names)
+        or _weight(was.own + now.own) > _EVERYDAY
+        or one_off
+        or (not same_author and IMPLIED.issuperset(shared))
     )
+    generic = vague and all(term[0] == "~" for term in shared)
+    unnamed = bool(was.own_names or now.own_names) and not named and weight < _EVERYDAY
+    return (same_topic and not one_off) or not (
+        generic or unnamed or len(was.own + now.own) > 2 * len(was.shared) + named + same_author
+    )
+
+
+def _soon_after(old: Claim, new: Claim, span: int) -> bool:
+    return new.held_from - old.held_from < span
 
 
 def _contrast(old: Claim, new: Claim, old_own: list[str], new_own: list[str]) -> bool:
@@ -155,18 +230,31 @@ def _contrast(old: Claim, new: Claim, old_own: list[str], new_own: list[str]) ->
     return False
 
 
-def _restates(old: Claim, new: Claim, weight: float, old_own: bool, new_own: bool) -> bool:
+def _restated(pair: _Pair) -> bool:
     """Whether a different value, with no word of change, is sure to be a change all the same."""
-    if old.family == "status" or new.kind == "text" or old.family != new.family:
+    old, new, was, now, weight, _, same_author, _ = pair
+    if old.family == "status" or new.kind == "text" or old.family != new.family or now.own_names:
+        return False
+    if (old.borrowed or new.borrowed or was.own_names) and not same_author:
+        return False
+    # Two values in one sitting are a list, or two people who disagree.
+    if _soon_after(old, new, _SITTING) and not (
+        same_author and old.definite and new.definite and old.names and old.about == new.about
+    ):
         return False
     if old.family == "name":
-        return (
-            old.definite and new.definite and not (old_own or new_own) and new.relation is None and weight >= _SPECIFIC
-        )
+        one_subject = len(was.own) <= 1 and not now.own and weight >= _SPECIFIC
+        return one_subject and old.firm and (new.firm or same_author) and new.relation is None
     if old.family == "day" and old.normal.startswith("day") != new.normal.startswith("day"):
         return False  # Friday may be May 9
-    if new_own:
-        return weight >= _STRONG
-    return weight >= _SPECIFIC or (
-        old.definite and new.definite and (not old_own or bool(old.unit and old.unit == new.unit))
-    )
+    numbered = ("." in old.normal or old.kind == "version") and {old.unit, new.unit} <= {"", "version"}
+    if numbered and same_author and len(now.own) <= 1:
+        return True  # the same person, of the same thing, with another version
+    if now.own:
+        return weight >= _STRONG and len(now.own) == 1 and not was.own
+    alike = old.unit == new.unit and (bool(old.unit) or same_author)
+    if alike and same_author and (old.unit or not was.own):
+        return True
+    if weight >= _SPECIFIC:
+        return new.firm or (alike and (old.firm or not was.own))
+    return new.firm and (alike or (old.firm and not was.own))

@@ -44,6 +44,8 @@ class Claim:
     names: tuple[str, ...] = ()  # the terms that single the subject out: Atlas, Q2, the 4B of "unit 4B"
     context: str = ""  # the terms of the whole message, with a space around each
     former: tuple[str, ...] = ()  # the values that the message calls past or wrong
+    trace: str = ""  # the rarest term of a name, by which a later message may mention it
+    firm: bool = True  # worded as a state ("is", "costs"), not as something that happened
     borrowed: bool = False  # `about` comes from other clauses or messages, so some of it is beside the point
     hedged: bool = False  # hearsay, a condition or laughter came with it
     personal: bool = False  # said of "I" or "my", so it means something else from another author

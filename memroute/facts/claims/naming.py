@@ -11,7 +11,7 @@ from memroute.extract.people import alias_of
 from memroute.extract.tokens import Token, tokenize
 from memroute.facts.claims.cues import alternatives
 from memroute.facts.claims.model import Kind
-from memroute.facts.claims.terms import ATTRIBUTES, RARE, content_words, is_light, looks_like_name
+from memroute.facts.claims.terms import ATTRIBUTES, RARE, content_words, is_attribute, is_light, looks_like_name
 from memroute.facts.claims.values import Value
 
 _WORD = r"[A-ZÀ-Þ][\wÀ-ɏ&-]{0,24}(?:'(?!s\b)\w+)?"
@@ -19,23 +19,24 @@ _TITLE = r"(?:[Dd]r|Mr|Mrs|Ms|Miss|Prof|Judge|Coach|Nurse|Chef|Officer|Father|Pa
 NAME = rf"(?:{_TITLE} |St\.? |\d{{1,5}}[a-z]? )?(?!I\b){_WORD}(?:(?:'s)? (?:(?:d[aeiou]|del|la|van|von|of|&|and) )?(?!I\b){_WORD}){{0,3}}"
 _LINKS = """
     is|are|was|be|it's|that's|now|still|to|at|in|on|with|by|via|from|through|of(?<=instead of)|not|use[sd]?|using|got
-    called|named|renamed|booked|chose|picked|hired|joined|takes?|taking|replac(?:es|ing|ed)|drives?|runs?|running
+    called|named|titled|renamed|booked|chose|picked|hired|joined|takes?|taking|replac(?:es|ing|ed)|drives?|runs?|running
 """
 _LINKED = re.compile(
     rf"(?:\b(?P<link>(?i:{alternatives(_LINKS)})) |(?:[:=→]|->) ?)(?:the |a |an )?@?(?P<name>{NAME})(?P<owns>'s \w)?",
     re.ASCII,
 )
 _LINKED_WORDS = re.compile(
-    r"\b(?P<link>is now|are now|is|are|to|going with|went with|uses?|using|is (?:now )?(?:in|at|on)|in the|at the) (?:now |still )?(?:the |a |an )?"
+    r"\b(?P<link>is now|are now|is|are|will be|to|going with|went with|uses?|using|is (?:now )?(?:in|at|on)|in the|at the|at our|under the) (?:now |still )?(?:the |a |an )?"
     r"(?P<name>(?!now|still|the )[a-z][a-z-]{1,20}(?: [a-z][a-z-]{1,20}){0,2}?)"
     r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|this|since|last|to|on|until)\b)"
 )
 _SWITCH = re.compile(r"\b(?:switch|chang|swapp|mov|migrat|renam|relocat|reassign|hand)(?:ed|ing)\b", re.IGNORECASE)
 _DUTIES = """
     own(?:s|ing)?|lead(?:s|ing)?|run(?:s|ning)|handl(?:es?|ing)|manag(?:es?|ing)|head(?:s|ing)(?: up)?|in charge of
-    (?:tak(?:es?|ing|en)|took)(?= (?:[\\w']+ ){0,3}over)|responsible for|look(?:s|ing)? after|inherit(?:s|ed|ing)|oversees
-    teach(?:es|ing)|coach(?:es|ing)|chair(?:s|ing)|(?:is|will be|'s) (?:doing|on)|does|has(?= the)|pick(?:s|ed|ing) up
-    replac(?:es|ing|ed)|suppl(?:ies|ying)|(?:is|will be|'s|am|'m) (?:now )?(?=the |our |your |my |[A-Z]\\w+'s )
+    (?:tak(?:es?|ing|en)|took)(?= (?:[\\w']+ ){0,3}over| on the)|responsible for|look(?:s|ing)? after|inherit(?:s|ed|ing)|oversees
+    teach(?:es|ing)|coach(?:es|ing)|chair(?:s|ing)|(?:is|will be|'s) (?:doing|on)|does|has(?= the\\b)|'s got(?= the)|pick(?:s|ed|ing) up
+    replac(?:es|ing|ed)|suppl(?:ies|ying)
+    (?:is|will be|'s) (?:now )?(?=the (?:new |(?:\\w+ )?(?:lead|owner|contact|\\w+(?:[eo]r|ist|ant))\\b)|our |my new |[A-Z]\\w+'s )
 """
 _IN_CHARGE = re.compile(
     rf"(?:^|(?<= ))@?(?P<name>{NAME}|[Ii]\b|[a-z]{{3,15}}\b)(?:'ll|'m|'s| is| am| has| will)??(?: be)?(?: now)? ?(?P<duty>{alternatives(_DUTIES)})(?:\b|(?<= ))",
@@ -44,6 +45,8 @@ _IN_CHARGE = re.compile(
 _HANDED = re.compile(
     r"(?i:assign|hand(?:ed|ing|s)|pass(?:ed|es|ing)|owned|\bled\b|handled|managed|\blead\b|owner|contact|manager)"
 )
+_THEIRS = re.compile(rf"\bis (?:now )?(?P<name>{NAME})'s(?= (?:now|from|responsibility|job|going forward|as of)\b|$)")
+_ALONE = re.compile(rf"(?P<name>{NAME})(?P<instead> instead| it is)?")
 _TITLED = re.compile(_TITLE)
 _MOVED = re.compile(r"(?i:relocat|venue|location|address)")
 
@@ -53,7 +56,9 @@ _SURNAME = (
     "葛柴戚祁裴邝詹蒲俞倪聂岳齐章鲁殷耿樊兰颜梅盛凌舒关屈费焦柳尚房喻涂蓝池宁项路骆管游邢鲍])"
 )
 _ROLE = "(?:律师|老师|医生|大夫|经理|主任|师傅|教练|法官|会计|阿姨|护士长?|店长|主管|总监|教授|队长|老板|先生|女士|警官|[总工姐哥叔导律])"
-_CALLED = rf"(?:{_SURNAME}{_ROLE}|[老小]{_SURNAME}|阿[一-鿿])"
+_CALLED = (
+    rf"(?!施工)(?:{_SURNAME}{_ROLE}|[一-鿿](?:律师|老师|医生|大夫|经理|主任|师傅|教练|法官)|[老小]{_SURNAME}|阿[一-鿿])"
+)
 _PERSON = rf"(?:{_CALLED}|{_SURNAME}[一-鿿]{{1,2}}?|小[一-鿿]|[A-Z][a-z]+|我)"
 _CHINESE_PERSON = re.compile(_PERSON)
 _CHINESE_IN_CHARGE = re.compile(
@@ -62,7 +67,7 @@ _CHINESE_IN_CHARGE = re.compile(
 _CHINESE_LINKS = """
     (?P<hands>(?:移交|交接|[交转分派换])给|归|由|找)
     (?P<change>(?:变更|调整|更换|更名|改名|切换|迁移|[改换变迁搬挪转切调移])(?:[成为到去在用至叫订回吃走喝]|(?=了))|[改换]|接替|取代|→|->)
-    (?P<plain>[用吃选订定走找请]的是?|[放定设开安排住]在|定为|分到|[是在叫用选吃走为从:]|订了|选了|定了)
+    (?P<plain>[用吃选订定走找请开]的是?|[放定设开安排住]在|定为|分到|[是在叫用选吃走为从去开要]|(?<=名)(?=《)|(?<=[^知意醒示]):(?=.{2,5}$)|订了|选了|定了)
 """
 _CHINESE_LINKED = re.compile(rf"(?:{alternatives(_CHINESE_LINKS)})了? ?")
 _CHINESE_RUN = re.compile(
@@ -79,26 +84,29 @@ _UNDER_WAY = """
     (?:still |stuck |now |is |are |'s |back |went |gone |moved )(?:in|into|under|at|to) (?:the )?(?:[a-z]+ )?(?:review|mediation|arbitration
     negotiations?|progress|testing|qa|production|transit|customs|escrow|underwriting|discovery|trial|appeal|draft|beta
     planning|design|procurement|editing|probate|development|repair|inspection|stage|phase|committee|legal|staging|icu)
-    on hold|on backorder|on the waitlist|waitlisted|pending|awaiting [a-z]+|waiting (?:on|for) [a-z]+|under (?:offer|contract)
+    still (?:with|at) the [a-z]+(?: [a-z]+)?|on hold|on backorder|on the waitlist|waitlisted|pending|awaiting [a-z]+|waiting (?:on|for) [a-z]+|under (?:offer|contract)
     out of (?:stock|service|order)|backordered|blocked|paused|on the market
 """
 _REACHED = """
     closed[ -](?:won|lost)|settled(?! on| at)|signed(?: off)?|approved|rejected|denied|cancell?ed|shipped|delivered|cleared
-    completed?|resolved|dismissed|granted|accepted|published|discharged|(?:is|went|now|'s) (?:live|done|fixed|closed|sold)
-    back in (?:stock|service)|paid in full|released|passed(?! to| from)|fell through|came through|launched
+    funded|awarded|installed|finished|arrived|filed|completed?|resolved|dismissed|granted|accepted|published|discharged|(?:is|went|now|'s) (?:live|done|fixed|closed|sold)
+    back in (?:stock|service)|paid (?:in full|out)|released|passed(?! to| from)|fell through|came through|launched
 """
 _CHINESE_UNDER_WAY = """
     (?:[还正仍]在|卡在|进入了?|进了|处于)[一-鿿]{2,6}|在[一-鿿]{2,4}(?:阶段|环节)|(?:审[核批理]|维修|施工|谈判|运输|测试|制作|生产|排队|洽谈|整改|装修)中
-    待[审发付签定验处][一-鿿]?|暂停|搁置|停工|缺货|断货
+    在等[一-鿿]{2,4}|待[审发付签定验处][一-鿿]?|暂停|搁置|停工|缺货|断货
 """
 _CHINESE_REACHED = """
     已经?(?:签约|签|通过|完成|完工|发货|到货|结案|上线|验收|交付|取消|批|结清|放行|出院|入库|修好|解决|和解|成交|售出|恢复)
-    (?:签约|签完|签|通过|完成|完工|发货|到货|结案|上线|交付|取消|批下来|下来|放行|出院|修好|和解|成交|中标|复工|黄|过审|办好|搞定)了|[验审][收核批]通过
+    (?:签约|签完|签|通过|完成|完工|发货|到货|结案|上线|交付|取消|批下来|下来|放行|出院|修好|和解|成交|中标|复工|黄|过审|办好|搞定|到账|批|结案?|判|过|中)了|[验审][收核批]通过
 """
 _STATUS = re.compile(rf"(?<![a-z])(?:(?P<under_way>{alternatives(_UNDER_WAY)})|{alternatives(_REACHED)})\b")
 _CHINESE_STATUS = re.compile(rf"(?P<under_way>{alternatives(_CHINESE_UNDER_WAY)})|{alternatives(_CHINESE_REACHED)}")
 _STATUS_LEAD = re.compile(r"(?:still|stuck|now|is|are|'s|went|gone|moved) |[还正仍卡]?在|进入了?|进了|处于|")
 UNDER_WAY = "under way"
+WORD = (
+    "everyday word"  # the unit of an everyday word after "is", which may be a value ("navy") or an opinion ("useless")
+)
 
 
 def find_named(clause: str, taken: list[Value]) -> list[Value]:
@@ -112,7 +120,12 @@ def find_named(clause: str, taken: list[Value]) -> list[Value]:
             overlapping = [other for other in values if other.start < value.end and value.start < other.end]
             if not overlapping:
                 values.append(value)
-            elif finder is _linked and value.unit == "place" and overlapping[0].kind == "amount":
+            elif (
+                value.unit == "place"
+                and overlapping[0].kind == "amount"
+                and value.start <= overlapping[0].start
+                and len(overlapping) == 1
+            ):
                 values[values.index(overlapping[0])] = value
     return sorted(values)
 
@@ -152,10 +165,26 @@ def _in_charge(clause: str) -> Iterator[Value]:
         yield named(match.start("name"), name, "" if vague or duty.startswith(("suppl", "replac")) else "person")
 
 
+def _addresses_someone(label: str) -> bool:
+    """Whether the word before a colon is a nickname, as in "kev0r: Congratulations"."""
+    return " " not in label and not any(map(is_attribute, content_words(label)))
+
+
 def _linked(clause: str) -> Iterator[Value]:
+    if alone := _ALONE.fullmatch(clause):  # "Dad has a new cardiologist, Dr Whitcombe"
+        name = alone["name"]
+        if (unit := "person" if _TITLED.match(name) else "place" if name[0].isdigit() else "") or alone["instead"]:
+            yield named(0, name, unit)
+    if theirs := _THEIRS.search(clause):
+        yield named(theirs.start("name"), theirs["name"], "person")
     for match in _LINKED.finditer(clause):
         name, link, before = match["name"], (match["link"] or "").lower(), clause[: match.start()]
-        if match["owns"] or not _is_name(name) or clause.isupper():
+        if (
+            match["owns"]
+            or not _is_name(name)
+            or clause.isupper()
+            or (not link and (clause[match.end() :].count(" ") > 2 or _addresses_someone(before)))
+        ):
             continue
         if _TITLED.match(name) or (link in ("to", "by", "is", "now", "from") and _HANDED.search(before)):
             unit = "person"
@@ -169,7 +198,12 @@ def _linked_words(clause: str) -> Iterator[Value]:
     for match in _LINKED_WORDS.finditer(clause):
         name, link, before = match["name"], match["link"], clause[: match.start()]
         tokens = tokenize(name)
-        if is_light(tokens[0]) or is_light(tokens[-1]) or name.endswith(("ed", "ing", "able")):
+        if (
+            is_light(tokens[0])
+            or is_light(tokens[-1])
+            or name.endswith(("ed", "ing", "able"))
+            or name.split()[0].endswith(("ed", "ing"))
+        ):
             continue
         placed = link.endswith((" in", " at", " the"))
         subject = content_words(before)
@@ -178,9 +212,14 @@ def _linked_words(clause: str) -> Iterator[Value]:
         else:
             attribute = bool(subject) and subject[-1].terms[0][0] == "~"
             turned = "now" in match[0] or link.endswith("with") or clause.startswith((" now", " instead"), match.end())
-            likely = attribute or turned or (len(subject) in (1, 2, 3) and (placed or looks_like_name(tokens[0])))
+            likely = (
+                attribute
+                or turned
+                or (len(subject) in (1, 2, 3) and (placed or link == "will be" or looks_like_name(tokens[0])))
+            )
         if likely:
-            yield named(match.start("name"), name, "place" if placed else "", plain=True)
+            chosen = link in ("to", "use", "uses", "using") or link.endswith("with") or looks_like_name(tokens[0])
+            yield named(match.start("name"), name, "place" if placed else "" if chosen else WORD, plain=True)
 
 
 def _status(clause: str) -> Iterator[Value]:
@@ -239,6 +278,14 @@ def chinese_name_at(clause: str, start: int) -> tuple[int, str] | None:
     name = run["name"]
     if tail := _CHINESE_TAIL.search(name, 1):
         name = name[: tail.start()]
+    *head, last = tokenize(name)
+    if (
+        head
+        and (last.tag in ("v", "vn") or is_light(last))
+        and lexicon.is_known_word(last.text)
+        and (head[-1].tag == "ns" or _CHINESE_PLACE.search(name[: -len(last.text)]))
+    ):
+        name = name.removesuffix(last.text)
     if (
         len(name) < 2
         or (name[0] in lexicon.FUNCTION_WORDS and not looks_like_name(tokenize(name)[0]))
@@ -272,9 +319,13 @@ def _chinese_linked(clause: str) -> Iterator[Value]:
             yield named(start, name, "person", len(link[0]))
         elif _CHINESE_PLACE.search(name) or (len(tokens) == 1 and tokens[0].tag == "ns"):
             yield named(start, name, "place", len(link[0]))
+        elif link[0].startswith(tuple("在去开要从走为")) and not (
+            name.isascii() or _CHINESE_FIRM.search(name) or tokens[0].tag[:2] in ("nr", "ns", "nz")
+        ):
+            continue  # these are as often followed by a verb
         elif name.isascii() or _CHINESE_FIRM.search(name) or (len(name) <= 6 and any(map(looks_like_name, tokens))):
             yield named(start, name, "", len(link[0]))
         elif len(name) <= 6 and (
             link["change"] or len(link[0]) > 1 or link[0] == "叫" or (subject and subject[-1].terms[-1][0] == "~")
         ):
-            yield named(start, name, "", len(link[0]), plain=True)
+            yield named(start, name, "" if link["change"] else WORD, len(link[0]), plain=True)

@@ -65,13 +65,13 @@ _ENGLISH = [
     (
         HOME,
         False,
-        rf"(?:{_AM}at|(?i:\bmy (?:new |home )?(?:address|place|flat|apartment) is)(?: now)?(?: at| in)?) (?=\d+\w? [A-Z]){_PROPER}",
+        rf"(?:{_AM}at|\b[Ww]e're at|(?i:\bmy (?:new |home )?(?:address|place|flat|apartment) is)(?: now)?(?: at| in)?) (?=\d+\w? [A-Z]){_PROPER}",
     ),
     (_HOMETOWN, False, rf"(?:{_AM}(?:originally )?from|{_I}grew up in) {_PROPER}"),
     (
         _EMPLOYER,
         True,
-        rf"(?:{_OPENS}(?i:joined|start(?:ed|ing)(?: work(?:ing)?| (?:a|my) new job)? at|accepted (?:a job|an offer) (?:at|from|with))|(?i:^(?:my )?(?:first (?:day|week|month)|day one|new job) (?:at|with))) {_PROPER}",
+        rf"(?:{_OPENS}(?i:joined|start(?:ed|ing)(?: work(?:ing)?| (?:a|my) new job)? at|accepted (?:a job|an offer) (?:at|from|with))|(?i:^(?:my )?(?:first (?:day|week|month)|(?:day|week) (?:one|two|\d)|new job) (?:at|with))) {_PROPER}",
     ),
     (
         _EMPLOYER,
@@ -96,7 +96,7 @@ _ENGLISH = [
     (
         _LIKES,
         False,
-        rf"{_I}(?:love|like|enjoy) (?!(?:it|that|this|the|you|your|how|what|to|them|those|these)\b)(?P<value>{_PHRASE})",
+        rf"{_I}(?:love|like|enjoy) (?!(?:it|that|this|the|all|their|his|her|when|you|your|how|what|to|them|those|these)\b)(?P<value>{_PHRASE})",
     ),
     (
         _DISLIKES,
@@ -106,10 +106,12 @@ _ENGLISH = [
 ]
 _CHINESE = [
     (HOME, True, rf"{_ZH_OPENS}搬家?[到去来进至]了?"),
-    (HOME, False, rf"{_ZH_I}(?:住在?|定居在?)|我家在|我的?新?(?:住址|地址|家)(?:是|在|:)"),
+    (HOME, True, rf"{_ZH_OPENS}[来到在](?P<value>\w{{2,6}}?)(?:定居|安家)"),
+    (HOME, False, rf"{_ZH_I}(?:住在?|定居在?)|^现在住在?|我家在|我的?新?(?:住址|地址|家)(?:是|在|:)"),
     (_HOMETOWN, False, r"我的?(?:老家|家乡)[是在]?|我来自"),
     (_EMPLOYER, True, rf"{_ZH_OPENS}(?:入职|跳槽[到去]|跳到)了?"),
     (_EMPLOYER, False, rf"{_ZH_OPENS}在(?P<value>\w{{2,12}}?)(?:上班|工作|任职|的第\w年|[干做待]了\w年)"),
+    (_EMPLOYER, True, rf"{_ZH_OPENS}[到在来](?P<value>\w{{2,12}}?)(?:报到|入职|(?:上班)?的?第[一二三][天周])"),
     (_ROLE, True, rf"{_ZH_I}(?:升任|升为|升职为|转岗[做到为]|转行做)了?"),
     (
         _ROLE,
@@ -131,10 +133,10 @@ _LANGUAGES = [
     for cue, rules in [
         (
             r"live|living|based|moved|relocated|'?m (?:\w+ )?(?:at|an?|the|from) |am (?:\w+ )?(?:at|an?|the|from) |address|my (?:place|flat|apart|role|title|job)|grew|joined|start"
-            r"|accepted|first |day one|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free|eat|drink|prefer|love|like|enjoy|hate|stand",
+            r"|accepted|first |day |week |re at|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free|eat|drink|prefer|love|like|enjoy|hate|stand",
             _ENGLISH,
         ),
-        ("[我搬职跳在敏]", _CHINESE),
+        ("[我搬职跳在敏居报]", _CHINESE),
     ]
 ]
 _LIST = re.compile(r" and | or |[、和]")
@@ -169,6 +171,8 @@ def self_statements(clause: str) -> Iterator[Said]:
         for trait, changes, pattern in rules if cue.search(lower) else ():
             if trait in seen or not (match := pattern.search(clause)):
                 continue
+            if trait is _LIKES and content_words(clause[: match.start()]):
+                continue  # "the things I love make it fun"
             found = (match.start("value"), match["value"]) if pattern.groups else chinese_name_at(clause, match.end())
             if found:
                 seen.add(trait)

@@ -3,68 +3,68 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from functools import cached_property
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from memroute.extract import lexicon
 from memroute.extract.analysis import Analysis
 from memroute.extract.dates import find_periods
-from memroute.extract.tokens import CAPITALISED, Trait, normalise
+from memroute.extract.tokens import CAPITALISED, Trait
 from memroute.facts.claims import cues
-from memroute.facts.claims.clauses import MOST_CHARACTERS, Clause, read_clauses
+from memroute.facts.claims.message import Message, label
 from memroute.facts.claims.model import Claim
-from memroute.facts.claims.naming import find_named
+from memroute.facts.claims.naming import WORD
 from memroute.facts.claims.profile import HOME, Said, self_statements, stated_relations
 from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_attribute, trait_claim
-from memroute.facts.claims.terms import ATTRIBUTES, Word, content_words, terms_of
-from memroute.facts.claims.values import Value, find_values, is_counted_thing
+from memroute.facts.claims.subjects import MOST_WORDS, Earlier, Subject, find_subject
+from memroute.facts.claims.terms import ATTRIBUTES, IMPLIED, content_words, is_attribute, terms_of
+from memroute.facts.claims.values import Value, is_counted_thing
 
 _MOST_CLAIMS = 12
-_MOST_ABOUT = 6
 _MOST_CONTEXT = 30
-_LOOK_BACK = 3
 # A message in English with no digit, capital or attribute makes no claim without one of these.
-_SIGNS = frozenset(ATTRIBUTES) | {
-    lexicon.stem(word)
-    for word in """
+_SIGN_WORDS = """
     switch change move swap migrate relocate take hand inherit replace depend rely block member part belong join prefer
     love like enjoy hate vegan vegetarian pescatarian diabetic intolerant eat drink promote review hold pending approve
-    sign settle cancel reject await instead monday tuesday wednesday thursday friday saturday sunday noon team
-    """.split()
-}
-_LINK = re.compile(
-    r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has)|'s|'re|[:=→>~]"
-    r"|[是为到成至在按共有要剩了于约定改])\s*(?:the |next |this |every )?$",
-    re.IGNORECASE,
-)
+    sign settle cancel reject await instead monday tuesday wednesday thursday friday saturday sunday noon team use
+"""
+_SIGNS = frozenset(ATTRIBUTES).union(map(lexicon.stem, _SIGN_WORDS.split()))
 _COPULA = re.compile(
-    r"\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by)\b|'s (?:on|at|in)\b|[:=→>是为到成至在叫用由归给]"
+    r"(?:\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by|uses?|running)|'s|[a-z] ?[=→>])(?: (?:on|at|in|the|an?|for|about))* ?$"
+    r"|[是为到成至在叫用由归给吃走去]了? ?$"
 )
-_COPULA_NEXT = re.compile(r"(?:'s)? (?:\w+ ){0,2}?(?:is|are|has|was)\b|的")
-_QUALIFIER = re.compile(r"\s*(?:\w+ )?(?:for|of|on|at|in) ((?:\S+ ?){1,4})")
-_FROM = re.compile(r"(?:\bfrom (?:the )?|[从由])\s*$", re.IGNORECASE)
-_TO = re.compile(r"\bto\b|[到成为至给]")
-_ONWARDS = re.compile(r"起|开始|以后|之后| onwards?")
 _OWN = re.compile(
-    r"\b(?:my|i'?m|i am|i (?:have|use|take|drive|got|pay|weigh|run|work|sit|park|charge))\b|我(?![们司方])",
+    r"\b(?:my|i'?m|i am|i (?:have|use|take|drive|got|pay|weigh|run|work|sit|park|charge)|(?:put|moved) me)\b|我(?![们司方])",
     re.IGNORECASE,
 )
-_ACTS = re.compile(r"\b(?:i'?m|i am) \w+ing (?:the|our)|我(?:已经|刚)?[把将给]|[跟和让给帮]我", re.IGNORECASE)
-_REFERS = re.compile(r"\b(?:it|its|that|they|she|he)\b|[它他她]|那个|这个|还是|\bstill\b", re.IGNORECASE)
-_ONE_OF_SEVERAL = re.compile(r"\w (?:and|&) [A-Z]|[、和]")
+_ACTS = re.compile(
+    r"\b(?:i'?m|i am) \w+ing (?:the|our)|我(?:已经|刚)?(?:[把将给]|[挪放改调][到在成])|[跟和让给帮]我", re.IGNORECASE
+)
+_ONE_OF_SEVERAL = re.compile(r"\w (?:and|&) [A-Z]|..[、和]..")
+_AHEAD = re.compile(
+    r"\b(?:will|starting|from|effective|until|by|to) (?:the |next )?(?:\d|[A-Z][a-z]+ \d|\w+day)|起|开始"
+)
+_HANDS = re.compile(
+    r"\b(?:over|hand(?:ed|ing|s)|inherit\w+|pass(?:ed|es|ing)|look\w* after|head\w+)\b|[交转]给|归|由|接替",
+    re.IGNORECASE,
+)
 
 
 def read_claims(text: str, analysis: Analysis, at: int, zone: ZoneInfo, earlier: Sequence[str] = ()) -> list[Claim]:
     """`earlier` holds the topic's last texts, oldest first. It is read only for a sentence without a subject."""
     if not _may_claim(text, analysis):
         return []
-    message = _Message(text, at, zone, earlier)
-    claims = [claim for place in range(len(message.clauses)) for claim in message.claims_in(place)]
+    message = Message(text)
+    reader = _Reader(message, at, zone, Earlier(earlier))
+    claims: dict[tuple[str, tuple[str, ...]], Claim] = {}
+    for place, clause in enumerate(message.clauses):
+        if clause.asserted and not clause.past and len(claims) < _MOST_CLAIMS:
+            for claim in reader.claims_in(place):
+                claims.setdefault((claim.normal, claim.keys), claim)
     if not claims or cues.NOT_MEANT(message.text) or cues.ONLY_ONCE(message.text):
         return []
-    unique = {(claim.normal, claim.keys): claim for claim in claims}
-    return list(unique.values())[:_MOST_CLAIMS]
+    return list(claims.values())[:_MOST_CLAIMS]
 
 
 def _may_claim(text: str, analysis: Analysis) -> bool:
@@ -72,266 +72,160 @@ def _may_claim(text: str, analysis: Analysis) -> bool:
         return False
     if not text.isascii() or analysis.traits & Trait.NUMBER.value or not _SIGNS.isdisjoint(analysis.terms):
         return True
-    return any(token.tag == CAPITALISED or token.lower == "now" for token in analysis.tokens)
+    return any(token.tag == CAPITALISED or token.lower in ("now", "be", "is", "are") for token in analysis.tokens)
 
 
-class _Subject(NamedTuple):
-    words: tuple[Word, ...]
-    setting: tuple[Word, ...] = ()  # what was said before it, which may name it
-    borrowed: bool = False
-    leaned_on: tuple[int, ...] = ()
-
-
-class _Message:
-    def __init__(self, text: str, at: int, zone: ZoneInfo, earlier: Sequence[str]) -> None:
-        self.text = normalise(text[:MOST_CHARACTERS])
-        self.clauses = read_clauses(text)
-        self._at, self._zone, self._earlier = at, zone, earlier
-        self._values = [_values_in(clause.text) if clause.asserted else [] for clause in self.clauses]
+class _Reader:
+    def __init__(self, message: Message, at: int, zone: ZoneInfo, earlier: Earlier) -> None:
+        self._message, self._at, self._zone, self._earlier = message, at, zone, earlier
 
     def claims_in(self, place: int) -> Iterator[Claim]:
-        clause = self.clauses[place]
-        if not clause.asserted or clause.past:
-            return
+        clause = self._message.clauses[place]
         if said := self._of_speaker(place):
             for each in said:
-                changes = each.changes or self._changes(place)
-                claim = trait_claim(each.trait, each.value, self._held_from(place) if changes else self._at)
-                yield replace(
-                    claim, span=clause.span, changes=changes, many=claim.many or bool(cues.ADDITION(clause.text))
-                )
-            return
-        relations = [claim for found in stated_relations(clause.text) if (claim := relation_claim(*found, self._at))]
-        if relations:
+                changes = each.changes or self._message.changes(place)
+                claim = trait_claim(each.trait, each.value, self._held_from(place, each.value) if changes else self._at)
+                many = claim.many or bool(cues.ADDITION(clause.text))
+                yield replace(claim, span=clause.span, changes=changes, many=many)
+        elif relations := [
+            each for found in stated_relations(clause.text) if (each := relation_claim(*found, self._at))
+        ]:
             if not cues.NEGATION(clause.text):
                 yield from (replace(claim, span=clause.span) for claim in relations)
-            return
-        for value in self._values[place]:
-            if self._is_claimed(place, value) and (stated := self._claim(place, value)):
-                yield stated
+        else:
+            yield from filter(None, (self._claim(place, value) for value in self._message.claimed[place]))
 
     def _of_speaker(self, place: int) -> list[Said]:
-        text = self.clauses[place].text
+        text = self._message.clauses[place].text
         if said := [each for each in self_statements(text) if each.trait.many or not cues.NEGATION(text[: each.start])]:
             return said
         # "I moved last month, it's 9 Wicklow Mews"
-        for value in self._values[place]:
+        for value in self._message.claimed[place]:
             if value.unit == "place" and not content_words(text[: value.start - value.lead]) and self._moved_house:
                 return [Said(HOME, text[value.start : value.end], value.start, True)]
         return []
 
     @cached_property
     def _moved_house(self) -> bool:
-        personal = (clause.text for clause in self.clauses if clause.asserted and not cues.NEGATION(clause.text))
-        return any((match := cues.MOVED_HOUSE(text)) and not content_words(text[: match.start()]) for text in personal)
+        texts = (clause.text for clause in self._message.clauses if clause.asserted and not cues.NEGATION(clause.text))
+        return any((match := cues.MOVED_HOUSE(text)) and not content_words(text[: match.start()]) for text in texts)
 
-    def _is_former(self, place: int, value: Value) -> bool:
-        clause = self.clauses[place]
-        before, after = clause.text[: value.start], clause.text[value.end :]
-        left = _FROM.search(before) and any(
-            other.start > value.start and other.family == value.family for other in self._values[place]
-        )
-        return bool(
-            clause.past
-            or cues.NEGATION(before)
-            or cues.REPLACED(before)
-            or cues.VOID(after)
-            or (left and _TO.search(after))
-        )
-
-    @cached_property
-    def _former(self) -> list[Value]:
-        return [value for place, values in enumerate(self._values) for value in values if self._is_former(place, value)]
-
-    def _is_claimed(self, place: int, value: Value) -> bool:
-        """False of a value that is past, that dates a change, or that only picks the subject out: "room 4 is free"."""
-        text, values = self.clauses[place].text, self._values[place]
-        before = text[: value.start]
-        if value in self._former or (value.family == "day" and _dates_a_change(text, value)):
-            return False
-        if value.family in ("name", "status") or _LINK.search(before):
-            return True
-        later = [other for other in values if other.start > value.start and other not in self._former]
-        if value.kind == "amount" and value.unit and not is_counted_thing(value.unit):
-            return True
-        if any(other.family != "clock" or other.start > value.end + 4 for other in later):
-            return False
-        return value.kind == "version" or not (
-            _COPULA_NEXT.match(text, value.end) or (value.unit == "code" and not before)
-        )
-
-    def _changes(self, place: int) -> bool:
-        """A word of change counts in its own clause, and in a neighbour that has no value to spend it on."""
-        near = range(max(0, place - 1), min(len(self.clauses), place + 2))
-        return self._corrects or any(
-            self.clauses[other].asserted
-            and (other == place or not self._values[other])
-            and cues.CHANGE(self.clauses[other].text)
-            and (other == place or not cues.NEGATION(self.clauses[other].text))
-            for other in near
-        )
-
-    @cached_property
-    def _corrects(self) -> bool:
-        return bool(cues.RETRACTION(self.text))
-
-    def _held_from(self, place: int, value: str = "") -> int:
+    def _held_from(self, place: int, said: str) -> int:
         """The start of a past time that is named with the change, or else the time of the message."""
-        for clause in reversed(self.clauses[max(0, place - 1) : place + 1]):
-            if clause is not self.clauses[place] and not cues.CHANGE(clause.text):
-                continue
-            text = clause.text.replace(value, " ") if value else clause.text
+        own, *before = reversed(self._message.clauses[max(0, place - 1) : place + 1])
+        for clause in (own, *(clause for clause in before if cues.CHANGE(clause.text))):
+            text = clause.text.replace(said, " ")
+            past = (self._message.clauses[place].text[value.start : value.end] for value in self._message.former[place])
+            for value in past:
+                text = text.replace(value, " ")
             for period in find_periods(text, self._at, self._zone):
-                ended = period.end <= self._at or period.phrase.lower().startswith("since")
-                if ended and period.start > 0 and not _AHEAD.search(text):
+                begun = period.end <= self._at or period.phrase.lower().startswith("since")
+                if begun and period.start > 0 and not _AHEAD.search(text):
                     return period.start
         return self._at
 
-    def _words_around(self, place: int, value: Value) -> tuple[Word, ...]:
-        text = self.clauses[place].text
-        before, after = self._without_values(place, value, 0, value.start - value.lead), text[value.end :]
-        words = content_words(before)
-        if not any(word.terms[0][0] != "~" for word in words) or not after.isascii():
-            return words + content_words(self._without_values(place, value, value.end, len(text)))[:4]
-        if qualifier := _QUALIFIER.match(after):
-            start = value.end + qualifier.start(1)
-            words += content_words(self._without_values(place, value, start, value.end + qualifier.end()))
-        return words
-
-    def _without_values(self, place: int, value: Value, start: int, end: int) -> str:
-        """A stretch of the clause, less the values that are claimed themselves or past. The rest name the subject."""
-        text, pieces = self.clauses[place].text, []
-        for other in self._values[place]:
-            if other is value or other.end <= start or other.start >= end:
-                continue
-            names_subject = other.family == "name" and value.family != "name" and other.start < value.start
-            if (
-                other in self._former
-                or _dates_a_change(text, other)
-                or (self._is_claimed(place, other) and not names_subject)
-            ):
-                pieces.append(text[start : other.start])
-                start = other.end
-            elif other.family != "name":
-                pieces += [text[start : other.start], _label(other)]
-                start = other.end
-        return " ".join([*pieces, text[start:end]])
-
-    def _subject(self, place: int, value: Value, changes: bool) -> _Subject:
-        words = self._words_around(place, value)
-        setting = tuple(
-            word
-            for other in range(max(0, place - 3), place)
-            for word in content_words(self._without_values(other, value, 0, len(self.clauses[other].text)))
-        )
-        if any(word.terms[0][0] != "~" for word in words):
-            return _Subject(words, setting if len(words) < 3 and not any(word.is_name for word in words) else ())
-        refers = changes or _REFERS.search(self.clauses[place].text)
-        if not refers or (any(word.is_name for word in setting) and not self._corrects):
-            return _Subject(words, setting) if words else _Subject(setting[-_MOST_ABOUT:], (), True)
-        leaned_on, heard = self._antecedent(value)
-        if words:
-            return _Subject(words, heard + setting, False, leaned_on)
-        return _Subject((heard if self._corrects and heard else setting[-_MOST_ABOUT:] + heard), (), True, leaned_on)
-
-    def _antecedent(self, value: Value) -> tuple[tuple[int, ...], tuple[Word, ...]]:
-        """The earlier message that "it" points at: the last with a value of this type, or with a name, or any words."""
-        best: tuple[int, tuple[int, ...], tuple[Word, ...]] = (0, (), ())
-        for position in range(len(self._earlier))[-_LOOK_BACK:]:
-            text = normalise(self._earlier[position][:200])
-            rivals = [other for other in _values_in(text) if other.family == value.family]
-            words = content_words(text[: rivals[0].start - rivals[0].lead]) if rivals else ()
-            rank = 3 if words else 0
-            if not words and (words := content_words(text)):
-                rank = 2 if any(word.is_name for word in words) else 1
-            if words and rank >= best[0]:
-                best = (rank, (position,), words[:_MOST_ABOUT])
-        return best[1:]
-
     def _claim(self, place: int, value: Value) -> Claim | None:
-        clause = self.clauses[place]
-        text, before = clause.text, clause.text[: value.start]
-        former = tuple(other.normal for other in self._former if other.family == value.family)
-        changes = bool(former) or self._changes(place)
-        once = value.family != "status" and cues.ONCE(text)
-        if (once or (value.family != "status" and cues.EPISODE(before))) and not cues.CHANGE(text):
+        message = self._message
+        clause = message.clauses[place]
+        text, before, said = clause.text, clause.text[: value.start], clause.text[value.start : value.end].strip()
+        once = value.family != "status" and bool(cues.ONCE(text))
+        for_a_while = bool(cues.FOR_A_WHILE(text))
+        passing = once or for_a_while or (value.family != "status" and cues.EPISODE(before))
+        if (passing and not cues.CHANGE(text)) or (not before.strip() and cues.NEGATION(text)):
             return None
-        if not before.strip() and cues.NEGATION(text):
+        former = tuple(other.normal for values in message.former for other in values if other.family == value.family)[
+            :4
+        ]
+        changes = bool(former) or message.changes(place)
+        subject = find_subject(message, place, value, changes, self._earlier)
+        about, setting = terms_of(subject.words), terms_of(subject.setting)
+        if not (about or former) or (len(about) > MOST_WORDS + 2 and not subject.borrowed):
             return None
-        subject = self._subject(place, value, changes)
-        counted = (
-            (value.unit,) if value.family == "number" and is_counted_thing(value.unit) and value.unit.isascii() else ()
-        )
-        about = terms_of(subject.words)
-        if not (about or former) or (len(about) > _MOST_ABOUT + 2 and not subject.borrowed):
-            return None
-        setting = terms_of(subject.setting)
-        names = terms_of(tuple(word for word in subject.words + subject.setting if word.is_name))
+        if changes:
+            former += subject.corrected
         owner = value.unit == "person" and ("~owner" in about or _HANDS.search(text) is not None)
-        personal = bool(value.normal and _OWN.search(before) and not _ACTS.search(before))
+        own_contact = value.unit == "code" and about in (("~phone",), ("~email",))
+        personal = own_contact or bool(value.normal and _OWN.search(before) and not _ACTS.search(before))
         name, attribute = subject_and_attribute(subject.words, subject.setting, value, owner)
-        said = text[value.start : value.end].strip()
+        several = value.family == "name" and _ONE_OF_SEVERAL.search(said) is not None
+        trace = max(terms_of(content_words(said)), key=lexicon.rarity, default="") if value.family == "name" else ""
+        if trace and trace in about and not subject.borrowed:
+            return None  # "#ubuntu is the Ubuntu channel"
+        firm = not clause.hedged and _is_firm(subject, value, before, owner)
+        # Another value for the same thing, given in the same breath, is not replaced by this one.
+        beside = tuple(
+            label(other)
+            for other in (message.claimed[place] if changes or value.kind == "version" else chain(*message.claimed))
+        )[:MOST_WORDS]
+        several = (
+            several
+            or sum(other.family == value.family != "number" for other in message.claimed[place]) > 1
+            and value.family != "name"
+        )
+        counted = (value.unit,) if value.family == "number" and is_counted_thing(value.unit) else ()
         return Claim(
             subject="" if personal else name,
             attribute=f"{name} {attribute}".strip() if personal else attribute,
             value=said if value.normal else "",
             kind=value.kind,
             normal=value.normal,
-            keys=keys_for(value, about, setting, former),
+            keys=keys_for(value, about, setting, former, trace),
             held_from=self._held_from(place, said) if changes else self._at,
             span=clause.span,
             about_speaker=personal,
             changes=changes,
-            many=bool(value.family == "name" and _ONE_OF_SEVERAL.search(said))
-            or bool(cues.ADDITION(text) and not (changes and value.family != "name")),
+            many=several or bool(cues.ADDITION(text) and not (changes and value.family != "name")),
             leaned_on=subject.leaned_on,
-            relation="owns" if owner else None,
-            definite=bool(name or personal)
-            and value.kind != "text"
-            and len(about) <= 5
-            and not clause.hedged
-            and (owner or bool(_COPULA.search(before)) or (bool(about) and about[-1][0] == "~")),
+            relation="owns" if owner and name and len(about) <= MOST_WORDS else None,
+            definite=firm
+            and _is_presentable(subject, value, changes, owner)
+            and (personal or bool(name) or not IMPLIED.issuperset(about)),
+            firm=firm,
             family=value.family,
             unit=value.unit,
             about=about,
-            names=names[:_MOST_ABOUT],
-            context=f" {' '.join(dict.fromkeys(about + counted + setting + self._terms))} ",
+            names=terms_of(tuple(word for word in subject.words + subject.setting if word.is_name))[:MOST_WORDS],
+            context=f" {' '.join(dict.fromkeys(about + counted + beside + setting + self._terms))} ",
             former=former,
+            trace=trace,
             borrowed=subject.borrowed,
-            hedged=clause.hedged or bool(once),
+            hedged=clause.hedged or (once and (value.family == "clock" or value.unit == "place")) or for_a_while,
             personal=personal,
         )
 
     @cached_property
     def _terms(self) -> tuple[str, ...]:
-        """Chinese words stay whole, so that any part of one can be found."""
-        words = (word for clause in self.clauses for word in content_words(clause.text))
-        found = (
-            term
-            for word in words
-            for term in (
-                word.terms if word.text.isascii() else (word.text, *(term for term in word.terms if term[0] == "~"))
-            )
-        )
-        return tuple(found)[:_MOST_CONTEXT]
+        """The message's labels, then its words. Chinese words stay whole, so that any part of one can be found."""
+        message = self._message
+        spent = {*chain(*message.former), *chain(*message.claimed)}
+        terms = [label(value) for value in chain(*message.values) if value not in spent][:MOST_WORDS]
+        for clause in message.clauses:
+            for word in content_words(clause.text):
+                terms += (
+                    word.terms if word.text.isascii() else (word.text, *(term for term in word.terms if term[0] == "~"))
+                )
+        return tuple(terms[:_MOST_CONTEXT])
 
 
-_AHEAD = re.compile(
-    r"\b(?:will|starting|from|effective|until|by|to)\b(?= (?:the |next )?(?:\d|[A-Z][a-z]+ \d|\w+day))|起|开始"
-)
-_HANDS = re.compile(
-    r"(?i)\b(?:over|hand(?:ed|ing|s)|inherit\w+|pass(?:ed|es|ing)|look\w* after|head\w+)\b|[交转]给|归|由|接替"
-)
+def _is_presentable(subject: Subject, value: Value, changes: bool, owner: bool) -> bool:
+    """Whether "subject, attribute: value" says on its own what the sentence said."""
+    if subject.borrowed and not (subject.corrected and changes):
+        return False
+    named = any(word.is_name for word in subject.words)
+    if value.family == "status":
+        return named
+    if owner or is_attribute(subject.words[-1]):
+        return value.kind != "text" or changes
+    return (
+        value.kind != "text"
+        and value.unit != "code"
+        and (changes or named or value.unit in ("$", "€", "£", "¥", "%", "person"))
+    )
 
 
-def _values_in(text: str) -> list[Value]:
-    return find_named(text, find_values(text))
-
-
-def _label(value: Value) -> str:
-    """A value as one word of a subject, which no other value can be taken for."""
-    return "n" + "".join(character if character.isalnum() else "x" for character in value.normal) + "0"
-
-
-def _dates_a_change(text: str, value: Value) -> bool:
-    return value.family == "day" and bool(cues.EFFECTIVE(text[: value.start]) or _ONWARDS.match(text, value.end))
+def _is_firm(subject: Subject, value: Value, before: str, owner: bool) -> bool:
+    if not 0 < len(subject.words) <= 4 or value.unit == WORD:
+        return False
+    attribute = value.family != "name" and any(map(is_attribute, subject.words))
+    opens = not before.strip() and (value.family == "name" or value.kind == "version")  # "Priya is our accountant"
+    return owner or attribute or opens or value.family == "status" or bool(_COPULA.search(before))

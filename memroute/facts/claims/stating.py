@@ -9,18 +9,16 @@ from memroute.extract.tokens import normalise
 from memroute.facts.claims.model import Claim, Relation
 from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.profile import TRAITS, Trait
-from memroute.facts.claims.terms import IMPLIED, Word, content_words, terms_of, written
+from memroute.facts.claims.terms import IMPLIED, Word, content_words, is_attribute, terms_of, written
 from memroute.facts.claims.values import Value, find_values
 
 _SPEAKER = frozenset({"", "i", "me", "my", "我"})
-_MOST_KEYS = 6
+_MOST_KEYS = 7
 _LONGEST = 300
 _LONGEST_END = 4  # words at one end of a relation; more is a sentence that happens to hold the verb
 _KEY_GROUPS = {"clock": "n", "number": "n", "day": "d", "name": "w", "status": "s"}
 _RELATIONS: dict[str, Relation] = dict.fromkeys(("depends on", "依赖", "依赖于"), "depends_on")
 _RELATIONS |= dict.fromkeys(("member of", "belongs to", "属于"), "member_of")
-# These are synonyms worth matching, but they are things that have attributes.
-_THINGS = frozenset({"~meeting", "~production", "~database", "~appointment", "~contract", "~medicine", "~employer"})
 
 
 def stated_claim(subject: str, attribute: str, value: str, at: int, zone: ZoneInfo) -> Claim:
@@ -130,14 +128,16 @@ def _phrase(text: str, words: tuple[Word, ...]) -> str:
 
 
 def keys_for(
-    value: Value, about: tuple[str, ...], setting: tuple[str, ...], former: tuple[str, ...]
+    value: Value, about: tuple[str, ...], setting: tuple[str, ...], former: tuple[str, ...], trace: str = ""
 ) -> tuple[str, ...]:
     """The rarest terms of the subject, and the values themselves: "from Heroku to Fly" needs no subject."""
     telling = [term for term in about if term not in IMPLIED] or list(about)
     terms = sorted(telling, key=rarity, reverse=True)[:_MOST_KEYS]
-    terms += sorted(setting, key=rarity, reverse=True)[: max(0, 4 - len(terms))]
+    terms += sorted(setting, key=rarity, reverse=True)[: _MOST_KEYS - len(terms)]
     if value.family == "name" or value.kind == "version":
         terms += [f"={normal}" for normal in (value.normal, *former[:2]) if normal]
+    if trace:
+        terms.append(trace)
     return tuple(dict.fromkeys(f"{_KEY_GROUPS[value.family]}:{term[:40]}".replace(" ", "_") for term in terms))
 
 
@@ -145,10 +145,10 @@ def subject_and_attribute(
     words: tuple[Word, ...], setting: tuple[Word, ...], value: Value, owner: bool
 ) -> tuple[str, str]:
     """For people to read. Without a word for it, the attribute is the type of the value."""
-    attributes = [word for word in words if word.terms[0][0] == "~" and word.terms[0] not in _THINGS]
-    if owner:
-        attributes = [word for word in attributes if word.terms == ("~owner",)]
-    rest = tuple(word for word in words if word not in (attributes if owner else attributes[-1:]))
+    attributes = (
+        [word for word in words if word.terms == ("~owner",)] if owner else list(filter(is_attribute, words[-1:]))
+    )
+    rest = tuple(word for word in words if word not in attributes)
     subject = written(rest or tuple(word for word in setting if word.is_name)[:2])
     if owner:
         return subject, "owner"

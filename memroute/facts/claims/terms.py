@@ -1,5 +1,6 @@
 """The words that say what a value belongs to, in a form that survives rephrasing."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,20 +11,20 @@ from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, tokenize
 # Each line is one attribute and the words for it. Its term is "~" and the first word.
 _SYNONYMS = """
     budget 预算 经费
-    price cost fee charge quote rate pricing priced amount total 价格 价钱 报价 单价 售价 定价 金额 费用 收费 总价 价 报
+    price cost fee charge quote rate pricing priced amount 价格 价钱 报价 单价 售价 定价 金额 费用 收费 总价 价 报
     rent 房租 租金 月租
     salary wage pay 工资 薪资 月薪 年薪 时薪 底薪
     deposit 押金 定金 订金
     discount 折扣 优惠
     target quota goal 目标 指标 任务
     limit cap ceiling max maximum capped capacity 上限 最大 最多 限额 封顶 限 额度
-    minimum min floor lowest 下限 最低 最少 至少 起订 起送
+    minimum min lowest threshold 门槛 下限 最低 最少 至少 起订 起送
     deadline due cutoff 截止 期限 到期 截稿 交期 交
     launch release ship 上线 发布 发版
-    start begin kickoff open 开工 开业 开门 开课 开学
-    end close finish 结束 关门 打烊 完工
+    start begin kickoff open 开幕 开工 开业 开门 开课 开学
+    end close finish 结束 闭幕 关门 打烊 完工
     delivery deliver arrive arrival eta 送货 到货 交货 配送 交付
-    owner own lead handle manage charge responsible assign reassign 负责 负责人 牵头 主办 接手 接管 对接 对接人 跟进 管
+    owner own lead handle manage charge responsible belong assign reassign 负责 负责人 承办 承办人 牵头 主办 接手 接管 对接 对接人 跟进 管
     contact poc 联系人
     version 版本 版
     location venue address 地点 地址 场地 位置
@@ -35,19 +36,13 @@ _SYNONYMS = """
     email mail 邮箱
     password passcode code pin pw combo 密码 口令
     dose dosage 剂量 用量
-    medicine med medication tablet pill 药
     color 颜色 色
-    name called named rename 名字 名称 改名 更名 大名
-    headcount guest attendee people ppl pax 人数
+    name title called named rename 名字 名称 改名 更名 大名
+    headcount guest attendee pax 人数
     retention retain 保留 保存 留
     status stage 状态 阶段 进度
-    role title position 职位 岗位 职务
+    role position 职位 岗位 职务
     allergy allergic 过敏
-    meeting sync mtg 会议 开会
-    production prod 生产 线上
-    database db 数据库
-    appointment appt 预约
-    contract agreement 合同 协议
     room rm 会议室 教室 房间
     port 端口
 """
@@ -57,8 +52,35 @@ ATTRIBUTES = {
     if (words := line.split())
     for word in words
 }
+# The same for things, which have attributes.
+_THINGS = """
+    meeting sync mtg
+    production prod
+    database db
+    appointment appt
+    contract agreement
+    medicine med medication tablet pill
+    dog puppy pup
+    cat kitten
+    flat apartment apt
+    周会 例会
+    合同 协议
+"""
+_SAME = ATTRIBUTES | {
+    lexicon.stem(word): lexicon.stem(words[0])
+    for line in _THINGS.strip().splitlines()
+    if (words := line.split())
+    for word in words
+}
 # The type of a value says as much as these do, so one statement may have them where the other does not.
-IMPLIED = frozenset({"~price", "~owner", "~version", "~location", "~status", "~headcount", "~limit", "~name"})
+IMPLIED = frozenset(
+    {"~price", "~owner", "~version", "~location", "~status", "~headcount", "~limit", "~name", "~room"}
+).union(
+    map(
+        lexicon.stem,
+        "service project system job account class session deal matter case 服务 项目 系统 案子 活动".split(),
+    )
+)
 
 # Words that chat puts around any subject.
 _LIGHT = frozenset(
@@ -75,7 +97,9 @@ _LIGHT = frozenset(
         bring pull say tell know see look need let book rebook schedule plan lock agree decide settle land sit become
         turn hand pass inherit pick choose hire join happen expect fix remain stand reset renegotiate shorten tighten
         thing stuff one two way well like bit whole everything full real good bad big little permanent ahead im ive its
-        jump rise grow fall roll revert record people's till til soon early earlier late ago since sorry wait gonna
+        renew happily place apparently promise anyway onward approximately whoops total
+        昨晚 今年 换人 份 事 太多 宽限 总数 续签 续约 加印 手上 手里 一种 一个月 那边 预计 大概 平时 一般 暂时 所里 咱家 我司 变卦 改订 改期
+        jump rise grow fall roll revert record people's til goes up upped doing soon early earlier late down ago people ppl whenever since sorry wait gonna
         现在 目前 如今 以后 往后 今后 今天 明天 昨天 今年 本周 这周 下周 上周 下个月 上个月 这个月 最近 刚才 刚刚 即日 即日起 开始
         通知 同步 提醒 注意 大家 各位 一声 记得 记住 汇报 消息 确认 确定 正式 最终 最后 最新 统一 全部 所有 一律 固定 一直 依旧 仍然
         改成 改为 改到 改去 改在 改用 换成 换到 更换 变更 变成 变为 调整 调到 调成 上调 下调 挪到 搬到 迁到 迁移 推迟 延期 延长 延到
@@ -90,9 +114,13 @@ _LIGHT = frozenset(
 _CHINESE_GRAMMAR_TAGS = frozenset({"c", "d", "e", "o", "p", "r", "u", "uj", "ul", "uz", "ug", "ud", "y", "f"})
 _LIGHT_CHARACTERS = frozenset(
     "改换变调挪搬迁推延提涨降升砍减加增缩压扩至成定按先起用放开做办订选找走叫归由转切新旧每共约只已刚算得好啦咯喽哈哟嘞呐前后里内中"
-    "块位家次天周月年点吃搞弄拿请需将仍却但并且则即等比该本此各可想看讲回进出带分剩发谈批满设总间于是"
+    "块位家次天周月年点吃搞弄拿请需将仍却但并且则即等比该本此各可想看讲回进出带分剩发谈批满设总间于是跑签"
 )
 _CHINESE_NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt", "nz"})
+# rjieba cuts these into pieces that are not words.
+_WHEN = re.compile(
+    r"[从自]?(?:今天?|即日|明天|现在|[这本下上]个?(?:周[一二三四五六日末]?|月|学期|季度))(?:起|开始|往后|以后)|[这本下上]个?(?:周末|月)|^.{1,3}之后(?=..)"
+)
 RARE = 0.75
 
 
@@ -100,6 +128,14 @@ class Word(NamedTuple):
     text: str
     terms: tuple[str, ...]
     is_name: bool
+
+
+def is_attribute(word: Word) -> bool:
+    return word.terms[0][0] == "~"
+
+
+def _is_rare(token: Token) -> bool:
+    return lexicon.rarity(token.terms[0]) >= RARE
 
 
 def is_light(token: Token) -> bool:
@@ -110,8 +146,17 @@ def is_light(token: Token) -> bool:
         return token.terms[-1] in _LIGHT or (token.lower.endswith("ly") and token.tag != CAPITALISED)
     return (
         token.text in _LIGHT
+        or (token.tag == "t" and token.text[0] in "今昨明")
         or (token.tag in _CHINESE_GRAMMAR_TAGS and lexicon.rarity(token.text) < 0.6)
-        or all(character in _LIGHT_CHARACTERS or character in lexicon.FUNCTION_WORDS for character in token.text)
+        or (
+            (
+                len(token.text) == 1
+                or (lexicon.rarity(token.text) < 0.6 or not lexicon.is_known_word(token.text))
+                and token.tag != "n"
+                and token.text[-1] != "会"
+            )
+            and all(character in _LIGHT_CHARACTERS or character in lexicon.FUNCTION_WORDS for character in token.text)
+        )
     )
 
 
@@ -123,17 +168,20 @@ def looks_like_name(token: Token) -> bool:
 
 @lru_cache(maxsize=256)  # a message's clauses are read once for each value in them
 def content_words(text: str) -> tuple[Word, ...]:
-    return tuple(_content_words(tokenize(text)))
+    return tuple(_content_words(tokenize(text if text.isascii() else _WHEN.sub(" ", text))))
 
 
 def _content_words(tokens: list[Token]) -> Iterator[Word]:
     loose = ""  # rjieba cuts an unknown name into single characters
     for place, token in enumerate(tokens):
         chinese = UNSPACED.match(token.text)
-        attribute = ATTRIBUTES.get(token.text if chinese or not token.terms else token.terms[-1])
+        attribute = _SAME.get(token.text if chinese or not token.terms else token.terms[-1])
+        if token.lower == "starting":  # it says when a change begins
+            continue
         light = not attribute and is_light(token)
         if chinese and len(token.text) == 1 and not light and not attribute:
-            loose += token.text
+            if token.tag != "v":
+                loose += token.text
             continue
         if loose:
             yield Word(loose, _pairs(loose), len(loose) > 1)
@@ -143,20 +191,28 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
         elif light:
             continue
         elif chinese:
-            yield Word(token.text, _pairs(token.text), token.tag in _CHINESE_NAME_TAGS)
+            yield Word(
+                token.text,
+                _pairs(token.text),
+                token.tag == "ns" or (token.tag in _CHINESE_NAME_TAGS and _is_rare(token)),
+            )
         else:
             terms = tuple(ATTRIBUTES.get(term, term) for term in token.terms if ":" not in term and term not in _LIGHT)
-            capital = token.tag == CAPITALISED and (place > 0 or lexicon.rarity(token.terms[-1]) >= RARE)
+            shouted = token.text.isupper() and not _is_rare(token)
+            capital = token.tag == CAPITALISED and not shouted and (place > 0 or _is_rare(token))
             if terms:
-                yield Word(token.text, terms, capital or looks_like_name(token) or not token.text.isalpha())
+                yield Word(token.text, terms, capital)
     if loose:
         yield Word(loose, _pairs(loose), len(loose) > 1)
 
 
 def _pairs(word: str) -> tuple[str, ...]:
     """A long Chinese word in twos, since its next mention may be cut or shortened differently."""
-    starts = dict.fromkeys([*range(0, len(word) - 1, 2), max(0, len(word) - 2)])
-    return tuple(ATTRIBUTES.get(pair := word[start : start + 2], pair) for start in starts)
+    if len(word) == 3 and lexicon.is_known_word(word[:2]):
+        pieces = [word[:2]] if word[2] in _LIGHT_CHARACTERS else [word[:2], word[2]]
+    else:
+        pieces = [word[start : start + 2] for start in sorted({*range(0, len(word) - 1, 2), max(0, len(word) - 2)})]
+    return tuple(ATTRIBUTES.get(piece, piece) if len(piece) > 1 else piece for piece in pieces)
 
 
 def terms_of(words: tuple[Word, ...]) -> tuple[str, ...]:

@@ -40,6 +40,9 @@ _UNITS = {
         € 1 € eur euro euros 欧元 欧
         £ 1 £ gbp quid pounds 英镑
         ¥ 1 ¥ rmb cny yuan 元 块钱 块
+        £ 0.01 p pence
+        $ 0.01 ¢ cents
+        ¥ 0.1 毛 角
         % 1 % percent pct 个点 个百分点
         seconds 1 s sec secs second seconds 秒
         seconds 60 min mins minute minutes 分钟
@@ -139,7 +142,7 @@ def _amount(found: _Found) -> _Reading:
 _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     (r"(?P<code>[\w.+-]{1,40}@[\w-]{1,40}\.[\w.]{1,20}\w)", _code),
     (r"(?:19|20)\d\d[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)\b", _date),
-    (r"(?P<code>\+?\(?\d{3,5}\)?[ -]\d{3,4}[ -]\d{3,4}|\d{3,4}-\d{4,8}|0\d{3,11}|\d{11})\b", _code),
+    (r"(?P<code>\+?\(?\d{3,5}\)?[ -]\d{3,4}[ -]\d{3,4}|0\d{4} \d{6}|\d{3,4}-\d{4,8}|0\d{3,11}|\d{11})\b", _code),
     (rf"{_ON}(?P<month>{_MONTH})\.? (?:the )?(?P<day>\d\d?){_TH}?\b(?!:)(?:,? 20\d\d)?", _date),
     (rf"{_ON}(?P<day>\d\d?){_TH}? (?:of )?(?P<month>{_MONTH})(?: 20\d\d)?", _date),
     (
@@ -167,9 +170,10 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
         rf"(?P<code>\d{{1,4}}|[a-z]|{_ZH}{{1,3}}) ?(?:号(?:楼|线|门|厅|馆|库|仓|床|机|柜|窗口|车|桌|会议室|教室|房|棚|店|位|场)|[栋区座室])",
         _code,
     ),
+    (r"(?P<code>\d{3,6}|[4-9]\d)号", _code),
     (rf"(?P<day>{_SMALL})[号日]", _date),
     (
-        rf"(?:(?P<currency>[$€£¥]) ?)?(?P<number>{_NUMBER})(?![\d]|-\d+[a-z]|[a-fi-jln-rt-vx-z]\b)"
+        rf"(?:(?P<currency>[$€£¥]) ?)?(?P<number>{_NUMBER})(?![\d]|-\d+[a-z]|[a-fijlnoqrt-vx-z]\b)"
         r"(?: ?(?P<scale>[百千]万|[百千万亿]|(?:k|w|m|bn|mil|grand|thousand|million|billion)\b)(?P<tenths>\d(?!\d))?)?"
         rf"(?:[ -]?多?(?P<unit>%|{_MEASURES}|[{_COUNTERS}]|[a-z]{{1,14}}\b(?!')))?",
         _amount,
@@ -180,7 +184,7 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
         _amount,
     ),
     (
-        rf"(?<![第周期每这那几])(?!一[{_COUNTERS}块位人天度]|[万千百])(?P<number>{_ZH}{{1,9}})(?:(?P<unit>{_MEASURES}|[{_COUNTERS}])|(?<=[百千万亿])|(?<=[百千万].))",
+        rf"(?<![第周每这那几])(?<!星期)(?!一[{_COUNTERS}块位人天度]|[万千百])(?P<number>{_ZH}{{1,9}})(?:(?P<unit>{_MEASURES}|[{_COUNTERS}])|(?<=[百千万亿])|(?<=[百千万].))",
         _amount,
     ),
 ]
@@ -188,7 +192,7 @@ _COMPILED = [(re.compile(pattern, re.ASCII), reader) for pattern, reader in _RUL
 _START = re.compile(
     rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座]"
     rf"|(?:noon|midnight|version|rev|revision|draft|{'|'.join(_SPELLED)})\b)"
-    rf"|[$€£¥]|(?<!{_ZH}){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜|[上下中]午|[早晚]上?|凌晨|第",
+    rf"|[$€£¥]|(?:(?<!{_ZH})|(?<=统一))(?!(?<=[统唯同])一){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜|[上下中]午|[早晚]上?|凌晨|第",
     re.ASCII,
 )
 _PLAIN_UNITS = frozenset(unit for unit, _ in _UNITS.values()) | {"", "code", "version"}

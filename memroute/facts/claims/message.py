@@ -1,0 +1,176 @@
+"""One message's clauses, and the part that each value plays in them: claimed, past, or naming the subject."""
+
+import re
+from functools import cached_property
+
+from memroute.extract.tokens import normalise
+from memroute.facts.claims import cues
+from memroute.facts.claims.clauses import MOST_CHARACTERS, read_clauses
+from memroute.facts.claims.naming import find_named
+from memroute.facts.claims.terms import Word, content_words, is_attribute
+from memroute.facts.claims.values import Value, find_values, is_counted_thing
+
+_MOST_VALUES = 6  # a clause with more is a table or a log
+_LINK = re.compile(
+    r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has|running)|'s|'re"
+    r"|[:=→>~是为到成至在按共有要剩了于约定改])\s*(?:the |next |this |every )?$",
+    re.IGNORECASE,
+)
+_COPULA_NEXT = re.compile(r"(?:'s)? (?:\w+ ){0,2}?(?:is|are|has|was)\b|的")
+_LINKED_LABEL = re.compile(r"\b(?:is|in|on|at|to) [a-z]+ $")
+_AGENT = re.compile(
+    r"\b(?:(?:mov|chang|rais|reduc|increas|lower|push|bump|switch|extend|shift)(?:ed|ing|e)?|drop(?:ped)?|cut|upped|says?|said)\b"
+    r"|[讲说让把将](?![课座话明])|通知|要求"
+)
+_CONTACT = re.compile(r"(?P<phone>\+?\d{10,13})|(?P<email>.+@.+)")
+_HEAD_FIRST = re.compile(" (?:for|of|on) ")
+_NOUN_NEXT = re.compile(r"(?:'s)? [a-z]+")
+_QUALIFIER = re.compile(r"\s*(?:\w+ )?(?:for|of|on|at|in) ((?:\S+ ?){1,4})")
+_FROM = re.compile(r"(?:\bfrom (?:the )?|[从由])\s*$", re.IGNORECASE)
+_TO = re.compile(r"\bto\b|[到成为至给]")
+_ARROW_NEXT = re.compile(r"\s*(?:→|[-=]>|[改换变调涨降升减加][成为到至])")
+_ARROW = re.compile("→|[-=]>")
+_ONWARDS = re.compile(r"起|开始|以后|之后|就[^是要]| onwards?")
+
+
+def label(value: Value) -> str:
+    """A value as a term, which no word can be taken for."""
+    return f"#{value.normal}".replace(" ", "_")
+
+
+class Message:
+    """Clauses are named by their place in `clauses`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = normalise(text[:MOST_CHARACTERS])
+        self.clauses = read_clauses(text)
+        self.values = [_values_in(clause.text) if clause.asserted else [] for clause in self.clauses]
+
+    @cached_property
+    def corrects(self) -> bool:
+        return bool(cues.RETRACTION(self.text))
+
+    @cached_property
+    def former(self) -> list[list[Value]]:
+        return [
+            [value for value in values if self._is_former(place, value)] for place, values in enumerate(self.values)
+        ]
+
+    @cached_property
+    def claimed(self) -> list[list[Value]]:
+        return [
+            [value for value in values if self._is_claimed(place, value)] for place, values in enumerate(self.values)
+        ]
+
+    def _is_former(self, place: int, value: Value) -> bool:
+        clause = self.clauses[place]
+        before, after = clause.text[: value.start], clause.text[value.end :]
+        followed = any(other.start > value.start and other.family == value.family for other in self.values[place])
+        left = (_FROM.search(before) and _TO.search(after)) or (value.family != "name" and _ARROW_NEXT.match(after))
+        return bool(
+            clause.past or (followed and left) or cues.NEGATION(before) or cues.REPLACED(before) or cues.VOID(after)
+        )
+
+    def _is_aside(self, place: int, value: Value) -> bool:
+        """Whether it is a past value, or the date from which a change holds."""
+        text = self.clauses[place].text
+        dates = value.family == "day" and (cues.EFFECTIVE(text[: value.start]) or _ONWARDS.match(text, value.end))
+        return bool(dates) or value in self.former[place]
+
+    def _is_claimed(self, place: int, value: Value) -> bool:
+        """False of a value that only picks the subject out: "room 4 is free", "the Saturday market"."""
+        text = self.clauses[place].text
+        before = text[: value.start]
+        if self._is_aside(place, value):
+            return False
+        noun = _NOUN_NEXT.match(text, value.end)
+        if value.family == "day" and noun and before.lower().endswith(("the ", "our ")) and content_words(noun[0]):
+            return False
+        if value.family == "name":  # the Sysco of "our rep at Sysco is Dominic" is no value
+            return not (before.strip() and text.startswith((" is ", " are "), value.end))
+        if value.unit == "code" and before.endswith("the ") and value.normal[0].isalpha():
+            return False
+        if value.family == "status" or _LINK.search(before):
+            return True
+        if value.kind == "amount" and value.unit and not is_counted_thing(value.unit):
+            return True
+        later = [
+            other for other in self.values[place] if other.start > value.start and not self._is_aside(place, other)
+        ]
+        words = content_words(before)
+        if value.family in ("day", "clock"):
+            return not _COPULA_NEXT.match(text, value.end) and all(
+                other.family in ("day", "clock") and other.start <= value.end + 4 or (words and other.unit == "place")
+                for other in later
+            )
+        if any(other.family != "name" or _COPULA_NEXT.match(text, value.end) for other in later):
+            return False
+        if value.kind == "version" or (value.unit and value.unit != "code"):
+            return value.kind == "version" or not _COPULA_NEXT.match(text, value.end)
+        # A bare number or a code needs a label before it, or the clause to itself.
+        labelled = bool(words) and (is_attribute(words[-1]) or words[-1].is_name or _LINKED_LABEL.search(before))
+        closes = (value.unit != "code" or bool(words)) and len(words) <= 3 and not content_words(text[value.end :])
+        figure = "," in text[value.start : value.end] or (bool(words) and not text.isascii())
+        return not _COPULA_NEXT.match(text, value.end) and bool(labelled or closes or figure)
+
+    def changes(self, place: int) -> bool:
+        """A word of change counts in its own clause, and in a neighbour that has no value to spend it on."""
+        text = self.clauses[place].text
+        if self.corrects or cues.CHANGE(text) or len(_ARROW.findall(text)) == 1:  # several arrows are a path
+            return True
+        for other, clause in enumerate(self.clauses[: place + 2]):
+            if other == place or other < place - 2 or not clause.asserted:
+                continue
+            unspent = all(value.family == "status" for value in self.claimed[other])
+            if unspent and cues.CHANGE(clause.text) and not cues.NEGATION(clause.text):
+                return True
+            if other < place and cues.UPSET(clause.text):
+                return True
+        return False
+
+    def words_around(self, place: int, value: Value) -> tuple[Word, ...]:
+        """The words of its own clause that say what a value belongs to."""
+        text = self.clauses[place].text
+        words = self.words(place, 0, value.start - value.lead, value)
+        if head := _HEAD_FIRST.search(text, 0, value.start):  # "the budget for Atlas" is "the Atlas budget"
+            words = self.words(place, head.end(), value.start - value.lead, value) + self.words(
+                place, 0, head.start(), value
+            )
+        # In "the sellers dropped Linden to $589k", the sellers are no part of the subject.
+        if agent := _AGENT.search(text, 0, value.start):
+            acted_on = self.words(place, agent.end(), value.start - value.lead, value)
+            if agent[0] in ("讲", "说", "通知", "says", "said") or not all(map(is_attribute, acted_on)):
+                words = acted_on
+        if value.unit == "code" and (implied := _CONTACT.fullmatch(value.normal)):
+            words += (Word(implied.lastgroup or "", (f"~{implied.lastgroup}",), False),)
+        if all(map(is_attribute, words)):
+            return self.words(place, value.end, len(text), value)[:4] + words
+        if not text.isascii():  # Chinese puts the verb last: 门店9点开门
+            words += tuple(filter(is_attribute, content_words(text[value.end :])[:1]))
+        if qualifier := _QUALIFIER.match(text, value.end):
+            words = self.words(place, *qualifier.span(1), value) + words
+        return words
+
+    def words(self, place: int, start: int, end: int, value: Value) -> tuple[Word, ...]:
+        """A stretch of a clause, less the other values that are claimed or past. The rest name the subject."""
+        text = self.clauses[place].text
+        words: list[Word] = []
+        for other in self.values[place]:
+            if other is value or other.end <= start or other.start >= end:
+                continue
+            elsewhere = value not in self.values[place]
+            names_subject = other.family == "name" and (elsewhere or other.start < value.start)
+            if (
+                names_subject or (other.family == "name" and other not in self.claimed[place])
+            ) and other not in self.former[place]:
+                continue
+            words += content_words(text[start : other.start])
+            if other not in self.claimed[place] and not self._is_aside(place, other):
+                words.append(Word(text[other.start : other.end], (label(other),), True))
+            start = other.end
+        return (*words, *content_words(text[start:end]))
+
+
+def _values_in(text: str) -> list[Value]:
+    typed = find_values(text)
+    return find_named(text, typed)[:_MOST_VALUES] if len(typed) <= _MOST_VALUES else []
