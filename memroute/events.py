@@ -23,6 +23,7 @@ from memroute.errors import InvalidInputError, describe_problems
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_ID_CHARACTERS = 500
 MAX_MEMBERS = 1_000_000
+MAX_REASON_CHARACTERS = 2000
 
 _ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
 
@@ -58,6 +59,11 @@ Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterVali
 Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
 Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
 Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS)]
+Words = Annotated[Name, StringConstraints(strip_whitespace=True)]
+FactId = Annotated[str, StringConstraints(pattern=r"^[0-7][0-9a-f]{15}$")]
+Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
+Action = Literal["supersede", "contradict", "merge", "coexist", "retract", "forget", "pin", "unpin"]
+PAIR_ACTIONS = ("supersede", "contradict", "merge", "coexist")
 
 
 class _Event(BaseModel):
@@ -71,6 +77,28 @@ class _Change(_Event):
     key: Label | None = Field(
         default=None, description="Makes an event without `at` safe to send twice: a repeat of the key is a duplicate."
     )
+
+
+class Stated(BaseModel):
+    """A fact given field by field, so that nothing is left to the reading of a sentence."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    subject: Words = Field(description="A name, or a person's identity. Empty for the author.")
+    attribute: Words
+    value: Annotated[Words, BeforeValidator(_whole_number_as_text)]
+    held_from: Moment | None = Field(default=None, description="Left out, the time of the message.")
+    expires_at: Moment | None = None
+    lasting: bool = Field(default=False, description="Never archived, like an allergy.")
+    many: bool = Field(default=False, description="Adds a value to the attribute, and replaces none.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.value.strip():
+            raise ValueError("value: should not be empty")
+        if self.held_from and self.expires_at and self.expires_at <= self.held_from:
+            raise ValueError("expires_at: should be after held_from")
+        return self
 
 
 class Message(_Event):
@@ -87,6 +115,13 @@ class Message(_Event):
     thread: MessageId | None = None
     forwarded: bool = Field(default=False, description="The author passes on somebody else's words.")
     decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
+    fact: Stated | None = Field(default=None, description="Taken in place of what would be read from the text.")
+
+    @model_validator(mode="after")
+    def _fact_is_the_authors_own(self) -> Self:
+        if self.fact and (self.role == "assistant" or self.forwarded):
+            raise ValueError("fact: the bot's own words and forwards state no facts")
+        return self
 
 
 class Edit(_Change):
@@ -216,9 +251,41 @@ class Entity(_Change):
         return self
 
 
+class Ruling(_Change):
+    """Somebody corrects, retires or pins a fact. It may arrive before the message that states the fact."""
+
+    type: Literal["ruling"] = "ruling"
+    action: Action
+    channel: Address = Field(description="With `id`, the message that states the fact.")
+    id: MessageId
+    fact: FactId
+    other: FactId | None = Field(default=None, description="The second fact of a pair; in a supersede, the winner.")
+    reason: Reason = ""
+    author: Address | None = None
+    within: Address | None = Field(
+        default=None, description="Where it was made: it holds for those who may see that channel. Left out, for all."
+    )
+
+    @model_validator(mode="after")
+    def _pair_has_two_facts(self) -> Self:
+        if (self.action in PAIR_ACTIONS) != (self.other is not None) or self.other == self.fact:
+            raise ValueError(f"other: a second fact belongs to {', '.join(PAIR_ACTIONS)}, and to no other action")
+        return self
+
+
+class Subscription(_Change):
+    """A channel is told when a fact that it may see changes, or is told no longer."""
+
+    type: Literal["subscribe", "unsubscribe"] = "subscribe"
+    channel: Address
+    subject: Label | None = Field(default=None, description="Left out, every subject.")
+    author: Address | None = None
+
+
 ChatEvent = Message | Edit | Delete | Regroup
 AudienceEvent = Channel | Team | Membership | Migrate | Link | Unlink | Share | Trust
-Event = Annotated[ChatEvent | AudienceEvent | Entity, Field(discriminator="type")]
+FactEvent = Ruling | Subscription
+Event = Annotated[ChatEvent | AudienceEvent | Entity | FactEvent, Field(discriminator="type")]
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
@@ -230,9 +297,16 @@ def parse_event(raw: Event | Mapping[str, Any], *place: str | int) -> Event:
     except ValidationError as error:
         # The first step of pydantic's path is the event's type, which is no field.
         problems = [
-            {**problem, "loc": (*place, *(problem["loc"][1:] or _field_of(problem)))} for problem in error.errors()
+            {"msg": _reason(problem), "loc": (*place, *(problem["loc"][1:] or _field_of(problem)))}
+            for problem in error.errors()
         ]
         raise InvalidInputError(describe_problems(problems)) from None
+
+
+def _reason(problem: Mapping[str, Any]) -> str:
+    """Pydantic's own words for an unknown type quote it, however long it is."""
+    is_unknown_type = problem["type"] == "union_tag_invalid"
+    return f"should be one of {problem['ctx']['expected_tags']}" if is_unknown_type else str(problem["msg"])
 
 
 def _field_of(problem: Mapping[str, Any]) -> tuple[str, ...]:

@@ -22,6 +22,8 @@ _HISTORY = (  # days ago, channel, author, text
     (9, "slack:eng", "slack:zhang", "In two weeks, once OPS-412 is fixed."),
     (7, "slack:random", "slack:wang", "The ramen place downstairs has reopened."),
     (5, "slack:sales", "slack:wang", "鲜邻超市的合同签了，首批 62 家门店，老李下周去对接。"),
+    (8, "slack:sales", "slack:wang", "The Acme budget is 500k."),
+    (2, "slack:general", "slack:li", "Acme budget is now 300k."),
     (3, _ZHANG_DM, "telegram:zhang", "Between us: Atlas will slip a month, because the gateway vendor went bankrupt."),
 )
 
@@ -70,6 +72,12 @@ def _scenes(parts: Parts) -> Iterator[Scene]:
         "The share is to Li Si alone, so a team channel still gets none of it.", "slack:general", "slack:li", question
     )
     yield ask("Chinese works the same way.", _LI_DM, "slack:li", "鲜邻有多少家门店？")
+    yield ask(
+        "A value changed in another channel, so the old one is superseded.",
+        _LI_DM,
+        "slack:li",
+        "What is Acme's budget?",
+    )
     yield ask("Small talk loads nothing.", _LI_DM, "slack:li", "thanks, good night!")
 
 

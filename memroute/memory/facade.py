@@ -1,9 +1,11 @@
 """`Memory`: every operation as an async method. Each call enters a thread once."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -14,12 +16,18 @@ from memroute.operations import (
     access,
     backup,
     browsing,
+    cards,
     chat,
     compacting,
     erasure,
+    extracting,
     health,
     importing,
+    notifying,
+    rebuilding,
+    recalling,
     regrouping,
+    remembering,
     tokens,
     verifying,
 )
@@ -30,13 +38,17 @@ from memroute.settings import Settings, load_settings
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# The loop's own pool is so small that a few slow calls, such as ingests waiting to write, would stall every other.
+_THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
+
 
 def _method(
     operation: Callable[Concatenate[Parts, P], T],
 ) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
     @wraps(operation, assigned=("__name__", "__doc__"))
     async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(operation, self.parts, *args, **kwargs)
+        call = partial(operation, self.parts, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
 
     return method
 
@@ -92,6 +104,24 @@ class Memory:
     context = _method(chat.context)
     explain = _method(chat.explain)
     decisions = _method(chat.latest_decisions)
+    remember = _method(remembering.remember)
+    recall = _method(recalling.recall)
+    improve = _method(remembering.improve)
+    forget = _method(remembering.forget)
+    pin = _method(remembering.pin)
+    history = _method(recalling.history)
+    conflicts = _method(recalling.conflicts)
+    card = _method(cards.card)
+    graph = _method(cards.graph)
+    known_entities = _method(cards.known_entities)
+    extraction_jobs = _method(extracting.extraction_jobs)
+    extract_facts = _method(extracting.extract_facts)
+    rebuild_facts = _method(rebuilding.rebuild_facts)
+    subscribe = _method(notifying.subscribe)
+    unsubscribe = _method(notifying.unsubscribe)
+    subscriptions = _method(notifying.subscriptions)
+    notices = _method(notifying.notices)
+    acknowledge_notices = _method(notifying.acknowledge_notices)
     search = _method(browsing.search)
     messages = _method(browsing.list_messages)
     versions = _method(browsing.list_versions)

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memroute import clock
 from memroute.compaction.schedule import Schedule
 from memroute.errors import MemrouteError
+from memroute.operations import chat, extracting, notifying
 from memroute.operations.erasure import finish_erasures
 from memroute.operations.parts import Parts
-from memroute.store import decisions, erasures, stream
+from memroute.store import erasures, stream
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _AFTER_FAILURE_SECONDS = 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, COMMIT_AFTER_SECONDS = 150, 2.0
 _REST_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
-_LEFTOVERS_SECONDS, _EXPIRY_SECONDS = 5, 600
+_LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
 
 # A job does one round of work and returns how many seconds to rest.
 Job = Callable[[], float]
@@ -37,6 +37,10 @@ def upkeep(parts: Parts, *, only_indexing: bool = False) -> Iterator[None]:
             "erasure": lambda: _erase(parts),
             "embeddings": lambda: 0 if parts.enrichment.step() else _TICK_SECONDS,
         }
+        if llm := parts.fact_reader:
+            jobs["facts"] = lambda: 0 if extracting.run_next_job(parts, llm) else _FACTS_SECONDS
+        if webhook := parts.settings.webhook:
+            jobs["webhook"] = lambda: 0 if notifying.call_webhook(parts, webhook) else _TICK_SECONDS
         schedule.start()
     stopping = threading.Event() if only_indexing else parts.stopping
     threads = [
@@ -109,8 +113,8 @@ class _Journalling:
     def step(self) -> float:
         self._parts.save_decisions()
         if time.monotonic() >= self._expire_at:
-            with self._parts.write() as connection:
-                decisions.expire(connection, clock.now() - round(self._parts.settings.decisions.keep_days * clock.DAY))
+            chat.tidy_decisions(self._parts)
+            notifying.tidy_notices(self._parts)
             self._expire_at = time.monotonic() + _EXPIRY_SECONDS
         return _TICK_SECONDS
 

@@ -12,6 +12,9 @@ from memroute.coldstore import ColdStore
 from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
 from memroute.errors import StorageError
+from memroute.facts import outbox
+from memroute.facts.recording import Recorder
+from memroute.facts.weighing import Usage
 from memroute.index import Index
 from memroute.llm import Llm
 from memroute.router.page import CountTokens
@@ -37,11 +40,14 @@ class Parts:
     cold: ColdStore
     index: Index
     applier: Applier
+    recorder: Recorder
+    fact_reader: Llm | None
     enrichment: Enrichment
     segments: Segments
     compactor: Compactor
     router: Router
     stopping: threading.Event
+    usage: Usage = field(default_factory=Usage)
     faults: dict[str, str] = field(default_factory=dict)  # what is going wrong in the background, by job
 
     @contextmanager
@@ -51,15 +57,16 @@ class Parts:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """A write transaction that first saves this process's decisions, so that what follows can see them."""
+        """A write transaction that can see this process's decisions. They are saved first, so a rollback keeps them."""
+        self.save_decisions()
         with self.database.write() as connection:
-            trace_replies(connection, self.router.journal.save(connection))
             yield connection
 
     def save_decisions(self) -> None:
-        if self.router.journal:
-            with self.write():
-                pass
+        if self.router.journal or self.usage:
+            with self.database.write() as connection:
+                trace_replies(connection, self.router.journal.save(connection))
+                self.usage.save(connection)
 
 
 @contextmanager
@@ -81,6 +88,11 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
         index = Index(folder / "index", settings.index.engine, database, traffic)
         enrichment = Enrichment(folder, settings, database, cold, traffic)
         segments = Segments(folder, database, cold)
+        recorder = Recorder(settings.timezone, gate.person, traffic.answering.give_way)
+        fact_reader = llm if endpoint and endpoint.extract_facts else None
+        if settings.webhook:
+            with database.write() as connection:
+                outbox.expect_webhook(connection)
         parts = Parts(
             folder=folder,
             settings=settings,
@@ -89,7 +101,9 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             gate=gate,
             cold=cold,
             index=index,
-            applier=Applier(database, gate, cold, traffic),
+            applier=Applier(database, gate, cold, traffic, recorder, llm_reads=fact_reader is not None),
+            recorder=recorder,
+            fact_reader=fact_reader,
             enrichment=enrichment,
             segments=segments,
             compactor=Compactor(database, cold, segments, traffic, llm, stopping),

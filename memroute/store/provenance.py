@@ -13,6 +13,8 @@ from memroute.store.tables import provenance
 class Kind(IntEnum):
     REPLY = 1  # the item is the key of a message of the bot's
     KEYPOINT = 2
+    STATEMENT = 3
+    RULING = 4
 
 
 _c = provenance.c

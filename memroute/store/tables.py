@@ -273,3 +273,121 @@ marks = Table(
     _required("expires_at", BigInteger),
     Index("marks_by_expiry", "expires_at"),
 )
+
+# What one sentence claims. A row never changes but for its hints and its use. The key is a digest of the message's
+# address and the claim, so a statement read again, here or after an export, is the same statement.
+statements = Table(
+    "statements",
+    metadata,
+    _key(),
+    _required("message", BigInteger),
+    _required("channel", BigInteger),
+    _required("topic", BigInteger),
+    _required("at", BigInteger),
+    _required("first_at", BigInteger),  # of the earliest message that it draws on
+    _required("author", Text),
+    _required("origin", Integer),
+    _required("subject", Text),  # as it is looked up: a name in plain form, or an identity
+    Column("object", Text),  # likewise the other end of a relation
+    _required("definite", Boolean),
+    _required("claim", LargeBinary),
+    _required("quote", LargeBinary),
+    Column("given", LargeBinary),  # the `fact` of the message's event
+    _required("linked", Boolean),  # a hint: false only if no link or ruling names it
+    _required("kept", Boolean),  # a hint: it is lasting, was given outright, or was ever pinned
+    _required("uses", Integer),
+    _required("used_at", BigInteger),
+    Index("statements_by_message", "message"),
+    Index("statements_by_author", "author", "at"),
+    _partial("statements_by_subject", "subject", "kept", "at", where="definite"),
+    _partial("statements_by_time", "at", where="definite"),
+    _partial("statements_by_object", "object", "at", where="object IS NOT NULL"),
+)
+
+# Where a new statement finds its rivals. A realm is a set of channels that some audience could see together.
+statement_terms = Table(
+    "statement_terms",
+    metadata,
+    Column("realm", BigInteger, primary_key=True, autoincrement=False),
+    Column("term", BigInteger, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    Column("statement", BigInteger, primary_key=True, autoincrement=False),
+    _required("channel", BigInteger),
+    Index("statement_terms_by_channel", "channel", "term", "at"),
+    sqlite_with_rowid=False,
+)
+
+realms = Table("realms", metadata, _key("channel"), _required("realm", BigInteger))
+
+# What a later statement means for an earlier one.
+statement_links = Table(
+    "statement_links",
+    metadata,
+    Column("old", BigInteger, primary_key=True, autoincrement=False),
+    Column("new", BigInteger, primary_key=True, autoincrement=False),
+    _required("verdict", Text),
+    Index("statement_links_by_new", "new"),
+    sqlite_with_rowid=False,
+)
+
+# What people decided about statements: by an event, or by taking one back in the chat.
+rulings = Table(
+    "rulings",
+    metadata,
+    _key(),
+    _required("action", Text),
+    _required("fact", BigInteger),
+    Column("other", BigInteger),
+    _required("at", BigInteger),
+    Column("author", Text),
+    Column("within", BigInteger),  # the channel whose audience it holds for; null for all
+    _required("reason", LargeBinary),
+    Column("message", BigInteger),  # in which it was said
+    Column("channel", BigInteger),  # with `id`, the message that an event names
+    Column("id", Text),
+    Column("event", LargeBinary),
+    Index("rulings_by_fact", "fact"),
+    Index("rulings_by_other", "other"),
+    Index("rulings_by_id", "channel", "id"),
+)
+
+# The latest word on each, so an unsubscribe stays too.
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    Column("channel", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),  # empty for every subject
+    _required("active", Boolean),
+    _required("at", BigInteger),
+    Column("author", Text),
+    _required("event", LargeBinary),
+)
+
+# Changes that somebody has yet to be told of. The text is made on delivery, from what may be seen then.
+notices = Table(
+    "notices",
+    metadata,
+    _key(),
+    _required("channel", Text),  # empty for the webhook
+    _required("statement", BigInteger),
+    _required("change", Text),
+    _required("made_at", BigInteger),
+    _required("due_at", BigInteger),
+    _required("attempts", Integer),
+    Index("notices_by_statement", "statement", "change", "channel", unique=True),
+    Index("notices_by_channel", "channel", "due_at"),
+    sqlite_autoincrement=True,
+)
+
+# The LLM's reading of each block for facts.
+extractions = Table(
+    "extractions",
+    metadata,
+    _key("block"),
+    _required("state", Text),
+    Column("due_at", BigInteger),  # null once it has ended; while processing, when the claim on it lapses
+    _required("attempts", Integer),
+    _required("facts", Integer),
+    Column("error", Text),
+    _partial("extractions_due", "due_at", where="due_at IS NOT NULL"),
+)

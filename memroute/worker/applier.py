@@ -5,21 +5,34 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from memroute import events
+from memroute import clock, events
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import MemrouteError, NotFoundError, StorageError
 from memroute.extract.analysis import Analysis, analyse
 from memroute.extract.tokens import Trait
+from memroute.facts.recording import Reading, Recorder
 from memroute.originals import read_texts
-from memroute.store import Connection, Database, blocks, keypoints, messages, names, revisions, state, stream, vectors
+from memroute.store import (
+    Connection,
+    Database,
+    blocks,
+    extractions,
+    keypoints,
+    messages,
+    names,
+    revisions,
+    state,
+    stream,
+    vectors,
+)
 from memroute.store.revisions import Revision
 from memroute.topics.blocks import assign_blocks
 from memroute.topics.placement import Arrival, place
 from memroute.topics.regrouping import merge_topics, move_message
 from memroute.topics.untangle import Turn
 from memroute.traffic import Traffic
-from memroute.worker import naming
+from memroute.worker import naming, rereading
 from memroute.worker.intake import digest_of
 from memroute.worker.tracing import trace_replies
 
@@ -27,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _BATCH = 500  # keeps each transaction short, so that an import does not starve a chat
 _ATTEMPTS = 3
+_QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
 
 
 class _Job(NamedTuple):
@@ -36,7 +50,10 @@ class _Job(NamedTuple):
 
 
 class Applier:
-    def __init__(self, database: Database, gate: Gate, cold: ColdStore, traffic: Traffic) -> None:
+    def __init__(
+        self, database: Database, gate: Gate, cold: ColdStore, traffic: Traffic, recorder: Recorder, *, llm_reads: bool
+    ) -> None:
+        self._recorder, self._llm_reads = recorder, llm_reads
         self._database, self._gate, self._cold, self._give_way = database, gate, cold, traffic.answering.give_way
 
     def drain(self, channels: Collection[int], last: int) -> None:
@@ -90,6 +107,8 @@ class Applier:
                 touched |= self._add_messages(connection, channel, its_jobs, is_pair=channel in pairs)
                 touched |= self._edit(connection, channel, its_jobs)
             blocks.refresh(connection, touched)
+            if self._llm_reads:
+                extractions.accept(connection, touched, clock.now() + _QUIET_BEFORE_THE_LLM_READS)
             for job in jobs:
                 if isinstance(job.event, events.Regroup) and job.entry.key in mine:
                     _regroup(connection, job.entry.channel, job.event)
@@ -135,6 +154,8 @@ class Applier:
         vectors.enqueue(connection, ((turn.at, turn.key) for turn in turns if turn.traits & Trait.SUBSTANCE.value))
         speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
         names.add(connection, naming.learn(channel, turns, [read.tokens for _, _, read in said], speakers))
+        readings = {turn.key: Reading(m.id, read, m.fact) for turn, (_, m, read) in zip(turns, said, strict=True)}
+        self._recorder.read(connection, channel, said[0][1].channel, known, readings)
         return set(homes)
 
     def _edit(self, connection: Connection, channel: int, jobs: list[_Job]) -> set[int]:
@@ -144,15 +165,16 @@ class Applier:
                 edit = Revision(event.id, entry.at, False, digest_of(event, entry.at), event.text.encode())
                 revisions.add(connection, channel, edit)
         edited = revisions.of(connection, channel, {job.entry.id for job in jobs})
-        touched = set()
+        changed = {}
         for id, message in messages.by_id(connection, channel, edited).items():
             text, latest = read_texts(connection, self._cold, [message])[message.key].encode(), edited[id][-1].text
             if not edited[id][0].original:
                 revisions.add(connection, channel, Revision(id, message.at, True, b"", text))
             if latest != text:
                 _replace_text(connection, message, latest)
-                touched.add(message.block)
-        return touched
+                changed[message.key] = message.block
+        rereading.after_edit(connection, self._recorder, self._cold, changed)
+        return set(changed.values())
 
 
 def _traits(message: events.Message, read: Analysis) -> int:

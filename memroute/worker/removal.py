@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from memroute import clock
 from memroute.extract import lexicon
+from memroute.facts import deciding, recording
 from memroute.store import (
     Connection,
     audit,
@@ -20,6 +21,7 @@ from memroute.store import (
     names,
     provenance,
     revisions,
+    rulings,
     state,
     stream,
     vectors,
@@ -53,6 +55,7 @@ def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
     """Drop whatever waits under these ids, and refuse it from now on."""
     stream.drop(connection, channel, ids)
     revisions.remove(connection, channel, ids)
+    rulings.remove_about(connection, channel, ids)
     messages.bar(connection, channel, ids)
 
 
@@ -67,7 +70,10 @@ def bar_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None
 def remove(
     connection: Connection, found: Sequence[Stored], askers: Collection[tuple[str | None, str | None]] = ()
 ) -> int:
-    """Empty these messages and all that was derived from them. Returns how many messages went."""
+    """Empty these messages and all that was derived from them. Returns how many messages went.
+
+    An asker is a channel and a person. With None for either, the other is being erased as a whole.
+    """
     doomed = [*found, *replies_drawing_on(connection, found)]
     keys, homes = [message.key for message in doomed], {message.block for message in doomed}
     if doomed or askers:
@@ -78,6 +84,13 @@ def remove(
     vectors.remove(connection, keys)
     vectors.dequeue(connection, ((message.at, message.key) for message in doomed))
     keypoints.remove_citing(connection, keys)
+    recording.erase_drawing_on(connection, keys)
+    people, places = (
+        [who for where, who in askers if who and not where],
+        [where for where, who in askers if where and not who],
+    )
+    if people or places:
+        deciding.erase_decided_by(connection, people, places)
     provenance.remove(connection, Kind.REPLY, keys)
     names.forget_taught_by(connection, keys)
     names.forget_unused(connection, {(message.author, message.channel) for message in doomed})

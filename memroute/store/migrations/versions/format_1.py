@@ -131,6 +131,24 @@ def upgrade() -> None:
         postgresql_where=sa.text("finished_at IS NULL"),
     )
     op.create_table(
+        "extractions",
+        sa.Column("block", KEY, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("facts", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("block"),
+    )
+    op.create_index(
+        "extractions_due",
+        "extractions",
+        ["due_at"],
+        unique=False,
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_table(
         "keypoints",
         sa.Column("key", KEY, nullable=False),
         sa.Column("block", sa.BigInteger(), nullable=False),
@@ -213,6 +231,20 @@ def upgrade() -> None:
     )
     op.create_index("names_by_target", "names", ["target", "channel"], unique=False)
     op.create_table(
+        "notices",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("statement", sa.BigInteger(), nullable=False),
+        sa.Column("change", sa.Text(), nullable=False),
+        sa.Column("made_at", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("notices_by_channel", "notices", ["channel", "due_at"], unique=False)
+    op.create_index("notices_by_statement", "notices", ["statement", "change", "channel"], unique=True)
+    op.create_table(
         "provenance",
         sa.Column("kind", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("item", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -221,6 +253,12 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("provenance_by_message", "provenance", ["message"], unique=False)
+    op.create_table(
+        "realms",
+        sa.Column("channel", KEY, nullable=False),
+        sa.Column("realm", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("channel"),
+    )
     op.create_table(
         "revisions",
         sa.Column("key", KEY, nullable=False),
@@ -233,6 +271,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("revisions_by_message", "revisions", ["channel", "id"], unique=False)
+    op.create_table(
+        "rulings",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("fact", sa.BigInteger(), nullable=False),
+        sa.Column("other", sa.BigInteger(), nullable=True),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=True),
+        sa.Column("within", sa.BigInteger(), nullable=True),
+        sa.Column("reason", sa.LargeBinary(), nullable=False),
+        sa.Column("message", sa.BigInteger(), nullable=True),
+        sa.Column("channel", sa.BigInteger(), nullable=True),
+        sa.Column("id", sa.Text(), nullable=True),
+        sa.Column("event", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("rulings_by_fact", "rulings", ["fact"], unique=False)
+    op.create_index("rulings_by_id", "rulings", ["channel", "id"], unique=False)
+    op.create_index("rulings_by_other", "rulings", ["other"], unique=False)
     op.create_table(
         "stale_segments", sa.Column("segment", sa.Text(), nullable=False), sa.PrimaryKeyConstraint("segment")
     )
@@ -248,6 +305,74 @@ def upgrade() -> None:
         sa.Column("compacted_at", sa.BigInteger(), nullable=False),
     )
     op.create_table(
+        "statement_links",
+        sa.Column("old", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("new", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("old", "new"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("statement_links_by_new", "statement_links", ["new"], unique=False)
+    op.create_table(
+        "statement_terms",
+        sa.Column("realm", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("term", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("statement", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("channel", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("realm", "term", "at", "statement"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("statement_terms_by_channel", "statement_terms", ["channel", "term", "at"], unique=False)
+    op.create_table(
+        "statements",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("message", sa.BigInteger(), nullable=False),
+        sa.Column("channel", sa.BigInteger(), nullable=False),
+        sa.Column("topic", sa.BigInteger(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("first_at", sa.BigInteger(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("origin", sa.Integer(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("object", sa.Text(), nullable=True),
+        sa.Column("definite", sa.Boolean(), nullable=False),
+        sa.Column("claim", sa.LargeBinary(), nullable=False),
+        sa.Column("quote", sa.LargeBinary(), nullable=False),
+        sa.Column("given", sa.LargeBinary(), nullable=True),
+        sa.Column("linked", sa.Boolean(), nullable=False),
+        sa.Column("kept", sa.Boolean(), nullable=False),
+        sa.Column("uses", sa.Integer(), nullable=False),
+        sa.Column("used_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("statements_by_author", "statements", ["author", "at"], unique=False)
+    op.create_index("statements_by_message", "statements", ["message"], unique=False)
+    op.create_index(
+        "statements_by_object",
+        "statements",
+        ["object", "at"],
+        unique=False,
+        sqlite_where=sa.text("object IS NOT NULL"),
+        postgresql_where=sa.text("object IS NOT NULL"),
+    )
+    op.create_index(
+        "statements_by_subject",
+        "statements",
+        ["subject", "kept", "at"],
+        unique=False,
+        sqlite_where=sa.text("definite"),
+        postgresql_where=sa.text("definite"),
+    )
+    op.create_index(
+        "statements_by_time",
+        "statements",
+        ["at"],
+        unique=False,
+        sqlite_where=sa.text("definite"),
+        postgresql_where=sa.text("definite"),
+    )
+    op.create_table(
         "stream",
         sa.Column("key", KEY, nullable=False),
         sa.Column("channel", sa.BigInteger(), nullable=False),
@@ -258,6 +383,16 @@ def upgrade() -> None:
         sa.Column("error", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("key"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "subscriptions",
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("active", sa.Boolean(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=True),
+        sa.Column("event", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("channel", "subject"),
     )
     op.create_table(
         "texts",

@@ -1,0 +1,109 @@
+"""Turns folded facts into what callers get."""
+
+from collections.abc import Collection, Sequence
+
+from memroute import clock
+from memroute.facts import weighing
+from memroute.facts.fold import Run
+from memroute.facts.records import Fact, Step
+from memroute.facts.statements import id_of, trust_of
+from memroute.facts.viewer import Viewer
+from memroute.results import Source
+from memroute.store import channels, messages, provenance
+from memroute.store.provenance import Kind
+from memroute.store.rulings import Ruling
+from memroute.store.statements import Origin, Statement
+
+
+class Describer:
+    """Reads at once what describing these facts takes."""
+
+    def __init__(self, viewer: Viewer, runs: Collection[Run]) -> None:
+        self._viewer, connection = viewer, viewer.connection
+        self._sources = provenance.sources(connection, Kind.STATEMENT, [m.key for run in runs for m in run.members])
+        cited = {key for keys in self._sources.values() for key in keys}
+        cited.update(ruling.message for run in runs for ruling in run.rulings if ruling.message)
+        self._messages = {message.key: message for message in messages.by_key(connection, cited)}
+        self._addresses = channels.addresses_of(connection, {message.channel for message in self._messages.values()})
+
+    def fact(self, run: Run) -> Fact:
+        viewer = self._viewer
+        return Fact(
+            id=id_of(run.first.key),
+            subject=self.subject(run),
+            attribute=run.claim.attribute,
+            value=self.value(run),
+            kind=run.claim.kind,
+            text=run.first.quote.decode(),
+            status=run.status,
+            trust=max(map(trust_of, run.members), key=weighing.BELIEF.__getitem__),
+            said_by=run.first.author,
+            sources=self.sources(run.members),
+            held_from=clock.to_datetime(run.held_from),
+            held_until=None if run.held_until is None else clock.to_datetime(run.held_until),
+            learned_at=clock.to_datetime(run.first.at),
+            superseded_by=[id_of(later.first.key) for later in sorted(run.successors(), key=lambda r: r.first.order)],
+            disputed_with=[id_of(rival.first.key) for rival in run.rivals],
+            confidence=round(weighing.confidence(viewer, run), 3),
+            salience=round(weighing.salience(viewer, run), 3),
+            pinned=run.pinned,
+            lasting=weighing.is_lasting(run),
+            archived=weighing.is_archived(viewer, run),
+        )
+
+    def subject(self, run: Run) -> str:
+        if not run.claim.about_speaker:
+            return run.claim.subject
+        return self._speaker(run.best) if run.best.subject == run.best.author else run.best.subject
+
+    def value(self, run: Run) -> str:
+        return run.claim.value or self._speaker(run.best)
+
+    def sources(self, members: Sequence[Statement]) -> list[Source]:
+        keys = (key for m in members for key in sorted(self._sources[m.key], key=lambda key: key != m.message))
+        return [self._source(key) for key in dict.fromkeys(keys)]
+
+    def steps(self, runs: Sequence[Run]) -> list[Step]:
+        ids = {member.key: id_of(run.first.key) for run in runs for member in run.members}
+        said = [
+            self._said(member, run)
+            for run in runs
+            for member in run.members
+            if member is run.first or member.origin != Origin.LLM or member.message != run.first.message
+        ]
+        # One decision about a fact is a ruling on each of its statements.
+        ruled = {(r.at, r.action, ids[r.fact]): self._ruled(r, ids) for run in runs for r in run.rulings}
+        return sorted([*said, *ruled.values()], key=lambda step: step.at)
+
+    def _said(self, member: Statement, run: Run) -> Step:
+        return Step(
+            at=clock.to_datetime(member.at),
+            action="stated" if member is run.first else "confirmed",
+            fact=id_of(run.first.key),
+            other=None,
+            by=member.author,
+            text=member.quote.decode(),
+            sources=self.sources([member]),
+        )
+
+    def _ruled(self, ruling: Ruling, ids: dict[int, str]) -> Step:
+        return Step(
+            at=clock.to_datetime(ruling.at),
+            action=ruling.action,
+            fact=ids[ruling.fact],
+            other=None if ruling.other is None else ids.get(ruling.other, id_of(ruling.other)),
+            by=ruling.author,
+            text=ruling.reason.decode(),
+            sources=[self._source(ruling.message)] if ruling.message else [],
+        )
+
+    def _speaker(self, statement: Statement) -> str:
+        return self._messages[statement.message].name or statement.author
+
+    def _source(self, key: int) -> Source:
+        message = self._messages[key]
+        return Source(channel=self._addresses[message.channel], id=message.id)
+
+
+def describe(viewer: Viewer, runs: Sequence[Run]) -> list[Fact]:
+    return list(map(Describer(viewer, runs).fact, runs))

@@ -1,0 +1,98 @@
+"""Finds what a name stands for, and the facts about it, through the names that a viewer may know."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from memroute.clock import END
+from memroute.extract.people import alias_of
+from memroute.facts.fold import Run, fold
+from memroute.facts.statements import handle_of, is_identity, prefix_of_parts
+from memroute.facts.viewer import Viewer
+from memroute.store import messages, names, statements
+from memroute.store.names import EVERYWHERE, Name
+from memroute.store.statements import Statement
+
+_MOST_STATEMENTS = 300  # under one handle
+
+
+@dataclass(frozen=True)
+class Entity:
+    name: str
+    kind: str
+    aliases: tuple[str, ...]
+    identities: frozenset[str]
+    handles: frozenset[str]
+
+
+def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
+    """Without `with_links` a person is only the identities that go by this name, so that no link shows."""
+    handle = handle_of(name)
+    called = [] if is_identity(name) else _known(viewer, names.called(viewer.connection, {handle, alias_of(name)}))
+    things = {each.target: each.kind for each in called if each.kind != "person"}
+    identities = {name} if is_identity(name) else set() if things else _bearers(called, handle)
+    if len(set(map(viewer.person, identities))) > 1 and not _is_whole_name(called, handle):
+        identities = set()  # "Wang" alone could be any of them
+    if with_links:
+        identities = {linked for identity in identities for linked in viewer.person(identity)}
+    known = _known(viewer, names.of(viewer.connection, identities | things.keys()))
+    labels = list(dict.fromkeys(each.label for each in known if each.label))
+    aliases = dict.fromkeys([*labels, *(each.alias for each in known if each.source)])
+    handles = {handle, *identities, *map(handle_of, aliases), *_unshared(viewer, known)}
+    title = min(things) if things else labels[0] if labels else name
+    kind = things[title] if things else "person" if identities else "name"
+    others = tuple(alias for alias in aliases if alias != title)
+    return Entity(title, kind, others, frozenset(identities), frozenset(handles - {""}))
+
+
+def facts_about(viewer: Viewer, entity: Entity) -> list[Run]:
+    """With those about its parts, and the relations that lead to it."""
+    connection, found = viewer.connection, list[Statement]()
+    for handle in entity.handles:
+        found += _first(viewer, chain(statements.about(connection, handle), statements.pointing_at(connection, handle)))
+        if not is_identity(handle) and (entity.kind != "person" or handle == handle_of(entity.name)):
+            found += _first(viewer, statements.about_parts_of(connection, prefix_of_parts(handle)))
+    return runs_of(viewer, found)
+
+
+def relations_of(viewer: Viewer, entity: Entity) -> list[Run]:
+    """The standing relations with this very entity at either end."""
+    connection, found = viewer.connection, list[Statement]()
+    for handle in entity.handles:
+        found += _first(viewer, (each for each in statements.about(connection, handle) if each.object))
+        found += _first(viewer, statements.pointing_at(connection, handle))
+    return [run for run in runs_of(viewer, found) if run.stands and run.best.definite and run.best.object]
+
+
+def runs_of(viewer: Viewer, seeds: list[Statement]) -> list[Run]:
+    """Each seed's fact, once, in the seeds' order."""
+    runs = fold(viewer, seeds)
+    return list(dict.fromkeys(runs[seed.key] for seed in seeds if seed.key in runs))
+
+
+def _first(viewer: Viewer, found: Iterable[Statement]) -> Iterator[Statement]:
+    return islice(viewer.among(found), _MOST_STATEMENTS)
+
+
+def _bearers(called: list[Name], handle: str) -> set[str]:
+    whole = {each.target for each in called if alias_of(each.label) == handle}
+    return whole or {each.target for each in called}
+
+
+def _is_whole_name(called: list[Name], handle: str) -> bool:
+    return any(alias_of(each.label) == handle for each in called)
+
+
+def _unshared(viewer: Viewer, own: list[Name]) -> set[str]:
+    """The short forms of a name, such as "Ann" or 老张, that nobody else here goes by."""
+    aliases, targets = {each.alias for each in own}, {each.target for each in own}
+    shared = _known(viewer, names.called(viewer.connection, aliases))
+    return aliases - {each.alias for each in shared if targets.isdisjoint(viewer.person(each.target))}
+
+
+def _known(viewer: Viewer, found: list[Name]) -> list[Name]:
+    """A name learned where the viewer cannot read means nothing to them."""
+    near = [each for each in found if each.channel == EVERYWHERE or viewer.reads(each.channel, END - 1)]
+    sources = messages.by_key(viewer.connection, {each.source for each in near if each.source})
+    readable = {0, *(message.key for message in sources if viewer.reads(message.channel, message.at))}
+    return [each for each in near if each.source in readable]

@@ -1,0 +1,86 @@
+"""Stores new statements, and finds what each means for those that were there."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from memroute.facts.claims import Verdict, compare
+from memroute.facts.statements import Draft, claim_of, filings_of, holder_of, terms_of, trust_of
+from memroute.store import Connection, rulings, statements
+from memroute.store.statements import Link, Origin, Statement
+
+Person = Callable[[str], frozenset[str]]
+
+# These keep the work for one statement flat as the history grows.
+_RIVALS_A_TERM, _OWN_CHANNELS_A_TERM, _MOST_RIVALS = 20, 5, 30
+_MOST_CONFIRMED = 3  # a longer run of repeats holds together as a chain
+
+
+def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], person: Person) -> list[Link]:
+    """The drafts are of one channel, in order of time. Returns the links in which one of them is the later."""
+    sources = {draft.statement.key: draft.sources for draft in drafts}
+    known = {statement.key: statement for statement in statements.by_key(connection, sources)}
+    new = list({s.key: s for s, _ in drafts if s.key not in known}.values())
+    shelves = _Shelves(connection, realm, drafts[0].statement.channel)
+    rivals = {statement.key: shelves.take_in(statement, person(holder_of(statement))) for statement in new}
+    known |= {statement.key: statement for statement in new}
+    wanted = {key for keys in rivals.values() for key in keys} - known.keys()
+    known |= {statement.key: statement for statement in statements.by_key(connection, wanted)}
+    links = [link for each in new for link in _judge(each, [known[key] for key in rivals[each.key]], person)]
+    links += _second_readings(connection, new)
+    statements.add(connection, new, sources)
+    statements.file(connection, realm, (row for statement in new for row in filings_of(statement)))
+    statements.link(connection, links)
+    rulings.leave_hints(connection, rulings.on(connection, rivals))
+    return [link for link in links if link.new in rivals]
+
+
+class _Shelves:
+    """The newest statements under each term, read once for a batch."""
+
+    def __init__(self, connection: Connection, realm: int, channel: int) -> None:
+        self._connection, self._realm, self._channel = connection, realm, channel
+        self._stored: dict[int, list[tuple[int, int]]] = {}
+        self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
+
+    def take_in(self, statement: Statement, identities: frozenset[str]) -> list[int]:
+        """Shelve a statement and return its rivals: first those that share most terms with it, then the newest."""
+        terms = {term for identity in identities for term in terms_of(statement, identity)}
+        shared = Counter(entry for term in terms for entry in self._under(term))
+        for term in terms_of(statement):
+            self._added[term].append((statement.at, statement.key))
+        return [key for _, key in heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], entry))]
+
+    def _under(self, term: int) -> list[tuple[int, int]]:
+        if term not in self._stored:
+            found = statements.filed_in_realm(self._connection, self._realm, term, _RIVALS_A_TERM)
+            if len(found) == _RIVALS_A_TERM:  # a realm may join tenants through one guest
+                own = statements.filed_in_channel(self._connection, self._channel, term, _OWN_CHANNELS_A_TERM)
+                found = list({*found, *own})
+            self._stored[term] = found
+        return self._stored[term] + self._added[term][-_RIVALS_A_TERM:]
+
+
+def _judge(statement: Statement, rivals: Sequence[Statement], person: Person) -> Iterator[Link]:
+    identities, confirmed = person(holder_of(statement)), 0
+    for rival in sorted(rivals, key=lambda rival: abs(rival.at - statement.at)):
+        if rival.message == statement.message:
+            continue
+        old, new = (rival, statement) if rival.order < statement.order else (statement, rival)
+        same_author, same_topic = holder_of(rival) in identities, old.topic == new.topic
+        verdict = compare(claim_of(old), claim_of(new), same_author=same_author, same_topic=same_topic)
+        if verdict is Verdict.REPLACES and (trust_of(old), trust_of(new)) == ("correction", "inference"):
+            verdict = Verdict.MAY_REPLACE
+        confirmed += verdict is Verdict.CONFIRMS
+        if verdict is not Verdict.UNRELATED and (verdict is not Verdict.CONFIRMS or confirmed <= _MOST_CONFIRMED):
+            yield Link(old.key, new.key, verdict.value)
+
+
+def _second_readings(connection: Connection, new: Sequence[Statement]) -> Iterator[Link]:
+    """Where the LLM and the rules found one value in one message, it is one fact, however each words it."""
+    second = [statement for statement in new if statement.origin == Origin.LLM]
+    for first in statements.of_messages(connection, {statement.message for statement in second}):
+        for statement in second:
+            is_same = first.message == statement.message and claim_of(first).normal == claim_of(statement).normal
+            if is_same and first.origin != Origin.LLM:
+                yield Link(first.key, statement.key, Verdict.CONFIRMS.value)

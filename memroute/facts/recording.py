@@ -1,0 +1,151 @@
+"""The write path: reads messages for claims and retractions, and takes them out again."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol
+from zoneinfo import ZoneInfo
+
+from memroute.clock import DAY
+from memroute.events import Stated
+from memroute.extract.analysis import Analysis
+from memroute.extract.tokens import Trait
+from memroute.facts import outbox
+from memroute.facts.claims import Verdict, is_retraction, read_claims, retracts
+from memroute.facts.linking import Person, add_and_link
+from memroute.facts.realms import Realms
+from memroute.facts.statements import Draft, Spoken, claim_of, digest, draft, draft_given, filings_of
+from memroute.store import Connection, messages, notices, provenance, rulings, statements
+from memroute.store.provenance import Kind
+from memroute.store.rulings import Ruling
+from memroute.store.statements import Statement
+
+_EARLIER = 3
+_SAME_SITTING = 2 * DAY
+_MOST_CLAIMS = 50  # of one message: a pasted table is no set of statements
+_RETRACTABLE = 30  # of the author's latest statements
+_LONGEST_RETRACTION = 300
+
+# The keys of statements and rulings that are only being read again, and so are no news. None stands for all.
+Told = Collection[int] | None
+
+
+class Turn(Protocol):
+    key: int
+    author: str
+    text: str
+    traits: int
+    at: int
+    assistant: bool
+    topic: int
+
+
+class Reading(NamedTuple):
+    id: str
+    analysis: Analysis
+    given: Stated | None = None
+
+
+def is_own_words(assistant: bool, traits: int) -> bool:
+    return not assistant and not traits & Trait.FORWARDED.value
+
+
+class Recorder:
+    def __init__(self, zone: ZoneInfo, person: Person, give_way: Callable[[], None]) -> None:
+        self.zone, self._person, self._give_way = zone, person, give_way
+        self._realms = Realms()
+
+    def read(
+        self,
+        connection: Connection,
+        channel: int,
+        address: str,
+        turns: Sequence[Turn],
+        readings: Mapping[int, Reading],
+        told: Told = (),
+    ) -> None:
+        """Read the turns that have a reading; the others, before and between them, say what "it" is."""
+        drafts, retractions = list[Draft](), list[Turn]()
+        for turn, earlier in _with_earlier(turns):
+            if (reading := readings.get(turn.key)) is None:
+                continue
+            self._give_way()
+            said = Spoken(turn.key, channel, address, reading.id, turn.topic, turn.at, turn.author)
+            if reading.given:
+                drafts.append(draft_given(said, reading.given, turn.text, self.zone))
+                continue
+            claims = read_claims(turn.text, reading.analysis, turn.at, self.zone, [each.text for each in earlier])
+            for claim in claims[:_MOST_CLAIMS]:
+                leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
+                drafts.append(draft(said, claim, turn.text[slice(*claim.span)], leaned_on=leaned_on))
+            if len(turn.text) <= _LONGEST_RETRACTION and is_retraction(turn.text):
+                retractions.append(turn)
+        self.add(connection, address, drafts, told)
+        for turn in retractions:
+            self._retract(connection, channel, turn, told)
+
+    def add(self, connection: Connection, address: str, drafts: Sequence[Draft], told: Told = ()) -> None:
+        if not drafts:
+            return
+        realm = self._realms.enter(connection, drafts[0].statement.channel, address)
+        links = add_and_link(connection, realm, drafts, self._person)
+        news = {link.new for link in links if link.verdict == Verdict.REPLACES.value and _is_news(link.new, told)}
+        changed = [statement for statement, _ in drafts if statement.key in news]
+        outbox.announce(connection, changed, "superseded")
+
+    def _retract(self, connection: Connection, channel: int, turn: Turn, told: Told) -> None:
+        """People take back only their own words. It holds for those who may see where they did so."""
+        place = (turn.at, turn.key)
+        own = [
+            statement
+            for identity in self._person(turn.author)
+            for statement in islice(statements.latest_by(connection, identity, turn.at), _RETRACTABLE)
+            if statement.order < place
+        ]
+        spoke = messages.latest_by(connection, turn.author, turn.at, _RETRACTABLE) if own else []
+        last = next((m for m in spoke if (m.at, m.key) < place and m.channel == channel), None)
+        adjacent = last.key if last and last.topic == turn.topic else None
+        for statement in sorted(own, key=lambda statement: statement.order, reverse=True):
+            if retracts(turn.text, claim_of(statement), adjacent=statement.message == adjacent):
+                key, words = digest(turn.key, statement.key), turn.text.encode()
+                ruling = Ruling(key, "retract", statement.key, None, turn.at, turn.author, channel, words, turn.key)
+                if rulings.add(connection, ruling) and _is_news(key, told):
+                    outbox.announce(connection, [statement], "retracted", turn.at)
+                return
+
+
+def _is_news(key: int, told: Told) -> bool:
+    return told is not None and key not in told
+
+
+def _with_earlier(turns: Sequence[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:
+    """Each turn in its author's own words, with the last such turns of its topic, or of the channel if it opens one."""
+    by_topic: dict[int, deque[Turn]] = defaultdict(lambda: deque(maxlen=_EARLIER))
+    latest = deque[Turn](maxlen=_EARLIER)
+    for turn in turns:
+        if is_own_words(turn.assistant, turn.traits):
+            topic = by_topic[turn.topic]
+            yield turn, list(topic) or [each for each in latest if turn.at - each.at < _SAME_SITTING]
+            if turn.text:
+                topic.append(turn)
+                latest.append(turn)
+
+
+def withdraw(connection: Connection, doomed: Collection[Statement]) -> None:
+    """Rulings on them stay, and hold again if the same statements come back."""
+    filed = (row for statement in doomed for row in filings_of(statement))
+    statements.remove(connection, [statement.key for statement in doomed], filed)
+
+
+def drawing_on(connection: Connection, keys: Collection[int]) -> list[Statement]:
+    return statements.by_key(connection, provenance.drawing_on(connection, Kind.STATEMENT, keys))
+
+
+def erase_drawing_on(connection: Connection, keys: Collection[int]) -> None:
+    """Take out every statement that draws on these messages, and whatever names one."""
+    doomed = drawing_on(connection, keys)
+    gone = [statement.key for statement in doomed]
+    withdraw(connection, doomed)
+    notices.remove_about(connection, gone)
+    said_there = provenance.drawing_on(connection, Kind.RULING, keys)
+    rulings.remove(connection, said_there | {ruling.key for ruling in rulings.on(connection, gone)})

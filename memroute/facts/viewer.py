@@ -1,0 +1,49 @@
+"""Whose eyes the facts are seen through, and when."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from memroute.audience.directory import Room
+from memroute.clock import END
+from memroute.scope import Scope
+from memroute.store import Connection
+from memroute.store.rulings import Ruling
+from memroute.store.statements import Statement
+
+
+@dataclass(frozen=True)
+class Viewer:
+    connection: Connection
+    scope: Scope | None  # None for an operator. Its `until` is not read: the two times below stand in for it
+    person: Callable[[str], frozenset[str]]
+    now: int
+    as_of: int | None = None  # what held then, by all that is known
+    known_at: int = END  # what had been said by then
+
+    def sees(self, statement: Statement) -> bool:
+        """A statement draws only on people's messages in one channel, so the earliest of them decides."""
+        return statement.at <= self.known_at and self.reads(statement.channel, statement.first_at)
+
+    def heeds(self, ruling: Ruling) -> bool:
+        return ruling.at <= self.known_at and (ruling.within is None or self.reads(ruling.within, ruling.at))
+
+    def reads(self, channel: int, at: int) -> bool:
+        return self.scope is None or self.scope.reach(channel).since <= at
+
+    def among(self, statements: Iterable[Statement]) -> Iterator[Statement]:
+        return filter(self.sees, statements)
+
+    def has_begun(self, held_from: int, said_at: int) -> bool:
+        if self.as_of is not None:
+            return held_from <= self.as_of
+        return held_from <= max(said_at, self.moment)  # a platform's clock may be ahead of ours
+
+    @property
+    def moment(self) -> int:
+        return min(self.now, self.known_at) if self.as_of is None else self.as_of
+
+
+def is_alone_in(room: Room, person: frozenset[str]) -> bool:
+    """Only there may a card join a person's identities, since nobody else learns of the link."""
+    room = room.successor or room
+    return room.readers == "members" and person.issuperset(room.joined)

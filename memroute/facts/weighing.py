@@ -1,0 +1,77 @@
+"""How far a fact is to be believed, how much it matters, and whether it has been put away."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Iterable
+
+from memroute import clock
+from memroute.clock import DAY
+from memroute.facts.fold import Run
+from memroute.facts.records import Trust
+from memroute.facts.statements import claim_of, trust_of
+from memroute.facts.viewer import Viewer
+from memroute.store import Connection, statements
+
+BELIEF: dict[Trust, float] = {"correction": 0.95, "statement": 0.7, "inference": 0.5}
+ARCHIVED_AFTER = 180 * DAY
+_CONFIDENCE_HALF_LIFE, _SALIENCE_HALF_LIFE = 365 * DAY, 90 * DAY
+_CONFIDENCE_FLOOR = 0.4  # the share that age alone cannot take
+_USES_TO_HALF_SALIENCE = 4
+
+
+def is_lasting(run: Run) -> bool:
+    return any(claim_of(member).lasting for member in run.members)
+
+
+def confidence(viewer: Viewer, run: Run) -> float:
+    """Each further person who says it removes part of the doubt. One person saying it again removes none."""
+    beliefs: dict[frozenset[str], float] = {}
+    for member in run.members:
+        person = viewer.person(member.author)
+        beliefs[person] = max(beliefs.get(person, 0), BELIEF[trust_of(member)])
+    belief = 1 - math.prod(1 - each for each in beliefs.values())
+    if not (run.pinned or is_lasting(run)):
+        freshness = _faded(viewer.moment - run.members[-1].at, _CONFIDENCE_HALF_LIFE)
+        belief *= _CONFIDENCE_FLOOR + (1 - _CONFIDENCE_FLOOR) * freshness
+    return belief / (1 + bool(run.rivals))
+
+
+def salience(viewer: Viewer, run: Run) -> float:
+    """Follows use alone: saying a thing again does not make it matter more."""
+    if run.pinned:
+        return 1
+    uses = 1 + max(member.uses for member in run.members)
+    last = max(run.first.at, *(member.used_at for member in run.members))
+    return uses / (uses + _USES_TO_HALF_SALIENCE) * _faded(viewer.moment - last, _SALIENCE_HALF_LIFE)
+
+
+def is_archived(viewer: Viewer, run: Run) -> bool:
+    if run.status == "expired":
+        return True
+    last = max(max(member.at, member.used_at) for member in run.members)
+    return viewer.moment - last > ARCHIVED_AFTER and not (run.pinned or is_lasting(run))
+
+
+def _faded(age: int, half_life: int) -> float:
+    return math.pow(0.5, max(0, age) / half_life)
+
+
+class Usage:
+    """Counts the messages that were shown in answer to something, until the next write."""
+
+    def __init__(self) -> None:
+        self._times = Counter[int]()
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._times)
+
+    def note(self, messages: Iterable[int]) -> None:
+        with self._lock:
+            self._times.update(set(messages))
+
+    def save(self, connection: Connection) -> None:
+        with self._lock:
+            times, self._times = self._times, Counter()
+        statements.note_uses(connection, times, clock.now())

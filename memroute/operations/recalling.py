@@ -1,0 +1,137 @@
+"""Reads facts: by a question or a subject, as a chain of evidence, and where they conflict.
+
+With `channel` and `speaker`, each call shows what that speaker may be shown there; with `channel` alone, what all of
+its readers may; with neither, everything.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from memroute.extract.people import alias_of
+from memroute.facts import weighing
+from memroute.facts.claims import Verdict
+from memroute.facts.describing import Describer, describe
+from memroute.facts.entities import facts_about, find_entity, runs_of
+from memroute.facts.fold import Run
+from memroute.facts.records import Conflict, Fact, History
+from memroute.facts.statements import claim_of
+from memroute.facts.viewer import Viewer
+from memroute.operations.parts import Parts
+from memroute.operations.viewing import When, check_range, find_fact, sight_of, viewing
+from memroute.router.question import read_question
+from memroute.router.ranking import rank
+from memroute.store import rulings, state, statements
+from memroute.store.batches import in_batches
+from memroute.store.statements import Statement
+
+MAX_LIMIT = 1000
+_TOKENS_SEARCHED = 4000
+_FAINTEST = 0.01  # of the best match
+_CLOSE_ENOUGH = 0.35
+_PAGE = 200
+
+
+def recall(
+    parts: Parts,
+    text: str = "",
+    *,
+    subject: str | None = None,
+    attribute: str | None = None,
+    as_of: When = None,
+    known_at: When = None,
+    archived: bool = False,
+    limit: int = 20,
+    channel: str | None = None,
+    speaker: str | None = None,
+) -> list[Fact]:
+    """The facts that hold now, or held at `as_of`, by all that is known or by what was known at `known_at`.
+
+    `text` is a question and `subject` a name. With neither, the latest facts, less the archived ones unless
+    `archived` asks for them and for those that expired or were forgotten.
+    """
+    check_range("limit", limit, MAX_LIMIT)
+    is_asked_for = bool(text.strip() or subject)
+    with parts.traffic.answering.occupied(), viewing(parts, channel, speaker, as_of, known_at) as viewer:
+        found: dict[Run, None] = {}
+        for match in _matches(parts, viewer, text, subject, speaker, has_links=channel is None):
+            if attribute is None or _has_attribute(match, attribute):
+                values = [run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for)]
+                found |= dict.fromkeys(values)
+            if len({run.first.key for run in found}) >= limit:
+                break
+        runs = list({run.first.key: run for run in found}.values())[:limit]
+        if is_asked_for:
+            parts.usage.note(run.first.message for run in runs)
+        return describe(viewer, runs)
+
+
+def history(parts: Parts, fact: str, *, channel: str | None = None, speaker: str | None = None) -> History:
+    """Every value that came before or after this fact, and who said or ruled what, when and where."""
+    with viewing(parts, channel, speaker) as viewer:
+        runs = find_fact(viewer, fact).chain()
+        describer = Describer(viewer, runs)
+        return History(facts=list(map(describer.fact, runs)), steps=describer.steps(runs))
+
+
+def conflicts(
+    parts: Parts, *, limit: int = 50, channel: str | None = None, speaker: str | None = None
+) -> list[Conflict]:
+    """Pairs of values that both stand because neither surely replaces the other. `improve` settles one."""
+    check_range("limit", limit, MAX_LIMIT)
+    with viewing(parts, channel, speaker) as viewer:
+        ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
+        unsure = statements.latest_with_verdict(viewer.connection, Verdict.MAY_REPLACE.value)
+        pairs: dict[tuple[int, int], list[Run]] = {}
+        for run in _folded(viewer, chain(ruled, unsure)):
+            for standing in [run] if run.stands else run.heads():
+                for rival in standing.rivals:
+                    pair = sorted((standing, rival), key=lambda each: each.first.order)
+                    pairs.setdefault((pair[0].first.key, pair[1].first.key), pair)
+            if len(pairs) >= limit:
+                break
+        described = (describe(viewer, pair) for pair in list(pairs.values())[:limit])
+        return [Conflict(earlier=earlier, later=later) for earlier, later in described]
+
+
+def _matches(
+    parts: Parts, viewer: Viewer, text: str, subject: str | None, speaker: str | None, *, has_links: bool
+) -> Iterator[Run]:
+    about = facts_about(viewer, find_entity(viewer, subject, with_links=has_links)) if subject else None
+    if text.strip():
+        wanted = {run.first.key for each in about or () for run in each.chain()}
+        answers = runs_of(viewer, _answering(parts, viewer, text, speaker))
+        return (run for run in answers if about is None or run.first.key in wanted)
+    return _folded(viewer, statements.latest(viewer.connection)) if about is None else iter(about)
+
+
+def _answering(parts: Parts, viewer: Viewer, text: str, speaker: str | None) -> list[Statement]:
+    """The statements of the messages that match, best first."""
+    sight, router = sight_of(parts, viewer, speaker), parts.router
+    query = router.query(sight, state.read(viewer.connection), read_question(text, sight.at, router.zone))
+    ranking = rank(sight, query, _TOKENS_SEARCHED)
+    matches = zip(ranking.messages, ranking.shares.tolist(), ranking.matching(_CLOSE_ENOUGH), strict=True)
+    shares = {message.key: share for message, share, is_match in matches if is_match}
+    found = statements.of_messages(viewer.connection, shares)
+    best = max((shares[statement.message] for statement in found), default=0)
+    return sorted((s for s in found if shares[s.message] >= _FAINTEST * best), key=lambda s: -shares[s.message])
+
+
+def _folded(viewer: Viewer, found: Iterator[Statement]) -> Iterator[Run]:
+    for page in in_batches(viewer.among(found), _PAGE):
+        yield from runs_of(viewer, page)
+
+
+def _has_attribute(run: Run, attribute: str) -> bool:
+    return any(alias_of(attribute) in alias_of(claim_of(member).attribute) for member in run.members)
+
+
+def _values_of(match: Run) -> list[Run]:
+    """What answers for a match: itself, or the values that hold in its place."""
+    return [match, *match.rivals, *match.later] if match.stands else match.chain()
+
+
+def _is_listed(viewer: Viewer, run: Run, archived: bool, is_asked_for: bool) -> bool:
+    if run.status in ("expired", "forgotten"):
+        return archived or (is_asked_for and run.status == "expired")
+    is_announced = run.status == "upcoming" and viewer.as_of is None
+    return (run.stands or is_announced) and (archived or is_asked_for or not weighing.is_archived(viewer, run))

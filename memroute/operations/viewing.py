@@ -1,0 +1,94 @@
+"""Opens the facts as a speaker in a channel, a whole channel or an operator may see them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from memroute import clock
+from memroute.audience.rule import Audience
+from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.events import Address, Moment
+from memroute.facts.fold import Run, fold
+from memroute.facts.viewer import Viewer
+from memroute.operations.parts import Parts
+from memroute.router.sight import Sight
+from memroute.scope import Scope
+from memroute.store import Connection, state, statements
+
+When = datetime | str | None
+M = TypeVar("M", bound=BaseModel)
+
+_FACT_ID = re.compile(r"[0-7][0-9a-f]{15}")
+
+
+class _Standpoint(BaseModel):
+    channel: Address | None
+    speaker: Address | None
+    as_of: Moment | None
+    known_at: Moment | None
+
+
+def checked(model: type[M], **fields: object) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+
+
+def check_range(name: str, number: int, most: int) -> None:
+    if not 1 <= number <= most:
+        raise InvalidInputError(f"{name}: should be from 1 to {most:,}")
+
+
+@contextmanager
+def viewing(
+    parts: Parts, channel: str | None, speaker: str | None, as_of: When = None, known_at: When = None
+) -> Iterator[Viewer]:
+    given = checked(_Standpoint, channel=channel, speaker=speaker, as_of=as_of, known_at=known_at)
+    if speaker and not channel:
+        raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
+    with parts.database.read() as connection:
+        yield Viewer(
+            connection,
+            _scope(parts, connection, channel, speaker),
+            parts.gate.person,
+            clock.now(),
+            clock.to_micros(given.as_of) if given.as_of else None,
+            clock.to_micros(given.known_at) if given.known_at else clock.END,
+        )
+
+
+def sight_of(parts: Parts, viewer: Viewer, speaker: str | None = None) -> Sight:
+    """The same view of the messages."""
+    sight = parts.router.operators_sight(viewer.connection, state.read(viewer.connection), None)
+    scope = replace(sight.scope if viewer.scope is None else viewer.scope, until=viewer.known_at)
+    return replace(sight, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
+
+
+def find_fact(viewer: Viewer, id: str) -> Run:
+    """A fact that the viewer may not see is answered like one that does not exist."""
+    if not _FACT_ID.fullmatch(id):
+        raise InvalidInputError("fact: an id is 16 hexadecimal digits; `memroute recall` lists them")
+    key = int(id, 16)
+    if run := fold(viewer, statements.by_key(viewer.connection, [key])).get(key):
+        return run
+    raise NotFoundError(f"there is no fact {id}")
+
+
+def _scope(parts: Parts, connection: Connection, channel: str | None, speaker: str | None) -> Scope | None:
+    if channel and speaker:
+        return parts.gate.scope(connection, state.read(connection).audience, channel, speaker)
+    with parts.directory(connection) as directory:
+        if channel is None:
+            return None
+        if (room := directory.rooms.get(channel)) is None:
+            return Scope()
+        audience = Audience(directory, room.successor or room, None)
+        scope = audience.scope()
+        # Where nobody can list the readers, a channel still reads itself.
+        return scope if audience.is_listed else replace(scope, whole=scope.whole | {each.key for each in room.lineage})

@@ -1,0 +1,56 @@
+"""The jobs in which an LLM reads a block for facts."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from memroute.store.batches import MANY, run_each, run_for
+from memroute.store.tables import extractions
+
+
+class Job(NamedTuple):
+    block: int
+    state: str
+    due_at: int | None
+    attempts: int = 0
+    facts: int = 0
+    error: str | None = None
+
+
+_c = extractions.c
+_ALL = select(*_c[Job._fields])
+
+
+def accept(connection: Connection, blocks: Collection[int], due_at: int) -> None:
+    """A block that has a job starts afresh."""
+    run_for(connection, delete(extractions).where(_c.block.in_(MANY)), blocks)
+    run_each(connection, insert(extractions), (Job(block, "accepted", due_at)._asdict() for block in blocks))
+
+
+def next_due(connection: Connection, now: int) -> Job | None:
+    row = connection.execute(_ALL.where(_c.due_at <= now).order_by(_c.due_at, _c.block).limit(1)).first()
+    return Job._make(row) if row else None
+
+
+def replace(connection: Connection, old: Job, new: Job) -> bool:
+    """False if the job is no longer as it was read."""
+    same = update(extractions).where(_c.block == old.block, _c.state == old.state, _c.due_at == old.due_at)
+    return bool(connection.execute(same.values(new._asdict())).rowcount)
+
+
+def hasten(connection: Connection, now: int) -> None:
+    """Make every waiting or failed job due."""
+    waiting = update(extractions).where(_c.state.in_(["accepted", "failed"]))
+    connection.execute(waiting.values(state="accepted", due_at=now, attempts=0))
+
+
+def count_due(connection: Connection, now: int) -> int:
+    """Those that are running, or may start."""
+    running = (_c.due_at <= now) | (_c.state == "processing")
+    return connection.execute(select(func.count()).where(_c.due_at.is_not(None), running)).scalar_one()
+
+
+def latest(connection: Connection, state: str | None, limit: int) -> list[Job]:
+    query = _ALL.order_by(_c.block.desc()).limit(limit)
+    return list(map(Job._make, connection.execute(query.where(_c.state == state) if state else query)))

@@ -1,0 +1,93 @@
+"""Subscriptions to changes of facts, and the outbox of changes to tell of."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from memroute.store import dialect
+from memroute.store.batches import MANY, run_each, run_for
+from memroute.store.tables import notices, subscriptions
+
+WEBHOOK = ""
+
+
+class Subscription(NamedTuple):
+    channel: str
+    subject: str
+    active: bool
+    at: int
+    author: str | None
+    event: bytes
+
+
+class Pending(NamedTuple):
+    key: int
+    channel: str
+    statement: int
+    change: str
+    made_at: int
+    attempts: int
+
+
+_s, _n = subscriptions.c, notices.c
+_ACTIVE = select(*_s[Subscription._fields]).where(_s.active).order_by(_s.channel, _s.subject)
+
+
+def subscribe(connection: Connection, new: Subscription) -> bool:
+    """False if a word on it that is as late is there already."""
+    same = (_s.channel == new.channel) & (_s.subject == new.subject)
+    if connection.execute(select(_s.at).where(same, _s.at >= new.at)).first():
+        return False
+    connection.execute(delete(subscriptions).where(same))
+    connection.execute(insert(subscriptions), new._asdict())
+    return True
+
+
+def active_subscriptions(connection: Connection) -> list[Subscription]:
+    return list(map(Subscription._make, connection.execute(_ACTIVE)))
+
+
+def subscription_events(connection: Connection) -> list[bytes]:
+    return list(connection.execute(select(_s.event).order_by(_s.at)).scalars())
+
+
+def remove_subscriptions(connection: Connection, authors: Collection[str], channels: Collection[str]) -> None:
+    connection.execute(delete(subscriptions).where(_s.author.in_(authors) | _s.channel.in_(channels)))
+    connection.execute(delete(notices).where(_n.channel.in_(channels)))
+
+
+def add(connection: Connection, new: Iterable[tuple[str, int, str]], now: int) -> None:
+    """Each is a channel, a statement and what became of it. One that waits already is not added again."""
+    rows = (
+        {"channel": channel, "statement": statement, "change": change, "made_at": now, "due_at": now, "attempts": 0}
+        for channel, statement, change in new
+    )
+    run_each(connection, dialect.insert_new(notices), rows)
+
+
+def due(connection: Connection, prefix: str | None, now: int, limit: int) -> list[Pending]:
+    """Oldest first: the webhook's if `prefix` is None, or else those of the channels that begin with it."""
+    query = select(*_n[Pending._fields]).where(_n.due_at <= now).order_by(_n.key).limit(limit)
+    if prefix is None:
+        query = query.where(_n.channel == WEBHOOK)
+    else:
+        query = query.where(_n.channel > WEBHOOK, _n.channel.startswith(prefix, autoescape=True))
+    return list(map(Pending._make, connection.execute(query)))
+
+
+def put_off(connection: Connection, keys: Collection[int], until: int, *, failed: bool = False) -> None:
+    later = update(notices).where(_n.key.in_(MANY)).values(due_at=until, attempts=_n.attempts + int(failed))
+    run_for(connection, later, keys)
+
+
+def remove(connection: Connection, keys: Collection[int]) -> None:
+    run_for(connection, delete(notices).where(_n.key.in_(MANY)), keys)
+
+
+def remove_about(connection: Connection, statements: Collection[int]) -> None:
+    run_for(connection, delete(notices).where(_n.statement.in_(MANY)), statements)
+
+
+def expire(connection: Connection, before: int) -> int:
+    return connection.execute(delete(notices).where(_n.made_at < before)).rowcount

@@ -1,0 +1,195 @@
+"""Statements, the terms that they are filed under, and the links between them."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, insert, select, text, update
+
+from memroute.store import dialect, provenance
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.provenance import Kind
+from memroute.store.tables import realms, statement_links, statement_terms, statements
+
+
+class Origin(IntEnum):
+    READ = 1
+    GIVEN = 2
+    LLM = 3
+
+
+class Statement(NamedTuple):
+    key: int
+    message: int
+    channel: int
+    topic: int
+    at: int
+    first_at: int
+    author: str
+    origin: int
+    subject: str
+    object: str | None
+    definite: bool
+    claim: bytes
+    quote: bytes
+    given: bytes | None = None
+    linked: bool = False
+    kept: bool = False
+    uses: int = 0
+    used_at: int = 0
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """Its place among what was said."""
+        return self.at, self.message
+
+
+class Link(NamedTuple):
+    old: int
+    new: int
+    verdict: str
+
+
+class Filed(NamedTuple):
+    term: int
+    at: int
+    statement: int
+    channel: int
+
+
+_c, _t, _l = statements.c, statement_terms.c, statement_links.c
+_ALL = select(*_c[Statement._fields])
+_LIMIT: BindParameter[int] = bindparam("limit")
+_DEFINITE = _ALL.where(text("definite"))  # worded as in the partial indexes, or SQLite would not use them
+_BY_KEY = _ALL.where(_c.key.in_(MANY))
+_OF_MESSAGES = _ALL.where(_c.message.in_(MANY))
+_LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | (_c.origin == Origin.GIVEN.value))
+_ABOUT = _DEFINITE.where(_c.subject == bindparam("subject")).order_by(_c.kept.desc(), _c.at.desc())
+_ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bindparam("high"))
+_POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(_c.at.desc())
+_LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(_c.at.desc())
+_FILED = select(_t.at, _t.statement).where(_t.term == bindparam("term")).order_by(_t.at.desc()).limit(_LIMIT)
+_FILED_IN_REALM = _FILED.where(_t.realm == bindparam("realm"))
+_FILED_IN_CHANNEL = _FILED.where(_t.channel == bindparam("channel"))
+_UNFILE = delete(statement_terms).where(*(_t[name] == bindparam(f"its_{name}") for name in Filed._fields))
+_LINKS = select(statement_links).where(_l.old.in_(MANY) | _l.new.in_(MANY))
+_ADD, _FILE, _LINK = insert(statements), insert(statement_terms), dialect.insert_new(statement_links)
+_MARK = update(statements).where(_c.key.in_(MANY))
+_MARK_LINKED, _MARK_KEPT = _MARK.values(linked=True), _MARK.values(kept=True)
+_USE = (
+    update(statements)
+    .where(_c.message == bindparam("shown"))
+    .values(uses=_c.uses + bindparam("times"), used_at=bindparam("now"))
+)
+
+
+def add(connection: Connection, new: Sequence[Statement], sources: Mapping[int, Iterable[int]]) -> None:
+    run_each(connection, _ADD, (statement._asdict() for statement in new))
+    provenance.add(connection, Kind.STATEMENT, ((s.key, source) for s in new for source in sources[s.key]))
+
+
+def remove(connection: Connection, keys: Collection[int], filed: Iterable[Filed]) -> None:
+    run_each(connection, _UNFILE, ({f"its_{name}": value for name, value in row._asdict().items()} for row in filed))
+    run_for(connection, delete(statement_links).where(_l.old.in_(MANY) | _l.new.in_(MANY)), keys)
+    run_for(connection, delete(statements).where(_c.key.in_(MANY)), keys)
+    provenance.remove(connection, Kind.STATEMENT, keys)
+
+
+def by_key(connection: Connection, keys: Collection[int]) -> list[Statement]:
+    return list(map(Statement._make, rows_for(connection, _BY_KEY, keys)))
+
+
+def of_messages(connection: Connection, messages: Collection[int], *, plain_too: bool = True) -> list[Statement]:
+    """A plain statement was read from the text, and nothing confirms, changes or rules on it."""
+    query = _OF_MESSAGES if plain_too else _LINKED_OF_MESSAGES
+    return list(map(Statement._make, rows_for(connection, query, messages)))
+
+
+def given_by(connection: Connection, messages: Collection[int]) -> dict[int, bytes]:
+    """The `fact` of each message that had one, as JSON."""
+    return {statement.message: statement.given for statement in of_messages(connection, messages) if statement.given}
+
+
+def about(connection: Connection, subject: str) -> Iterator[Statement]:
+    """Those that are kept, then the rest; each newest first. Read only as far as the caller goes, like those below."""
+    return _stream(connection, _ABOUT, subject=subject)
+
+
+def about_parts_of(connection: Connection, prefix: str) -> Iterator[Statement]:
+    return _stream(connection, _ABOUT_A_PART, low=prefix, high=prefix + "\U0010ffff")
+
+
+def pointing_at(connection: Connection, handle: str) -> Iterator[Statement]:
+    return _stream(connection, _POINTING_AT, object=handle)
+
+
+def latest(connection: Connection) -> Iterator[Statement]:
+    return _stream(connection, _DEFINITE.order_by(_c.at.desc()))
+
+
+def latest_by(connection: Connection, author: str, until: int) -> Iterator[Statement]:
+    return _stream(connection, _LATEST_BY, author=author, until=until)
+
+
+def latest_with_verdict(connection: Connection, verdict: str) -> Iterator[Statement]:
+    """The later statement of each such link."""
+    later = select(_l.new).where(_l.verdict == verdict)
+    return _stream(connection, _ALL.where(_c.key.in_(later)).order_by(_c.at.desc()))
+
+
+def mark(connection: Connection, *, linked: Collection[int], kept: Collection[int] = ()) -> None:
+    run_for(connection, _MARK_LINKED, linked)
+    run_for(connection, _MARK_KEPT, kept)
+
+
+def note_uses(connection: Connection, times_by_message: Mapping[int, int], now: int) -> None:
+    run_each(connection, _USE, ({"shown": key, "times": times, "now": now} for key, times in times_by_message.items()))
+
+
+def keep_uses(connection: Connection, earlier: Iterable[Statement]) -> None:
+    """For statements that were taken out and read again."""
+    rows = ({"same": each.key, "uses": each.uses, "used_at": each.used_at} for each in earlier if each.uses)
+    run_each(connection, update(statements).where(_c.key == bindparam("same")), rows)
+
+
+def file(connection: Connection, realm: int, rows: Iterable[Filed]) -> None:
+    run_each(connection, _FILE, ({"realm": realm, **row._asdict()} for row in rows))
+
+
+def filed_in_realm(connection: Connection, realm: int, term: int, limit: int) -> list[tuple[int, int]]:
+    """The time and key of the newest statements under this term."""
+    rows = connection.execute(_FILED_IN_REALM, {"realm": realm, "term": term, "limit": limit}).all()
+    return [(at, key) for at, key in rows]
+
+
+def filed_in_channel(connection: Connection, channel: int, term: int, limit: int) -> list[tuple[int, int]]:
+    rows = connection.execute(_FILED_IN_CHANNEL, {"channel": channel, "term": term, "limit": limit}).all()
+    return [(at, key) for at, key in rows]
+
+
+def link(connection: Connection, new: Collection[Link]) -> None:
+    run_each(connection, _LINK, (each._asdict() for each in new))
+    mark(connection, linked={key for each in new for key in each[:2]})
+
+
+def links_of(connection: Connection, keys: Collection[int]) -> list[Link]:
+    return list(map(Link._make, rows_for(connection, _LINKS, keys)))
+
+
+def realms_of_channels(connection: Connection) -> dict[int, int]:
+    return {row.channel: row.realm for row in connection.execute(select(realms))}
+
+
+def enter_realm(connection: Connection, channel: int, realm: int) -> None:
+    connection.execute(dialect.insert_new(realms), {"channel": channel, "realm": realm})
+
+
+def move_to_realms(connection: Connection, moves: Mapping[int, int]) -> None:
+    for table in (realms, statement_terms):
+        statement = update(table).where(table.c.channel == bindparam("moved")).values(realm=bindparam("into"))
+        run_each(connection, statement, ({"moved": channel, "into": realm} for channel, realm in moves.items()))
+
+
+def _stream(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> Iterator[Statement]:
+    with connection.execute(query, parameters) as rows:
+        yield from map(Statement._make, rows)
