@@ -17,12 +17,12 @@ GENERATOR = "extractive/1"
 KINDS = ("decision", "fact", "number", "date", "commitment", "question")
 
 # Sizes are in UTF-8 bytes, in which English and Chinese say about as much.
-_LEAST_WORTH_PER_BYTE = 0.046
+_LEAST_WORTH_PER_BYTE = 0.042
 _POINT_OVERHEAD = 12  # or scraps of one rare word would beat statements
 _USUAL_SHARE = 0.2
-_SMALL_BLOCK = 400  # added to each block's size, since a share of two lines is no whole statement
+_SMALL_BLOCK = 200  # added to each block's size, since a share of two lines is no whole statement
 _LONE_LINE_BAR = 0.4
-_CROWDING = 6.0  # how fast the bar rises past the usual share
+_CROWDING = 10.0  # how fast the bar rises past the usual share
 
 _LONGEST_RUN = 240
 _FRAGMENT_WORDS = 3
