@@ -150,8 +150,9 @@ def erase(
         person, channel = person and access.find_person(parts, person), channel and access.find_channel(parts, channel)
         if not yes:
             plan = erasure.plan_erasure(parts, person=person, channel=channel, id=message)
+            whose = channel if message else ", ".join(plan.subjects)
             complain(
-                f"This erases {counted(plan.messages, 'message')} of {', '.join(plan.subjects)} in "
+                f"This erases {counted(plan.messages, 'message')} of {whose} in "
                 f"{counted(plan.channels, 'channel')}, and {plan.replies:,} of the bot's replies that drew on them."
             )
             typer.confirm("Erase for good?", abort=True, err=True)
@@ -277,6 +278,6 @@ def _show_log(page: "AuditPage") -> None:
 def _show_restore(result: "Restored") -> None:
     say(f"Restored into {result.path}, with {counted(result.segments, 'cold segment')}.")
     if result.receipts_found:
-        say(f"Applied {counted(result.erasures_applied, 'erasure')} made since, of {result.receipts_found:,} receipts.")
+        say(f"Applied {counted(result.erasures_applied, 'erasure')} made since the backup.")
     else:
         say("No receipts were at hand, so anything erased since the backup is back. --receipts names their folder.")

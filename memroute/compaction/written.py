@@ -34,7 +34,6 @@ the question that it answers. "kind" is one of: {", ".join(KINDS)}. If nothing i
 
 _LONGEST_POINT = 1000
 _TELLING_RARITY = 0.4
-_JSON_OBJECT = re.compile(r'\{\s*"points"')
 
 
 class _Point(BaseModel):
@@ -51,8 +50,8 @@ def write_keypoints(llm: Llm, block: Sequence[Said]) -> list[KeyPoint]:
     """Raises LlmError rather than let a failure pass for a block with nothing to keep."""
     if not any(said.text.strip() for said in block):
         return []
-    answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": _as_data(block)}])
-    proposed = _proposed(answer)
+    answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": as_data(block)}])
+    proposed = proposed_in(answer, "points")
     accepted = [point for entry in proposed if (point := _checked(entry, block))]
     if proposed and not accepted:
         raise LlmError(f"none of the LLM's {len(proposed)} key points is borne out by the messages that it cites")
@@ -61,7 +60,7 @@ def write_keypoints(llm: Llm, block: Sequence[Said]) -> list[KeyPoint]:
     return list(dict.fromkeys(accepted))
 
 
-def _as_data(block: Sequence[Said]) -> str:
+def as_data(block: Sequence[Said]) -> str:
     """Messages are numbered from 1, since a model miscopies long keys."""
     numbers = {said.key: number for number, said in enumerate(block, 1)}
     messages = [
@@ -77,19 +76,19 @@ def _as_data(block: Sequence[Said]) -> str:
     return json.dumps(messages, ensure_ascii=False)
 
 
-def _proposed(answer: str) -> list[object]:
-    """Models put reasoning before their JSON, and code fences around it."""
+def proposed_in(answer: str, field: str) -> list[object]:
+    """The list under `field`. Models put reasoning before their JSON, and code fences around it."""
     answer = answer.rpartition("</think>")[2]
-    problem = 'the LLM\'s answer is not JSON with a list of "points"'
-    if not (opening := _JSON_OBJECT.search(answer)):
+    problem = f'the LLM\'s answer is not JSON with a list of "{field}"'
+    if not (opening := re.search(rf'\{{\s*"{field}"', answer)):
         raise LlmError(problem)
     try:
-        points = json.JSONDecoder().raw_decode(answer, opening.start())[0]["points"]
+        entries = json.JSONDecoder().raw_decode(answer, opening.start())[0][field]
     except (ValueError, RecursionError):
         raise LlmError(problem) from None
-    if not isinstance(points, list):
+    if not isinstance(entries, list):
         raise LlmError(problem)
-    return points
+    return entries
 
 
 def _checked(entry: object, block: Sequence[Said]) -> KeyPoint | None:

@@ -83,7 +83,7 @@ def restore(
         for place in [folder / RECEIPTS_FOLDER, *_existing(receipts)]
         for receipt in _receipts_in(place)
     }
-    with _failing_as(f"{path} cannot be restored"):
+    with _failing_as(f"{path} cannot be restored into {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):  # of a restore that was killed
             shutil.rmtree(leftover)

@@ -82,7 +82,7 @@ def compact(
 def recompact(parts: Parts, block: str, *, actor: str = LIBRARY) -> Compacted:
     """Write one block's key points again with today's generator. Corrected points stay."""
     with parts.database.read() as connection:
-        found = _block(connection, block)
+        found = find_block(connection, block)
     return _summary(parts, parts.compactor.compact([found], actor, again=True))
 
 
@@ -90,7 +90,7 @@ def restore_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockRec
     """Bring a block's originals back to the hot tier, where the schedule leaves them for `after_days`."""
     with parts.segments.lock:
         with parts.write() as connection:
-            found = _block(connection, block)
+            found = find_block(connection, block)
             frozen = [message for message in messages.in_blocks(connection, [found.key]) if message.text is None]
             messages.put_texts(
                 connection, {key: text.encode() for key, text in read_texts(connection, parts.cold, frozen).items()}
@@ -104,7 +104,7 @@ def restore_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockRec
             )
             blocks.refresh(connection, [found.key])
             audit.record(connection, actor, "restore-block", block=block)
-            [record] = block_records(connection, block.rpartition("#")[0], [_block(connection, block)])
+            [record] = block_records(connection, block.rpartition("#")[0], [find_block(connection, block)])
         parts.segments.sweep()
     return record
 
@@ -116,7 +116,7 @@ def correct_keypoint(parts: Parts, block: str, keypoint: int, text: str, *, acto
     except ValidationError as error:
         raise InvalidInputError(f"text: {describe_problems(error.errors())}") from None
     with parts.write() as connection:
-        found = _block(connection, block)
+        found = find_block(connection, block)
         if keypoint not in {point.key for point in keypoints.in_blocks(connection, [found.key])}:
             raise NotFoundError(f"{block} has no key point {keypoint}; `memroute audit` shows their numbers")
         keypoints.correct(connection, keypoint, text)
@@ -127,7 +127,7 @@ def correct_keypoint(parts: Parts, block: str, keypoint: int, text: str, *, acto
 def audit_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockAudit:
     """Key points beside originals, with what was dropped."""
     with parts.database.read() as connection:
-        found = _block(connection, block)
+        found = find_block(connection, block)
         [record] = block_records(connection, block.rpartition("#")[0], [found])
         said = sorted(messages.in_blocks(connection, [found.key]), key=lambda message: (message.at, message.key))
         try:
@@ -146,7 +146,7 @@ def audit_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockAudit
     return BlockAudit(block=record, segment=found.segment, fault=fault, originals=audited)
 
 
-def _block(connection: Connection, id: str) -> Block:
+def find_block(connection: Connection, id: str) -> Block:
     channel, _, number = id.rpartition("#")
     if not (channel and number.isascii() and number.isdigit() and len(number) < 18):
         raise InvalidInputError(f"a block's id reads channel#number, such as slack:C01#7, not {id}")

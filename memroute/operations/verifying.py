@@ -65,11 +65,11 @@ def verify(parts: Parts, progress: Progress = quietly) -> Verified:
         progress(checked, total)
 
 
-def audit_log(parts: Parts, cursor: str | None = None, limit: int = 50) -> AuditPage:
+def audit_log(parts: Parts, cursor: str | None = None, limit: int = 50, action: str | None = None) -> AuditPage:
     """Who did what, newest first."""
     [before] = numbers_in(cursor, 1) if cursor else [clock.END]
     with parts.database.read() as connection:
-        found = audit.page(connection, before, limit + 1)
+        found = audit.page(connection, before, limit + 1, action)
     records = [
         AuditRecord(at=clock.to_datetime(r.at), actor=r.actor, action=r.action, details=r.details) for r in found
     ]
