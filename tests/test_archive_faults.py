@@ -1,0 +1,240 @@
+"""Crashes, a full disk and damaged segments: nothing acknowledged is lost, and what is erased stays gone."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from archive import (
+    ANN,
+    KEY,
+    LATER,
+    PLANS,
+    block_of,
+    flip,
+    history,
+    is_sound,
+    opened,
+    originals,
+    recall,
+    records,
+    segments,
+    texts_of,
+    traces,
+)
+from chat import at
+
+from memroute.errors import StorageError
+from memroute.operations import backup, chat, compacting, erasure, health, verifying
+from memroute.settings import load_settings
+
+FAULTS = pytest.mark.parametrize("fault", ["kill", "fill"])
+
+
+def prepare(data, *, cold):
+    with opened(data) as parts:
+        chat.ingest(parts, history())
+        parts.index.commit()
+        if cold:
+            compacting.compact(parts, LATER)
+
+
+def interrupted(fault, operation, data):
+    """A data folder for each step at which the operation was spoilt, and one where it was not."""
+    runs = data.with_name("runs")
+    command = [sys.executable, Path(__file__).with_name("interrupt.py"), fault, operation, data, runs]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    folders = list(runs.iterdir())
+    assert len(folders) > 5
+    return folders
+
+
+@FAULTS
+def test_compaction_spoilt_at_any_step_loses_nothing_and_leaves_no_litter(data, fault):
+    prepare(data, cold=False)
+
+    for folder in interrupted(fault, "compact", data):
+        if fault == "kill":  # erasure must find a segment that no block points to yet
+            with opened(shutil.copytree(folder, folder.with_suffix(".erased"))) as parts:
+                erasure.erase(parts, person=ANN)
+                assert traces(parts.folder) == set()
+        with opened(folder) as parts:
+            assert originals(parts) == texts_of(history())
+            assert verifying.verify(parts).faults == []
+            compacting.compact(parts, LATER)
+            assert {record.tier for record in records(parts).values()} == {"cold"}
+            assert originals(parts) == texts_of(history())
+        assert len(segments(folder)) == 1
+
+
+@FAULTS
+def test_erasure_spoilt_at_any_step_either_never_began_or_is_finished_later(data, fault):
+    prepare(data, cold=True)
+
+    begun = set()
+    for folder in interrupted(fault, "erase", data):
+        with opened(folder) as parts:
+            begun.add(has_begun := bool(erasure.list_receipts(parts)))
+            assert originals(parts) == texts_of(history(), but=ANN if has_begun else None)
+            erasure.finish_erasures(parts)
+            assert health.status(parts).pending == 0
+            assert verifying.verify(parts).faults == []
+            assert bool(traces(folder)) != has_begun
+            assert len(list(folder.glob("erasures/*.json"))) == has_begun
+        assert is_sound(folder)
+    assert begun == {False, True}
+
+
+def test_restoring_a_block_killed_at_any_step_loses_nothing(data):
+    prepare(data, cold=True)
+
+    for folder in interrupted("kill", "restore-block", data):
+        with opened(folder) as parts:
+            assert originals(parts) == texts_of(history())
+            assert verifying.verify(parts).faults == []
+
+
+def test_a_killed_restore_can_be_run_again_and_never_brings_the_erased_back(data):
+    prepare(data, cold=True)
+    with opened(data) as parts:
+        backup.backup(parts, data / "backup.tar")
+        erasure.erase(parts, person=ANN)
+
+    for folder in interrupted("kill", "restore", data):
+        if not (folder / "new/memroute.db").exists():
+            backup.restore(folder / "backup.tar", folder / "new", load_settings(folder), [folder])
+        with opened(folder / "new") as parts:
+            assert originals(parts) == texts_of(history(), but=ANN)
+            erasure.finish_erasures(parts)
+        assert traces(folder / "new") == set()
+
+
+DAMAGE = {
+    "fails its checksum": lambda path: flip(path, 30),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:30]),
+    "missing": Path.unlink,
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_segment_is_reported_and_key_points_still_serve(data, cause):
+    prepare(data, cold=True)
+    with opened(data) as parts:
+        block = block_of(parts, "p1").id
+        DAMAGE[cause](segments(data)[0])
+
+        served = recall(parts, "Who books the Lisbon venue? Thanks").items
+        assert ("keypoint", "I will book the Lisbon venue for 40 people.") in [(i.kind, i.text) for i in served]
+        assert cause in verifying.verify(parts).faults[0]
+        assert cause in compacting.audit_block(parts, block).fault
+        assert cause in compacting.recompact(parts, block).failures[block]
+        assert cause in backup.backup(parts, data.with_name("backup.tar")).faults[0]
+        for attempt in (lambda: originals(parts), lambda: compacting.restore_block(parts, block)):
+            with pytest.raises(StorageError, match=cause):
+                attempt()
+        assert compacting.audit_block(parts, block).block.keypoints
+
+
+def test_compaction_never_removes_a_segment_that_it_could_not_copy(data):
+    prepare(data, cold=True)
+    [segment] = segments(data)
+    with opened(data) as parts:
+        other = block_of(parts, "o2").id
+        flip(segment, 30)
+        compacting.restore_block(parts, other)
+        compacting.compact(parts, LATER)
+
+        flip(segment, 30)
+        compacting.compact(parts, LATER)
+
+        assert originals(parts) == texts_of(history())
+        assert not segment.exists()
+
+
+def test_erasure_removes_a_damaged_segment_and_clears_a_good_copy_that_is_put_back(data):
+    prepare(data, cold=True)
+    [segment] = segments(data)
+    good = segment.read_bytes()
+    flip(segment, 30)
+    with opened(data) as parts:
+        erasure.erase(parts, person=ANN)
+        assert traces(data) == set()
+        assert verifying.verify(parts).fault_count == 1  # the other blocks were saved
+
+        segment.write_bytes(good)
+        compacting.compact(parts)
+
+        assert traces(data) == set()
+        assert originals(parts) == texts_of(history(), but=ANN)
+        assert verifying.verify(parts).faults == []
+
+
+def test_verify_names_a_segment_that_erasure_would_not_reach(data):
+    prepare(data, cold=True)
+    [segment] = segments(data)
+    old = segment.read_bytes()
+    with opened(data) as parts:
+        erasure.erase(parts, person=ANN)
+        segment.write_bytes(old)
+
+        [fault] = verifying.verify(parts).faults
+
+    assert f"{segment.name} belongs to no block" in fault
+
+
+def test_an_edit_to_a_damaged_block_waits_for_its_repair(data):
+    prepare(data, cold=True)
+    with opened(data) as parts:
+        flip(segments(data)[0], 30)
+        chat.ingest(parts, [{"type": "edit", "channel": PLANS, "id": "p1", "text": "June 2", "at": at(9)}])
+        assert health.status(parts).set_aside == 1
+
+        flip(segments(data)[0], 30)
+        health.retry(parts)
+
+        assert originals(parts)["p1"] == "June 2"
+
+
+@pytest.mark.parametrize("wrong", [None, "another long key"])
+def test_erasure_without_the_key_drops_no_originals_and_finishes_with_it(data, monkeypatch, wrong):
+    monkeypatch.setenv("MEMROUTE_ENCRYPTION_KEY", KEY)
+    prepare(data, cold=True)
+    [segment] = segments(data)
+
+    monkeypatch.setenv("MEMROUTE_ENCRYPTION_KEY", wrong) if wrong else monkeypatch.delenv("MEMROUTE_ENCRYPTION_KEY")
+    with opened(data) as parts:
+        with pytest.raises(StorageError, match=r"hidden, but is not yet gone.*key"):
+            erasure.erase(parts, person=ANN)
+        assert health.status(parts).pending == 1
+    assert segments(data) == [segment]
+    assert traces(data) == set()
+
+    monkeypatch.setenv("MEMROUTE_ENCRYPTION_KEY", KEY)
+    with opened(data) as parts:
+        erasure.finish_erasures(parts)
+        assert originals(parts) == texts_of(history(), but=ANN)
+    assert not segment.exists()
+
+
+def test_deletes_that_overtake_a_sweep_neither_prolong_it_nor_survive(data, monkeypatch):
+    prepare(data, cold=True)
+    with opened(data) as parts:
+        put, waiting = parts.cold.put, ["p2", "p3"]
+
+        def put_and_delete(*arguments):
+            put(*arguments)
+            if waiting:
+                chat.ingest(parts, [{"type": "delete", "channel": PLANS, "id": waiting.pop(0)}])
+
+        monkeypatch.setattr(parts.cold, "put", put_and_delete)
+        erasure.erase(parts, person=ANN)
+        assert waiting == ["p3"]
+        assert traces(data) == set()
+
+        while health.status(parts).pending:
+            erasure.finish_erasures(parts)
+
+        assert traces(data, ["lisbon", "orion"]) == set()
+        assert originals(parts).keys() == {"o2", "o3"}
