@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -15,6 +16,7 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -148,6 +150,14 @@ class Settings(BaseSettings):
     slack: SlackSettings | None = None
     webchat: WebChatSettings | None = None
     wechat: WeChatSettings | None = None
+
+    @field_validator("timezone", mode="wrap")
+    @classmethod
+    def _is_a_zone(cls, value: object, read: Callable[[object], ZoneInfo]) -> ZoneInfo:
+        try:
+            return read(value)
+        except OSError:  # a folder of zones, such as Asia
+            raise ValueError("should be a time zone, such as Asia/Shanghai") from None
 
     @property
     def secret_key(self) -> str | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memroute.audience.directory import Room
 from memroute.audience.rule import Audience, teams_with_access
-from memroute.clock import END
+from memroute.clock import BEGINNING, END
 
 _BLOCKERS_NAMED = 5
 
@@ -18,10 +18,17 @@ class Obstacle(NamedTuple):
     command: str
 
 
+_UNTRACED = Obstacle(
+    "untraced-reply", "a grant carries a reply of the bot's only if all that it drew on is known and visible", [], ""
+)
+
+
 def obstacle(audience: Audience, source: Room) -> Obstacle:
     """Why some or all of `source` cannot be shown to this audience."""
     here, there = audience.room.address, source.address
     share = shlex.join(["memroute", "share", there, "--to", here])
+    if source is not audience.room and audience.reach(source).since == BEGINNING:
+        return _UNTRACED
     if source is audience.room:
         return Obstacle("joined-later", f"the speaker was not yet in {here}, which hides its history", [], share)
     if audience.room.readers == "open":
@@ -42,8 +49,7 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
         return _naming(
             "joined-later", [min(person) for person, _ in limits], f"joined {there} after it was said", share
         )
-    reason = "a grant carries a reply of the bot's only if all that it drew on is known and visible"
-    return Obstacle("untraced-reply", reason, [], "")
+    return _UNTRACED
 
 
 def _naming(rule: str, identities: list[str], predicate: str, command: str) -> Obstacle:

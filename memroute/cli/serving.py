@@ -1,16 +1,10 @@
 """The command that serves."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from memroute.cli.common import (
-    DEFAULT_DATA,
-    Data,
-)
-
-if TYPE_CHECKING:
-    pass
+from memroute.cli.common import DEFAULT_DATA, Data
 
 app = typer.Typer()
 
@@ -22,7 +16,7 @@ def serve(
     host: Annotated[str, typer.Option(help="Put a TLS proxy in front before opening this up.")] = "127.0.0.1",
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
 ) -> None:
-    """Serve the HTTP API, and do the background work."""
+    """Serve the HTTP API, run the bot on each platform in the settings, and do the background work."""
     import asyncio
 
     from memroute.cli.logs import log_to_stderr

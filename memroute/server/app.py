@@ -4,6 +4,8 @@ import gc
 import logging
 import signal
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import uvicorn
@@ -11,6 +13,8 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from memroute.adapters.runner import Adapters
+from memroute.bot import Handler
 from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, describe_problems
 from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory.facade import Memory
@@ -26,15 +30,33 @@ _LIMITS = (
     f'and a text {MAX_TEXT_CHARACTERS:,} characters. An error is `{{"detail": "its cause"}}`.'
 )
 _DRAIN_SECONDS = 30
+_LONGEST_FRAME_BYTES = 1 << 17
 
 
-def create_app(memory: Memory) -> FastAPI:
-    """The API of an open memory."""
+def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
+    """The API of an open memory, with the adapters that its settings name. `handler` writes their answers."""
+    adapters = Adapters(memory, handler)
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        async with adapters.running():
+            yield
+
     # The interactive docs pages load scripts from elsewhere, so only the OpenAPI document is served.
-    app = FastAPI(title="memroute", version=version("memroute"), description=_LIMITS, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="memroute",
+        version=version("memroute"),
+        description=_LIMITS,
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.adapters = adapters
     app.add_middleware(Guard, memory=memory)
     app.include_router(bot_routes.router)
     app.include_router(operator_routes.router)
+    for adapter in adapters.loaded:
+        app.include_router(adapter.router)
 
     @app.get("/healthz", tags=["bots"])
     async def get_health() -> dict[str, str]:
@@ -64,7 +86,11 @@ async def serve(memory: Memory, host: str, port: int) -> None:
     with _listen(host, port) as listener:
         async with memory:
             config = uvicorn.Config(
-                create_app(memory), log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_SECONDS
+                create_app(memory),
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=_DRAIN_SECONDS,
+                ws_max_size=_LONGEST_FRAME_BYTES,
             )
             server = uvicorn.Server(config)
             # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.

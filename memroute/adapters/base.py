@@ -1,0 +1,130 @@
+"""What every adapter has: routes, a health record, and a life that outlasts its failures."""
+
+import asyncio
+import logging
+import random
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from fastapi import APIRouter, HTTPException, Request
+
+from memroute.bot import Responder
+from memroute.bot.platform import describe
+from memroute.results import Result
+
+log = logging.getLogger(__name__)
+
+_LONGEST_DELIVERY_BYTES = 1 << 20
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+
+
+class Health(Result):
+    name: str
+    state: Literal["starting", "running", "failing", "stopped"] = "starting"
+    last_error: str | None = None
+    last_error_at: datetime | None = None
+    last_event_at: datetime | None = None
+
+
+class Finding(NamedTuple):
+    """A line of `memroute doctor`."""
+
+    subject: str
+    level: Literal["ok", "warning", "error"]
+    text: str
+    remedy: str = ""
+
+
+class Adapter(ABC):
+    name: str
+
+    def __init__(self, responder: Responder) -> None:
+        self.responder = responder
+        self.router = APIRouter(include_in_schema=False)
+        self.health = Health(name=self.name)
+        self._pause = _FIRST_PAUSE
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Connect and receive until cancelled. After an error it is called again."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release the connections."""
+
+    @abstractmethod
+    async def examine(self) -> list[Finding]:
+        """Check the set-up against the platform, changing nothing there."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._keep_running())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await self.responder.finish()
+            await self.close()
+            self._update(state="stopped")
+
+    def note_working(self) -> None:
+        if self.health.state != "running":
+            log.info("%s is running", self.name)
+            self.responder.memory.parts.faults.pop(self.name, None)
+            self._update(state="running")
+
+    def note_event(self) -> None:
+        self._pause = _FIRST_PAUSE
+        self.note_working()
+        self._update(last_event_at=datetime.now(UTC))
+
+    def note_failure(self, error: BaseException) -> None:
+        fault = describe(error)
+        if (self.health.state, self.health.last_error) != ("failing", fault):
+            log.error("%s failed and will be tried again: %s", self.name, fault)
+        self.responder.memory.parts.faults[self.name] = fault
+        self._update(state="failing", last_error=fault, last_error_at=datetime.now(UTC))
+
+    @asynccontextmanager
+    async def delivery(self) -> AsyncIterator[None]:
+        """Around the handling of a webhook: a failure gets a status that makes the platform deliver again."""
+        try:
+            yield
+        except Exception as error:
+            self.note_failure(error)
+            raise HTTPException(503, "not recorded; deliver it again") from None
+        self.note_event()
+
+    async def _keep_running(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            started = loop.time()
+            try:
+                await self.run()
+            except Exception as error:
+                self.note_failure(error)
+            if loop.time() - started > _LONGEST_PAUSE:
+                self._pause = _FIRST_PAUSE
+            await asyncio.sleep(self._pause * random.uniform(0.75, 1.25))
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _update(self, **fields: object) -> None:
+        self.health = self.health.model_copy(update=fields)
+
+
+async def read_delivery(request: Request) -> bytes:
+    """The body of a webhook, which anybody may call and so is bounded."""
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > _LONGEST_DELIVERY_BYTES:
+            raise HTTPException(413, f"a delivery may have {_LONGEST_DELIVERY_BYTES >> 20} MiB")
+    return bytes(body)
+
+
+async def forever() -> None:
+    await asyncio.Event().wait()

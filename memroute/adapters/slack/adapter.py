@@ -1,0 +1,168 @@
+"""Receives Slack's events, by Socket Mode or HTTP, and acknowledges each only once it is written."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from fastapi import HTTPException, Request, Response
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
+from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.response import BoltResponse
+from slack_sdk.signature import SignatureVerifier
+from slack_sdk.web.async_client import AsyncWebClient
+
+from memroute.adapters.base import Adapter, Finding, forever, read_delivery
+from memroute.adapters.slack.api import QUIET, call
+from memroute.adapters.slack.backfill import Backfill
+from memroute.adapters.slack.chats import SlackChats
+from memroute.adapters.slack_manifest import JOIN_SCOPE, PATH, SCOPES
+from memroute.bot import PlatformError, Responder
+from memroute.bot.platform import describe
+from memroute.settings import SlackSettings
+
+_CONNECT_SECONDS = 30
+_WATCH_SECONDS = 0.1
+_RECONCILE_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 60
+_BACKFILL = "slack backfill"
+
+
+class SlackAdapter(Adapter):
+    name = "slack"
+
+    def __init__(self, responder: Responder, settings: SlackSettings) -> None:
+        super().__init__(responder)
+        self._settings = settings
+        self._client = self._new_client(settings.bot_token.get_secret_value())
+        self._chats = SlackChats(responder, self._client)
+        self._backfill = Backfill(responder, self._chats, settings)
+        self._joined: asyncio.Queue[str | None] = asyncio.Queue()  # a channel to fetch, or None for all
+        # Bolt's defaults acknowledge before the listener has run, and drop events while auth.test fails.
+        self._app = AsyncApp(
+            client=self._new_client(None),
+            authorize=self._authorize,
+            process_before_response=True,
+            ignoring_self_events_enabled=False,
+            request_verification_enabled=False,  # done below, before the body is parsed
+            logger=QUIET,
+        )
+        self._app.use(self._receive)
+        self._app.error(self._fail)
+        if settings.signing_secret and not settings.app_token:
+            self._verifier = SignatureVerifier(settings.signing_secret.get_secret_value())
+            self.router.add_api_route(PATH, self._receive_request, methods=["POST"])
+
+    async def run(self) -> None:
+        self._client.session = self._client.session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30))
+        workspace = (await self._chats.identify()).workspace
+        socket = await self._connect() if self._settings.app_token else None
+        workspace.forget()
+        workspace.is_listening = True
+        catching_up = asyncio.create_task(self._keep_level())
+        try:
+            await self.responder.resume(self._chats)
+            self.note_working()
+            if socket is None:
+                return await forever()
+            # The SDK would reconnect by itself, but then nothing would fetch what was missed meanwhile.
+            while await socket.client.is_connected():
+                await asyncio.sleep(_WATCH_SECONDS)
+        finally:
+            workspace.is_listening = False
+            catching_up.cancel()
+            await asyncio.wait([catching_up])
+            if socket:
+                await socket.close_async()  # type: ignore[no-untyped-call]
+
+    async def close(self) -> None:
+        if self._client.session:
+            await self._client.session.close()
+
+    async def examine(self) -> list[Finding]:
+        found = await call(self._client, "auth.test")
+        findings = [Finding(self.name, "ok", f"the bot token is that of @{found['user']} in {found['team']}")]
+        granted = {scope.strip() for scope in found.headers.get("x-oauth-scopes", "").split(",")}
+        if missing := {*SCOPES, *[JOIN_SCOPE] * self._settings.join_public_channels} - granted:
+            remedy = "add them under OAuth & Permissions, then reinstall the app"
+            findings.append(Finding(self.name, "error", f"scopes are missing: {', '.join(sorted(missing))}", remedy))
+        if self._settings.app_token:
+            try:
+                await self._socket_url()
+            except PlatformError as error:
+                remedy = "make an app-level token with connections:write under Basic Information"
+                findings.append(Finding(self.name, "error", str(error), remedy))
+        return findings
+
+    def _new_client(self, token: str | None) -> AsyncWebClient:
+        # No retries of the SDK's own: they could post a message twice.
+        return AsyncWebClient(token, base_url=f"{self._settings.api_url}/", logger=QUIET, retry_handlers=[])
+
+    async def _socket_url(self) -> str:
+        token = self._settings.app_token.get_secret_value() if self._settings.app_token else None
+        return str((await call(self._new_client(token), "apps.connections.open"))["url"])
+
+    async def _connect(self) -> AsyncSocketModeHandler:
+        url, token = await self._socket_url(), self._settings.app_token
+        socket = AsyncSocketModeHandler(self._app, token.get_secret_value() if token else None, logger=QUIET)
+        socket.client.wss_uri, socket.client.default_auto_reconnect_enabled = url, False
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await socket.connect_async()  # type: ignore[no-untyped-call]
+        except BaseException as error:
+            await socket.close_async()  # type: ignore[no-untyped-call]
+            if isinstance(error, TimeoutError):
+                raise PlatformError("Slack's socket cannot be reached", passing=True) from None
+            raise
+        return socket
+
+    async def _keep_level(self) -> None:
+        faults, loop = self.responder.memory.parts.faults, asyncio.get_running_loop()
+        channel, due = None, loop.time()
+        while True:
+            try:
+                if channel:
+                    await self._backfill.channel(channel)
+                else:
+                    await self._backfill.everything()
+                    faults.pop(_BACKFILL, None)
+                    due = loop.time() + _RECONCILE_SECONDS
+            except Exception as error:
+                faults[_BACKFILL], due = describe(error), loop.time() + _AFTER_FAILURE_SECONDS
+            channel = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(due):
+                    channel = await self._joined.get()
+            if channel is None:
+                (await self._chats.identify()).workspace.forget()
+
+    async def _authorize(self) -> AuthorizeResult:
+        me = await self._chats.identify()
+        return AuthorizeResult(enterprise_id=None, team_id=me.team, bot_user_id=me.user, bot_token=self._client.token)
+
+    async def _receive(self, body: dict[str, Any]) -> BoltResponse:
+        """As a middleware that answers, so that every kind of event is acknowledged, and none before this returns."""
+        event = body.get("event") or {}
+        await self.responder.hear(*await self._chats.read(event))
+        if event.get("type") == "member_joined_channel" and event["user"] == (await self._chats.identify()).user:
+            self._joined.put_nowait(event["channel"])
+        elif event.get("type") == "channel_created":
+            await self._backfill.join(event["channel"]["id"])
+        elif body.get("type") == "app_rate_limited":  # Slack has dropped events
+            self._joined.put_nowait(None)
+        self.note_event()
+        return BoltResponse(status=200)
+
+    async def _fail(self, error: Exception) -> BoltResponse:
+        self.note_failure(error)
+        return BoltResponse(status=500)
+
+    async def _receive_request(self, request: Request) -> Response:
+        body = await read_delivery(request)
+        try:
+            if not self._verifier.is_valid_request(body, dict(request.headers)):
+                raise HTTPException(401, "the signature is wrong or too old")
+        except (TypeError, ValueError):
+            raise HTTPException(401, "the signature is malformed") from None
+        answer = await self._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=dict(request.headers)))
+        return Response(answer.body, answer.status, answer.first_headers())

@@ -1,0 +1,107 @@
+"""Adds memory to an aiogram bot that already exists."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from aiogram import Bot, Dispatcher, types
+from aiogram.client.session.middlewares.base import NextRequestMiddlewareType
+from aiogram.methods import Response, TelegramMethod
+
+from memroute.adapters.telegram.api import UPDATES
+from memroute.adapters.telegram.chats import TelegramChats, Update
+from memroute.bot import PlatformError, Responder
+from memroute.errors import StorageError
+from memroute.platforms import telegram
+from memroute.platforms.telegram import Record
+
+log = logging.getLogger(__name__)
+
+_Next = Callable[[types.TelegramObject, dict[str, Any]], Awaitable[Any]]
+_PARAMETER = "memory_context"
+_LONGEST_PAUSE = 30
+_decision: ContextVar[str | None] = ContextVar("memroute_decision", default=None)
+
+
+class AiogramMemory:
+    """Records every update and every reply. A message handler with a `memory_context` parameter gets the context.
+
+    With `commands`, memroute's chat commands are answered here and reach no handler; /start and /help stay yours.
+    """
+
+    def __init__(self, responder: Responder, dispatcher: Dispatcher, bot: Bot, *, commands: bool = True) -> None:
+        self._responder, self._dispatcher, self._bot, self._commands = responder, dispatcher, bot, commands
+        self._chats = TelegramChats(responder, bot)
+        dispatcher.update.outer_middleware(self._record_update)
+        dispatcher.message.middleware(self._hand_over_context)
+        dispatcher.startup.register(self._resume)
+        bot.session.middleware(self._record_reply)
+
+    @property
+    def allowed_updates(self) -> list[str]:
+        """What your handlers need and what the memory needs, for `set_webhook`."""
+        return sorted({*UPDATES, *self._dispatcher.resolve_used_update_types()})
+
+    async def start_polling(self, **options: Any) -> None:
+        """As the dispatcher's, but an update is confirmed only once it is written."""
+        options.setdefault("allowed_updates", self.allowed_updates)
+        options.setdefault("handle_as_tasks", False)
+        await self._dispatcher.start_polling(self._bot, **options)
+
+    async def _resume(self) -> None:
+        await self._responder.resume(self._chats)
+
+    async def _record_update(self, handler: _Next, update: types.TelegramObject, data: dict[str, Any]) -> Any:
+        if data["bot"].id != self._bot.id:
+            return await handler(update, data)
+        pause = 0.1
+        while True:
+            try:
+                is_command = await self._record(_as_record(update))
+                break
+            except (StorageError, PlatformError) as error:  # aiogram would swallow it, and confirm the update
+                log.error("an update waits to be recorded: %s", error)
+                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        return None if is_command else await handler(update, data)
+
+    async def _record(self, record: Record) -> bool:
+        events, heard = update = await self._chats.read(record)
+        is_command = bool(heard and self._commands and self._responder.is_command(heard, but="help"))
+        await self._chats.record(Update([*events, heard.message]) if heard and not is_command else update)
+        return is_command
+
+    async def _hand_over_context(self, handler: _Next, event: types.TelegramObject, data: dict[str, Any]) -> Any:
+        if _PARAMETER not in data["handler"].params or data["bot"].id != self._bot.id:
+            return await handler(event, data)
+        record = _as_record(event)
+        message, channel = telegram.to_message(record, self._bot.id), telegram.address(record["chat"]["id"])
+        if not telegram.has_one_audience(record):
+            channel += "/apart"  # never declared, so its context is empty
+        speaker, text = (message.author, message.text) if message else (channel, "")
+        context = await self._responder.context(channel, speaker, text)
+        token = _decision.set(context.decision)
+        try:
+            return await handler(event, data | {_PARAMETER: context})
+        finally:
+            _decision.reset(token)
+
+    async def _record_reply(
+        self, make_request: NextRequestMiddlewareType[Any], bot: Bot, method: TelegramMethod[Any]
+    ) -> Response[Any]:
+        """Telegram does not echo the bot's own messages, so they are taken from the results of sending."""
+        result: Any = await make_request(bot, method)
+        for sent in result if isinstance(result, list) else [result]:
+            if isinstance(sent, types.Message) and bot.id == self._bot.id:
+                record = _as_record(sent)
+                if telegram.has_one_audience(record) and (message := telegram.to_message(record, bot.id)):
+                    reply = message.model_copy(update={"role": "assistant", "decision": _decision.get()})
+                    edits = [telegram.to_edit(record, reply)] if sent.edit_date else []
+                    await self._responder.hear([reply, *edits])
+        return result  # type: ignore[no-any-return]
+
+
+def _as_record(parsed: types.TelegramObject) -> Record:
+    """As Telegram sent it."""
+    return parsed.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)

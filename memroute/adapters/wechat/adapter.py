@@ -1,0 +1,153 @@
+"""Records each follower's message before WeChat is told `success`, and answers through the customer-service API."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+import orjson
+from fastapi import HTTPException, Request
+from fastapi.responses import PlainTextResponse
+
+from memroute.adapters.base import Adapter, Finding, forever, read_delivery
+from memroute.adapters.wechat.envelope import decrypt, fields_of, is_signed
+from memroute.bot import Heard, PlatformError, Responder
+from memroute.bot.limits import split
+from memroute.errors import InvalidInputError
+from memroute.events import Message
+from memroute.operations import replying
+from memroute.platforms import wechat
+from memroute.settings import WeChatSettings
+
+PATH = "/hooks/wechat"
+_LONGEST_MESSAGE_BYTES = 2000
+_MOST_PARTS = 5  # WeChat allows no more for each message of the follower's
+_RENEW_EARLY_SECONDS = 120
+_STALE_TOKEN, _BUSY = ("40001", "40014", "42001"), ("-1", "45011")
+_CAUSES = {
+    "40013": "wechat.app_id is wrong",
+    "40125": "wechat.app_secret is wrong",
+    "40164": "this server's address is not on the account's IP allowlist",
+    "45015": "the follower has not written for 48 hours",
+    "45047": "the follower has had all the messages that one of theirs allows",
+    "48001": "the account may not send customer-service messages; it has to be verified",
+}
+_ANCHOR = re.compile(r"<(?=/?a\b)", re.IGNORECASE)  # WeChat shows <a href> as a link under any label
+
+
+class WeChatAdapter(Adapter):
+    name = "wechat"
+
+    def __init__(self, responder: Responder, settings: WeChatSettings) -> None:
+        super().__init__(responder)
+        self._settings = settings
+        self._http = httpx.AsyncClient(base_url=settings.api_url, timeout=20)
+        self._token, self._token_expires = "", 0.0
+        self._renewing = asyncio.Lock()
+        self.router.add_api_route(PATH, self._verify_url, methods=["GET"])
+        self.router.add_api_route(PATH, self._receive, methods=["POST"])
+        responder.attach(self)
+
+    async def run(self) -> None:
+        if self.responder.memory.settings.bot.replies:
+            await self._access_token()
+        await self.responder.resume(self)
+        self.note_working()
+        await forever()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def examine(self) -> list[Finding]:
+        await self._access_token()
+        return [Finding(self.name, "ok", f"WeChat accepts the app id and secret; it should deliver to {PATH}")]
+
+    def split(self, text: str) -> list[str]:
+        parts = split(_ANCHOR.sub("＜", text), _LONGEST_MESSAGE_BYTES, lambda piece: len(piece.encode()))
+        return parts if len(parts) <= _MOST_PARTS else [*parts[: _MOST_PARTS - 1], f"{parts[_MOST_PARTS - 1]}…"]
+
+    async def send(self, request: replying.Request, part: str) -> AsyncIterator[Message]:
+        body = {"touser": request.channel.partition(":")[2], "msgtype": "text", "text": {"content": part}}
+        for is_retry in (False, True):
+            try:
+                await self._post("/cgi-bin/message/custom/send", body, access_token=await self._access_token())
+                break
+            except PlatformError as error:
+                if is_retry or error.code not in _STALE_TOKEN:
+                    raise
+                self._token_expires = 0
+        # WeChat gives no id to what is sent.
+        yield Message(
+            channel=request.channel,
+            id=f"reply-{secrets.token_hex(8)}",
+            author=wechat.address(self._settings.app_id),
+            text=part,
+            at=datetime.now(UTC),
+            reply_to=request.id or None,
+        )
+
+    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> None:
+        """Every chat has one reader, who never changes."""
+
+    async def _verify_url(
+        self, signature: str = "", timestamp: str = "", nonce: str = "", echostr: str = ""
+    ) -> PlainTextResponse:
+        self._check(signature, timestamp, nonce)
+        return PlainTextResponse(echostr, headers={"X-Content-Type-Options": "nosniff"})
+
+    async def _receive(
+        self, request: Request, signature: str = "", msg_signature: str = "", timestamp: str = "", nonce: str = ""
+    ) -> PlainTextResponse:
+        self._check(signature, timestamp, nonce)
+        try:
+            encrypted = fields_of(await read_delivery(request)).get("Encrypt")
+            if not encrypted:  # the plain signature does not cover the body
+                raise InvalidInputError(
+                    "a delivery is not encrypted; choose safe mode (安全模式) in the account's settings"
+                )
+            self._check(msg_signature, timestamp, nonce, encrypted)
+            fields = fields_of(decrypt(encrypted, self._settings.aes_key.get_secret_value(), self._settings.app_id))
+            message = wechat.to_message(fields)
+        except InvalidInputError as error:
+            self.note_failure(error)
+            raise HTTPException(400, str(error)) from None
+        async with self.delivery():
+            if message:
+                await self.responder.declare_dm(message.channel, message.author)
+                if fields["MsgType"] in ("text", "voice"):
+                    await self.responder.hear([], Heard(message, message.text, direct=True))
+                else:
+                    await self.responder.hear([message])
+        return PlainTextResponse("success")
+
+    def _check(self, signature: str, *parts: str) -> None:
+        if not is_signed(signature, self._settings.token.get_secret_value(), *parts):
+            raise HTTPException(401, "the signature is wrong")
+
+    async def _access_token(self) -> str:
+        """The stable kind, which does not cancel the token of the account's other programs."""
+        async with self._renewing:
+            if time.monotonic() >= self._token_expires:
+                account = {"appid": self._settings.app_id, "secret": self._settings.app_secret.get_secret_value()}
+                found = await self._post("/cgi-bin/stable_token", {"grant_type": "client_credential", **account})
+                self._token = found["access_token"]
+                self._token_expires = time.monotonic() + found["expires_in"] - _RENEW_EARLY_SECONDS
+            return self._token
+
+    async def _post(self, path: str, body: dict[str, Any], **query: str) -> dict[str, Any]:
+        try:
+            # As UTF-8: WeChat would show \u escapes as they are.
+            content, headers = orjson.dumps(body), {"Content-Type": "application/json"}
+            response = await self._http.post(path, content=content, headers=headers, params=query)
+            answer: dict[str, Any] = response.raise_for_status().json()
+        except (httpx.HTTPError, ValueError) as error:
+            raise PlatformError(f"WeChat cannot be reached ({type(error).__name__})", passing=True) from None
+        if answer.get("errcode"):
+            code = str(answer["errcode"])
+            cause = _CAUSES.get(code, f"it refuses {path}")
+            raise PlatformError(f"WeChat error {code}: {cause}", code=code, passing=code in _BUSY)
+        return answer

@@ -1,0 +1,121 @@
+"""Everything that the bot says by itself, in English and Chinese."""
+
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+import regex
+
+from memroute.operations.quoting import Quote
+from memroute.operations.replying import Language
+from memroute.router.page import one_line
+
+_HAN = regex.compile(r"\p{Han}")
+_LONGEST_QUOTE = 400
+
+_PHRASES = {
+    "help": (
+        "I remember what is said in the chats that I am in, and repeat it only where everyone could have read it.\n"
+        "link: join this account with your others\n"
+        "unlink: take this account out again\n"
+        "share, unshare: let your team draw on this DM, or stop\n"
+        "what do you know about me\n"
+        "why: the sources of my last answer\n"
+        "forget me: erase what you have said",
+        "我会记住所在聊天里的内容，并且只在所有人都有权看到的地方引用。\n"
+        "绑定：把这个账号和你的其他账号关联起来\n"
+        "解绑：取消这个账号的关联\n"
+        "共享、取消共享：允许或停止团队引用这段私聊\n"
+        "你知道我什么\n"
+        "来源：我上一条回答的出处\n"
+        "忘记我：删除你说过的内容",
+    ),
+    "remembered": ("Here is what I remember:", "我记得这些："),
+    "nothing": ("I remember nothing about that which I can show here.", "关于这个，我没有可以在这里引用的记录。"),
+    "noted": ("Noted.", "记下了。"),
+    "no_model": ("I cannot reach my language model just now.", "我暂时连不上语言模型。"),
+    "failed": ("Something went wrong on my side. Please ask again.", "我这边出了点问题，请再问一次。"),
+    "superseded": ("no longer holds", "已过时"),
+    "slow_down": (
+        "That is my limit for now. I still remember what you say; ask again in {minutes} min.",
+        "已达到回复次数上限。你说的话我仍会记住，请 {minutes} 分钟后再问。",
+    ),
+    "dm_only": ("Send me that in a direct message.", "请私聊我发送这条指令。"),
+    "code_cancelled": (
+        "Others can read this chat, so that code is now cancelled. Send “link” in a direct message for a new one.",
+        "这里其他人也能看到，该绑定码已作废。请私聊我发送“绑定”获取新的绑定码。",
+    ),
+    "code": (
+        "From your other account, send me this in a direct message within {minutes} minutes:\n\nlink {code}\n\n"
+        "It works once. Give it to nobody: whoever uses it can read what you can.",
+        "请在 {minutes} 分钟内，用你的另一个账号私聊我发送：\n\n绑定 {code}\n\n"
+        "绑定码只能用一次。不要告诉别人：使用它的人能看到你能看到的内容。",
+    ),
+    "linked": (
+        "Linked with {others}. If that is not you, send “unlink” now.",
+        "已与 {others} 绑定。如果那不是你，请立即发送“解绑”。",
+    ),
+    "wrong_code": ("That code is wrong, used or expired.", "绑定码有误、已使用或已过期。"),
+    "own_code": ("Send that code from your other account.", "请用你的另一个账号发送这个绑定码。"),
+    "too_many_attempts": ("Too many wrong codes. Try again in an hour.", "错误次数过多，请一小时后再试。"),
+    "unlinked": ("This account is no longer linked with {others}.", "这个账号已与 {others} 解绑。"),
+    "not_linked": ("This account is not linked with any other.", "这个账号没有绑定其他账号。"),
+    "share_which": (
+        "Sharing lets a team's chats draw on this whole DM, past and future. To do it, send:\n{choices}",
+        "共享后，团队的聊天可以引用这段私聊的全部内容，包括以前和以后的。确认请发送：\n{choices}",
+    ),
+    "share_choice": ("share {team}", "共享 {team}"),
+    "no_team": (
+        "You are in no team that I know of. Link an account that is, with “link”, or ask whoever runs me.",
+        "你不在我所知的任何团队中。请发送“绑定”关联团队内的账号，或联系管理员。",
+    ),
+    "shared": (
+        "This DM is now shared with {team}. Send “unshare” to stop.",
+        "这段私聊已共享给 {team}。发送“取消共享”即可停止。",
+    ),
+    "unshared": ("This DM is no longer shared with {others}.", "这段私聊已不再共享给 {others}。"),
+    "not_shared": ("You have not shared this DM.", "你没有共享这段私聊。"),
+    "still_trusted": (
+        "Whoever runs me counts it as part of {teams}; only they can change that.",
+        "管理员已把它划入 {teams}，只有管理员可以更改。",
+    ),
+    "accounts": ("Your linked accounts: {others}", "你绑定的账号：{others}"),
+    "about_you": ("What I know about you:", "关于你，我知道："),
+    "you_said": ("The latest things that you said:", "你最近说过："),
+    "unknown_person": ("I know nothing about you that I can show here.", "关于你，我没有可以在这里引用的记录。"),
+    "sources": ("My last answer drew on:", "我上一条回答参考了："),
+    "more": ("…and {count} more.", "……另有 {count} 条。"),
+    "no_sources": ("My last answer drew on nothing that I can show here.", "我上一条回答没有可以在这里引用的出处。"),
+    "no_answer": ("I have not answered anything here yet.", "我还没有在这里回答过问题。"),
+    "forget_plan": (
+        "This erases everything said by {accounts}, and all that I derived from it. Messages: {messages}. "
+        "Answers of mine that drew on them: {replies}. Chats: {channels}. It cannot be undone. "
+        "What others said about you stays, and so do the copies in the chat apps.\n"
+        "To go ahead, send “forget me confirm” within {minutes} minutes.",
+        "这将删除 {accounts} 说过的全部内容及由此得出的一切：{messages} 条消息、{replies} 条引用它们的回答，"
+        "涉及 {channels} 个聊天。删除后无法恢复。别人提到你的内容和聊天软件里的记录不受影响。\n"
+        "确认请在 {minutes} 分钟内发送“确认忘记我”。",
+    ),
+    "forgotten": ("Erased. Messages: {messages}. Receipt: {receipt}", "已删除 {messages} 条消息。回执：{receipt}"),
+    "nothing_to_forget": ("I hold no messages of yours.", "我没有保存你的任何消息。"),
+}
+
+
+def language_of(text: str, otherwise: Language | None = None) -> Language:
+    return "zh" if _HAN.search(text) else otherwise or "en"
+
+
+def phrase(key: str, language: Language, **values: object) -> str:
+    return _PHRASES[key][language == "zh"].format(**values)
+
+
+def quoted(quotes: Sequence[Quote], language: Language, zone: ZoneInfo) -> str:
+    """A line for each, with who said it, where and when."""
+    lines = []
+    for quote in quotes:
+        text = one_line(quote.text)
+        text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
+        place = f"{quote.channel.partition(':')[0]} {quote.place}"
+        notes = [quote.speaker, place, f"{quote.at.astimezone(zone):%Y-%m-%d}"]
+        notes += [phrase("superseded", language)] * quote.superseded
+        lines.append(f"• “{text}” ({one_line(', '.join(notes))})")
+    return "\n".join(lines)

@@ -1,0 +1,234 @@
+"""The reply loop. It records what the adapters hear, and answers each message meant for the bot once."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from weakref import WeakValueDictionary
+
+from memroute.bot import answers, commands
+from memroute.bot.answers import Handler, Question
+from memroute.bot.confirmation import Confirmation, without
+from memroute.bot.limits import Window
+from memroute.bot.phrases import language_of, phrase
+from memroute.bot.platform import Heard, Platform, PlatformError, describe
+from memroute.events import Event
+from memroute.llm import Llm, LlmError
+from memroute.memory.facade import Memory
+from memroute.operations import replying, rosters
+from memroute.operations.parts import Parts
+from memroute.operations.replying import Request
+from memroute.results import Context
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_HOUR = 3600
+_COMMANDS_PER_PERSON_HOUR = 60
+_LLM_CALLS_AT_ONCE = 16
+_FINISH_SECONDS = 10
+_SEND_PAUSES = (0.2, 1, 5, 20, 60)
+
+
+class _Reply(NamedTuple):
+    text: str | None
+    decision: str | None = None  # only an answer that has one is recorded
+
+
+class Responder:
+    """Use it as `async with Responder(memory) as responder`, and give it to each adapter or middleware.
+
+    `handler` writes the answers. Without one, the LLM in the settings does; without that, the memory is quoted.
+    """
+
+    def __init__(self, memory: Memory, handler: Handler | None = None) -> None:
+        self.memory = memory
+        self._handler = handler or self._built_in_answer
+        self._settings = memory.settings.bot
+        self._platforms: dict[str, Platform] = {}
+        self._confirmation = Confirmation(memory, self._platforms)
+        self._answering: dict[str, asyncio.Task[None]] = {}
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._each_person = Window(self._settings.replies_per_person_hour, _HOUR)
+        self._everyone = Window(self._settings.replies_per_hour, _HOUR)
+        self._commands = Window(_COMMANDS_PER_PERSON_HOUR, _HOUR)
+        self._warnings = Window(1, _HOUR)
+        self._llm: Llm | None = None
+        # Threads of its own, so that a slow model never holds up a write.
+        self._llm_threads = ThreadPoolExecutor(_LLM_CALLS_AT_ONCE, "memroute-llm")
+
+    async def __aenter__(self) -> Self:
+        await self.call(replying.apply_teams)
+        if llm := self.memory.settings.llm:
+            self._llm = Llm(llm.url, llm.model, llm.key.get_secret_value() if llm.key else None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.finish()
+        self._llm_threads.shutdown(wait=False, cancel_futures=True)
+        if self._llm:
+            self._llm.close()
+
+    async def finish(self, seconds: float = _FINISH_SECONDS) -> None:
+        """Wait for the answers under way. Those that take longer stay owed until the next start."""
+        if tasks := list(self._answering.values()):
+            await asyncio.wait(tasks, timeout=seconds)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def call(self, operation: Callable[Concatenate[Parts, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(operation, self.memory.parts, *args, **kwargs)
+
+    def attach(self, platform: Platform) -> None:
+        self._platforms[platform.name] = platform
+
+    async def resume(self, platform: Platform) -> None:
+        """Answer what an earlier run acknowledged and did not live to answer."""
+        if self._settings.replies:
+            for request in await self.call(replying.owed, platform.name):
+                self._start(request, None)
+
+    async def declare_dm(self, channel: str, person: str) -> None:
+        await self.call(rosters.declare_dm, channel, person)
+
+    def is_command(self, heard: Heard, *, but: str | None = None) -> bool:
+        return (command := self._command_in(heard)) is not None and command.name != but
+
+    async def hear(self, events: Sequence[Event], heard: Heard | None = None) -> None:
+        """Returns once all of it is durable, and so may be acknowledged. The answer follows by itself."""
+        if heard is None or not self._settings.replies:
+            if batch := [*events, *([heard.message] if heard else [])]:
+                await self.memory.ingest(batch)
+            return
+        message, command = heard.message, self._command_in(heard)
+        request = Request(
+            channel=message.channel,
+            id=message.id,
+            speaker=message.author,
+            direct=heard.direct,
+            thread=heard.thread,
+            language=language_of(heard.words, heard.language if heard.words.startswith("/") else None),
+            command=command and command.name,
+            argument=command and command.argument,
+        )
+        try:
+            is_new = await self.call(replying.receive, request, message, events)
+        except Exception:
+            # The debt may be on disk although applying failed, and the platform's retry will then be a duplicate.
+            with suppress(Exception):
+                if await self.call(replying.read_mark, request.mark):
+                    self._start(request, message.text)
+            raise
+        if is_new:
+            self._start(request, message.text)
+
+    async def context(self, channel: str, speaker: str, text: str) -> Context:
+        """`Memory.context`, once the platforms have confirmed the member lists that it relies on."""
+
+        async def ask(_doubted: frozenset[str]) -> tuple[Context, Collection[str]]:
+            context = await self.memory.context(
+                channel=channel, speaker=speaker, text=text, budget=self._settings.budget
+            )
+            return context, {source.channel for item in context.items for source in item.sources}
+
+        context, doubted = await self._confirmation.confirmed(channel, speaker, ask)
+        return await self.call(without, context, doubted) if doubted else context
+
+    def _command_in(self, heard: Heard) -> commands.Command | None:
+        # Somebody else's words must not act in the name of whoever passes them on.
+        return commands.parse(heard.words) if self._settings.replies and not heard.message.forwarded else None
+
+    def _start(self, request: Request, text: str | None) -> None:
+        if request.mark not in self._answering:
+            task = self._answering[request.mark] = asyncio.create_task(self._answer(request, text))
+            task.add_done_callback(lambda _: self._answering.pop(request.mark))
+
+    async def _answer(self, request: Request, text: str | None) -> None:
+        platform = self._platforms[request.channel.partition(":")[0]]
+        turn = self._turns.setdefault((request.channel, request.speaker), asyncio.Lock())
+        has_waited, job = turn.locked(), f"{platform.name} replies"
+        async with turn:
+            try:
+                # One that was found on disk may have been answered since, by the task that was under way.
+                if text is None and not await self.call(replying.read_mark, request.mark):
+                    return
+                await self._deliver(platform, request, await self._compose(request, None if has_waited else text))
+            except Exception as error:
+                self._note_fault(job, f"message {request.id} in {request.channel} is unanswered: {describe(error)}")
+            else:
+                self._note_fault(job, None)
+
+    async def _compose(self, request: Request, text: str | None) -> _Reply:
+        person = min(self.memory.parts.gate.person(request.speaker))
+        windows = [(self._commands, person)] if request.command else [(self._each_person, person), (self._everyone, "")]
+        if wait := max(window.wait(key) for window, key in windows):
+            notice = phrase("slow_down", request.language, minutes=math.ceil(wait / 60))
+            return _Reply(notice if self._warnings.take(person) else None)
+        for window, key in windows:
+            window.take(key)
+        try:
+            reply = await (self._run_command(request) if request.command else self._ask_handler(request, text))
+        except Exception as error:
+            self._note_fault("answers", describe(error))
+            return _Reply(phrase("failed", request.language))
+        self._note_fault("answers", None)
+        return reply
+
+    async def _run_command(self, request: Request) -> _Reply:
+        async def run(doubted: frozenset[str]) -> commands.Outcome:
+            return await self.call(commands.run, request, doubted)
+
+        # Only commands that change nothing quote anything, so only they can be run twice.
+        text, _ = await self._confirmation.confirmed(request.channel, request.speaker, run)
+        return _Reply(text)
+
+    async def _ask_handler(self, request: Request, text: str | None) -> _Reply:
+        if text is None and (text := await self.call(replying.text_of, request.channel, request.id)) is None:
+            return _Reply(None)
+        context = await self.context(request.channel, request.speaker, text)
+        return _Reply(await self._handler(Question(request.channel, request.speaker, text, context)), context.decision)
+
+    async def _built_in_answer(self, question: Question) -> str:
+        if self._llm is None:
+            return await self.call(answers.by_quoting, question)
+        try:
+            answer = await asyncio.get_running_loop().run_in_executor(
+                self._llm_threads, answers.by_llm, self.memory.parts, self._llm, question
+            )
+        except LlmError as error:
+            self._note_fault("llm", str(error))
+            apology = phrase("no_model", language_of(question.text))
+            return f"{apology}\n{await self.call(answers.by_quoting, question)}"
+        self._note_fault("llm", None)
+        return answer
+
+    async def _deliver(self, platform: Platform, request: Request, reply: _Reply) -> None:
+        parts = platform.split(reply.text or "")
+        if not parts:
+            await self.call(replying.settle, request)
+        for part in parts:
+            for pause in (*_SEND_PAUSES, None):
+                try:
+                    async for sent in platform.send(request, part):
+                        answer = sent.model_copy(update={"role": "assistant", "decision": reply.decision})
+                        await asyncio.shield(self.call(replying.settle, request, answer, keep=bool(reply.decision)))
+                    break
+                except PlatformError as error:
+                    if not error.passing:
+                        await self.call(replying.settle, request)
+                    if not error.passing or pause is None:
+                        raise
+                    await asyncio.sleep(pause)
+
+    def _note_fault(self, job: str, fault: str | None) -> None:
+        if fault:
+            log.error("%s: %s", job, fault)
+            self.memory.parts.faults[job] = fault
+        else:
+            self.memory.parts.faults.pop(job, None)

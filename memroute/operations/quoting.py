@@ -1,0 +1,125 @@
+"""Messages to quote back into a chat. All of them have passed the audience rule for that chat."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from memroute import clock
+from memroute.audience.gate import visible
+from memroute.extract.analysis import analyse
+from memroute.extract.tokens import Trait
+from memroute.operations.parts import Parts
+from memroute.operations.replying import Request
+from memroute.originals import read_texts
+from memroute.results import Context, Item
+from memroute.store import Connection, channels, messages, provenance, state
+from memroute.store.messages import Stored
+
+_LOOK_BACK = 200
+
+
+class Quote(NamedTuple):
+    channel: str
+    place: str  # the channel's name
+    id: str
+    speaker: str
+    at: datetime
+    text: str
+    assistant: bool = False
+    superseded: bool = False
+
+
+class Bearing(NamedTuple):
+    is_question: bool
+    quotes: list[Quote]
+
+
+def bearing_on(parts: Parts, context: Context, text: str, most: int) -> Bearing:
+    """The lines of a context that can stand as an answer to `text`, in the context's order.
+
+    A context also holds the question itself, earlier questions, the bot's own words and whatever was said just now.
+    """
+    asked, scored = analyse(text), []
+    terms = {f" {term} " for term in asked.terms}
+    with parts.database.read() as connection:
+        for position, (item, message) in enumerate(_first_sources(connection, context.items)):
+            is_verbatim = item.kind in ("recent", "message")
+            is_question = message.traits & Trait.QUESTION and item.text.rstrip().endswith(("?", "？", "吗", "呢"))
+            if message.assistant or (is_verbatim and (is_question or message.text == text.encode())):
+                continue
+            shared = sum(term in message.terms for term in terms)
+            if shared or item.kind != "recent":
+                scored.append((shared, position, _quote(parts, message, item.text, item.speaker, item.superseded)))
+    best = sorted(scored, reverse=True)[:most]
+    return Bearing(bool(asked.traits & Trait.QUESTION), [quote for *_, quote in sorted(best, key=lambda row: row[1])])
+
+
+def quote_items(parts: Parts, items: Sequence[Item]) -> list[Quote]:
+    with parts.database.read() as connection:
+        found = _first_sources(connection, items)
+    return [_quote(parts, message, item.text, item.speaker, item.superseded) for item, message in found]
+
+
+def sources_of_last_answer(parts: Parts, request: Request) -> list[Quote] | None:
+    """Those from other channels first. None if the bot has not answered here."""
+    parts.save_decisions()
+    with parts.database.read() as connection:
+        key = channels.key_of(connection, request.channel)
+        latest = _shown(parts, connection, request, messages.latest(connection, key, clock.END, _LOOK_BACK))
+        answer = next((message for message in latest if message.assistant), None)
+        if answer is None:
+            return None
+        keys = provenance.sources(connection, provenance.Kind.REPLY, [answer.key])[answer.key]
+        sources = [m for m in messages.by_key(connection, keys) if m.key != answer.previous and not m.assistant]
+        sources.sort(key=lambda message: (message.channel == key, -message.at))
+        return _quotes(parts, connection, _shown(parts, connection, request, sources))
+
+
+def own_words(parts: Parts, request: Request, most: int) -> list[Quote]:
+    """The latest things of substance that the speaker said, under any linked identity. Newest first."""
+    with parts.database.read() as connection:
+        with parts.directory(connection) as directory:
+            person = directory.person(request.speaker)
+        said = [m for identity in person for m in messages.latest_by(connection, identity, clock.END, _LOOK_BACK)]
+        told = [m for m in said if m.traits & (Trait.SUBSTANCE | Trait.QUESTION | Trait.FORWARDED) == Trait.SUBSTANCE]
+        told.sort(key=lambda message: (message.at, message.key), reverse=True)
+        return _quotes(parts, connection, _shown(parts, connection, request, told)[:most])
+
+
+def transcript(parts: Parts, channel: str, reader: str, most: int) -> list[Quote]:
+    """The end of a channel as this reader may see it, oldest first."""
+    with parts.database.read() as connection:
+        scope = parts.gate.scope(connection, state.read(connection).audience, channel, reader)
+        latest = messages.latest(connection, channels.keys_of(connection, [channel]).get(channel, 0), clock.END, most)
+        return _quotes(parts, connection, visible(connection, scope, latest[::-1]))
+
+
+def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[Item, Stored]]:
+    """Without the items whose message has been erased since."""
+    ids = defaultdict(set)
+    for item in items:
+        ids[item.sources[0].channel].add(item.sources[0].id)
+    found = {
+        (address, id): message
+        for address, key in channels.keys_of(connection, ids).items()
+        for id, message in messages.by_id(connection, key, ids[address]).items()
+    }
+    return [(item, m) for item in items if (m := found.get((item.sources[0].channel, item.sources[0].id)))]
+
+
+def _shown(parts: Parts, connection: Connection, request: Request, found: Sequence[Stored]) -> list[Stored]:
+    scope = parts.gate.scope(connection, state.read(connection).audience, request.channel, request.speaker)
+    return visible(connection, scope, found)
+
+
+def _quotes(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[Quote]:
+    texts = read_texts(connection, parts.cold, found)
+    return [_quote(parts, message, texts[message.key], message.name or message.author) for message in found]
+
+
+def _quote(parts: Parts, message: Stored, text: str, speaker: str, superseded: bool = False) -> Quote:
+    room = parts.gate.room(message.channel)
+    place = room.name or room.address.partition(":")[2]
+    at = clock.to_datetime(message.at)
+    return Quote(room.address, place, message.id, speaker, at, text, message.assistant, superseded)

@@ -1,0 +1,112 @@
+"""What the reply loop keeps durable: a message together with the debt of answering it, and the adapters' notes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from memroute import clock
+from memroute.events import Event, Message, Trust
+from memroute.operations.parts import Parts
+from memroute.originals import read_texts
+from memroute.results import Result
+from memroute.store import Connection, channels, marks, messages
+from memroute.worker import intake
+
+_OWED_FOR = clock.DAY  # an answer any later would only confuse
+_TEAMS_MARK = "teams in the settings"
+
+Language = Literal["en", "zh"]
+
+
+class Request(Result):
+    """A message that the bot should answer. It is kept as a mark until then, and so holds no text."""
+
+    channel: str
+    id: str
+    speaker: str
+    direct: bool
+    thread: str | None = None  # where the answer goes, in the platform's own terms
+    language: Language = "en"
+    command: str | None = None
+    argument: str | None = None
+
+    @property
+    def mark(self) -> str:
+        return f"owed {self.channel} {self.id}"
+
+
+def receive(parts: Parts, request: Request, message: Message, before: Sequence[Event]) -> bool:
+    """Record a message and the debt in one transaction. False if it was seen before, and so nothing new is owed.
+
+    A command is not kept. Its id is, so that neither a retry nor an import brings it back.
+    """
+    with parts.traffic.ingesting.occupied():
+        with parts.write() as connection:
+            takes = [intake.take(connection, before, request.speaker)] if before else []
+            if request.command:
+                is_new = _bar(connection, request.channel, request.id)
+            else:
+                takes.append(intake.take(connection, [message], request.speaker))
+                is_new = bool(takes[-1].accepted)
+            if is_new:
+                marks.put(connection, request.mark, request.model_dump_json(), _OWED_FOR)
+        for taken in takes:
+            parts.applier.drain(taken.channels, taken.last)
+    return is_new
+
+
+def settle(parts: Parts, request: Request, answer: Message | None = None, *, keep: bool = True) -> None:
+    """The debt is paid, by `answer` if there is one. One that is not kept only has its id taken."""
+    with parts.write() as connection:
+        marks.remove(connection, request.mark)
+        if answer and not keep:
+            _bar(connection, answer.channel, answer.id)
+        taken = intake.take(connection, [answer], answer.author) if answer and keep else None
+    if taken:
+        parts.applier.drain(taken.channels, taken.last)
+
+
+def owed(parts: Parts, platform: str) -> list[Request]:
+    """Oldest first."""
+    with parts.write() as connection:
+        marks.expire(connection)
+        return list(map(Request.model_validate_json, marks.starting_with(connection, f"owed {platform}:")))
+
+
+def text_of(parts: Parts, channel: str, id: str) -> str | None:
+    """As it reads now. None if there is no such message, or no longer."""
+    with parts.database.read() as connection:
+        found = messages.by_id(connection, channels.key_of(connection, channel), [id])
+        return next(iter(read_texts(connection, parts.cold, found.values()).values()), None)
+
+
+def read_mark(parts: Parts, name: str) -> str | None:
+    with parts.database.read() as connection:
+        return marks.get(connection, name)
+
+
+def write_mark(parts: Parts, name: str, value: str) -> None:
+    with parts.write() as connection:
+        marks.put(connection, name, value)
+
+
+def apply_teams(parts: Parts) -> None:
+    """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
+    wanted = {f"{team}\t{chat}" for team, chats in parts.settings.teams.items() for chat in chats}
+    applied = set((read_mark(parts, _TEAMS_MARK) or "").split("\n")) - {""}
+    if wanted == applied:
+        return
+    changes = []
+    for pair in sorted(wanted ^ applied):
+        team, chat = pair.split("\t")
+        changes.append(Trust(type="trust" if pair in wanted else "untrust", channel=chat, team=team))
+    with parts.write() as connection:
+        intake.take(connection, changes, "settings")
+        marks.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
+
+
+def _bar(connection: Connection, channel: str, id: str) -> bool:
+    key = channels.register(connection, [channel])[channel]
+    if messages.taken_ids(connection, key, [id]):
+        return False
+    messages.bar(connection, key, [id])
+    return True
