@@ -12,7 +12,7 @@ import rjieba
 from memroute.extract import lexicon
 
 if TYPE_CHECKING:
-    from spacy.language import Language
+    from spacy.tokenizer import Tokenizer
 
 
 class Trait(IntFlag):
@@ -71,10 +71,19 @@ def tokenize(text: str) -> list[Token]:
 
 
 @cache
-def _pipeline() -> "Language":
-    import spacy  # takes over a second, which commands that read no text should not pay
+def _tokenizer() -> tuple["Tokenizer", frozenset[str]]:
+    """spaCy's English tokenizer, and the words for which it has a rule of their own, such as "dont"."""
+    # spaCy takes over a second to import, which commands that read no text should not pay.
+    from spacy.lang.en import English
+    from spacy.tokenizer import Tokenizer
+    from spacy.vocab import Vocab
 
-    return spacy.blank("en")
+    usual = English().tokenizer
+    assert isinstance(usual, Tokenizer)
+    # A bare vocabulary works out no shapes, norms or flags for new words, and none are wanted.
+    bare = Tokenizer(Vocab(), usual.rules, usual.prefix_search, usual.suffix_search, usual.infix_finditer)
+    bare.url_match = usual.url_match
+    return bare, frozenset(usual.rules)
 
 
 @lru_cache(maxsize=50_000)
@@ -86,9 +95,11 @@ def _spaced(chunk: str) -> tuple[Token, ...]:
         terms = (f"ticket:{ticket[0]}", *_terms(ticket[0]))
         return (Token(chunk, ticket[0], terms, int(Trait.SUBSTANCE | Trait.QUESTION * ("?" in chunk)), ""),)
     with _spacy_lock:
-        pipeline = _pipeline()
-        with pipeline.vocab.memory_zone():  # or the vocabulary keeps every word that it ever met
-            pieces = [token.text for token in pipeline.tokenizer(chunk)]
+        tokenizer, exceptions = _tokenizer()
+        if chunk.isalpha() and chunk not in exceptions:
+            return (_word(chunk),)
+        with tokenizer.vocab.memory_zone():  # or the vocabulary keeps every word that it ever met
+            pieces = [token.text for token in tokenizer(chunk)]
     return tuple(map(_word, pieces))
 
 

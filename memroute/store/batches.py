@@ -1,15 +1,18 @@
 """Keeps lists of values under a database's limit on parameters."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import BindParameter, Connection, Executable, Row, bindparam
+from sqlalchemy import BindParameter, Connection, Executable, Row, bindparam, func, select
 
 T = TypeVar("T")
 
 # Stands for the list that `rows_for` and `run_for` fill in.
 MANY: BindParameter[Any] = bindparam("many", expanding=True)
+# The same for a list of keys, as one parameter: the statement is then compiled and prepared once, not for each length.
+MANY_KEYS = select(func.json_each(bindparam("keys")).table_valued("value"))
 
 
 def in_batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
@@ -25,6 +28,10 @@ def rows_for(
     for batch in in_batches(values):
         rows += connection.execute(query, {"many": batch, **more}).all()
     return rows
+
+
+def rows_for_keys(connection: Connection, query: Executable, keys: Collection[int]) -> Sequence[Row[*tuple[Any, ...]]]:
+    return connection.execute(query, {"keys": json.dumps(list(keys))}).all() if keys else []
 
 
 def run_for(connection: Connection, statement: Executable, values: Iterable[Any], **more: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
 
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import messages, texts
 
 
@@ -34,9 +34,9 @@ _NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 _LIMIT: BindParameter[int] = bindparam("limit")
 _IN_CHANNEL = _c.channel == bindparam("channel")
 
-_BY_KEY = _LIVE.where(_c.key.in_(MANY))
+_BY_KEY = _LIVE.where(_c.key.in_(MANY_KEYS))
 _BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY))
-_IN_BLOCKS = _ALL.where(_c.block.in_(MANY))
+_IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS))
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
 _LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
 _LATEST_BY = _LIVE.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
@@ -106,7 +106,7 @@ def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set
 
 
 def by_key(connection: Connection, keys: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for(connection, _BY_KEY, keys)))
+    return list(map(Stored._make, rows_for_keys(connection, _BY_KEY, keys)))
 
 
 def by_id(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, Stored]:
@@ -114,7 +114,7 @@ def by_id(connection: Connection, channel: int, ids: Collection[str]) -> dict[st
 
 
 def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for(connection, _IN_BLOCKS, blocks)))
+    return list(map(Stored._make, rows_for_keys(connection, _IN_BLOCKS, blocks)))
 
 
 def in_topics(connection: Connection, topics: Collection[int]) -> list[Stored]:

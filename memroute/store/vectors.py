@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from memroute.store import dialect
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
 from memroute.store.tables import backlog, messages, vectors
 
 
@@ -19,7 +19,7 @@ class Embedded(NamedTuple):
 
 
 _c, _m = vectors.c, messages.c
-_OF = select(_c.message, _c.data).where(_c.message.in_(MANY))
+_OF = select(_c.message, _c.data).where(_c.message.in_(MANY_KEYS))
 _AFTER = select(_c.key, _c.message, _m.channel, _m.at, _c.data).join(messages, _m.key == _c.message)
 _AFTER = _AFTER.where(_c.key > bindparam("after")).order_by(_c.key)
 _ENQUEUE = dialect.insert_new(backlog)
@@ -27,7 +27,7 @@ _DEQUEUE = delete(backlog).where(backlog.c.at == bindparam("said_at"), backlog.c
 
 
 def of(connection: Connection, keys: Collection[int]) -> dict[int, bytes]:
-    return {message: data for message, data in rows_for(connection, _OF, keys)}  # noqa: C416
+    return {message: data for message, data in rows_for_keys(connection, _OF, keys)}  # noqa: C416
 
 
 def after(connection: Connection, key: int) -> Iterator[Embedded]:
