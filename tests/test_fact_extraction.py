@@ -114,5 +114,5 @@ async def test_without_an_llm_there_are_no_jobs(memory):
     await memory.ingest([*TEAM, FEEDING])
 
     assert await states(memory) == []
-    with pytest.raises(InvalidInputError, match="llm.url"):
+    with pytest.raises(InvalidInputError, match="no LLM"):
         await memory.extract_facts()

@@ -14,9 +14,9 @@ from memroute.compaction.segments import Segments
 from memroute.errors import StorageError
 from memroute.facts import outbox
 from memroute.facts.recording import Recorder
-from memroute.facts.weighing import Usage
 from memroute.index import Index
 from memroute.llm import Llm
+from memroute.router import journal
 from memroute.router.page import CountTokens
 from memroute.router.routing import Router
 from memroute.settings import Settings
@@ -47,7 +47,6 @@ class Parts:
     compactor: Compactor
     router: Router
     stopping: threading.Event
-    usage: Usage = field(default_factory=Usage)
     faults: dict[str, str] = field(default_factory=dict)  # what is going wrong in the background, by job
 
     @contextmanager
@@ -63,10 +62,12 @@ class Parts:
             yield connection
 
     def save_decisions(self) -> None:
-        if self.router.journal or self.usage:
-            with self.database.write() as connection:
-                trace_replies(connection, self.router.journal.save(connection))
-                self.usage.save(connection)
+        if self.router.journal or self.router.usage:
+            with ExitStack() as until_committed, self.database.write() as connection:
+                # Taken under the write lock, so that no other writer can get ahead of these decisions.
+                held = until_committed.enter_context(self.router.journal.taken())
+                trace_replies(connection, journal.save(connection, held))
+                self.router.usage.save(connection)
 
 
 @contextmanager

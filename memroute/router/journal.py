@@ -1,7 +1,8 @@
 """Holds decisions until the next write, so that a context call never waits for the disk."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from memroute.results import Explanation
@@ -30,19 +31,30 @@ class Journal:
             self._entries.append(entry)
             del self._entries[:-_MOST_HELD]
 
-    def save(self, connection: Connection) -> list[str]:
-        """Write what is held, and return the decisions' ids."""
+    @contextmanager
+    def taken(self) -> Iterator[list[Entry]]:
+        """What is held. It is held again if the caller fails to save it."""
         with self._lock:
             entries, self._entries = self._entries, []
-        if not entries:
-            return []
-        purged = state.read(connection).purged
-        # A decision that an erasure overtook may hold words of what was erased.
-        made = (
-            entry.decision._replace(explanation=entry.explain(connection).model_dump_json().encode())
-            if entry.feed >= purged
-            else entry.decision._replace(speaker="")
-            for entry in entries
-        )
-        decisions.add(connection, made)
-        return [entry.decision.id for entry in entries]
+        try:
+            yield entries
+        except BaseException:
+            with self._lock:
+                self._entries[:0] = entries
+            raise
+
+
+def save(connection: Connection, entries: list[Entry]) -> list[str]:
+    """Returns the decisions' ids."""
+    if not entries:
+        return []
+    purged = state.read(connection).purged
+    # A decision that an erasure overtook may hold words of what was erased.
+    made = (
+        entry.decision._replace(explanation=entry.explain(connection).model_dump_json().encode())
+        if entry.feed >= purged
+        else entry.decision._replace(speaker="")
+        for entry in entries
+    )
+    decisions.add(connection, made)
+    return [entry.decision.id for entry in entries]

@@ -62,9 +62,8 @@ class Packer:
         value = shares / (np.minimum(sizes, usual) + _LINE_OVERHEAD) ** _COST_EXPONENT
         likeliest = np.sort(shares)[::-1]
         faintest = likeliest[min(int(np.searchsorted(likeliest.cumsum(), _ENOUGH_BELIEF)) + _SPARE, len(shares) - 1)]
-        order = [
-            p for p in np.argsort(-value).tolist() if shares[p] >= max(faintest, _FAINTEST * shares.max()) and sizes[p]
-        ]
+        faintest = max(faintest, _FAINTEST * shares.max())
+        order = [p for p in np.argsort(-value).tolist() if shares[p] >= faintest and sizes[p]]
         self._read_points([candidates[position] for position in order[: self._budget // 8]])
         misfits = 0
         for position in order:

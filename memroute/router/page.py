@@ -38,7 +38,12 @@ class Line:
     message: Stored  # who said it, when and where
     text: str
     sources: Sequence[Stored]
+    mark: str = ""  # why its value no longer holds
     speaker: str = ""
+
+    def written(self) -> str:
+        """A mark goes before the colon, where no text or name can imitate it."""
+        return f"\n> {self.speaker} [{self.mark}]: {self.text}" if self.mark else f"\n> {self.speaker}: {self.text}"
 
 
 class _Heading(NamedTuple):
@@ -51,11 +56,14 @@ class Page:
     def __init__(self, budget: int, channel: str, gate: Gate, zone: ZoneInfo, count_tokens: CountTokens | None) -> None:
         self._budget, self._platform, self._gate, self._zone = budget, channel.partition(":")[0], gate, zone
         self._count: Callable[[str], float] = count_tokens or (lambda text: len(text.encode()) / BYTES_PER_TOKEN)
-        self.left = budget - self._count(_PREAMBLE)
+        self._bearers: dict[str, frozenset[str]] = {}
+        self.clear()
+
+    def clear(self) -> None:
+        self.left = self._budget - self._count(_PREAMBLE)
         self.lines: list[Line] = []
         self.shown: set[int] = set()
         self._paid_for: set[object] = set()
-        self._bearers: dict[str, frozenset[str]] = {}
 
     def room_for(self, message: Stored) -> int:
         """About how many bytes of this message would still fit."""
@@ -67,7 +75,7 @@ class Page:
         heading = self._heading(line)
         pieces = self._heading_pieces(heading)
         unpaid = "".join(text for key, text in pieces.items() if key not in self._paid_for)
-        cost = self._count(f"{unpaid}\n> {line.speaker}: {line.text}")
+        cost = self._count(unpaid + line.written())
         if not line.text or cost > self.left:
             return False
         self.left -= cost
@@ -93,7 +101,7 @@ class Page:
         for heading, lines in sections.items():
             pieces = self._heading_pieces(heading)
             text += [piece for key, piece in pieces.items() if key not in written]
-            text += [f"\n> {line.speaker}: {line.text}" for line in lines]
+            text += [line.written() for line in lines]
             written.update(pieces)
         return "".join(text) if sections else ""
 
@@ -120,7 +128,9 @@ class Page:
     def _item(self, line: Line) -> Item:
         sources = [Source(channel=self._gate.room(source.channel).address, id=source.id) for source in line.sources]
         at = clock.to_datetime(line.message.at)
-        return Item(kind=line.kind, text=line.text, sources=sources, speaker=line.speaker, at=at)
+        return Item(
+            kind=line.kind, text=line.text, superseded=bool(line.mark), sources=sources, speaker=line.speaker, at=at
+        )
 
     def _speaker(self, message: Stored) -> str:
         """A display name is anybody's to take, so a second person who bears one is told apart."""

@@ -10,11 +10,13 @@ from memroute import clock
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore
 from memroute.extract.embedding import Embedder
+from memroute.facts.weighing import Usage
 from memroute.index import Index
 from memroute.results import Context, ContextRequest, Explanation
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
 from memroute.router.explaining import Working, block_ids
+from memroute.router.facts import Updater
 from memroute.router.journal import Entry, Journal
 from memroute.router.packing import Packer
 from memroute.router.page import CountTokens, Page
@@ -44,6 +46,7 @@ class Router:
     embedder: Callable[[], Embedder | None]
     count_tokens: CountTokens | None
     journal: Journal = field(default_factory=Journal)
+    usage: Usage = field(default_factory=Usage)
     faults: dict[str, str] = field(default_factory=dict)  # for status: the last time that a segment failed a reply
 
     def context(self, connection: Connection, request: ContextRequest) -> Context:
@@ -67,13 +70,17 @@ class Router:
             packer.add_ranked(ranking, conversation.recent)
         packer.add_latest("message", conversation.carried, _CARRIED_SHARE)
         packer.add_latest("recent", conversation.recent, 1)
+        updater = Updater(sight, page, self.zone)
+        updater.update(request.speaker, request.budget)
         text, tokens, items = page.finish()
+        self.usage.note(updater.used())
         if packer.faults:
             self.faults["cold store"] = packer.faults[-1]
 
         sources = [source for line in page.lines for source in line.sources]
+        recalled = (source for line in page.lines if line.kind != "card" for source in line.sources)
         loaded = block_ids(
-            connection, self.gate, {source.block for source in sources if source.channel not in sight.here}
+            connection, self.gate, {source.block for source in recalled if source.channel not in sight.here}
         )
         context = Context(
             text=text, tokens=tokens, loaded=sorted(loaded.values()), decision=secrets.token_hex(8), items=items

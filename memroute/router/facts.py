@@ -1,0 +1,219 @@
+"""The last step of packing: what no longer holds is marked and joined by what does, and the speaker's card is added."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from memroute import clock
+from memroute.audience.gate import visible
+from memroute.facts import weighing
+from memroute.facts.fold import Run, fold
+from memroute.facts.statements import claim_of
+from memroute.facts.viewer import Viewer, is_alone_in
+from memroute.results import ItemKind
+from memroute.router.page import BYTES_PER_TOKEN, Line, Page, one_line
+from memroute.router.passages import Span, holds, passages_of, repeats_of
+from memroute.router.sight import Sight
+from memroute.store import messages, provenance, statements
+from memroute.store.messages import Stored
+from memroute.store.provenance import Kind
+from memroute.store.statements import Statement
+
+_CARD_SHARE = 0.12
+_CARD_STATEMENTS = 24
+_CARD_LINE_TOKENS = 12  # its heading and speaker
+_LONGEST_CARD_QUOTE = 100
+_MOST_BROUGHT = 2  # later values for one outdated one, and likewise rivals
+_ROUNDS = 3  # a later message may itself hold something outdated
+
+
+class _Note(NamedTuple):
+    """What showing one fact calls for."""
+
+    mark: str = ""
+    needs: Sequence[Run] = ()  # without these it is left out
+    wants: Sequence[Run] = ()
+    hidden: bool = False
+
+
+class Updater:
+    def __init__(self, sight: Sight, page: Page, zone: ZoneInfo) -> None:
+        self._sight, self._page, self._zone = sight, page, zone
+        as_of = None if sight.scope.until == clock.END else sight.scope.until
+        # What was said after `as_of` may tell of what held by then.
+        self._scope = replace(sight.scope, until=clock.END)
+        self._viewer = Viewer(sight.connection, self._scope, sight.gate.person, sight.at, as_of)
+        self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
+        self._notes: dict[int, _Note] = {}  # by statement
+        self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
+        self._messages: dict[int, Stored] = {}
+        self._placed: dict[int, bool] = {}  # by the line's id()
+
+    def update(self, speaker: str, budget: int) -> None:
+        page, packed = self._page, list(self._page.lines)
+        for line in packed:
+            self._lines[line.message.key].append(line)
+        profile = list(self._profile(speaker))
+        runs = self._read(packed, profile)
+        kept, spare = self._card([runs[statement.key] for statement in profile], _CARD_SHARE * budget)
+        for line in packed:
+            if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
+                line.kind = "fact"
+        if not self._notes:
+            self._placed = dict.fromkeys(map(id, packed), True)
+        if self._notes or not all(map(self._place, kept)):
+            page.clear()
+            self._placed.clear()
+        for line in [*kept, *packed, *spare]:
+            self._place(line)
+
+    def used(self) -> list[int]:
+        """The messages with statements that were shown because something called for them."""
+        called_for = (line for line in self._page.lines if line.kind not in ("recent", "card"))
+        return [line.message.key for line in called_for if self._said[line.message.key]]
+
+    def _profile(self, speaker: str) -> Iterator[Statement]:
+        sight, has_room = self._sight, self._page.left > 2 * _CARD_LINE_TOKENS
+        if sight.channel is None:
+            return
+        is_alone = len(sight.speaker) > 1 and is_alone_in(sight.gate.room(sight.channel), sight.speaker)
+        for identity in sorted(sight.speaker) if is_alone else [speaker]:
+            for statement in islice(self._viewer.among(statements.about(sight.connection, identity)), _CARD_STATEMENTS):
+                if not (statement.kept or has_room):
+                    break
+                if statement.kept or claim_of(statement).slot:
+                    yield statement
+
+    def _read(self, packed: Sequence[Line], profile: Sequence[Statement]) -> dict[int, Run]:
+        """Fold the statements of what is on the page, and then of what that brings along."""
+        connection, runs = self._sight.connection, dict[int, Run]()
+        wanted = {source.key for line in packed for source in line.sources} | {each.message for each in profile}
+        replies = [line.message.key for line in packed if line.message.traced]
+        drawn_on = {key for keys in provenance.sources(connection, Kind.REPLY, replies).values() for key in keys}
+        seeds = statements.of_messages(connection, drawn_on - wanted, plain_too=False)
+        read = set(drawn_on - wanted)
+        for _ in range(_ROUNDS):
+            seeds = list(self._viewer.among(seeds + statements.of_messages(connection, wanted)))
+            read |= wanted
+            carded = {statement.key for statement in profile}
+            runs |= fold(self._viewer, [each for each in seeds if each.linked or each.given or each.key in carded])
+            for statement in seeds:
+                self._said[statement.message].append(statement)
+                if statement.key in runs and (note := self._note(runs[statement.key])):
+                    self._notes[statement.key] = note
+            brought = {run.first.message for note in self._notes.values() for run in (*note.needs, *note.wants)}
+            if not (wanted := brought - read):
+                break
+            seeds = []
+        return runs
+
+    def _note(self, run: Run) -> _Note | None:
+        heads = [head for head in run.heads() if head.status != "upcoming" or self._viewer.as_of is None]
+        later = [head for head in heads if head.status != "forgotten"][-_MOST_BROUGHT:]
+        if run.status == "forgotten" or (run.status == "superseded" and not later):
+            return _Note(hidden=True)
+        if run.ending:
+            restored = [each for each in run.chain() if each.stands][-_MOST_BROUGHT:]
+            return _Note(f"retracted {self._day(run.ending.at)}", restored)
+        if run.status in ("superseded", "expired") and run.held_until is not None:
+            if any(head.status == "current" and head.claim.normal == run.claim.normal for head in later):
+                return None  # the value has come back
+            return _Note(f"{run.status} {self._day(run.held_until)}", later)
+        rivals = sorted(run.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
+        later += [rival for rival in rivals if rival.first.order > run.first.order]
+        return _Note("", later, rivals) if later or rivals else None
+
+    def _card(self, profile: Sequence[Run], room: float) -> tuple[list[Line], list[Line]]:
+        """The lines that are sure of a place, and those that take only what room is left over."""
+        viewer, kept, spare = self._viewer, list[Line](), list[Line]()
+        current = [run for run in dict.fromkeys(profile) if run.stands and not weighing.is_archived(viewer, run)]
+        current.sort(key=lambda run: (not (run.pinned or weighing.is_lasting(run)), -weighing.salience(viewer, run)))
+        self._load([run.first.message for run in current if not self._on_page(run)])
+        for run in current:
+            is_kept = run.pinned or weighing.is_lasting(run) or bool(run.best.given)
+            if (line := self._on_page(run)) is None:
+                text = run.first.quote.decode()
+                if len(run.first.quote) > _LONGEST_CARD_QUOTE:
+                    text = f"{run.claim.attribute}: {run.claim.value}"
+                if (cost := len(text.encode()) / BYTES_PER_TOKEN + _CARD_LINE_TOKENS) > room:
+                    continue
+                room -= cost
+                line = self._new_line("card", run.first, text)
+            if line:
+                (kept if is_kept else spare).append(line)
+        return kept, spare
+
+    def _place(self, line: Line) -> bool:
+        """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
+        if id(line) in self._placed:
+            return self._placed[id(line)]
+        self._placed[id(line)] = is_whole = True
+        for text, notes in self._pieces(line):
+            if any(note.hidden for note in notes):
+                continue
+            marks = [note.mark for note in notes if note.mark]
+            is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
+            mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
+            fits = all(self._bring(run) for note in notes for run in note.needs)
+            fits = fits and self._page.add(replace(line, text=text, mark=mark))
+            is_whole &= fits
+            for run in (run for note in notes if fits for run in note.wants):
+                self._bring(run)
+        self._placed[id(line)] = is_whole
+        return is_whole
+
+    def _bring(self, run: Run) -> bool:
+        first = run.first
+        line = self._on_page(run) or self._new_line("fact" if first.given else "message", first, first.quote.decode())
+        return line is not None and self._place(line)
+
+    def _pieces(self, line: Line) -> Iterator[tuple[str, list[_Note]]]:
+        text, spans = line.text, list[tuple[Span, _Note]]()
+        own = [each for source in line.sources for each in self._said[source.key] if each.key in self._notes]
+        for statement in own:
+            note = self._notes[statement.key]
+            if found := passages_of(text, statement, self._standing(line)):
+                spans += [(span if note.mark or note.hidden else (0, len(text)), note) for span in found]
+        if line.message.assistant:
+            for statement in (each for said in self._said.values() for each in said if each.key in self._notes):
+                note = self._notes[statement.key]
+                found = repeats_of(text, claim_of(statement).value, [run.claim.value for run in note.needs])
+                spans += [(span, note) for span in found if note.mark or note.hidden]
+        for start, end in pairwise(sorted({0, len(text), *(cut for span, _ in spans for cut in span)})):
+            piece = text[start:end].strip()
+            if not spans or any(map(str.isalnum, piece)):
+                yield piece, [note for (low, high), note in spans if low <= start and end <= high]
+
+    def _standing(self, line: Line) -> list[Statement]:
+        said = [each for source in line.sources for each in self._said[source.key] if each.definite or each.linked]
+        return [each for each in said if not ((note := self._notes.get(each.key)) and (note.mark or note.hidden))]
+
+    def _on_page(self, run: Run) -> Line | None:
+        for member in run.members:
+            for line in self._lines.get(member.message, ()):
+                if one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value):
+                    return line
+        return None
+
+    def _new_line(self, kind: ItemKind, statement: Statement, text: str) -> Line | None:
+        keys = [statement.message]
+        if statement.first_at < statement.at or claim_of(statement).inferred:
+            cited = provenance.sources(self._sight.connection, Kind.STATEMENT, [statement.key])[statement.key]
+            keys += [key for key in cited if key != statement.message]
+        self._load(keys)
+        if not all(key in self._messages for key in keys):
+            return None
+        sources = [self._messages[key] for key in keys]
+        self._lines[statement.message].append(line := Line(kind, sources[0], one_line(text), sources))
+        return line
+
+    def _load(self, keys: Collection[int]) -> None:
+        connection = self._sight.connection
+        found = messages.by_key(connection, set(keys) - self._messages.keys())
+        self._messages |= {message.key: message for message in visible(connection, self._scope, found)}
+
+    def _day(self, at: int) -> str:
+        return str(clock.to_datetime(at).astimezone(self._zone).date())
