@@ -55,7 +55,8 @@ class Embedder:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ModelError(f"the model in {folder} cannot be loaded: {error}") from error
         with graph.open("rb") as file:
-            self.name = f"{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}/{self.dimensions}"
+            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        self.name = f"{fingerprint}{'-first' * self._first_token_only}/{self.dimensions}"
 
     def embed(self, text: str) -> Vector | None:
         """A unit vector, or None for a text that the model cannot read.

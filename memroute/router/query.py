@@ -85,7 +85,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     emphasis = dict(question.emphasis)
     known = _visible(sight, names.called(sight.connection, {phrase.alias for phrase in question.phrases}))
     people, synonyms, listed = _recognise(sight, question.phrases, known, emphasis)
-    synonyms |= _nicknames_of_strangers(sight, question, emphasis)
+    synonyms = _nicknames_of_strangers(sight, question, emphasis) | synonyms
     entities: dict[str, tuple[str, tuple[str, ...]]] = {
         term: (term.partition(":")[2], (term,)) for term in emphasis if is_entity(term) and term[:5] != "name:"
     }

@@ -26,7 +26,7 @@ _PLEASANTRY = 0.3
 _DATE_WORD = 0.3
 _SHORT = 4
 
-# Words about the asking itself, which the answer need not hold.
+# Words about the asking itself, which the answer need not hold. A "reminder" is a thing, though its stem is here.
 _ASKING = frozenset(
     term
     for token in tokenize(
@@ -140,7 +140,7 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         is_chinese = bool(UNSPACED.match(token.text))
         for term in token.terms:
             weight = _pair_weight(term) if is_chinese and term != token.text and token.tag else 1.0
-            if term in _ASKING or token.lower in lexicon.PLEASANTRIES:
+            if (term in _ASKING and not token.lower.endswith(("er", "ers"))) or token.lower in lexicon.PLEASANTRIES:
                 weight *= _PLEASANTRY
             elif term in dates:
                 weight *= _DATE_WORD

@@ -55,7 +55,7 @@ def _names_something_unmistakable(query: Query, signals: Signals) -> bool:
 
 def _is_wholly_matched(query: Query, ranking: Ranking) -> bool:
     """A bare "printer?" has too few words for the scores above."""
-    is_telling = any(lexicon.rarity(term) * query.question.emphasis.get(term, 1) >= _TELLING for term in query.weights)
+    is_telling = sum(lexicon.rarity(term) * query.question.emphasis.get(term, 1) for term in query.weights) >= _TELLING
     return is_telling and not query.question.is_generic and ranking.strongest("coverage").max() >= _WHOLLY
 
 

@@ -1,6 +1,7 @@
 """Learns what people and things are called: from display names, from how people are addressed, from operators."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from memroute import events
 from memroute.extract import people
@@ -27,14 +28,18 @@ def apply_operators_list(connection: Connection, entity: str) -> None:
 def learn(
     channel: int, turns: Sequence[Turn], tokens: Sequence[Sequence[Token]], speakers: Mapping[int, tuple[str, str]]
 ) -> Iterator[Name]:
-    """`speakers` gives the author and display name of each message that one of these turns follows."""
+    """`speakers` gives the author and display name of these turns and those before them, by key and in order."""
     for author, name in {(turn.author, turn.name) for turn in turns if not turn.assistant}:
         yield from (Name(alias, author, channel, "person", name) for alias in people.aliases_of(name))
+    spoke_before = {later: earlier for earlier, later in pairwise(speakers)}
     for turn, words in zip(turns, tokens, strict=True):
         if turn.assistant or turn.traits & Trait.FORWARDED.value:
             continue
         if turn.traits & Trait.FIRST_PERSON.value and (alias := people.self_introduction(turn.text)):
             yield Name(alias, turn.author, channel, "person", turn.name, turn.key)
-        author, name = speakers.get(turn.previous, (turn.author, ""))
-        if author != turn.author and (alias := people.nickname_for(name, words)):
-            yield Name(alias, author, channel, "person", name, turn.key)
+        # An unknown nickname hides the link from the topic model, so whoever spoke just before counts too.
+        for author, name in {
+            speakers[key] for key in (turn.previous, spoke_before.get(turn.key, 0)) if key in speakers
+        }:
+            if author != turn.author and (alias := people.nickname_for(name, words)):
+                yield Name(alias, author, channel, "person", name, turn.key)
