@@ -119,8 +119,8 @@ class Message(_Event):
 
     @model_validator(mode="after")
     def _fact_is_the_authors_own(self) -> Self:
-        if self.fact and (self.role == "assistant" or self.forwarded):
-            raise ValueError("fact: the bot's own words and forwards state no facts")
+        if self.fact and self.forwarded:
+            raise ValueError("fact: a forward states no facts")
         return self
 
 

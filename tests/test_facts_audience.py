@@ -166,3 +166,21 @@ async def test_a_statement_goes_with_the_message_that_named_its_subject(team):
 
     await team.erase(channel=SALES, id="named")
     assert await team.recall(archived=True) == []
+
+
+async def test_a_models_note_disputes_a_person_and_no_grant_carries_it(team):
+    await team.ingest([OLD_BUDGET, {"type": "share", "source": ANN_DM, "person": BOB}])
+    note = await team.remember("Acme", "budget", "280k", by_model=True, **AS_ANN)
+
+    assert (note.trust, note.status, note.said_by == ANN) == ("inference", "disputed", False)
+    assert (await only(team, "Acme", **AS_BOB)).status == "current"
+    assert "280k" not in (await ask(team, BOB_DM, BOB, "What is the Acme budget?")).text
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+async def test_erasing_a_person_takes_the_facts_that_were_filed_under_their_identity(team, data, by_model):
+    await team.remember(ANN, "locker code", "quixflarn", channel=ANN_DM, by_model=by_model)
+    assert [item.text for item in (await ask(team, ANN_DM, ANN, "hi")).items] == [f"{ANN} locker code: quixflarn"]
+
+    await team.erase(person=ANN)
+    assert b"quixflarn" not in everything_in(data)

@@ -69,11 +69,18 @@ def _judge(statement: Statement, rivals: Sequence[Statement], person: Person) ->
         old, new = (rival, statement) if rival.order < statement.order else (statement, rival)
         same_author, same_topic = holder_of(rival) in identities, old.topic == new.topic
         verdict = compare(claim_of(old), claim_of(new), same_author=same_author, same_topic=same_topic)
-        if verdict is Verdict.REPLACES and (trust_of(old), trust_of(new)) == ("correction", "inference"):
+        if verdict is Verdict.REPLACES and _is_too_weak(new, old):
             verdict = Verdict.MAY_REPLACE
         confirmed += verdict is Verdict.CONFIRMS
         if verdict is not Verdict.UNRELATED and (verdict is not Verdict.CONFIRMS or confirmed <= _MOST_CONFIRMED):
             yield Link(old.key, new.key, verdict.value)
+
+
+def _is_too_weak(new: Statement, old: Statement) -> bool:
+    """A model's note does not overrule a person, nor an inference a correction."""
+    if new.origin == Origin.NOTED:
+        return old.origin != Origin.NOTED
+    return (trust_of(old), trust_of(new)) == ("correction", "inference")
 
 
 def _second_readings(connection: Connection, new: Sequence[Statement]) -> Iterator[Link]:

@@ -72,7 +72,8 @@ class Recorder:
             self._give_way()
             said = Spoken(turn.key, channel, address, reading.id, turn.topic, turn.at, turn.author)
             if reading.given:
-                drafts.append(draft_given(said, reading.given, turn.text, self.zone))
+                drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
+            if reading.given or not is_own_words(turn.assistant, turn.traits):
                 continue
             claims = read_claims(turn.text, reading.analysis, turn.at, self.zone, [each.text for each in earlier])
             for claim in claims[:_MOST_CLAIMS]:
@@ -119,16 +120,15 @@ def _is_news(key: int, told: Told) -> bool:
 
 
 def _with_earlier(turns: Sequence[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:
-    """Each turn in its author's own words, with the last such turns of its topic, or of the channel if it opens one."""
+    """Each turn, with the last of people's own words in its topic, or in the channel if it opens a topic."""
     by_topic: dict[int, deque[Turn]] = defaultdict(lambda: deque(maxlen=_EARLIER))
     latest = deque[Turn](maxlen=_EARLIER)
     for turn in turns:
-        if is_own_words(turn.assistant, turn.traits):
-            topic = by_topic[turn.topic]
-            yield turn, list(topic) or [each for each in latest if turn.at - each.at < _SAME_SITTING]
-            if turn.text:
-                topic.append(turn)
-                latest.append(turn)
+        topic = by_topic[turn.topic]
+        yield turn, list(topic) or [each for each in latest if turn.at - each.at < _SAME_SITTING]
+        if turn.text and is_own_words(turn.assistant, turn.traits):
+            topic.append(turn)
+            latest.append(turn)
 
 
 def withdraw(connection: Connection, doomed: Collection[Statement]) -> None:

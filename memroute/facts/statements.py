@@ -78,7 +78,7 @@ def claim_of(statement: Statement) -> Claim:
 def trust_of(statement: Statement) -> Trust:
     if statement.origin == Origin.GIVEN:
         return "correction"
-    return "inference" if statement.origin == Origin.LLM or claim_of(statement).inferred else "statement"
+    return "inference" if statement.origin != Origin.READ or claim_of(statement).inferred else "statement"
 
 
 def expiry_of(statement: Statement) -> int | None:
@@ -126,12 +126,13 @@ def draft(
         definite=claim.definite,
         claim=claim.to_json().encode(),
         quote=_around(claim.value, sentence).encode(),
-        kept=claim.lasting or origin == Origin.GIVEN,
+        kept=claim.lasting or origin in (Origin.GIVEN, Origin.NOTED),
     )
     return Draft(statement, [said.key, *(key for key, _ in leaned_on)])
 
 
-def draft_given(said: Spoken, fact: Stated, text: str, zone: ZoneInfo) -> Draft:
+def draft_given(said: Spoken, fact: Stated, text: str, zone: ZoneInfo, *, by_model: bool) -> Draft:
+    origin = Origin.NOTED if by_model else Origin.GIVEN
     holder = fact.subject if is_identity(fact.subject) else None
     claim = stated_claim("" if holder else fact.subject, fact.attribute, fact.value, said.at, zone)
     claim = replace(
@@ -140,7 +141,7 @@ def draft_given(said: Spoken, fact: Stated, text: str, zone: ZoneInfo) -> Draft:
         lasting=claim.lasting or fact.lasting,
         many=claim.many or fact.many,
     )
-    statement, sources = draft(said, claim, text if text.strip() else wording(fact), Origin.GIVEN, holder=holder)
+    statement, sources = draft(said, claim, text if text.strip() else wording(fact), origin, holder=holder)
     return Draft(statement._replace(given=fact.model_dump_json(exclude_defaults=True).encode()), sources)
 
 

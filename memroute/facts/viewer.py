@@ -8,7 +8,7 @@ from memroute.clock import END
 from memroute.scope import Scope
 from memroute.store import Connection
 from memroute.store.rulings import Ruling
-from memroute.store.statements import Statement
+from memroute.store.statements import Origin, Statement
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,10 @@ class Viewer:
     known_at: int = END  # what had been said by then
 
     def sees(self, statement: Statement) -> bool:
-        """A statement draws only on people's messages in one channel, so the earliest of them decides."""
+        """A statement draws only on messages of one channel, so the earliest of them decides."""
+        if statement.origin == Origin.NOTED and self.scope is not None:
+            # Nobody knows what the model drew on, so no grant carries its note.
+            return self.scope.reach(statement.channel).replies_since <= statement.at <= self.known_at
         return statement.at <= self.known_at and self.reads(statement.channel, statement.first_at)
 
     def heeds(self, ruling: Ruling) -> bool:

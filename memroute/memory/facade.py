@@ -28,6 +28,7 @@ from memroute.operations import (
     recalling,
     regrouping,
     remembering,
+    sourcing,
     tokens,
     verifying,
 )
@@ -123,6 +124,7 @@ class Memory:
     notices = _method(notifying.notices)
     acknowledge_notices = _method(notifying.acknowledge_notices)
     search = _method(browsing.search)
+    originals = _method(sourcing.originals)
     messages = _method(browsing.list_messages)
     versions = _method(browsing.list_versions)
     blocks = _method(browsing.list_blocks)
@@ -131,6 +133,8 @@ class Memory:
     move_message = _method(regrouping.move_message)
     channels = _method(access.list_channels)
     channel = _method(access.describe_channel)
+    find_channel = _method(access.find_channel)
+    find_person = _method(access.find_person)
     teams = _method(access.list_teams)
     links = _method(access.list_links)
     entities = _method(access.list_entities)

@@ -2,6 +2,9 @@
 
 With `channel`, a change is made there: it holds for those who may see that channel, and reaches only facts that may
 be shown there. Without, it is an operator's, and holds for everyone who may see the fact.
+
+With `by_model`, a model asked for it on the speaker's behalf. It is then recorded as the assistant's, and a value that
+it gives can dispute what a person said but not replace it.
 """
 
 import secrets
@@ -24,7 +27,9 @@ from memroute.operations.chat import ingest
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.recalling import history
 from memroute.operations.viewing import When, checked, find_fact, viewing
+from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.store import channels, messages, statements
+from memroute.store.statements import Origin
 
 Improvement = Literal["supersede", "contradict", "merge", "coexist", "retract"]
 
@@ -45,6 +50,7 @@ def remember(
     many: bool = False,
     id: str | None = None,
     at: When = None,
+    by_model: bool = False,
     actor: str = LIBRARY,
 ) -> Fact:
     """Record a fact in a channel, in place of any earlier value. An empty `subject` is the speaker.
@@ -57,7 +63,9 @@ def remember(
         raise InvalidInputError("attribute: should not be empty")
     if not fact.subject.strip() and not speaker:
         raise InvalidInputError("subject: should not be empty, unless there is a speaker for it to mean")
-    return _state(parts, fact, channel, speaker, actor, id, at)
+    if by_model and speaker and not fact.subject.strip():
+        fact = fact.model_copy(update={"subject": speaker})
+    return _state(parts, fact, channel, speaker, _author(speaker, actor, by_model), actor, id, at)
 
 
 def improve(
@@ -71,6 +79,7 @@ def improve(
     reason: str = "",
     channel: str | None = None,
     speaker: str | None = None,
+    by_model: bool = False,
     actor: str = LIBRARY,
 ) -> History:
     """Correct a fact.
@@ -86,6 +95,9 @@ def improve(
         if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(run.first.key):
             raise InvalidInputError("other: is the same fact")
         home = channel or channels.addresses_of(viewer.connection, [run.best.channel])[run.best.channel]
+    author, adds = _author(speaker, actor, by_model), action != "supersede"
+    if by_model and action == "supersede" and any(member.origin != Origin.NOTED for member in run.members):
+        action = "contradict"
     if value is not None:
         claim = run.claim
         subject = run.best.subject if claim.about_speaker else claim.subject
@@ -95,10 +107,10 @@ def improve(
             attribute=claim.attribute,
             value=value,
             held_from=held_from,
-            many=action != "supersede",
+            many=adds,
         )
-        other = _state(parts, new, home, speaker, actor).id
-    _rule(parts, fact, action, other, reason, channel, speaker, actor)
+        other = _state(parts, new, home, speaker, author, actor).id
+    _rule(parts, fact, action, other, reason, channel, speaker, author, actor)
     return history(parts, fact, channel=channel, speaker=speaker)
 
 
@@ -109,12 +121,13 @@ def forget(
     *,
     channel: str | None = None,
     speaker: str | None = None,
+    by_model: bool = False,
     actor: str = LIBRARY,
 ) -> Fact:
     """Retire a fact from contexts, cards and the graph. Its messages and history stay: this is no erasure."""
     if not reason.strip():
         raise InvalidInputError("reason: should not be empty")
-    return _rule(parts, fact, "forget", None, reason, channel, speaker, actor)
+    return _rule(parts, fact, "forget", None, reason, channel, speaker, _author(speaker, actor, by_model), actor)
 
 
 def pin(
@@ -127,7 +140,7 @@ def pin(
     actor: str = LIBRARY,
 ) -> Fact:
     """A pinned fact does not fade and is never archived."""
-    return _rule(parts, fact, "pin" if pinned else "unpin", None, "", channel, speaker, actor)
+    return _rule(parts, fact, "pin" if pinned else "unpin", None, "", channel, speaker, _author(speaker, actor), actor)
 
 
 class _Reasoned(BaseModel):
@@ -147,16 +160,24 @@ def _check_improvement(action: str, value: str | None, other: str | None) -> Non
         raise InvalidInputError(f"{action} needs either value or other, the id of a second fact")
 
 
-def _author(speaker: str | None, actor: str) -> str:
-    return speaker or f"operator:{actor}"
+def _author(speaker: str | None, actor: str, by_model: bool = False) -> str:
+    return ASSISTANT if by_model else speaker or f"operator:{actor}"
 
 
 def _state(
-    parts: Parts, fact: Stated, channel: str, speaker: str | None, actor: str, id: str | None = None, at: When = None
+    parts: Parts,
+    fact: Stated,
+    channel: str,
+    speaker: str | None,
+    author: str,
+    actor: str,
+    id: str | None = None,
+    at: When = None,
 ) -> Fact:
-    author = _author(speaker, actor)
     place = {"channel": channel, "id": id or f"fact-{secrets.token_hex(8)}", "author": author, "at": at}
-    message = checked(events.Message, **place, text=wording(fact), fact=fact)
+    message = checked(
+        events.Message, **place, text=wording(fact), fact=fact, role="assistant" if author == ASSISTANT else "user"
+    )
     with viewing(parts, None, None) as viewer:
         room = channels.keys_of(viewer.connection, [channel]).get(channel)
         latest = messages.latest_by(viewer.connection, author, clock.END, 1)
@@ -165,6 +186,7 @@ def _state(
     if room and not id and (standing := _remembered(parts, message, fact, room, speaker)):
         return standing
     name = latest[0].name if latest and latest[0].channel == room else None
+    name = ASSISTANTS_NAME if author == ASSISTANT else name
     ingest(parts, [message.model_copy(update={"name": name})], actor=actor)
     with viewing(parts, channel, speaker) as viewer:
         found = messages.by_id(viewer.connection, channels.key_of(viewer.connection, channel), [message.id]).values()
@@ -179,7 +201,9 @@ def _state(
 def _remembered(parts: Parts, message: events.Message, fact: Stated, room: int, speaker: str | None) -> Fact | None:
     """The same fact, if the same author gave it here and it still stands."""
     said = Spoken(0, room, message.channel, message.id, 0, clock.now(), message.author)
-    wanted = draft_given(said, fact, message.text, parts.settings.timezone).statement
+    wanted = draft_given(
+        said, fact, message.text, parts.settings.timezone, by_model=message.role == "assistant"
+    ).statement
     with viewing(parts, message.channel, speaker) as viewer:
         kept = takewhile(lambda each: each.kept, statements.about(viewer.connection, wanted.subject))
         same = [s for s in kept if (s.given, s.channel, s.author) == (wanted.given, room, message.author)]
@@ -195,6 +219,7 @@ def _rule(
     reason: str,
     channel: str | None,
     speaker: str | None,
+    author: str,
     actor: str,
 ) -> Fact:
     with viewing(parts, channel, speaker) as viewer:
@@ -202,7 +227,7 @@ def _rule(
         if other in [id_of(member.key) for member in run.members]:  # the new value is the one that it has
             return describe(viewer, [run])[0]
         at = clock.to_datetime(max(clock.now(), run.members[-1].at + 1))  # a platform's clock may be ahead
-        decided = {"action": action, "other": other, "reason": reason, "author": _author(speaker, actor), "at": at}
+        decided = {"action": action, "other": other, "reason": reason, "author": author, "at": at}
         made = [checked(events.Ruling, **named, **decided, within=channel) for named in _statements_of(viewer, run)]
     ingest(parts, made, actor=actor)
     with viewing(parts, channel, speaker) as viewer:

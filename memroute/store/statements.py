@@ -16,6 +16,7 @@ class Origin(IntEnum):
     READ = 1
     GIVEN = 2
     LLM = 3
+    NOTED = 4  # given by a model, not by a person
 
 
 class Statement(NamedTuple):
@@ -63,7 +64,7 @@ _LIMIT: BindParameter[int] = bindparam("limit")
 _DEFINITE = _ALL.where(text("definite"))  # worded as in the partial indexes, or SQLite would not use them
 _BY_KEY = _ALL.where(_c.key.in_(MANY))
 _OF_MESSAGES = _ALL.where(_c.message.in_(MANY))
-_LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | (_c.origin == Origin.GIVEN.value))
+_LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | _c.given.is_not(None))
 _ABOUT = _DEFINITE.where(_c.subject == bindparam("subject")).order_by(_c.kept.desc(), _c.at.desc())
 _ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bindparam("high"))
 _POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(_c.at.desc())
@@ -108,6 +109,12 @@ def of_messages(connection: Connection, messages: Collection[int], *, plain_too:
 def given_by(connection: Connection, messages: Collection[int]) -> dict[int, bytes]:
     """The `fact` of each message that had one, as JSON."""
     return {statement.message: statement.given for statement in of_messages(connection, messages) if statement.given}
+
+
+def given_about(connection: Connection, identities: Collection[str]) -> list[int]:
+    """The messages whose `fact` names one of these people as its subject."""
+    query = select(_c.message).where(text("definite"), _c.subject.in_(identities), _c.given.is_not(None))
+    return list(connection.execute(query).scalars())
 
 
 def about(connection: Connection, subject: str) -> Iterator[Statement]:

@@ -141,6 +141,9 @@ blocks = Table(
     Index("blocks_by_number", "channel", "number", unique=True),
     Index("blocks_by_version", "version"),
     Index("blocks_by_topic", "topic"),
+    # These two hold all that operators' totals and charts need, so those read no rows.
+    Index("blocks_by_activity", "channel", "last_at", "messages", "hot"),
+    Index("blocks_by_time", "last_at", "messages", "hot"),
     _partial("blocks_to_compact", "last_at", where="hot > 0"),
     _partial("blocks_by_segment", "segment", where="segment IS NOT NULL"),
 )
@@ -157,6 +160,9 @@ keypoints = Table(
     Index("keypoints_by_block", "block"),
     sqlite_autoincrement=True,
 )
+
+# Compacted blocks whose key points lack so many names, numbers and dates, until an operator has looked.
+reviews = Table("reviews", metadata, _key("block"), _required("dropped", Integer), Index("reviews_by_loss", "dropped"))
 
 # Ties what is derived to the messages that it draws on. Visibility and erasure both read it.
 provenance = Table(
@@ -215,6 +221,7 @@ decisions = Table(
     _required("blocks", Text),  # the keys of the blocks read, as JSON
     Column("explanation", LargeBinary),  # null once an erasure has touched it
     Index("decisions_by_time", "at"),
+    Index("decisions_by_channel", "channel", "at"),
     sqlite_autoincrement=True,
 )
 
@@ -252,6 +259,7 @@ audit = Table(
     _required("actor", Text),
     _required("action", Text),
     _required("details", Text),  # JSON of ids and counts
+    Index("audit_by_action", "action", "key"),
     sqlite_autoincrement=True,
 )
 
@@ -260,8 +268,10 @@ tokens = Table(
     metadata,
     Column("name", Text, primary_key=True),
     _required("role", Text),
+    Column("reach", Text),  # JSON of the channels and the speaker that it is limited to
     Column("digest", LargeBinary, nullable=False, unique=True),
     _required("at", BigInteger),
+    _required("limits", Text),  # JSON: the channels that it is limited to, and the channel and speaker it is bound to
 )
 
 # Small durable notes of the bot and its adapters: cursors, replies owed, link codes. They hold ids, never text.

@@ -23,6 +23,7 @@ from memroute.store import (
     revisions,
     rulings,
     state,
+    statements,
     stream,
     vectors,
 )
@@ -74,6 +75,9 @@ def remove(
 
     An asker is a channel and a person. With None for either, the other is being erased as a whole.
     """
+    people = [person for place, person in askers if person and not place]
+    places = [place for place, person in askers if place and not person]
+    found = list({*found, *messages.by_key(connection, statements.given_about(connection, people) if people else ())})
     doomed = [*found, *replies_drawing_on(connection, found)]
     keys, homes = [message.key for message in doomed], {message.block for message in doomed}
     if doomed or askers:
@@ -85,10 +89,6 @@ def remove(
     vectors.dequeue(connection, ((message.at, message.key) for message in doomed))
     keypoints.remove_citing(connection, keys)
     recording.erase_drawing_on(connection, keys)
-    people, places = (
-        [who for where, who in askers if who and not where],
-        [where for where, who in askers if where and not who],
-    )
     if people or places:
         deciding.erase_decided_by(connection, people, places)
     provenance.remove(connection, Kind.REPLY, keys)

@@ -22,6 +22,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
         sqlite_autoincrement=True,
     )
+    op.create_index("audit_by_action", "audit", ["action", "key"], unique=False)
     op.create_table(
         "backlog",
         sa.Column("at", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -49,6 +50,7 @@ def upgrade() -> None:
         sa.Column("checksum", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("key"),
     )
+    op.create_index("blocks_by_activity", "blocks", ["channel", "last_at", "messages", "hot"], unique=False)
     op.create_index("blocks_by_number", "blocks", ["channel", "number"], unique=True)
     op.create_index(
         "blocks_by_segment",
@@ -58,6 +60,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("segment IS NOT NULL"),
         postgresql_where=sa.text("segment IS NOT NULL"),
     )
+    op.create_index("blocks_by_time", "blocks", ["last_at", "messages", "hot"], unique=False)
     op.create_index("blocks_by_topic", "blocks", ["topic"], unique=False)
     op.create_index("blocks_by_version", "blocks", ["version"], unique=False)
     op.create_index(
@@ -108,6 +111,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
         sqlite_autoincrement=True,
     )
+    op.create_index("decisions_by_channel", "decisions", ["channel", "at"], unique=False)
     op.create_index("decisions_by_time", "decisions", ["at"], unique=False)
     op.create_table(
         "erasures",
@@ -260,6 +264,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("channel"),
     )
     op.create_table(
+        "reviews",
+        sa.Column("block", KEY, nullable=False),
+        sa.Column("dropped", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("block"),
+    )
+    op.create_index("reviews_by_loss", "reviews", ["dropped"], unique=False)
+    op.create_table(
         "revisions",
         sa.Column("key", KEY, nullable=False),
         sa.Column("channel", sa.BigInteger(), nullable=False),
@@ -404,8 +415,10 @@ def upgrade() -> None:
         "tokens",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("reach", sa.Text(), nullable=True),
         sa.Column("digest", sa.LargeBinary(), nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("limits", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
         sa.UniqueConstraint("digest"),
     )
