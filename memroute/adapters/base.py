@@ -67,7 +67,7 @@ class Adapter(ABC):
         finally:
             task.cancel()
             await asyncio.wait([task])
-            await self.responder.finish()
+            await self.responder.stop()
             await self.close()
             self._update(state="stopped")
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memroute.audience.directory import Room
 from memroute.audience.rule import Audience, teams_with_access
 from memroute.clock import BEGINNING, END
+from memroute.scope import WHOLE
 
 _BLOCKERS_NAMED = 5
 
@@ -27,6 +28,8 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
     """Why some or all of `source` cannot be shown to this audience."""
     here, there = audience.room.address, source.address
     share = shlex.join(["memroute", "share", there, "--to", here])
+    if source is not audience.room and audience.reach(source) == WHOLE:
+        return Obstacle("token-limit", "the caller's token is limited to other channels", [], "")
     if source is not audience.room and audience.reach(source).since == BEGINNING:
         return _UNTRACED
     if source is audience.room:

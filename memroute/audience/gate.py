@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from memroute import events
 from memroute.audience.advice import Obstacle, obstacle
+from memroute.audience.confinement import confine
 from memroute.audience.directory import Directory, Room
 from memroute.audience.rule import Audience, reads_since
 from memroute.clock import BEGINNING, END
@@ -59,7 +60,7 @@ class Gate:
                     if each is not room and since == BEGINNING and room.history != "full":
                         since = _own_history_since(connection, directory, each, speaker)
                     own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
-            return replace(scope, partial={**scope.partial, **own}) if own else scope
+            return confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
 
     def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
         """Why a channel is wholly or partly outside that scope."""

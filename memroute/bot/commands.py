@@ -122,7 +122,10 @@ def _unshare(call: _Call) -> Outcome:
 
 def _about_me(call: _Call) -> Outcome:
     parts, request, _ = call
-    sections = [call.quote("you_said", quoting.own_words(parts, request, _QUOTES_SHOWN))]
+    facts = quoting.own_card(parts, request)
+    told = {(fact.channel, fact.id, fact.text) for fact in facts}
+    said = [q for q in quoting.own_words(parts, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
+    sections = [call.quote("about_you", facts), call.quote("you_said", said)]
     if not any(section.text for section in sections):
         sections = [call.say("unknown_person")]
     if request.direct and (others := self_service.other_identities(parts, request.speaker)):

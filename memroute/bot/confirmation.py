@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from memroute.bot.phrases import quoted
 from memroute.bot.platform import Platform, PlatformError, describe
-from memroute.memory.facade import Memory
+from memroute.memory.facade import Memory, in_thread
 from memroute.operations import quoting, rosters
 from memroute.operations.parts import Parts
 from memroute.results import Context
@@ -45,16 +45,21 @@ class Confirmation:
                 result, sources = await look_up(doubted)
         return result, doubted
 
+    async def holds(self, channel: str, sources: Collection[str]) -> bool:
+        """Whether what was just found for all of a channel's readers may still be shown there."""
+        doubted, has_changed = await self._confirm(channel, "", sources)
+        return not (doubted or has_changed)
+
     async def _confirm(self, channel: str, speaker: str, sources: Collection[str]) -> tuple[set[str], bool]:
         """The sources that cannot be confirmed, and whether the directory changed meanwhile."""
         parts = self._memory.parts
-        version, members, needs = await asyncio.to_thread(rosters.reliance, parts, channel, speaker, sources)
+        version, members, needs = await in_thread(rosters.reliance, parts, channel, speaker, sources)
         if not members:
             return set(), False
         checks = (self._is_confirmed(address, listed, address == channel) for address, listed in members.items())
         unsure = {address for address, sure in zip(members, await asyncio.gather(*checks), strict=True) if not sure}
         doubted = {source for source, needed in needs.items() if needed & unsure}
-        return doubted, await asyncio.to_thread(rosters.directory_version, parts) != version
+        return doubted, await in_thread(rosters.directory_version, parts) != version
 
     async def _is_confirmed(self, channel: str, members: frozenset[str], whole: bool) -> bool:
         # Where no adapter runs, whoever declared the channel answers for its list.

@@ -16,9 +16,10 @@ from memroute.bot.limits import Window
 from memroute.bot.phrases import language_of, phrase
 from memroute.bot.platform import Heard, Platform, PlatformError, describe
 from memroute.events import Event
+from memroute.facts.records import Notice
 from memroute.llm import Llm, LlmError
-from memroute.memory.facade import Memory
-from memroute.operations import replying, rosters
+from memroute.memory.facade import Memory, in_thread
+from memroute.operations import quoting, replying, rosters
 from memroute.operations.parts import Parts
 from memroute.operations.replying import Request
 from memroute.results import Context
@@ -32,6 +33,7 @@ _HOUR = 3600
 _COMMANDS_PER_PERSON_HOUR = 60
 _LLM_CALLS_AT_ONCE = 16
 _FINISH_SECONDS = 10
+_NOTICE_SECONDS = 2
 _SEND_PAUSES = (0.2, 1, 5, 20, 60)
 
 
@@ -59,6 +61,7 @@ class Responder:
         self._commands = Window(_COMMANDS_PER_PERSON_HOUR, _HOUR)
         self._warnings = Window(1, _HOUR)
         self._llm: Llm | None = None
+        self._heralds: list[asyncio.Task[None]] = []
         # Threads of its own, so that a slow model never holds up a write.
         self._llm_threads = ThreadPoolExecutor(_LLM_CALLS_AT_ONCE, "memroute-llm")
 
@@ -69,10 +72,16 @@ class Responder:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.finish()
+        await self.stop()
         self._llm_threads.shutdown(wait=False, cancel_futures=True)
         if self._llm:
             self._llm.close()
+
+    async def stop(self) -> None:
+        for herald in self._heralds:
+            herald.cancel()
+        await asyncio.gather(*self._heralds, return_exceptions=True)
+        await self.finish()
 
     async def finish(self, seconds: float = _FINISH_SECONDS) -> None:
         """Wait for the answers under way. Those that take longer stay owed until the next start."""
@@ -83,14 +92,16 @@ class Responder:
             await asyncio.wait(tasks)
 
     async def call(self, operation: Callable[Concatenate[Parts, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(operation, self.memory.parts, *args, **kwargs)
+        return await in_thread(operation, self.memory.parts, *args, **kwargs)
 
     def attach(self, platform: Platform) -> None:
         self._platforms[platform.name] = platform
 
     async def resume(self, platform: Platform) -> None:
-        """Answer what an earlier run acknowledged and did not live to answer."""
+        """Answer what an earlier run acknowledged and did not live to answer, and start posting notices."""
         if self._settings.replies:
+            if all(herald.get_name() != platform.name for herald in self._heralds):
+                self._heralds.append(asyncio.create_task(self._post_notices(platform), name=platform.name))
             for request in await self.call(replying.owed, platform.name):
                 self._start(request, None)
 
@@ -207,6 +218,24 @@ class Responder:
             return f"{apology}\n{await self.call(answers.by_quoting, question)}"
         self._note_fault("llm", None)
         return answer
+
+    async def _post_notices(self, platform: Platform) -> None:
+        """A notice that is not acknowledged is handed out again, under the member lists of that time."""
+        job = f"{platform.name} notices"
+        while True:
+            try:
+                while due := await self.memory.notices(platform=platform.name, limit=1):
+                    await self._post_notice(platform, due[0])
+                    self._note_fault(job, None)
+            except Exception as error:
+                self._note_fault(job, describe(error))
+            await asyncio.sleep(_NOTICE_SECONDS)
+
+    async def _post_notice(self, platform: Platform, notice: Notice) -> None:
+        if await self._confirmation.holds(notice.channel, await self.call(quoting.channels_behind, notice.decision)):
+            unasked = Request(channel=notice.channel, id="", speaker="", direct=True)
+            await self._deliver(platform, unasked, _Reply(notice.text, notice.decision))
+            await self.memory.acknowledge_notices([notice.id])
 
     async def _deliver(self, platform: Platform, request: Request, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")

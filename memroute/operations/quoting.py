@@ -9,11 +9,12 @@ from memroute import clock
 from memroute.audience.gate import visible
 from memroute.extract.analysis import analyse
 from memroute.extract.tokens import Trait
+from memroute.operations import cards
 from memroute.operations.parts import Parts
 from memroute.operations.replying import Request
 from memroute.originals import read_texts
 from memroute.results import Context, Item
-from memroute.store import Connection, channels, messages, provenance, state
+from memroute.store import Connection, channels, decisions, messages, provenance, state
 from memroute.store.messages import Stored
 
 _LOOK_BACK = 200
@@ -58,7 +59,13 @@ def bearing_on(parts: Parts, context: Context, text: str, most: int) -> Bearing:
 def quote_items(parts: Parts, items: Sequence[Item]) -> list[Quote]:
     with parts.database.read() as connection:
         found = _first_sources(connection, items)
-    return [_quote(parts, message, item.text, item.speaker, item.superseded) for item, message in found]
+    return [_quote(parts, m, item.text, m.name or item.speaker, item.superseded) for item, m in found]
+
+
+def channels_behind(parts: Parts, decision: str) -> set[str]:
+    with parts.database.read() as connection:
+        shown = messages.by_key(connection, decisions.sources(connection, [decision]).get(decision, ()))
+        return set(channels.addresses_of(connection, {message.channel for message in shown}).values())
 
 
 def sources_of_last_answer(parts: Parts, request: Request) -> list[Quote] | None:
@@ -74,6 +81,16 @@ def sources_of_last_answer(parts: Parts, request: Request) -> list[Quote] | None
         sources = [m for m in messages.by_key(connection, keys) if m.key != answer.previous and not m.assistant]
         sources.sort(key=lambda message: (message.channel == key, -message.at))
         return _quotes(parts, connection, _shown(parts, connection, request, sources))
+
+
+def own_card(parts: Parts, request: Request) -> list[Quote]:
+    """The sentences behind the facts on the speaker's card, the lasting ones first."""
+    card = cards.card(parts, channel=request.channel, speaker=request.speaker)
+    items = [
+        Item(kind="card", text=fact.text, sources=fact.sources, speaker=fact.said_by, at=fact.learned_at)
+        for fact in card.facts
+    ]
+    return list(dict.fromkeys(quote_items(parts, items)))
 
 
 def own_words(parts: Parts, request: Request, most: int) -> list[Quote]:

@@ -20,7 +20,7 @@ from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory.facade import Memory
 from memroute.operations.chat import MAX_EVENTS
 from memroute.operations.tokens import TOKEN_FILE
-from memroute.server import bot_routes, operator_routes
+from memroute.server import bot_routes, fact_routes, operator_routes
 from memroute.server.guard import MAX_BODY_BYTES, Guard
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     app.add_middleware(Guard, memory=memory)
     app.include_router(bot_routes.router)
     app.include_router(operator_routes.router)
+    app.include_router(fact_routes.router)
     for adapter in adapters.loaded:
         app.include_router(adapter.router)
 

@@ -41,7 +41,7 @@ class SlackAdapter(Adapter):
         # Bolt's defaults acknowledge before the listener has run, and drop events while auth.test fails.
         self._app = AsyncApp(
             client=self._new_client(None),
-            authorize=self._authorize,
+            authorize=lambda: self._authorize(),  # Bolt would pass a method its `self` again
             process_before_response=True,
             ignoring_self_events_enabled=False,
             request_verification_enabled=False,  # done below, before the body is parsed
