@@ -16,6 +16,7 @@ from memroute.settings import DEFAULT_MODEL
 Vector = NDArray[np.float32]
 
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+DEFAULT_NAME = "afdb6f1a0e45b715/384"  # `Embedder.name` of the default model
 _GRAPHS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
 _MOST_TOKENS = 128

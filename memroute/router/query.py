@@ -44,6 +44,7 @@ class Query:
     people: list[Person]
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
+    model: str  # that made the vectors
     borrowed: list[str] = field(default_factory=list)
     vector: Vector | None = None
 
@@ -108,7 +109,15 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
             _MOST_TERMS, weights, key=lambda t: (sight.blocks_holding(t) > 0, t in synonyms, weights[t])
         )
         weights = {term: weights[term] for term in kept}
-    query = Query(question, weights, {t: s for t, s in synonyms.items() if t in weights}, people, listed, entities)
+    query = Query(
+        question,
+        weights,
+        {t: s for t, s in synonyms.items() if t in weights},
+        people,
+        listed,
+        entities,
+        sight.view.model,
+    )
     if question.leans_back and not entities and not listed:
         _borrow(sight, query, topic)
     return query
