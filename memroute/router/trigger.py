@@ -12,6 +12,8 @@ from memroute.router.signals import Signals
 
 THRESHOLD = 0.0  # in log-odds
 _DOUBT = 3.0  # how much surer the words must be when the meaning disagrees
+# How a question is put can only tip the scale: it must also meet the history in one of these ways, by at least so much.
+_OVERLAPS = {"names an entity": 0.3, "shares words": 0.08, "is close in meaning": 0.2, "names a time": 1}
 _WHOLLY, _TELLING = 0.85, 0.4
 
 
@@ -32,14 +34,17 @@ def judge(query: Query, ranking: Ranking) -> Trigger:
         return Trigger(fired=True, reason="it names a known person or thing", score=score, signals=weighed)
     if _is_wholly_matched(query, ranking):
         return Trigger(fired=True, reason="one message holds all its words", score=score, signals=weighed)
-    fired = score >= THRESHOLD and bool(weighed)
-    reason = f"it {max(weighed, key=weighed.__getitem__)}" if fired else "the overlap is too weak"
-    return Trigger(fired=fired, reason=reason, score=score, signals=weighed)
+    overlaps = {
+        name: value for name, value in weighed.items() if name in _OVERLAPS and evidence[name] >= _OVERLAPS[name]
+    }
+    if score < THRESHOLD or not overlaps:
+        return Trigger(fired=False, reason="the overlap is too weak", score=score, signals=weighed)
+    return Trigger(fired=True, reason=f"it {max(overlaps, key=overlaps.__getitem__)}", score=score, signals=weighed)
 
 
 def _score(evidence: dict[str, float], model: str) -> tuple[float, dict[str, float]]:
     weighed = {name: round(weight * evidence[name], 2) for name, weight in WEIGHTS[model].items() if evidence.get(name)}
-    return WEIGHTS[model]["bias"] + sum(weighed.values()), weighed
+    return round(WEIGHTS[model]["bias"] + sum(weighed.values()), 2), weighed
 
 
 def _names_something_unmistakable(query: Query, signals: Signals) -> bool:
