@@ -15,11 +15,13 @@ _BREAK = re.compile(
     r"""
     ,(?!\d{3}\b)(?!\ 20\d\d)\s* | [;()!。…~—–]+\s* | \ -+\  | \.+$ | [\U0001F300-\U0001FAFF☀-➿]+ | \[[^\]]{1,6}\]
     | :(?!//|\d)(?!\ ?[^\s,一-鿿]+(?:\ [^\s,]+){0,2}[.!]?(?:,|$))(?![一-鿿]{2,5}(?:[,。]|$))\s*
-    | \ (?:but|so|because|cause|bc|since(?=\ (?:the|we|i|it)\b)|which|and(?!\ [A-Z]\w+(?:\ [A-Z]\w+)?(?:$|[,.]|\ are)))\ (?!now$)
+    | \ (?:but|so|because|cause|bc|since(?=\ (?:the|we|i|it)\b)|which
+    |and(?!\ (?:the\ )?[A-Za-z]+(?:\ [A-Za-z]+)?(?:$|[,.!])|\ [A-Z]\w+\ are))\ (?!now$)
     | (?<=[一-鿿])\ +(?=[一-鿿]) | 但是|不过|所以|因为
     """,
     re.VERBOSE,
 )
+_SO_VERY = re.compile(r"(?:\b(?:is|are|was|were|be|been|looks?|feels?|felt|sounds?|you|thanks)|'[sm]|'re) so ")
 _TAG_QUESTION_BYTES = 16
 
 
@@ -29,6 +31,7 @@ class Clause(NamedTuple):
     asserted: bool
     hedged: bool
     past: bool
+    follows: bool = False  # it is the "so ..." of a reason
 
 
 def read_clauses(text: str) -> list[Clause]:
@@ -51,7 +54,6 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
     # "It's Friday, right?" asks it all, and "moved to Friday, can you make it?" only the end.
     unreal = asks and len(parts[-1].encode()) <= _TAG_QUESTION_BYTES
     hedged, past = bool(cues.HEDGE(sentence)), False
-    requested = False
     for part in parts:
         changes = bool(cues.CHANGE(part))
         question = "?" in part or bool(cues.QUESTION(part)) or (asks and not changes)
@@ -60,10 +62,13 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
         if (doubt := cues.UNREAL(part)) and doubt[0] in ("if", "in case", "unless") and doubt.start() > 12:
             yield Clause(part[: doubt.start()], span, not (unreal or question), True, past)
             part = part[doubt.start() :]
-        if requested and cues.OUTCOME(part):
-            unreal = requested = False
-        requested = requested or (not unreal and doubt is not None and cues.ASKED(doubt[0]) is not None)
-        unreal = unreal or doubt is not None
+        asserted = not (unreal or doubt or question or len(part) > _LONGEST_CLAUSE)
+        unreal = unreal or (doubt is not None and not cues.WISH(doubt[0]))
         yield Clause(
-            part[:_LONGEST_CLAUSE], span, not (unreal or question or len(part) > _LONGEST_CLAUSE), hedged, past
+            part[:_LONGEST_CLAUSE],
+            span,
+            asserted,
+            hedged,
+            past,
+            f" so {part}" in sentence and not _SO_VERY.search(sentence),
         )

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from memroute.clock import DAY
 from memroute.extract.lexicon import rarity
 from memroute.facts.claims.model import Claim, Verdict
-from memroute.facts.claims.naming import UNDER_WAY, WORD
+from memroute.facts.claims.naming import WORD
+from memroute.facts.claims.stages import UNDER_WAY
 from memroute.facts.claims.terms import IMPLIED
 from memroute.facts.claims.values import is_counted_thing
 
@@ -53,7 +54,8 @@ def _one_type(old: Claim, new: Claim) -> bool:
     if old.unit == new.unit or not old.unit or not new.unit or old.family == "status":
         return True
     return old.family == "number" and any(
-        is_counted_thing(one.unit) and (_mentions(other, one.unit) or other.unit == "people")
+        is_counted_thing(one.unit)
+        and (other.unit in ("people", "个") or (is_counted_thing(other.unit) and _mentions(other, one.unit)))
         for one, other in ((old, new), (new, old))
     )
 
@@ -75,7 +77,7 @@ def _one_value(old: Claim, new: Claim, same_author: bool) -> bool:
     if old.normal == new.normal:
         return bool(old.normal) or same_author
     if old.family != new.family:
-        return _hour(old) == _hour(new)
+        return _hour(old) is not None and _hour(old) == _hour(new)
     short, long = sorted((old.normal, new.normal), key=len)
     if old.family == "day":  # "the 9th" and "May" both fit May 9
         return (short[0] == "/" and long.endswith(short)) or (short[-1] == "/" and long.startswith(short))
@@ -85,7 +87,9 @@ def _one_value(old: Claim, new: Claim, same_author: bool) -> bool:
 
 
 def _absurd(old: Claim, new: Claim) -> bool:
-    if not (old.kind == new.kind == "amount") or (old.slot and new.slot) or old.normal in new.former:
+    if not (old.kind == new.kind == "amount") or (old.slot and new.slot):
+        return False
+    if old.normal in new.former and not new.borrowed:
         return False
     low, high = sorted((float(old.normal), float(new.normal)))
     return high > low * _ABSURD_RATIO
@@ -114,7 +118,7 @@ class _Pair(NamedTuple):
     now: _Overlap
     weight: float  # of what they share
     named: bool  # they share a name
-    same_author: bool
+    in_earnest: bool  # the same author, or another long enough after that it is no passing remark
     same_topic: bool
 
 
@@ -123,7 +127,7 @@ def _overlap(claim: Claim, other: Claim) -> _Overlap:
     for term in claim.about:
         if _mentions(other, term):
             shared.append(term)
-        elif term not in IMPLIED and term != other.trace:
+        elif term not in IMPLIED and term != other.trace and term not in claim.incidental:
             own.append(term)
     return _Overlap(shared, own, [name for name in claim.names if name != other.trace and not _mentions(other, name)])
 
@@ -132,15 +136,25 @@ def _by_subject(old: Claim, new: Claim, same_author: bool, same_topic: bool) -> 
     was, now = _overlap(old, new), _overlap(new, old)
     named = any(name in was.shared for name in old.names) or any(name in now.shared for name in new.names)
     weight = max(_weight(was.shared), _weight(now.shared)) + named * _LEAST
-    pair = _Pair(old, new, was, now, weight, named, same_author, same_topic)
+    pair = _Pair(old, new, was, now, weight, named, same_author or not _soon_after(old, new, _SITTING), same_topic)
     if _two_things(pair):
         return Verdict.UNRELATED
-    if old.normal and old.normal in new.former and (weight or same_topic or (old.family == "name" and not now.own)):
+    if old.normal and old.normal in new.former and (weight or not now.own or (same_topic and not was.own)):
         return Verdict.REPLACES
     # "Feng retired, so it's Rosalind now" names the old value without giving it up in so many words.
-    recalled = old.trace != new.trace and rarity(old.trace) > _LEAST and bool(old.trace) and _mentions(new, old.trace)
-    if recalled and new.changes and new.borrowed and not new.inferred and old.trace in new.about and old.kind != "text":
-        return Verdict.REPLACES if same_author or old.firm else Verdict.MAY_REPLACE
+    recalled = (
+        old.trace != new.trace and len(old.trace) > 1 and rarity(old.trace) > _LEAST and _mentions(new, old.trace)
+    )
+    elsewhere = recalled and old.kind != "text" and (new.borrowed or old.trace not in new.about)
+    agreed = (set(was.shared) & set(new.about)) - {old.trace, *old.incidental}
+    subjectless = new.changes and new.borrowed and not new.inferred and old.trace in new.about
+    if (
+        elsewhere
+        and pair.in_earnest
+        and new.kind != "text"
+        and (subjectless or (agreed and (new.changes or not now.own)))
+    ):
+        return Verdict.REPLACES
     if not weight or (old.personal != new.personal and (now.own if old.personal else was.own)):
         return Verdict.UNRELATED
     changes = new.changes or (recalled and new.firm and old.firm) or old.unit == UNDER_WAY
@@ -165,46 +179,55 @@ def _two_things(pair: _Pair) -> bool:
 def _in_passing(pair: _Pair) -> bool:
     """Whether one only mentions the other's subject: "because of the standup, retro moves to 11"."""
     old, new, was, now = pair[:4]
-    if (now.own and not now.shared and not new.borrowed) or (was.own and not was.shared and not old.borrowed):
+    counts_it = is_counted_thing(new.unit) and new.unit == old.unit and not was.own
+    speaks_of_more = any(term[0] != "~" for term in new.about)
+    if ((now.own or speaks_of_more) and not now.shared and not new.borrowed and not counts_it) or (
+        was.own and not was.shared and not old.borrowed
+    ):
         return True
     if old.borrowed or new.borrowed:
         return False
+    if set(was.shared) <= set(old.incidental) and set(now.shared) <= set(new.incidental) and (was.own or now.own):
+        return True
+    if old.family == "name" and not (old.firm or new.firm or pair.named) and (was.own or now.own):
+        return True
     if old.family == "name" and (not was.shared or (was.own and set(old.about).isdisjoint(new.about))):
         return True
     # A further noun makes another thing of it: the menu, and the menu's wine pairing.
-    head = new.about[-1]
+    head = next((term for term in reversed(new.about) if term not in new.incidental), "")
     return old.family not in ("name", "status") and head in now.own and head[0] != "~" and len(head) > 1 and not was.own
 
 
 def _changed(pair: _Pair) -> bool:
     """Whether a change that is announced is surely a change to this subject."""
-    old, new, was, now, weight, named, same_author, same_topic = pair
+    old, new, was, now, weight, named, in_earnest, same_topic = pair
     if old.borrowed and new.borrowed:
-        return same_author and not old.inferred and old.unit == new.unit and weight >= _STRONG
+        return in_earnest and not old.inferred and old.unit == new.unit and weight >= _SPECIFIC
     if old.borrowed or new.borrowed:
         stated, loose = (now, old) if old.borrowed else (was, new)
-        if not same_author and (not old.firm or (loose.inferred and len(stated.shared) < 2)):
+        if loose.inferred and not (old.firm or _weight(stated.shared) >= _EVERYDAY):
+            return False
+        if not in_earnest and (not old.firm or (loose.inferred and len(stated.shared) < 2)):
             return False
         return not stated.own or (
-            (named or weight >= _STRONG or (same_author and not loose.inferred))
-            and len(stated.own) <= len(stated.shared)
+            (weight >= _SPECIFIC or not loose.inferred) and len(stated.own) <= len(stated.shared) + named
         )
     if was.own and now.own:
-        return weight >= _SPECIFIC and len(was.shared) >= min(2, len(was.own) + len(now.own) - 1)
+        alike = bool(old.unit) and old.unit == new.unit
+        return (
+            in_earnest
+            and (alike or old.firm or named)
+            and weight >= _EVERYDAY
+            and len(was.shared) + alike >= min(2, len(was.own) + len(now.own) - 1)
+        )
     # "The budget is now 300k" does not say whose.
     shared = was.shared + now.shared
     one_off = old.normal.startswith("day") != new.normal.startswith("day") and not _soon_after(old, new, 3 * _WEEK)
-    vague = (
-        bool(was.own_names or now.own_names)
-        or _weight(was.own + now.own) > _EVERYDAY
-        or one_off
-        or (not same_author and IMPLIED.issuperset(shared))
-    )
-    generic = vague and all(term[0] == "~" for term in shared)
+    vague = bool(was.own_names or now.own_names) or _weight(was.own + now.own) > _EVERYDAY or one_off
+    generic = (vague or IMPLIED.issuperset(shared)) and all(term[0] == "~" for term in shared)
     unnamed = bool(was.own_names or now.own_names) and not named and weight < _EVERYDAY
-    return (same_topic and not one_off) or not (
-        generic or unnamed or len(was.own + now.own) > 2 * len(was.shared) + named + same_author
-    )
+    remote = len(was.own + now.own) > 2 * len(was.shared) + named + in_earnest
+    return (same_topic and not one_off) or not (generic or unnamed or remote)
 
 
 def _soon_after(old: Claim, new: Claim, span: int) -> bool:
@@ -212,7 +235,7 @@ def _soon_after(old: Claim, new: Claim, span: int) -> bool:
 
 
 def _contrast(old: Claim, new: Claim, old_own: list[str], new_own: list[str]) -> bool:
-    """Whether each has a word of its own in the same place: an attribute, or the neighbour of a word that they share."""
+    """Whether each has a word of its own in the same place: an attribute, or next to a word that they share."""
     if any(term[0] == "~" for term in old_own) and any(term[0] == "~" for term in new_own):
         return True
     for here, term in enumerate(old.about):
@@ -232,29 +255,45 @@ def _contrast(old: Claim, new: Claim, old_own: list[str], new_own: list[str]) ->
 
 def _restated(pair: _Pair) -> bool:
     """Whether a different value, with no word of change, is sure to be a change all the same."""
-    old, new, was, now, weight, _, same_author, _ = pair
-    if old.family == "status" or new.kind == "text" or old.family != new.family or now.own_names:
-        return False
-    if (old.borrowed or new.borrowed or was.own_names) and not same_author:
-        return False
-    # Two values in one sitting are a list, or two people who disagree.
-    if _soon_after(old, new, _SITTING) and not (
-        same_author and old.definite and new.definite and old.names and old.about == new.about
+    old, new, was, now, weight, named, in_earnest, _ = pair
+    if (
+        old.family == "status"
+        or "text" in (old.kind, new.kind)
+        or old.family != new.family
+        or old.personal != new.personal
     ):
         return False
+    if (
+        now.own_names
+        and (set(now.own_names) & set(new.about) or all(term[0] == "~" for term in new.about))
+        and not new.borrowed
+    ):
+        return False
+    # Two values in one sitting are a list, or two people who disagree.
+    repeated = old.definite and new.definite and bool(old.names) and old.about == new.about
+    if not in_earnest or (_soon_after(old, new, _SITTING) and not repeated):
+        return False
+    if "~limit" in old.about and not _mentions(new, "~limit"):
+        return False  # a figure within a limit is not a new limit
+    if is_counted_thing(new.unit) and not (named or new.firm or (not now.own and new.value[0].isdigit())):
+        return False  # things are counted in every story
+    acts = [[term for term in one.incidental if not _mentions(other, term)] for one, other in ((old, new), (new, old))]
     if old.family == "name":
-        one_subject = len(was.own) <= 1 and not now.own and weight >= _SPECIFIC
-        return one_subject and old.firm and (new.firm or same_author) and new.relation is None
+        one_subject = len(was.own) <= 1 and not now.own and not all(acts) and weight >= _EVERYDAY
+        return one_subject and (old.firm or new.firm) and old.unit == new.unit and new.relation is None
     if old.family == "day" and old.normal.startswith("day") != new.normal.startswith("day"):
         return False  # Friday may be May 9
-    numbered = ("." in old.normal or old.kind == "version") and {old.unit, new.unit} <= {"", "version"}
-    if numbered and same_author and len(now.own) <= 1:
-        return True  # the same person, of the same thing, with another version
+    if old.borrowed or new.borrowed:
+        stated = now if old.borrowed else was
+        return old.unit == new.unit and weight >= _SPECIFIC and len(stated.own) <= named and not new.inferred
+    if ("." in old.normal or old.kind == "version") and {old.unit, new.unit} <= {"", "version"} and len(now.own) <= 1:
+        return True  # the same thing, with another version
     if now.own:
-        return weight >= _STRONG and len(now.own) == 1 and not was.own
-    alike = old.unit == new.unit and (bool(old.unit) or same_author)
-    if alike and same_author and (old.unit or not was.own):
-        return True
-    if weight >= _SPECIFIC:
-        return new.firm or (alike and (old.firm or not was.own))
-    return new.firm and (alike or (old.firm and not was.own))
+        return weight >= _STRONG and len(now.own) == 1 and (not was.own or len(was.shared) > 1)
+    if acts[1] and not (new.firm or (old.unit and old.unit == new.unit)):
+        return False
+    return weight >= _SPECIFIC or (
+        len(was.own) <= 1
+        and (weight >= _EVERYDAY or not was.own_names)
+        and (new.firm or old.unit == new.unit or not was.own)
+    )

@@ -12,18 +12,23 @@ from memroute.facts.claims.values import Value, find_values, is_counted_thing
 
 _MOST_VALUES = 6  # a clause with more is a table or a log
 _LINK = re.compile(
-    r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has|running)|'s|'re"
+    r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has"
+    r"|running)|'s|'re"
     r"|[:=→>~是为到成至在按共有要剩了于约定改])\s*(?:the |next |this |every )?$",
     re.IGNORECASE,
 )
 _COPULA_NEXT = re.compile(r"(?:'s)? (?:\w+ ){0,2}?(?:is|are|has|was)\b|的")
 _LINKED_LABEL = re.compile(r"\b(?:is|in|on|at|to) [a-z]+ $")
 _AGENT = re.compile(
-    r"\b(?:(?:mov|chang|rais|reduc|increas|lower|push|bump|switch|extend|shift)(?:ed|ing|e)?|drop(?:ped)?|cut|upped|says?|said)\b"
+    r"\b(?:(?:mov|chang|rais|reduc|increas|lower|push|bump|switch|extend|shift)(?:ed|ing|e)?|drop(?:ped)?"
+    r"|cut|upped|set|says?|said)\b"
+    r"|^after (?:the |that |our )?\w+(?: thing)?"
     r"|[讲说让把将](?![课座话明])|通知|要求"
 )
 _CONTACT = re.compile(r"(?P<phone>\+?\d{10,13})|(?P<email>.+@.+)")
 _HEAD_FIRST = re.compile(" (?:for|of|on) ")
+_IS_NEXT = re.compile(r"(?: [a-z]+)? (?:is|are) ")
+_TAKEN_FROM = re.compile(r"\bover\b.* from $")
 _NOUN_NEXT = re.compile(r"(?:'s)? [a-z]+")
 _QUALIFIER = re.compile(r"\s*(?:\w+ )?(?:for|of|on|at|in) ((?:\S+ ?){1,4})")
 _FROM = re.compile(r"(?:\bfrom (?:the )?|[从由])\s*$", re.IGNORECASE)
@@ -68,7 +73,12 @@ class Message:
         followed = any(other.start > value.start and other.family == value.family for other in self.values[place])
         left = (_FROM.search(before) and _TO.search(after)) or (value.family != "name" and _ARROW_NEXT.match(after))
         return bool(
-            clause.past or (followed and left) or cues.NEGATION(before) or cues.REPLACED(before) or cues.VOID(after)
+            clause.past
+            or (followed and left)
+            or cues.NEGATION(before)
+            or cues.REPLACED(before)
+            or _TAKEN_FROM.search(before)
+            or cues.VOID(after)
         )
 
     def _is_aside(self, place: int, value: Value) -> bool:
@@ -87,7 +97,14 @@ class Message:
         if value.family == "day" and noun and before.lower().endswith(("the ", "our ")) and content_words(noun[0]):
             return False
         if value.family == "name":  # the Sysco of "our rep at Sysco is Dominic" is no value
-            return not (before.strip() and text.startswith((" is ", " are "), value.end))
+            first = self.values[place][0]
+            in_charge = (
+                first is not value
+                and first.unit == "person"
+                and not content_words(text[: first.start])
+                and text.isascii()
+            )
+            return not (in_charge or (before.strip() and _IS_NEXT.match(text, value.end)))
         if value.unit == "code" and before.endswith("the ") and value.normal[0].isalpha():
             return False
         if value.family == "status" or _LINK.search(before):
@@ -100,7 +117,7 @@ class Message:
         words = content_words(before)
         if value.family in ("day", "clock"):
             return not _COPULA_NEXT.match(text, value.end) and all(
-                other.family in ("day", "clock") and other.start <= value.end + 4 or (words and other.unit == "place")
+                (other.family in ("day", "clock") and other.start <= value.end + 4) or (words and other.unit == "place")
                 for other in later
             )
         if any(other.family != "name" or _COPULA_NEXT.match(text, value.end) for other in later):
@@ -114,17 +131,20 @@ class Message:
         return not _COPULA_NEXT.match(text, value.end) and bool(labelled or closes or figure)
 
     def changes(self, place: int) -> bool:
-        """A word of change counts in its own clause, and in a neighbour that has no value to spend it on."""
-        text = self.clauses[place].text
-        if self.corrects or cues.CHANGE(text) or len(_ARROW.findall(text)) == 1:  # several arrows are a path
+        """A word of change, or a reason for one, counts in any clause that has no value of this type to spend it on."""
+        clause = self.clauses[place]
+        if self.corrects or cues.CHANGE(clause.text) or len(_ARROW.findall(clause.text)) == 1:  # more are a path
             return True
-        for other, clause in enumerate(self.clauses[: place + 2]):
-            if other == place or other < place - 2 or not clause.asserted:
+        if clause.follows or clause.text.endswith(("了", "啦")):  # a final 了 marks a new state
+            return True
+        families = {value.family for value in self.claimed[place]} - {"status"}
+        for other, near in enumerate(self.clauses[: place + 3]):
+            if other == place or other < place - 3 or not near.asserted:
                 continue
-            unspent = all(value.family == "status" for value in self.claimed[other])
-            if unspent and cues.CHANGE(clause.text) and not cues.NEGATION(clause.text):
+            unspent = families.isdisjoint(value.family for value in self.claimed[other])
+            if unspent and cues.CHANGE(near.text) and not cues.NEGATION(near.text):
                 return True
-            if other < place and cues.UPSET(clause.text):
+            if other < place and cues.UPSET(near.text):
                 return True
         return False
 
@@ -143,13 +163,14 @@ class Message:
                 words = acted_on
         if value.unit == "code" and (implied := _CONTACT.fullmatch(value.normal)):
             words += (Word(implied.lastgroup or "", (f"~{implied.lastgroup}",), False),)
-        if all(map(is_attribute, words)):
+        if all(is_attribute(word) or word.is_action for word in words):
             return self.words(place, value.end, len(text), value)[:4] + words
-        if not text.isascii():  # Chinese puts the verb last: 门店9点开门
-            words += tuple(filter(is_attribute, content_words(text[value.end :])[:1]))
-        if qualifier := _QUALIFIER.match(text, value.end):
-            words = self.words(place, *qualifier.span(1), value) + words
-        return words
+        end = value.end
+        if qualifier := _QUALIFIER.match(text, end):
+            words, end = self.words(place, *qualifier.span(1), value) + words, qualifier.end()
+        # What trails the value may name the attribute (门店9点开门), but as often is beside the point.
+        trailing = self.words(place, end, len(text), value)[:2]
+        return words + tuple(word._replace(is_name=False, is_action=True) for word in trailing)
 
     def words(self, place: int, start: int, end: int, value: Value) -> tuple[Word, ...]:
         """A stretch of a clause, less the other values that are claimed or past. The rest name the subject."""

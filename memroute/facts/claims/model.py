@@ -42,6 +42,7 @@ class Claim:
     slot: str = ""  # subject and attribute in comparable form, where both are known exactly
     about: tuple[str, ...] = ()  # the terms of the subject and attribute, in their order
     names: tuple[str, ...] = ()  # the terms that single the subject out: Atlas, Q2, the 4B of "unit 4B"
+    incidental: tuple[str, ...] = ()  # the terms in `about` that are verbs or follow the value
     context: str = ""  # the terms of the whole message, with a space around each
     former: tuple[str, ...] = ()  # the values that the message calls past or wrong
     trace: str = ""  # the rarest term of a name, by which a later message may mention it

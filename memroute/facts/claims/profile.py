@@ -49,8 +49,14 @@ _PHRASE = (
 )
 _NAMED = rf"(?:the )?(?P<value>{NAME}|{_PHRASE})"
 _PROPER = rf"(?:the )?(?P<value>{NAME})"
-_JOBS = r"(?:[a-z]+ ){0,2}(?:[a-z]{2,}(?:[eo]r|ist|ian|ant|ect|yst)|nurse|chef|lead|dev|student|intern|vet|pm|cto|ceo|head of \w+)\b"
-_ZH_I = r"(?:^|(?<![给跟和问帮替让]))我(?:们家|家)?(?:现在|目前|其实|已经|一直|最近|刚刚?|也|还|就|都|是|[上这]个?[周月]|[去今]年|\w{1,2}月份?|从\w{2,4}?){0,4}"
+_JOBS = (
+    r"(?:[a-z]+ ){0,2}(?:[a-z]{2,}(?:[eo]r|ist|ian|ant|ect|yst)|nurse|chef|lead|dev|student|intern|vet|pm"
+    r"|cto|ceo|head of \w+)\b"
+)
+_ZH_I = (
+    r"(?:^|(?<![给跟和问帮替让]))我(?:们家|家)?(?:现在|目前|其实|已经|一直|最近|刚刚?|也|还|就|都|是"
+    r"|[上这]个?[周月]|[去今]年|\w{1,2}月份?|从\w{2,4}?){0,4}"
+)
 _ZH_OPENS = rf"(?:{_ZH_I}|^(?:现在|已经?|刚刚?|终于|正式|今天|[上这]个?[周月]){{0,3}})"
 _ZH_THING = r"(?P<value>[\w、]{1,16}?)"
 
@@ -59,30 +65,37 @@ _ENGLISH = [
     (
         HOME,
         True,
-        rf"(?:{_OPENS}|\b[Ww]e {_SOFT})(?i:moved|relocated)(?: house| back| over| here)?(?: from {NAME})? (?:to|into) {_PROPER}",
+        rf"(?:{_OPENS}|\b[Ww]e {_SOFT})(?i:moved|relocated)(?: house| back| here)?(?: from {NAME})? "
+        rf"(?:to|into) {_PROPER}",
     ),
-    (HOME, False, rf"(?:{_I}live|{_AM}(?:living|based)) (?:in|at|on) {_NAMED}"),
+    (HOME, False, rf"(?:{_I}live|{_OPENS}been living|{_AM}(?:living|based)) (?:in|at|on) {_NAMED}"),
     (
         HOME,
         False,
-        rf"(?:{_AM}at|\b[Ww]e're at|(?i:\bmy (?:new |home )?(?:address|place|flat|apartment) is)(?: now)?(?: at| in)?) (?=\d+\w? [A-Z]){_PROPER}",
+        rf"(?:{_AM}at|\b[Ww]e're at|(?i:\bmy (?:new |home )?(?:address|place|flat|apartment) is)(?: now)?"
+        rf"(?: at| in)?) (?=\d+\w? [A-Z]){_PROPER}",
     ),
     (_HOMETOWN, False, rf"(?:{_AM}(?:originally )?from|{_I}grew up in) {_PROPER}"),
     (
         _EMPLOYER,
         True,
-        rf"(?:{_OPENS}(?i:joined|start(?:ed|ing)(?: work(?:ing)?| (?:a|my) new job)? at|accepted (?:a job|an offer) (?:at|from|with))|(?i:^(?:my )?(?:first (?:day|week|month)|(?:day|week) (?:one|two|\d)|new job) (?:at|with))) {_PROPER}",
+        rf"(?:{_OPENS}(?i:joined|start(?:ed|ing)(?: work(?:ing)?| (?:a|my) new job)? at"
+        rf"|accepted (?:a job|an offer) (?:at|from|with))"
+        rf"|(?i:^(?:my )?(?:first (?:day|shift|week|month)|(?:day|week) (?:one|two|\d)|new job) "
+        rf"(?:at|with))) {_PROPER}",
     ),
     (
         _EMPLOYER,
         False,
-        rf"(?:(?:{_I}work|{_AM}working)(?: as an? {_JOBS})? (?:at|for)|{_AM}an? {_JOBS} at|^\w+ (?:yrs|years) at) {_PROPER}",
+        rf"(?:(?:{_I}work|{_AM}working)(?: as an? {_JOBS})? (?:at|for)|{_AM}an? {_JOBS} at"
+        rf"|{_I}been at(?=.* (?:yrs|years))|^\w+ (?:yrs|years) at) {_PROPER}",
     ),
     (_ROLE, True, rf"(?:{_OPENS}(?:got |was |been )?promoted to) (?P<value>{_PHRASE})"),
     (
         _ROLE,
         False,
-        rf"(?:{_AM}(?:an?|the new)|{_I}work as an?|(?i:\bmy (?:role|title|job) is)(?: now)?(?: an?)?) (?!big|huge|bit|little|total)(?P<value>{_JOBS})",
+        rf"(?:{_AM}(?:an?|the new)|{_I}work as an?|(?i:\bmy (?:role|title|job) is)(?: now)?(?: an?)?) "
+        rf"(?!big|huge|bit|little|total)(?P<value>{_JOBS})",
     ),
     (_ALLERGY, False, rf"{_AM}(?:\w+ly )?allergic to (?P<value>{_PHRASE})"),
     (_ALLERGY, False, rf"{_I}(?:have|got) an? (?:severe |mild |bad )?(?P<value>[\w -]{{2,30}}) allergy"),
@@ -96,7 +109,8 @@ _ENGLISH = [
     (
         _LIKES,
         False,
-        rf"{_I}(?:love|like|enjoy) (?!(?:it|that|this|the|all|their|his|her|when|you|your|how|what|to|them|those|these)\b)(?P<value>{_PHRASE})",
+        rf"{_I}(?:love|like|enjoy) (?!(?:it|that|this|the|all|their|his|her|when|you|your|how|what|to|them|those"
+        rf"|these)\b)(?P<value>{_PHRASE})",
     ),
     (
         _DISLIKES,
@@ -105,18 +119,20 @@ _ENGLISH = [
     ),
 ]
 _CHINESE = [
-    (HOME, True, rf"{_ZH_OPENS}搬家?[到去来进至]了?"),
+    (HOME, True, rf"{_ZH_OPENS}(?:搬家?[到去来进至]|住[到进])了?"),
     (HOME, True, rf"{_ZH_OPENS}[来到在](?P<value>\w{{2,6}}?)(?:定居|安家)"),
     (HOME, False, rf"{_ZH_I}(?:住在?|定居在?)|^现在住在?|我家在|我的?新?(?:住址|地址|家)(?:是|在|:)"),
     (_HOMETOWN, False, r"我的?(?:老家|家乡)[是在]?|我来自"),
     (_EMPLOYER, True, rf"{_ZH_OPENS}(?:入职|跳槽[到去]|跳到)了?"),
     (_EMPLOYER, False, rf"{_ZH_OPENS}在(?P<value>\w{{2,12}}?)(?:上班|工作|任职|的第\w年|[干做待]了\w年)"),
     (_EMPLOYER, True, rf"{_ZH_OPENS}[到在来](?P<value>\w{{2,12}}?)(?:报到|入职|(?:上班)?的?第[一二三][天周])"),
+    (_EMPLOYER, True, rf"{_ZH_OPENS}第一天[在到来](?P<value>\w{{2,12}}?)上班"),
     (_ROLE, True, rf"{_ZH_I}(?:升任|升为|升职为|转岗[做到为]|转行做)了?"),
     (
         _ROLE,
         False,
-        r"我(?:现在)?(?:是|的?(?:职业|职位|岗位)是)(?:一?[名个位])?(?:新来的)?(?P<value>\w{0,6}(?:师|经理|医生|护士|总监|主管|会计|学生|员|店长|运营|测试))$",
+        r"我(?:现在)?(?:是|的?(?:职业|职位|岗位)是)(?:一?[名个位])?(?:新来的)?"
+        r"(?P<value>\w{0,6}(?:师|经理|医生|护士|总监|主管|会计|学生|员|店长|运营|测试))$",
     ),
     (_ALLERGY, False, rf"(?:{_ZH_I}[对吃]?|^对)(?![妈爸儿女老朋同们家的]){_ZH_THING}(?:严重|有点|会)?(?<!不)过敏"),
     (_DIET, False, rf"{_ZH_I}(?P<value>吃素|素食|乳糖不耐受?)"),
@@ -132,11 +148,13 @@ _LANGUAGES = [
     (re.compile(cue), [(trait, changes, re.compile(pattern)) for trait, changes, pattern in rules])
     for cue, rules in [
         (
-            r"live|living|based|moved|relocated|'?m (?:\w+ )?(?:at|an?|the|from) |am (?:\w+ )?(?:at|an?|the|from) |address|my (?:place|flat|apart|role|title|job)|grew|joined|start"
-            r"|accepted|first |day |week |re at|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free|eat|drink|prefer|love|like|enjoy|hate|stand",
+            r"live|living|based|moved|relocated|'?m (?:\w+ )?(?:at|an?|the|from) |am (?:\w+ )?(?:at|an?|the|from) "
+            r"|address|my (?:place|flat|apart|role|title|job)|grew|joined|start"
+            r"|accepted|first |day |week |re at|been at|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free"
+            r"|eat|drink|prefer|love|like|enjoy|hate|stand",
             _ENGLISH,
         ),
-        ("[我搬职跳在敏居报]", _CHINESE),
+        ("[我住搬职跳在敏居报]", _CHINESE),
     ]
 ]
 _LIST = re.compile(r" and | or |[、和]")
@@ -156,7 +174,8 @@ _RELATIONS: list[tuple[Relation, re.Pattern[str]]] = [
     (
         "member_of",
         re.compile(
-            r"(.{1,40}?)(?:(?: is| are| am|'m)(?: now| also)? [oi]n| belongs to| joined) (.{2,40} (?:team|squad|group|committee|crew|department))\b"
+            r"(.{1,40}?)(?:(?: is| are| am|'m)(?: now| also)? [oi]n| belongs to| joined) "
+            r"(.{2,40} (?:team|squad|group|committee|crew|department))\b"
         ),
     ),
     ("member_of", re.compile(r"(.{1,12}?)(?:隶属于?|属于|加入了)(.{2,16})")),

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from functools import cached_property
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 from memroute.extract import lexicon
@@ -18,11 +18,12 @@ from memroute.facts.claims.naming import WORD
 from memroute.facts.claims.profile import HOME, Said, self_statements, stated_relations
 from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_attribute, trait_claim
 from memroute.facts.claims.subjects import MOST_WORDS, Earlier, Subject, find_subject
-from memroute.facts.claims.terms import ATTRIBUTES, IMPLIED, content_words, is_attribute, terms_of
+from memroute.facts.claims.terms import ATTRIBUTES, IMPLIED, content_words, is_attribute, stated_words, terms_of
 from memroute.facts.claims.values import Value, is_counted_thing
 
+_MONEY = ("$", "€", "£", "¥")
 _MOST_CLAIMS = 12
-_MOST_CONTEXT = 30
+_MOST_ABOUT, _MOST_FORMER, _MOST_CONTEXT = 8, 4, 30
 # A message in English with no digit, capital or attribute makes no claim without one of these.
 _SIGN_WORDS = """
     switch change move swap migrate relocate take hand inherit replace depend rely block member part belong join prefer
@@ -31,11 +32,13 @@ _SIGN_WORDS = """
 """
 _SIGNS = frozenset(ATTRIBUTES).union(map(lexicon.stem, _SIGN_WORDS.split()))
 _COPULA = re.compile(
-    r"(?:\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by|uses?|running)|'s|[a-z] ?[=→>])(?: (?:on|at|in|the|an?|for|about))* ?$"
+    r"(?:\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by|uses?|running)|'s|[a-z] ?[=→>])"
+    r"(?: (?:on|at|in|the|an?|for|about))* ?$"
     r"|[是为到成至在叫用由归给吃走去]了? ?$"
 )
 _OWN = re.compile(
-    r"\b(?:my|i'?m|i am|i (?:have|use|take|drive|got|pay|weigh|run|work|sit|park|charge)|(?:put|moved) me)\b|我(?![们司方])",
+    r"\b(?:my|i'?m|i am|i (?:have|use|take|drive|got|pay|weigh|run|work|sit|park|charge)|(?:put|moved) me)\b"
+    r"|我(?![们司方])",
     re.IGNORECASE,
 )
 _ACTS = re.compile(
@@ -72,7 +75,9 @@ def _may_claim(text: str, analysis: Analysis) -> bool:
         return False
     if not text.isascii() or analysis.traits & Trait.NUMBER.value or not _SIGNS.isdisjoint(analysis.terms):
         return True
-    return any(token.tag == CAPITALISED or token.lower in ("now", "be", "is", "are") for token in analysis.tokens)
+    return any(
+        token.tag == CAPITALISED or token.lower in ("now", "be", "is", "are", "'m", "am") for token in analysis.tokens
+    )
 
 
 class _Reader:
@@ -88,7 +93,7 @@ class _Reader:
                 many = claim.many or bool(cues.ADDITION(clause.text))
                 yield replace(claim, span=clause.span, changes=changes, many=many)
         elif relations := [
-            each for found in stated_relations(clause.text) if (each := relation_claim(*found, self._at))
+            link for found in stated_relations(clause.text) if (link := relation_claim(*found, self._at))
         ]:
             if not cues.NEGATION(clause.text):
                 yield from (replace(claim, span=clause.span) for claim in relations)
@@ -127,71 +132,75 @@ class _Reader:
     def _claim(self, place: int, value: Value) -> Claim | None:
         message = self._message
         clause = message.clauses[place]
-        text, before, said = clause.text, clause.text[: value.start], clause.text[value.start : value.end].strip()
-        once = value.family != "status" and bool(cues.ONCE(text))
-        for_a_while = bool(cues.FOR_A_WHILE(text))
-        passing = once or for_a_while or (value.family != "status" and cues.EPISODE(before))
-        if (passing and not cues.CHANGE(text)) or (not before.strip() and cues.NEGATION(text)):
+        before, said = clause.text[: value.start], clause.text[value.start : value.end].strip()
+        if _only_happened(clause.text, value):
             return None
-        former = tuple(other.normal for values in message.former for other in values if other.family == value.family)[
-            :4
-        ]
+        former = [other.normal for other in chain(*message.former) if other.family == value.family][:_MOST_FORMER]
         changes = bool(former) or message.changes(place)
         subject = find_subject(message, place, value, changes, self._earlier)
         about, setting = terms_of(subject.words), terms_of(subject.setting)
-        if not (about or former) or (len(about) > MOST_WORDS + 2 and not subject.borrowed):
+        spelled = terms_of(content_words(said)) if value.family == "name" else ()
+        circular = bool(spelled) and set(spelled) <= set(about)  # "#ubuntu is the Ubuntu channel"
+        if not (about or former) or (not subject.borrowed and (circular or len(about) > _MOST_ABOUT)):
+            return None
+        if subject.borrowed and value.kind == "text" and value.family == "name" and not changes:
             return None
         if changes:
             former += subject.corrected
-        owner = value.unit == "person" and ("~owner" in about or _HANDS.search(text) is not None)
-        own_contact = value.unit == "code" and about in (("~phone",), ("~email",))
-        personal = own_contact or bool(value.normal and _OWN.search(before) and not _ACTS.search(before))
+        trace = max(spelled, key=lexicon.rarity, default="")
+        personal = _is_personal(before, value, about)
+        owner = value.unit == "person" and not personal and ("~owner" in about or bool(_HANDS.search(clause.text)))
         name, attribute = subject_and_attribute(subject.words, subject.setting, value, owner)
-        several = value.family == "name" and _ONE_OF_SEVERAL.search(said) is not None
-        trace = max(terms_of(content_words(said)), key=lexicon.rarity, default="") if value.family == "name" else ""
-        if trace and trace in about and not subject.borrowed:
-            return None  # "#ubuntu is the Ubuntu channel"
-        firm = not clause.hedged and _is_firm(subject, value, before, owner)
-        # Another value for the same thing, given in the same breath, is not replaced by this one.
-        beside = tuple(
-            label(other)
-            for other in (message.claimed[place] if changes or value.kind == "version" else chain(*message.claimed))
-        )[:MOST_WORDS]
-        several = (
-            several
-            or sum(other.family == value.family != "number" for other in message.claimed[place]) > 1
-            and value.family != "name"
-        )
-        counted = (value.unit,) if value.family == "number" and is_counted_thing(value.unit) else ()
+        firm = not clause.hedged and _is_firm(subject, value, before, owner or (changes and value.kind == "version"))
+        whose = personal or bool(name) or not IMPLIED.issuperset(about)
         return Claim(
             subject="" if personal else name,
             attribute=f"{name} {attribute}".strip() if personal else attribute,
             value=said if value.normal else "",
             kind=value.kind,
             normal=value.normal,
-            keys=keys_for(value, about, setting, former, trace),
+            keys=keys_for(value, about, setting + self._recalled(value, spelled, changes), tuple(former), trace),
             held_from=self._held_from(place, said) if changes else self._at,
             span=clause.span,
             about_speaker=personal,
             changes=changes,
-            many=several or bool(cues.ADDITION(text) and not (changes and value.family != "name")),
+            many=self._is_one_of_several(place, value, changes),
             leaned_on=subject.leaned_on,
-            relation="owns" if owner and name and len(about) <= MOST_WORDS else None,
-            definite=firm
-            and _is_presentable(subject, value, changes, owner)
-            and (personal or bool(name) or not IMPLIED.issuperset(about)),
-            firm=firm,
+            relation="owns" if owner and name and not subject.borrowed else None,
+            definite=firm and whose and _is_presentable(subject, value, changes, owner),
             family=value.family,
             unit=value.unit,
             about=about,
             names=terms_of(tuple(word for word in subject.words + subject.setting if word.is_name))[:MOST_WORDS],
-            context=f" {' '.join(dict.fromkeys(about + counted + beside + setting + self._terms))} ",
-            former=former,
+            incidental=terms_of(tuple(word for word in subject.words if word.is_action and not is_attribute(word))),
+            context=self._context(place, value, changes, about + setting),
+            former=tuple(former),
             trace=trace,
+            firm=firm,
             borrowed=subject.borrowed,
-            hedged=clause.hedged or (once and (value.family == "clock" or value.unit == "place")) or for_a_while,
+            hedged=clause.hedged or _may_be_temporary(clause.text, value),
             personal=personal,
         )
+
+    def _recalled(self, value: Value, spelled: tuple[str, ...], changes: bool) -> tuple[str, ...]:
+        """Where the old value may be named anywhere in the message, any of its terms may lead to the rival."""
+        if value.family != "name" or not changes:
+            return ()
+        return tuple(term for term in self._terms if term not in spelled and term[0] != "#")
+
+    def _is_one_of_several(self, place: int, value: Value, changes: bool) -> bool:
+        text = self._message.clauses[place].text
+        if value.family == "name":
+            return bool(_ONE_OF_SEVERAL.search(text, value.start, value.end) or cues.ADDITION(text))
+        alike = sum(other.family == value.family for other in self._message.claimed[place])
+        return (value.family != "number" and alike > 1) or (not changes and bool(cues.ADDITION(text)))
+
+    def _context(self, place: int, value: Value, changes: bool, subject: tuple[str, ...]) -> str:
+        claimed = self._message.claimed
+        # A value that is given in the same breath as this one is not replaced by it.
+        beside = claimed[place] if changes or value.kind == "version" else list(chain(*claimed))[:MOST_WORDS]
+        counted = [value.unit] if value.family == "number" and is_counted_thing(value.unit) else []
+        return f" {' '.join(dict.fromkeys([*subject, *counted, *map(label, beside), *self._terms]))} "
 
     @cached_property
     def _terms(self) -> tuple[str, ...]:
@@ -207,6 +216,28 @@ class _Reader:
         return tuple(terms[:_MOST_CONTEXT])
 
 
+def _only_happened(text: str, value: Value) -> bool:
+    """Whether the clause reports an occasion ("sold 40 today"), or denies what it opens with."""
+    before = text[: value.start]
+    if not before.strip() and cues.NEGATION(text):
+        return True
+    # A price or a version that was set today still holds tomorrow.
+    lasting = value.kind == "version" or (value.unit in _MONEY and any(word.is_name for word in content_words(before)))
+    occasion = cues.EPISODE(before) or (cues.ONCE(text) and not lasting)
+    return value.family != "status" and bool(occasion) and not cues.CHANGE(text)
+
+
+def _may_be_temporary(text: str, value: Value) -> bool:
+    """A standup that "moved to 10 today" may be for today alone; "raised the price today" is not."""
+    return bool(cues.FOR_A_WHILE(text) or ((value.family == "clock" or value.unit == "place") and cues.ONCE(text)))
+
+
+def _is_personal(before: str, value: Value, about: tuple[str, ...]) -> bool:
+    if value.unit == "code" and about in (("~phone",), ("~email",)):
+        return True  # "new number: ..."
+    return bool(value.normal and _OWN.search(before) and not _ACTS.search(before))
+
+
 def _is_presentable(subject: Subject, value: Value, changes: bool, owner: bool) -> bool:
     """Whether "subject, attribute: value" says on its own what the sentence said."""
     if subject.borrowed and not (subject.corrected and changes):
@@ -214,18 +245,16 @@ def _is_presentable(subject: Subject, value: Value, changes: bool, owner: bool) 
     named = any(word.is_name for word in subject.words)
     if value.family == "status":
         return named
-    if owner or is_attribute(subject.words[-1]):
+    if owner or value.kind == "version" or is_attribute(stated_words(subject.words)[-1]):
         return value.kind != "text" or changes
     return (
-        value.kind != "text"
-        and value.unit != "code"
-        and (changes or named or value.unit in ("$", "€", "£", "¥", "%", "person"))
+        value.kind != "text" and value.unit != "code" and (changes or named or value.unit in (*_MONEY, "%", "person"))
     )
 
 
-def _is_firm(subject: Subject, value: Value, before: str, owner: bool) -> bool:
-    if not 0 < len(subject.words) <= 4 or value.unit == WORD:
+def _is_firm(subject: Subject, value: Value, before: str, plain: bool) -> bool:
+    if not 0 < sum(not word.is_action for word in subject.words) <= 4 or value.unit == WORD:
         return False
     attribute = value.family != "name" and any(map(is_attribute, subject.words))
     opens = not before.strip() and (value.family == "name" or value.kind == "version")  # "Priya is our accountant"
-    return owner or attribute or opens or value.family == "status" or bool(_COPULA.search(before))
+    return plain or attribute or opens or value.family == "status" or bool(_COPULA.search(before))

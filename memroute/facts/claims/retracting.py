@@ -28,8 +28,10 @@ def is_retraction(text: str) -> bool:
 def retracts(text: str, claim: Claim, *, adjacent: bool) -> bool:
     """Whether a retraction points at this claim by the same author. `adjacent`: it is from their previous message."""
     text = normalise(text[:_LONGEST])
-    if claim.slot == f"me:{HOME.attribute.replace(' ', '_')}" and claim.changes and _MOVE(text):
+    if _MOVE(text) and claim.changes and claim.attribute == HOME.attribute:
         return True
+    if _MOVE(text) and claim.kind not in ("place", "date"):
+        return False
     pointed: set[str] = set()
     for clause in read_clauses(text):
         if match := cues.RETRACTION(clause.text):

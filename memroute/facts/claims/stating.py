@@ -9,7 +9,7 @@ from memroute.extract.tokens import normalise
 from memroute.facts.claims.model import Claim, Relation
 from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.profile import TRAITS, Trait
-from memroute.facts.claims.terms import IMPLIED, Word, content_words, is_attribute, terms_of, written
+from memroute.facts.claims.terms import IMPLIED, Word, content_words, is_attribute, stated_words, terms_of, written
 from memroute.facts.claims.values import Value, find_values
 
 _SPEAKER = frozenset({"", "i", "me", "my", "我"})
@@ -25,7 +25,7 @@ def stated_claim(subject: str, attribute: str, value: str, at: int, zone: ZoneIn
     """A claim that replaces whatever was held before, unless the attribute holds several values."""
     speaker = alias_of(subject) in _SPEAKER and (not subject.strip() or bool(alias_of(subject)))
     attribute_words = content_words(normalise(attribute[:_LONGEST]).replace("_", " "))
-    attribute_terms = terms_of(attribute_words) or (stem(alias_of(attribute)),)
+    attribute_terms = terms_of(attribute_words) or (stem(alias_of(attribute)) or "value",)
     trait = TRAITS.get(attribute_terms[0]) if len(attribute_terms) == 1 else None
     if speaker and trait:
         return replace(trait_claim(trait, value, at), attribute=attribute, changes=True)
@@ -38,10 +38,9 @@ def stated_claim(subject: str, attribute: str, value: str, at: int, zone: ZoneIn
     typed = _typed(
         normalise(value[:_LONGEST]).strip(), "person" if owner else trait.unit if trait else "", attribute_terms
     )
-    known = terms_of(attribute_words) if all(term[0] == "~" for term in terms_of(attribute_words)) else ()
-    slot = f"{'me' if speaker else alias_of(subject).removeprefix('the ') or subject}:{' '.join(known) or alias_of(attribute)}".replace(
-        " ", "_"
-    )
+    whose = "me" if speaker else alias_of(subject).removeprefix("the ") or subject
+    synonyms = all(term[0] == "~" for term in attribute_terms)
+    slot = f"{whose}:{' '.join(attribute_terms) if synonyms else alias_of(attribute)}".replace(" ", "_")
     return Claim(
         subject="" if speaker else subject,
         attribute=attribute,
@@ -133,7 +132,9 @@ def keys_for(
     """The rarest terms of the subject, and the values themselves: "from Heroku to Fly" needs no subject."""
     telling = [term for term in about if term not in IMPLIED] or list(about)
     terms = sorted(telling, key=rarity, reverse=True)[:_MOST_KEYS]
-    terms += sorted(setting, key=rarity, reverse=True)[: _MOST_KEYS - len(terms)]
+    terms += sorted(dict.fromkeys(term for term in setting if term not in terms), key=rarity, reverse=True)[
+        : _MOST_KEYS - len(terms)
+    ]
     if value.family == "name" or value.kind == "version":
         terms += [f"={normal}" for normal in (value.normal, *former[:2]) if normal]
     if trace:
@@ -145,6 +146,7 @@ def subject_and_attribute(
     words: tuple[Word, ...], setting: tuple[Word, ...], value: Value, owner: bool
 ) -> tuple[str, str]:
     """For people to read. Without a word for it, the attribute is the type of the value."""
+    words = stated_words(words)
     attributes = (
         [word for word in words if word.terms == ("~owner",)] if owner else list(filter(is_attribute, words[-1:]))
     )

@@ -61,8 +61,10 @@ def find_subject(message: Message, place: int, value: Value, changes: bool, earl
         own = {word.terms for word in words}
         if not own or own & {word.terms for word in heard.words}:
             return heard._replace(words=words + heard.words)
+    if setting and words and all(word.is_action for word in words):  # "spoke to Tindall, they can accept April 23"
+        return Subject(setting[-MOST_WORDS:] + words, (), True)
     if not all(map(is_attribute, words)):
-        return Subject(words, setting if len(words) < 3 and not any(word.is_name for word in words) else ())
+        return Subject(words, setting if len(words) < 5 and not any(word.is_name for word in words) else ())
     refers = changes or _REFERS.search(message.clauses[place].text)
     heard = earlier.antecedent(value) if refers and not any(word.is_name for word in setting) else Subject(())
     if words:

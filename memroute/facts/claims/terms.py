@@ -11,7 +11,8 @@ from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, tokenize
 # Each line is one attribute and the words for it. Its term is "~" and the first word.
 _SYNONYMS = """
     budget 预算 经费
-    price cost fee charge quote rate pricing priced amount 价格 价钱 报价 单价 售价 定价 金额 费用 收费 总价 价 报
+    price cost fee charge quote rate pricing priced amount
+    price 价格 价钱 报价 单价 售价 定价 金额 费用 收费 总价 价 报
     rent 房租 租金 月租
     salary wage pay 工资 薪资 月薪 年薪 时薪 底薪
     deposit 押金 定金 订金
@@ -24,7 +25,8 @@ _SYNONYMS = """
     start begin kickoff open 开幕 开工 开业 开门 开课 开学
     end close finish 结束 闭幕 关门 打烊 完工
     delivery deliver arrive arrival eta 送货 到货 交货 配送 交付
-    owner own lead handle manage charge responsible belong assign reassign 负责 负责人 承办 承办人 牵头 主办 接手 接管 对接 对接人 跟进 管
+    owner own lead handle manage charge responsible belong assign reassign
+    owner 负责 负责人 承办 承办人 牵头 主办 接手 接管 对接 对接人 跟进 管
     contact poc 联系人
     version 版本 版
     location venue address 地点 地址 场地 位置
@@ -73,53 +75,63 @@ _SAME = ATTRIBUTES | {
     for word in words
 }
 # The type of a value says as much as these do, so one statement may have them where the other does not.
-IMPLIED = frozenset(
-    {"~price", "~owner", "~version", "~location", "~status", "~headcount", "~limit", "~name", "~room"}
-).union(
-    map(
-        lexicon.stem,
-        "service project system job account class session deal matter case 服务 项目 系统 案子 活动".split(),
-    )
-)
+_IMPLIED = """
+    ~price ~owner ~version ~location ~status ~headcount ~limit ~name ~room
+    service project system job account class session deal matter case 服务 项目 系统 案子 活动
+"""
+IMPLIED = frozenset(word if word[0] == "~" else lexicon.stem(word) for word in _IMPLIED.split())
 
 # Words that chat puts around any subject.
-_LIGHT = frozenset(
-    map(
-        lexicon.stem,
-        """
-        fyi btw psa heads head note reminder update news quick ok okay guys folks everyone team hey tl dr tldr fwiw ps
-        actually official confirm confirmed final finally current currently still already back always usual usually
-        new old next last latest today tomorrow tmrw yesterday tonight week month year yr day daily weekly monthly
-        morning afternoon evening night time date number count per around approx roughly exactly sharp flat least
-        change move switch push bump shift lower raise increase decrease reduce extend delay amend correct adjust slash
-        slip drop swap trim transfer cut upgrade downgrade migrate relocate replace reschedule postpone revise supersede
-        correction instead forward effective anymore longer go get take make set put keep stay run use hold give come
-        bring pull say tell know see look need let book rebook schedule plan lock agree decide settle land sit become
-        turn hand pass inherit pick choose hire join happen expect fix remain stand reset renegotiate shorten tighten
-        thing stuff one two way well like bit whole everything full real good bad big little permanent ahead im ive its
-        renew happily place apparently promise anyway onward approximately whoops total
-        昨晚 今年 换人 份 事 太多 宽限 总数 续签 续约 加印 手上 手里 一种 一个月 那边 预计 大概 平时 一般 暂时 所里 咱家 我司 变卦 改订 改期
-        jump rise grow fall roll revert record people's til goes up upped doing soon early earlier late down ago people ppl whenever since sorry wait gonna
-        现在 目前 如今 以后 往后 今后 今天 明天 昨天 今年 本周 这周 下周 上周 下个月 上个月 这个月 最近 刚才 刚刚 即日 即日起 开始
-        通知 同步 提醒 注意 大家 各位 一声 记得 记住 汇报 消息 确认 确定 正式 最终 最后 最新 统一 全部 所有 一律 固定 一直 依旧 仍然
-        改成 改为 改到 改去 改在 改用 换成 换到 更换 变更 变成 变为 调整 调到 调成 上调 下调 挪到 搬到 迁到 迁移 推迟 延期 延长 延到
-        顺延 推到 提前 提到 提高 降低 降到 涨到 涨价 降价 升到 升级 砍到 减到 加到 增加 减少 缩短 缩减 压缩 追加 更新 更正 放宽 收紧
-        交给 转给 移交 交接 转到 接替 接任 取代 替代 代替 切换 切到 重新 为准 定在 定为 定于 定下 定下来 暂定 敲定 放在 安排 使用 采用
-        时间 日期 时候 左右 大约 一共 总共 共计 每天 每周 每月 每年 每个 每人 每次 这块 那块 这家 那家 这位 那位 事情 东西 情况 方面
-        上午 下午 晚上 早上 中午 需要 必须 只能 只有 不能 超过 不得 以内 以上 以下 之前 之后 原来 直接 先按 按照 根据 决定 进行 举行 举办
-        执行 生效 起来 下来 出来 过来 回来 好像 听说 终于 总算 居然 竟然 不好意思 抱歉 对了 就要 还要 都是 就行 即可 这学期 学期 今后
-        """.split(),
-    )
+_LIGHT_WORDS = """
+    fyi btw psa heads head note reminder update news quick ok okay guys folks everyone team hey tl dr tldr fwiw ps
+    actually official confirm confirmed final finally current currently still already back always usual usually new
+    old next last latest today tomorrow tmrw yesterday tonight week month year yr day daily weekly monthly morning
+    afternoon evening night time date number count per around approx roughly exactly sharp flat least change move
+    switch push bump shift lower raise increase decrease reduce extend delay amend correct adjust slash slip drop swap
+    trim transfer cut upgrade downgrade migrate relocate replace reschedule postpone revise supersede correction
+    instead forward effective anymore longer go get take make set put keep stay run use hold give come bring pull say
+    tell know see look need let book rebook schedule plan lock agree decide settle land sit become turn hand pass
+    inherit pick choose hire join happen expect fix remain stand reset renegotiate shorten tighten thing stuff one two
+    way well like bit whole everything full real good bad big little permanent ahead im ive its renew happily place
+    apparently promise anyway onward approximately whoops total jump rise grow fall roll revert record people's til
+    goes up upped doing soon early earlier late down ago people ppl talk speak ask ping across main first whenever
+    since sorry wait gonna
+    昨晚 今年 换人 份 事 不行 太多 问题 这单 那单 这批 那批 这票 那票 这期 这套 那套 全是 后面 多 照旧 春天 夏天 秋天
+    冬天 年初 年底 宽限 总数 续签 续约 加印 手上 手里 一种 一个月 那边 预计 大概 平时 一般 暂时 所里 咱家 我司 变卦
+    改订 改期 现在 目前 如今 以后 往后 今后 今天 明天 昨天 本周 这周 下周 上周 下个月 上个月 这个月 最近 刚才 刚刚
+    即日 即日起 开始 通知 同步 提醒 注意 大家 各位 一声 记得 记住 汇报 消息 确认 确定 正式 最终 最后 最新 统一 全部
+    所有 一律 固定 一直 依旧 仍然 改成 改为 改到 改去 改在 改用 换成 换到 更换 变更 变成 变为 调整 调到 调成 上调 下调
+    挪到 搬到 迁到 迁移 推迟 延期 延长 延到 顺延 推到 提前 提到 提高 降低 降到 涨到 涨价 降价 升到 升级 砍到 减到 加到
+    增加 减少 缩短 缩减 压缩 追加 更新 更正 放宽 收紧 交给 转给 移交 交接 转到 接替 接任 取代 替代 代替 切换 切到 重新
+    为准 定在 定为 定于 定下 定下来 暂定 敲定 放在 安排 使用 采用 时间 日期 时候 左右 大约 一共 总共 共计 每天 每周
+    每月 每年 每个 每人 每次 这块 那块 这家 那家 这位 那位 事情 东西 情况 方面 上午 下午 晚上 早上 中午 需要 必须 只能
+    只有 不能 超过 不得 以内 以上 以下 之前 之后 原来 直接 先按 按照 根据 决定 进行 举行 举办 执行 生效 起来 下来 出来
+    过来 回来 好像 听说 终于 总算 居然 竟然 不好意思 抱歉 对了 就要 还要 都是 就行 即可 这学期 学期
+"""
+_LIGHT = frozenset(map(lexicon.stem, _LIGHT_WORDS.split()))
+_PAST_TENSE = re.compile(r"\w{2,}[^e]ed")
+# In a family's chat these are names.
+_KIN_WORDS = """
+    mum dad grandma grandpa nan sister brother son daughter wife husband
+    爸爸 妈妈 爷爷 奶奶 姥姥 姥爷 外婆 外公 儿子 女儿
+"""
+_KIN = frozenset(map(lexicon.stem, _KIN_WORDS.split()))
+_DETERMINERS = frozenset({"a", "the", "my", "our"})
+_BE = frozenset({"is", "are", "am", "'s", "'re", "'m", "be", "been"})
+_BEFORE_VERBS = frozenset(
+    {"i", "we", "they", "he", "she", "you", "can", "will", "'ll", "'ve", "must", "please", "only"}
 )
+_ALSO_NOUNS = frozenset({"shift", "pass", "book", "run", "transfer", "lock", "stand", "raise", "drop", "record"})
 _CHINESE_GRAMMAR_TAGS = frozenset({"c", "d", "e", "o", "p", "r", "u", "uj", "ul", "uz", "ug", "ud", "y", "f"})
 _LIGHT_CHARACTERS = frozenset(
     "改换变调挪搬迁推延提涨降升砍减加增缩压扩至成定按先起用放开做办订选找走叫归由转切新旧每共约只已刚算得好啦咯喽哈哟嘞呐前后里内中"
-    "块位家次天周月年点吃搞弄拿请需将仍却但并且则即等比该本此各可想看讲回进出带分剩发谈批满设总间于是跑签"
+    "块位家次天周月年点吃搞弄拿请需将仍却但并且则即等比该本此各可想看讲回进出带分剩发谈批满设总间于是跑签问"
 )
 _CHINESE_NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt", "nz"})
 # rjieba cuts these into pieces that are not words.
 _WHEN = re.compile(
-    r"[从自]?(?:今天?|即日|明天|现在|[这本下上]个?(?:周[一二三四五六日末]?|月|学期|季度))(?:起|开始|往后|以后)|[这本下上]个?(?:周末|月)|^.{1,3}之后(?=..)"
+    r"[从自]?(?:今天?|即日|明天|现在|[这本下上]个?(?:周[一二三四五六日末]?|月|学期|季度))"
+    r"(?:起|开始|往后|以后)|[这本下上]个?(?:周末|月)|^.{1,3}(?:之后|完)(?=..)"
 )
 RARE = 0.75
 
@@ -128,6 +140,7 @@ class Word(NamedTuple):
     text: str
     terms: tuple[str, ...]
     is_name: bool
+    is_action: bool = False  # a verb, which one statement of a fact may have and the next lack
 
 
 def is_attribute(word: Word) -> bool:
@@ -151,9 +164,11 @@ def is_light(token: Token) -> bool:
         or (
             (
                 len(token.text) == 1
-                or (lexicon.rarity(token.text) < 0.6 or not lexicon.is_known_word(token.text))
-                and token.tag != "n"
-                and token.text[-1] != "会"
+                or (
+                    (lexicon.rarity(token.text) < 0.6 or not lexicon.is_known_word(token.text))
+                    and not token.tag.startswith("n")
+                    and token.text[-1] != "会"
+                )
             )
             and all(character in _LIGHT_CHARACTERS or character in lexicon.FUNCTION_WORDS for character in token.text)
         )
@@ -178,7 +193,7 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
         attribute = _SAME.get(token.text if chinese or not token.terms else token.terms[-1])
         if token.lower == "starting":  # it says when a change begins
             continue
-        light = not attribute and is_light(token)
+        light = not attribute and is_light(token) and not _is_noun(tokens, place)
         if chinese and len(token.text) == 1 and not light and not attribute:
             if token.tag != "v":
                 loose += token.text
@@ -191,19 +206,42 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
         elif light:
             continue
         elif chinese:
+            is_name = token.tag == "ns" or (token.tag in _CHINESE_NAME_TAGS and _is_rare(token))
             yield Word(
                 token.text,
                 _pairs(token.text),
-                token.tag == "ns" or (token.tag in _CHINESE_NAME_TAGS and _is_rare(token)),
+                is_name or token.text in _KIN,
+                token.tag == "v" and lexicon.rarity(token.text) < 0.55,
             )
         else:
-            terms = tuple(ATTRIBUTES.get(term, term) for term in token.terms if ":" not in term and term not in _LIGHT)
+            terms = tuple(
+                ATTRIBUTES.get(term, term)
+                for term in token.terms
+                if ":" not in term and (term not in _LIGHT or term in _ALSO_NOUNS)
+            )
             shouted = token.text.isupper() and not _is_rare(token)
             capital = token.tag == CAPITALISED and not shouted and (place > 0 or _is_rare(token))
             if terms:
-                yield Word(token.text, terms, capital)
+                yield Word(token.text, terms, capital or terms[0] in _KIN, not capital and _is_verb(tokens, place))
     if loose:
         yield Word(loose, _pairs(loose), len(loose) > 1)
+
+
+def _is_verb(tokens: list[Token], place: int) -> bool:
+    before = tokens[place - 1].lower if place else ""
+    if before in _DETERMINERS:
+        return False
+    return (
+        before in _BEFORE_VERBS
+        or _PAST_TENSE.fullmatch(tokens[place].lower) is not None
+        or (before in _BE and tokens[place].lower.endswith("ing"))
+    )
+
+
+def _is_noun(tokens: list[Token], place: int) -> bool:
+    """Whether a light verb is a noun here: "my shift", "the day pass"."""
+    before = tokens[max(0, place - 2) : place]
+    return tokens[place].lower in _ALSO_NOUNS and any(token.lower in _DETERMINERS for token in before)
 
 
 def _pairs(word: str) -> tuple[str, ...]:
@@ -213,6 +251,11 @@ def _pairs(word: str) -> tuple[str, ...]:
     else:
         pieces = [word[start : start + 2] for start in sorted({*range(0, len(word) - 1, 2), max(0, len(word) - 2)})]
     return tuple(ATTRIBUTES.get(piece, piece) if len(piece) > 1 else piece for piece in pieces)
+
+
+def stated_words(words: tuple[Word, ...]) -> tuple[Word, ...]:
+    """A subject's words less its verbs, unless it has nothing else."""
+    return tuple(word for word in words if is_attribute(word) or not word.is_action) or words
 
 
 def terms_of(words: tuple[Word, ...]) -> tuple[str, ...]:

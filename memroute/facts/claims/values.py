@@ -60,6 +60,8 @@ _UNITS = {
         grams 500 斤
         grams 1000 kg kilo kilos 公斤 千克
         grams 1000000 ton tons tonne tonnes 吨
+        litres 0.001 ml 毫升
+        litres 1 l litre litres liter liters 升
         people 1 people ppl pax guests heads attendees 人 个人 位 名
         degrees 1 ° °c °f degrees 度
         """.strip().splitlines(),
@@ -131,9 +133,12 @@ def _code(found: _Found) -> _Reading:
 def _amount(found: _Found) -> _Reading:
     number, word = found["number"], found.get("currency") or found.get("unit", "")
     scale = _SCALES.get(found.get("scale", ""), 1)
-    unit, size = _UNITS.get(word) or ("" if word in lexicon.FUNCTION_WORDS else lexicon.stem(word), 1)
+    unit, size = _UNITS.get(word) or (
+        "" if word.isascii() and word in lexicon.FUNCTION_WORDS else lexicon.stem(word),
+        1,
+    )
     if "." in number and not unit and scale == 1:
-        return "amount", "number", number, ""  # it may be a version, and 1.10 is not 1.1
+        return "amount", "number", number.replace(",", ""), ""  # it may be a version, and 1.10 is not 1.1
     amount = (_number(number) + int(found.get("tenths", 0)) / 10) * scale * size
     return "amount", "number", f"{amount:.12g}", unit
 
@@ -150,7 +155,8 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
         lambda found: _code(found) if "code" in found else _date(found),
     ),
     (
-        rf"(?:\d{{4}}年)?(?P<month>{_SMALL}) ?月份? ?(?:(?P<day>{_SMALL})(?: ?[日号]|(?![\d万千块元个%]))|(?P<part>[初中底末]))?",
+        rf"(?:\d{{4}}年)?(?P<month>{_SMALL}) ?月份? ?"
+        rf"(?:(?P<day>{_SMALL})(?: ?[日号]|(?![\d万千块元个%]))|(?P<part>[初中底末]))?",
         _date,
     ),
     (r"(?P<month>1[0-2]|0?[1-9])/(?P<day>[12]\d|3[01]|0?[1-9])\b(?:/\d{2,4})?", _date),
@@ -160,17 +166,21 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     (r"(?P<hour>[01]?\d|2[0-3])(?::|\.(?=\d\d ?[ap]m))(?P<minute>[0-5]\d)(?!\d) ?(?:[ap]m\b)?", _clock),
     (r"(?P<hour>\d\d?) ?(?:[ap]m|o'?clock)\b|noon\b|midnight\b", _clock),
     (
-        rf"(?:[上下中]午|[早晚]上?|凌晨)?(?!一点(?![半钟]))(?P<hour>{_SMALL}) ?点(?P<minute>半|一刻|\d\d|[二三四五]?十五?)?[分钟]?",
+        rf"(?:[上下中]午|[早晚]上?|凌晨)?(?!一点(?![半钟]))(?P<hour>{_SMALL}) ?点"
+        rf"(?P<minute>半|一刻|\d\d|[二三四五]?十五?)?[分钟]?",
         _clock,
     ),
     (r"(?:v|version |rev\.? ?|revision |draft )(?P<number>\d{1,4}(?:\.\d{1,4}){0,3}|(?<= )[a-h])\b", _version),
-    (rf"(?P<number>\d{{1,4}}(?:\.\d{{1,4}}){{2,3}})\b", _version),
+    (r"(?P<number>\d{1,4}(?:\.\d{1,4}){2,3})\b", _version),
     (rf"第(?P<number>{_SMALL})[版稿]", _version),
     (
-        rf"(?P<code>\d{{1,4}}|[a-z]|{_ZH}{{1,3}}) ?(?:号(?:楼|线|门|厅|馆|库|仓|床|机|柜|窗口|车|桌|会议室|教室|房|棚|店|位|场)|[栋区座室])",
+        rf"(?P<code>\d{{1,4}}|[a-z]|{_ZH}{{1,3}}) ?"
+        rf"(?:号(?:楼|线|门|厅|馆|库|仓|床|机|柜|窗口|车|桌|会议室|教室|房|棚|店|位|场)|[栋区座室厅馆])",
         _code,
     ),
     (r"(?P<code>\d{3,6}|[4-9]\d)号", _code),
+    (r"第?(?P<code>[一二三四1-4]季度|[上下]半年|[一二三四五六1-6]年级)", _code),
+    (r"(?P<number>\d{1,4})(?P<unit>[块毛])(?P<tenths>\d)(?!\d)", _amount),
     (rf"(?P<day>{_SMALL})[号日]", _date),
     (
         rf"(?:(?P<currency>[$€£¥]) ?)?(?P<number>{_NUMBER})(?![\d]|-\d+[a-z]|[a-fijlnoqrt-vx-z]\b)"
@@ -180,19 +190,22 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     ),
     (r"(?P<code>(?=[a-z-]{0,16}\d)[a-z\d]{1,20}(?:-[a-z\d]{1,12}){0,3})\b", _code),
     (
-        rf"(?P<number>{'|'.join(_SPELLED)})(?<!one)(?: (?P<scale>hundred|thousand|million|grand))?[ -](?P<unit>[a-z]{{2,14}})\b",
+        rf"(?P<number>{'|'.join(_SPELLED)})(?<!one)(?: (?P<scale>hundred|thousand|million|grand))?[ -]"
+        rf"(?P<unit>[a-z]{{2,14}})\b",
         _amount,
     ),
     (
-        rf"(?<![第周每这那几])(?<!星期)(?!一[{_COUNTERS}块位人天度]|[万千百])(?P<number>{_ZH}{{1,9}})(?:(?P<unit>{_MEASURES}|[{_COUNTERS}])|(?<=[百千万亿])|(?<=[百千万].))",
+        rf"(?<![第周每这那几])(?<!星期)(?!一[{_COUNTERS}块位人天度]|[万千百])(?P<number>{_ZH}{{1,9}})"
+        rf"(?:(?P<unit>{_MEASURES}|[{_COUNTERS}])|(?<=[百千万亿])|(?<=[百千万].))",
         _amount,
     ),
 ]
 _COMPILED = [(re.compile(pattern, re.ASCII), reader) for pattern, reader in _RULES]
 _START = re.compile(
-    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座]"
+    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座厅馆]"
     rf"|(?:noon|midnight|version|rev|revision|draft|{'|'.join(_SPELLED)})\b)"
-    rf"|[$€£¥]|(?:(?<!{_ZH})|(?<=统一))(?!(?<=[统唯同])一){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜|[上下中]午|[早晚]上?|凌晨|第",
+    rf"|[$€£¥]|(?:(?<!{_ZH})|(?<=统一))(?!(?<=[统唯同])一){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜"
+    rf"|[上下中]午|[早晚]上?|凌晨|第",
     re.ASCII,
 )
 _PLAIN_UNITS = frozenset(unit for unit, _ in _UNITS.values()) | {"", "code", "version"}
