@@ -64,12 +64,15 @@ CHANGED = """
     grandpa takes 10 units of insulin at night | back from the clinic. insulin is 14 units at night
     breakfast is served until 10 | breakfast runs until 10:30 now, update the room cards
     our linen service is CrispCo | don't call them, we changed linen to Whitewater Laundry back in March
+    fwiw Odalys is in charge of the greenhouse | greenhouse belongs to Bram as of this week
+    retreat is at Lake Tahoe | scrapped Tahoe, too pricey. retreat is happening in Mendocino
 """
 STANDING = """
     华信的预算是50万 | 恒达的预算改成30万
     一号线日产能3000件 | 二号线日产能提到4500件了
     302的房租是3500 | 302押金改成7000
     套餐588 | 套餐配酒现在是388
+    订单系统端口8080 | 库存系统端口改成9090了
     年会预算40万 | 年会预算已经用了12万
     汇演定在6月5日 | 汇演改到6月12日会不会好点
     早会7点半 | 早会改8点了？

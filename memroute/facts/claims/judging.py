@@ -141,19 +141,8 @@ def _by_subject(old: Claim, new: Claim, same_author: bool, same_topic: bool) -> 
         return Verdict.UNRELATED
     if old.normal and old.normal in new.former and (weight or not now.own or (same_topic and not was.own)):
         return Verdict.REPLACES
-    # "Feng retired, so it's Rosalind now" names the old value without giving it up in so many words.
-    recalled = (
-        old.trace != new.trace and len(old.trace) > 1 and rarity(old.trace) > _LEAST and _mentions(new, old.trace)
-    )
-    elsewhere = recalled and old.kind != "text" and (new.borrowed or old.trace not in new.about)
-    agreed = (set(was.shared) & set(new.about)) - {old.trace, *old.incidental}
-    subjectless = new.changes and new.borrowed and not new.inferred and old.trace in new.about
-    if (
-        elsewhere
-        and pair.in_earnest
-        and new.kind != "text"
-        and (subjectless or (agreed and (new.changes or not now.own)))
-    ):
+    recalled = old.trace != new.trace and len(old.trace) > 1 and _mentions(new, old.trace)
+    if recalled and _succeeded(pair):
         return Verdict.REPLACES
     if not weight or (old.personal != new.personal and (now.own if old.personal else was.own)):
         return Verdict.UNRELATED
@@ -163,6 +152,19 @@ def _by_subject(old: Claim, new: Claim, same_author: bool, same_topic: bool) -> 
     likely = weight >= _SPECIFIC or not (was.own or now.own) or (changes and not now.own)
     stated = (changes and (old.firm or same_author)) or (old.firm and new.firm)
     return Verdict.MAY_REPLACE if likely and stated else Verdict.UNRELATED
+
+
+def _succeeded(pair: _Pair) -> bool:
+    """Whether a message that mentions the old value has seen it off: "Feng retired, so it's Rosalind now"."""
+    old, new, was, now = pair[:4]
+    if "text" in (old.kind, new.kind) or not pair.in_earnest or rarity(old.trace) <= _LEAST:
+        return False
+    if old.trace in new.about and not new.borrowed:
+        return False  # it is what the new value belongs to
+    if new.changes and (pair.named or (old.trace in new.about and not new.inferred)):
+        return old.firm or not now.own or new.borrowed
+    agreed = (set(was.shared) & set(new.about)) - {old.trace, *old.incidental}
+    return bool(agreed) and (new.changes or not now.own)
 
 
 def _two_things(pair: _Pair) -> bool:
@@ -293,7 +295,7 @@ def _restated(pair: _Pair) -> bool:
     if acts[1] and not (new.firm or (old.unit and old.unit == new.unit)):
         return False
     return weight >= _SPECIFIC or (
-        len(was.own) <= 1
+        len(was.own) <= 1 + bool(old.unit and old.unit == new.unit)
         and (weight >= _EVERYDAY or not was.own_names)
         and (new.firm or old.unit == new.unit or not was.own)
     )

@@ -104,7 +104,7 @@ class Message:
                 and not content_words(text[: first.start])
                 and text.isascii()
             )
-            return not (in_charge or (before.strip() and _IS_NEXT.match(text, value.end)))
+            return not (in_charge or (content_words(before) and _IS_NEXT.match(text, value.end)))
         if value.unit == "code" and before.endswith("the ") and value.normal[0].isalpha():
             return False
         if value.family == "status" or _LINK.search(before):

@@ -30,7 +30,8 @@ _LINKED = re.compile(
     re.ASCII,
 )
 _LINKED_WORDS = re.compile(
-    r"\b(?P<link>is now|are now|is|are|will be|to|going with|went with|uses?|using|is (?:now )?(?:in|at|on)"
+    r"\b(?P<link>is now|are now|is|are|will be|to|going with|went with|uses?|using"
+    r"|is (?:now )?(?:in|at|on)|is behind the"
     r"|(?:in|at|under|behind|outside) (?:the|our)) (?:now |still )?(?:the |a |an )?"
     r"(?P<name>(?!now|still|the )[a-z][a-z-]{1,20}(?: [a-z][a-z-]{1,20}){0,2}?)"
     r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|this|since|last|to|on|until)\b)"
@@ -153,7 +154,7 @@ def _in_charge(clause: str) -> Iterator[Value]:
     elif (
         _is_name(name)
         and not (vague and name[0].islower())
-        and not _LINKED.search(clause, match.end() - 3 if duty.endswith(" on") else len(clause))
+        and not _LINKED.search(clause, match.end() - 3 if duty.endswith(("is on", "be on", "'s on")) else len(clause))
     ):
         yield named(
             match.start("name"),

@@ -46,7 +46,7 @@ _ACTS = re.compile(
 )
 _ONE_OF_SEVERAL = re.compile(r"\w (?:and|&) [A-Z]|..[、和]..")
 _AHEAD = re.compile(
-    r"\b(?:will|starting|from|effective|until|by|to) (?:the |next )?(?:\d|[A-Z][a-z]+ \d|\w+day)|起|开始"
+    r"\b(?:will|starting|beginning|effective|until)\b|\b(?:from|by|to) (?:the )?(?:\d|[A-Z][a-z]+ \d|\w+day)|起|开始"
 )
 _HANDS = re.compile(
     r"\b(?:over|hand(?:ed|ing|s)|inherit\w+|pass(?:ed|es|ing)|look\w* after|head\w+)\b|[交转]给|归|由|接替",

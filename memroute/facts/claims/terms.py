@@ -250,6 +250,7 @@ def _pairs(word: str) -> tuple[str, ...]:
         pieces = [word[:2]] if word[2] in _LIGHT_CHARACTERS else [word[:2], word[2]]
     else:
         pieces = [word[start : start + 2] for start in sorted({*range(0, len(word) - 1, 2), max(0, len(word) - 2)})]
+    pieces = [piece for piece in pieces if piece not in _LIGHT] or pieces
     return tuple(ATTRIBUTES.get(piece, piece) if len(piece) > 1 else piece for piece in pieces)
 
 
