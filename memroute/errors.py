@@ -18,6 +18,14 @@ class NotFoundError(MemrouteError, LookupError):
     """No channel, block, decision or token has that id."""
 
 
+class ForbiddenError(MemrouteError):
+    """The token is not valid, or its role or its limits do not allow the call."""
+
+
+class UnreachableError(MemrouteError):
+    """A remote server did not answer, or not as it should. The call may or may not have taken effect."""
+
+
 class StorageError(MemrouteError):
     """The data cannot be read or written: a full disk, a damaged file, a lock held too long."""
 

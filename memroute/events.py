@@ -63,6 +63,7 @@ Words = Annotated[Name, StringConstraints(strip_whitespace=True)]
 FactId = Annotated[str, StringConstraints(pattern=r"^[0-7][0-9a-f]{15}$")]
 Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
 Action = Literal["supersede", "contradict", "merge", "coexist", "retract", "forget", "pin", "unpin"]
+Improvement = Literal["supersede", "contradict", "merge", "coexist", "retract"]
 PAIR_ACTIONS = ("supersede", "contradict", "merge", "coexist")
 
 

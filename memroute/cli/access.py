@@ -13,8 +13,8 @@ from memroute.cli.flows import show_channel, show_channels
 from memroute.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from memroute.operations.chat import Ingested
     from memroute.operations.parts import Parts
+    from memroute.records import Ingested
 
 _PANEL = "Decide who sees what"
 

@@ -24,9 +24,7 @@ from memroute.cli.common import (
 
 if TYPE_CHECKING:
     from memroute.operations.backup import Restored
-    from memroute.operations.browsing import BlockRecord
-    from memroute.operations.compacting import BlockAudit, Compacted
-    from memroute.operations.verifying import AuditPage
+    from memroute.records import AuditPage, BlockAudit, BlockRecord, Compacted
 
 _PANEL = "Compact, audit and erase"
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from memroute.cli.common import counted, day, how_to_open, say, table
 
 if TYPE_CHECKING:
-    from memroute.operations.access import ChannelDetail, ChannelList, ChannelRecord
+    from memroute.records import ChannelDetail, ChannelList, ChannelRecord
 
 
 def _readers(channel: "ChannelRecord") -> str:

@@ -10,17 +10,13 @@ from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
 from memroute.events import Event, parse_events
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.results import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Result
+from memroute.records import Ingested
+from memroute.results import DEFAULT_BUDGET, Context, ContextRequest, Explanation
 from memroute.store import decisions
 from memroute.store.batches import in_batches
 from memroute.worker import intake
 
 MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
-
-
-class Ingested(Result):
-    accepted: int
-    duplicates: int
 
 
 def ingest(parts: Parts, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:

@@ -10,19 +10,11 @@ from memroute.coldstore import Frame
 from memroute.compaction.compactor import Outcome, due, older_than
 from memroute.compaction.keypoints import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
-from memroute.operations.browsing import (
-    BlockRecord,
-    MessageRecord,
-    Version,
-    block_records,
-    message_records,
-    note_reading,
-    versions_of,
-)
+from memroute.operations.browsing import block_records, message_records, note_reading, versions_of
 from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.originals import read_texts
-from memroute.results import Result
+from memroute.records import AuditedMessage, BlockAudit, BlockRecord, Compacted
 from memroute.router.explaining import block_ids
 from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
@@ -31,29 +23,6 @@ _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
     Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 )
 _FAILURES_SHOWN = 20
-
-
-class Compacted(Result):
-    dry_run: bool
-    blocks: int
-    messages: int
-    text_bytes: int
-    keypoint_bytes: int | None
-    left: int  # blocks that wait for a later run
-    failures: dict[str, str]
-
-
-class AuditedMessage(MessageRecord):
-    cited: bool
-    dropped: list[str]  # names, numbers and dates that no key point of it holds
-    versions: list[Version]
-
-
-class BlockAudit(Result):
-    block: BlockRecord
-    segment: str | None
-    fault: str | None  # why the originals cannot be read
-    originals: list[AuditedMessage]
 
 
 def compact(

@@ -1,8 +1,6 @@
 """Erases a person, a channel or a message from every file, and leaves a receipt with no content."""
 
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Literal
 
 from pydantic import ValidationError
 
@@ -11,31 +9,12 @@ from memroute.errors import InvalidInputError, StorageError, describe_problems
 from memroute.events import Delete, check_address
 from memroute.files import write_durably
 from memroute.operations.parts import LIBRARY, RECEIPTS_FOLDER, Parts
-from memroute.results import Result
+from memroute.records import ErasureKind, ErasurePlan, Receipt
 from memroute.store import Connection, changes, channels, erasures, messages, names, revisions, stream
 from memroute.store.erasures import Erasure
 from memroute.worker import naming, removal
 
-Kind = Literal["person", "channel", "message"]
-
 SNAPSHOT_FILE = "backup-in-progress.db"
-
-
-class Receipt(Result):
-    id: str
-    at: datetime
-    kind: Kind
-    subjects: list[str]
-    messages: int
-    finished_at: datetime | None = None
-
-
-class ErasurePlan(Result):
-    kind: Kind
-    subjects: list[str]
-    messages: int
-    replies: int  # of the bot's, which drew on those
-    channels: int
 
 
 def plan_erasure(
@@ -94,7 +73,7 @@ def finish_erasures(parts: Parts) -> None:
             erasures.finish(connection, [erasure.id for erasure in unfinished], clock.now())
 
 
-def hide(connection: Connection, kind: Kind, subjects: Sequence[str], at: int) -> int:
+def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at: int) -> int:
     """Empty the rows, refuse from now on whatever was said up to `at`, and return how many messages went."""
     if kind == "message":
         return removal.remove_ids(
@@ -121,7 +100,7 @@ def as_receipt(erasure: Erasure) -> Receipt:
 
 def _subjects(
     parts: Parts, connection: Connection, person: str | None, channel: str | None, id: str | None
-) -> tuple[Kind, list[str]]:
+) -> tuple[ErasureKind, list[str]]:
     if person is not None and channel is None and id is None:
         with parts.directory(connection) as directory:
             return "person", sorted(directory.person(_checked(person, "person")))
@@ -145,7 +124,7 @@ def _checked(address: str, field: str) -> str:
         raise InvalidInputError(f"{field}: {error}") from None
 
 
-def _keys(connection: Connection, kind: Kind, subjects: Sequence[str]) -> list[int]:
+def _keys(connection: Connection, kind: ErasureKind, subjects: Sequence[str]) -> list[int]:
     if kind == "person":
         return messages.keys_from(connection, subjects, None)
     if kind == "channel":

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from typing import Any
 
 from memroute import clock
 from memroute.coldstore import ColdStore
@@ -12,7 +10,7 @@ from memroute.operations.browsing import numbers_in
 from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import Parts
 from memroute.originals import frame_of
-from memroute.results import Result
+from memroute.records import AuditPage, AuditRecord, Verified
 from memroute.store import audit, blocks, channels, dialect, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
@@ -20,25 +18,6 @@ from memroute.store.messages import Stored
 
 _BLOCKS_AT_ONCE = 500
 _FAULTS_KEPT = 200
-
-
-class Verified(Result):
-    blocks: int
-    keypoints: int
-    fault_count: int
-    faults: list[str]
-
-
-class AuditRecord(Result):
-    at: datetime
-    actor: str
-    action: str
-    details: dict[str, Any]
-
-
-class AuditPage(Result):
-    records: list[AuditRecord]
-    next: str | None
 
 
 def verify(parts: Parts, progress: Progress = quietly) -> Verified:
