@@ -1,11 +1,13 @@
 """What a context call takes and gives, and how its decision is explained."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from memroute.events import Address, Moment, Text
+from memroute.prompting import with_memory
 
 DEFAULT_BUDGET = 1000
 MAX_BUDGET = 200_000
@@ -49,6 +51,10 @@ class Context(Result):
     loaded: list[str]
     decision: str
     items: list[Item]
+
+    def to_messages(self, conversation: str | Iterable[Mapping[str, Any]]) -> list[Any]:
+        """Chat messages for a model: a question, or a conversation so far, with this context in its last user turn."""
+        return with_memory(conversation, self.text)
 
 
 class EntityFound(Result):

@@ -35,12 +35,10 @@ Handler = Callable[[Question], Awaitable[str | None]]
 
 def by_llm(parts: Parts, llm: Llm, question: Question) -> str:
     rules = _RULES.format(today=datetime.now(parts.settings.timezone))
-    turn = question.text[:_LONGEST_QUESTION]
-    if question.context.text:
-        # What people wrote never gets the system role's authority.
-        turn = f"{question.context.text}\n\nThe message to answer:\n{turn}"
     system = f"{parts.settings.bot.instructions}\n\n{rules}"
-    return llm.complete([{"role": "system", "content": system}, {"role": "user", "content": turn}])
+    return llm.complete(
+        [{"role": "system", "content": system}, *question.context.to_messages(question.text[:_LONGEST_QUESTION])]
+    )
 
 
 def by_quoting(parts: Parts, question: Question) -> str:

@@ -1,0 +1,36 @@
+"""Puts a context into the messages of a chat completion."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+# Who wrote what a model said or chose, where no platform gives it an identity.
+ASSISTANT, ASSISTANTS_NAME = "memroute:assistant", "Assistant"
+
+_AFTER = "The message to answer:"
+
+
+def with_memory(conversation: str | Iterable[Mapping[str, Any]], memory: str) -> list[Any]:
+    """A copy in which the last user turn starts with `memory`.
+
+    There, what people wrote never gets the system role's authority, no tool call is parted from its result, and the
+    earlier turns stay as a provider has cached them.
+    """
+    messages: list[Any] = (
+        [{"role": "user", "content": conversation}] if isinstance(conversation, str) else list(conversation)
+    )
+    if not memory:
+        return messages
+    for place, message in reversed(list(enumerate(messages))):
+        if _role(message) == "user":
+            opening, content = f"{memory}\n\n{_AFTER}\n", message.get("content") or ""
+            content = opening + content if isinstance(content, str) else [{"type": "text", "text": opening}, *content]
+            messages[place] = {**message, "content": content}
+            return messages
+    first = next((p for p, m in enumerate(messages) if _role(m) not in ("system", "developer")), len(messages))
+    messages.insert(first, {"role": "user", "content": memory})
+    return messages
+
+
+def _role(message: object) -> object:
+    """The `openai` package lets a reply stay in the list as the object that it came as."""
+    return message.get("role") if isinstance(message, Mapping) else "assistant"
