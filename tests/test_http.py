@@ -20,9 +20,22 @@ DM, ANN = "web:dm", "web:ann"
 QUESTION = {"channel": DM, "speaker": ANN, "text": "When does Project Quillon ship?"}
 HISTORY = [room(DM, ANN), said(DM, ANN, "Project Quillon ships on May 9", id="1")]
 
-BOTS_MAY = {"POST /v1/events", "POST /v1/context", "GET /v1/status"}
+READING = {
+    *(f"POST /v1/{route}" for route in ("context", "search", "originals", "mcp")),
+    *(f"POST /v1/facts/{route}" for route in ("recall", "history", "card", "graph")),
+    *(f"GET /v1/{route}" for route in ("facts/conflicts", "facts/entities", "models")),
+}
+# Each of these is tried outside its limits in test_limited_tokens.py.
+LIMITED_MAY = READING | {
+    *(f"POST /v1/{route}" for route in ("events", "chat/completions")),
+    *(f"POST /v1/facts/{route}" for route in ("remember", "improve", "forget", "pin")),
+}
+BOTS_MAY = LIMITED_MAY | {
+    "GET /v1/status",
+    *(f"POST /v1/{route}" for route in ("subscribe", "unsubscribe", "notices", "notices/acknowledge")),
+}
 # Besides every GET.
-AUDITORS_MAY = {"POST /v1/context", "POST /v1/search", "POST /v1/verify", "POST /v1/erase/plan"}
+AUDITORS_MAY = READING | {"POST /v1/verify", "POST /v1/erase/plan"}
 
 
 def bearer(token):
@@ -40,8 +53,9 @@ async def api(data, monkeypatch):
         yield client
 
 
-async def token_for(api, role):
-    return (await api.post("/v1/tokens", json={"name": f"the-{role}", "role": role})).json()["token"]
+async def token_for(api, role, **limits):
+    name = "-".join(["the", role, *limits])
+    return (await api.post("/v1/tokens", json={"name": name, "role": role, **limits})).json()["token"]
 
 
 async def statuses(api, headers):
@@ -49,7 +63,12 @@ async def statuses(api, headers):
     paths = (await api.get("/openapi.json")).json()["paths"]
     routes = [(method.upper(), path) for path in paths for method in paths[path] if path.startswith("/v1/")]
     assert len(routes) > 20
-    return {f"{m} {path}": (await api.request(m, path, headers=headers)).status_code for m, path in routes}
+
+    async def call(method, path):
+        standpoint = {"channel": DM, "speaker": ANN} if path.startswith("/v1/facts/") else {}
+        return await api.request(method, path, headers=headers, params=standpoint)
+
+    return {f"{m} {path}": (await call(m, path)).status_code for m, path in routes}
 
 
 @pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer first", "Basic first-secret", b"Bearer \xa0\xff"])
@@ -61,14 +80,15 @@ async def test_every_route_needs_a_valid_token(api, authorization):
 
 
 async def test_each_role_reaches_its_own_routes(api):
-    async def reached(role):
-        answers = await statuses(api, bearer(await token_for(api, role)))
+    async def reached(role, **limits):
+        answers = await statuses(api, bearer(await token_for(api, role, **limits)))
         assert max(answers.values()) < 500
         return {route for route, status in answers.items() if status not in (401, 403)}
 
     everything = set(await statuses(api, {}))
     assert await reached("operator") == everything
     assert await reached("bot") == BOTS_MAY
+    assert await reached("bot", channels=[DM]) == await reached("bot", channel=DM, speaker=ANN) == LIMITED_MAY
     assert await reached("auditor") == AUDITORS_MAY | {route for route in everything if route.startswith("GET")}
 
 

@@ -23,20 +23,45 @@ def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 
     with opened(data) as parts:
         found = tokens.list_tokens(parts)
-    emit(
-        found, as_json, lambda _: table(("Name", "Role", "Made"), ((t.name, t.role, day(t.created_at)) for t in found))
+    rows = (
+        (
+            t.name,
+            t.role,
+            ", ".join(t.channels or ["any"]),
+            f"{t.speaker} in {t.channel}" if t.channel else "",
+            day(t.created_at),
+        )
+        for t in found
     )
+    emit(found, as_json, lambda _: table(("Name", "Role", "Channels", "Bound to", "Made"), rows))
 
 
 @app.command("create")
 def create_token(
-    name: str, role: Annotated[Role, typer.Option()], data: Data = DEFAULT_DATA, as_json: Json = False
+    name: str,
+    role: Annotated[Role, typer.Option()],
+    only: Annotated[
+        list[str] | None, typer.Option(help="Read and write no other channel. Repeat it, or end an id with *.")
+    ] = None,
+    channel: Annotated[str | None, typer.Option(help="With --speaker: act only in this channel.")] = None,
+    speaker: Annotated[str | None, typer.Option(help="With --channel: act only for this person.")] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    from memroute.operations import tokens
+    from memroute.operations import access, tokens
 
     with opened(data, create=True) as parts:
-        emit(tokens.create_token(parts, name, role.value, actor=actor()), as_json, lambda new: say(new.token))
+        new = tokens.create_token(
+            parts,
+            name,
+            role.value,
+            channels=[access.channel_address(parts, each) for each in only] if only else None,
+            channel=channel and access.channel_address(parts, channel),
+            speaker=speaker and access.find_person(parts, speaker),
+            actor=actor(),
+        )
+    emit(new, as_json, lambda _: say(new.token))
 
 
 @app.command("revoke")

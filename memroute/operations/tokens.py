@@ -1,34 +1,53 @@
 """Named, revocable tokens for the HTTP API."""
 
 import hashlib
+import json
 import os
 import secrets
-from datetime import datetime
-from typing import Literal, get_args
+from collections.abc import Collection
+from typing import Annotated, Self, get_args
 
 import regex
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from memroute import clock
+from memroute.audience.confinement import covers
 from memroute.errors import InvalidInputError, NotFoundError
+from memroute.events import Address
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.results import Result
+from memroute.operations.viewing import checked
+from memroute.records import NewToken, Role, TokenRecord
 from memroute.store import audit, tokens
-
-Role = Literal["operator", "auditor", "bot"]
 
 FIRST_OPERATOR = "first-operator"
 TOKEN_FILE = "token"
 _NAME = regex.compile(r"\w[\w.@-]{0,63}")
+_MOST_CHANNELS = 1000
 
 
-class TokenRecord(Result):
-    name: str
-    role: Role
-    created_at: datetime
+def _check_pattern(pattern: str) -> str:
+    if "*" in pattern[:-1]:
+        raise ValueError("a * should come last, as in web:acme-*")
+    return pattern
 
 
-class NewToken(TokenRecord):
-    token: str
+_Patterns = Annotated[
+    list[Annotated[Address, AfterValidator(_check_pattern)]], Field(min_length=1, max_length=_MOST_CHANNELS)
+]
+
+
+class _Limits(BaseModel):
+    channels: _Patterns | None
+    channel: Address | None
+    speaker: Address | None
+
+    @model_validator(mode="after")
+    def _can_be_used(self) -> Self:
+        if (self.channel is None) != (self.speaker is None):
+            raise ValueError("a token is bound to a channel and a speaker together: give both or neither")
+        if self.channel and self.channels and not covers(self.channels, self.channel):
+            raise ValueError("channel: should be among the token's channels")
+        return self
 
 
 def first_operators_token(parts: Parts) -> str:
@@ -42,19 +61,34 @@ def first_operators_token(parts: Parts) -> str:
     return path.read_text().split()[0]  # two servers that start together both write, and agree on the first
 
 
-def create_token(parts: Parts, name: str, role: Role, *, actor: str = LIBRARY) -> NewToken:
-    """The secret is returned this once; only its digest is kept."""
+def create_token(
+    parts: Parts,
+    name: str,
+    role: Role,
+    *,
+    channels: Collection[str] | None = None,
+    channel: str | None = None,
+    speaker: str | None = None,
+    actor: str = LIBRARY,
+) -> NewToken:
+    """The secret is returned this once; only its digest is kept.
+
+    With `channels`, a bot's token reads and writes no others; one that ends in `*` stands for all that start so.
+    With `channel` and `speaker`, it acts only there and only for them.
+    """
     if not _NAME.fullmatch(name):
         raise InvalidInputError("name: should be up to 64 letters, digits, dots and dashes")
     if role not in get_args(Role):
         raise InvalidInputError(f"role: should be one of {', '.join(get_args(Role))}")
-    at, secret = clock.now(), _new_secret()
-    new = NewToken(name=name, role=role, created_at=clock.to_datetime(at), token=secret)
+    limits = checked(_Limits, channels=channels, channel=channel, speaker=speaker).model_dump(exclude_none=True)
+    if limits and role != "bot":
+        raise InvalidInputError(f"role: only a bot's token can be limited or bound; an {role} sees every channel")
+    token, secret = tokens.Token(name, role, clock.now(), json.dumps(limits) if limits else None), _new_secret()
     with parts.database.write() as connection:
-        if name == FIRST_OPERATOR or not tokens.add(connection, tokens.Token(name, role, at), _digest(secret)):
+        if name == FIRST_OPERATOR or not tokens.add(connection, token, _digest(secret)):
             raise InvalidInputError(f"name: there is a token called {name} already")
-        audit.record(connection, actor, "create-token", name=name, role=role)
-    return new
+        audit.record(connection, actor, "create-token", name=name, role=role, **limits)
+    return NewToken(**dict(_record(token)), token=secret)
 
 
 def revoke_token(parts: Parts, name: str, *, actor: str = LIBRARY) -> None:
@@ -79,7 +113,12 @@ def find_token(parts: Parts, secret: str) -> TokenRecord | None:
 
 def _record(token: tokens.Token) -> TokenRecord:
     return TokenRecord.model_validate(
-        {"name": token.name, "role": token.role, "created_at": clock.to_datetime(token.at)}
+        {
+            "name": token.name,
+            "role": token.role,
+            "created_at": clock.to_datetime(token.at),
+            **json.loads(token.reach or "{}"),
+        }
     )
 
 

@@ -1,15 +1,18 @@
 """The routes that a bot calls."""
 
+import asyncio
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from memroute.events import Event
-from memroute.operations.chat import MAX_EVENTS, Ingested
-from memroute.operations.health import Status
+from memroute.events import Address, Delete, Edit, Event, Message, Text, parse_events
+from memroute.operations.chat import MAX_EVENTS
+from memroute.operations.sourcing import Wanted
+from memroute.records import Ingested, Match, MessageRecord, Status
 from memroute.results import Context, ContextRequest
-from memroute.server.guard import Anyone, Writer
+from memroute.server.guard import Anyone, Asker, Caller, Teller
 
 router = APIRouter(prefix="/v1", tags=["bots"])
 
@@ -24,10 +27,24 @@ class EventBatch(Request):
     events: Annotated[list[SkipValidation[Event]], Field(max_length=MAX_EVENTS)]  # `ingest` validates them
 
 
+class SearchRequest(Request):
+    text: Text
+    channel: Address | None = None
+    speaker: Address | None = None
+    limit: Annotated[int, Field(ge=1, le=200)] = 20
+
+
+class OriginalsRequest(Wanted, Request):
+    channel: Address
+    speaker: Address
+
+
 @router.post("/events")
-async def post_events(batch: EventBatch, caller: Writer) -> Ingested:
+async def post_events(batch: EventBatch, caller: Teller) -> Ingested:
     """Answers once the events are durable and searchable. One invalid event rejects the batch."""
-    if caller.role == "bot":
+    if caller.is_limited:
+        _check_limits(caller, await asyncio.to_thread(parse_events, batch.events))
+    elif caller.role == "bot":
         for position, event in enumerate(batch.events):
             if isinstance(event, dict) and event.get("type") in _OPERATORS_ONLY:
                 raise HTTPException(403, f"events[{position}]: {event['type']} needs a token with the role operator")
@@ -35,11 +52,43 @@ async def post_events(batch: EventBatch, caller: Writer) -> Ingested:
 
 
 @router.post("/context")
-async def post_context(request: ContextRequest, caller: Anyone) -> Context:
+async def post_context(request: ContextRequest, caller: Asker) -> Context:
     """What the bot should know before it answers."""
+    caller.check(request.channel, request.speaker)
     return await caller.memory.context(**dict(request))
+
+
+@router.post("/search")
+async def post_search(request: SearchRequest, caller: Asker) -> dict[str, list[Match]]:
+    """Everywhere, in `channel`, or with `speaker` in all that they may be shown there. A bot names both."""
+    caller.check(request.channel, request.speaker)
+    return {"matches": await caller.memory.search(**dict(request), actor=caller.name)}
+
+
+@router.post("/originals")
+async def post_originals(request: OriginalsRequest, caller: Asker) -> dict[str, list[MessageRecord]]:
+    """The messages behind sources, less those that `speaker` may not be shown in `channel`."""
+    caller.check(request.channel, request.speaker)
+    return {"messages": await caller.memory.originals(**request.model_dump(), actor=caller.name)}
 
 
 @router.get("/status")
 async def get_status(caller: Anyone) -> Status:
     return await caller.memory.status()
+
+
+def _check_limits(caller: Caller, events: Sequence[Event]) -> None:
+    """A limited token sends only chat.
+
+    Every other event can change what flows into a channel. Even a member list of the token's own would: a bot with a
+    wider token could then answer there from those members' other chats, for this token to read.
+    """
+    for position, event in enumerate(events):
+        place = f"events[{position}]: "
+        if isinstance(event, Message):
+            is_reply = event.role == "assistant"
+            caller.check(event.channel, caller.speaker if is_reply and caller.speaker else event.author, place)
+        elif isinstance(event, Edit | Delete) and not caller.speaker:  # it may be anybody's message
+            caller.check(event.channel, "any:one", place)
+        else:
+            raise HTTPException(403, f"{place}{event.type} needs a token that is neither limited nor bound")

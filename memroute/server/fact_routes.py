@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Query
 from pydantic import Field
 
-from memroute.events import Address, FactId, MessageId, Moment, Name, Reason, Stated, Text
+from memroute.events import Address, FactId, Improvement, MessageId, Moment, Name, Reason, Stated, Text
 from memroute.facts.records import (
     Card,
     Conflict,
@@ -18,9 +18,8 @@ from memroute.facts.records import (
     Notice,
     Subscribed,
 )
-from memroute.operations.remembering import Improvement
 from memroute.server.bot_routes import Request
-from memroute.server.guard import Anyone, Caller, Operator, Reader, Writer
+from memroute.server.guard import Asker, Caller, Operator, Reader, Teller, Writer
 from memroute.server.operator_routes import Limit
 
 router = APIRouter(prefix="/v1", tags=["facts"])
@@ -31,12 +30,15 @@ class Viewed(Request):
     speaker: Address | None = None
 
     def by(self, caller: Caller) -> dict[str, Any]:
-        if caller.role == "bot" and not (self.channel and self.speaker):
-            raise HTTPException(403, "a token with the role bot needs channel and speaker")
+        caller.check(self.channel, self.speaker)
         return dict(self)
 
 
-class RememberRequest(Stated, Viewed):
+class Authored(Request):
+    by_model: bool = Field(default=False, description="A model chose this, so it does not count as the speaker's word.")
+
+
+class RememberRequest(Stated, Viewed, Authored):
     channel: Address
     id: MessageId | None = Field(default=None, description="A repeat of it changes nothing.")
     at: Moment | None = None
@@ -56,7 +58,7 @@ class FactRequest(Viewed):
     fact: FactId
 
 
-class ImproveRequest(FactRequest):
+class ImproveRequest(FactRequest, Authored):
     action: Improvement
     value: Name | None = None
     other: FactId | None = None
@@ -64,7 +66,7 @@ class ImproveRequest(FactRequest):
     reason: Reason = ""
 
 
-class ForgetRequest(FactRequest):
+class ForgetRequest(FactRequest, Authored):
     reason: Reason
 
 
@@ -82,6 +84,20 @@ class GraphRequest(Viewed):
     hops: int = 3
 
 
+class ConflictsRequest(Viewed):
+    limit: int = 50
+
+
+class EntitiesRequest(Viewed):
+    limit: int = 100
+
+
+class SubscriptionRequest(Request):
+    channel: Address
+    subject: Name | None = None
+    speaker: Address | None = None
+
+
 class NoticesRequest(Request):
     platform: Name | None = None
     limit: int = 50
@@ -92,54 +108,56 @@ class Acknowledgement(Request):
 
 
 @router.post("/facts/remember")
-async def post_remember(request: RememberRequest, caller: Writer) -> Fact:
+async def post_remember(request: RememberRequest, caller: Teller) -> Fact:
     return await caller.memory.remember(**request.by(caller), actor=caller.name)
 
 
 @router.post("/facts/recall")
-async def post_recall(request: RecallRequest, caller: Anyone) -> dict[str, list[Fact]]:
+async def post_recall(request: RecallRequest, caller: Asker) -> dict[str, list[Fact]]:
     return {"facts": await caller.memory.recall(**request.by(caller))}
 
 
 @router.post("/facts/improve")
-async def post_improve(request: ImproveRequest, caller: Writer) -> History:
+async def post_improve(request: ImproveRequest, caller: Teller) -> History:
     return await caller.memory.improve(**request.by(caller), actor=caller.name)
 
 
 @router.post("/facts/forget")
-async def post_forget(request: ForgetRequest, caller: Writer) -> Fact:
+async def post_forget(request: ForgetRequest, caller: Teller) -> Fact:
     """Retires a fact. It is no erasure."""
     return await caller.memory.forget(**request.by(caller), actor=caller.name)
 
 
 @router.post("/facts/pin")
-async def post_pin(request: PinRequest, caller: Writer) -> Fact:
+async def post_pin(request: PinRequest, caller: Teller) -> Fact:
     return await caller.memory.pin(**request.by(caller), actor=caller.name)
 
 
 @router.post("/facts/history")
-async def post_history(request: FactRequest, caller: Anyone) -> History:
+async def post_history(request: FactRequest, caller: Asker) -> History:
     return await caller.memory.history(**request.by(caller))
 
 
 @router.post("/facts/card")
-async def post_card(request: CardRequest, caller: Anyone) -> Card:
-    return await caller.memory.card(**request.by(caller))
+async def post_card(request: CardRequest, caller: Asker) -> Card:
+    return caller.redacted(await caller.memory.card(**request.by(caller)))
 
 
 @router.post("/facts/graph")
-async def post_graph(request: GraphRequest, caller: Anyone) -> Graph:
+async def post_graph(request: GraphRequest, caller: Asker) -> Graph:
     return await caller.memory.graph(**request.by(caller))
 
 
 @router.get("/facts/conflicts")
-async def get_conflicts(caller: Reader, limit: Limit = 50) -> dict[str, list[Conflict]]:
-    return {"conflicts": await caller.memory.conflicts(limit=limit)}
+async def get_conflicts(request: Annotated[ConflictsRequest, Query()], caller: Asker) -> dict[str, list[Conflict]]:
+    return {"conflicts": await caller.memory.conflicts(**request.by(caller))}
 
 
 @router.get("/facts/entities")
-async def get_known_entities(caller: Reader, limit: Limit = 100) -> dict[str, list[KnownEntity]]:
-    return {"entities": await caller.memory.known_entities(limit=limit)}
+async def get_known_entities(
+    request: Annotated[EntitiesRequest, Query()], caller: Asker
+) -> dict[str, list[KnownEntity]]:
+    return {"entities": await caller.memory.known_entities(**request.by(caller))}
 
 
 @router.get("/facts/jobs")
@@ -163,6 +181,17 @@ async def post_rebuild(caller: Operator) -> dict[str, int]:
 async def get_subscriptions(caller: Reader) -> dict[str, list[Subscribed]]:
     """`subscribe` and `unsubscribe` events change them."""
     return {"subscriptions": await caller.memory.subscriptions()}
+
+
+@router.post("/subscribe", status_code=204)
+async def post_subscribe(request: SubscriptionRequest, caller: Writer) -> None:
+    await caller.memory.subscribe(**dict(request), actor=caller.name)
+
+
+@router.post("/unsubscribe", status_code=204)
+async def post_unsubscribe(request: SubscriptionRequest, caller: Writer) -> None:
+    """Without `subject`, from everything."""
+    await caller.memory.unsubscribe(**dict(request), actor=caller.name)
 
 
 @router.post("/notices")

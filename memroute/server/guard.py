@@ -1,8 +1,10 @@
-"""Checks the token and the size of a request before any of its body is parsed."""
+"""Checks the token, its limits and the size of a request before any of its body is parsed."""
 
 import hmac
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import JSONResponse
@@ -10,11 +12,16 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from memroute.audience.confinement import confined_to, covers
+from memroute.errors import InvalidInputError
+from memroute.facts.records import Card
 from memroute.memory.facade import Memory
-from memroute.operations.tokens import FIRST_OPERATOR, Role, first_operators_token
+from memroute.operations.tokens import FIRST_OPERATOR, first_operators_token
+from memroute.records import Role
 
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
+_OPENAI_ROUTES = ("/v1/chat/completions", "/v1/models")
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,55 @@ class Caller:
     memory: Memory
     name: str
     role: Role
+    channels: Collection[str] | None = None
+    channel: str | None = None
+    speaker: str | None = None
+
+    @property
+    def is_limited(self) -> bool:
+        return self.channels is not None or self.channel is not None
+
+    def check(self, channel: str | None, speaker: str | None, place: str = "") -> None:
+        """Refuse unless this caller may act in that channel for that speaker. Only a bot has to name them."""
+        if self.role != "bot":
+            return
+        if not (channel and speaker):
+            raise HTTPException(403, f"{place}a token with the role bot needs channel and speaker")
+        if self.channel and (channel, speaker) != (self.channel, self.speaker):
+            raise HTTPException(403, f"{place}this token is bound to {self.speaker} in {self.channel}")
+        if self.channels is not None and not covers(self.channels, channel):
+            raise HTTPException(403, f"{place}this token is limited to other channels")
+
+    def standpoint(self, channel: str | None, speaker: str | None) -> tuple[str, str]:
+        """The channel and speaker that were named, or else the token's own."""
+        channel, speaker = channel or self.channel, speaker or self.speaker
+        if not (channel and speaker):
+            raise InvalidInputError(
+                "name the channel and the speaker in the headers X-Memroute-Channel and X-Memroute-Speaker, "
+                "or use a token that is bound to them"
+            )
+        self.check(channel, speaker)
+        return channel, speaker
+
+    def redacted(self, card: Card) -> Card:
+        """Who a person is on other platforms lies outside a limited token's channels."""
+        return card if self.channels is None else card.model_copy(update={"identities": []})
+
+
+def own_header(request: Request, name: str) -> str | None:
+    """`X-Memroute-<name>`, in UTF-8. It may be percent-encoded, since many clients send only ASCII."""
+    value = request.headers.get(f"x-memroute-{name}")
+    try:
+        return unquote(value.encode("latin-1").decode(), errors="strict") if value else None
+    except UnicodeDecodeError:
+        raise InvalidInputError(f"X-Memroute-{name.title()}: should be UTF-8") from None
+
+
+def refusal(scope: Scope, status: int, cause: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    body: dict[str, object] = {"detail": cause}
+    if scope["path"].endswith(_OPENAI_ROUTES):  # their clients look for the cause here
+        body["error"] = {"message": cause, "type": "server_error" if status >= 500 else "invalid_request_error"}
+    return JSONResponse(body, status, headers)
 
 
 class Guard:
@@ -33,13 +89,12 @@ class Guard:
         if scope["type"] != "http" or not scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        caller = await self._caller(headers.get("authorization", ""))
+        caller = await self._caller(headers.get("authorization", ""), getattr(scope["app"].state, "local_token", None))
         if caller is None:
-            refusal = JSONResponse({"detail": "send a valid token as `Authorization: Bearer TOKEN`"}, 401)
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            return await refusal(scope, receive, send)
+            cause = "send a valid token as `Authorization: Bearer TOKEN`"
+            return await refusal(scope, 401, cause, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return await JSONResponse({"detail": _TOO_LARGE}, 413)(scope, receive, send)
+            return await refusal(scope, 413, _TOO_LARGE)(scope, receive, send)
         received = 0
 
         async def receive_within_limit() -> Message:
@@ -50,30 +105,36 @@ class Guard:
                 raise HTTPException(413, _TOO_LARGE)
             return message
 
-        return await self._app({**scope, "memroute.caller": caller}, receive_within_limit, send)
+        with confined_to(caller.channels):
+            return await self._app({**scope, "memroute.caller": caller}, receive_within_limit, send)
 
-    async def _caller(self, authorization: str) -> Caller | None:
+    async def _caller(self, authorization: str, local_token: str | None) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")
         secret = secret.strip(" ")
         if scheme.lower() != "bearer" or not secret:
             return None
         if hmac.compare_digest(secret.encode("latin-1"), self._first_token):
             return Caller(self._memory, FIRST_OPERATOR, "operator")
-        token = await self._memory.find_token(secret)
-        return Caller(self._memory, token.name, token.role) if token else None
+        if local_token and hmac.compare_digest(secret.encode("latin-1"), local_token.encode()):
+            return Caller(self._memory, "cli:local", "auditor")
+        if (token := await self._memory.find_token(secret)) is None:
+            return None
+        return Caller(self._memory, token.name, token.role, token.channels, token.channel, token.speaker)
 
 
 class _Needs(HTTPBearer):
     """The caller, if their role is one of these. Being an HTTPBearer puts the scheme in the OpenAPI document."""
 
-    def __init__(self, *roles: Role) -> None:
+    def __init__(self, *roles: Role, checks_limits: bool = False) -> None:
         super().__init__(scheme_name="token")
-        self._roles = roles
+        self._roles, self._checks_limits = roles, checks_limits
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         caller: Caller = request.scope["memroute.caller"]
         if caller.role not in self._roles:
             raise HTTPException(403, f"this needs a token with the role {' or '.join(self._roles)}")
+        if caller.is_limited and not self._checks_limits:
+            raise HTTPException(403, "this reaches beyond single channels, so a limited or bound token cannot call it")
         return caller
 
 
@@ -81,3 +142,6 @@ Anyone = Annotated[Caller, Depends(_Needs("operator", "auditor", "bot"))]
 Writer = Annotated[Caller, Depends(_Needs("operator", "bot"))]
 Reader = Annotated[Caller, Depends(_Needs("operator", "auditor"))]
 Operator = Annotated[Caller, Depends(_Needs("operator"))]
+# Only these admit a limited token. A route that takes one must `check` each channel and speaker that it acts for.
+Asker = Annotated[Caller, Depends(_Needs("operator", "auditor", "bot", checks_limits=True))]
+Teller = Annotated[Caller, Depends(_Needs("operator", "bot", checks_limits=True))]

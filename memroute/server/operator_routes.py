@@ -3,16 +3,28 @@
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import Field
 
-from memroute.events import Address, MessageId, Moment, Text
-from memroute.operations.access import ChannelDetail, ChannelList, EntityRecord
-from memroute.operations.browsing import BlockPage, BlockRecord, Match, MessagePage, TopicRecord, Version
-from memroute.operations.compacting import BlockAudit, Compacted
-from memroute.operations.erasure import ErasurePlan, Receipt
-from memroute.operations.health import Status
-from memroute.operations.tokens import NewToken, Role, TokenRecord
-from memroute.operations.verifying import AuditPage, Verified
+from memroute.events import Address, MessageId, Moment, Name, Text
+from memroute.records import (
+    AuditPage,
+    BlockAudit,
+    BlockPage,
+    BlockRecord,
+    ChannelDetail,
+    ChannelList,
+    Compacted,
+    EntityRecord,
+    ErasurePlan,
+    MessagePage,
+    NewToken,
+    Receipt,
+    Role,
+    Status,
+    TokenRecord,
+    TopicRecord,
+    Verified,
+    Version,
+)
 from memroute.results import Explanation
 from memroute.server.bot_routes import Request
 from memroute.server.guard import Operator, Reader
@@ -22,11 +34,16 @@ router = APIRouter(prefix="/v1", tags=["operators"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-class SearchRequest(Request):
-    text: Text
-    channel: Address | None = None
-    speaker: Address | None = None
-    limit: Annotated[int, Field(ge=1, le=200)] = 20
+class MergeRequest(Request):
+    channel: Address
+    topic: int
+    into: int
+
+
+class MoveRequest(Request):
+    channel: Address
+    id: MessageId
+    into: int | None = None
 
 
 class CompactRequest(Request):
@@ -52,6 +69,9 @@ class EraseRequest(Request):
 class TokenRequest(Request):
     name: str
     role: Role
+    channels: list[str] | None = None
+    channel: str | None = None
+    speaker: str | None = None
 
 
 @router.get("/messages")
@@ -77,10 +97,14 @@ async def get_topics(caller: Reader, channel: Address, limit: Limit = 30) -> dic
     return {"topics": await caller.memory.topics(channel, limit)}
 
 
-@router.post("/search")
-async def post_search(request: SearchRequest, caller: Reader) -> dict[str, list[Match]]:
-    """Everywhere, in `channel`, or with `speaker` in all that they may be shown there."""
-    return {"matches": await caller.memory.search(**dict(request), actor=caller.name)}
+@router.post("/topics/merge", status_code=204)
+async def post_merge(request: MergeRequest, caller: Operator) -> None:
+    await caller.memory.merge_topics(**dict(request), actor=caller.name)
+
+
+@router.post("/topics/move", status_code=204)
+async def post_move(request: MoveRequest, caller: Operator) -> None:
+    await caller.memory.move_message(**dict(request), actor=caller.name)
 
 
 @router.get("/decisions")
@@ -97,14 +121,28 @@ async def get_decision(caller: Reader, decision: str) -> Explanation:
 
 
 @router.get("/channels")
-async def get_channels(caller: Reader, limit: Limit = 100, offset: Annotated[int, Query(ge=0)] = 0) -> ChannelList:
-    return await caller.memory.channels(limit, offset)
+async def get_channels(
+    caller: Reader, limit: Limit = 100, offset: Annotated[int, Query(ge=0)] = 0, matching: Name = ""
+) -> ChannelList:
+    return await caller.memory.channels(limit, offset, matching=matching)
 
 
 @router.get("/channel")
 async def get_channel(caller: Reader, channel: str, limit: Limit = 30) -> ChannelDetail:
     """What one channel can draw on, what it cannot, and why."""
     return await caller.memory.channel(channel, limit)
+
+
+@router.get("/find/channel")
+async def get_found_channel(caller: Reader, wanted: Name) -> dict[str, str]:
+    """The id of the only channel with this name."""
+    return {"channel": await caller.memory.find_channel(wanted)}
+
+
+@router.get("/find/person")
+async def get_found_person(caller: Reader, wanted: Name) -> dict[str, str]:
+    """An identity of the only person with this name."""
+    return {"person": await caller.memory.find_person(wanted)}
 
 
 @router.get("/teams")
@@ -126,6 +164,17 @@ async def get_entities(caller: Reader) -> dict[str, list[EntityRecord]]:
 async def post_retry(caller: Operator) -> Status:
     """Try again the events that were set aside."""
     return await caller.memory.retry()
+
+
+@router.post("/reindex")
+async def post_reindex(caller: Operator) -> dict[str, int]:
+    return {"blocks": await caller.memory.reindex()}
+
+
+@router.post("/embed", status_code=204)
+async def post_embed(caller: Operator) -> None:
+    """Answers once every message can be found by meaning, or no model is to be had."""
+    await caller.memory.wait_for_embeddings()
 
 
 @router.post("/compact")
@@ -161,9 +210,11 @@ async def post_verify(caller: Reader) -> Verified:
 
 
 @router.get("/log")
-async def get_log(caller: Reader, cursor: str | None = None, limit: Limit = 50) -> AuditPage:
+async def get_log(
+    caller: Reader, cursor: str | None = None, limit: Limit = 50, action: Name | None = None
+) -> AuditPage:
     """The audit log, newest first."""
-    return await caller.memory.audit_log(cursor, limit)
+    return await caller.memory.audit_log(cursor, limit, action)
 
 
 @router.post("/erase")
@@ -189,7 +240,7 @@ async def get_tokens(caller: Reader) -> dict[str, list[TokenRecord]]:
 
 @router.post("/tokens")
 async def post_token(request: TokenRequest, caller: Operator) -> NewToken:
-    return await caller.memory.create_token(request.name, request.role, actor=caller.name)
+    return await caller.memory.create_token(**dict(request), actor=caller.name)
 
 
 @router.delete("/tokens/{name}", status_code=204)

@@ -12,6 +12,7 @@ class Token(NamedTuple):
     name: str
     role: str
     at: int
+    reach: str | None  # JSON: the channels that it is limited to, and the channel and speaker that it is bound to
 
 
 _ALL = select(*tokens.c[Token._fields]).order_by(tokens.c.name)

@@ -1,0 +1,63 @@
+"""Opens the messages behind a context's items and a fact's sources, under the audience rule."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from memroute.events import Address, MessageId
+from memroute.operations.browsing import message_records, note_reading
+from memroute.operations.chat import parse_request
+from memroute.operations.parts import LIBRARY, Parts
+from memroute.operations.viewing import checked
+from memroute.records import MessageRecord
+from memroute.results import Source
+from memroute.store import channels, messages, state
+from memroute.store.messages import Stored
+
+MOST_SOURCES, MOST_AROUND = 50, 10
+
+
+class Cited(BaseModel, from_attributes=True):
+    channel: Address
+    id: MessageId
+
+
+class Wanted(BaseModel):
+    sources: Annotated[list[Cited], Field(max_length=MOST_SOURCES)]
+    around: Annotated[int, Field(ge=0, le=MOST_AROUND)] = 0
+
+
+def originals(
+    parts: Parts,
+    sources: Iterable[Source | Mapping[str, str]],
+    *,
+    channel: str,
+    speaker: str,
+    around: int = 0,
+    actor: str = LIBRARY,
+) -> list[MessageRecord]:
+    """These messages in full, hot or cold, each with up to `around` on either side in its block; oldest first.
+
+    One that `speaker` may not be shown in `channel` is left out, like one that does not exist.
+    """
+    wanted = checked(Wanted, sources=sources, around=around)
+    request = parse_request(channel=channel, speaker=speaker, text="")
+    with parts.database.read() as connection:
+        sight = parts.router.sight(connection, state.read(connection), request)
+        keys = channels.keys_of(connection, {source.channel for source in wanted.sources})
+        known = [source for source in wanted.sources if source.channel in keys]
+        cited = sight.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
+        near = sorted(sight.visible(messages.in_blocks(connection, {message.block for message in cited})), key=_order)
+        shown = set[Stored]()
+        for message in cited:
+            block = [other for other in near if other.block == message.block]
+            place = block.index(message)
+            shown.update(block[max(0, place - wanted.around) : place + wanted.around + 1])
+        records = message_records(parts, connection, sorted(shown, key=_order))
+    note_reading(parts, actor, records)
+    return records
+
+
+def _order(message: Stored) -> tuple[int, int]:
+    return message.at, message.key
