@@ -1,0 +1,145 @@
+"""Measures the time that the proxy adds to a chat completion, and prints its median and 95th percentile.
+
+The same requests go to a stand-in LLM directly and through `memroute serve`, each in a process of its own. What is
+added is a proxied call's time less the median direct call's: the token check, the context, the extra hop, and
+recording the turn and the reply durably. The history is generated, and embeddings are off unless asked for.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing import get_context
+from typing import Any
+
+import httpx
+
+TARGET_MS, WARM_UP, PEOPLE, ROOMS, TOKEN = 15, 30, 20, 10, "benchmark"
+PROJECTS = [f"{start}{end}" for start in ("Quil", "Zar", "Mon", "Tev", "Bry") for end in ("lon", "dex", "ara", "ium")]
+THINGS = ["invoice", "migration", "dashboard", "contract", "rollout", "audit", "prototype", "backlog", "survey"]
+STATES = ["is blocked on legal", "needs a review", "went out today", "slipped a week", "looks fine", "failed twice"]
+
+
+class StandIn(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        time.sleep(request["think_ms"] / 1000)
+        said = {"role": "assistant", "content": request["answer"]}
+        reply = json.dumps(
+            {"choices": [{"index": 0, "delta" if request["stream"] else "message": said, "finish_reason": "stop"}]}
+        )
+        body = (f"data: {reply}\n\ndata: [DONE]\n\n" if request["stream"] else reply).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream" if request["stream"] else "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+@contextmanager
+def stand_in() -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        process = get_context("fork").Process(target=server.serve_forever, daemon=True)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def memroute(llm: str, embeddings: bool) -> Iterator[str]:
+    settings = {
+        "MEMROUTE_TOKEN": TOKEN,
+        "MEMROUTE_LLM": json.dumps({"url": f"{llm}/v1", "model": "stand-in", "extract_facts": False}),
+        "MEMROUTE_EMBEDDINGS__ENABLED": str(embeddings),
+        "MEMROUTE_COMPACTION__SCHEDULE": "off",
+    }
+    with tempfile.TemporaryDirectory() as data:
+        command = [sys.executable, "-m", "memroute", "serve", "--data", data, "--port", "0"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | settings) as server:
+            try:
+                yield next(found[0] for line in server.stderr or () if (found := re.search(r"http://[\d.:]+", line)))
+            finally:
+                server.terminate()
+
+
+def remark(chance: random.Random) -> str:
+    project, thing, state = map(chance.choice, (PROJECTS, THINGS, STATES))
+    return f"The {project} {thing} {state}, see OPS-{chance.randrange(999)}"
+
+
+def history(count: int, chance: random.Random) -> list[dict[str, Any]]:
+    people, start = [f"web:p{n}" for n in range(PEOPLE)], datetime.now(UTC) - timedelta(minutes=count)
+    events: list[dict[str, Any]] = [{"type": "team", "team": "web:T", "members": people}]
+    events += [{"type": "channel", "channel": f"web:r{n}", "readers": "team", "team": "web:T"} for n in range(ROOMS)]
+    events += [{"type": "channel", "channel": f"{p}-dm", "readers": "members", "members": [p]} for p in people]
+    for n in range(count):
+        place = {"channel": f"web:r{n // 50 % ROOMS}", "author": chance.choice(people)}
+        when = (start + timedelta(minutes=n)).isoformat()
+        events.append({"type": "message", "id": str(n), "text": remark(chance), "at": when, **place})
+    return events
+
+
+def timed(http: httpx.Client, url: str, body: dict[str, Any]) -> float:
+    started = time.perf_counter()
+    http.post(f"{url}/v1/chat/completions", json=body).raise_for_status()
+    return 1000 * (time.perf_counter() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=10_000, help="in the memory beforehand")
+    parser.add_argument("--calls", type=int, default=300, help="of each kind")
+    parser.add_argument("--think-ms", type=float, default=50, help="the LLM's time, during which the turn is recorded")
+    parser.add_argument("--embeddings", action="store_true")
+    options, chance = parser.parse_args(), random.Random(0)
+    patient = httpx.HTTPTransport(retries=7)  # the port is announced just before it opens
+    with (
+        stand_in() as llm,
+        memroute(llm, options.embeddings) as proxy,
+        httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, transport=patient, timeout=None) as http,
+    ):
+        events = history(options.messages, chance)
+        for start in range(0, len(events), 5000):
+            http.post(f"{proxy}/v1/events", json={"events": events[start : start + 5000]}).raise_for_status()
+        http.post(f"{proxy}/v1/embed").raise_for_status()
+        bot = http.post(f"{proxy}/v1/tokens", json={"name": "bot", "role": "bot"}).raise_for_status().json()
+        http.headers["Authorization"] = f"Bearer {bot['token']}"
+        print(f"{options.messages:,} messages, an LLM that takes {options.think_ms:g} ms, target p95 {TARGET_MS} ms")
+        for stream in (False, True):
+            direct, proxied = [], []
+            for call in range(WARM_UP + options.calls):
+                speaker = f"web:p{call % PEOPLE}"
+                question = f"What is new on the {chance.choice(PROJECTS)} {chance.choice(THINGS)}?"
+                body = {
+                    "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}],
+                    "stream": stream,
+                    "think_ms": options.think_ms,
+                    "answer": remark(chance),
+                    "memroute": {"channel": f"{speaker}-dm", "speaker": speaker},
+                }
+                direct.append(timed(http, llm, body))
+                proxied.append(timed(http, proxy, body))
+            usual = statistics.median(direct[WARM_UP:])
+            added = statistics.quantiles([took - usual for took in proxied[WARM_UP:]], n=100)
+            print(f"{'streamed' if stream else 'whole':<9} added p50 {added[49]:.1f} ms, p95 {added[94]:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
