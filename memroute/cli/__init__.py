@@ -2,7 +2,7 @@
 
 import typer
 
-from memroute.cli import access, archive, asking, facts, importing, running, serving, setting_up
+from memroute.cli import access, archive, asking, facts, importing, mcp, running, serving, setting_up
 from memroute.cli.common import complain
 from memroute.errors import MemrouteError
 
@@ -12,7 +12,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print chat text
 )
-for group in (setting_up, serving, importing, running, asking, facts, access, archive):
+for group in (setting_up, serving, mcp, importing, running, asking, facts, access, archive):
     app.add_typer(group.app)
 
 
