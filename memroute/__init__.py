@@ -4,14 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from memroute.errors import InvalidInputError, MemrouteError, NewerDataError, NotFoundError, StorageError
+    from memroute.client.methods import Client
+    from memroute.errors import (
+        ForbiddenError,
+        InvalidInputError,
+        MemrouteError,
+        NewerDataError,
+        NotFoundError,
+        StorageError,
+        UnreachableError,
+    )
     from memroute.memory.facade import Memory
     from memroute.results import Context, Explanation, Item
     from memroute.settings import Settings
 
 __all__ = [
+    "Client",
     "Context",
     "Explanation",
+    "ForbiddenError",
     "InvalidInputError",
     "Item",
     "Memory",
@@ -20,9 +31,10 @@ __all__ = [
     "NotFoundError",
     "Settings",
     "StorageError",
+    "UnreachableError",
 ]
 
-_HOMES = ("errors", "settings", "results", "memory.facade")  # lightest first
+_HOMES = ("errors", "results", "client.methods", "settings", "memory.facade")  # lightest first
 
 
 def __getattr__(name: str) -> object:

@@ -16,15 +16,15 @@ from memroute.cli.common import (
     day,
     emit,
     how_to_open,
-    moment,
     opened,
     say,
     table,
+    typed_time,
 )
 
 if TYPE_CHECKING:
-    from memroute.operations.browsing import Match, TopicRecord
-    from memroute.results import Explanation
+    from memroute.records import Match, TopicRecord
+    from memroute.results import Context, Explanation
 
 app = typer.Typer()
 
@@ -44,19 +44,21 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show the context that a bot would get."""
-    from memroute.operations import access, chat
+    from memroute.cli.reaching import Reached, read_through
 
-    with opened(data) as parts:
-        result = chat.context(
-            parts,
-            channel=access.channel_address(parts, channel),
-            speaker=access.find_person(parts, speaker),
+    async def ask(reached: Reached) -> "tuple[Context, Explanation]":
+        memory = reached.memory
+        result = await memory.context(
+            channel=channel if ":" in channel else await memory.find_channel(channel),
+            speaker=await memory.find_person(speaker),
             text=text,
             budget=budget,
-            at=moment(parts, at, "--at"),
-            as_of=moment(parts, as_of, "--as-of"),
+            at=typed_time(at, "--at"),
+            as_of=typed_time(as_of, "--as-of"),
         )
-        why = chat.explain(parts, result.decision)
+        return result, await memory.explain(result.decision)
+
+    result, why = read_through(data, ask)
     if as_json:
         return emit({**dict(result), "explanation": why} if explain else result, True, print)
     if result.text:
@@ -80,18 +82,14 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Search every message, hot or cold, as an operator."""
-    from memroute.operations import access, browsing
+    from memroute.cli.reaching import Reached, read_through
 
-    with opened(data) as parts:
-        channel, speaker = (
-            channel and access.find_channel(parts, channel),
-            speaker and access.find_person(parts, speaker),
-        )
-        emit(
-            browsing.search(parts, text, channel=channel, speaker=speaker, limit=limit, actor=actor()),
-            as_json,
-            _show_matches,
-        )
+    async def ask(reached: Reached) -> "list[Match]":
+        memory = reached.memory
+        here, person = channel and await memory.find_channel(channel), speaker and await memory.find_person(speaker)
+        return await memory.search(text, channel=here, speaker=person, limit=limit, **reached.signed)
+
+    emit(read_through(data, ask), as_json, _show_matches)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -34,16 +34,27 @@ _zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 
 @contextmanager
 def opened(data: Path, *, create: bool = False) -> Iterator["Parts"]:
-    from memroute.operations.parts import STORE_FILE, open_parts
+    from memroute.operations.parts import open_parts
     from memroute.settings import load_settings
 
-    if not create and not (data / STORE_FILE).exists():
+    if not create:
+        check_folder(data)
+    with open_parts(data, load_settings(data)) as parts:
+        use_zone(parts.settings.timezone)
+        yield parts
+
+
+def check_folder(data: Path) -> None:
+    from memroute.operations.parts import STORE_FILE
+
+    if not (data / STORE_FILE).exists():
         raise NotFoundError(
             f"there is no memory in {data}; name its folder with --data, or start with `memroute import`"
         )
-    with open_parts(data, load_settings(data)) as parts:
-        _zone.set(parts.settings.timezone)
-        yield parts
+
+
+def use_zone(zone: tzinfo) -> None:
+    _zone.set(zone)
 
 
 def actor() -> str:
@@ -54,6 +65,10 @@ def actor() -> str:
 
 
 def moment(parts: "Parts", written: str | None, option: str) -> datetime | None:
+    return typed_time(written, option, parts.settings.timezone)
+
+
+def typed_time(written: str | None, option: str, zone: tzinfo | None = None) -> datetime | None:
     """A date or time as typed, in the configured time zone unless it has an offset."""
     if written is None:
         return None
@@ -61,7 +76,7 @@ def moment(parts: "Parts", written: str | None, option: str) -> datetime | None:
         parsed = datetime.fromisoformat(written)
     except ValueError:
         raise InvalidInputError(f"{option}: should be like 2026-04-30 or 2026-04-30T14:00, not {written}") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=parts.settings.timezone)
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=zone or _zone.get())
 
 
 def emit(result: T, as_json: bool, show: Callable[[T], None]) -> None:

@@ -1,0 +1,61 @@
+"""A running server leaves its address in the data folder, so that a command can ask it and not load the engine."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+# The lock tells a live address from one that a crash left, or that was copied along with the folder.
+_ADDRESS_FILE, _LOCK_FILE = "server.json", "server.lock"
+_OUTWAIT_A_COMMAND_SECONDS = 0.2
+_LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Address(NamedTuple):
+    url: str
+    token: str  # an auditor's, good until the server stops
+    timezone: str
+
+
+@contextmanager
+def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str | None]:
+    """Yields the token to accept; None if another server on this folder has left its address already."""
+    lock, path = FileLock(folder / _LOCK_FILE), folder / _ADDRESS_FILE
+    if not _acquire(lock, _OUTWAIT_A_COMMAND_SECONDS):
+        yield None
+        return
+    host = _LOOPBACK.get(host, host)
+    address = Address(f"http://{f'[{host}]' if ':' in host else host}:{port}", secrets.token_urlsafe(32), timezone)
+    try:
+        path.unlink(missing_ok=True)
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            json.dump(address._asdict(), file)
+        yield address.token
+    finally:
+        path.unlink(missing_ok=True)
+        lock.release()
+
+
+def find_server(folder: Path) -> Address | None:
+    try:
+        written = (folder / _ADDRESS_FILE).read_text()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    lock = FileLock(folder / _LOCK_FILE)
+    if _acquire(lock, 0):
+        lock.release()
+        return None
+    return Address(**json.loads(written)) if written else None  # empty while the server is writing it
+
+
+def _acquire(lock: FileLock, seconds: float) -> bool:
+    try:
+        lock.acquire(timeout=seconds)
+    except Timeout:
+        return False
+    return True
