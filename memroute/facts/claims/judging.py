@@ -161,7 +161,7 @@ def _succeeded(pair: _Pair) -> bool:
         return False
     if old.trace in new.about and not new.borrowed:
         return False  # it is what the new value belongs to
-    if new.changes and (pair.named or (old.trace in new.about and not new.inferred)):
+    if new.changes and (pair.named or not old.about or (old.trace in new.about and not new.inferred)):
         return old.firm or not now.own or new.borrowed
     agreed = (set(was.shared) & set(new.about)) - {old.trace, *old.incidental}
     return bool(agreed) and (new.changes or not now.own)

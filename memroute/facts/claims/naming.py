@@ -36,11 +36,16 @@ _LINKED_WORDS = re.compile(
     r"(?P<name>(?!now|still|the )[a-z][a-z-]{1,20}(?: [a-z][a-z-]{1,20}){0,2}?)"
     r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|this|since|last|to|on|until)\b)"
 )
+_LINKED_WORD = re.compile(
+    r"\b(?:on|with|via|through|called|named|ping|(?:over|switched|moved|goes|go|went) to) @?(?P<name>[a-z][a-z-]{2,20})"
+    r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|since|last)\b)"
+)
 _SWITCH = re.compile(r"\b(?:switch|chang|swapp|mov|migrat|renam|relocat|reassign|hand)(?:ed|ing)\b", re.IGNORECASE)
 _DUTIES = """
-    own(?:s|ing)?|lead(?:s|ing)?|run(?:s|ning)|handl(?:es?|ing)|manag(?:es?|ing)|head(?:s|ing)(?: up)?|in charge of
+    own(?:s|ing)?|lead(?:s|ing)?
+    run(?:s|ning)(?! on)|handl(?:es?|ing)|manag(?:es?|ing)|head(?:s|ing)(?: up)?|in charge of
     (?:tak(?:es?|ing|en)|took)(?= (?:[\\w']+ ){0,3}over| on the)|responsible for|look(?:s|ing)? after
-    inherit(?:s|ed|ing)|oversees
+    inherit(?:s|ed|ing)|oversees|approves|signs off|organi[sz]es|coordinates|represents|maintains
     teach(?:es|ing)|coach(?:es|ing)|chair(?:s|ing)|(?:is|will be|'s) (?:doing|point on|point for|lead on|on)|does
     has(?= the\\b)|'s got(?= the)
     pick(?:s|ed|ing) up
@@ -84,7 +89,7 @@ _CHINESE_LINKS = """
     (?P<hands>(?:移交|交接|[交转分派换])给|归|由|[找问](?!的))
     (?P<change>(?:变更|调整|更换|更名|改名|切换|迁移|[改换变迁搬挪转切调移])(?:[成为到去在用至叫订回吃走喝]|(?=了))
     [改换]|接替|取代|→|->)
-    (?P<plain>[用吃选订定走找请开买上签]的是?|[放定设开安排住存]在|定[为名]|[分导]到|[是在叫用选吃走为从去开要到就]
+    (?P<plain>[用吃喝选订定走找请开买上签坐]的是?|[放定设开安排住存]在|定[为名]|[分导]到|[是在叫用选吃走为从去开要到就放坐定]
     (?<=名)(?=《)
     (?<=[^知意醒示]):(?=.{2,5}$)|订了|选了|定了)
 """
@@ -95,7 +100,7 @@ _CHINESE_RUN = re.compile(
 )
 _CHINESE_TAIL = re.compile(
     r"[了啦的吧啊呀哦哈咯]|那[边家个里儿]|这[边家个里一种]|手[上里]|负责|举[行办]"
-    r"|[改换转搬迁挪交变][成为到给]|集合|就行|进行|上班|[上里办开接管来做拿取发]$|出发"
+    r"|[改换转搬迁挪交变][成为到给]|集合|就行|进行|上[班学]|[上里办开接管来做拿取发]$|出发"
 )
 _CHINESE_FIRM = re.compile(r".(?:银行|公司|科技|物流|快递|集团|传媒|商贸|保险|牌|色)$")
 
@@ -105,7 +110,7 @@ WORD = "everyday word"
 
 def find_named(clause: str, taken: list[Value]) -> list[Value]:
     """The values that are words, clear of those `taken` already. An address wins over the number in it."""
-    finders = [_in_charge, _linked, find_stage, _linked_words, _closing_name]
+    finders = [_in_charge, _linked, find_stage, _linked_words, _rare_word, _closing_name]
     if not clause.isascii():
         finders = [_chinese_in_charge, find_stage, _chinese_linked, *finders]
     values = list(taken)
@@ -193,6 +198,14 @@ def _linked(clause: str) -> Iterator[Value]:
         yield named(match.start("name"), name, unit)
 
 
+def _rare_word(clause: str) -> Iterator[Value]:
+    """People type names without capitals: "we deploy with argo"."""
+    for match in _LINKED_WORD.finditer(clause):
+        token = tokenize(match["name"])[0]
+        if not is_light(token) and lexicon.rarity(token.terms[0]) >= RARE and not token.lower.endswith(("ed", "ing")):
+            yield named(match.start("name"), match["name"], "")
+
+
 def _closing_name(clause: str) -> Iterator[Value]:
     """A name that ends a clause needs no link: "we're calling the new blend Daybreak"."""
     if (match := _CLOSING.search(clause)) and _is_name(match["name"]):
@@ -271,7 +284,7 @@ def chinese_name_at(clause: str, start: int) -> tuple[int, str] | None:
         head
         and (last.tag in ("v", "vn") or is_light(last))
         and lexicon.is_known_word(last.text)
-        and (head[-1].tag == "ns" or CHINESE_PLACE.search(name[: -len(last.text)]))
+        and (looks_like_name(head[-1]) or CHINESE_PLACE.search(name[: -len(last.text)]))
     ):
         name = name.removesuffix(last.text)
     if (
@@ -281,6 +294,10 @@ def chinese_name_at(clause: str, start: int) -> tuple[int, str] | None:
     ):
         return None
     return run.start("name"), name
+
+
+def _is_chinese_name(name: str, tokens: list[Token]) -> bool:
+    return name.isascii() or bool(_CHINESE_FIRM.search(name)) or tokens[0].tag[:2] in ("nr", "ns", "nz")
 
 
 def _may_be_person(name: str) -> bool:
@@ -306,9 +323,7 @@ def _chinese_linked(clause: str) -> Iterator[Value]:
             yield named(start, name, "person", len(link[0]))
         elif CHINESE_PLACE.search(name) or (len(tokens) == 1 and tokens[0].tag == "ns"):
             yield named(start, name, "place", len(link[0]))
-        elif link[0].startswith(tuple("在去开要从走为到就")) and not (
-            name.isascii() or _CHINESE_FIRM.search(name) or tokens[0].tag[:2] in ("nr", "ns", "nz")
-        ):
+        elif link[0].rstrip("了 ") in tuple("在去开要从走为到就放坐定") and not _is_chinese_name(name, tokens):
             continue  # these are as often followed by a verb
         elif name.isascii() or _CHINESE_FIRM.search(name) or (len(name) <= 6 and any(map(looks_like_name, tokens))):
             yield named(start, name, "", len(link[0]))

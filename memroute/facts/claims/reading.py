@@ -31,6 +31,7 @@ _SIGN_WORDS = """
     sign settle cancel reject await instead monday tuesday wednesday thursday friday saturday sunday noon team use
 """
 _SIGNS = frozenset(ATTRIBUTES).union(map(lexicon.stem, _SIGN_WORDS.split()))
+_LINKING = frozenset({"now", "be", "is", "are", "am", "'m", "'s", "'re", "we", "our"})
 _COPULA = re.compile(
     r"(?:\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by|uses?|running)|'s|[a-z] ?[=→>])"
     r"(?: (?:on|at|in|the|an?|for|about))* ?$"
@@ -41,6 +42,7 @@ _OWN = re.compile(
     r"|我(?![们司方])",
     re.IGNORECASE,
 )
+_WE = re.compile(r"\b(?:we|team)\b|我们|咱", re.IGNORECASE)
 _ACTS = re.compile(
     r"\b(?:i'?m|i am) \w+ing (?:the|our)|我(?:已经|刚)?(?:[把将给]|[挪放改调][到在成])|[跟和让给帮]我", re.IGNORECASE
 )
@@ -75,9 +77,7 @@ def _may_claim(text: str, analysis: Analysis) -> bool:
         return False
     if not text.isascii() or analysis.traits & Trait.NUMBER.value or not _SIGNS.isdisjoint(analysis.terms):
         return True
-    return any(
-        token.tag == CAPITALISED or token.lower in ("now", "be", "is", "are", "'m", "am") for token in analysis.tokens
-    )
+    return any(token.tag == CAPITALISED or token.lower in _LINKING for token in analysis.tokens)
 
 
 class _Reader:
@@ -141,7 +141,10 @@ class _Reader:
         about, setting = terms_of(subject.words), terms_of(subject.setting)
         spelled = terms_of(content_words(said)) if value.family == "name" else ()
         circular = bool(spelled) and set(spelled) <= set(about)  # "#ubuntu is the Ubuntu channel"
-        if not (about or former) or (not subject.borrowed and (circular or len(about) > _MOST_ABOUT)):
+        ours = (
+            bool(spelled) and value.kind != "text" and bool(_WE.search(before))
+        )  # "we use Slack" has no other subject
+        if not (about or former or ours) or (not subject.borrowed and (circular or len(about) > _MOST_ABOUT)):
             return None
         if subject.borrowed and value.kind == "text" and value.family == "name" and not changes:
             return None

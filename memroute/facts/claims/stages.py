@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from memroute.facts.claims.cues import alternatives
 from memroute.facts.claims.values import Value
 
-CHINESE_PLACE = re.compile(r".(?:[店厅室楼门馆场院园区路街厂库仓站市省县镇村湾苑城港校]|中心|大厦|公寓|基地|码头)$")
+CHINESE_PLACE = re.compile(
+    r".(?:[店厅室楼门馆场院园区路街厂库仓站市省县镇村湾苑城港校庭巷]|[小中大]学|中心|大厦|公寓|基地|码头)$"
+)
 _UNDER_WAY = """
     (?:still |stuck |sitting |held |now |is |are |'s |back |went |gone |moved )(?:in|into|under|at
     to) (?:the )?(?:[a-z]+ )?(?:review|mediation|arbitration
@@ -19,7 +21,7 @@ _UNDER_WAY = """
 """
 _REACHED = """
     closed[ -](?:won|lost)|settled(?! on| at)|signed(?: off)?|approved|rejected|denied|cancell?ed|shipped|delivered
-    cleared|out of (?:customs|review|surgery|hospital)
+    postponed|stayed|(?:is|'s) dead|cleared|out of (?:customs|review|surgery|hospital)
     funded|awarded|installed|finished|arrived|filed|completed?|resolved|dismissed|granted|accepted|published
     discharged|(?:is|went|now|'s) (?:live|done|fixed|closed|sold)
     back in (?:stock|service)|paid (?:in full|out)|released|passed(?! to| from)|fell through|came through|launched
@@ -27,7 +29,7 @@ _REACHED = """
 _CHINESE_UNDER_WAY = """
     (?:[还正仍]在|[卡压]在|进入了?|进了|处于)[一-鿿]{2,6}|[在到][一-鿿]{2,4}(?:阶段|环节)
     (?:审[核批理]|维修|施工|谈判|运输|测试|制作|生产|排队|洽谈|整改|装修)中
-    在等[一-鿿]{2,4}|待[审发付签定验处][一-鿿]?|暂停|搁置|停工|缺货|断货
+    在等[一-鿿]{2,4}|待[审发付签定验处][一-鿿]?|暂停|中止|暂缓|搁置|停工|缺货|断货
 """
 _CHINESE_REACHED = """
     已经?(?:签约|签|通过|完成|完工|发货|到货|结案|上线|验收|交付|取消|批|结清|放行|出院|入库|修好|解决|和解|成交
