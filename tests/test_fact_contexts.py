@@ -159,3 +159,14 @@ async def test_a_fact_that_answered_a_question_gains_salience(team):
     await team.explain((await ask(team, GENERAL, CAT, QUESTION)).decision)
 
     assert (await team.recall())[0].salience > before.salience
+
+
+async def test_a_long_run_of_changes_leads_to_its_last_value(team):
+    days = (f"{month:02}-{day:02}" for month in range(4, 9) for day in range(1, 21))
+    changes = [said(LEGAL, BOB, f"Acme budget is now {401 + n}.5k.", on(day)) for n, day in enumerate(days)]
+    await team.ingest([OLD_BUDGET, *changes])
+
+    context = await ask(team, SALES, CAT, "")
+    assert live(context) == "Acme budget is now 500.5k."
+    assert "[superseded 2026-04-01]" in context.text
+    assert (await only(team, "Acme")).value == "500.5k"

@@ -242,6 +242,19 @@ async def test_a_rebuild_finds_changes_between_channels_that_were_declared_late(
     ]
 
 
+async def test_a_rebuild_keeps_each_value_of_a_long_chain_in_its_own_time(team):
+    days = [f"{month:02}-{day:02}" for month in (3, 4, 5) for day in range(1, 21)]
+    changes = [
+        said([SALES, LEGAL][n % 2], ANN, f"Acme budget is now {400 + n}k.", on(day)) for n, day in enumerate(days)
+    ]
+    for change in changes:
+        await team.ingest([change])
+    await team.rebuild_facts()
+
+    for n in (0, 7, 30, 59):
+        assert (await only(team, "Acme", as_of=on(days[n]))).value == f"{400 + n}k"
+
+
 async def test_statements_follow_their_channel_into_a_team(memory):
     await memory.ingest([OLD_BUDGET])
     await memory.ingest([*TEAM, NEW_BUDGET])

@@ -47,7 +47,7 @@ def _rule(connection: Connection, event: events.Ruling, at: int, key: int, dated
         return False
     # A fact's id is a digest of its words, so the log names the message instead.
     audit.record(connection, actor, f"{event.action} fact", channel=event.channel, id=event.id)
-    is_told = (fact, other, Verdict.REPLACES.value) in statements.links_of(connection, [fact])
+    is_told = (fact, other, Verdict.REPLACES.value) in dict(statements.neighbours(connection, [fact]))
     if (change := _CHANGES.get(event.action)) and not is_told:
         outbox.announce(connection, statements.by_key(connection, ruling.named[-1:]), change, at)
     return True

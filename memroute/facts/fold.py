@@ -7,17 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from memroute.facts.claims import Claim, Verdict
+from memroute.facts.claims import Claim
+from memroute.facts.gathering import CONFIRMS, REPLACES, gather
 from memroute.facts.records import Status
 from memroute.facts.statements import claim_of, expiry_of
 from memroute.facts.viewer import Viewer
-from memroute.store import rulings, statements
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Link, Origin, Statement
-
-# Past this many statements only later ones are followed, which is enough to find what is current.
-_MOST_IN_FULL = 300
-_CONFIRMS, _REPLACES = Verdict.CONFIRMS.value, Verdict.REPLACES.value
 
 
 @dataclass(eq=False)
@@ -32,6 +28,7 @@ class Run:
     rivals: list["Run"] = field(default_factory=list)  # of those, or of their successors, the ones that stand
     ending: Ruling | None = None  # that retracted or forgot it
     pinned: bool = False
+    is_followed: bool = True  # false where a brief fold stopped short, so that it may not really stand
     held_from: int = 0
     held_until: int | None = None
     status: Status = "current"
@@ -67,22 +64,28 @@ class Run:
         return sorted(ends, key=lambda run: run.first.order)
 
     def chain(self) -> list["Run"]:
-        """Every value that this one is tied to, itself included, oldest first."""
+        """The values before and after this one, itself and those in doubt beside them included, oldest first."""
         found, waiting = {self}, [self]
         while waiting:
             run = waiting.pop()
-            waiting += (new := {*run.later, *run.earlier, *run.doubted} - found)
+            waiting += (new := {*run.later, *run.earlier} - found)
             found |= new
+        found.update([other for run in found for other in (*run.doubted, *run.rivals)])
         return sorted(found, key=lambda run: run.first.order)
 
 
-def fold(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, Run]:
-    """The fact of each seed that the viewer may see, and of every statement tied to one, by the statements' keys."""
-    seen, links, heeded = _gather(viewer, seeds)
+def fold(viewer: Viewer, seeds: Iterable[Statement], *, brief: bool = False) -> dict[int, Run]:
+    """The fact of each seed that the viewer may see, and of every statement tied to one, by the statements' keys.
+
+    A brief fold is right about the seeds and about what holds in their place, but may lack values in between.
+    """
+    seen, links, heeded, unfollowed = gather(viewer, seeds, brief=brief)
     runs = _group(seen, links, heeded)
     distinct = list(dict.fromkeys(runs.values()))
     for ruling in heeded:
         runs[ruling.fact].rulings.append(ruling)
+    for key in unfollowed:
+        runs[key].is_followed = False
     _connect(runs, links, heeded)
     for run in distinct:
         _apply_rulings(run)
@@ -92,56 +95,28 @@ def fold(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, Run]:
     return runs
 
 
-def _gather(viewer: Viewer, seeds: Iterable[Statement]) -> tuple[dict[int, Statement], list[Link], list[Ruling]]:
-    seen = {statement.key: statement for statement in viewer.among(seeds)}
-    asked, links, heeded = set(seen), set[Link](), set[Ruling]()
-    layer = [key for key, statement in seen.items() if statement.linked]
-    while layer:
-        found, ruled = statements.links_of(viewer.connection, layer), rulings.on(viewer.connection, layer)
-        links.update(found)
-        heeded.update(filter(viewer.heeds, ruled))
-        wanted = {link.new for link in found} | {key for ruling in ruled if ruling in heeded for key in ruling.named}
-        if len(seen) < _MOST_IN_FULL:
-            wanted.update(link.old for link in found)
-        more = list(viewer.among(statements.by_key(viewer.connection, wanted - asked)))
-        asked |= wanted
-        seen |= {statement.key: statement for statement in more}
-        layer = [statement.key for statement in more]
-    whole = [link for link in links if link.old in seen and link.new in seen and _still_holds(viewer, link, seen)]
-    whole.sort(key=lambda link: (seen[link.new].order, seen[link.old].order, link))
-    in_order = sorted(heeded, key=lambda ruling: (ruling.at, ruling.key))
-    return seen, whole, [ruling for ruling in in_order if all(key in seen for key in ruling.named)]
-
-
-def _still_holds(viewer: Viewer, link: Link, seen: dict[int, Statement]) -> bool:
-    """Two identities that were one person when they each said "I" may have been unlinked since."""
-    old, new = seen[link.old], seen[link.new]
-    if old.subject == new.subject or not (claim_of(old).about_speaker and claim_of(new).about_speaker):
-        return True
-    return old.subject in viewer.person(new.subject)
-
-
 def _group(seen: dict[int, Statement], links: list[Link], heeded: list[Ruling]) -> dict[int, Run]:
     runs = {key: Run([statement]) for key, statement in seen.items()}
     retracted = {ruling.fact for ruling in heeded if ruling.action == "retract"}
-    ended: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    ended: dict[Run, list[tuple[int, int]]] = defaultdict(list)
     for link in links:
-        if link.verdict == _REPLACES and link.new not in retracted:
-            ended[link.old].append(seen[link.new].order)
+        if link.verdict == REPLACES and link.new not in retracted:
+            ended[runs[link.old]].append(seen[link.new].order)
     for ruling in heeded:
         if ruling.action in ("retract", "forget", "supersede"):
-            ended[ruling.fact].append((ruling.at, 0))
+            ended[runs[ruling.fact]].append((ruling.at, 0))
 
     def join(old: Run, new: Run) -> None:
         if old is not new:
             old.members += new.members
+            ended[old] = sorted(ended[old] + ended[new])[:1]
             runs.update((member.key, old) for member in new.members)
 
     for link in links:
-        if link.verdict == _CONFIRMS:
+        if link.verdict == CONFIRMS:
             # A value that comes back after it had ended is a new fact. Taking back a repeat leaves the rest.
             said, old = seen[link.new], runs[link.old]
-            has_ended = any(end < said.order for member in old.members for end in ended.get(member.key, ()))
+            has_ended = any(end < said.order for end in ended[old])
             is_withdrawn_alone = (link.new in retracted) != (link.old in retracted)
             if said.message == seen[link.old].message or not (has_ended or is_withdrawn_alone):
                 join(old, runs[link.new])
@@ -156,8 +131,8 @@ def _group(seen: dict[int, Statement], links: list[Link], heeded: list[Ruling]) 
 
 def _connect(runs: dict[int, Run], links: list[Link], heeded: list[Ruling]) -> None:
     """For each pair of facts, the latest ruling counts; failing one, a sure link; failing that, an unsure one."""
-    sure = [(link.old, link.new, "supersede") for link in links if link.verdict == _REPLACES]
-    unsure = [(link.old, link.new, "contradict") for link in links if link.verdict not in (_REPLACES, _CONFIRMS)]
+    sure = [(link.old, link.new, "supersede") for link in links if link.verdict == REPLACES]
+    unsure = [(link.old, link.new, "contradict") for link in links if link.verdict not in (REPLACES, CONFIRMS)]
     ruled = [(ruling.fact, ruling.other, ruling.action) for ruling in reversed(heeded) if ruling.other is not None]
     judged, may_loop = set[frozenset[Run]](), False
     for old_key, new_key, action in [*ruled, *reversed(sure), *unsure]:

@@ -21,7 +21,7 @@ def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], pe
     sources = {draft.statement.key: draft.sources for draft in drafts}
     known = {statement.key: statement for statement in statements.by_key(connection, sources)}
     new = list({s.key: s for s, _ in drafts if s.key not in known}.values())
-    shelves = _Shelves(connection, realm, drafts[0].statement.channel)
+    shelves = _Shelves(connection, realm, drafts[0].statement.channel, drafts[0].statement.at)
     rivals = {statement.key: shelves.take_in(statement, person(holder_of(statement))) for statement in new}
     known |= {statement.key: statement for statement in new}
     wanted = {key for keys in rivals.values() for key in keys} - known.keys()
@@ -36,27 +36,33 @@ def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], pe
 
 
 class _Shelves:
-    """The newest statements under each term, read once for a batch."""
+    """The statements under each term that are nearest in time to those of a batch."""
 
-    def __init__(self, connection: Connection, realm: int, channel: int) -> None:
+    def __init__(self, connection: Connection, realm: int, channel: int, start: int) -> None:
         self._connection, self._realm, self._channel = connection, realm, channel
+        # A late batch, as when a history is imported channel by channel, falls between what is stored.
+        # Any other comes after it all, so one reading of each term serves the whole batch.
+        self._is_late = statements.any_after(connection, start)
         self._stored: dict[int, list[tuple[int, int]]] = {}
         self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def take_in(self, statement: Statement, identities: frozenset[str]) -> list[int]:
-        """Shelve a statement and return its rivals: first those that share most terms with it, then the newest."""
-        terms = {term for identity in identities for term in terms_of(statement, identity)}
-        shared = Counter(entry for term in terms for entry in self._under(term))
+        """Shelve a statement and return its rivals: first those that share most terms with it, then the nearest."""
+        terms, at = {term for identity in identities for term in terms_of(statement, identity)}, statement.at
+        shared = Counter(entry for term in terms for entry in self._under(term, at))
         for term in terms_of(statement):
-            self._added[term].append((statement.at, statement.key))
-        return [key for _, key in heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], entry))]
+            self._added[term].append((at, statement.key))
+        best = heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
+        return [key for _, key in best]
 
-    def _under(self, term: int) -> list[tuple[int, int]]:
-        if term not in self._stored:
-            found = statements.filed_in_realm(self._connection, self._realm, term, _RIVALS_A_TERM)
+    def _under(self, term: int, at: int) -> list[tuple[int, int]]:
+        if self._is_late or term not in self._stored:
+            found = statements.filed_in_realm(self._connection, self._realm, term, at, _RIVALS_A_TERM)
             if len(found) == _RIVALS_A_TERM:  # a realm may join tenants through one guest
-                own = statements.filed_in_channel(self._connection, self._channel, term, _OWN_CHANNELS_A_TERM)
+                own = statements.filed_in_channel(self._connection, self._channel, term, at, _OWN_CHANNELS_A_TERM)
                 found = list({*found, *own})
+            if self._is_late:
+                found += statements.filed_after(self._connection, self._realm, term, at, _RIVALS_A_TERM)
             self._stored[term] = found
         return self._stored[term] + self._added[term][-_RIVALS_A_TERM:]
 
@@ -85,9 +91,7 @@ def _is_too_weak(new: Statement, old: Statement) -> bool:
 
 def _second_readings(connection: Connection, new: Sequence[Statement]) -> Iterator[Link]:
     """Where the LLM and the rules found one value in one message, it is one fact, however each words it."""
-    second = [statement for statement in new if statement.origin == Origin.LLM]
-    for first in statements.of_messages(connection, {statement.message for statement in second}):
-        for statement in second:
-            is_same = first.message == statement.message and claim_of(first).normal == claim_of(statement).normal
-            if is_same and first.origin != Origin.LLM:
-                yield Link(first.key, statement.key, Verdict.CONFIRMS.value)
+    for first in statements.of_messages(connection, {statement.message for statement in new}):
+        for second in (statement for statement in new if statement.message == first.message):
+            if Origin.LLM in (first.origin, second.origin) and claim_of(first).normal == claim_of(second).normal:
+                yield Link(first.key, second.key, Verdict.CONFIRMS.value)

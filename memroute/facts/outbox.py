@@ -43,5 +43,4 @@ def subject_key(subject: str | None) -> str:
 
 def _handles(connection: Connection, statement: Statement) -> list[str]:
     """A change may name its subject otherwise than the statement that it changes did."""
-    earlier = statements.by_key(connection, [link.old for link in statements.links_of(connection, [statement.key])])
-    return [each.subject for each in (statement, *earlier)]
+    return [statement.subject, *(other.subject for _, other in statements.neighbours(connection, [statement.key]))]

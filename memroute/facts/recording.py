@@ -106,13 +106,13 @@ class Recorder:
         spoke = messages.latest_by(connection, turn.author, turn.at, _RETRACTABLE) if own else []
         last = next((m for m in spoke if (m.at, m.key) < place and m.channel == channel), None)
         adjacent = last.key if last and last.topic == turn.topic else None
-        for statement in sorted(own, key=lambda statement: statement.order, reverse=True):
-            if retracts(turn.text, claim_of(statement), adjacent=statement.message == adjacent):
-                key, words = digest(turn.key, statement.key), turn.text.encode()
-                ruling = Ruling(key, "retract", statement.key, None, turn.at, turn.author, channel, words, turn.key)
-                if rulings.add(connection, ruling) and _is_news(key, told):
-                    outbox.announce(connection, [statement], "retracted", turn.at)
-                return
+        meant = [each for each in own if retracts(turn.text, claim_of(each), adjacent=each.message == adjacent)]
+        latest = max((statement.order for statement in meant), default=None)
+        for statement in (statement for statement in meant if statement.order == latest):
+            key, words = digest(turn.key, statement.key), turn.text.encode()
+            ruling = Ruling(key, "retract", statement.key, None, turn.at, turn.author, channel, words, turn.key)
+            if rulings.add(connection, ruling) and _is_news(key, told):
+                outbox.announce(connection, [statement], "retracted", turn.at)
 
 
 def _is_news(key: int, told: Told) -> bool:

@@ -20,6 +20,7 @@ from memroute.operations import (
     chat,
     compacting,
     erasure,
+    exporting,
     extracting,
     health,
     importing,
@@ -43,13 +44,17 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
 
 
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    call = partial(function, *args, **kwargs)
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
+
+
 def _method(
     operation: Callable[Concatenate[Parts, P], T],
 ) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
     @wraps(operation, assigned=("__name__", "__doc__"))
     async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        call = partial(operation, self.parts, *args, **kwargs)
-        return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
+        return await in_thread(operation, self.parts, *args, **kwargs)
 
     return method
 
@@ -69,6 +74,13 @@ class Memory:
         self._count_tokens = count_tokens
         self._parts: Parts | None = None
         self._closing = ExitStack()
+
+    @classmethod
+    def over(cls, parts: Parts) -> Self:
+        """For a command that has opened the parts itself, and wants no background work."""
+        memory = cls(parts.folder, parts.settings)
+        memory._parts = parts
+        return memory
 
     @property
     def parts(self) -> Parts:
@@ -139,6 +151,7 @@ class Memory:
     links = _method(access.list_links)
     entities = _method(access.list_entities)
     import_history = _method(importing.import_history)
+    export = _method(exporting.export)
     status = _method(health.status)
     retry = _method(health.retry)
     reindex = _method(health.reindex)

@@ -88,10 +88,13 @@ def notices(parts: Parts, *, platform: str | None = None, limit: int = 50) -> li
             with viewing(parts, pending.channel, None) as viewer:
                 news = _news(viewer, pending)
                 blocks = {message.block for message in messages.by_key(viewer.connection, news.sources if news else ())}
+                with parts.directory(viewer.connection) as directory:
+                    room = directory.rooms[pending.channel]
+                    channel = (room.successor or room).address
             if news:
                 id = secrets.token_hex(8)
-                traces.append(Decision(id, clock.now(), pending.channel, "", 0, news.sources, sorted(blocks), None))
-                fields = {"id": pending.key, "channel": pending.channel, "change": pending.change, "decision": id}
+                traces.append(Decision(id, clock.now(), channel, "", 0, news.sources, sorted(blocks), None))
+                fields = {"id": pending.key, "channel": channel, "change": pending.change, "decision": id}
                 found.append(checked(Notice, **fields, text=_worded(pending.change, news)))
         with parts.write() as connection:
             decisions.add(connection, traces)

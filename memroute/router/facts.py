@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from memroute import clock
 from memroute.audience.gate import visible
-from memroute.facts import weighing
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import claim_of
-from memroute.facts.viewer import Viewer, is_alone_in
-from memroute.results import ItemKind
-from memroute.router.page import BYTES_PER_TOKEN, Line, Page, one_line
+from memroute.facts.viewer import Viewer
+from memroute.router.card import read_card
+from memroute.router.page import Line, Page, one_line
 from memroute.router.passages import Span, holds, passages_of, repeats_of
 from memroute.router.sight import Sight
 from memroute.store import messages, provenance, statements
@@ -22,10 +21,6 @@ from memroute.store.messages import Stored
 from memroute.store.provenance import Kind
 from memroute.store.statements import Statement
 
-_CARD_SHARE = 0.12
-_CARD_STATEMENTS = 24
-_CARD_LINE_TOKENS = 12  # its heading and speaker
-_LONGEST_CARD_QUOTE = 100
 _MOST_BROUGHT = 2  # later values for one outdated one, and likewise rivals
 _ROUNDS = 3  # a later message may itself hold something outdated
 
@@ -48,6 +43,7 @@ class Updater:
         self._viewer = Viewer(sight.connection, self._scope, sight.gate.person, sight.at, as_of)
         self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
         self._notes: dict[int, _Note] = {}  # by statement
+        self._noted: set[int] = set()  # the messages of those
         self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
         self._messages: dict[int, Stored] = {}
         self._placed: dict[int, bool] = {}  # by the line's id()
@@ -56,18 +52,18 @@ class Updater:
         page, packed = self._page, list(self._page.lines)
         for line in packed:
             self._lines[line.message.key].append(line)
-        profile = list(self._profile(speaker))
-        runs = self._read(packed, profile)
-        kept, spare = self._card([runs[statement.key] for statement in profile], _CARD_SHARE * budget)
+        self._read(packed)
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
-        if not self._notes:
-            self._placed = dict.fromkeys(map(id, packed), True)
-        if self._notes or not all(map(self._place, kept)):
+        card = read_card(self._sight, self._viewer, speaker, budget, page, self._on_page)
+        for line in (*card.kept, *card.spare):
+            self._lines[line.message.key].append(line)
+        if self._notes or not all(line in packed or page.add(line) for line in card.kept):
             page.clear()
-            self._placed.clear()
-        for line in [*kept, *packed, *spare]:
+            for line in [*card.kept, *packed]:
+                self._place(line)
+        for line in card.spare:
             self._place(line)
 
     def used(self) -> list[int]:
@@ -75,44 +71,33 @@ class Updater:
         called_for = (line for line in self._page.lines if line.kind not in ("recent", "card"))
         return [line.message.key for line in called_for if self._said[line.message.key]]
 
-    def _profile(self, speaker: str) -> Iterator[Statement]:
-        sight, has_room = self._sight, self._page.left > 2 * _CARD_LINE_TOKENS
-        if sight.channel is None:
-            return
-        is_alone = len(sight.speaker) > 1 and is_alone_in(sight.gate.room(sight.channel), sight.speaker)
-        for identity in sorted(sight.speaker) if is_alone else [speaker]:
-            for statement in islice(self._viewer.among(statements.about(sight.connection, identity)), _CARD_STATEMENTS):
-                if not (statement.kept or has_room):
-                    break
-                if statement.kept or claim_of(statement).slot:
-                    yield statement
-
-    def _read(self, packed: Sequence[Line], profile: Sequence[Statement]) -> dict[int, Run]:
+    def _read(self, packed: Sequence[Line]) -> None:
         """Fold the statements of what is on the page, and then of what that brings along."""
-        connection, runs = self._sight.connection, dict[int, Run]()
-        wanted = {source.key for line in packed for source in line.sources} | {each.message for each in profile}
+        connection = self._sight.connection
+        wanted = {source.key for line in packed for source in line.sources}
         replies = [line.message.key for line in packed if line.message.traced]
         drawn_on = {key for keys in provenance.sources(connection, Kind.REPLY, replies).values() for key in keys}
         seeds = statements.of_messages(connection, drawn_on - wanted, plain_too=False)
-        read = set(drawn_on - wanted)
+        read, brought = drawn_on - wanted, set[int]()
         for _ in range(_ROUNDS):
             seeds = list(self._viewer.among(seeds + statements.of_messages(connection, wanted)))
             read |= wanted
-            carded = {statement.key for statement in profile}
-            runs |= fold(self._viewer, [each for each in seeds if each.linked or each.given or each.key in carded])
             for statement in seeds:
                 self._said[statement.message].append(statement)
-                if statement.key in runs and (note := self._note(runs[statement.key])):
-                    self._notes[statement.key] = note
-            brought = {run.first.message for note in self._notes.values() for run in (*note.needs, *note.wants)}
-            if not (wanted := brought - read):
+            # What is brought along is known to stand, but its sentence may give other values too.
+            seeds = [s for s in seeds if s.key not in brought and (s.linked or s.ruled or s.given)]
+            folded = fold(self._viewer, seeds, brief=True)
+            self._notes |= {s.key: note for s in seeds if (note := self._note(folded[s.key]))}
+            self._noted.update(s.message for s in seeds if s.key in self._notes)
+            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants)]
+            brought, seeds = {statement.key for statement in firsts}, []
+            if not (wanted := {statement.message for statement in firsts} - read):
                 break
-            seeds = []
-        return runs
+            self._load(wanted)
 
     def _note(self, run: Run) -> _Note | None:
         heads = [head for head in run.heads() if head.status != "upcoming" or self._viewer.as_of is None]
-        later = [head for head in heads if head.status != "forgotten"][-_MOST_BROUGHT:]
+        later = [head for head in heads if head.status != "forgotten" and head.is_followed][-_MOST_BROUGHT:]
         if run.status == "forgotten" or (run.status == "superseded" and not later):
             return _Note(hidden=True)
         if run.ending:
@@ -126,30 +111,13 @@ class Updater:
         later += [rival for rival in rivals if rival.first.order > run.first.order]
         return _Note("", later, rivals) if later or rivals else None
 
-    def _card(self, profile: Sequence[Run], room: float) -> tuple[list[Line], list[Line]]:
-        """The lines that are sure of a place, and those that take only what room is left over."""
-        viewer, kept, spare = self._viewer, list[Line](), list[Line]()
-        current = [run for run in dict.fromkeys(profile) if run.stands and not weighing.is_archived(viewer, run)]
-        current.sort(key=lambda run: (not (run.pinned or weighing.is_lasting(run)), -weighing.salience(viewer, run)))
-        self._load([run.first.message for run in current if not self._on_page(run)])
-        for run in current:
-            is_kept = run.pinned or weighing.is_lasting(run) or bool(run.best.given)
-            if (line := self._on_page(run)) is None:
-                text = run.first.quote.decode()
-                if len(run.first.quote) > _LONGEST_CARD_QUOTE:
-                    text = f"{run.claim.attribute}: {run.claim.value}"
-                if (cost := len(text.encode()) / BYTES_PER_TOKEN + _CARD_LINE_TOKENS) > room:
-                    continue
-                room -= cost
-                line = self._new_line("card", run.first, text)
-            if line:
-                (kept if is_kept else spare).append(line)
-        return kept, spare
-
     def _place(self, line: Line) -> bool:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
         if id(line) in self._placed:
             return self._placed[id(line)]
+        is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
+        if line.kind == "card" or not is_noted:
+            return self._placed.setdefault(id(line), self._page.add(line))
         self._placed[id(line)] = is_whole = True
         for text, notes in self._pieces(line):
             if any(note.hidden for note in notes):
@@ -158,7 +126,7 @@ class Updater:
             is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(run) for note in notes for run in note.needs)
-            fits = fits and self._page.add(replace(line, text=text, mark=mark))
+            fits = fits and self._page.add(Line(line.kind, line.message, text, line.sources, mark))
             is_whole &= fits
             for run in (run for note in notes if fits for run in note.wants):
                 self._bring(run)
@@ -166,8 +134,7 @@ class Updater:
         return is_whole
 
     def _bring(self, run: Run) -> bool:
-        first = run.first
-        line = self._on_page(run) or self._new_line("fact" if first.given else "message", first, first.quote.decode())
+        line = self._on_page(run) or self._new_line(run.first)
         return line is not None and self._place(line)
 
     def _pieces(self, line: Line) -> Iterator[tuple[str, list[_Note]]]:
@@ -198,7 +165,7 @@ class Updater:
                     return line
         return None
 
-    def _new_line(self, kind: ItemKind, statement: Statement, text: str) -> Line | None:
+    def _new_line(self, statement: Statement) -> Line | None:
         keys = [statement.message]
         if statement.first_at < statement.at or claim_of(statement).inferred:
             cited = provenance.sources(self._sight.connection, Kind.STATEMENT, [statement.key])[statement.key]
@@ -207,7 +174,8 @@ class Updater:
         if not all(key in self._messages for key in keys):
             return None
         sources = [self._messages[key] for key in keys]
-        self._lines[statement.message].append(line := Line(kind, sources[0], one_line(text), sources))
+        line = Line("fact" if statement.given else "message", sources[0], one_line(statement.quote.decode()), sources)
+        self._lines[statement.message].append(line)
         return line
 
     def _load(self, keys: Collection[int]) -> None:

@@ -57,6 +57,8 @@ class Page:
         self._budget, self._platform, self._gate, self._zone = budget, channel.partition(":")[0], gate, zone
         self._count: Callable[[str], float] = count_tokens or (lambda text: len(text.encode()) / BYTES_PER_TOKEN)
         self._bearers: dict[str, frozenset[str]] = {}
+        self._days: dict[int, date] = {}
+        self._pieces: dict[_Heading, dict[object, str]] = {}
         self.clear()
 
     def clear(self) -> None:
@@ -71,7 +73,8 @@ class Page:
 
     def add(self, line: Line) -> bool:
         """False if it does not fit."""
-        line.text, line.speaker = one_line(line.text), self._speaker(line.message)
+        if not line.speaker:  # or it was on the page before this was cleared
+            line.text, line.speaker = one_line(line.text), self._speaker(line.message)
         heading = self._heading(line)
         pieces = self._heading_pieces(heading)
         unpaid = "".join(text for key, text in pieces.items() if key not in self._paid_for)
@@ -106,17 +109,20 @@ class Page:
         return "".join(text) if sections else ""
 
     def _heading(self, line: Line) -> _Heading:
-        day = clock.to_datetime(line.message.at).astimezone(self._zone).date()
-        return _Heading(line.kind == "recent", day, line.message.channel)
+        if (at := line.message.at) not in self._days:
+            self._days[at] = clock.to_datetime(at).astimezone(self._zone).date()
+        return _Heading(line.kind == "recent", self._days[at], line.message.channel)
 
     def _heading_pieces(self, heading: _Heading) -> dict[object, str]:
         """A heading reads "2026-03-02 telegram #eng". Each piece is written only the first time that its key comes up.
 
         Headings would otherwise take a third of a small budget.
         """
+        if heading in self._pieces:
+            return self._pieces[heading]
         room = self._gate.room(heading.channel)
         platform, _, id = room.address.partition(":")
-        return {
+        self._pieces[heading] = {
             heading.is_recent: f"\n{_RECENT}" * heading.is_recent,
             (heading, "break"): "\n",
             (heading.is_recent, heading.day.year): f"{heading.day.year}-",
@@ -124,6 +130,7 @@ class Page:
             room.address: f"{_plain(platform)} " * (platform != self._platform),
             (heading, "place"): f"#{_plain((room.name or '').lstrip('#')) or _plain(id)}",
         }
+        return self._pieces[heading]
 
     def _item(self, line: Line) -> Item:
         sources = [Source(channel=self._gate.room(source.channel).address, id=source.id) for source in line.sources]

@@ -49,7 +49,7 @@ def add(connection: Connection, ruling: Ruling) -> bool:
 
 def leave_hints(connection: Connection, made: Collection[Ruling]) -> None:
     pinned = {ruling.fact for ruling in made if ruling.action == "pin"}
-    statements.mark(connection, linked={key for ruling in made for key in ruling.named}, kept=pinned)
+    statements.mark_ruled(connection, {key for ruling in made for key in ruling.named}, pinned)
 
 
 def on(connection: Connection, keys: Collection[int]) -> list[Ruling]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, insert, select, text, update
+from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, insert, select, text, union_all, update
 
 from memroute.store import dialect, provenance
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
 from memroute.store.provenance import Kind
 from memroute.store.tables import realms, statement_links, statement_terms, statements
 
@@ -35,6 +35,7 @@ class Statement(NamedTuple):
     quote: bytes
     given: bytes | None = None
     linked: bool = False
+    ruled: bool = False
     kept: bool = False
     uses: int = 0
     used_at: int = 0
@@ -62,21 +63,29 @@ _c, _t, _l = statements.c, statement_terms.c, statement_links.c
 _ALL = select(*_c[Statement._fields])
 _LIMIT: BindParameter[int] = bindparam("limit")
 _DEFINITE = _ALL.where(text("definite"))  # worded as in the partial indexes, or SQLite would not use them
-_BY_KEY = _ALL.where(_c.key.in_(MANY))
-_OF_MESSAGES = _ALL.where(_c.message.in_(MANY))
-_LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | _c.given.is_not(None))
+_BY_KEY = _ALL.where(_c.key.in_(MANY_KEYS))
+_OF_MESSAGES = _ALL.where(_c.message.in_(MANY_KEYS))
+_LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | _c.ruled | _c.given.is_not(None))
 _ABOUT = _DEFINITE.where(_c.subject == bindparam("subject")).order_by(_c.kept.desc(), _c.at.desc())
 _ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bindparam("high"))
 _POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(_c.at.desc())
 _LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(_c.at.desc())
-_FILED = select(_t.at, _t.statement).where(_t.term == bindparam("term")).order_by(_t.at.desc()).limit(_LIMIT)
+_ANY_AFTER = select(_c.key).where(_c.at > bindparam("after")).limit(1)
+_UNDER_TERM = select(_t.at, _t.statement).where(_t.term == bindparam("term")).limit(_LIMIT)
+_FILED = _UNDER_TERM.where(_t.at <= bindparam("until")).order_by(_t.at.desc())
+_FILED_AFTER = _UNDER_TERM.where(_t.realm == bindparam("realm"), _t.at > bindparam("until")).order_by(_t.at)
 _FILED_IN_REALM = _FILED.where(_t.realm == bindparam("realm"))
 _FILED_IN_CHANNEL = _FILED.where(_t.channel == bindparam("channel"))
 _UNFILE = delete(statement_terms).where(*(_t[name] == bindparam(f"its_{name}") for name in Filed._fields))
-_LINKS = select(statement_links).where(_l.old.in_(MANY) | _l.new.in_(MANY))
 _ADD, _FILE, _LINK = insert(statements), insert(statement_terms), dialect.insert_new(statement_links)
 _MARK = update(statements).where(_c.key.in_(MANY))
-_MARK_LINKED, _MARK_KEPT = _MARK.values(linked=True), _MARK.values(kept=True)
+_MARK_LINKED, _MARK_RULED, _MARK_KEPT = (_MARK.values({hint: True}) for hint in ("linked", "ruled", "kept"))
+_NEIGHBOURS = union_all(
+    *(
+        _ALL.add_columns(*_l).join(statement_links, far == _c.key).where(near.in_(MANY_KEYS))
+        for near, far in ((_l.old, _l.new), (_l.new, _l.old))
+    )
+)
 _USE = (
     update(statements)
     .where(_c.message == bindparam("shown"))
@@ -97,13 +106,13 @@ def remove(connection: Connection, keys: Collection[int], filed: Iterable[Filed]
 
 
 def by_key(connection: Connection, keys: Collection[int]) -> list[Statement]:
-    return list(map(Statement._make, rows_for(connection, _BY_KEY, keys)))
+    return list(map(Statement._make, rows_for_keys(connection, _BY_KEY, keys)))
 
 
 def of_messages(connection: Connection, messages: Collection[int], *, plain_too: bool = True) -> list[Statement]:
     """A plain statement was read from the text, and nothing confirms, changes or rules on it."""
     query = _OF_MESSAGES if plain_too else _LINKED_OF_MESSAGES
-    return list(map(Statement._make, rows_for(connection, query, messages)))
+    return list(map(Statement._make, rows_for_keys(connection, query, messages)))
 
 
 def given_by(connection: Connection, messages: Collection[int]) -> dict[int, bytes]:
@@ -144,9 +153,9 @@ def latest_with_verdict(connection: Connection, verdict: str) -> Iterator[Statem
     return _stream(connection, _ALL.where(_c.key.in_(later)).order_by(_c.at.desc()))
 
 
-def mark(connection: Connection, *, linked: Collection[int], kept: Collection[int] = ()) -> None:
-    run_for(connection, _MARK_LINKED, linked)
-    run_for(connection, _MARK_KEPT, kept)
+def mark_ruled(connection: Connection, keys: Collection[int], pinned: Collection[int]) -> None:
+    run_for(connection, _MARK_RULED, keys)
+    run_for(connection, _MARK_KEPT, pinned)
 
 
 def note_uses(connection: Connection, times_by_message: Mapping[int, int], now: int) -> None:
@@ -163,24 +172,32 @@ def file(connection: Connection, realm: int, rows: Iterable[Filed]) -> None:
     run_each(connection, _FILE, ({"realm": realm, **row._asdict()} for row in rows))
 
 
-def filed_in_realm(connection: Connection, realm: int, term: int, limit: int) -> list[tuple[int, int]]:
+def filed_in_realm(connection: Connection, realm: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
     """The time and key of the newest statements under this term."""
-    rows = connection.execute(_FILED_IN_REALM, {"realm": realm, "term": term, "limit": limit}).all()
-    return [(at, key) for at, key in rows]
+    return _filed(connection, _FILED_IN_REALM, realm=realm, term=term, until=until, limit=limit)
 
 
-def filed_in_channel(connection: Connection, channel: int, term: int, limit: int) -> list[tuple[int, int]]:
-    rows = connection.execute(_FILED_IN_CHANNEL, {"channel": channel, "term": term, "limit": limit}).all()
-    return [(at, key) for at, key in rows]
+def filed_in_channel(connection: Connection, channel: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
+    return _filed(connection, _FILED_IN_CHANNEL, channel=channel, term=term, until=until, limit=limit)
+
+
+def filed_after(connection: Connection, realm: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
+    """Oldest first."""
+    return _filed(connection, _FILED_AFTER, realm=realm, term=term, until=until, limit=limit)
+
+
+def any_after(connection: Connection, at: int) -> bool:
+    return connection.execute(_ANY_AFTER, {"after": at}).first() is not None
 
 
 def link(connection: Connection, new: Collection[Link]) -> None:
     run_each(connection, _LINK, (each._asdict() for each in new))
-    mark(connection, linked={key for each in new for key in each[:2]})
+    run_for(connection, _MARK_LINKED, {key for each in new for key in each[:2]})
 
 
-def links_of(connection: Connection, keys: Collection[int]) -> list[Link]:
-    return list(map(Link._make, rows_for(connection, _LINKS, keys)))
+def neighbours(connection: Connection, keys: Collection[int]) -> list[tuple[Link, Statement]]:
+    """Each link of these statements, with the statement at its other end."""
+    return [(Link._make(row[-3:]), Statement._make(row[:-3])) for row in rows_for_keys(connection, _NEIGHBOURS, keys)]
 
 
 def realms_of_channels(connection: Connection) -> dict[int, int]:
@@ -200,3 +217,7 @@ def move_to_realms(connection: Connection, moves: Mapping[int, int]) -> None:
 def _stream(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> Iterator[Statement]:
     with connection.execute(query, parameters) as rows:
         yield from map(Statement._make, rows)
+
+
+def _filed(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: int) -> list[tuple[int, int]]:
+    return [(at, key) for at, key in connection.execute(query, parameters).all()]

@@ -271,7 +271,6 @@ tokens = Table(
     Column("reach", Text),  # JSON of the channels and the speaker that it is limited to
     Column("digest", LargeBinary, nullable=False, unique=True),
     _required("at", BigInteger),
-    _required("limits", Text),  # JSON: the channels that it is limited to, and the channel and speaker it is bound to
 )
 
 # Small durable notes of the bot and its adapters: cursors, replies owed, link codes. They hold ids, never text.
@@ -303,14 +302,15 @@ statements = Table(
     _required("claim", LargeBinary),
     _required("quote", LargeBinary),
     Column("given", LargeBinary),  # the `fact` of the message's event
-    _required("linked", Boolean),  # a hint: false only if no link or ruling names it
+    _required("linked", Boolean),  # a hint: false only if no link names it
+    _required("ruled", Boolean),  # likewise for rulings
     _required("kept", Boolean),  # a hint: it is lasting, was given outright, or was ever pinned
     _required("uses", Integer),
     _required("used_at", BigInteger),
     Index("statements_by_message", "message"),
     Index("statements_by_author", "author", "at"),
     _partial("statements_by_subject", "subject", "kept", "at", where="definite"),
-    _partial("statements_by_time", "at", where="definite"),
+    Index("statements_by_time", "at"),
     _partial("statements_by_object", "object", "at", where="object IS NOT NULL"),
 )
 

@@ -352,6 +352,7 @@ def upgrade() -> None:
         sa.Column("quote", sa.LargeBinary(), nullable=False),
         sa.Column("given", sa.LargeBinary(), nullable=True),
         sa.Column("linked", sa.Boolean(), nullable=False),
+        sa.Column("ruled", sa.Boolean(), nullable=False),
         sa.Column("kept", sa.Boolean(), nullable=False),
         sa.Column("uses", sa.Integer(), nullable=False),
         sa.Column("used_at", sa.BigInteger(), nullable=False),
@@ -375,14 +376,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("definite"),
         postgresql_where=sa.text("definite"),
     )
-    op.create_index(
-        "statements_by_time",
-        "statements",
-        ["at"],
-        unique=False,
-        sqlite_where=sa.text("definite"),
-        postgresql_where=sa.text("definite"),
-    )
+    op.create_index("statements_by_time", "statements", ["at"], unique=False)
     op.create_table(
         "stream",
         sa.Column("key", KEY, nullable=False),
@@ -418,7 +412,6 @@ def upgrade() -> None:
         sa.Column("reach", sa.Text(), nullable=True),
         sa.Column("digest", sa.LargeBinary(), nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
-        sa.Column("limits", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
         sa.UniqueConstraint("digest"),
     )

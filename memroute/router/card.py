@@ -1,0 +1,72 @@
+"""The speaker's own facts, which come along whatever the message is about."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from memroute.facts import weighing
+from memroute.facts.fold import Run, fold
+from memroute.facts.statements import claim_of
+from memroute.facts.viewer import Viewer, is_alone_in
+from memroute.router.page import BYTES_PER_TOKEN, Line, Page
+from memroute.router.sight import Sight
+from memroute.store import messages, statements
+from memroute.store.statements import Statement
+
+_SHARE = 0.12
+_STATEMENTS_READ = 24
+_LINE_TOKENS = 10  # its heading and speaker
+_LONGEST_QUOTE = 100  # bytes
+
+
+class CardLines(NamedTuple):
+    kept: list[Line]  # sure of a place: lasting, pinned or given outright
+    spare: list[Line]  # take only what room is left over
+
+
+def read_card(
+    sight: Sight, viewer: Viewer, speaker: str, budget: int, page: Page, on_page: Callable[[Run], Line | None]
+) -> CardLines:
+    """It holds only settled values, so that it never has to bring anything along."""
+    profile = list(_profile(sight, viewer, speaker, has_room=page.left > 2 * _LINE_TOKENS))
+    folded, card, room = fold(viewer, profile, brief=True), CardLines([], []), _SHARE * budget
+    runs = [run for run in dict.fromkeys(folded[each.key] for each in profile) if _is_settled(viewer, run)]
+    runs.sort(key=lambda run: (not _is_kept(run), -weighing.salience(viewer, run)))
+    stated = {run: next(member for member in run.members if member in profile) for run in runs}
+    keys = {statement.message for statement in stated.values()}
+    sources = {message.key: message for message in sight.visible(messages.by_key(sight.connection, keys))}
+    sentences = Counter((each.message, each.quote) for each in statements.of_messages(sight.connection, keys))
+    for run, statement in stated.items():
+        if line := on_page(run):
+            card.kept.extend([line] * _is_kept(run))
+        elif source := sources.get(statement.message):
+            # Another value in the same sentence may be outdated.
+            is_plain = len(statement.quote) <= _LONGEST_QUOTE and sentences[statement.message, statement.quote] == 1
+            text = statement.quote.decode() if is_plain else f"{run.claim.attribute}: {run.claim.value}"
+            if (cost := len(text.encode()) / BYTES_PER_TOKEN + _LINE_TOKENS) <= room:
+                room -= cost
+                (card.kept if _is_kept(run) else card.spare).append(Line("card", source, text, [source]))
+    return card
+
+
+def _profile(sight: Sight, viewer: Viewer, speaker: str, *, has_room: bool) -> Iterator[Statement]:
+    if sight.channel is None:
+        return
+    is_alone = len(sight.speaker) > 1 and is_alone_in(sight.gate.room(sight.channel), sight.speaker)
+    for identity in sorted(sight.speaker) if is_alone else [speaker]:
+        for statement in islice(viewer.among(statements.about(sight.connection, identity)), _STATEMENTS_READ):
+            if not (statement.kept or has_room):
+                break
+            claim = claim_of(statement)
+            if not claim.inferred and (statement.kept or (claim.slot and not claim.hedged)):
+                yield statement
+
+
+def _is_settled(viewer: Viewer, run: Run) -> bool:
+    is_about_to_change = viewer.as_of is None and bool(run.successors())
+    return run.status == "current" and not is_about_to_change and not weighing.is_archived(viewer, run)
+
+
+def _is_kept(run: Run) -> bool:
+    return run.pinned or weighing.is_lasting(run) or bool(run.best.given)
