@@ -118,7 +118,7 @@ async def test_a_change_of_model_embeds_everything_again(data, tmp_path, model, 
         async with Memory(data, with_model(name)) as memory:
             await memory.ingest(HISTORY)
             await memory.wait_for_embeddings()
-            context = await ask(memory, ASK, BOB, PARAPHRASE)
+            context = await ask(memory, ASK, BOB, f"{PARAPHRASE} Was it the job?")
 
     assert texts_embedded.count(INCIDENT) == 2
     assert INCIDENT in context.text

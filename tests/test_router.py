@@ -224,3 +224,16 @@ def test_any_question_fits_any_budget_and_shows_its_items(mixed_history, budget,
 
     assert len(context.text.encode()) <= 4 * context.tokens <= 4 * budget
     assert all(item.text in context.text and item.sources for item in context.items)
+
+
+async def test_the_latest_news_of_a_much_discussed_subject_comes_first(memory):
+    history = [said(ENG, ANN, f"Project Atlas: Atlas report {n} is out.", at(days=n)) for n in range(150)]
+    history.append(said(ENG, ANN, "We have cancelled Atlas for good.", at(days=151)))
+
+    assert "cancelled" in (await answer(memory, history, "how is Atlas going?", at=at(days=152), budget=60)).text
+
+
+async def test_naming_a_person_loads_what_others_said_of_them(memory):
+    history = [said(SALES, ANN, "hello", name="Tobias"), said(ENG, CY, "Tobias is leading the migration.", at(days=1))]
+
+    assert "leading the migration" in (await answer(memory, history, "who is Tobias?")).text

@@ -55,6 +55,11 @@ _ASKS_WHEN = regex.compile(
 _ASKS_AMOUNT = regex.compile(
     r"\bhow (?:much|many|old|big|often)\b|\b(?:price|cost|budget|number)\b|多少钱?|多大", regex.I
 )
+_WANTS_NEWS = regex.compile(
+    r"\b(?:now|current(?:ly)?|latest|newest|still|status|news|updates?|these days|going|getting on)\b"
+    r"|现在|目前|最新|进展|进度|怎么样了",
+    regex.IGNORECASE,
+)
 _CITES_BOT = regex.compile(
     r"\byou(?:'d|'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|\w{3,}ed)\b|\bdid you\b|\byour\b"
     r"|你(?:之前|上次|刚才|以前|说|推荐|建议|提到|给|写)",
@@ -107,6 +112,7 @@ class Question:
     asks: bool
     asks_when: bool
     asks_amount: bool
+    wants_news: bool
     cites_bot: bool
     refers_back: bool  # to something that happened, or that both sides know
     is_particular: bool  # about one thing, time or place, and not about a kind of thing
@@ -166,6 +172,7 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         is_generic=bool(_GENERIC.search(text)),
         is_particular=bool(_PARTICULAR.search(text)),
         is_general=bool(_GENERAL.search(text)),
+        wants_news=bool(_WANTS_NEWS.search(text)),
         cites_bot=bool(_CITES_BOT.search(text)),
     )
 

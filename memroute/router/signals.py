@@ -147,6 +147,7 @@ class Signals:
             "only_asks": (self._has(Trait.QUESTION) & ~self._has(Trait.FIRST_PERSON)).astype(float),
             "substance": np.log1p(np.minimum(self._sizes, 200) / 30),
             "length": np.log(np.maximum(self._sizes, 200) / 200),
+            "recency": np.linspace(0, 1, len(self._terms)) ** 2 * (1.0 if question.wants_news else 0.15),
             "opens_a_topic": np.array([message.topic == message.key for message in self.messages], dtype=float),
             "by_the_bot": np.array([message.assistant and not question.cites_bot for message in self.messages], float),
         }

@@ -30,10 +30,8 @@ def judge(query: Query, ranking: Ranking) -> Trigger:
         score, weighed = max(
             _score(evidence, "trigger by meaning"), (score - _DOUBT, weighed), key=lambda pair: pair[0]
         )
-    if _names_something_unmistakable(query, ranking.signals):
-        return Trigger(fired=True, reason="it names a known person or thing", score=score, signals=weighed)
-    if _is_wholly_matched(query, ranking):
-        return Trigger(fired=True, reason="one message holds all its words", score=score, signals=weighed)
+    if reason := certain_reason(query, ranking, ranking.signals):
+        return Trigger(fired=True, reason=reason, score=score, signals=weighed)
     overlaps = {
         name: value for name, value in weighed.items() if name in _OVERLAPS and evidence[name] >= _OVERLAPS[name]
     }
@@ -47,22 +45,20 @@ def _score(evidence: dict[str, float], model: str) -> tuple[float, dict[str, flo
     return round(WEIGHTS[model]["bias"] + sum(weighed.values()), 2), weighed
 
 
-def _names_something_unmistakable(query: Query, signals: Signals) -> bool:
-    """A colleague, a ticket, something on the operator's list, or a name that is no word of the language."""
-    coined = (query.names[term][1] for term in signals.entities if term.isascii())
-    return (
-        bool(query.listed)
-        or any(person.certain for person in query.people)
-        or (
-            not query.question.is_generic and any(not lexicon.is_known_word(term) for terms in coined for term in terms)
-        )
-    )
-
-
-def _is_wholly_matched(query: Query, ranking: Ranking) -> bool:
-    """A bare "printer?" has too few words for the scores above."""
-    is_telling = sum(lexicon.rarity(term) * query.question.emphasis.get(term, 1) for term in query.weights) >= _TELLING
-    return is_telling and not query.question.is_generic and ranking.strongest("coverage").max() >= _WHOLLY
+def certain_reason(query: Query, ranking: Ranking, signals: Signals) -> str | None:
+    """What loads context whatever the score."""
+    if query.listed or any(person.certain for person in query.people):
+        return "it names a known person or thing"
+    if query.question.is_generic:
+        return None
+    named = (keyword for term in signals.entities if term.isascii() for keyword in query.names[term][1])
+    if not all(map(lexicon.is_known_word, named)):
+        return "it names something that only this history knows"
+    # A bare "printer?" has too few words to score.
+    rarity = sum(lexicon.rarity(term) * query.question.emphasis.get(term, 1) for term in query.weights)
+    if rarity >= _TELLING and ranking.strongest("coverage").max() >= _WHOLLY:
+        return "one message holds all its words"
+    return None
 
 
 def weigh_evidence(query: Query, ranking: Ranking, signals: Signals) -> dict[str, float]:
