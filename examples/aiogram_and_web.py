@@ -13,6 +13,7 @@ import uvicorn
 from aiogram import Bot, Dispatcher, F
 from aiogram.types import Message
 from fastapi import FastAPI
+from pydantic import SecretStr
 
 from memroute import Context, Memory
 from memroute.adapters.telegram import AiogramMemory
@@ -39,7 +40,7 @@ def create_app(bot: Bot, secret: str, data: str = "memroute-data") -> FastAPI:
     dispatcher.message.register(answer_on_telegram, F.text, F.chat.type == "private")
     responder = Responder(memory, answer_on_the_web)
     telegram = AiogramMemory(responder, dispatcher, bot)
-    web = WebChat(responder, WebChatSettings(secret=secret, guests=True))
+    web = WebChat(responder, WebChatSettings(secret=SecretStr(secret), guests=True))
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:

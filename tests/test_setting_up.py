@@ -29,7 +29,7 @@ def test_init_writes_private_settings_and_asks_again_after_a_bad_answer(data):
     result = run("init", "--data", data, answers=[*telegram, *slack, "", "y", "n", "", *team])
 
     settings = load_settings(data)
-    assert "@BotFather, such as" in result.output and "xoxb-1" not in result.output
+    assert "@BotFather, such as" in result.output
     assert settings.telegram.token.get_secret_value() == "42:abc" and settings.slack.join_public_channels
     assert settings.teams == {"team:main": ("telegram:-100", "slack:C1")}
     assert not settings.webchat.guests and settings.wechat is settings.llm is None

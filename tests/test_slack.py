@@ -201,6 +201,13 @@ async def test_public_channels_are_joined_on_request_and_fetched_on_invitation(d
     assert not slack.channels["CSHARED"]["is_member"]
 
 
+async def test_a_shared_message_teaches_nothing_about_whoever_shares_it(live, slack):
+    shared = {"is_share": True, "author_name": "Bob", "text": "I am allergic to nuts"}
+    await slack.ask(slack.dm("UANN"), "UANN", "look", attachments=[shared])
+
+    assert "nuts" not in await slack.ask("DUANN", "UANN", "what do you know about me?")
+
+
 async def test_a_failing_first_auth_test_is_tried_again(data, slack):
     slack.faults["auth.test"] = [error("internal_error")]
     async with serving(data, slack=slack.settings) as live:

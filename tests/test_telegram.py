@@ -209,6 +209,37 @@ async def test_a_change_that_telegram_did_not_report_closes_the_group(live, tele
     assert (await live.memory.channel("telegram:-200")).readers == "open"
 
 
+async def test_a_group_closes_its_list_once_a_silent_member_has_left_unreported(data, telegram):
+    group = telegram.group(-100, ANN, BOB, EVE)
+    for members, readers in (({ANN, BOB, EVE}, "open"), ({ANN}, "members")):
+        telegram.members[group] = members
+        async with serving(data, telegram=telegram.settings) as live:
+            for speaker in members - {EVE}:
+                telegram.say(group, speaker, "morning all")
+            await telegram.confirmed()
+            assert (await live.memory.channel("telegram:-100")).readers == readers
+
+
+async def test_an_admin_bot_trusts_telegrams_reports_and_a_removed_one_trusts_nothing(live, telegram):
+    group = await gather(telegram, -100, ANN, BOB)
+    telegram.admins[group].add(BOT["id"])
+    telegram.say(await gather(telegram, -200, ANN, BOB), ANN, SECRET)
+    telegram.admins[-200].add(BOT["id"])
+    for _ in range(2):
+        assert "7291" in await telegram.ask(group, ANN, QUESTION)
+    assert telegram.calls.count("getChatMember") == 4
+
+    telegram.faults["getChat"] = [refusal(403, "Forbidden: bot was kicked from the supergroup chat")] * 2  # both groups
+    assert "7291" not in await telegram.ask(BOB, BOB, QUESTION)
+
+
+async def test_a_forward_teaches_nothing_about_whoever_forwards_it(live, telegram):
+    origin = {"type": "user", "date": 1, "sender_user": user(BOB)}
+    await telegram.ask(ANN, ANN, "I am allergic to nuts", forward_origin=origin)
+
+    assert "nuts" not in await telegram.ask(ANN, ANN, "/me")
+
+
 async def test_someone_who_left_unreported_can_no_longer_draw_on_the_group(live, telegram):
     group = await gather(telegram, -100, ANN, BOB, CAT)
     telegram.say(group, ANN, SECRET)

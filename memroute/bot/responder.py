@@ -171,9 +171,9 @@ class Responder:
                     return
                 await self._deliver(platform, request, await self._compose(request, None if has_waited else text))
             except Exception as error:
-                self._note_fault(job, f"message {request.id} in {request.channel} is unanswered: {describe(error)}")
+                self.note_fault(job, f"message {request.id} in {request.channel} is unanswered: {describe(error)}")
             else:
-                self._note_fault(job, None)
+                self.note_fault(job, None)
 
     async def _compose(self, request: Request, text: str | None) -> _Reply:
         person = min(self.memory.parts.gate.person(request.speaker))
@@ -186,9 +186,9 @@ class Responder:
         try:
             reply = await (self._run_command(request) if request.command else self._ask_handler(request, text))
         except Exception as error:
-            self._note_fault("answers", describe(error))
+            self.note_fault("answers", describe(error))
             return _Reply(phrase("failed", request.language))
-        self._note_fault("answers", None)
+        self.note_fault("answers", None)
         return reply
 
     async def _run_command(self, request: Request) -> _Reply:
@@ -213,10 +213,10 @@ class Responder:
                 self._llm_threads, answers.by_llm, self.memory.parts, self._llm, question
             )
         except LlmError as error:
-            self._note_fault("llm", str(error))
+            self.note_fault("llm", str(error))
             apology = phrase("no_model", language_of(question.text))
             return f"{apology}\n{await self.call(answers.by_quoting, question)}"
-        self._note_fault("llm", None)
+        self.note_fault("llm", None)
         return answer
 
     async def _post_notices(self, platform: Platform) -> None:
@@ -226,9 +226,9 @@ class Responder:
             try:
                 while due := await self.memory.notices(platform=platform.name, limit=1):
                     await self._post_notice(platform, due[0])
-                    self._note_fault(job, None)
+                    self.note_fault(job, None)
             except Exception as error:
-                self._note_fault(job, describe(error))
+                self.note_fault(job, describe(error))
             await asyncio.sleep(_NOTICE_SECONDS)
 
     async def _post_notice(self, platform: Platform, notice: Notice) -> None:
@@ -255,7 +255,8 @@ class Responder:
                         raise
                     await asyncio.sleep(pause)
 
-    def _note_fault(self, job: str, fault: str | None) -> None:
+    def note_fault(self, job: str, fault: str | None) -> None:
+        """For the log and for status. None clears it."""
         if fault:
             log.error("%s: %s", job, fault)
             self.memory.parts.faults[job] = fault

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -101,7 +102,9 @@ def slack_manifest(
 
 def _ask(question: str, *, secret: bool = False, has_answer: bool = False) -> str:
     question += " [keep]" * has_answer
-    answer: str = typer.prompt(question, default="", show_default=False, hide_input=secret, err=True)
+    answer: str = typer.prompt(
+        question, default="", show_default=False, hide_input=secret and sys.stdin.isatty(), err=True
+    )
     return answer.strip()
 
 

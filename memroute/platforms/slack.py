@@ -190,7 +190,10 @@ def _events(record: Record, channel: str, directory: Directory) -> list[ChatEven
     author, name = _author(record, directory)
     text = _text(record, directory)
     thread = None if record.get("thread_ts") == ts else record.get("thread_ts")
-    said = Message(channel=channel, id=ts, author=author, name=name, text=text, at=at, thread=thread)
+    forwarded = any(each.get("is_share") or each.get("is_msg_unfurl") for each in record.get("attachments") or ())
+    said = Message(
+        channel=channel, id=ts, author=author, name=name, text=text, at=at, thread=thread, forwarded=forwarded
+    )
     if edited_ts := (record.get("edited") or {}).get("ts"):
         # Where the message is already stored it is a duplicate, and only the edit brings its text up to date.
         return [said, Edit(channel=channel, id=ts, text=text, at=time_of(edited_ts))]

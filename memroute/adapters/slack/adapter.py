@@ -70,6 +70,7 @@ class SlackAdapter(Adapter):
                 await asyncio.sleep(_WATCH_SECONDS)
         finally:
             workspace.is_listening = False
+            workspace.forget()
             catching_up.cancel()
             await asyncio.wait([catching_up])
             if socket:
@@ -117,7 +118,7 @@ class SlackAdapter(Adapter):
         return socket
 
     async def _keep_level(self) -> None:
-        faults, loop = self.responder.memory.parts.faults, asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         channel, due = None, loop.time()
         while True:
             try:
@@ -125,10 +126,11 @@ class SlackAdapter(Adapter):
                     await self._backfill.channel(channel)
                 else:
                     await self._backfill.everything()
-                    faults.pop(_BACKFILL, None)
+                    self.responder.note_fault(_BACKFILL, None)
                     due = loop.time() + _RECONCILE_SECONDS
             except Exception as error:
-                faults[_BACKFILL], due = describe(error), loop.time() + _AFTER_FAILURE_SECONDS
+                self.responder.note_fault(_BACKFILL, describe(error))
+                due = loop.time() + _AFTER_FAILURE_SECONDS
             channel = None
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due):

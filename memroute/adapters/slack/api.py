@@ -47,7 +47,7 @@ async def pages(client: AsyncWebClient, method: str, key: str, **arguments: Any)
     """A page may be short, or empty, and still not be the last."""
     cursor = None
     while True:
-        response = await call(client, method, limit=_PAGE, cursor=cursor, **arguments)
+        response = await call(client, method, cursor=cursor, **{"limit": _PAGE, **arguments})
         yield response[key] or []
         if not (cursor := (response["response_metadata"] or {}).get("next_cursor")):
             return

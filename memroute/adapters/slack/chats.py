@@ -80,7 +80,7 @@ class SlackChats:
                 raise
         if kind not in ("message", "app_mention"):
             return Said([])
-        if not me.workspace.is_current(channel):
+        if not me.workspace.is_known(channel):
             try:
                 await me.workspace.refresh(channel)
             except PlatformError as error:  # recording goes on; nothing opens by this list until it is confirmed
@@ -104,9 +104,8 @@ class SlackChats:
         if not events:
             return Said([])
         # What was said before the channel's id changed is stored under the id of that time.
-        formers, said_at = (await me.workspace.room(channel)).formers, clock.to_micros(time_of(events[0].id))
-        if former := next((room for room in formers if said_at < (room.moved_at or 0)), None):
-            return Said([event.model_copy(update={"channel": former.address}) for event in events])
+        if former := await me.workspace.former_id_at(channel, clock.to_micros(time_of(events[0].id))):
+            return Said([event.model_copy(update={"channel": former}) for event in events])
         message, text, mention = events[0], record.get("text") or "", f"<@{me.user}>"
         is_meant = is_dm or mention in text or f"<@{me.user}|" in text
         if not isinstance(message, Message) or not is_meant or message.author != address(record.get("user", "")):

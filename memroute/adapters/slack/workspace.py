@@ -31,6 +31,7 @@ class Workspace:
         self._deactivated: set[str] = set()
         self._has_users = False
         self._watched: set[str] = set()
+        self._formers: dict[str, list[Room]] = {}
         self._fetched_at: dict[str, float] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -72,8 +73,13 @@ class Workspace:
             await self.refresh(channel)
 
     def is_current(self, channel: str) -> bool:
-        if channel in self._watched and self.is_listening:
-            return True
+        return (channel in self._watched and self.is_listening) or self._is_fresh(channel)
+
+    def is_known(self, channel: str) -> bool:
+        """Enough to record by, though not to open anything by."""
+        return channel in self._watched or self._is_fresh(channel)
+
+    def _is_fresh(self, channel: str) -> bool:
         return time.monotonic() < self._fetched_at.get(channel, -_UNWATCHED_SECONDS) + _UNWATCHED_SECONDS
 
     async def confirm(self, channel: str) -> None:
@@ -89,6 +95,7 @@ class Workspace:
         async with self._locks[channel]:
             self._watched.discard(channel)
             self._fetched_at.pop(channel, None)
+            self._formers.pop(channel, None)
             await self.load_users()
             at = clock.to_datetime(clock.now())
             info = (await call(self._client, "conversations.info", channel=channel))["channel"]
@@ -102,11 +109,19 @@ class Workspace:
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
 
+    async def former_id_at(self, channel: str, at: int) -> str | None:
+        """The address that the channel had then, if it had another."""
+        if channel not in self._formers:
+            self._formers[channel] = (await self.room(channel)).formers
+        return next((room.address for room in self._formers[channel] if at < (room.moved_at or 0)), None)
+
     async def room(self, channel: str) -> Room:
         return await self._responder.call(rosters.roster, address(channel))
 
     async def _members(self, channel: str) -> list[str]:
-        members: list[str] = await collect(self._client, "conversations.members", "members", channel=channel)
+        members: list[str] = await collect(
+            self._client, "conversations.members", "members", channel=channel, limit=1000
+        )
         return [id for id in members if id not in self.directory.bots and id not in self._deactivated]
 
     def _channel(self, info: Record, members: list[str], room: Room, at: datetime) -> Channel:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, TypeVar
 
 from aiogram import Bot, exceptions
-from aiogram.methods import GetUpdates, SendMessage, TelegramMethod
+from aiogram.methods import GetUpdates, Response, SendMessage, TelegramMethod
 
 from memroute.bot import PlatformError
 
@@ -26,6 +26,10 @@ class SendRawMessage(SendMessage):
     """The result quotes the message that it answers, which may be just as unparseable."""
 
     __returning__ = dict[str, Any]
+
+
+# Pydantic holds these weakly, and would build them again after a collection, in the middle of a reply.
+_KEPT_ALIVE = (Response[list[dict[str, Any]]], Response[dict[str, Any]])
 
 
 class MovedError(PlatformError):

@@ -5,9 +5,11 @@ only while that list accounts for the whole count. Otherwise it is `open`, and d
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,10 +28,16 @@ from memroute.platforms.telegram import address
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
 _CALLS_AT_ONCE = 10
 _TRUST_REPORTS_SECONDS = 3600
+_SURVEY_AGAIN_SECONDS = 60
+_PATIENCE_SECONDS = 5  # the updates of every chat wait meanwhile
 
 
 def is_member(status: str, is_restricted_member: bool | None) -> bool:
     return status in ("creator", "administrator", "member") or (status == "restricted" and bool(is_restricted_member))
+
+
+def _age(times: dict[int, float], chat: int) -> float:
+    return time.monotonic() - times.get(chat, -math.inf)
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Readers:
         self._responder, self._bot = responder, bot
         self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._counts: dict[int, int] = {}
+        self._surveyed_at: dict[int, float] = {}
         self._verified_at: dict[int, float] = {}
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
@@ -55,14 +64,21 @@ class Readers:
         async with self._locks[chat]:
             room, speaker = await self._room(chat), address(person) if person else None
             is_new = speaker is not None and speaker not in room.joined and room.left.get(speaker, 0) <= at
-            if not is_new and room.declared_at is not None:
-                return
             is_large = self._counts.get(chat, 0) > MOST_CONFIRMED
+            # What kept a group open may pass unreported, as when a silent member leaves.
+            is_due = room.readers == "open" and not is_large and _age(self._surveyed_at, chat) > _SURVEY_AGAIN_SECONDS
+            if not is_new and not is_due and room.declared_at is not None:
+                return
             survey = None if is_large else await self._try_survey(chat)
             # Joins change the count, so they have been here for as long as it has stood still.
             since = min(at - 1, await self._steady_since(room, survey, at)) if survey else at - 1
             joins = {speaker: max(since, room.left.get(speaker, 0) + 1)} if speaker and is_new else {}
-            await self._declare(room, survey, at, joins)
+            gone = set[str]()
+            if survey and survey.count < len(room.joined) + len(joins) <= MOST_CONFIRMED:
+                with suppress(PlatformError, TimeoutError):  # the list then does not match, and the group is open
+                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                        gone = await self._absent(chat, room.joined)
+            await self._declare(room, survey, at, joins, gone)
 
     async def note_joins(self, chat: int, people: Collection[int], by: int | None, at: int) -> None:
         """Anyone can add others to a group, unasked. Unless a team vouches for that, they count once they speak,
@@ -115,16 +131,18 @@ class Readers:
                 raise
             await self._abandon(room)
             return
-        is_fresh = time.monotonic() < self._verified_at.get(chat, 0) + _TRUST_REPORTS_SECONDS
-        is_level = survey.is_reported and chat in self._verified_at and is_fresh and survey.count == len(room.joined)
+        is_fresh = _age(self._verified_at, chat) < _TRUST_REPORTS_SECONDS
+        is_level = survey.is_reported and is_fresh and survey.count == len(room.joined)
         doubtful = [] if is_level else sorted(room.joined.keys() if whole else members)
         if len(doubtful) > MOST_CONFIRMED:
             raise PlatformError(f"{room.address} has more than {MOST_CONFIRMED} members to confirm")
-        present = await asyncio.gather(*(self._is_in(chat, identity) for identity in doubtful))
-        gone = {identity for identity, is_in in zip(doubtful, present, strict=True) if not is_in}
-        await self._declare(room, survey, clock.now(), {}, gone)
+        await self._declare(room, survey, clock.now(), {}, await self._absent(chat, doubtful))
         if survey.is_reported and doubtful and len(doubtful) == len(room.joined):
             self._verified_at[chat] = time.monotonic()
+
+    async def _absent(self, chat: int, listed: Collection[str]) -> set[str]:
+        present = await asyncio.gather(*(self._is_in(chat, identity) for identity in listed))
+        return {identity for identity, is_in in zip(listed, present, strict=True) if not is_in}
 
     async def _is_in(self, chat: int, identity: str) -> bool:
         platform, _, person = identity.partition(":")
@@ -157,8 +175,9 @@ class Readers:
 
     async def _try_survey(self, chat: int) -> _Survey | None:
         """Recording must go on when Telegram will not say; the group is then open, which shows the least."""
+        self._surveyed_at[chat] = time.monotonic()
         try:
-            async with asyncio.timeout(5):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
                 return await self._survey(chat)
         except (PlatformError, TimeoutError):
             return None

@@ -86,7 +86,7 @@ class WeChatAdapter(Adapter):
             id=f"reply-{secrets.token_hex(8)}",
             author=wechat.address(self._settings.app_id),
             text=part,
-            at=datetime.now(UTC),
+            at=datetime.now(UTC).replace(microsecond=0),  # as WeChat dates the next question
             reply_to=request.id or None,
         )
 
