@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError, Original
 from memroute.compaction import written
+from memroute.compaction.details import dropped_details
 from memroute.compaction.keypoints import GENERATOR, KeyPoint, Said, pick_keypoints
 from memroute.compaction.segments import Segments
 from memroute.llm import Llm, LlmError
 from memroute.originals import read_texts
 from memroute.settings import CompactionSettings
-from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages
+from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import Stored
@@ -117,7 +118,7 @@ class Compactor:
             read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
             members, texts = self._read(connection, read, outcome)
             addresses = channels.addresses_of(connection, {block.channel for block in read.values()})
-        points = {}
+        points, dropped = {}, {}
         for key, said in sorted(members.items(), key=lambda item: read[item[0]].held_until):
             if self._should_stop(outcome):
                 break
@@ -127,6 +128,7 @@ class Compactor:
                 points[key] = self._keypoints(
                     [Said(m.key, m.name or m.author, texts[m.key], m.assistant, m.previous) for m in said]
                 )
+                dropped[key] = sum(_count_dropped(m.key, texts[m.key], points[key]) for m in said)
             except LlmError as error:
                 log.warning(
                     "block %s#%s waits for a later run: %s", addresses[read[key].channel], read[key].number, error
@@ -142,6 +144,7 @@ class Compactor:
             with self.database.write() as connection:
                 done = self.segments.adopt(connection, frames, read)
                 self._switch(connection, {key: points[key] for key in done}, members)
+                reviews.put(connection, {key: dropped[key] for key in done})
                 # Blocks that always fail go to the back of the line, or they would end every run at its start.
                 blocks.hold(connection, read.keys() & outcome.failures, clock.now())
                 if done:
@@ -188,6 +191,11 @@ class Compactor:
         blocks.change(
             connection, ({"block": key, "hot": 0, "held_until": 0, "generator": self.generator} for key in points)
         )
+
+
+def _count_dropped(message: int, text: str, points: Sequence[KeyPoint]) -> int:
+    kept = "\n".join(point.text for point in points if message in point.sources)
+    return 0 if text in kept else len(dropped_details(text, kept))
 
 
 def _original(m: Stored, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:

@@ -1,7 +1,8 @@
 """Shows who reads each channel and what may flow into it, so that the safe default never looks broken."""
 
-from datetime import datetime
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from memroute import clock
 from memroute.audience.advice import obstacle
@@ -10,82 +11,52 @@ from memroute.audience.rule import Audience
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.extract.people import alias_of
 from memroute.operations.parts import Parts
-from memroute.results import Result
-from memroute.scope import NOTHING, WHOLE
-from memroute.store import blocks, names
-from memroute.store.blocks import Totals
-
-_NO_MESSAGES = Totals(0, 0, 0, 0, clock.BEGINNING)
+from memroute.records import ChannelDetail, ChannelList, ChannelRecord, EntityRecord, Flow
+from memroute.scope import NOTHING, WHOLE, Scope
+from memroute.store import activity, names
+from memroute.store.activity import Volume
 
 
-class ChannelRecord(Result):
+class Grant(NamedTuple):
+    type: Literal["share", "trust"]
     channel: str
-    name: str | None
-    readers: Literal["members", "team", "open"]
-    declared: bool
-    team: str | None
-    members: int
-    history: Literal["since_join", "full"]
-    messages: int
-    last_at: datetime | None
-    draws_on: int
-    shared_with: list[str]
-    trusted_by: list[str]
+    receiver_kind: Literal["target", "team", "person"]
+    receiver: str
 
 
-class ChannelList(Result):
-    channels: list[ChannelRecord]
-    total: int
-
-
-class Flow(Result):
-    source: str
-    name: str | None
-    through: Literal["readers", "grant"] | None
-    since: datetime | None
-    blocked_by: str | None = None
-    command: str | None = None
-
-
-class ChannelDetail(ChannelRecord):
-    member_list: list[str]
-    open_flows: list[Flow]
-    blocked_flows: list[Flow]
-    blocked: int
-
-
-class EntityRecord(Result):
-    name: str
-    kind: str
-    aliases: list[str]
-
-
-def list_channels(parts: Parts, limit: int = 100, offset: int = 0) -> ChannelList:
-    """The most recently active first."""
+def list_channels(parts: Parts, limit: int = 100, offset: int = 0, *, matching: str = "") -> ChannelList:
+    """The most recently active first; with `matching`, those that have it in their name or address."""
+    wanted = matching.strip().lstrip("#").casefold()
     with parts.database.read() as connection:
-        totals = blocks.totals(connection)
+        latest = activity.latest_of_each(connection)
         with parts.directory(connection) as directory:
-            rooms = _by_activity(directory, totals)
-        records = []
-        for room in rooms[offset:][:limit]:
+            rooms = by_activity(directory.rooms.values(), latest)
+        if wanted:
+            rooms = [room for room in rooms if wanted in f"{room.address}\n{room.name or ''}".casefold()]
+        listed = rooms[offset:][:limit]
+        volumes, records = activity.of_channels(connection, [room.key for room in listed]), []
+        for room in listed:
             parts.traffic.answering.give_way()
             with parts.directory(connection) as directory:  # one at a time, since context calls wait for it
-                records.append(_record(directory, directory.rooms[room.address], totals))
+                audience = Audience(directory, directory.rooms[room.address], None)
+                records.append(_record(room, audience.scope(), volumes[room.key], latest))
     return ChannelList(channels=records, total=len(rooms))
 
 
 def describe_channel(parts: Parts, channel: str, limit: int = 30) -> ChannelDetail:
     """What a channel can draw on, what it cannot and why; up to `limit` of each, the most recently active first."""
     with parts.database.read() as connection:
-        totals = blocks.totals(connection)
+        latest = activity.latest_of_each(connection)
         with parts.directory(connection) as directory:
-            room = _room(directory, channel)
+            room = room_called(directory, channel)
             audience = Audience(directory, room, None)
-            scope, others = audience.scope(), [other for other in _by_activity(directory, totals) if other is not room]
-            open_to_it = [other for other in others if scope.reach(other.key) != NOTHING]
-            closed = [other for other in others if scope.reach(other.key) == NOTHING]
+            scope = audience.scope()
+            others = [other for other in by_activity(directory.rooms.values(), latest) if other is not room]
+            reached = scope.whole | scope.partial.keys()
+            open_to_it = [other for other in others if other.key in reached]
+            closed = [other for other in others if other.key not in reached]
             return ChannelDetail(
-                **dict(_record(directory, room, totals)),
+                **dict(_record(room, scope, activity.of_channels(connection, [room.key])[room.key], latest)),
                 member_list=sorted(room.joined),
                 open_flows=[_flow(audience, other) for other in open_to_it[:limit]],
                 blocked_flows=[_flow(audience, other) for other in closed[:limit]],
@@ -93,10 +64,17 @@ def describe_channel(parts: Parts, channel: str, limit: int = 30) -> ChannelDeta
             )
 
 
+def list_grants(parts: Parts) -> list[Grant]:
+    """The shares and trusts in force."""
+    with parts.database.read() as connection, parts.directory(connection) as directory:
+        granting = [room for room in directory.rooms.values() if room.shared_with or room.trusted_by]
+        return [grant for room in granting if not room.successor for grant in _grants(room)]
+
+
 def find_channel(parts: Parts, wanted: str) -> str:
     """The address of the channel with this address, or of the only one with this name."""
     with parts.database.read() as connection, parts.directory(connection) as directory:
-        return _room(directory, wanted).address
+        return room_called(directory, wanted).address
 
 
 def channel_address(parts: Parts, wanted: str) -> str:
@@ -147,7 +125,7 @@ def list_entities(parts: Parts) -> list[EntityRecord]:
     ]
 
 
-def _room(directory: Directory, wanted: str) -> Room:
+def room_called(directory: Directory, wanted: str) -> Room:
     if room := directory.rooms.get(wanted):
         return room
     named = [room for room in directory.rooms.values() if (room.name or "").casefold() == wanted.lstrip("#").casefold()]
@@ -158,14 +136,19 @@ def _room(directory: Directory, wanted: str) -> Room:
     return named[0]
 
 
-def _by_activity(directory: Directory, totals: dict[int, Totals]) -> list[Room]:
-    return sorted(
-        directory.rooms.values(), key=lambda room: (-totals.get(room.key, _NO_MESSAGES).last_at, room.address)
-    )
+def by_activity(rooms: Iterable[Room], latest: Mapping[int, int]) -> list[Room]:
+    by_address = sorted(rooms, key=attrgetter("address"))
+    return sorted(by_address, key=lambda room: latest.get(room.key, clock.BEGINNING), reverse=True)
 
 
-def _record(directory: Directory, room: Room, totals: dict[int, Totals]) -> ChannelRecord:
-    scope, total = Audience(directory, room, None).scope(), totals.get(room.key)
+def _grants(room: Room) -> Iterator[Grant]:
+    for kind, address in sorted(room.shared_with):
+        yield Grant("share", room.address, kind, address)
+    for team in sorted(room.trusted_by):
+        yield Grant("trust", room.address, "team", team)
+
+
+def _record(room: Room, scope: Scope, volume: Volume, latest: Mapping[int, int]) -> ChannelRecord:
     return ChannelRecord(
         channel=room.address,
         name=room.name,
@@ -174,8 +157,8 @@ def _record(directory: Directory, room: Room, totals: dict[int, Totals]) -> Chan
         team=room.team,
         members=len(room.joined),
         history=room.history,
-        messages=total.messages if total else 0,
-        last_at=clock.to_datetime(total.last_at) if total else None,
+        messages=volume.messages,
+        last_at=clock.to_datetime(latest[room.key]) if room.key in latest else None,
         draws_on=len(scope) - (scope.reach(room.key) != NOTHING),
         shared_with=sorted(receiver.address for receiver in room.shared_with),
         trusted_by=sorted(room.trusted_by),

@@ -2,9 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import accumulate
-from typing import Literal
 
 from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError
@@ -12,7 +10,16 @@ from memroute.extract.people import aliases_of
 from memroute.operations.chat import parse_request
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.originals import read_texts
-from memroute.results import Result
+from memroute.records import (
+    BlockPage,
+    BlockRecord,
+    KeyPointRecord,
+    Match,
+    MessagePage,
+    MessageRecord,
+    TopicRecord,
+    Version,
+)
 from memroute.router.explaining import block_ids
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
@@ -25,68 +32,6 @@ _PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
 _MESSAGES_LABELLED = 24
 _FAINTEST = 0.02  # of the best result's score
 _CLOSE_ENOUGH = 0.35
-
-
-class MessageRecord(Result):
-    id: str
-    channel: str
-    author: str
-    name: str | None
-    role: Literal["user", "assistant"]
-    text: str
-    at: datetime
-    topic: int
-    block: str
-    tier: Literal["hot", "cold"]
-
-
-class MessagePage(Result):
-    messages: list[MessageRecord]
-    next: str | None
-
-
-class KeyPointRecord(Result):
-    id: int
-    text: str
-    kind: str
-    speaker: str
-    corrected: bool
-    messages: list[str]
-
-
-class BlockRecord(Result):
-    id: str
-    kind: Literal["raw", "keypoints"]
-    topic: int
-    first_at: datetime
-    last_at: datetime
-    generator: str | None
-    messages: list[str]
-    keypoints: list[KeyPointRecord]
-
-
-class BlockPage(Result):
-    blocks: list[BlockRecord]
-    next: str | None
-
-
-class Match(MessageRecord):
-    score: float
-
-
-class Version(Result):
-    at: datetime
-    text: str
-
-
-class TopicRecord(Result):
-    topic: int
-    label: str
-    participants: list[str]
-    messages: int
-    first_message: str
-    first_at: datetime
-    last_at: datetime
 
 
 def list_messages(parts: Parts, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:

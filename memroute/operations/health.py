@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable
 
-from pydantic import Field
-
 from memroute import clock
-from memroute.operations.parts import Parts
-from memroute.results import Result
-from memroute.store import blocks, erasures, extractions, stream, tables
+from memroute.operations.parts import STORE_FILE, Parts
+from memroute.records import SetAsideEvent, Status
+from memroute.store import activity, blocks, erasures, extractions, stream, tables
 
 _SET_ASIDE_SHOWN = 20
 
@@ -20,40 +18,17 @@ def quietly(_done: int, _total: int) -> None:
     """Shows no progress."""
 
 
-class SetAsideEvent(Result):
-    channel: str
-    id: str
-    error: str
-
-
-class Status(Result):
-    pending: int = Field(description="Events not yet fully applied, erasures included.")
-    background: int = Field(description="Runnable jobs that only improve answers, such as embeddings.")
-    set_aside: int
-    set_aside_events: list[SetAsideEvent]
-    faults: dict[str, str] = Field(description="What is going wrong in the background of this process.")
-    embeddings: str
-    index: str
-    format: int
-    channels: int
-    messages: int
-    cold_messages: int
-    blocks: int
-    store_bytes: int
-    cold_bytes: int
-
-
 def status(parts: Parts) -> Status:
     llm = parts.settings.llm
     with parts.database.read() as connection:
         waiting, set_aside = stream.count(connection)
         unread = extractions.count_due(connection, clock.now()) if llm and llm.extract_facts else 0
-        totals = blocks.totals(connection).values()
+        stored = activity.between(connection)
         with parts.directory(connection) as directory:
             channels = len(directory.rooms)
         return Status(
             pending=waiting + len(erasures.unfinished(connection)),
-            background=parts.enrichment.waiting(connection) + unread,
+            background=parts.enrichment.waiting(connection) + unread + parts.index.lag()[1],
             set_aside=set_aside,
             set_aside_events=[
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)
@@ -63,10 +38,10 @@ def status(parts: Parts) -> Status:
             index=parts.settings.index.engine,
             format=tables.FORMAT,
             channels=channels,
-            messages=sum(total.messages for total in totals),
-            cold_messages=sum(total.messages - total.hot for total in totals),
-            blocks=sum(total.blocks for total in totals),
-            store_bytes=parts.database.path.stat().st_size,
+            messages=stored.messages,
+            cold_messages=stored.messages - stored.hot,
+            blocks=stored.blocks,
+            store_bytes=sum(file.stat().st_size for file in parts.folder.glob(f"{STORE_FILE}*")),
             cold_bytes=sum(parts.cold.segments().values()),
         )
 

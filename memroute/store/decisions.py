@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
+from memroute import clock
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import decisions
 
@@ -39,8 +40,20 @@ def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:
 
 
 def latest_explanations(connection: Connection, channel: str | None, limit: int) -> list[bytes]:
-    query = select(_c.explanation).where(_c.explanation.is_not(None)).order_by(_c.at.desc()).limit(limit)
-    return list(connection.execute(query.where(_c.channel == channel) if channel else query).scalars())
+    return [explanation for _, explanation in page(connection, channel, clock.END, limit)]
+
+
+def page(connection: Connection, channel: str | None, before: int, limit: int) -> list[tuple[int, bytes]]:
+    """When each was made and its explanation, newest first."""
+    query = select(_c.at, _c.explanation).where(_c.explanation.is_not(None), _c.at < before)
+    query = query.where(_c.channel == channel) if channel else query
+    return [(at, explanation) for at, explanation in connection.execute(query.order_by(_c.at.desc()).limit(limit))]
+
+
+def latest_timings(connection: Connection, limit: int) -> list[tuple[str, int, float]]:
+    """Each one's id, time and milliseconds, newest first."""
+    query = select(_c.id, _c.at, _c.milliseconds).order_by(_c.at.desc()).limit(limit)
+    return [(id, at, milliseconds) for id, at, milliseconds in connection.execute(query)]
 
 
 def sources(connection: Connection, ids: Collection[str]) -> dict[str, list[int]]:
