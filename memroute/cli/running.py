@@ -18,8 +18,8 @@ from memroute.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from memroute.operations.health import Status
     from memroute.operations.parts import Parts
+    from memroute.records import Status
 
 app = typer.Typer()
 
@@ -27,12 +27,19 @@ app = typer.Typer()
 @app.command(rich_help_panel="Run")
 def demo(
     data: Annotated[Path | None, typer.Option(help="Keep the demo's memory in this new folder.")] = None,
+    console: Annotated[bool, typer.Option("--console", help="Serve the console on a longer history.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For the console. 0 takes any free one.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Run a small invented history through the real pipeline."""
-    from memroute.cli import demo as story
+    if console:
+        from memroute.cli import showcase
 
-    emit(story.play(data), as_json, story.show)
+        showcase.run(data, port, as_json)
+    else:
+        from memroute.cli import demo as story
+
+        emit(story.play(data), as_json, story.show)
 
 
 @app.command(rich_help_panel="Run")

@@ -4,12 +4,12 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
@@ -20,8 +20,11 @@ from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory.facade import Memory
 from memroute.operations.chat import MAX_EVENTS
 from memroute.operations.tokens import TOKEN_FILE
-from memroute.server import bot_routes, fact_routes, operator_routes
-from memroute.server.guard import MAX_BODY_BYTES, Guard
+from memroute.server import bot_routes, fact_routes, mcp_routes, operator_routes
+from memroute.server.address import announced
+from memroute.server.console import create_console
+from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal
+from memroute.server.proxy import Proxy
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +59,11 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     app.include_router(bot_routes.router)
     app.include_router(operator_routes.router)
     app.include_router(fact_routes.router)
+    app.include_router(Proxy(memory).router)
+    app.include_router(mcp_routes.router)
     for adapter in adapters.loaded:
         app.include_router(adapter.router)
+    app.mount("/console", create_console(memory, adapters.health))
 
     @app.get("/healthz", tags=["bots"])
     async def get_health() -> dict[str, str]:
@@ -73,21 +79,26 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
         return JSONResponse({"detail": describe_problems(problems) + hint}, 422)
 
     @app.exception_handler(MemrouteError)
-    async def fail(_request: Request, error: MemrouteError) -> JSONResponse:
+    async def fail(request: Request, error: MemrouteError) -> JSONResponse:
         status = 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
         if status == 503:
             log.error("%s", error)
-        return JSONResponse({"detail": str(error)}, status)
+        return refusal(request.scope, status, str(error))
+
+    @app.exception_handler(HTTPException)
+    async def turn_away(request: Request, error: HTTPException) -> JSONResponse:
+        return refusal(request.scope, error.status_code, error.detail, error.headers)
 
     return app
 
 
-async def serve(memory: Memory, host: str, port: int) -> None:
-    """Until SIGTERM or Ctrl-C, after which calls in progress are finished."""
+async def serve(memory: Memory, host: str, port: int, ready: Callable[[int], Awaitable[None]] | None = None) -> None:
+    """Until SIGTERM or Ctrl-C, after which calls in progress are finished. `ready` is told the port first."""
     with _listen(host, port) as listener:
         async with memory:
+            app = create_app(memory)
             config = uvicorn.Config(
-                create_app(memory),
+                app,
                 log_config=None,
                 access_log=False,
                 timeout_graceful_shutdown=_DRAIN_SECONDS,
@@ -102,8 +113,14 @@ async def serve(memory: Memory, host: str, port: int) -> None:
                 "listening on http://%s:%d; the first operator's token is in %s", host, listener.getsockname()[1], where
             )
             log.info("embeddings are %s", (await memory.status()).embeddings)
+            log.info("the console is at http://%s:%d/console/", host, listener.getsockname()[1])
+            if ready:
+                listener.listen()  # so that whoever is told of the port at once is not turned away
+                await ready(listener.getsockname()[1])
             gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
-            await server.serve([listener])
+            with announced(memory.parts.folder, host, listener.getsockname()[1], memory.settings.timezone.key) as token:
+                app.state.local_token = token
+                await server.serve([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,0 +1,62 @@
+"""The list of channels, and each one's timeline and audience."""
+
+from itertools import groupby
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from memroute.operations import access, exposure, timeline
+from memroute.server.console.visit import Day, Number, PageNumber, Reader, Typed
+
+router = APIRouter()
+
+_PAGE = 25
+_COLOURS = 8  # in the stylesheet
+_SECONDS_FOR_OUTFLOWS = 0.02
+
+
+@router.get("/channels")
+def show_channels(visit: Reader, q: Typed = "", page: PageNumber = 1) -> Response:
+    listed = access.list_channels(visit.parts, _PAGE, _PAGE * (page - 1), matching=q)
+    return visit.page("channels", listed=listed, q=q, page=page, has_more=_PAGE * page < listed.total)
+
+
+@router.get("/channel")
+def show_timeline(
+    visit: Reader,
+    id: Typed,
+    topic: Number = None,
+    person: Typed = "",
+    since: Annotated[Day, Query(alias="from")] = None,
+    until: Annotated[Day, Query(alias="to")] = None,
+    cursor: str | None = None,
+) -> Response:
+    channel = access.find_channel(visit.parts, id)
+
+    def answer() -> dict[str, object]:
+        found = timeline.read_timeline(
+            visit.parts,
+            channel,
+            topic=topic,
+            person=person,
+            since=visit.start_of(since),
+            until=visit.end_of(until),
+            cursor=cursor,
+            actor=visit.actor,
+        )
+        days = groupby(found.messages, lambda said: said.at.astimezone(visit.parts.settings.timezone).date())
+        return {
+            "timeline": found,
+            "days": [list(said) for _, said in days],
+            "colours": {topic: place % _COLOURS for place, topic in enumerate(reversed(found.topics))},
+        }
+
+    filters = {"topic": topic, "person": person, "since": since, "until": until, "cursor": cursor}
+    return visit.form_page("timeline", answer, channel=channel, **filters)
+
+
+@router.get("/channel/audience")
+def show_audience(visit: Reader, id: Typed, thorough: bool = False) -> Response:
+    detail = access.describe_channel(visit.parts, id, limit=12)
+    outflows = exposure.outflows(visit.parts, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
+    return visit.page("audience", channel=detail.channel, detail=detail, outflows=outflows)
