@@ -229,8 +229,9 @@ async def test_an_admin_bot_trusts_telegrams_reports_and_a_removed_one_trusts_no
         assert "7291" in await telegram.ask(group, ANN, QUESTION)
     assert telegram.calls.count("getChatMember") == 4
 
-    telegram.faults["getChat"] = [refusal(403, "Forbidden: bot was kicked from the supergroup chat")] * 2  # both groups
+    telegram.faults["getChat"] = [refusal(403, "Forbidden: bot was kicked") for _ in telegram.groups]
     assert "7291" not in await telegram.ask(BOB, BOB, QUESTION)
+    assert (await live.memory.channel("telegram:-200")).member_list == []
 
 
 async def test_a_forward_teaches_nothing_about_whoever_forwards_it(live, telegram):
