@@ -27,8 +27,8 @@ WEIGHTS_FILE = Path(ranking.__file__).with_name("weights.json")
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
 # Every other signal is held at or above zero, which keeps overlapping signals from cancelling each other.
 SPEAKS_AGAINST = {"only_asks", "length", "by_the_bot", "is general", "is generic", "has words foreign to the history"}
-# The public sets seldom ask for news, or about somebody who is spoken of. Teams do all day.
-AT_LEAST = {"recency": 1.5, "about_the_subject": 1.0, "names_the_entity": 0.4}
+# Signals that the sets barely exercise: news, somebody spoken of, Chinese with a model that reads it.
+AT_LEAST = {"related_words": 3.0, "recency": 1.5, "about_the_subject": 1.0, "names_the_entity": 0.4}
 RANKER_PENALTY, TRIGGER_PENALTY = 3e-4, 0.15
 MISS_COSTS = 2.5  # times as much as loading for small talk
 QUESTIONS_A_SET = 80  # the trigger counts a set of weight 1 as so many questions

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from importlib.resources import files
 
 import Stemmer
 import wordfreq
@@ -92,6 +93,20 @@ def rarity(term: str) -> float:
 
 def is_known_word(term: str) -> bool:
     return term in _rarities()
+
+
+def related(term: str) -> frozenset[str]:
+    """Other Chinese words for much the same thing."""
+    return _related().get(term, frozenset())
+
+
+@cache
+def _related() -> dict[str, frozenset[str]]:
+    lines = files(__package__).joinpath("related_zh.txt").read_text(encoding="utf-8").splitlines()
+    found: dict[str, frozenset[str]] = {}
+    for group in (_words(line) for line in lines if not line.startswith("#")):
+        found |= {word: found.get(word, frozenset()) | group - {word} for word in group}
+    return found
 
 
 @cache

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from memroute.extract import lexicon
 from memroute.extract.embedding import Vector
@@ -25,6 +26,7 @@ _MOST_PEOPLE = 6
 _UNMISTAKABLE = 0.6  # a word this rare, matching a person's name, means that person even in lower case
 _BORROWED = 0.8
 _MOST_BORROWED = 4
+_RELATED_IN_SEARCH = 0.4
 _PERSON_IN_SEARCH = 0.25
 
 
@@ -36,7 +38,7 @@ class Person:
     mentions: set[str]  # terms that stand for them in a text
 
 
-@dataclass(slots=True)
+@dataclass
 class Query:
     question: Question
     weights: dict[str, float]  # of keywords, including those that no block holds
@@ -56,6 +58,10 @@ class Query:
                 text = text.replace(f"{person.called}'s", "my").replace(person.called, "I")
         return " ".join([*self.borrowed, text])
 
+    @cached_property
+    def related(self) -> dict[str, frozenset[str]]:
+        return {term: others for term in self.weights if (others := lexicon.related(term))}
+
     def characters(self) -> dict[str, float]:
         """Chinese words that mean much the same often share a character."""
         letters = {letter for term in self.weights if UNSPACED.match(term) for letter in term} - lexicon.FUNCTION_WORDS
@@ -65,6 +71,8 @@ class Query:
         weights = {term: weight for term, weight in self.weights.items() if sight.blocks_holding(term)}
         for term, others in self.synonyms.items():
             weights |= dict.fromkeys(others, self.weights[term])
+        for term, related in self.related.items():
+            weights = dict.fromkeys(related, _RELATED_IN_SEARCH * self.weights[term]) | weights
         weights |= {term: weigh(sight, term) / 2 for term in self.names}
         for person in self.people:
             for term in (*person.mentions, *map(author_term, person.identities)):
@@ -102,7 +110,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     weights = {
         t: emphasis[t] * weigh(sight, t)
         for t in keywords
-        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms
+        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms or lexicon.related(t)
     }
     if len(weights) > _MOST_TERMS:
         kept = heapq.nlargest(

@@ -51,6 +51,10 @@ class Signals:
         self.holds = np.zeros((count, len(self.weights)), dtype=bool)
         for column, term in enumerate(query.weights):
             self.holds[:, column] = self._holding([term, *query.synonyms.get(term, ())])
+        self._holds_related = np.zeros_like(self.holds)
+        for column, term in enumerate(query.weights):
+            if related := query.related.get(term):
+                self._holds_related[:, column] = self._holding(related) & ~self.holds[:, column]
 
     def parts(self) -> list[Floats]:
         """The terms' weights for each thing asked. A term that is in no part, as a borrowed one, is in all."""
@@ -86,6 +90,7 @@ class Signals:
         return {
             "words": np.sqrt(words),
             "coverage": coverage,
+            "related_words": np.sqrt(self._holds_related @ weights / (weights.sum() + _TINY)),
             "fragments": self._fragments(weights),
             "answers_a_match": self._beside(words * self._has(Trait.QUESTION), self._before),
             "words_nearby": np.maximum(_relative(self.holds_nearby @ weights) - words, 0),
@@ -117,7 +122,9 @@ class Signals:
             tie *= (shares[leader] / shares.max()) ** 0.5
             tie[leader] = 0
             tied = np.maximum(tied, tie)
-            completes = np.maximum(completes, tie * _relative(self.holds @ (weights * ~self.holds[leader])))
+            completes = np.maximum(
+                completes, tie * _relative((self.holds | self._holds_related) @ (weights * ~self.holds[leader]))
+            )
         return {"one_hop": tied, "completes_a_match": completes, "follows_a_best": self._follows(shares)}
 
     def _follows(self, shares: Floats) -> Floats:
