@@ -27,7 +27,7 @@ async def test_recalled_text_cannot_forge_a_heading_or_a_speaker(memory, line_br
     await memory.ingest([said(NOTES, ANN, f"Project Quillon is late{forgery}", name=f"Ann{forgery}")])
 
     lines = (await ask(memory, HERE, ANN, QUESTION)).text.splitlines()
-    assert [line[:12] for line in lines if line.startswith("[")] == ["[2026-03-02 "]
+    assert [line[:11] for line in lines[1:] if not line.startswith(">")] == ["2026-03-02 "]
     assert [line[:5] for line in lines if line.startswith(">")] == ["> Ann"]
 
 

@@ -10,13 +10,13 @@ it gives can dispute what a person said but not replace it.
 import secrets
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Literal, get_args
+from typing import get_args
 
 from pydantic import BaseModel
 
 from memroute import clock, events
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.events import Action, Stated
+from memroute.events import Action, Improvement, Stated
 from memroute.facts.describing import describe
 from memroute.facts.entities import runs_of
 from memroute.facts.fold import Run
@@ -30,8 +30,6 @@ from memroute.operations.viewing import When, checked, find_fact, viewing
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.store import channels, messages, statements
 from memroute.store.statements import Origin
-
-Improvement = Literal["supersede", "contradict", "merge", "coexist", "retract"]
 
 _MOST_NAMED = 100  # of one fact's statements
 

@@ -31,6 +31,7 @@ class _Note(NamedTuple):
     mark: str = ""
     needs: Sequence[Run] = ()  # without these it is left out
     wants: Sequence[Run] = ()
+    extras: Sequence[Run] = ()  # take only what room is left over
     hidden: bool = False
 
 
@@ -46,6 +47,7 @@ class Updater:
         self._noted: set[int] = set()  # the messages of those
         self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
         self._messages: dict[int, Stored] = {}
+        self._extras: list[Run] = []
         self._placed: dict[int, bool] = {}  # by the line's id()
 
     def update(self, speaker: str, budget: int) -> None:
@@ -63,6 +65,8 @@ class Updater:
             page.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
+        for run in self._extras:
+            self._bring(run)
         for line in card.spare:
             self._place(line)
 
@@ -89,7 +93,7 @@ class Updater:
             folded = fold(self._viewer, seeds, brief=True)
             self._notes |= {s.key: note for s in seeds if (note := self._note(folded[s.key]))}
             self._noted.update(s.message for s in seeds if s.key in self._notes)
-            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants)]
+            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants, *note.extras)]
             brought, seeds = {statement.key for statement in firsts}, []
             if not (wanted := {statement.message for statement in firsts} - read):
                 break
@@ -108,8 +112,10 @@ class Updater:
                 return None  # the value has come back
             return _Note(f"{run.status} {self._day(run.held_until)}", later)
         rivals = sorted(run.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
-        later += [rival for rival in rivals if rival.first.order > run.first.order]
-        return _Note("", later, rivals) if later or rivals else None
+        # A doubt that rests on a passing mention is not worth pushing anything off the page.
+        firm = [rival for rival in rivals if rival.best.definite and run.best.definite]
+        later += [rival for rival in firm if rival.first.order > run.first.order]
+        return _Note("", later, firm, rivals) if later or rivals else None
 
     def _place(self, line: Line) -> bool:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
@@ -128,8 +134,10 @@ class Updater:
             fits = all(self._bring(run) for note in notes for run in note.needs)
             fits = fits and self._page.add(Line(line.kind, line.message, text, line.sources, mark))
             is_whole &= fits
-            for run in (run for note in notes if fits for run in note.wants):
-                self._bring(run)
+            for note in notes if fits else ():
+                self._extras += note.extras
+                for run in note.wants:
+                    self._bring(run)
         self._placed[id(line)] = is_whole
         return is_whole
 
