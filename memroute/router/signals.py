@@ -22,7 +22,7 @@ Flags = NDArray[np.bool_]
 
 _PREFIX = 4
 _MOST_FRAGMENTS = 30
-_LEADERS, _MOST_BRIDGES = 2, 6
+_LEADERS, _MOST_BRIDGES = 2, 8
 _TINY = 1e-9
 
 
@@ -105,9 +105,7 @@ class Signals:
         bridges = {}
         for leader in leaders(shares):
             terms = set(self._terms[leader].split()) - asked
-            wanted = (
-                t for t in terms if t.startswith(("name:", "ticket:")) or (len(t) > 1 and lexicon.is_known_word(t))
-            )
+            wanted = filter(_may_bridge, terms)
             bridges[leader] = sorted(wanted, key=lambda t: (-is_entity(t), -lexicon.rarity(t), t))[:_MOST_BRIDGES]
         return bridges
 
@@ -118,7 +116,8 @@ class Signals:
             tie = np.zeros(len(shares))
             for term in bridges:
                 holding = self._holding([term])
-                tie = np.maximum(tie, holding * (1.0 if is_entity(term) else 0.7) / max(1, holding.sum() - 1) ** 0.3)
+                strength = 1.0 if is_entity(term) else lexicon.rarity(term)
+                tie = 1 - (1 - tie) * (1 - holding * (0.8 * strength / max(1, np.count_nonzero(holding) - 1) ** 0.3))
             tie *= (shares[leader] / shares.max()) ** 0.5
             tie[leader] = 0
             tied = np.maximum(tied, tie)
@@ -231,6 +230,13 @@ class Signals:
         order = np.argsort(self._topics, kind="stable")
         starts = np.flatnonzero(np.diff(self._topics[order], prepend=-1))
         return np.maximum.reduceat(values[order], starts)[self._topics]
+
+
+def _may_bridge(term: str) -> bool:
+    if is_entity(term):
+        return term.startswith(("name:", "ticket:"))
+    # Two Chinese characters that are no known word are most often an accident.
+    return len(term) > 2 or (len(term) == 2 and not term.isascii() and lexicon.is_known_word(term))
 
 
 def leaders(shares: Floats) -> list[int]:
