@@ -1,14 +1,15 @@
 """Measures the time that the proxy adds to a chat completion, and prints its median and 95th percentile.
 
+    python benchmarks/proxy_overhead.py IRC_FOLDER
+
 The same requests go to a stand-in LLM directly and through `memroute serve`, each in a process of its own. What is
 added is a proxied call's time less the median direct call's: the token check, the context, the extra hop, and
-recording the turn and the reply durably. The history is generated, and embeddings are off unless asked for.
+recording the turn and the reply durably. The history and the questions are real ones, from the IRC logs.
 """
 
 import argparse
 import json
 import os
-import random
 import re
 import statistics
 import subprocess
@@ -17,17 +18,16 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
+import history
 import httpx
 
-TARGET_MS, WARM_UP, PEOPLE, ROOMS, TOKEN = 15, 30, 20, 10, "benchmark"
-PROJECTS = [f"{start}{end}" for start in ("Quil", "Zar", "Mon", "Tev", "Bry") for end in ("lon", "dex", "ara", "ium")]
-THINGS = ["invoice", "migration", "dashboard", "contract", "rollout", "audit", "prototype", "backlog", "survey"]
-STATES = ["is blocked on legal", "needs a review", "went out today", "slipped a week", "looks fine", "failed twice"]
+TARGET_MS, WARM_UP, TOKEN = 15, 30, "benchmark"
 
 
 class StandIn(BaseHTTPRequestHandler):
@@ -79,23 +79,6 @@ def memroute(llm: str, embeddings: bool) -> Iterator[str]:
                 server.terminate()
 
 
-def remark(chance: random.Random) -> str:
-    project, thing, state = map(chance.choice, (PROJECTS, THINGS, STATES))
-    return f"The {project} {thing} {state}, see OPS-{chance.randrange(999)}"
-
-
-def history(count: int, chance: random.Random) -> list[dict[str, Any]]:
-    people, start = [f"web:p{n}" for n in range(PEOPLE)], datetime.now(UTC) - timedelta(minutes=count)
-    events: list[dict[str, Any]] = [{"type": "team", "team": "web:T", "members": people}]
-    events += [{"type": "channel", "channel": f"web:r{n}", "readers": "team", "team": "web:T"} for n in range(ROOMS)]
-    events += [{"type": "channel", "channel": f"{p}-dm", "readers": "members", "members": [p]} for p in people]
-    for n in range(count):
-        place = {"channel": f"web:r{n // 50 % ROOMS}", "author": chance.choice(people)}
-        when = (start + timedelta(minutes=n)).isoformat()
-        events.append({"type": "message", "id": str(n), "text": remark(chance), "at": when, **place})
-    return events
-
-
 def timed(http: httpx.Client, url: str, body: dict[str, Any]) -> float:
     started = time.perf_counter()
     http.post(f"{url}/v1/chat/completions", json=body).raise_for_status()
@@ -103,19 +86,22 @@ def timed(http: httpx.Client, url: str, body: dict[str, Any]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("logs", type=Path, metavar="IRC_FOLDER")
     parser.add_argument("--messages", type=int, default=10_000, help="in the memory beforehand")
     parser.add_argument("--calls", type=int, default=300, help="of each kind")
     parser.add_argument("--think-ms", type=float, default=50, help="the LLM's time, during which the turn is recorded")
     parser.add_argument("--embeddings", action="store_true")
-    options, chance = parser.parse_args(), random.Random(0)
+    options = parser.parse_args()
+    logs = history.read_logs(options.logs)
+    said, asked = history.messages(logs), iter(history.questions(logs, 2 * (WARM_UP + options.calls)))
     patient = httpx.HTTPTransport(retries=7)  # the port is announced just before it opens
     with (
         stand_in() as llm,
         memroute(llm, options.embeddings) as proxy,
         httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, transport=patient, timeout=None) as http,
     ):
-        events = history(options.messages, chance)
+        events = [*history.declarations(), *islice(said, options.messages)]
         for start in range(0, len(events), 5000):
             http.post(f"{proxy}/v1/events", json={"events": events[start : start + 5000]}).raise_for_status()
         http.post(f"{proxy}/v1/embed").raise_for_status()
@@ -124,15 +110,13 @@ def main() -> None:
         print(f"{options.messages:,} messages, an LLM that takes {options.think_ms:g} ms, target p95 {TARGET_MS} ms")
         for stream in (False, True):
             direct, proxied = [], []
-            for call in range(WARM_UP + options.calls):
-                speaker = f"web:p{call % PEOPLE}"
-                question = f"What is new on the {chance.choice(PROJECTS)} {chance.choice(THINGS)}?"
+            for question in islice(asked, WARM_UP + options.calls):
                 body = {
                     "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}],
                     "stream": stream,
                     "think_ms": options.think_ms,
-                    "answer": remark(chance),
-                    "memroute": {"channel": f"{speaker}-dm", "speaker": speaker},
+                    "answer": next(said)["text"],
+                    "memroute": {"channel": history.ASK, "speaker": history.ASKER},
                 }
                 direct.append(timed(http, llm, body))
                 proxied.append(timed(http, proxy, body))

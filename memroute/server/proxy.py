@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -67,19 +67,20 @@ class Proxy:
         )
         body.pop("memroute", None)
         body = {"model": llm.model, **body, "messages": context.to_messages(body["messages"])}
-        asking = self._write(turns, proxying.record_turns, turns, caller.name)  # while the model thinks
+        # Begun once the request is out: the model's time hides it then, while any sooner it would hold up the sending.
+        asking = cache(lambda: self._write(turns, proxying.record_turns, turns, caller.name))
 
         async def record(text: str) -> None:
-            asked = await asyncio.shield(asking)
+            asked = await asyncio.shield(asking())
             if text.strip():
                 reply = (channel, asked, text, context.decision, caller.name)
                 await asyncio.shield(self._write(turns, proxying.record_reply, *reply))
 
         async def relay(send: Send) -> None:
-            async with self._upstream(request, "chat/completions", json.dumps(body).encode()) as upstream:
+            async with self._upstream(request, "chat/completions", json.dumps(body).encode(), asking) as upstream:
                 headers = [*_headers_of(upstream), (b"x-memroute-decision", context.decision.encode())]
                 if upstream.is_success and upstream.headers.get("content-type", "").startswith("text/event-stream"):
-                    await asyncio.shield(asking)
+                    await asyncio.shield(asking())
                     return await _relay_stream(upstream, headers, record, send)
                 content, answer = await self._content_of(upstream), Answer()
             answer.read_whole(content)
@@ -120,7 +121,13 @@ class Proxy:
             await http.aclose()
 
     @asynccontextmanager
-    async def _upstream(self, request: Request, path: str, body: bytes | None = None) -> AsyncIterator[httpx.Response]:
+    async def _upstream(
+        self, request: Request, path: str, body: bytes | None = None, when_sent: Callable[[], object] | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        async def trace(step: str, _details: object) -> None:
+            if when_sent and step.endswith("receive_response_headers.started"):
+                when_sent()
+
         base = httpx.URL(self._llm.url.strip())
         headers = [(name, value) for name, value in request.headers.raw if name.decode("latin-1") in _SENT_ON]
         headers += [(b"authorization", f"Bearer {self._key}".encode())] if self._key else []
@@ -130,7 +137,7 @@ class Proxy:
             base.copy_with(path=f"{base.path.rstrip('/').removesuffix('/chat/completions')}/{path}"),
             headers=[*headers, (b"content-type", b"application/json")],
             content=body,
-            extensions={"timeout": _TIMEOUT.as_dict()},
+            extensions={"timeout": _TIMEOUT.as_dict(), "trace": trace},
         )
         with _as_gateway():
             async with aclosing(await self._http.send(onward, stream=True)) as upstream:
