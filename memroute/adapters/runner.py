@@ -12,7 +12,7 @@ from memroute.memory.facade import Memory
 
 log = logging.getLogger(__name__)
 
-# By the name of the settings section, which is also that of the package and of the extra.
+# By the name of the settings section, which is also that of the package.
 _CLASSES = {"telegram": "TelegramAdapter", "slack": "SlackAdapter", "webchat": "WebChat", "wechat": "WeChatAdapter"}
 
 
@@ -26,7 +26,9 @@ class Adapters:
                 try:
                     adapter = getattr(import_module(f"memroute.adapters.{section}"), name)
                 except ModuleNotFoundError as error:
-                    self._missing[section] = f"{error.name} is not installed; install memroute[{section}]"
+                    self._missing[section] = (
+                        f"{error.name} is not installed; from the source folder, pip install '.[{section}]'"
+                    )
                 else:
                     self.loaded.append(adapter(self.responder, settings))
 

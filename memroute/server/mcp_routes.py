@@ -2,13 +2,11 @@
 
 import asyncio
 from functools import cache
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
-from memroute.errors import NotFoundError
 from memroute.operations.chat import parse_request
 from memroute.server.guard import Asker, Caller, own_header
 
@@ -28,8 +26,6 @@ async def post_mcp(request: Request, caller: Asker) -> Response:
 
 @cache
 def load_server(*, may_write: bool) -> "MCPServer":
-    if find_spec("mcp") is None:
-        raise NotFoundError("MCP needs its extra: pip install 'memroute[mcp]'")
     from memroute.server.mcp_tools import create_server
 
     return create_server(may_write=may_write)
