@@ -302,3 +302,12 @@ async def test_bad_requests_name_their_cause(team):
             await call
     with pytest.raises(NotFoundError, match="no channel"):
         await team.remember("Atlas", "budget", "5k", channel="slack:typo")
+
+
+async def test_strangers_who_each_mention_a_version_change_nothing(team):
+    texts = ["I think the kernel on that box was 2.6.{}, not sure", "with kernel 2.6.{} the card hangs at boot"]
+    mentions = [said(SALES, f"slack:u{n}", texts[n % 2].format(n + 10), on(f"03-{n + 1:02}")) for n in range(12)]
+    await team.ingest(mentions)
+
+    context = await team.context(channel=GENERAL, speaker=ANN, text="which kernel?")
+    assert (len(context.items) > 6, any(item.superseded for item in context.items)) == (True, False)

@@ -28,14 +28,14 @@ class Entity:
 def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
     """Without `with_links` a person is only the identities that go by this name, so that no link shows."""
     handle = handle_of(name)
-    called = [] if is_identity(name) else _known(viewer, names.called(viewer.connection, {handle, alias_of(name)}))
+    called = [] if is_identity(name) else _called(viewer, {handle, alias_of(name)})
     things = {each.target: each.kind for each in called if each.kind != "person"}
     identities = {name} if is_identity(name) else set() if things else _bearers(called, handle)
     if len(set(map(viewer.person, identities))) > 1 and not _is_whole_name(called, handle):
         identities = set()  # "Wang" alone could be any of them
     if with_links:
         identities = {linked for identity in identities for linked in viewer.person(identity)}
-    known = _known(viewer, names.of(viewer.connection, identities | things.keys()))
+    known = _known(viewer, names.of(viewer.connection, identities | things.keys(), anywhere=viewer.scope is None))
     labels = list(dict.fromkeys(each.label for each in known if each.label))
     aliases = dict.fromkeys([*labels, *(each.alias for each in known if each.source)])
     handles = {handle, *identities, *map(handle_of, aliases), *_unshared(viewer, known)}
@@ -64,9 +64,9 @@ def relations_of(viewer: Viewer, entity: Entity) -> list[Run]:
     return [run for run in runs_of(viewer, found) if run.stands and run.best.definite and run.best.object]
 
 
-def runs_of(viewer: Viewer, seeds: list[Statement]) -> list[Run]:
+def runs_of(viewer: Viewer, seeds: list[Statement], *, brief: bool = False) -> list[Run]:
     """Each seed's fact, once, in the seeds' order."""
-    runs = fold(viewer, seeds)
+    runs = fold(viewer, seeds, brief=brief)
     return list(dict.fromkeys(runs[seed.key] for seed in seeds if seed.key in runs))
 
 
@@ -86,8 +86,12 @@ def _is_whole_name(called: list[Name], handle: str) -> bool:
 def _unshared(viewer: Viewer, own: list[Name]) -> set[str]:
     """The short forms of a name, such as "Ann" or 老张, that nobody else here goes by."""
     aliases, targets = {each.alias for each in own}, {each.target for each in own}
-    shared = _known(viewer, names.called(viewer.connection, aliases))
+    shared = _called(viewer, aliases)
     return aliases - {each.alias for each in shared if targets.isdisjoint(viewer.person(each.target))}
+
+
+def _called(viewer: Viewer, aliases: set[str]) -> list[Name]:
+    return _known(viewer, names.called(viewer.connection, aliases, anywhere=viewer.scope is None))
 
 
 def _known(viewer: Viewer, found: list[Name]) -> list[Name]:

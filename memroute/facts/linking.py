@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from memroute.facts.claims import Verdict, compare
 from memroute.facts.statements import Draft, claim_of, filings_of, holder_of, terms_of, trust_of
@@ -13,6 +13,7 @@ Person = Callable[[str], frozenset[str]]
 
 # These keep the work for one statement flat as the history grows.
 _RIVALS_A_TERM, _OWN_CHANNELS_A_TERM, _MOST_RIVALS = 20, 5, 30
+_CROWDED = 4  # statements under a term, past which sharing it says little of two passing mentions
 _MOST_CONFIRMED = 3  # a longer run of repeats holds together as a chain
 
 
@@ -26,7 +27,7 @@ def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], pe
     known |= {statement.key: statement for statement in new}
     wanted = {key for keys in rivals.values() for key in keys} - known.keys()
     known |= {statement.key: statement for statement in statements.by_key(connection, wanted)}
-    links = [link for each in new for link in _judge(each, [known[key] for key in rivals[each.key]], person)]
+    links = [link for each in new for link in _judge(each, _worth_judging(each, rivals[each.key], known), person)]
     links += _second_readings(connection, new)
     statements.add(connection, new, sources)
     statements.file(connection, realm, (row for statement in new for row in filings_of(statement)))
@@ -46,14 +47,19 @@ class _Shelves:
         self._stored: dict[int, list[tuple[int, int]]] = {}
         self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
-    def take_in(self, statement: Statement, identities: frozenset[str]) -> list[int]:
-        """Shelve a statement and return its rivals: first those that share most terms with it, then the nearest."""
+    def take_in(self, statement: Statement, identities: frozenset[str]) -> dict[int, bool]:
+        """Shelve a statement and return its rivals: first those that share most terms with it, then the nearest.
+
+        Each comes with whether they share a term that few others have.
+        """
         terms, at = {term for identity in identities for term in terms_of(statement, identity)}, statement.at
-        shared = Counter(entry for term in terms for entry in self._under(term, at))
+        shelves = [self._under(term, at) for term in terms]
+        shared = Counter(entry for shelf in shelves for entry in shelf)
+        distinctive = {entry for shelf in shelves if len(shelf) <= _CROWDED for entry in shelf}
         for term in terms_of(statement):
             self._added[term].append((at, statement.key))
         best = heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
-        return [key for _, key in best]
+        return {entry[1]: entry in distinctive for entry in best}
 
     def _under(self, term: int, at: int) -> list[tuple[int, int]]:
         if self._is_late or term not in self._stored:
@@ -65,6 +71,18 @@ class _Shelves:
                 found += statements.filed_after(self._connection, self._realm, term, at, _RIVALS_A_TERM)
             self._stored[term] = found
         return self._stored[term] + self._added[term][-_RIVALS_A_TERM:]
+
+
+def _worth_judging(statement: Statement, rivals: Mapping[int, bool], known: Mapping[int, Statement]) -> list[Statement]:
+    """In a help channel, hundreds mention "the kernel" and a version, and each means their own machine."""
+    chosen = []
+    for key, is_distinctive in rivals.items():
+        old, new = sorted((known[key], statement), key=lambda each: each.order)
+        is_announced, is_near = claim_of(new).changes, old.author == new.author or old.topic == new.topic
+        is_stated = (old.definite and is_distinctive) or (new.definite and is_announced)
+        if (old.definite and new.definite) or is_distinctive + is_near + is_announced + is_stated >= 2:
+            chosen.append(known[key])
+    return chosen
 
 
 def _judge(statement: Statement, rivals: Sequence[Statement], person: Person) -> Iterator[Link]:

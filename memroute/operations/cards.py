@@ -25,7 +25,7 @@ from memroute.store.messages import Stored
 
 MAX_HOPS = 6
 _BLOCKS_READ, _CHARACTERS_READ = 100, 5000
-_STATEMENTS_LISTED = 5000
+_STATEMENTS_A_SUBJECT = 10
 _MOST_COMPANIONS, _FEWEST_SHARED, _SOURCES_CITED = 10, 2, 3
 
 
@@ -74,9 +74,9 @@ def known_entities(
     """The subjects of the latest facts that stand, most recently discussed first."""
     check_range("limit", limit, MAX_LIMIT)
     with viewing(parts, channel, speaker) as viewer:
-        latest = list(islice(viewer.among(statements.latest(viewer.connection)), _STATEMENTS_LISTED))
+        latest = list(islice(viewer.among(statements.latest(viewer.connection)), _STATEMENTS_A_SUBJECT * limit))
         by_subject = defaultdict(list)
-        for run in runs_of(viewer, latest):
+        for run in runs_of(viewer, latest, brief=True):
             if run.stands and run.best.subject:
                 by_subject[run.best.subject].append(run)
         listed = dict(islice(by_subject.items(), limit))

@@ -28,7 +28,7 @@ MAX_LIMIT = 1000
 _TOKENS_SEARCHED = 4000
 _FAINTEST = 0.01  # of the best match
 _CLOSE_ENOUGH = 0.35
-_PAGE = 200
+_PAGE = 25
 
 
 def recall(

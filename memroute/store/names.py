@@ -1,9 +1,9 @@
 """What people and things are called, and in which channel that was learned."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, exists, select
+from sqlalchemy import Connection, Select, bindparam, delete, exists, literal, select
 
 from memroute.store import dialect
 from memroute.store.batches import MANY, rows_for, run_each, run_for
@@ -31,12 +31,12 @@ def add(connection: Connection, learned: Iterable[Name]) -> None:
     run_each(connection, _ADD, (name._asdict() for name in learned))
 
 
-def called(connection: Connection, aliases: Collection[str]) -> list[Name]:
-    return list(map(Name._make, rows_for(connection, _CALLED, aliases)))
+def called(connection: Connection, aliases: Collection[str], *, anywhere: bool = False) -> list[Name]:
+    return list(map(Name._make, rows_for(connection, _anywhere(_CALLED) if anywhere else _CALLED, aliases)))
 
 
-def of(connection: Connection, targets: Collection[str]) -> list[Name]:
-    return list(map(Name._make, rows_for(connection, _OF, targets)))
+def of(connection: Connection, targets: Collection[str], *, anywhere: bool = False) -> list[Name]:
+    return list(map(Name._make, rows_for(connection, _anywhere(_OF) if anywhere else _OF, targets)))
 
 
 def operators_own(connection: Connection) -> list[Name]:
@@ -57,3 +57,8 @@ def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]])
     in_use = exists().where(m.author == _c.target, m.channel + 0 == _c.channel, m.name == _c.label)
     statement = delete(names).where(_c.target == bindparam("author"), _c.channel == bindparam("room"), ~in_use)
     run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))
+
+
+def _anywhere(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """Each name once, however many channels know it."""
+    return query.with_only_columns(_c.alias, _c.target, literal(EVERYWHERE), _c.kind, _c.label, _c.source).distinct()
