@@ -118,7 +118,7 @@ def test_what_is_no_history_is_refused_with_the_cause(tmp_path, content, cause):
 def test_a_missing_file_and_a_foreign_folder_are_refused(tmp_path):
     with pytest.raises(InvalidInputError, match="No such file"):
         read(tmp_path / "gone")
-    with pytest.raises(InvalidInputError, match="not a Slack export"):
+    with pytest.raises(InvalidInputError, match="is not a whole Slack export"):
         read(tmp_path)
 
 

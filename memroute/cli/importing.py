@@ -1,5 +1,7 @@
-"""Commands that bring histories in."""
+"""Commands that bring histories in, and take them out."""
 
+import shlex
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from memroute.cli.common import (
     complain,
     counted,
     emit,
+    how_to_open,
     opened,
     progress_bar,
     say,
@@ -20,16 +23,31 @@ from memroute.cli.common import (
 from memroute.cli.running import embed_backlog
 
 if TYPE_CHECKING:
-    from memroute.operations.importing import Imported
+    from memroute.operations.importing import Imported, Readership
 
 app = typer.Typer()
 
-_READERS = {"team": "read by their whole team", "members": "private to their members", "open": "with unknown readers"}
+_AUDIENCES_SHOWN = 5
+_READERS = {"team": "read by their whole team", "members": "private to their members", "open": "with unlisted readers"}
+
+
+class Order(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
 
 
 @app.command("import", rich_help_panel="Run")
 def import_history(
-    path: Annotated[Path, typer.Argument(help="An event file, or a Slack export as a zip or a folder.")],
+    path: Annotated[
+        Path, typer.Argument(help="An event file, or an export of Slack, Telegram, WhatsApp, Discord, ChatGPT or Mem0.")
+    ],
+    into: Annotated[
+        str | None, typer.Option(help="Join the export to this channel, whose readers then read it.")
+    ] = None,
+    chat: Annotated[str | None, typer.Option(help="Take only the chat with this name or id.")] = None,
+    bot: Annotated[list[str] | None, typer.Option(help="Your own bot's id or name in the export. Repeatable.")] = None,
+    date_order: Annotated[Order | None, typer.Option(help="How a WhatsApp chat writes its dates.")] = None,
     data: Data = DEFAULT_DATA,
     embed: Annotated[
         bool, typer.Option(help="Wait for the embeddings too. Otherwise `serve` makes them later.")
@@ -40,21 +58,81 @@ def import_history(
     from memroute.memory.upkeep import upkeep
     from memroute.operations import erasure, importing
 
-    with opened(data, create=True) as parts:
+    with opened(data, create=into is None) as parts:
         with upkeep(parts, only_indexing=True), progress_bar("Importing") as progress:
             result = importing.import_history(
-                parts, path, progress=progress, report=lambda p: complain(f"{p.place}: {p.reason}"), actor=actor()
+                parts,
+                path,
+                into=into,
+                chat=chat,
+                bots=bot or (),
+                date_order=date_order.value if date_order else None,
+                progress=progress,
+                report=lambda problem: complain(f"{problem.place}: {problem.reason}"),
+                actor=actor(),
             )
         erasure.finish_erasures(parts)
-        emit(result, as_json, _show_import)
+        emit(result, as_json, lambda _: _show_import(result, data))
         if embed:
             embed_backlog(parts)
 
 
-def _show_import(result: "Imported") -> None:
-    say(f"{result.format}: {counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}.")
+@app.command(rich_help_panel="Run")
+def export(
+    path: Annotated[Path, typer.Argument(help="A new file. One that ends in .gz is compressed.")],
+    channel: Annotated[str | None, typer.Option(help="Only this channel.")] = None,
+    person: Annotated[
+        str | None, typer.Option(help="Only what this person said, and their chats with the bot.")
+    ] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Write everything, one channel or one person to an event file, which `import` reads."""
+    from memroute.operations import exporting
+
+    with opened(data) as parts, progress_bar("Exporting") as progress:
+        result = exporting.export(parts, path, channel=channel, person=person, progress=progress, actor=actor())
+    summary = f"Wrote {counted(result.messages, 'message')} to {result.path} ({counted(result.bytes, 'byte')})."
+    emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))
+
+
+def _show_import(result: "Imported", data: Path) -> None:
+    channels = sum(result.channels.values())
+    say(
+        f"{result.format}: {counted(result.messages, 'message')} in {counted(channels, 'channel')}; "
+        f"{counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}."
+    )
+    if result.overlap:
+        say(f"Already there under other ids: {counted(result.overlap, 'message')}.")
+    if result.left_out:
+        say(f"Left out: {', '.join(counted(number, kind) for kind, number in result.left_out.items())}.")
     if result.skipped:
         say(f"{counted(result.skipped, 'record')} could not be taken as written; see above.")
-    for readers, number in result.channels.items():
-        say(f"  {counted(number, 'channel')} {_READERS[readers]}")
-    say("`memroute channels` shows what each can draw on.", dim=True)
+    for note in result.notes:
+        say(note)
+    if result.audiences:
+        _show_audiences(result, data)
+
+
+def _show_audiences(result: "Imported", data: Path) -> None:
+    say("Who can read it:", bold=True)
+    for each in result.audiences[:_AUDIENCES_SHOWN]:
+        say(f"  {each.channel}{f' ({each.name})' if each.name else ''}: {_in_words(each)}")
+        say(f"    {how_to_open(each.command, data)}")
+    if len(result.audiences) > _AUDIENCES_SHOWN:
+        kinds = ", ".join(f"{number:,} {_READERS[readers]}" for readers, number in result.channels.items())
+        say(f"  … and more. In all: {kinds}. `memroute channels` lists them.")
+    if result.owner:
+        say(f"If {result.owner} also talks to the bot under another identity, one link gives them all of this.")
+        say(f"    {how_to_open(shlex.join(['memroute', 'link', result.owner, 'PERSON']), data)}")
+    say("PERSON is an identity, such as slack:U7. `share` also takes --team TEAM or --to CHANNEL.", dim=True)
+
+
+def _in_words(audience: "Readership") -> str:
+    unnamed = audience.member_count - len(audience.members)
+    readers = [*audience.members, *[f"{unnamed:,} more"] * (unnamed > 0)]
+    if audience.team:
+        readers = [f"everyone in {audience.team}", *["its listed members"] * bool(readers)]
+    readers += [f"{receiver} by a grant" for receiver in audience.granted_to]
+    inside = "; whoever is in that chat itself can ask there" * (audience.readers == "open")
+    return f"{', '.join(readers) or 'nobody yet'}{inside}"

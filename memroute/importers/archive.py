@@ -1,4 +1,4 @@
-"""The JSON files of an export, alike for a zip and a folder. Nothing is unpacked to disk."""
+"""The JSON and text files of an export, alike for a zip and a folder. Nothing is unpacked to disk."""
 
 import unicodedata
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from memroute.errors import InvalidInputError
 MAX_UNPACKED_BYTES = 100 * 2**30
 MAX_PACKING_RATIO = 200
 _ANY_RATIO_BYTES = 100 * 2**20
+_SUFFIXES = (".json", ".txt")
 _ENCRYPTED_FLAG = 0x1
 _UTF8_FLAG = 0x800
 
@@ -38,7 +39,7 @@ def _path_in_zip(entry: ZipInfo) -> PurePosixPath:
 
 
 def zip_files(archive: ZipFile) -> list[ExportFile]:
-    entries = [entry for entry in archive.infolist() if entry.filename.endswith(".json")]
+    entries = [entry for entry in archive.infolist() if entry.filename.lower().endswith(_SUFFIXES)]
     if any(entry.flag_bits & _ENCRYPTED_FLAG for entry in entries):
         raise InvalidInputError("the zip has a password; unpack it and import the folder")
     if any(entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for entry in entries):
@@ -58,13 +59,10 @@ def _open_file(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
+def file_at(path: Path, folder: Path) -> ExportFile:
+    name = PurePosixPath(normal_name(path.relative_to(folder).as_posix()))
+    return ExportFile(name, path.stat().st_size, partial(_open_file, path))
+
+
 def folder_files(folder: Path) -> list[ExportFile]:
-    return [
-        ExportFile(
-            PurePosixPath(normal_name(path.relative_to(folder).as_posix())),
-            path.stat().st_size,
-            partial(_open_file, path),
-        )
-        for path in folder.rglob("*.json")
-        if path.is_file()
-    ]
+    return [file_at(path, folder) for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file()]

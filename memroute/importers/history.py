@@ -1,10 +1,15 @@
 """What every format offers."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from typing import Literal, Protocol
 
 from memroute.events import Event
+from memroute.importers.records import Carried
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 
 @dataclass(frozen=True)
@@ -15,10 +20,41 @@ class Skipped:
     reason: str
 
 
+Entry = Event | Carried | Skipped
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the operator knows and a file does not say."""
+
+    zone: tzinfo = UTC
+    date_order: DateOrder | None = None
+    bots: frozenset[str] = frozenset()  # identities, bare ids or display names
+    into: str | None = None
+
+    def is_bot(self, identity: str, name: str | None = None) -> bool:
+        return not self.bots.isdisjoint(called(identity, name))
+
+
+def called(identity: str, name: str | None) -> set[str]:
+    """The ways in which an operator may name a person or a chat."""
+    return {identity, identity.partition(":")[2], name or identity}
+
+
+@dataclass
+class Remarks:
+    """What the summary should say of the last reading."""
+
+    left_out: Counter[str] = field(default_factory=Counter)  # on purpose, by kind
+    notes: set[str] = field(default_factory=set)
+    bots: set[str] = field(default_factory=set)  # the operator's own, where met under an id that is not the author's
+
+
 class History(Protocol):
     format: str
     size: int
     position: int
+    remarks: Remarks
 
-    def records(self) -> Iterator[Event | Skipped]:
+    def records(self) -> Iterator[Entry]:
         """Stream the history, the same each time. `position` reaches `size` as the stream ends."""

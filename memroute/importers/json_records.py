@@ -29,12 +29,20 @@ class JsonRecord(NamedTuple):
     problem: str = ""  # where set, `value` is empty
 
 
-class _Cursor:
+def as_text(file: IO[bytes]) -> io.TextIOWrapper:
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    # Bytes that are no text spoil their own record, not the file.
+    return io.TextIOWrapper(file, encoding, errors="surrogateescape")
+
+
+def read_fault(error: Exception) -> str:
+    return f"cannot be read, nor what follows: {getattr(error, 'strerror', None) or 'the file is damaged or cut short'}"
+
+
+class Cursor:
     def __init__(self, file: IO[bytes]) -> None:
-        encoding = json.detect_encoding(file.read(4))
-        file.seek(0)
-        # Bytes that are no text spoil their own record, not the file.
-        self._text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        self._text = as_text(file)
         self._buffer = ""
         self._offset = 0
         self.line = 1
@@ -42,9 +50,12 @@ class _Cursor:
 
     def peek(self, size: int) -> str:
         if len(self._buffer) - self._offset < size:
-            self._buffer = self._buffer[self._offset :] + self._text.read(max(size, _CHUNK))
+            self._buffer = self._buffer[self._offset :] + self._read(max(size, _CHUNK))
             self._offset = 0
         return self._buffer[self._offset : self._offset + size]
+
+    def _read(self, size: int) -> str:
+        return self._text.read(size)
 
     def advance(self, size: int) -> None:
         start, self._offset = self._offset, self._offset + size
@@ -63,8 +74,14 @@ class _Cursor:
         return depth
 
     def take_object(self) -> dict[str, Any]:
+        if self.peek(1) != "{":
+            raise ValueError("is not a JSON object")
+        return cast(dict[str, Any], self.take_value())
+
+    def take_value(self) -> Any:
         size = _WINDOW
-        while (window := self.peek(size)).startswith("{"):
+        while True:
+            window = self.peek(size)
             try:
                 value, end = _decode(window)
             except json.JSONDecodeError as error:
@@ -75,11 +92,10 @@ class _Cursor:
                 raise ValueError("is nested too deeply, or holds a number that is too long") from None
             else:
                 self.advance(end)
-                return cast(dict[str, Any], value)
+                return value
             if size == MAX_RECORD_CHARACTERS:
                 raise ValueError(f"is not valid JSON within the limit of {size:,} characters a record")
             size = min(size * 4, MAX_RECORD_CHARACTERS)
-        raise ValueError("is not a JSON object")
 
     def skip_record(self) -> None:
         """Go to the next line that opens a record, or is indented no deeper than this one."""
@@ -101,7 +117,7 @@ def json_records(file: IO[bytes]) -> Iterator[JsonRecord]:
     """Every object in turn, and a record with a `problem` for whatever else is met. The file stays open."""
     cursor, number, depth, problem = None, 1, 0, ""
     try:
-        cursor = _Cursor(file)
+        cursor = Cursor(file)
         while True:
             depth += cursor.skip_punctuation()
             if not cursor.peek(1):
@@ -124,8 +140,7 @@ def json_records(file: IO[bytes]) -> Iterator[JsonRecord]:
         if depth > 0:
             yield JsonRecord(cursor.line, number, {}, "is missing: the file is cut short")
     except READ_ERRORS as error:
-        cause = getattr(error, "strerror", None) or "the file is damaged or cut short"
-        yield JsonRecord(cursor.line if cursor else 1, number, {}, f"cannot be read, nor what follows: {cause}")
+        yield JsonRecord(cursor.line if cursor else 1, number, {}, read_fault(error))
     finally:
         if cursor:
             cursor.release()

@@ -8,13 +8,16 @@ from itertools import groupby
 
 from memroute.clock import to_datetime
 from memroute.errors import InvalidInputError
-from memroute.events import Channel, Event
+from memroute.events import Channel, Event, Message
+from memroute.extract.people import aliases_of
 from memroute.importers.archive import ExportFile
-from memroute.importers.history import Skipped
+from memroute.importers.history import Entry, Hints, Remarks, Skipped
 from memroute.importers.json_records import READ_ERRORS, json_records
+from memroute.importers.records import Names
 from memroute.importers.slack_workspace import INDEXES, USER_LISTS, Entries, Workspace
 from memroute.platforms.slack import address, clean_name, message_events, time_of
 
+_LONGEST_NAME = 100
 _DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*\.json")
 
 
@@ -25,13 +28,10 @@ def _day(file: ExportFile) -> str:
 class SlackExport:
     format = "slack"
 
-    def __init__(self, files: list[ExportFile]) -> None:
+    def __init__(self, files: list[ExportFile], hints: Hints) -> None:
+        self._hints, self.remarks = hints, Remarks()
         files = sorted(files, key=lambda file: file.path.parts)
         roots = {file.path.parent for file in files if file.path.name in INDEXES}
-        if not roots:
-            raise InvalidInputError(
-                f"is not a Slack export: it has none of {', '.join(INDEXES)}. To import an event file, name the file"
-            )
         # People zip the export's folder as often as its content.
         self._root = min(roots, key=lambda root: len(root.parts))
         if not all(root.is_relative_to(self._root) for root in roots):
@@ -81,13 +81,24 @@ class SlackExport:
                 continue
             place, record = entry
             try:
-                yield from message_events(record, channel_id, workspace.directory)
+                events = message_events(record, channel_id, workspace.directory)
             except InvalidInputError as error:
                 removes = record.get("subtype") in ("message_changed", "message_deleted", "tombstone")
                 yield Skipped(place, f"{error}. The text that it removes stays visible" if removes else str(error))
+                continue
+            if not events:
+                self.remarks.left_out["notice"] += 1
+            # A bot's messages go by its bot id, but operators know it by its user id.
+            is_own = self._hints.is_bot(user := address(record.get("user") or ""))
+            for event in events:
+                if is_own and isinstance(event, Message):
+                    self.remarks.bots.add(user)
+                    yield event.model_copy(update={"role": "assistant"})
+                else:
+                    yield event
 
-    def records(self) -> Iterator[Event | Skipped]:
-        self.position = 0
+    def records(self) -> Iterator[Entry]:
+        self.position, self.remarks = 0, Remarks()
         workspace = Workspace({file.path.name: self._entries(file) for file in self._lists})
         at = self._latest_time()
         yield from workspace.problems
@@ -104,6 +115,14 @@ class SlackExport:
                 name, channel = clean_name(folder), address(channel_ids[folder])
                 yield Skipped(f"{name}/", f"no index file lists it, or two do; imported as {channel}, with no members")
                 yield Channel(channel=channel, name=name, readers="members", history="full", at=at)
+        speakers = set[tuple[str, str, str]]()
         for file in self._days:
-            yield from self._messages(file, channel_ids[file.path.parent.name], workspace)
+            for entry in self._messages(file, channel_ids[file.path.parent.name], workspace):
+                if isinstance(entry, Message) and entry.name and entry.author in workspace.real_names:
+                    speakers.add((entry.channel, entry.author, entry.name))
+                yield entry
             self.position += file.size
+        for channel, person, name in sorted(speakers):
+            aliases = aliases_of(workspace.real_names[person][:_LONGEST_NAME]) - aliases_of(name)
+            if aliases:
+                yield Names(channel=channel, person=person, name=name, aliases=tuple(sorted(aliases)))

@@ -49,11 +49,17 @@ class _Conversation(BaseModel):
     is_org_shared: bool | None = None
 
 
+def _real_name(user: Mapping[str, Any]) -> str:
+    names = (each.get("real_name") for each in (user.get("profile"), user) if isinstance(each, Mapping))
+    return next((clean_name(name) for name in names if name and isinstance(name, str)), "")
+
+
 class Workspace:
     def __init__(self, lists: Mapping[str, Entries]) -> None:
         """`lists` holds each file's (place, record) pairs, by the file's name."""
         self.directory = Directory()
         self.problems: list[Skipped] = []
+        self.real_names: dict[str, str] = {}  # by identity
         self._users: dict[str, _User] = {}
         self._conversations: dict[str, tuple[str, _Conversation]] = {}
         self._folders: dict[str, set[str]] = {}
@@ -62,6 +68,8 @@ class Workspace:
             for user, record in self._valid(lists.get(name), _User, warning):
                 self._users[user.id] = user
                 self.directory.add_user(record)
+                if name_in_full := _real_name(record):
+                    self.real_names[address(user.id)] = name_in_full
         if not self._users:
             self.problems.append(Skipped(USER_LISTS[0], "is missing or lists nobody, so the team is not declared"))
         # The private indexes come last, so that they win where a channel is listed twice.

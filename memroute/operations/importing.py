@@ -1,17 +1,37 @@
 """Loads a history file."""
 
-from collections.abc import Callable, Iterator
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import Literal, TypeVar, get_args
 
-from memroute import events
-from memroute.importers import Skipped, open_history
+from memroute import clock, events
+from memroute.audience.directory import Directory, Room
+from memroute.errors import InvalidInputError
+from memroute.events import Event
+from memroute.facts.claims import is_retraction
+from memroute.importers import Hints, Skipped, open_history, records
+from memroute.importers.history import DateOrder, Entry
+from memroute.operations.access import find_channel
+from memroute.operations.carrying import Later, carry
 from memroute.operations.chat import ingest
 from memroute.operations.health import Progress, quietly
+from memroute.operations.import_choices import choose
+from memroute.operations.joining import Overlap
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.results import Result
+from memroute.store import exporting, messages
 
-_BATCH_EVENTS, _BATCH_CHARACTERS = 1000, 4 << 20
-_PROBLEMS_KEPT = 100
+T = TypeVar("T")
+
+_BATCH_EVENTS, _BATCH_RECORDS, _BATCH_CHARACTERS = 1000, 200, 4 << 20
+_PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
+_MEMBERS_NAMED = 5
+_SHORT = 1000
+# Everywhere else an id is the message's one id, and two messages with the same words are two messages.
+_IDS_OF_THEIR_OWN = ("telegram", "whatsapp")
 
 
 class Problem(Result):
@@ -19,13 +39,30 @@ class Problem(Result):
     reason: str
 
 
+class Readership(Result):
+    channel: str
+    name: str | None
+    messages: int  # in the file
+    readers: Literal["members", "team", "open"]
+    team: str | None
+    members: list[str]  # the first five
+    member_count: int
+    granted_to: list[str]
+    command: str  # lets one more person read it, once PERSON is filled in
+
+
 class Imported(Result):
     format: str
     accepted: int
     duplicates: int
+    overlap: int  # of the duplicates, those that the channel held under other ids
     skipped: int
     problems: list[Problem]  # the first hundred
+    left_out: dict[str, int]  # on purpose, by kind
+    notes: list[str]
     channels: dict[str, int]  # how many are read by a team, by their members, or are open
+    audiences: list[Readership]  # of the hundred channels with the most messages
+    owner: str | None  # the one identity that is listed in every channel, if there is just one
     messages: int
 
 
@@ -33,46 +70,134 @@ def import_history(
     parts: Parts,
     path: Path | str,
     *,
+    into: str | None = None,
+    chat: str | None = None,
+    bots: Collection[str] = (),
+    date_order: DateOrder | None = None,
     progress: Progress = quietly,
     report: Callable[[Problem], None] = lambda _: None,
     actor: str = LIBRARY,
 ) -> Imported:
-    """Safe to run twice. A bad record is reported with its place, and the rest is kept."""
-    accepted = duplicates = skipped = said = 0
-    problems, addresses = list[Problem](), set[str]()
-    with open_history(Path(path)) as history:
+    """Safe to run twice. A bad record is reported with its place, and the rest is kept.
 
-        def batches() -> Iterator[list[events.Event]]:
-            nonlocal skipped
-            batch, size = list[events.Event](), 0
-            for record in history.records():
-                if isinstance(record, Skipped):
-                    skipped += 1
-                    report(problem := Problem(place=record.place, reason=record.reason))
-                    problems.extend([problem] * (skipped <= _PROBLEMS_KEPT))
-                    continue
-                batch.append(record)
-                size += len(getattr(record, "text", ""))
-                if len(batch) >= _BATCH_EVENTS or size >= _BATCH_CHARACTERS:
-                    yield batch
-                    batch, size = [], 0
-            yield batch
-
-        for batch in batches():
-            result = ingest(parts, batch, actor=actor)
-            accepted, duplicates = accepted + result.accepted, duplicates + result.duplicates
-            said += sum(isinstance(event, events.Message) for event in batch)
-            addresses.update(event.channel for event in batch if isinstance(event, events.Message | events.Channel))
-            progress(history.position, history.size)
+    `into` joins the export to a channel that exists, `chat` takes one chat of several, and `bots` names your own bot.
+    """
+    if date_order not in (None, *get_args(DateOrder)):
+        raise InvalidInputError(f"date_order: should be one of {', '.join(get_args(DateOrder))}")
+    into = None if into is None else find_channel(parts, into)
+    hints = Hints(parts.settings.timezone, date_order, frozenset([bots] if isinstance(bots, str) else bots), into)
+    with open_history(Path(path).expanduser(), hints) as history:
+        entries = choose(history, hints, chat).applied_to(history)
+        load = _Load(parts, report, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
+        load.run(entries, lambda: progress(history.position, history.size))
     parts.index.commit()
     with parts.database.read() as connection, parts.directory(connection) as directory:
-        readers = [directory.rooms[address].readers for address in addresses]
-    return Imported(
-        format=history.format,
-        accepted=accepted,
-        duplicates=duplicates,
-        skipped=skipped,
-        problems=problems,
-        channels={kind: readers.count(kind) for kind in sorted(set(readers))},
-        messages=said,
+        rooms = [(directory.rooms[address], count) for address, count in load.said.most_common()]
+        return Imported(
+            format=history.format,
+            accepted=load.accepted,
+            duplicates=load.duplicates,
+            overlap=load.overlap.count if load.overlap else 0,
+            skipped=load.skipped,
+            problems=load.problems,
+            left_out=+history.remarks.left_out,
+            notes=sorted(history.remarks.notes),
+            channels=dict(sorted(Counter(room.present.readers for room, _ in rooms).items())),
+            audiences=[_readership(room, count) for room, count in rooms[:_AUDIENCES_KEPT]],
+            owner=_owner([room.present for room, _ in rooms], directory),
+            messages=load.said.total(),
+        )
+
+
+class _Load:
+    def __init__(self, parts: Parts, report: Callable[[Problem], None], actor: str, *, may_overlap: bool) -> None:
+        self._parts, self._report, self._actor = parts, report, actor
+        with parts.database.read() as connection:
+            self._first_new = messages.next_key(connection)
+        self.overlap = Overlap(parts, self._first_new) if may_overlap else None
+        self.accepted = self.duplicates = self.skipped = 0
+        self.problems = list[Problem]()
+        self.said = Counter[str]()  # messages by channel
+
+    def run(self, entries: Iterable[Entry], advance: Callable[[], None]) -> None:
+        for is_later, run in groupby(self._usable(entries), lambda entry: isinstance(entry, Later)):
+            for batch in _batches(run, _BATCH_RECORDS if is_later else _BATCH_EVENTS):
+                if is_later:
+                    carry(
+                        self._parts, [each for each in batch if isinstance(each, Later)], self._first_new, self._actor
+                    )
+                else:
+                    self._ingest([each for each in batch if not isinstance(each, Later)])
+                advance()
+
+    def _usable(self, entries: Iterable[Entry]) -> Iterator[Event | Later]:
+        for entry in entries:
+            if isinstance(entry, Skipped):
+                self.skipped += 1
+                self._report(problem := Problem(place=entry.place, reason=entry.reason))
+                self.problems += [problem] * (self.skipped <= _PROBLEMS_KEPT)
+            elif isinstance(entry, records.Chat):
+                if self._is_new(entry.channel):
+                    self.said[entry.channel] += 0
+                    # Dated before all else, so that whatever is ever said of its readers replaces this.
+                    yield events.Channel(**entry.model_dump(exclude={"type"}), at=clock.to_datetime(0))
+            else:
+                if isinstance(entry, events.Message | events.Channel):
+                    self.said[entry.channel] += isinstance(entry, events.Message)
+                yield entry
+
+    def _is_new(self, address: str) -> bool:
+        """An import never changes who reads a channel that is in use, even one that was never declared."""
+        if address in self.said:
+            return False
+        with self._parts.database.read() as connection:
+            with self._parts.directory(connection) as directory:
+                room = directory.rooms.get(address)
+            if room is None:
+                return True
+            is_known = room.declared_at is not None or room.joined or len(room.lineage) > 1
+            return not is_known and exporting.span(connection, room.key) is None
+
+    def _ingest(self, batch: list[Event]) -> None:
+        accepted = ingest(
+            self._parts, self.overlap.without(batch) if self.overlap else batch, actor=self._actor
+        ).accepted
+        self.accepted += accepted
+        self.duplicates += len(batch) - accepted
+
+
+def _batches(entries: Iterable[T], most: int) -> Iterator[list[T]]:
+    batch, size = list[T](), 0
+    for entry in entries:
+        # A batch is applied channel by channel, and "scratch that" may take back what was said in another.
+        if batch and isinstance(entry, events.Message) and len(entry.text) < _SHORT and is_retraction(entry.text):
+            yield batch
+            batch, size = [], 0
+        batch.append(entry)
+        size += len(getattr(entry, "text", ""))
+        if len(batch) >= most or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _readership(room: Room, count: int) -> Readership:
+    declared = room.present
+    return Readership(
+        channel=room.address,
+        name=declared.name,
+        messages=count,
+        readers=declared.readers,
+        team=declared.team,
+        members=sorted(declared.joined)[:_MEMBERS_NAMED],
+        member_count=len(declared.joined),
+        granted_to=sorted({receiver.address for receiver in room.shared_with} | room.trusted_by),
+        command=shlex.join(["memroute", "share", room.address, "--person", "PERSON"]),
     )
+
+
+def _owner(rooms: list[Room], directory: Directory) -> str | None:
+    """Whoever made the export, unless they are linked already."""
+    common = set.intersection(*(set(room.joined) for room in rooms)) if rooms else set()
+    return min(common) if len(common) == 1 and len(directory.person(min(common))) == 1 else None

@@ -1,0 +1,121 @@
+"""What the readers of other products' exports share."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import IO, Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
+
+from memroute.errors import InvalidInputError, describe_problems
+from memroute.events import Edit, Message
+from memroute.importers.archive import ExportFile
+from memroute.importers.history import Entry, Hints, Remarks, Skipped
+from memroute.importers.json_records import READ_ERRORS, read_fault
+from memroute.importers.json_tree import Leaf, json_leaves
+from memroute.platforms.slack import clean_name
+
+T = TypeVar("T")
+
+_NAMED = 10
+
+
+def _whole_number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _blank_as_none(value: object) -> object:
+    return None if value == "" else value
+
+
+# A float is refused as an id, since it has been rounded.
+Id = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(_whole_number_as_text)]
+DisplayName = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(clean_name)]
+Optional = Annotated[T | None, BeforeValidator(_blank_as_none)]
+
+
+class Shape(BaseModel):
+    """The fields of another product's record that matter here."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+
+def fingerprint(*parts: object, digits: int = 12) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:digits]
+
+
+def whole_characters(text: str) -> str:
+    """Half a surrogate pair is mended, as where a platform cut an emoji; bytes that were not UTF-8 are refused."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        if "\udc80" <= text[error.start] <= "\udcff":
+            raise InvalidInputError("holds bytes that are not UTF-8; save the file as UTF-8") from None
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def lines_of(parts: Iterable[str | None]) -> str:
+    return whole_characters("\n".join(filter(None, parts)))
+
+
+def with_edit(message: Message, edited_at: datetime | None) -> list[Entry]:
+    """Where the message is already stored it is a duplicate, and only the edit brings its text up to date."""
+    if edited_at is None or edited_at == message.at:
+        return [message]
+    return [message, Edit(channel=message.channel, id=message.id, text=message.text, at=edited_at)]
+
+
+class Reader(ABC):
+    format: str
+
+    def __init__(self, files: Sequence[ExportFile], hints: Hints) -> None:
+        self.files, self.hints = files, hints
+        self.size = sum(file.size for file in files)
+        self.position = self._done = 0
+        self.remarks = Remarks()
+        self.passed_over: Sequence[ExportFile] = ()
+
+    @abstractmethod
+    def read(self, file: ExportFile) -> Iterator[Entry]: ...
+
+    def records(self) -> Iterator[Entry]:
+        self.position, self._done, self.remarks = 0, 0, Remarks()
+        if names := [clean_name(str(file.path)) for file in self.passed_over]:
+            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+            self.remarks.notes.add(f"No history was found in {', '.join(names[:_NAMED])}{more}.")
+        for file in self.files:
+            try:
+                yield from self.read(file)
+            except READ_ERRORS as error:
+                yield Skipped(clean_name(str(file.path)), read_fault(error))
+            self.position = self._done = self._done + file.size
+
+    def following(self, content: IO[bytes], items: Iterable[T]) -> Iterator[T]:
+        """Keeps `position` level with the reading of `content`."""
+        for item in items:
+            self.position = self._done + content.tell()
+            yield item
+
+    def leaves(self, file: ExportFile, lists: Collection[str]) -> Iterator[Leaf]:
+        with file.open() as content:
+            yield from self.following(content, json_leaves(content, lists))
+
+    def skipped(self, file: ExportFile, line: int, reason: str) -> Skipped:
+        return Skipped(f"{clean_name(str(file.path))}, line {line}", reason)
+
+    def attempt(self, file: ExportFile, line: int, convert: Callable[..., Iterable[Entry]], *of: object) -> list[Entry]:
+        """All that one record amounts to, or else why it cannot be taken."""
+        try:
+            return list(convert(*of))
+        except ValidationError as error:
+            return [self.skipped(file, line, describe_problems(error.errors()))]
+        except InvalidInputError as error:
+            return [self.skipped(file, line, str(error))]
+
+    def zoned(self, moment: datetime) -> datetime:
+        if moment.tzinfo:
+            return moment
+        self.remarks.notes.add(f"Times without an offset were read as {self.hints.zone} (the setting `timezone`).")
+        return moment.replace(tzinfo=self.hints.zone)

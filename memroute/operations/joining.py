@@ -1,0 +1,115 @@
+"""Finds the messages of an export that a channel already holds under other ids."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from memroute import clock, events
+from memroute.events import Event
+from memroute.extract.tokens import normalise
+from memroute.operations.parts import Parts
+from memroute.originals import read_texts
+from memroute.store import Connection, exporting, messages, revisions
+from memroute.store.messages import Stored
+
+# WhatsApp's times are cut to the minute, and a bot stamps a message when it arrives.
+_TOLERANCE = 90 * clock.SECOND
+_PLATFORM_ID = re.compile(r"[0-9.]+")
+_LABEL = re.compile(r"\[[a-z ]+(?::[^\]\n]{0,300})?\]|\[forwarded from [^\]\n]{0,500}\]")
+
+
+def _gist(text: str) -> str:
+    """Attachments are labelled differently by each source."""
+    return " ".join(normalise(_LABEL.sub(" ", text)).split())
+
+
+def _may_be_one(exported: str, stored: str) -> bool:
+    """Identities can be compared only within a platform, and not where they were made from a name."""
+    return exported == stored or "/" in exported + stored or exported.partition(":")[0] != stored.partition(":")[0]
+
+
+class _Earlier(NamedTuple):
+    """What a channel held before the import."""
+
+    keys: list[int]  # of the channel under each of its ids
+    first: int
+    last: int
+
+
+class Overlap:
+    """Two messages are one if they have the same words at about the same time. Each is matched at most once."""
+
+    def __init__(self, parts: Parts, first_new: int) -> None:
+        """Messages with keys from `first_new` on came with this import, or during it."""
+        self._parts, self._first_new = parts, first_new
+        self._earlier: dict[str, _Earlier | None] = {}
+        self._matched = set[int]()
+        self._ids: dict[tuple[str, str | None], str] = {}  # the stored id, by the export's channel and id
+        self._window, self._by_gist = (0, 0), dict[str, list[Stored]]()
+
+    @property
+    def count(self) -> int:
+        return len(self._ids)
+
+    def without(self, batch: Sequence[Event]) -> list[Event]:
+        with self._parts.database.read() as connection:
+            return list(self._sift(connection, batch))
+
+    def _sift(self, connection: Connection, batch: Sequence[Event]) -> Iterator[Event]:
+        for event in batch:
+            if not isinstance(event, events.ChatEvent):
+                yield event
+            elif isinstance(event, events.Message) and (same := self._match(connection, event)):
+                self._ids[event.channel, event.id] = same.id
+            elif isinstance(event, events.Edit) and (event.channel, event.id) in self._ids:
+                continue  # its text is one that the stored message has had
+            else:
+                named = {field: getattr(event, field, None) for field in ("id", "reply_to", "thread", "into")}
+                renamed = {field: new for field, id in named.items() if (new := self._ids.get((event.channel, id)))}
+                yield event.model_copy(update=renamed) if renamed else event
+
+    def _match(self, connection: Connection, message: events.Message) -> Stored | None:
+        if message.channel not in self._earlier:
+            self._earlier[message.channel] = self._survey(connection, message.channel)
+        if (earlier := self._earlier[message.channel]) is None or message.at is None:
+            return None
+        at = clock.to_micros(message.at)
+        if not earlier.first - _TOLERANCE <= at <= earlier.last + _TOLERANCE:
+            return None
+        if itself := messages.by_id(connection, earlier.keys[0], [message.id]).get(message.id):
+            self._matched.add(itself.key)
+            return None
+        if self._window != (window := (earlier.keys[0], at // _TOLERANCE)):
+            self._window, self._by_gist = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
+        for stored in self._by_gist.get(_gist(message.text), ()):
+            is_near = abs(stored.at - at) <= _TOLERANCE
+            # Where both bear the platform's own ids, different ids are different messages.
+            is_apart = stored.channel == earlier.keys[0] and all(map(_PLATFORM_ID.fullmatch, (message.id, stored.id)))
+            if (
+                is_near
+                and not is_apart
+                and stored.key not in self._matched
+                and _may_be_one(message.author, stored.author)
+            ):
+                self._matched.add(stored.key)
+                return stored
+        return None
+
+    def _survey(self, connection: Connection, address: str) -> _Earlier | None:
+        with self._parts.directory(connection) as directory:
+            room = directory.rooms.get(address)
+            keys = list(dict.fromkeys(each.key for each in [room, *room.lineage])) if room else []
+        spans = [span for key in keys if (span := exporting.span(connection, key))]
+        return _Earlier(keys, min(first for first, _ in spans), max(last for _, last in spans)) if spans else None
+
+    def _read_around(self, connection: Connection, earlier: _Earlier, start: int) -> dict[str, list[Stored]]:
+        keys = exporting.around(connection, earlier.keys, start - _TOLERANCE, start + 2 * _TOLERANCE, self._first_new)
+        near = sorted(messages.by_key(connection, keys), key=lambda message: (message.at, message.key))
+        texts, by_gist = read_texts(connection, self._parts.cold, near), defaultdict(list)
+        edits = {key: revisions.of(connection, key, [m.id for m in near]) for key in earlier.keys}
+        for message in near:
+            former = (version.text.decode() for version in edits[message.channel].get(message.id, ()))
+            for gist in set(map(_gist, [texts[message.key], *former])):
+                by_gist[gist].append(message)
+        return by_gist

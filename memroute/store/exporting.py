@@ -1,0 +1,163 @@
+"""The queries of an export, and of an import that restores or joins one."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, false, func, or_, select, true, update
+
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.names import EVERYWHERE, Name
+from memroute.store.statements import Link
+from memroute.store.tables import blocks, cutoffs, messages, names, revisions, statement_links, statements, stream
+
+_m = messages.c
+_LIVE = _m.block.is_not(None)
+_AROUND = (
+    select(_m.key)
+    .where(_m.channel.in_(MANY), _m.at >= bindparam("since"), _m.at <= bindparam("until"))
+    .where(_m.key < bindparam("before"), _LIVE)
+)
+_KEYS = select(_m.id, _m.key).where(_m.channel == bindparam("channel"), _m.id.in_(MANY))
+_BEARS = select(_m.key).where(
+    _m.author == bindparam("author"), _m.channel + 0 == bindparam("channel"), _m.name == bindparam("name")
+)
+
+
+class Selection(NamedTuple):
+    """Whole channels (None for all), and besides them whatever these authors said."""
+
+    channels: Collection[int] | None
+    authors: Collection[str] = ()
+
+    def whole(self, channel: ColumnElement[int]) -> ColumnElement[bool]:
+        return true() if self.channels is None else channel.in_(self.channels)
+
+    def takes(self, channel: ColumnElement[int], author: ColumnElement[str]) -> ColumnElement[bool]:
+        return or_(self.whole(channel), author.in_(self.authors) if self.authors else false())
+
+    def has_whole(self, channel: int) -> bool:
+        return self.channels is None or channel in self.channels
+
+    def has(self, channel: int, author: str) -> bool:
+        return self.has_whole(channel) or author in self.authors
+
+
+class Markers(NamedTuple):
+    thread: str | None
+    reply_to: str | None
+
+
+def count(connection: Connection, wanted: Selection) -> int:
+    return connection.execute(select(func.count()).where(_LIVE, wanted.takes(_m.channel, _m.author))).scalar_one()
+
+
+def in_order(connection: Connection, wanted: Selection) -> Iterator[tuple[int, int]]:
+    """The key and size of each message, oldest first across the channels."""
+    query = select(_m.key, _m.size).where(_LIVE, wanted.takes(_m.channel, _m.author)).order_by(_m.at, _m.key)
+    yield from connection.execute(query)
+
+
+def replies(connection: Connection, wanted: Selection) -> Iterator[int]:
+    query = select(_m.key).where(_m.assistant, wanted.takes(_m.channel, _m.author)).order_by(_m.key)
+    yield from connection.execute(query).scalars()
+
+
+def markers(connection: Connection, keys: Collection[int]) -> dict[int, Markers]:
+    rows = rows_for(connection, select(_m.key, _m.thread, _m.reply_to).where(_m.key.in_(MANY)), keys)
+    return {key: Markers(thread, reply_to) for key, thread, reply_to in rows}
+
+
+def barred(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str]]:
+    """The channel and id of each message that was erased, or is refused."""
+    query = select(_m.channel, _m.id).where(~_LIVE, wanted.whole(_m.channel)).order_by(_m.channel, _m.id)
+    yield from connection.execute(query)
+
+
+def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str, int, bytes]]:
+    """The channel, id, time and text of each edit whose message has not arrived."""
+    r = revisions.c
+    has_arrived = select(_m.key).where(_m.channel == r.channel, _m.id == r.id).exists()
+    query = select(r.channel, r.id, r.at, r.text).where(wanted.whole(r.channel), ~has_arrived).order_by(r.key)
+    yield from connection.execute(query)
+
+
+def unapplied(connection: Connection, wanted: Selection) -> Iterator[tuple[int, bytes]]:
+    """The time and event of what waits on the stream or was set aside."""
+    s = stream.c
+    yield from connection.execute(select(s.at, s.event).where(wanted.takes(s.channel, s.author)).order_by(s.key))
+
+
+def statement_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+    s = statements.c
+    yield from connection.execute(select(s.key).where(wanted.takes(s.channel, s.author)).order_by(s.key)).scalars()
+
+
+def links_to(connection: Connection, later: Collection[int]) -> set[Link]:
+    return set(
+        map(Link._make, rows_for(connection, select(statement_links).where(statement_links.c.new.in_(MANY)), later))
+    )
+
+
+def unlink(connection: Connection, pairs: Collection[tuple[int, int]]) -> None:
+    """Each pair is the earlier statement and the later."""
+    link, s = statement_links.c, statements.c
+    removal = delete(statement_links).where(link.old == bindparam("earlier"), link.new == bindparam("later"))
+    run_each(connection, removal, ({"earlier": old, "later": new} for old, new in pairs))
+    is_linked = select(link.old).where((link.old == s.key) | (link.new == s.key)).exists()
+    unmarking = update(statements).where(s.key.in_(MANY), ~is_linked).values(linked=False)
+    run_for(connection, unmarking, {key for pair in pairs for key in pair})
+
+
+def block_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+    b = blocks.c
+    yield from connection.execute(
+        select(b.key).where(b.messages > 0, wanted.whole(b.channel)).order_by(b.key)
+    ).scalars()
+
+
+def ids_of(connection: Connection, keys: Collection[int]) -> dict[int, str]:
+    """Of erased messages too, like `keys_of`: one may have opened a topic that goes on."""
+    return {row.key: row.id for row in rows_for(connection, select(_m.key, _m.id).where(_m.key.in_(MANY)), keys)}
+
+
+def keys_of(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, int]:
+    return {row.id: row.key for row in rows_for(connection, _KEYS, ids, channel=channel)}
+
+
+def given_names(connection: Connection, wanted: Selection) -> Iterator[Name]:
+    """Those that neither an operator listed nor a message taught, with each speaker's together."""
+    n = names.c
+    query = select(names).where(n.channel != EVERYWHERE, n.source == 0, wanted.takes(n.channel, n.target))
+    yield from map(Name._make, connection.execute(query.order_by(n.target, n.channel, n.label, n.alias)))
+
+
+def all_cutoffs(connection: Connection) -> list[tuple[str, int]]:
+    return list(connection.execute(select(cutoffs).order_by(cutoffs.c.subject)))
+
+
+def channels_of(connection: Connection, authors: Collection[str]) -> set[int]:
+    spoke = select(_m.channel).where(_m.author.in_(authors))
+    return set(connection.execute(spoke.union(select(stream.c.channel).where(stream.c.author.in_(authors)))).scalars())
+
+
+def speakers(connection: Connection, channel: int) -> set[str]:
+    """The bot aside."""
+    return set(
+        connection.execute(select(_m.author).where(_m.channel == channel, _LIVE, ~_m.assistant).distinct()).scalars()
+    )
+
+
+def bears_name(connection: Connection, channel: int, author: str, name: str) -> bool:
+    return connection.execute(_BEARS.limit(1), {"channel": channel, "author": author, "name": name}).first() is not None
+
+
+def span(connection: Connection, channel: int) -> tuple[int, int] | None:
+    """The times of the channel's first and last messages."""
+    times = select(_m.at).where(_m.channel == channel, _LIVE).limit(1)
+    first, last = (connection.execute(times.order_by(order)).scalar() for order in (_m.at.asc(), _m.at.desc()))
+    return None if first is None or last is None else (first, last)
+
+
+def around(connection: Connection, channels: Collection[int], since: int, until: int, before: int) -> list[int]:
+    """The keys, lower than `before`, of the messages between these times."""
+    return [key for (key,) in rows_for(connection, _AROUND, channels, since=since, until=until, before=before)]
