@@ -1,15 +1,20 @@
 """The console over HTTP: signing in, roles, forged forms, headers, and every page on the demo's history."""
 
 import html
+import json
 import re
+import subprocess
+import sys
 from datetime import datetime
 
+import httpx
 import pytest
 from chat import at, room, said
-from console import visiting
+from console import Console, visiting
 
 from memroute import Memory, Settings
 from memroute.cli.showcase import fill
+from memroute.cli.showcase_history import ZHANG_DM
 from memroute.server.console import create_console
 
 OPEN_TO_AUDITORS = {"/sign-in", "/sign-out", "/ask"}
@@ -97,6 +102,7 @@ async def test_forged_forms_are_refused(memory):
 @pytest.mark.parametrize("role", ["operator", "auditor"])
 async def test_every_link_of_the_demo_leads_to_a_full_page_under_the_policy(memory, role):
     await fill(memory)
+    assert ZHANG_DM in {held.channel for why in await memory.decisions() for held in why.withheld}
     waiting, kinds, pages = ["/console/", "/console/search?q=门店"], set(), {}
     async with visiting(memory, role) as console:
         while waiting:
@@ -117,6 +123,39 @@ async def test_every_link_of_the_demo_leads_to_a_full_page_under_the_policy(memo
     assert {path for path, page in pages.items() if 'class="empty"' in page} <= {"/ask", "/block", "/entity"}
     forms = {form for page in pages.values() for form in re.findall(r'method="post" action="/console([^"]*)"', page)}
     assert (forms <= OPEN_TO_AUDITORS) == (role == "auditor")
+
+
+async def test_the_demo_prints_a_link_that_signs_in():
+    command = [sys.executable, "-m", "memroute", "demo", "--console", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            printed = ""
+            while not printed.rstrip().endswith("}") and (line := demo.stdout.readline()):
+                printed += line
+            address, _, token = json.loads(printed)["link"].partition("/console/sign-in#token=")
+            async with httpx.AsyncClient(base_url=address, trust_env=False, timeout=30) as client:
+                await Console(client).post("/sign-in", token=token)
+                assert "running, no event yet" in (await client.get("/console", follow_redirects=True)).text
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0
+
+
+async def test_an_auditors_question_does_not_count_as_a_use_of_its_facts(memory):
+    await memory.ingest([room("web:a", "web:ann"), room("web:b", "web:ann")])
+    await memory.remember("Zephyr", "budget", "$180k", channel="web:a", speaker="web:ann", at=at())
+    question = {"channel": "web:b", "speaker": "web:ann", "text": "What is the Zephyr budget?"}
+
+    async def salience():
+        await memory.decisions()  # saves what is held
+        return (await memory.card("Zephyr")).facts[0].salience
+
+    before = await salience()
+    async with visiting(memory, "auditor") as console:
+        assert "$180k" in (await console.post("/ask", **question)).text
+    assert await salience() == pytest.approx(before)
+    await memory.context(**question)
+    assert await salience() > before
 
 
 async def test_an_empty_memory_has_pages_too(memory):

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,18 @@ class Scene(Result):
     explanation: Explanation
 
 
-def play(data: Path | None) -> list[Scene]:
+@contextmanager
+def new_folder(data: Path | None) -> Iterator[Path]:
+    """The one that was named, or else one that is removed afterwards."""
     if data and (data / STORE_FILE).exists():
         raise InvalidInputError(f"{data} holds a memory already; the demo needs a new folder")
-    with ExitStack() as stack:
-        folder = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memroute-demo-")))
-        return list(_scenes(stack.enter_context(open_parts(folder, Settings()))))
+    with tempfile.TemporaryDirectory(prefix="memroute-demo-") as passing:
+        yield data or Path(passing)
+
+
+def play(data: Path | None) -> list[Scene]:
+    with new_folder(data) as folder, open_parts(folder, Settings()) as parts:
+        return list(_scenes(parts))
 
 
 def show(scenes: list[Scene]) -> None:

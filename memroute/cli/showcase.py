@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import sys
-import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from pydantic import SecretStr
 
 from memroute.cli import showcase_history as history
 from memroute.cli.common import emit, say
-from memroute.errors import InvalidInputError
+from memroute.cli.demo import new_folder
 from memroute.memory.facade import Memory
-from memroute.operations.parts import STORE_FILE
 from memroute.server.app import serve
 from memroute.settings import EmbeddingSettings, Settings, WebChatSettings
 
@@ -25,7 +23,7 @@ _QUESTIONS = (  # channel, speaker, text, and the bot's reply where it is record
     ("slack:sales", "chen", "浦东试点有几台收银机？", None),
     ("slack:leads", "maya", "What is the Atlas budget?", None),
     ("slack:general", "priya", "What is the Atlas budget?", None),
-    (history.PILOT, "zhou", "鲜邻项目的预算是多少？", None),
+    (history.PILOT, "zhou", "海星项目的预算是多少？", None),
     ("slack:general", "wang", "Where is the offsite?", None),
     ("slack:eng", "tom", "How many writes can Ledger take?", None),
     ("slack:sales", "wang", "鲜邻超市首批有多少家门店？", "首批是 62 家门店。"),
@@ -35,10 +33,8 @@ _QUESTIONS = (  # channel, speaker, text, and the bot's reply where it is record
 
 
 def run(data: Path | None, port: int, as_json: bool) -> None:
-    if data and (data / STORE_FILE).exists():
-        raise InvalidInputError(f"{data} holds a memory already; the demo needs a new folder")
-    with tempfile.TemporaryDirectory(prefix="memroute-demo-") as passing:
-        memory = Memory(data or passing, _settings())
+    with new_folder(data) as folder:
+        memory = Memory(folder, _settings())
 
         async def ready(port: int) -> None:
             await fill(memory)
@@ -56,7 +52,9 @@ async def fill(memory: Memory) -> None:
         await memory.compact(now - timedelta(days=days), actor=_ACTOR)
     await memory.erase(channel="slack:general", id="slip", actor=_ACTOR)
     venue = await memory.remember("Offsite", "venue", "Harbour Hall", channel="slack:general", speaker="slack:maya")
-    await memory.improve(venue.id, "contradict", value="Lakeside Lodge", channel="slack:general", speaker="slack:li")
+    await memory.improve(
+        venue.id, "contradict", value="Lakeside Lodge", channel="slack:general", speaker="slack:li", actor=_ACTOR
+    )
     # An operator's slip: there is no such message, so the event is set aside.
     await memory.ingest([{"type": "move", "channel": "slack:eng", "id": "9041"}], actor=_ACTOR)
     for number, (channel, speaker, text, reply) in enumerate(_QUESTIONS):

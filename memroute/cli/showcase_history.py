@@ -47,9 +47,9 @@ _SITTINGS = (
     (41, "slack:sales", """
         a|wang|鲜邻超市的合同签了，首批 62 家门店。
         a|chen|太好了！上次在杭州见他们周总的时候还说只做 20 家。
-        a|wang|他们要求 3 月底之前上线。鲜邻项目的负责人是陈沐。
+        a|wang|他们要求 3 月底之前上线。海星项目的负责人是陈沐。
         a|chen|没问题，我下周二去对接。差旅大概 4500 元，找小刘报销就行吧？
-        a|wang|对，找她就行。鲜邻项目的预算是 80 万。
+        a|wang|对，找她就行。海星项目的预算是 80 万。
         a|li|Congratulations! I will add them to the forecast.
     """),
     (37, "slack:eng", """
@@ -62,7 +62,7 @@ _SITTINGS = (
         a|zhang-tg|I live in Hangzhou. I am allergic to peanuts.
     """),
     (33, PILOT, """
-        a|zhou|我们浦东的 5 家门店可以先试点，店长是小赵。
+        a|zhou|我们浦东的 5 家门店可以先试点，到时候找小赵就行。
         a|wang-tg|好的，那就定在浦东试点。收银机一共 18 台，对吧？
         a|zhou|对，另外仓库还有 2 台备用的。
     """),
@@ -75,7 +75,7 @@ _SITTINGS = (
         a|tom|That works for Checkout.
     """),
     (12, "slack:sales", """
-        a|wang|鲜邻项目的预算改成 95 万了。
+        a|wang|海星项目的预算现在是 95 万。
         a|chen|收到，我去更新排期。
     """),
     (6, "slack:general", """

@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from memroute.audience.directory import Directory
 from memroute.operations.parts import Parts
 from memroute.store import Connection, activity
 
 _MOST_NAMED = 3
+_MESSAGES_READ, _MOST_OFFERED = 2000, 30
+
+
+class Active(NamedTuple):
+    channels: list[str]
+    people: dict[str, str]  # names, by identity
 
 
 class Labels:
@@ -20,6 +27,18 @@ class Labels:
         self._name = cache(lambda identity: activity.latest_name(connection, identity))
         with parts.directory(connection) as directory:
             self._directory: Directory = directory
+
+    @cached_property
+    def lately_active(self) -> Active:
+        """For a form to suggest."""
+        said = activity.latest_speakers(self._connection, _MESSAGES_READ)
+        keys = list(dict.fromkeys(channel for channel, _, _ in said))[:_MOST_OFFERED]
+        people = dict.fromkeys(author for _, author, _ in said)
+        names = {author: name for _, author, name in reversed(said) if name}
+        return Active(
+            [self._gate.room(key).address for key in keys],
+            {author: names.get(author, author) for author in islice(people, _MOST_OFFERED)},
+        )
 
     def person(self, identity: str) -> str:
         return self._name(identity) or identity

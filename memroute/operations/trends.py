@@ -1,14 +1,18 @@
-"""What has been happening: traffic by day, how long contexts took, and the decisions behind them."""
+"""What has been happening: traffic by day, how long contexts took, their decisions, and what facts are about."""
 
+from collections import defaultdict
 from datetime import date, datetime, time, timedelta
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from memroute import clock
+from memroute.facts.statements import claim_of, is_identity
 from memroute.operations.browsing import numbers_in
 from memroute.operations.chat import tidy_decisions
 from memroute.operations.parts import Parts
 from memroute.results import Explanation, Result
-from memroute.store import activity, decisions, state
+from memroute.store import activity, decisions, state, statements
+
+_STATEMENTS_READ = 2000
 
 
 class Day(Result):
@@ -21,6 +25,13 @@ class Timing(Result):
     decision: str
     at: datetime
     milliseconds: float
+
+
+class Subject(Result):
+    handle: str  # what to pass to `card`
+    name: str | None  # None for an identity
+    statements: int
+    last_at: datetime
 
 
 class DecisionPage(Result):
@@ -59,6 +70,24 @@ def page_of_decisions(
         decisions=[Explanation.model_validate_json(explanation) for _, explanation in found[:limit]],
         next=str(found[limit - 1][0]) if len(found) > limit else None,
     )
+
+
+def latest_subjects(parts: Parts, limit: int = 60) -> list[Subject]:
+    """Whom and what the latest statements are about. Unlike `known_entities` it folds no facts, so it is quick."""
+    about = defaultdict(list)
+    with parts.database.read() as connection:
+        for statement in islice(statements.latest(connection), _STATEMENTS_READ):
+            if statement.subject:
+                about[statement.subject].append(statement)
+    return [
+        Subject(
+            handle=handle,
+            name=None if is_identity(handle) else claim_of(said[0]).subject or handle,
+            statements=len(said),
+            last_at=clock.to_datetime(said[0].at),
+        )
+        for handle, said in islice(about.items(), limit)
+    ]
 
 
 def last_scheduled_compaction(parts: Parts) -> datetime | None:

@@ -51,6 +51,14 @@ def count_by(connection: Connection, authors: Collection[str], most: int | None 
     return connection.execute(select(func.count()).select_from(written)).scalar_one()
 
 
+def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[int, str, str]]:
+    """The channel, author and name of the messages that arrived last, newest first."""
+    query = select(_m.channel, _m.author, _m.name, _m.assistant).order_by(_m.key.desc()).limit(messages_read)
+    return [
+        (channel, author, name) for channel, author, name, is_bot in connection.execute(query) if author and not is_bot
+    ]
+
+
 def latest_name(connection: Connection, author: str) -> str | None:
     """Not every message bears one."""
     return next(filter(None, connection.execute(_NAME, {"author": author}).scalars().all()), None)

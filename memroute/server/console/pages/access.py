@@ -11,7 +11,7 @@ from memroute.server.console.visit import OperatorsForm, PageNumber, Reader, Typ
 router = APIRouter()
 
 _PAGE = 25
-_SECONDS_FOR_PREVIEW = 0.05
+_SECONDS_FOR_PREVIEW = 0.07
 
 
 class Change(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from memroute.operations import access, chat, timeline, trends
+from memroute.operations import access, chat, timeline, trends, trying
 from memroute.results import DEFAULT_BUDGET
 from memroute.server.console.visit import Day, Reader, ReadersForm, Sent, Typed
 
@@ -28,14 +28,7 @@ def ask(
     parts = visit.parts
 
     def answer() -> dict[str, object]:
-        context = chat.context(
-            parts,
-            channel=access.channel_address(parts, channel),
-            speaker=access.find_person(parts, speaker),
-            text=text,
-            budget=budget,
-            as_of=visit.end_of(as_of),
-        )
+        context = trying.try_question(parts, channel, speaker, text, budget, visit.end_of(as_of))
         why = chat.explain(parts, context.decision)
         return {"context": context, "why": why, "shown": timeline.read_sources(parts, why.shown, actor=visit.actor)}
 

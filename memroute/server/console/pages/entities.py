@@ -5,19 +5,19 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
 
-from memroute.operations import cards, recalling, remembering
+from memroute.operations import cards, recalling, remembering, trends
 from memroute.server.console import charts
 from memroute.server.console.graph import draw
 from memroute.server.console.visit import Day, OperatorsForm, Reader, Sent, Typed
 
 router = APIRouter()
 
-_ENTITIES_SHOWN, _CONFLICTS_SHOWN, _FACTS_SHOWN = 60, 20, 40
+_CONFLICTS_SHOWN, _FACTS_SHOWN = 20, 40
 
 
 @router.get("/entities")
 def show_entities(visit: Reader) -> Response:
-    return visit.page("entities", entities=cards.known_entities(visit.parts, limit=_ENTITIES_SHOWN))
+    return visit.page("entities", entities=trends.latest_subjects(visit.parts))
 
 
 @router.get("/entity")

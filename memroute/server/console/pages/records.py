@@ -48,11 +48,11 @@ def show_erasure(visit: Reader, kind: Kind = "person", subject: Typed = "", id: 
 def erase(
     visit: OperatorsForm,
     kind: Annotated[Kind, Form()],
-    subject: Sent,
+    subject: Annotated[str, Form()],  # exactly as it was planned
     confirmation: Sent = "",
     id: Annotated[str, Form()] = "",
 ) -> Response:
-    if confirmation != subject:
+    if confirmation != subject.strip():
         raise InvalidInputError(f"nothing was erased: type {subject} to confirm")
     if kind == "person":
         erasure.erase(visit.parts, person=subject, actor=visit.actor)
