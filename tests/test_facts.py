@@ -311,3 +311,9 @@ async def test_strangers_who_each_mention_a_version_change_nothing(team):
 
     context = await team.context(channel=GENERAL, speaker=ANN, text="which kernel?")
     assert (len(context.items) > 6, any(item.superseded for item in context.items)) == (True, False)
+
+
+async def test_a_bare_retraction_the_next_morning_takes_back_the_authors_last_word(team):
+    await team.ingest([OLD_BUDGET, NEW_BUDGET, said(LEGAL, BOB, "Sorry, scratch that.", on("06-11"))])
+
+    assert (await only(team, "Acme")).value == "500k"

@@ -65,7 +65,7 @@ class Recorder:
         told: Told = (),
     ) -> None:
         """Read the turns that have a reading; the others, before and between them, say what "it" is."""
-        drafts, retractions = list[Draft](), list[Turn]()
+        drafts, retractions = list[Draft](), list[tuple[Turn, list[Turn]]]()
         for turn, earlier in _with_earlier(turns):
             if (reading := readings.get(turn.key)) is None:
                 continue
@@ -80,10 +80,10 @@ class Recorder:
                 leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
                 drafts.append(draft(said, claim, turn.text[slice(*claim.span)], leaned_on=leaned_on))
             if len(turn.text) <= _LONGEST_RETRACTION and is_retraction(turn.text):
-                retractions.append(turn)
+                retractions.append((turn, earlier))
         self.add(connection, address, drafts, told)
-        for turn in retractions:
-            self._retract(connection, channel, turn, told)
+        for turn, earlier in retractions:
+            self._retract(connection, channel, turn, earlier, told)
 
     def add(self, connection: Connection, address: str, drafts: Sequence[Draft], told: Told = ()) -> None:
         if not drafts:
@@ -94,7 +94,7 @@ class Recorder:
         changed = [statement for statement, _ in drafts if statement.key in news]
         outbox.announce(connection, changed, "superseded")
 
-    def _retract(self, connection: Connection, channel: int, turn: Turn, told: Told) -> None:
+    def _retract(self, connection: Connection, channel: int, turn: Turn, earlier: list[Turn], told: Told) -> None:
         """People take back only their own words. It holds for those who may see where they did so."""
         place = (turn.at, turn.key)
         own = [
@@ -105,7 +105,9 @@ class Recorder:
         ]
         spoke = messages.latest_by(connection, turn.author, turn.at, _RETRACTABLE) if own else []
         last = next((m for m in spoke if (m.at, m.key) < place and m.channel == channel), None)
-        adjacent = last.key if last and last.topic == turn.topic else None
+        adjacent = (
+            last.key if last and (last.topic == turn.topic or last.key in [each.key for each in earlier]) else None
+        )
         meant = [each for each in own if retracts(turn.text, claim_of(each), adjacent=each.message == adjacent)]
         latest = max((statement.order for statement in meant), default=None)
         for statement in (statement for statement in meant if statement.order == latest):
