@@ -21,7 +21,7 @@ _TOKENS_PER_BLOCK = 36
 _FEWEST_BLOCKS, _MOST_BLOCKS = 24, 300
 _USUAL_BLOCK = 4  # messages
 _RARE_ENOUGH_TO_SORT = 5000
-_WITHHELD_SHARE = 0.5  # of the best score: weaker matches are not worth an operator's attention
+_WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an operator's attention
 
 
 @dataclass

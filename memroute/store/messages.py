@@ -161,7 +161,9 @@ def first_spoke(connection: Connection, channel: int, authors: Collection[str], 
 
 def keys_from(connection: Connection, authors: Collection[str], channel: int | None) -> list[int]:
     """The messages of these authors, or of this channel."""
-    query = select(_c.key).where(_c.author.in_(authors) | (_c.channel == channel), _c.block.is_not(None))
+    query = select(_c.key).where(
+        _c.author.in_(authors) if channel is None else _c.channel == channel, _c.block.is_not(None)
+    )
     return list(connection.execute(query).scalars())
 
 
