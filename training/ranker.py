@@ -11,6 +11,7 @@ beside those files and used again on later runs. WEIGHT (default 1) is how much 
 import json
 import sys
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,21 @@ from memroute.store import state
 WEIGHTS_FILE = Path(ranking.__file__).with_name("weights.json")
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
 # Every other signal is held at or above zero, which keeps overlapping signals from cancelling each other.
-SPEAKS_AGAINST = {"only_asks", "length", "by_the_bot", "is general", "is generic", "has words foreign to the history"}
+SPEAKS_AGAINST = {
+    "only_asks",
+    "length",
+    "by_the_bot",
+    "is general",
+    "could match by chance",
+    "is generic",
+    "has words foreign to the history",
+}
 # Signals that the sets barely exercise: news, somebody spoken of, Chinese with a model that reads it.
 AT_LEAST = {"related_words": 3.0, "recency": 1.5, "about_the_subject": 1.0, "names_the_entity": 0.4}
 RANKER_PENALTY, TRIGGER_PENALTY = 3e-4, 0.15
-MISS_COSTS = 2.5  # times as much as loading for small talk
+# How many times worse a miss is than loading for small talk. Words alone tell the two apart less well, and at a higher
+# cost would load for too much of it.
+MISS_COSTS = {"words": 2.3, "meaning": 2.8}
 QUESTIONS_A_SET = 80  # the trigger counts a set of weight 1 as so many questions
 
 
@@ -48,7 +59,8 @@ def read_cases(folder: Path, weight: float, *, embeddings: bool) -> list[Case]:
     if idle := [asked for asked in questions if not asked["evidence"]]:
         is_english = sum(asked["text"].isascii() for asked in idle) > len(idle) / 2
         lines = SMALL_TALK.read_text(encoding="utf-8").splitlines()
-        questions += [idle[0] | {"text": line} for line in lines if line.isascii() == is_english]
+        chatter = [{"text": line, "evidence": []} for line in lines if line.isascii() == is_english]
+        questions += [asked | said for asked, said in zip(cycle(questions), chatter)]
     share, cases = weight / sum(bool(asked["evidence"]) for asked in questions), []
     with open_parts(folder / "memory", Settings(embeddings={"enabled": embeddings})) as parts:
         importing.import_history(parts, folder / "events.jsonl")
@@ -106,11 +118,11 @@ def fit_ranker(cases: list[Case]) -> dict[str, float]:
     return solve(loss, names)
 
 
-def fit_trigger(cases: list[Case]) -> dict[str, float]:
+def fit_trigger(cases: list[Case], miss_costs: float) -> dict[str, float]:
     names = list(cases[0].evidence)
     rows = np.array([[1, *case.evidence.values()] for case in cases])
     fires = np.array([not case.is_small_talk for case in cases], dtype=float)
-    counts = QUESTIONS_A_SET * np.array([case.weight for case in cases]) * np.where(fires, MISS_COSTS, 1)
+    counts = QUESTIONS_A_SET * np.array([case.weight for case in cases]) * np.where(fires, miss_costs, 1)
     # Cosines span a narrow range, so their weight must be free to grow.
     penalty = TRIGGER_PENALTY * np.array([0, *(0.02 if name == "is close in meaning" else 1 for name in names)])
 
@@ -131,7 +143,7 @@ def main() -> None:
         cases = [case for folder, weight in sets for case in read_cases(folder, weight, embeddings=embeddings)]
         cases = [case for case in cases if ("meaning" in case.parts[0].columns) == embeddings]
         weights[model] = fit_ranker([case for case in cases if case.wanted.any()])
-        weights[f"trigger by {model}"] = fit_trigger([case for case in cases if case.evidence])
+        weights[f"trigger by {model}"] = fit_trigger([case for case in cases if case.evidence], MISS_COSTS[model])
     WEIGHTS_FILE.write_text(json.dumps(weights, indent=2) + "\n")
 
 

@@ -46,6 +46,7 @@ class Query:
     people: list[Person]
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
+    blocks: int  # about how many it is set against
     model: str  # that made the vectors
     borrowed: list[str] = field(default_factory=list)
     vector: Vector | None = None
@@ -124,6 +125,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
         people,
         listed,
         entities,
+        sight.blocks,
         sight.view.model,
     )
     if question.leans_back and not entities and not listed:

@@ -72,7 +72,7 @@ _REFERS_BACK = regex.compile(
 )
 _PARTICULAR = regex.compile(
     r"\b(?:when|where|whom?|whose|how much|the (?:new|old|next|other)|(?!what|it|that|let)\w+'s)\b"
-    r"|谁|哪[天家个]|几[号点个]|多少钱|多久|[这那新]|客户|甲方|公司|老板",
+    r"|[谁哪几]|多[少久大]|咋样|[这那新]|客户|甲方|公司|老板",
     regex.IGNORECASE,
 )
 _GENERAL = regex.compile(

@@ -55,6 +55,7 @@ class Signals:
         for column, term in enumerate(query.weights):
             if related := query.related.get(term):
                 self._holds_related[:, column] = self._holding(related) & ~self.holds[:, column]
+        self.holds_loosely = self.holds | self._holds_related
 
     def parts(self) -> list[Floats]:
         """The terms' weights for each thing asked. A term that is in no part, as a borrowed one, is in all."""
@@ -121,9 +122,7 @@ class Signals:
             tie *= (shares[leader] / shares.max()) ** 0.5
             tie[leader] = 0
             tied = np.maximum(tied, tie)
-            completes = np.maximum(
-                completes, tie * _relative((self.holds | self._holds_related) @ (weights * ~self.holds[leader]))
-            )
+            completes = np.maximum(completes, tie * _relative(self.holds_loosely @ (weights * ~self.holds[leader])))
         return {"one_hop": tied, "completes_a_match": completes, "follows_a_best": self._follows(shares)}
 
     def _follows(self, shares: Floats) -> Floats:

@@ -13,7 +13,14 @@ from memroute.router.signals import Signals
 THRESHOLD = 0.0  # in log-odds
 _DOUBT = 3.0  # how much surer the words must be when the meaning disagrees
 # How a question is put can only tip the scale: it must also meet the history in one of these ways, by at least so much.
-_OVERLAPS = {"names an entity": 0.3, "shares words": 0.08, "is close in meaning": 0.2, "names a time": 1}
+_OVERLAPS = {
+    "names an entity": 0.3,
+    "shares words": 0.1,
+    "shares rare words": 0.2,
+    "is close in meaning": 0.2,
+    "names a time": 1,
+}
+_LARGE_HISTORY = 100  # blocks
 _WHOLLY, _TELLING = 0.85, 0.4
 
 
@@ -62,20 +69,23 @@ def certain_reason(query: Query, ranking: Ranking, signals: Signals) -> str | No
 
 
 def weigh_evidence(query: Query, ranking: Ranking, signals: Signals) -> dict[str, float]:
-    question, weights = query.question, signals.weights
+    question = query.question
     rarities = [max(map(lexicon.rarity, query.names[term][1])) for term in signals.entities]
     # Of the best-matching part, since the rest of a long message may be about anything.
     part = max(signals.parts(), key=lambda part: float((signals.holds @ part).max()))
+    held = signals.holds_loosely.any(axis=0)
+    # In a small history every word is rare, so this goes by the language alone. One Chinese character says little.
+    telling = [lexicon.rarity(t) * question.emphasis.get(t, 1) * (1 if len(t) > 1 else 0.3) for t in query.weights]
     evidence = {
         "names an entity": max(rarities, default=0.0),
-        "shares words": float((signals.holds_nearby @ part).max() / (part.sum() + 0.2)),
-        "shares rare words": math.log1p(
-            float((signals.holds @ (weights * [lexicon.rarity(t) for t in query.weights])).max())
-        ),
-        "has words foreign to the history": float(part @ ~signals.holds.any(axis=0) / (part.sum() + 0.2)),
+        "shares words": float(((signals.holds_nearby | signals.holds_loosely) @ part).max() / (part.sum() + 0.2)),
+        "shares rare words": math.log1p(float((signals.holds @ telling).max())),
+        "has words foreign to the history": float(part @ ~held / (part.sum() + 0.2)),
+        "could match by chance": math.log1p(min(query.blocks, _LARGE_HISTORY)) / math.log1p(_LARGE_HISTORY),
         "is about the speaker": float(bool(question.traits & Trait.FIRST_PERSON) or question.cites_bot),
         "refers back": float(question.refers_back),
         "is particular": float(question.is_particular),
+        "asks": float(question.asks),
         "is general": float(question.is_general),
         "is generic": float(question.is_generic),
         "is long": math.log1p(min(float(part.sum()), 5)),
