@@ -86,6 +86,7 @@ async def act(memory, dice, channel, person, step):
 
 
 async def answers(memory):
+    await memory.reindex()  # until it merges, the index also counts words in the older versions of blocks
     found = {}
     for channel in CHANNELS:
         for person in PEOPLE:
@@ -258,13 +259,17 @@ async def test_requests_that_fit_nothing_are_refused(office, tmp_path):
         await office.export(tmp_path)
 
 
-async def test_an_export_that_was_cut_short_or_is_too_new_says_so(office, tmp_path):
+async def test_an_export_that_was_cut_short_or_does_not_fit_says_so(office, tmp_path):
     await office.export(path := tmp_path / "all.jsonl")
     start, *rest = lines(path)
 
     assert "cut short" in (await office.import_history(write_events(path, [start, *rest[:3]]))).problems[0].reason
+    with pytest.raises(InvalidInputError, match="imported as it is"):
+        await office.import_history(path, into="ops")
     with pytest.raises(InvalidInputError, match="upgrade"):
         await office.import_history(write_events(path, [{**start, "version": 2}, *rest]))
+    with pytest.raises(InvalidInputError, match="MEMROUTE_TIMEZONE=Asia/Shanghai"):
+        await office.import_history(write_events(path, [{**start, "timezone": "Asia/Shanghai"}, *rest]))
 
 
 async def test_the_file_is_for_its_owner_alone_and_the_audit_log_knows_of_it(office, data, tmp_path):

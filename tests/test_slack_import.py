@@ -34,7 +34,7 @@ def test_a_question_in_another_channel_gets_dated_cited_context(export, data, tm
     run_json("import", export.write_zip(tmp_path / "export.zip"), "--data", data)
     context = run_json("context", "Who has ZX-101?", "--channel", "general", "--speaker", "Ann", "--data", data)
 
-    assert "[2024-01-02 #eng]\n> Ann: ZX-101 goes to @Bob on Friday" in context["text"]
+    assert "2024-01-02 #eng\n> Ann: ZX-101 goes to @Bob on Friday" in context["text"]
     assert context["loaded"] == ["slack:C1#1"]
     assert context["items"][0]["sources"] == [{"channel": "slack:C1", "id": "1704186060.000000"}]
 

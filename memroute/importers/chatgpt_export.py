@@ -122,9 +122,9 @@ class ChatGptExport(Reader):
                 (_seconds(head.get("create_time")), ascii(head.get("conversation_id") or head.get("id")))
                 for head in heads
             ),
-            default=None,
+            default=(0, ""),
         )
-        return f"chatgpt:owner-{fingerprint(oldest)}"
+        return f"chatgpt:owner-{fingerprint(oldest[1])}"
 
     def _conversations(self, file: ExportFile) -> Iterator[tuple[_Conversation, list[Leaf]]]:
         """Each with the faults met in it."""

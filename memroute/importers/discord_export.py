@@ -1,5 +1,6 @@
 """DiscordChatExporter's JSON: one file for each channel, thread or part. It holds no permissions."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -14,8 +15,9 @@ from memroute.importers.reader import DisplayName, Id, Optional, Reader, Shape, 
 from memroute.importers.records import Chat
 
 _LISTS = ("messages",)
-# Kinds that the exporter has no name for are written as numbers: 20 and 23 are a bot's answers to commands.
-_SPOKEN = ("Default", "Reply", "ChatInputCommand", "ContextMenuCommand", "0", "19", "20", "23")
+# Any other kind is kept, so that a new kind of content is not lost. The exporter writes those that it has no name for
+# as numbers, of which only 0, 19, and a bot's answers to commands (20 and 23) are speech.
+_NOTICE = re.compile(r"Recipient\w+|Call|Channel\w+|Guild\w+|Thread\w+|PollResult|(?!(?:0|19|20|23)$)[0-9]+")
 _PUBLIC_THREADS = ("GuildPublicThread", "GuildNewsThread")
 
 
@@ -132,7 +134,7 @@ class DiscordExport(Reader):
 
     def _events(self, channel: _Channel, value: object) -> list[Entry]:
         record = _Record.model_validate(value)
-        if record.type not in _SPOKEN:
+        if _NOTICE.fullmatch(record.type):
             self.remarks.left_out["notice"] += 1
             return []
         forward = record.forwarded_message

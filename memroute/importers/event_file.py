@@ -46,6 +46,7 @@ class EventFile:
         for record in islice(self._json_records(), _RECORDS_TO_RECOGNISE):
             if record.value.get("type") == "export":
                 self._check_export(record.value)
+                self.format = "export"
             if _is_event(record.value):
                 return
             if record.number == 1:

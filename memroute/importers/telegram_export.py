@@ -21,6 +21,7 @@ _LISTS = ("messages",)
 _CHANNEL_OFFSET = 10**12
 _REMEMBERED = 100_000  # how far back a reply finds its message
 _MEDIA = {"video_file": "video", "video_message": "video note", "voice_message": "voice", "audio_file": "audio"}
+_NOTICES = ("service", "unsupported")
 _PAIRS = ("personal_chat", "bot_chat")
 _OWN = ("saved_messages", "replies")
 
@@ -167,8 +168,11 @@ class TelegramExport(Reader):
     def _survey(self, file: ExportFile) -> tuple[dict[Path, _Survey], dict[str | int, str]]:
         surveys, owners = defaultdict[Path, _Survey](_Survey), dict[str | int, str]()
         for path, _, value, _ in self.leaves(file, _LISTS):
-            if path[1:] == ("personal_information", "user_id") and str(value).isdecimal():
-                owners[path[0]] = address(value)
+            if (
+                path[1:] == ("personal_information", "user_id")
+                and (number := str(value).removesuffix(".0")).isdecimal()
+            ):
+                owners[path[0]] = address(number)
             elif _is_chat(path[:-1]) and path[-1] in _Head.model_fields:
                 surveys[path[:-1]].fields[path[-1]] = value
             elif path[-2:-1] == _LISTS and isinstance(value, dict):
@@ -202,10 +206,10 @@ class TelegramExport(Reader):
     def _events(self, conversation: _Conversation, value: object) -> list[Entry]:
         record, channel, earlier = _Record.model_validate(value), conversation.chat.channel, conversation.earlier
         text = _text(record)
-        if record.type != "message" or not text:
+        if record.type in _NOTICES or not text:
             if record.action == "topic_created" and record.id is not None:
                 earlier[record.id] = "", str(record.id)
-            self.remarks.left_out["notice"] += 1
+            self.remarks.left_out["notice" if record.type in _NOTICES else "empty message"] += 1
             return []
         if not (written_at := record.date_unixtime or record.date):
             raise InvalidInputError("has no date")

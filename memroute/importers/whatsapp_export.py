@@ -112,7 +112,9 @@ def _channel_of(file: ExportFile, order: DateOrder) -> str:
     openings = dict[str, object]()
     for post, header in _dated_posts(file):
         if header.clock and (said := _said(header, post.written)):
-            openings.setdefault(said[0], (date_of(header.digits, order), f"{header.clock:%H%M}", said))
+            openings.setdefault(
+                said[0], (date_of(header.digits, order), f"{header.clock:%H%M}", " ".join(said).split())
+            )
             if len(openings) == 2:
                 break
     return f"whatsapp:{fingerprint(*openings.values())}"
@@ -171,7 +173,7 @@ class WhatsAppExport(Reader):
         if len(progress.seen) > _IDS_REMEMBERED:
             progress.seen = Counter(dict(list(progress.seen.items())[-_IDS_REMEMBERED // 2 :]))
         # The id outlives an erasure, so it has too few of the text's bits to confirm a guess at it.
-        id = f"{minute}-{fingerprint(text, digits=3)}"
+        id = f"{minute}-{fingerprint(text.split(), digits=3)}"
         progress.seen[id] += 1
         message = Message(
             channel=progress.channel,

@@ -62,6 +62,8 @@ def choose(history: History, hints: Hints, chat: str | None) -> Choices:
     """Reads the history once through if there is a choice to check, since an import cannot be taken back."""
     if not (hints.into or hints.bots or chat):
         return Choices(hints)
+    if history.format == "export":  # its rulings and sources name its channels and messages as they are
+        raise InvalidInputError("memroute's own export is imported as it is; to take one channel, export only that")
     titles, spoken_in, unheard = dict[str, str | None](), dict[str, None](), set(hints.bots)
     for entry in history.records():
         if isinstance(entry, records.Chat | events.Channel):

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import tzinfo
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
@@ -66,6 +67,12 @@ class Imported(Result):
     messages: int
 
 
+def check_history(path: Path, zone: tzinfo, date_order: DateOrder | None) -> None:
+    """Raises what an import would if the file is missing or of no known format. It needs no memory."""
+    with open_history(path.expanduser(), Hints(zone, date_order)):
+        pass
+
+
 def import_history(
     parts: Parts,
     path: Path | str,
@@ -104,7 +111,7 @@ def import_history(
             notes=sorted(history.remarks.notes),
             channels=dict(sorted(Counter(room.present.readers for room, _ in rooms).items())),
             audiences=[_readership(room, count) for room, count in rooms[:_AUDIENCES_KEPT]],
-            owner=_owner([room.present for room, _ in rooms], directory),
+            owner=_owner([room.present for room, _ in rooms], directory) if load.is_personal else None,
             messages=load.said.total(),
         )
 
@@ -117,6 +124,7 @@ class _Load:
         self.overlap = Overlap(parts, self._first_new) if may_overlap else None
         self.accepted = self.duplicates = self.skipped = 0
         self.problems = list[Problem]()
+        self.is_personal = False  # one person's own export, which lists no members
         self.said = Counter[str]()  # messages by channel
 
     def run(self, entries: Iterable[Entry], advance: Callable[[], None]) -> None:
@@ -137,6 +145,7 @@ class _Load:
                 self._report(problem := Problem(place=entry.place, reason=entry.reason))
                 self.problems += [problem] * (self.skipped <= _PROBLEMS_KEPT)
             elif isinstance(entry, records.Chat):
+                self.is_personal = True
                 if self._is_new(entry.channel):
                     self.said[entry.channel] += 0
                     # Dated before all else, so that whatever is ever said of its readers replaces this.
