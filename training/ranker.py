@@ -41,7 +41,7 @@ AT_LEAST = {"related_words": 3.0, "recency": 1.5, "about_the_subject": 1.0, "nam
 RANKER_PENALTY, TRIGGER_PENALTY = 3e-4, 0.15
 # How many times worse a miss is than loading for small talk. Words alone tell the two apart less well, and at a higher
 # cost would load for too much of it.
-MISS_COSTS = {"words": 2.3, "meaning": 2.8}
+MISS_COSTS = {"words": 1.9, "meaning": 2.4}
 QUESTIONS_A_SET = 80  # the trigger counts a set of weight 1 as so many questions
 
 
