@@ -1,5 +1,7 @@
 """The command that serves."""
 
+import ctypes
+import platform
 from typing import Annotated
 
 import typer
@@ -7,6 +9,8 @@ import typer
 from memroute.cli.common import DEFAULT_DATA, Data
 
 app = typer.Typer()
+
+_M_ARENA_MAX = -8
 
 
 @app.command(rich_help_panel="Run")
@@ -24,4 +28,11 @@ def serve(
     from memroute.server.app import serve as run
 
     log_to_stderr(as_json=as_json)
+    _share_one_heap()
     asyncio.run(run(Memory(data), host, port))
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each stays as large as the largest batch that it ever held."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

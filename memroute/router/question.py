@@ -27,15 +27,12 @@ _DATE_WORD = 0.3
 _SHORT = 4
 
 # Words about the asking itself, which the answer need not hold. A "reminder" is a thing, though its stem is here.
-_ASKING = frozenset(
-    term
-    for token in tokenize(
-        "say tell mention remind remember recall know think talk discuss ask happen many kind type sort thing previous "
-        "conversation chat wonder like likely get go 记得 提到 告诉 问题 事情 之前 具体 情况 时候 几个 以下 以上 可能 "
-        "真正 实际上 想 问 什"
-    )
-    for term in token.terms
-)
+_ASKING_WORDS = """
+    say tell mention remind remember recall know think talk discuss ask happen many kind type sort thing previous
+    conversation chat wonder like likely get go
+    记得 提到 告诉 问题 事情 之前 具体 情况 时候 几个 以下 以上 可能 真正 实际上 实际 想 问 什
+"""
+_ASKING = frozenset(map(lexicon.stem, _ASKING_WORDS.split()))
 _RESUMES = regex.compile(
     r"\bwhere (?:were|was|did) (?:we|i)(?: (?:again|at|leave off|stop|get to))?\s*(?:[?.!,]|$)|\bwe left (?:it )?off\b"
     r"|\bwhat (?:were|was) (?:we|i) (?:just )?(?:talking|chatting|discussing|saying|working on)"
