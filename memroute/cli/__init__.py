@@ -1,10 +1,13 @@
 """The `memroute` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import os
+import sys
+
 import typer
 
 from memroute.cli import access, archive, asking, facts, importing, mcp, running, serving, setting_up
 from memroute.cli.common import complain
-from memroute.errors import MemrouteError
+from memroute.errors import InvalidInputError, MemrouteError
 
 app = typer.Typer(
     help="Memory for chatbots that live on several platforms.",
@@ -16,8 +19,18 @@ for group in (setting_up, serving, mcp, importing, running, asking, facts, acces
     app.add_typer(group.app)
 
 
+def _check_arguments() -> None:
+    for place, argument in enumerate(sys.argv[1:], 1):
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            if not os.path.lexists(argument):  # a file may have been named under any encoding
+                raise InvalidInputError(f"argument {place} is not UTF-8; check the terminal's encoding") from None
+
+
 def main() -> None:
     try:
+        _check_arguments()
         app()
     except MemrouteError as error:
         complain(f"memroute: {error}")

@@ -26,8 +26,8 @@ Data = Annotated[Path, typer.Option("--data", envvar="MEMROUTE_DATA", help="The 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Channel = Annotated[str, typer.Argument(help="A channel's id, such as slack:C01, or its name.")]
 
-# Chat text must not steer the terminal.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Chat text must not steer the terminal, and a file's name may hold bytes that cannot be printed.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Times are shown in the zone in which they are typed: that of the memory opened last.
 _zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 

@@ -23,6 +23,7 @@ from memroute.cli.common import (
 from memroute.cli.running import embed_backlog
 
 if TYPE_CHECKING:
+    from memroute.importers.history import DateOrder
     from memroute.operations.importing import Imported, Readership
 
 app = typer.Typer()
@@ -57,7 +58,12 @@ def import_history(
     """Load a history. Running it twice adds nothing."""
     from memroute.memory.upkeep import upkeep
     from memroute.operations import erasure, importing
+    from memroute.operations.parts import STORE_FILE
+    from memroute.settings import load_settings
 
+    order: DateOrder | None = date_order.value if date_order else None
+    if not (data / STORE_FILE).exists():  # a mistaken path should leave no empty memory behind
+        importing.check_history(path, load_settings(data).timezone, order)
     with opened(data, create=into is None) as parts:
         with upkeep(parts, only_indexing=True), progress_bar("Importing") as progress:
             result = importing.import_history(
@@ -66,7 +72,7 @@ def import_history(
                 into=into,
                 chat=chat,
                 bots=bot or (),
-                date_order=date_order.value if date_order else None,
+                date_order=order,
                 progress=progress,
                 report=lambda problem: complain(f"{problem.place}: {problem.reason}"),
                 actor=actor(),
