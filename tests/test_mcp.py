@@ -12,6 +12,8 @@ from command_line import run
 from live import serving
 from mcp.client.streamable_http import streamable_http_client
 
+from memroute.server.mcp_routes import load_server
+
 ANN, DM, NOTES, BOBS = "web:ann", "web:dm", "web:notes", "web:bobs"
 QUESTION = "What is the Project Quillon budget?"
 READING = {"context", "search", "originals", "recall", "card"}
@@ -137,11 +139,21 @@ async def test_originals_come_whole_from_the_cold_store_with_their_neighbours_an
     assert (first["text"] + rest["text"], rest["next"]) == (long, None)
 
 
+def over_stdio(data, *options):
+    arguments = ["-m", "memroute", "mcp", "--data", str(data), "--channel", "desk", "--speaker", "Ann", *options]
+    return mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)))
+
+
+async def test_the_read_only_command_has_no_tool_that_writes(live, data):
+    async with over_stdio(data, "--read-only") as client:
+        assert {tool.name for tool in (await client.list_tools()).tools} == READING
+        assert (await client.call_tool("remember", {"subject": "Heron", "attribute": "owner", "value": "Li"})).is_error
+
+    assert await live.memory.recall(subject="Heron") == []
+
+
 async def test_the_command_serves_over_stdio_beside_a_running_server(live, data):
-    arguments = ["-m", "memroute", "mcp", "--data", str(data), "--channel", "desk", "--speaker", "Ann"]
-    async with mcp.Client(
-        mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
-    ) as client:
+    async with over_stdio(data) as client:
         results = await everything_read(client)
         await call(client, "remember", subject="Heron", attribute="owner", value="Li Si")
 
@@ -153,6 +165,20 @@ def test_the_command_makes_no_memory_in_a_mistaken_folder(data):
     code, out, err = run("mcp", "--data", data, "--channel", DM, "--speaker", ANN)
 
     assert (code, out, "there is no memory" in err, data.exists()) == (1, "", True, False)
+
+
+async def test_without_the_sdk_the_command_and_the_route_name_the_extra(live, data, monkeypatch):
+    load_server.cache_clear()
+    monkeypatch.delitem(sys.modules, "memroute.server.mcp_tools", raising=False)
+    monkeypatch.setitem(sys.modules, "mcp.server.mcpserver", None)
+    token = await live.memory.create_token("bound", "bot", channel=DM, speaker=ANN)
+
+    code, _, err = run("mcp", "--data", data, "--channel", DM, "--speaker", ANN)
+    async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token.token}"}) as http:
+        reply = await http.post(f"{live.url}/v1/mcp", json={})
+
+    assert (code, reply.status_code) == (1, 404)
+    assert ".[mcp]" in err and ".[mcp]" in reply.json()["detail"]
 
 
 def test_the_server_starts_without_importing_the_sdk():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
+from memroute.errors import NotFoundError
 from memroute.operations.chat import parse_request
 from memroute.server.guard import Asker, Caller, own_header
 
@@ -26,8 +27,10 @@ async def post_mcp(request: Request, caller: Asker) -> Response:
 
 @cache
 def load_server(*, may_write: bool) -> "MCPServer":
-    from memroute.server.mcp_tools import create_server
-
+    try:
+        from memroute.server.mcp_tools import create_server
+    except ModuleNotFoundError as error:
+        raise NotFoundError(f"{error.name} is not installed; from the source folder, pip install '.[mcp]'") from None
     return create_server(may_write=may_write)
 
 
