@@ -230,8 +230,7 @@ async def test_serve_makes_a_private_token_and_stops_cleanly_on_sigterm(data):
     server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"NO_COLOR": "1"})
     try:
         url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
-        patient = httpx.AsyncHTTPTransport(retries=7)  # the port is announced just before it opens
-        async with httpx.AsyncClient(base_url=url, transport=patient, trust_env=False, timeout=60) as api:
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as api:
             (await api.get("/healthz")).raise_for_status()
             token = (data / "token").read_text().strip()
             (await api.post("/v1/events", json={"events": HISTORY}, headers=bearer(token))).raise_for_status()

@@ -108,6 +108,7 @@ async def serve(memory: Memory, host: str, port: int, ready: Callable[[int], Awa
             # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.
             for stop in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(stop, server.handle_exit)
+            listener.listen()  # so that whoever is told of the port is not turned away
             where = "MEMROUTE_TOKEN" if memory.settings.token else memory.parts.folder / TOKEN_FILE
             log.info(
                 "listening on http://%s:%d; the first operator's token is in %s", host, listener.getsockname()[1], where
@@ -115,7 +116,6 @@ async def serve(memory: Memory, host: str, port: int, ready: Callable[[int], Awa
             log.info("embeddings are %s", (await memory.status()).embeddings)
             log.info("the console is at http://%s:%d/console/", host, listener.getsockname()[1])
             if ready:
-                listener.listen()  # so that whoever is told of the port at once is not turned away
                 await ready(listener.getsockname()[1])
             gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
             with announced(memory.parts.folder, host, listener.getsockname()[1], memory.settings.timezone.key) as token:
