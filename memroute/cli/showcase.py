@@ -68,6 +68,7 @@ async def fill(memory: Memory) -> None:
 def _show(result: dict[str, str]) -> None:
     say("The console is open on an invented history. This link signs you in; Ctrl-C ends the demo.")
     say(result["link"], bold=True)
+    say("One event was set aside on purpose, so that the overview has a failure to show.", dim=True)
 
 
 def _settings() -> Settings:
