@@ -6,7 +6,9 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest.mock import patch
 
-from memroute.cli import main
+import typer
+
+from memroute.cli import app, main
 
 
 class Outcome(NamedTuple):
@@ -30,6 +32,11 @@ def run_json(*arguments):
     code, out, err = run(*arguments, "--json")
     assert code == 0, err
     return json.loads(out)
+
+
+def commands(group=None, path=()):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        yield from commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
 
 
 def write_events(path, events):

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from facts_chat import TEAM
 from hypothesis import HealthCheck, settings
 
 from memroute import Memory
@@ -27,3 +28,9 @@ def data(tmp_path):
 async def memory(data):
     async with Memory(data) as opened:
         yield opened
+
+
+@pytest.fixture
+async def team(memory):
+    await memory.ingest(TEAM)
+    return memory

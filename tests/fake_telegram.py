@@ -7,6 +7,9 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+from aiogram import Bot
+from aiogram.client.session.aiohttp import AiohttpSession
+from aiogram.client.telegram import TelegramAPIServer
 from aiohttp import web
 from live import FakeServer, until
 
@@ -36,6 +39,9 @@ class FakeTelegram(FakeServer):
         self.webhook, self.privacy_mode = {}, False
         self.on_send = lambda: None
         self._numbers, self._arrived = itertools.count(1), asyncio.Event()
+
+    def client(self):
+        return Bot(TOKEN, session=AiohttpSession(api=TelegramAPIServer.from_base(self.url)))
 
     @property
     def settings(self):

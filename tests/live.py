@@ -30,6 +30,16 @@ async def until(condition, seconds=PATIENCE):
             await asyncio.sleep(0.01)
 
 
+@asynccontextmanager
+async def in_background(program):
+    task = asyncio.create_task(program)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
 class Live(NamedTuple):
     memory: Memory
     url: str

@@ -1,6 +1,6 @@
 import pytest
 from chat import said
-from facts_chat import ANN, AS_BOB, BOB, CAT, GENERAL, LEGAL, NEW_BUDGET, OLD_BUDGET, SALES, TEAM, on, values
+from facts_chat import ANN, AS_BOB, BOB, CAT, GENERAL, LEGAL, NEW_BUDGET, OLD_BUDGET, SALES, on, values
 
 RELATIONS = {
     "payment gateway": (
@@ -17,12 +17,6 @@ RELATIONS = {
         ["结算服务", "商城", "小王"],
     ),
 }
-
-
-@pytest.fixture
-async def team(memory):
-    await memory.ingest(TEAM)
-    return memory
 
 
 async def test_a_card_has_facts_versions_aliases_and_places(team):

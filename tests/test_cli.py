@@ -1,18 +1,16 @@
+import os
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import typer
 from chat import at, room, said, workspace
-from command_line import run, run_json, write_events
-
-from memroute.cli import app
+from command_line import commands, run, run_json, write_events
 
 ANN, BOB = "slack:ann", "slack:bob"
 ASK = ("context", "Where is the key for Project Quillon?", "--channel", "slack:D1", "--speaker", "Ann")
+NOT_UTF8 = "memroute: argument 2 is not UTF-8; check the terminal's encoding\n"
 HISTORY = [
     *workspace([ANN, BOB], "slack:C1"),
     room("slack:D1", ANN),
@@ -38,23 +36,10 @@ def is_open():
     return "zebrafish" in run_json(*ASK)["text"]
 
 
-def commands(group=None, path=()):
-    for name, command in (group or typer.main.get_command(app)).commands.items():
-        yield from commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
-
-
 def test_every_command_has_help_and_json():
     for path, command in commands():
         assert command.help, path
         assert any("--json" in option.opts for option in command.params), path
-
-
-def test_every_command_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
-
-    assert [
-        name for name in {path[0] for path, _ in commands()} if not re.search(rf"(`|memroute ){name}\b", manual)
-    ] == []
 
 
 def test_help_imports_no_heavy_library():
@@ -94,6 +79,25 @@ def test_the_demo_loads_another_channel_and_withholds_a_dm_until_it_is_shared():
     assert set(blocked["blocks"]).isdisjoint(withheld["context"]["loaded"])
     assert set(blocked["blocks"]) & set(shared["context"]["loaded"])
     assert "withheld" in run("demo").out
+
+
+@pytest.mark.parametrize("command", ["explain", "channels", "card", "export"])
+def test_an_argument_that_is_not_utf8_is_named(history, command):
+    assert run(command, os.fsdecode("张三".encode("gbk"))) == (1, "", NOT_UTF8)
+
+
+def test_a_file_is_imported_whatever_the_encoding_of_its_name(tmp_path, data):
+    path = write_events(tmp_path / os.fsdecode("张三".encode("gbk")), HISTORY)
+
+    assert run_json("import", path, "--data", data)["messages"] == 3
+
+
+def test_a_file_that_cannot_be_imported_leaves_no_data_folder(tmp_path, data):
+    (tmp_path / "notes.txt").write_text("milk, eggs")
+    for name in ("missing.zip", "notes.txt"):
+        code, _, err = run("import", tmp_path / name, "--data", data)
+
+        assert (code, name in err, data.exists()) == (1, True, False)
 
 
 def test_the_advice_on_a_blocked_flow_can_be_pasted(history, data, monkeypatch):

@@ -1,4 +1,3 @@
-import asyncio
 import inspect
 import json
 import os
@@ -9,14 +8,11 @@ import stat
 import subprocess
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 import httpx
 import pytest
 from chat import START, at, room, said
 from command_line import run, run_json, write_events
-from fake_llm import FakeLlm
-from live import serving
 
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
@@ -250,29 +246,3 @@ def test_an_address_holds_only_for_its_own_folder_and_only_while_it_answers(data
             assert "300k" in run("search", "Quillon", "--data", data).out
 
     assert not (data / "server.json").exists()
-
-
-def examples_in(page, heading=""):
-    manual = (Path(__file__).parents[1] / "docs" / page).read_text()
-    return re.findall(r"```python\n(.*?)```", manual[manual.index(heading) :], re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    ("page", "heading", "printed"),
-    [
-        ("library.md", "## Chat messages", ["May 9", "May 9"]),
-        ("http.md", "", ["['web:acme-*']"]),
-        ("proxy.md", "", ["May 9", "May 9"]),
-        ("mcp.md", "", ["May 9"]),
-    ],
-)
-async def test_the_manuals_examples_run(data, tmp_path, monkeypatch, capsys, page, heading, printed):
-    monkeypatch.chdir(tmp_path)
-    with FakeLlm(lambda request: request.body["messages"][-1]["content"]) as echo:
-        async with serving(data, llm={"url": echo.url, "model": "echo", "extract_facts": False}) as live:
-            await live.memory.ingest([room(DM, ANN), room(NOTES, ANN), said(NOTES, ANN, "Atlas slips to May 9")])
-            monkeypatch.setenv("BOT_TOKEN", (await live.memory.create_token("bot", "bot")).token)
-            monkeypatch.setenv("OPERATOR_TOKEN", (await live.memory.create_token("operator", "operator")).token)
-            for example, expected in zip(examples_in(page, heading), printed, strict=True):
-                await asyncio.to_thread(exec, example.replace("http://127.0.0.1:8700", live.url), {})
-                assert expected in capsys.readouterr().out

@@ -13,7 +13,6 @@ from facts_chat import (
     NEW_BUDGET,
     OLD_BUDGET,
     SALES,
-    TEAM,
     live,
     on,
     only,
@@ -21,12 +20,6 @@ from facts_chat import (
 )
 
 QUESTION = "What is the Acme budget?"
-
-
-@pytest.fixture
-async def team(memory):
-    await memory.ingest(TEAM)
-    return memory
 
 
 @pytest.mark.parametrize("is_cold", [False, True])

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import hmac
 import json
@@ -7,6 +6,7 @@ import pytest
 from chat import everything_in, said
 from facts_chat import ANN, ANN_DM, BOB, BOB_DM, GENERAL, LEGAL, NEW_BUDGET, OLD_BUDGET, SALES, TEAM, on, only
 from fake_llm import FakeLlm, Raw
+from live import until
 
 from memroute import Memory, Settings, clock
 
@@ -21,12 +21,6 @@ def subscription(channel, subject=None):
 def wait_a_minute(monkeypatch):
     real = clock.now
     return lambda: monkeypatch.setattr(clock, "now", lambda: real() + 2 * clock.MINUTE)
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not await condition():
-            await asyncio.sleep(0.02)
 
 
 async def test_a_pending_notice_reaches_only_its_own_channel_after_a_restart(data):

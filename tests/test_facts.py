@@ -37,12 +37,6 @@ def ago(days):
     return (datetime.now(UTC) - timedelta(days=days)).isoformat()
 
 
-@pytest.fixture
-async def team(memory):
-    await memory.ingest(TEAM)
-    return memory
-
-
 @pytest.mark.parametrize("name", CHAINS)
 async def test_each_value_is_recalled_for_its_own_time(team, name):
     subject, texts, expected = CHAINS[name]

@@ -15,19 +15,12 @@ from facts_chat import (
     NEW_BUDGET,
     OLD_BUDGET,
     SALES,
-    TEAM,
     on,
     only,
     values,
 )
 
 from memroute import NotFoundError
-
-
-@pytest.fixture
-async def team(memory):
-    await memory.ingest(TEAM)
-    return memory
 
 
 async def test_a_private_correction_neither_leaks_nor_hides_the_public_value(team):

@@ -1,7 +1,3 @@
-import re
-import runpy
-from pathlib import Path
-
 import pytest
 from chat import ask, at, room, said
 
@@ -9,15 +5,6 @@ from memroute import Memory
 
 ANN, NOTES, HERE = "web:ann", "web:notes", "web:here"
 QUESTION = "What is new on Project Quillon?"
-
-
-def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
-    manual = (Path(__file__).parents[1] / "docs" / "library.md").read_text()
-    (tmp_path / "example.py").write_text(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0])
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path("example.py")
-
-    assert "Atlas slips to May 9" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("line_break", ["\n", "\r", "\x85", "\u2028"])

@@ -1,18 +1,14 @@
 """The examples, run as they are, against the fake platforms."""
 
-import asyncio
 import re
 import runpy
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from aiogram import Bot, Dispatcher
-from aiogram.client.session.aiohttp import AiohttpSession
-from aiogram.client.telegram import TelegramAPIServer
+from aiogram import Dispatcher
 from fake_slack import APP_TOKEN, BOT_TOKEN, FakeSlack
-from fake_telegram import ANN, BOB, TOKEN, FakeTelegram
-from live import WEB_SECRET, Visitor, fail_writing, hosting, texts, until
+from fake_telegram import ANN, BOB, FakeTelegram
+from live import WEB_SECRET, Visitor, fail_writing, hosting, in_background, texts, until
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
@@ -24,20 +20,9 @@ def example(name):
     return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
 
 
-@asynccontextmanager
-async def in_background(program):
-    task = asyncio.create_task(program)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
 @pytest.fixture
 async def telegram():
     async with FakeTelegram() as fake:
-        fake.bot = Bot(TOKEN, session=AiohttpSession(api=TelegramAPIServer.from_base(fake.url)))
         yield fake
 
 
@@ -45,7 +30,7 @@ async def test_an_aiogram_bot_gets_contexts_and_its_replies_are_traced(data, mem
     dispatcher, main = Dispatcher(), example("aiogram_bot")["main"]
     monkeypatch.setitem(main.__globals__, "Dispatcher", lambda: dispatcher)
     failures = fail_writing(monkeypatch, SECRET)
-    async with in_background(main(telegram.bot, data)):
+    async with in_background(main(telegram.client(), data)):
         said = telegram.say(telegram.group(-100, ANN), ANN, SECRET, link_preview_options={"is_disabled": True})
 
         assert SECRET in await telegram.ask(ANN, ANN, QUESTION)
@@ -79,7 +64,7 @@ async def test_a_bolt_app_gets_contexts_and_acknowledges_only_what_is_written(da
 
 
 async def test_an_aiogram_bot_and_the_web_chat_share_one_memory(data, telegram):
-    app = example("aiogram_and_web")["create_app"](telegram.bot, WEB_SECRET, data)
+    app = example("aiogram_and_web")["create_app"](telegram.client(), WEB_SECRET, data)
     async with hosting(app) as url, Visitor(url) as visitor:
         await telegram.ask(ANN, ANN, SECRET)
         assert "7291" not in await visitor.ask(QUESTION)

@@ -1,0 +1,48 @@
+"""Reads the README and the docs."""
+
+import ast
+import asyncio
+import re
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def tokens(path):
+    for block in MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8")):
+        yield block
+        yield from block.children or ()
+
+
+def examples(page, language="python"):
+    return [token.content for token in tokens(PAGES[page]) if token.type == "fence" and token.info == language]
+
+
+def links(path):
+    return [
+        token.attrs.get("href") or token.attrs["src"] for token in tokens(path) if token.type in ("link_open", "image")
+    ]
+
+
+def anchors(path):
+    """As GitHub makes them."""
+    blocks = list(tokens(path))
+    headings = [blocks[place + 1].content for place, token in enumerate(blocks) if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def command_lines(path):
+    """Whatever follows `memroute ` in code, up to a comment or the shell's next command."""
+    code = [t.content for t in tokens(path) if t.type in ("code_inline", "code_block", "fence") and t.info != "python"]
+    return re.findall(r"(?<![\w./-])memroute ([a-z](?:(?! # )[^\n)&|>])*)", "\n".join(code))
+
+
+async def run_example(source, **names):
+    """A whole program runs in a thread, with a loop of its own. A fragment may await, and is given `names`."""
+    code = compile(source, "the manual", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if fragment := await asyncio.to_thread(eval, code, names):
+        await fragment
+    return names
