@@ -194,7 +194,8 @@ class Directory:
         team = event.team if event.readers == "team" else None
         if team != room.team or room.formers:
             self._team_rooms = None
-        room.name, room.readers, room.team = event.name or room.name, event.readers, team
+        room.name = room.name if event.name is None else event.name or None
+        room.readers, room.team = event.readers, team
         room.history, room.declared_at = event.history, at
         for member in event.members:
             self._opened_to[Receiver("person", member)].add(room.address)

@@ -1,17 +1,22 @@
 """Erases a person, a channel or a message from every file, and leaves a receipt with no content."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
+import regex
 from pydantic import ValidationError
 
 from memroute import clock
+from memroute.audience.directory import Directory, Room
+from memroute.audience.gate import Gate
 from memroute.errors import InvalidInputError, StorageError, describe_problems
-from memroute.events import Delete, check_address
+from memroute.events import Channel, Delete, check_address
 from memroute.files import write_durably
+from memroute.operations.own_chats import has_had_nobody_else, rooms_of
 from memroute.operations.parts import LIBRARY, RECEIPTS_FOLDER, Parts
 from memroute.records import ErasureKind, ErasurePlan, Receipt
-from memroute.store import Connection, changes, channels, erasures, messages, names, revisions, stream
+from memroute.store import Connection, changes, channels, erasures, messages, names, revisions, state, stream
 from memroute.store.erasures import Erasure
+from memroute.store.messages import Stored
 from memroute.worker import naming, removal
 
 SNAPSHOT_FILE = "backup-in-progress.db"
@@ -24,7 +29,10 @@ def plan_erasure(
     with parts.database.read() as connection:
         kind, subjects = _subjects(parts, connection, person, channel, id)
         found = messages.by_key(connection, _keys(connection, kind, subjects))
-        replies = removal.replies_drawing_on(connection, found)
+        with parts.directory(connection) as directory:
+            own = _own_chats(connection, directory, subjects) if kind == "person" else []
+        replies = _bots_words_in(connection, own)
+        replies += removal.replies_drawing_on(connection, [*found, *replies])
     rooms = {message.channel for message in [*found, *replies]}
     return ErasurePlan(kind=kind, subjects=subjects, messages=len(found), replies=len(replies), channels=len(rooms))
 
@@ -82,15 +90,54 @@ def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at:
     found = messages.by_key(connection, _keys(connection, kind, subjects))
     erasures.cut_off(connection, subjects, at)
     if kind == "person":
-        removal.bar_each(connection, stream.ids_from(connection, subjects, None))
-        for identity in subjects:
-            changes.remove(connection, naming.subject_of(identity))
-            names.withdraw(connection, identity)
-        return removal.remove(connection, found, {(None, identity) for identity in subjects})
+        return _hide_person(connection, subjects, found)
+    for address in subjects:
+        _rename(connection, address, lambda _: "")
     for key in channels.keys_of(connection, subjects).values():
         removal.bar_each(connection, stream.ids_from(connection, (), key))
         revisions.remove(connection, key, revisions.ids_in(connection, key))
     return removal.remove(connection, found, {(address, None) for address in subjects})
+
+
+def _hide_person(connection: Connection, identities: Sequence[str], found: Sequence[Stored]) -> int:
+    # A directory of its own, since a restore has no other, and context calls wait for whoever holds the shared one.
+    with Gate().directory(connection, state.read(connection).audience) as directory:
+        own = _own_chats(connection, directory, identities)
+        shared = {room for room in rooms_of(connection, directory, frozenset(identities)) if not room.team} - set(own)
+    for room in own:
+        _rename(connection, room.address, lambda _: "DM")
+    if called := {message.name for message in found if message.name}:
+        named = regex.compile(r"(?<![A-Za-z0-9])\L<called>(?![A-Za-z0-9])", called=called)
+        for room in shared:
+            _rename(connection, room.address, lambda name: named.sub("…", name))
+    removal.bar_each(connection, stream.ids_from(connection, identities, None))
+    for identity in identities:
+        changes.remove(connection, naming.subject_of(identity))
+        names.withdraw(connection, identity)
+    askers = [*((None, identity) for identity in identities), *((room.address, None) for room in own)]
+    return removal.remove(connection, [*found, *_bots_words_in(connection, own)], askers)
+
+
+def _own_chats(connection: Connection, directory: Directory, identities: Sequence[str]) -> list[Room]:
+    person = frozenset(identities)
+    return [room for room in rooms_of(connection, directory, person) if has_had_nobody_else(connection, room, person)]
+
+
+def _bots_words_in(connection: Connection, rooms: Collection[Room]) -> list[Stored]:
+    """Whatever the bot said or noted in a person's own chat is about them, though no decision may tie it to them."""
+    keys = [key for room in rooms for key in messages.keys_from(connection, (), room.key)]
+    return [message for message in messages.by_key(connection, keys) if message.assistant]
+
+
+def _rename(connection: Connection, address: str, redact: Callable[[str], str]) -> None:
+    """A chat may be named after its people or, as in ChatGPT, after what was said in it."""
+    renamed = {
+        key: event.model_copy(update={"name": redact(event.name)})
+        for key, _, _, event in changes.about(connection, f"room {address}")
+        if isinstance(event, Channel) and event.name and redact(event.name) != event.name
+    }
+    if renamed:
+        changes.rewrite(connection, f"room {address}", renamed)
 
 
 def as_receipt(erasure: Erasure) -> Receipt:

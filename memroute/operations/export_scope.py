@@ -13,6 +13,7 @@ from memroute.clock import BEGINNING, END, to_datetime
 from memroute.events import Event
 from memroute.importers.reader import fingerprint
 from memroute.importers.records import Chat
+from memroute.operations.own_chats import has_had_nobody_else, log_of
 from memroute.store import Connection, changes, exporting
 from memroute.store.changes import Change
 from memroute.store.exporting import Selection
@@ -47,16 +48,12 @@ def everything(connection: Connection) -> Part:
     return Part(Selection(None), decided=_dated(changes.after(connection, 0)))
 
 
-def _log_of(connection: Connection, rooms: list[Room]) -> list[Change]:
-    return [change for room in rooms for change in changes.about(connection, f"room {room.address}")]
-
-
 def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> Part:
-    log = _log_of(connection, rooms)
+    log = log_of(connection, rooms)
     targets = {change.event.target for change in log if isinstance(change.event, events.Share)}
     # A share may have been withdrawn under its target's later id.
     moved = {each for target in targets if target for each in directory.rooms[target].lineage} - set(rooms)
-    log += [change for change in _log_of(connection, list(moved)) if isinstance(change.event, events.Migrate)]
+    log += [change for change in log_of(connection, moved) if isinstance(change.event, events.Migrate)]
     for team in {room.team for room in rooms if room.team}:
         log += changes.about(connection, f"team {team}")[-1:]
     return Part(Selection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log))
@@ -70,7 +67,7 @@ def one_person(connection: Connection, directory: Directory, identity: str) -> P
     person = directory.person(identity)
     spoke_in = {directory.rooms_by_key[key] for key in exporting.channels_of(connection, person)}
     listed_in = {room for room in directory.rooms.values() if not person.isdisjoint(room.joined)}
-    own = [room for room in spoke_in | listed_in if _is_theirs_alone(connection, room, person)]
+    own = [room for room in listed_in if room.readers == "members" and has_had_nobody_else(connection, room, person)]
     part = _whole_rooms(connection, directory, own)
     part.selection, part.person = part.selection._replace(authors=person), person
     if len(person) > 1:
@@ -81,19 +78,6 @@ def one_person(connection: Connection, directory: Directory, identity: str) -> P
     for room in sorted(spoke_in - set(own), key=lambda room: room.key):
         part.decided += _their_place_in(room, person, directory)
     return part
-
-
-def _is_theirs_alone(connection: Connection, room: Room, person: frozenset[str]) -> bool:
-    """Whether it is a chat between them and the bot, which nobody else has ever been in."""
-    if room.readers != "members" or not room.joined or not room.joined.keys() <= person:
-        return False
-    for _, _, _, event in _log_of(connection, room.lineage):
-        if isinstance(event, events.Channel) and (event.readers != "members" or not person.issuperset(event.members)):
-            return False
-        if isinstance(event, events.Membership) and event.person not in person:
-            return False
-    speakers = {speaker for each in room.lineage for speaker in exporting.speakers(connection, each.key)}
-    return all(speaker.startswith("operator:") for speaker in speakers - person)
 
 
 def _their_place_in(room: Room, person: frozenset[str], directory: Directory) -> Iterator[Event | Chat]:

@@ -30,7 +30,7 @@ def roster(parts: Parts, channel: str) -> Room:
 
 
 def declare_dm(parts: Parts, channel: str, person: str) -> None:
-    """Unless it is declared already. It is not named after the person, since erasure leaves a channel's name."""
+    """Unless it is declared already."""
     if roster(parts, channel).declared_at is None:
         dm = Channel(channel=channel, readers="members", members=(person,), name="DM", history="full")
         with parts.write() as connection:

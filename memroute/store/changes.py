@@ -1,5 +1,6 @@
 """The log of what people decided. A subject's events, in order of time, give its present state."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, select
@@ -34,6 +35,17 @@ def after(connection: Connection, key: int) -> list[Change]:
 
 def about(connection: Connection, subject: str) -> list[Change]:
     return _where(connection, changes.c.subject == subject)
+
+
+def rewrite(connection: Connection, subject: str, events: Mapping[int, Event]) -> None:
+    """Put these in place of the subject's events with those keys. A repeat of an old one is still a repeat.
+
+    All of the subject's events get new keys, in their old order, so that every follower of the log reads them again.
+    """
+    rows = connection.execute(select(changes).where(changes.c.subject == subject).order_by(changes.c.key)).all()
+    remove(connection, subject)
+    for row in rows:
+        add(connection, subject, row.at, row.digest, events.get(row.key) or EVENT.validate_json(row.event))
 
 
 def remove(connection: Connection, subject: str) -> None:

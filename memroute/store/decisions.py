@@ -61,6 +61,12 @@ def sources(connection: Connection, ids: Collection[str]) -> dict[str, list[int]
     return {id: json.loads(keys) for id, keys in rows}
 
 
+def askers(connection: Connection, ids: Collection[str]) -> dict[str, tuple[str, int]]:
+    """For whom each was made, and when."""
+    rows = rows_for(connection, select(_c.id, _c.speaker, _c.at).where(_c.id.in_(MANY)), ids)
+    return {id: (speaker, at) for id, speaker, at in rows}
+
+
 def expire(connection: Connection, before: int) -> None:
     connection.execute(delete(decisions).where(_c.at < before))
     connection.execute(delete(decisions).where(_c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery()))

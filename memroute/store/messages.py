@@ -62,6 +62,11 @@ _BLANK: dict[str, Any] = {
 }
 
 
+def chronological(message: Stored) -> tuple[int, int]:
+    """The one order of messages: by time, then by arrival."""
+    return message.at, message.key
+
+
 def pack_terms(terms: Iterable[str]) -> str:
     """Sorted, so that a compacted message's words do not still read as its text."""
     return f" {' '.join(sorted(terms))} "
@@ -167,9 +172,10 @@ def keys_from(connection: Connection, authors: Collection[str], channel: int | N
     return list(connection.execute(query).scalars())
 
 
-def replies_to_decisions(connection: Connection, decisions: Collection[str]) -> list[tuple[int, str]]:
-    query = select(_c.key, _c.decision).where(_c.decision.in_(MANY), ~_c.traced)
-    return [(key, decision) for key, decision in rows_for(connection, query, decisions)]
+def replies_to_decisions(connection: Connection, decisions: Collection[str]) -> list[tuple[Stored, str, str | None]]:
+    """Those that are not traced yet, each with its decision and the id that it answers."""
+    query = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
+    return [(Stored._make(row[:-2]), row.decision, row.reply_to) for row in rows_for(connection, query, decisions)]
 
 
 def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Stored]:

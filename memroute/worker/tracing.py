@@ -1,16 +1,24 @@
-"""Ties the bot's replies to the messages that their contexts showed."""
+"""Ties the bot's replies to the messages that their contexts showed, and to those that they answer."""
 
 from collections.abc import Collection
 
 from memroute.store import Connection, channels, decisions, messages, provenance
+from memroute.store.messages import Stored
 from memroute.worker import removal
+
+_LOOK_BACK = 50  # messages of the asker's
 
 
 def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None:
     """Called when a reply arrives and when a decision is saved, since either may come first."""
     replies = messages.replies_to_decisions(connection, decision_ids)
-    sources = decisions.sources(connection, {decision for _, decision in replies})
-    traced = {key: sources[decision] for key, decision in replies if decision in sources}
+    wanted = {decision for _, decision, _ in replies}
+    sources, askers = decisions.sources(connection, wanted), decisions.askers(connection, wanted)
+    traced = {
+        reply.key: {*sources[decision], *_answered_by(connection, reply, to, *askers[decision])}
+        for reply, decision, to in replies
+        if decision in sources
+    }
     if not traced:
         return
     provenance.add(connection, provenance.Kind.REPLY, ((key, s) for key, shown in traced.items() for s in shown))
@@ -21,3 +29,11 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
         addresses = channels.addresses_of(connection, {message.channel for message in late})
         for message in late:
             removal.erase_messages(connection, message.channel, addresses[message.channel], [message.id], "memroute")
+
+
+def _answered_by(connection: Connection, reply: Stored, to: str | None, asker: str, asked_at: int) -> set[int]:
+    """The model read the question too, which no context holds if it was recorded afterwards or did not fit."""
+    latest = messages.latest_by(connection, asker, reply.at, _LOOK_BACK)
+    said = [message for message in latest if message.channel == reply.channel and not message.assistant]
+    named = list(messages.by_id(connection, reply.channel, [to]).values()) if to else []
+    return {message.key for message in (*(named or said[:1]), *(each for each in said if each.at >= asked_at))}
