@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from memroute.clock import END
+from memroute.clock import BEGINNING, END
 from memroute.extract.people import alias_of
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import handle_of, is_identity, prefix_of_parts
@@ -23,6 +23,7 @@ class Entity:
     aliases: tuple[str, ...]
     identities: frozenset[str]
     handles: frozenset[str]
+    listed: frozenset[str]  # the names that a viewer has from the operator's list alone, and so may not be told
 
 
 def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
@@ -42,7 +43,18 @@ def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
     title = min(things) if things else labels[0] if labels else name
     kind = things[title] if things else "person" if identities else "name"
     others = tuple(alias for alias in aliases if alias != title)
-    return Entity(title, kind, others, frozenset(identities), frozenset(handles - {""}))
+    learned = {written for each in known if each.channel != EVERYWHERE for written in (each.label, each.alias)}
+    listed = set() if viewer.scope is None else {title, *others} - learned
+    return Entity(title, kind, others, frozenset(identities), frozenset(handles - {""}), frozenset(listed))
+
+
+def evident_person(viewer: Viewer, identity: str) -> frozenset[str]:
+    """Of the identities linked with this one, those that the viewer knows by a name of its own."""
+    if len(linked := viewer.person(identity)) == 1:
+        return linked
+    known = _known(viewer, names.of(viewer.connection, linked))
+    own = {each.alias for each in known if each.target == identity}
+    return frozenset({identity, *(each.target for each in known if each.alias in own)})
 
 
 def facts_about(viewer: Viewer, entity: Entity) -> list[Run]:
@@ -96,7 +108,14 @@ def _called(viewer: Viewer, aliases: set[str]) -> list[Name]:
 
 def _known(viewer: Viewer, found: list[Name]) -> list[Name]:
     """A name learned where the viewer cannot read means nothing to them."""
-    near = [each for each in found if each.channel == EVERYWHERE or viewer.reads(each.channel, END - 1)]
+    near = [each for each in found if each.channel == EVERYWHERE or _was_in_sight(viewer, each)]
     sources = messages.by_key(viewer.connection, {each.source for each in near if each.source})
     readable = {0, *(message.key for message in sources if viewer.reads(message.channel, message.at))}
     return [each for each in near if each.source in readable]
+
+
+def _was_in_sight(viewer: Viewer, name: Name) -> bool:
+    since = BEGINNING if viewer.scope is None else viewer.scope.reach(name.channel).since
+    if since in (BEGINNING, END):
+        return since == BEGINNING
+    return names.is_borne(viewer.connection, name.channel, name.target, name.label, since)

@@ -6,16 +6,17 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
+from memroute.audience.gate import Gate
 from memroute.clock import DAY
 from memroute.events import Stated
 from memroute.extract.analysis import Analysis
 from memroute.extract.tokens import Trait
 from memroute.facts import outbox
 from memroute.facts.claims import Verdict, is_retraction, read_claims, retracts
-from memroute.facts.linking import Person, add_and_link
+from memroute.facts.linking import add_and_link
 from memroute.facts.realms import Realms
 from memroute.facts.statements import Draft, Spoken, claim_of, digest, draft, draft_given, filings_of
-from memroute.store import Connection, messages, notices, provenance, rulings, statements
+from memroute.store import Connection, messages, notices, provenance, rulings, state, statements
 from memroute.store.provenance import Kind
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Statement
@@ -51,8 +52,8 @@ def is_own_words(assistant: bool, traits: int) -> bool:
 
 
 class Recorder:
-    def __init__(self, zone: ZoneInfo, person: Person, give_way: Callable[[], None]) -> None:
-        self.zone, self._person, self._give_way = zone, person, give_way
+    def __init__(self, zone: ZoneInfo, gate: Gate, give_way: Callable[[], None]) -> None:
+        self.zone, self._gate, self._give_way = zone, gate, give_way
         self._realms = Realms()
 
     def read(
@@ -83,23 +84,25 @@ class Recorder:
                 retractions.append((turn, earlier))
         self.add(connection, address, drafts, told)
         for turn, earlier in retractions:
-            self._retract(connection, channel, turn, earlier, told)
+            self._retract(connection, channel, address, turn, earlier, told)
 
     def add(self, connection: Connection, address: str, drafts: Sequence[Draft], told: Told = ()) -> None:
         if not drafts:
             return
         realm = self._realms.enter(connection, drafts[0].statement.channel, address)
-        links = add_and_link(connection, realm, drafts, self._person)
+        links = add_and_link(connection, realm, drafts, self._gate.person)
         news = {link.new for link in links if link.verdict == Verdict.REPLACES.value and _is_news(link.new, told)}
         changed = [statement for statement, _ in drafts if statement.key in news]
         outbox.announce(connection, changed, "superseded")
 
-    def _retract(self, connection: Connection, channel: int, turn: Turn, earlier: list[Turn], told: Told) -> None:
+    def _retract(
+        self, connection: Connection, channel: int, address: str, turn: Turn, earlier: list[Turn], told: Told
+    ) -> None:
         """People take back only their own words. It holds for those who may see where they did so."""
         place = (turn.at, turn.key)
         own = [
             statement
-            for identity in self._person(turn.author)
+            for identity in self._gate.person(turn.author)
             for statement in islice(statements.latest_by(connection, identity, turn.at), _RETRACTABLE)
             if statement.order < place
         ]
@@ -109,6 +112,9 @@ class Recorder:
             last.key if last and (last.topic == turn.topic or last.key in [each.key for each in earlier]) else None
         )
         meant = [each for each in own if retracts(turn.text, claim_of(each), adjacent=each.message == adjacent)]
+        if len({statement.channel for statement in meant}) > 1:  # they mean what these readers have heard, if anything
+            scope = self._gate.scope(connection, state.read(connection).audience, address, turn.author)
+            meant = [each for each in meant if scope.reach(each.channel).since <= each.first_at] or meant
         latest = max((statement.order for statement in meant), default=None)
         for statement in (statement for statement in meant if statement.order == latest):
             key, words = digest(turn.key, statement.key), turn.text.encode()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from memroute.audience.directory import Room
 from memroute.clock import END
+from memroute.prompting import ASSISTANT
 from memroute.scope import Scope
 from memroute.store import Connection
 from memroute.store.rulings import Ruling
@@ -28,6 +29,8 @@ class Viewer:
         return statement.at <= self.known_at and self.reads(statement.channel, statement.first_at)
 
     def heeds(self, ruling: Ruling) -> bool:
+        if ruling.author == ASSISTANT and ruling.within is not None and self.scope is not None:
+            return self.scope.reach(ruling.within).replies_since <= ruling.at <= self.known_at  # like its notes
         return ruling.at <= self.known_at and (ruling.within is None or self.reads(ruling.within, ruling.at))
 
     def reads(self, channel: int, at: int) -> bool:

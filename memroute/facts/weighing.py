@@ -4,13 +4,17 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 
 from memroute import clock
+from memroute.audience.directory import Directory
+from memroute.audience.rule import Audience
 from memroute.clock import DAY
 from memroute.facts.fold import Run
 from memroute.facts.records import Trust
 from memroute.facts.statements import claim_of, trust_of
 from memroute.facts.viewer import Viewer
+from memroute.scope import NOTHING
 from memroute.store import Connection, statements
 
 BELIEF: dict[Trust, float] = {"correction": 0.95, "statement": 0.7, "inference": 0.5}
@@ -58,20 +62,37 @@ def _faded(age: int, half_life: int) -> float:
 
 
 class Usage:
-    """Counts the messages that were shown in answer to something, until the next write."""
+    """Counts the messages that were shown in answer to something, until the next write.
+
+    A use shows in salience and in what is archived, so it counts only if the message's readers could see the asking.
+    """
 
     def __init__(self) -> None:
-        self._times = Counter[int]()
+        self._times = Counter[tuple[int, int, str | None]]()
         self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._times)
 
-    def note(self, messages: Iterable[int]) -> None:
+    def note(self, shown: Iterable[tuple[int, int]], asked_in: str | None) -> None:
+        """Each is the key of a message and of its channel. An operator asks in no channel."""
         with self._lock:
-            self._times.update(set(messages))
+            self._times.update({(message, channel, asked_in) for message, channel in shown})
 
-    def save(self, connection: Connection) -> None:
+    def save(self, connection: Connection, directory: Directory) -> None:
         with self._lock:
-            times, self._times = self._times, Counter()
+            noted, self._times = self._times, Counter()
+        readers = cache(lambda channel: Audience(directory, directory.rooms_by_key[channel], None))
+
+        @cache
+        def is_in_sight(channel: int, asked_in: str | None) -> bool:
+            if asked_in is None:
+                return True
+            room = directory.rooms[asked_in]
+            return room in readers(channel).room.lineage or readers(channel).reach(room) != NOTHING
+
+        times = Counter[int]()
+        for (message, channel, asked_in), count in noted.items():
+            if is_in_sight(channel, asked_in):
+                times[message] += count
         statements.note_uses(connection, times, clock.now())

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from memroute import clock
@@ -14,11 +15,11 @@ from memroute.facts.entities import Entity, facts_about, find_entity, runs_of
 from memroute.facts.fold import Run
 from memroute.facts.graph import walk
 from memroute.facts.records import Card, Edge, Graph, KnownEntity, Place
-from memroute.facts.viewer import Viewer, is_alone_in
+from memroute.facts.viewer import Viewer
 from memroute.index.engine import Search
 from memroute.operations.parts import Parts
 from memroute.operations.recalling import MAX_LIMIT
-from memroute.operations.viewing import When, check_range, sight_of, viewing
+from memroute.operations.viewing import When, check_range, own_identities, sight_of, viewing
 from memroute.results import Source
 from memroute.store import messages, statements
 from memroute.store.messages import Stored
@@ -44,7 +45,9 @@ def card(
         standing.sort(key=lambda run: (not weighing.is_lasting(run), -weighing.salience(viewer, run)))
         past = sorted((run for run in runs if run.status in ("superseded", "expired")), key=lambda run: -run.held_from)
         describer = Describer(viewer, [*standing, *past])
-        is_own = channel is None or (speaker in entity.identities and _is_alone(parts, viewer, channel, speaker))
+        is_own = channel is None or _is_own(parts, viewer, entity, channel, speaker)
+        mentions = _mentions(parts, viewer, entity, runs)
+        entity = _as_known(entity, name or str(speaker), mentions)
         return Card(
             name=entity.name,
             kind=entity.kind,
@@ -52,7 +55,7 @@ def card(
             identities=sorted(entity.identities) if is_own else [],
             facts=list(map(describer.fact, standing)),
             versions=list(map(describer.fact, past)),
-            discussed_in=_places(parts, _mentions(parts, viewer, entity, runs)),
+            discussed_in=_places(parts, mentions),
         )
 
 
@@ -63,7 +66,9 @@ def graph(parts: Parts, name: str, *, hops: int = 3, channel: str | None = None,
         entity = _entity(parts, viewer, name, channel, speaker)
         edges, affected = walk(viewer, entity, hops, lambda far: find_entity(viewer, far, with_links=channel is None))
         related = {alias_of(end) for edge in edges for end in (edge.source, edge.target)}
-        inferred = _companions(parts, entity, _mentions(parts, viewer, entity))
+        mentions = _mentions(parts, viewer, entity)
+        entity = _as_known(entity, name, mentions)
+        inferred = _companions(parts, entity, mentions)
         edges += [edge for edge in inferred if alias_of(edge.target) not in related]
         return Graph(name=entity.name, edges=edges, affected=affected)
 
@@ -96,28 +101,43 @@ def _entity(parts: Parts, viewer: Viewer, name: str | None, channel: str | None,
     if not name or not alias_of(name):
         raise InvalidInputError("name: give a name or an identity, or a speaker for their own card")
     entity = find_entity(viewer, name, with_links=channel is None)
-    if channel and speaker and speaker in entity.identities and _is_alone(parts, viewer, channel, speaker):
+    if channel and speaker and _is_own(parts, viewer, entity, channel, speaker):
         return find_entity(viewer, speaker, with_links=True)
     return entity
 
 
-def _is_alone(parts: Parts, viewer: Viewer, channel: str, speaker: str | None) -> bool:
-    with parts.directory(viewer.connection) as directory:
-        room = directory.rooms.get(channel)
-        return bool(room and speaker and is_alone_in(room, directory.person(speaker)))
+def _is_own(parts: Parts, viewer: Viewer, entity: Entity, channel: str, speaker: str | None) -> bool:
+    return speaker in entity.identities and bool(own_identities(parts, viewer.connection, channel, speaker))
+
+
+def _as_known(entity: Entity, asked: str, mentions: Sequence[Stored]) -> Entity:
+    """The operator's list helps to find an entity, but tells nobody a name that they have not met."""
+    said = [set(message.terms.split()) for message in mentions] if entity.listed else []
+    met = [
+        name
+        for name in (entity.name, *entity.aliases)
+        if name not in entity.listed
+        or alias_of(name) == alias_of(asked)
+        or ((terms := _terms(name)) and any(map(terms.issubset, said)))
+    ]
+    name, *aliases = met or [asked]
+    return replace(entity, name=name, kind=entity.kind if name == entity.name else "name", aliases=tuple(aliases))
+
+
+def _terms(name: str) -> set[str]:
+    return {term for token in tokenize(name) for term in token.terms}
 
 
 def _mentions(parts: Parts, viewer: Viewer, entity: Entity, runs: Sequence[Run] = ()) -> list[Stored]:
     """The messages that state its facts, and those that name it in the blocks that do so most."""
     sight = sight_of(parts, viewer)
-    written = ({term for token in tokenize(name) for term in token.terms} for name in (entity.name, *entity.aliases))
-    spellings = [terms for terms in written if terms]
+    spellings = [terms for terms in map(_terms, (entity.name, *entity.aliases)) if terms]
     weights = dict.fromkeys(set().union(*spellings), 1.0)
     hits = sight.view.search(Search(weights, sight.scope, _BLOCKS_READ)) if weights else []
     near = messages.in_blocks(viewer.connection, [hit.block for hit in hits])
     naming = [m for m in near if not m.assistant and any(terms.issubset(m.terms.split()) for terms in spellings)]
     stating = messages.by_key(viewer.connection, {member.message for run in runs for member in run.members})
-    return sight.visible(sorted({*naming, *stating}, key=lambda message: (message.at, message.key), reverse=True))
+    return sight.visible(sorted({*naming, *stating}, key=messages.chronological, reverse=True))
 
 
 def _places(parts: Parts, mentions: Sequence[Stored]) -> list[Place]:
@@ -135,7 +155,7 @@ def _places(parts: Parts, mentions: Sequence[Stored]) -> list[Place]:
 
 def _companions(parts: Parts, entity: Entity, mentions: Sequence[Stored]) -> list[Edge]:
     """The names that come up in the same messages, and who writes those."""
-    own = {term for name in (entity.name, *entity.aliases) for token in tokenize(name) for term in token.terms}
+    own = {term for name in (entity.name, *entity.aliases) for term in _terms(name)}
     together = defaultdict(list)
     for message in mentions:
         named = [term[5:].split("_") for term in message.terms.split() if term.startswith("name:")]

@@ -95,7 +95,7 @@ def _restore_standings(connection: Connection, batch: Sequence[records.Standing]
 
 def _add_names(connection: Connection, channel: int, record: records.Names) -> None:
     """Filed under the display name, so that they go when it does."""
-    if exporting.bears_name(connection, channel, record.person, record.name):
+    if names.is_borne(connection, channel, record.person, record.name):
         aliases = filter(None, map(alias_of, record.aliases))
         names.add(connection, (Name(alias, record.person, channel, "person", record.name) for alias in aliases))
 

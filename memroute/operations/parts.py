@@ -67,7 +67,8 @@ class Parts:
                 # Taken under the write lock, so that no other writer can get ahead of these decisions.
                 held = until_committed.enter_context(self.router.journal.taken())
                 trace_replies(connection, journal.save(connection, held))
-                self.router.usage.save(connection)
+                with self.directory(connection) as directory:
+                    self.router.usage.save(connection, directory)
 
 
 @contextmanager
@@ -89,7 +90,7 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
         index = Index(folder / "index", settings.index.engine, database, traffic)
         enrichment = Enrichment(folder, settings, database, cold, traffic)
         segments = Segments(folder, database, cold)
-        recorder = Recorder(settings.timezone, gate.person, traffic.answering.give_way)
+        recorder = Recorder(settings.timezone, gate, traffic.answering.give_way)
         fact_reader = llm if endpoint and endpoint.extract_facts else None
         if settings.webhook:
             with database.write() as connection:

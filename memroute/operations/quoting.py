@@ -12,6 +12,7 @@ from memroute.extract.tokens import Trait
 from memroute.operations import cards
 from memroute.operations.parts import Parts
 from memroute.operations.replying import Request
+from memroute.operations.viewing import own_identities
 from memroute.originals import read_texts
 from memroute.results import Context, Item
 from memroute.store import Connection, channels, decisions, messages, provenance, state
@@ -94,13 +95,12 @@ def own_card(parts: Parts, request: Request) -> list[Quote]:
 
 
 def own_words(parts: Parts, request: Request, most: int) -> list[Quote]:
-    """The latest things of substance that the speaker said, under any linked identity. Newest first."""
+    """The latest things of substance that the speaker said, in a DM under any linked identity. Newest first."""
     with parts.database.read() as connection:
-        with parts.directory(connection) as directory:
-            person = directory.person(request.speaker)
+        person = own_identities(parts, connection, request.channel, request.speaker) or [request.speaker]
         said = [m for identity in person for m in messages.latest_by(connection, identity, clock.END, _LOOK_BACK)]
         told = [m for m in said if m.traits & (Trait.SUBSTANCE | Trait.QUESTION | Trait.FORWARDED) == Trait.SUBSTANCE]
-        told.sort(key=lambda message: (message.at, message.key), reverse=True)
+        told.sort(key=messages.chronological, reverse=True)
         return _quotes(parts, connection, _shown(parts, connection, request, told)[:most])
 
 

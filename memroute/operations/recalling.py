@@ -61,7 +61,7 @@ def recall(
                 break
         runs = list({run.first.key: run for run in found}.values())[:limit]
         if is_asked_for:
-            parts.router.usage.note(run.first.message for run in runs)
+            parts.router.usage.note(((run.first.message, run.first.channel) for run in runs), channel)
         return describe(viewer, runs)
 
 

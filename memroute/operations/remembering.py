@@ -21,7 +21,7 @@ from memroute.facts.describing import describe
 from memroute.facts.entities import runs_of
 from memroute.facts.fold import Run
 from memroute.facts.records import Fact, History
-from memroute.facts.statements import Spoken, draft_given, id_of, wording
+from memroute.facts.statements import Spoken, claim_of, draft_given, id_of, wording
 from memroute.facts.viewer import Viewer
 from memroute.operations.chat import ingest
 from memroute.operations.parts import LIBRARY, Parts
@@ -29,7 +29,7 @@ from memroute.operations.recalling import history
 from memroute.operations.viewing import When, checked, find_fact, viewing
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.store import channels, messages, statements
-from memroute.store.statements import Origin
+from memroute.store.statements import Origin, Statement
 
 _MOST_NAMED = 100  # of one fact's statements
 
@@ -92,13 +92,14 @@ def improve(
         run = find_fact(viewer, fact)
         if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(run.first.key):
             raise InvalidInputError("other: is the same fact")
-        home = channel or channels.addresses_of(viewer.connection, [run.best.channel])[run.best.channel]
+        stated = run.best if channel else _most_widely_read(parts, run)
+        home = channel or parts.gate.room(stated.channel).address
     author, adds = _author(speaker, actor, by_model), action != "supersede"
     if by_model and action == "supersede" and any(member.origin != Origin.NOTED for member in run.members):
         action = "contradict"
     if value is not None:
-        claim = run.claim
-        subject = run.best.subject if claim.about_speaker else claim.subject
+        claim = claim_of(stated)
+        subject = stated.subject if claim.about_speaker else claim.subject
         new = checked(
             Stated,
             subject=subject,
@@ -156,6 +157,16 @@ def _check_improvement(action: str, value: str | None, other: str | None) -> Non
         raise InvalidInputError(f"{action} needs other, the id of the second fact, and no value")
     elif given != 1:
         raise InvalidInputError(f"{action} needs either value or other, the id of a second fact")
+
+
+def _most_widely_read(parts: Parts, run: Run) -> Statement:
+    """An operator's new value goes beside this one, so that a private repeat does not take it out of sight."""
+
+    def readers(member: Statement) -> tuple[bool, bool, int]:
+        room = parts.gate.room(member.channel).present
+        return member.definite, bool(room.team), len(room.joined)
+
+    return max([run.best, *run.members], key=readers)
 
 
 def _author(speaker: str | None, actor: str, by_model: bool = False) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -13,8 +14,9 @@ from memroute import clock
 from memroute.audience.rule import Audience
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
 from memroute.events import Address, Moment
+from memroute.facts.entities import evident_person
 from memroute.facts.fold import Run, fold
-from memroute.facts.viewer import Viewer
+from memroute.facts.viewer import Viewer, is_alone_in
 from memroute.operations.parts import Parts
 from memroute.router.sight import Sight
 from memroute.scope import Scope
@@ -53,7 +55,7 @@ def viewing(
     if speaker and not channel:
         raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
     with parts.database.read() as connection:
-        yield Viewer(
+        viewer = Viewer(
             connection,
             _scope(parts, connection, channel, speaker),
             parts.gate.person,
@@ -61,6 +63,19 @@ def viewing(
             clock.to_micros(given.as_of) if given.as_of else None,
             clock.to_micros(given.known_at) if given.known_at else clock.END,
         )
+        if channel is None:
+            yield viewer
+        else:
+            # Or "I moved" under one name would replace "I live in" under another, and so give the link away.
+            own = own_identities(parts, connection, channel, speaker)
+            yield replace(viewer, person=cache(lambda each: own if each in own else evident_person(viewer, each)))
+
+
+def own_identities(parts: Parts, connection: Connection, channel: str, speaker: str | None) -> frozenset[str]:
+    """All of the speaker's identities where nobody else would learn of their link, and elsewhere none."""
+    with parts.directory(connection) as directory:
+        room, person = directory.rooms.get(channel), directory.person(speaker or "")
+        return person if room and speaker and is_alone_in(room, person) else frozenset()
 
 
 def sight_of(parts: Parts, viewer: Viewer, speaker: str | None = None) -> Sight:

@@ -34,6 +34,8 @@ def read_card(
     runs = [run for run in dict.fromkeys(folded[each.key] for each in profile) if _is_settled(viewer, run)]
     runs.sort(key=lambda run: (not _is_kept(run), -weighing.salience(viewer, run)))
     stated = {run: next(member for member in run.members if member in profile) for run in runs}
+    # The hint that it is kept may come from a pin that this audience does not see.
+    stated = {run: statement for run, statement in stated.items() if _is_kept(run) or _fills_a_slot(statement)}
     keys = {statement.message for statement in stated.values()}
     sources = {message.key: message for message in sight.visible(messages.by_key(sight.connection, keys))}
     sentences = Counter((each.message, each.quote) for each in statements.of_messages(sight.connection, keys))
@@ -58,9 +60,13 @@ def _profile(sight: Sight, viewer: Viewer, speaker: str, *, has_room: bool) -> I
         for statement in islice(viewer.among(statements.about(sight.connection, identity)), _STATEMENTS_READ):
             if not (statement.kept or has_room):
                 break
-            claim = claim_of(statement)
-            if not claim.inferred and (statement.kept or (claim.slot and not claim.hedged)):
+            if not claim_of(statement).inferred and (statement.kept or _fills_a_slot(statement)):
                 yield statement
+
+
+def _fills_a_slot(statement: Statement) -> bool:
+    claim = claim_of(statement)
+    return bool(claim.slot) and not claim.hedged
 
 
 def _is_settled(viewer: Viewer, run: Run) -> bool:

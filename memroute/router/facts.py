@@ -70,10 +70,10 @@ class Updater:
         for line in card.spare:
             self._place(line)
 
-    def used(self) -> list[int]:
+    def used(self) -> list[Stored]:
         """The messages with statements that were shown because something called for them."""
         called_for = (line for line in self._page.lines if line.kind not in ("recent", "card"))
-        return [line.message.key for line in called_for if self._said[line.message.key]]
+        return [line.message for line in called_for if self._said[line.message.key]]
 
     def _read(self, packed: Sequence[Line]) -> None:
         """Fold the statements of what is on the page, and then of what that brings along."""

@@ -73,7 +73,7 @@ class Router:
         updater = Updater(sight, page, self.zone)
         updater.update(request.speaker, request.budget)
         text, tokens, items = page.finish()
-        self.usage.note(updater.used())
+        self.usage.note(((message.key, message.channel) for message in updater.used()), request.channel)
         if packer.faults:
             self.faults["cold store"] = packer.faults[-1]
 

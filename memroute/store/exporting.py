@@ -18,9 +18,6 @@ _AROUND = (
     .where(_m.key < bindparam("before"), _LIVE)
 )
 _KEYS = select(_m.id, _m.key).where(_m.channel == bindparam("channel"), _m.id.in_(MANY))
-_BEARS = select(_m.key).where(
-    _m.author == bindparam("author"), _m.channel + 0 == bindparam("channel"), _m.name == bindparam("name")
-)
 
 
 class Selection(NamedTuple):
@@ -145,10 +142,6 @@ def speakers(connection: Connection, channel: int) -> set[str]:
     return set(
         connection.execute(select(_m.author).where(_m.channel == channel, _LIVE, ~_m.assistant).distinct()).scalars()
     )
-
-
-def bears_name(connection: Connection, channel: int, author: str, name: str) -> bool:
-    return connection.execute(_BEARS.limit(1), {"channel": channel, "author": author, "name": name}).first() is not None
 
 
 def span(connection: Connection, channel: int) -> tuple[int, int] | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, delete, exists, literal, select
 
+from memroute.clock import BEGINNING
 from memroute.store import dialect
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import messages, names
@@ -21,10 +22,16 @@ class Name(NamedTuple):
     source: int = 0
 
 
-_c = names.c
+_c, _m = names.c, messages.c
 _ADD = dialect.insert_new(names)
 _CALLED = select(names).where(_c.alias.in_(MANY))
 _OF = select(names).where(_c.target.in_(MANY))
+_BORNE = select(_m.key).where(
+    _m.author == bindparam("author"),
+    _m.at >= bindparam("since"),
+    _m.channel + 0 == bindparam("channel"),
+    _m.name == bindparam("name"),
+)
 
 
 def add(connection: Connection, learned: Iterable[Name]) -> None:
@@ -37,6 +44,12 @@ def called(connection: Connection, aliases: Collection[str], *, anywhere: bool =
 
 def of(connection: Connection, targets: Collection[str], *, anywhere: bool = False) -> list[Name]:
     return list(map(Name._make, rows_for(connection, _anywhere(_OF) if anywhere else _OF, targets)))
+
+
+def is_borne(connection: Connection, channel: int, author: str, name: str, since: int = BEGINNING) -> bool:
+    """Whether they have written there under this display name."""
+    wanted = {"channel": channel, "author": author, "name": name, "since": since}
+    return connection.execute(_BORNE.limit(1), wanted).first() is not None
 
 
 def operators_own(connection: Connection) -> list[Name]:
@@ -53,8 +66,7 @@ def forget_taught_by(connection: Connection, sources: Collection[int]) -> None:
 
 def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]]) -> None:
     """Drop the names of each (author, channel) that no message there bears any longer."""
-    m = messages.c
-    in_use = exists().where(m.author == _c.target, m.channel + 0 == _c.channel, m.name == _c.label)
+    in_use = exists().where(_m.author == _c.target, _m.channel + 0 == _c.channel, _m.name == _c.label)
     statement = delete(names).where(_c.target == bindparam("author"), _c.channel == bindparam("room"), ~in_use)
     run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))
 
