@@ -40,7 +40,7 @@ def _check_storable(value: str) -> str:
     return value
 
 
-def _whole_number_as_text(value: object) -> object:
+def whole_number_as_text(value: object) -> object:
     # Telegram's ids are integers. A float is refused: it would round a Slack `ts`.
     return str(value) if type(value) is int else value
 
@@ -54,7 +54,7 @@ def _check_year(value: datetime) -> datetime:
 _Short = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARACTERS)]
 Address = Annotated[_Short, AfterValidator(check_address)]
 Label = Annotated[_Short, AfterValidator(_check_storable)]
-MessageId = Annotated[Label, BeforeValidator(_whole_number_as_text)]
+MessageId = Annotated[Label, BeforeValidator(whole_number_as_text)]
 Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterValidator(_check_storable)]
 Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
 Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
@@ -87,7 +87,7 @@ class Stated(BaseModel):
 
     subject: Words = Field(description="A name, or a person's identity. Empty for the author.")
     attribute: Words
-    value: Annotated[Words, BeforeValidator(_whole_number_as_text)]
+    value: Annotated[Words, BeforeValidator(whole_number_as_text)]
     held_from: Moment | None = Field(default=None, description="Left out, the time of the message.")
     expires_at: Moment | None = None
     lasting: bool = Field(default=False, description="Never archived, like an allergy.")

@@ -1,7 +1,12 @@
-"""Puts files in place so that a crash leaves either the old one or the new."""
+"""Puts files in place privately, or so that a crash leaves either the old one or the new."""
 
 import os
 from pathlib import Path
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for `open`, under which a new file is its owner's alone from its first moment."""
+    return os.open(path, flags, 0o600)
 
 
 def write_durably(path: Path, content: bytes) -> None:

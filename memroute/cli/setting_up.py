@@ -1,6 +1,5 @@
 """Commands that set the bot up and check it."""
 
-import os
 import re
 import secrets
 import sys
@@ -11,6 +10,7 @@ import typer
 
 from memroute.cli.common import DEFAULT_DATA, Data, Json, complain, emit, say
 from memroute.errors import InvalidInputError, describe_problems
+from memroute.files import private
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -173,7 +173,7 @@ def _write_privately(path: Path, text: str) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
-    with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "x", encoding="utf-8", opener=private) as file:
         file.write(text)
     draft.replace(path)
 

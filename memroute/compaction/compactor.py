@@ -160,7 +160,7 @@ class Compactor:
         self, connection: Connection, read: Mapping[int, Block], outcome: Outcome
     ) -> tuple[dict[int, list[Stored]], dict[int, str]]:
         members, texts = defaultdict(list), dict[int, str]()
-        for message in sorted(messages.in_blocks(connection, read), key=lambda message: (message.at, message.key)):
+        for message in sorted(messages.in_blocks(connection, read), key=messages.chronological):
             members[message.block].append(message)
         for key in list(members):
             try:

@@ -9,20 +9,16 @@ from typing import IO, Annotated, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import Edit, Message
+from memroute.events import Edit, Message, whole_number_as_text
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import Entry, Hints, Remarks, Skipped
 from memroute.importers.json_records import READ_ERRORS, read_fault
 from memroute.importers.json_tree import Leaf, json_leaves
-from memroute.platforms.slack import clean_name
+from memroute.platforms.text import clean_name
 
 T = TypeVar("T")
 
 _NAMED = 10
-
-
-def _whole_number_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
 
 
 def _blank_as_none(value: object) -> object:
@@ -30,8 +26,8 @@ def _blank_as_none(value: object) -> object:
 
 
 # A float is refused as an id, since it has been rounded.
-Id = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(_whole_number_as_text)]
-DisplayName = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(clean_name)]
+Id = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
+DisplayName = Annotated[str, BeforeValidator(whole_number_as_text), AfterValidator(clean_name)]
 Optional = Annotated[T | None, BeforeValidator(_blank_as_none)]
 
 

@@ -15,7 +15,8 @@ from memroute.importers.history import Entry, Hints, Remarks, Skipped
 from memroute.importers.json_records import READ_ERRORS, json_records
 from memroute.importers.records import Names
 from memroute.importers.slack_workspace import INDEXES, USER_LISTS, Entries, Workspace
-from memroute.platforms.slack import address, clean_name, message_events, time_of
+from memroute.platforms.slack import address, message_events, time_of
+from memroute.platforms.text import clean_name
 
 _LONGEST_NAME = 100
 _DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*\.json")

@@ -11,7 +11,8 @@ from memroute.errors import describe_problems
 from memroute.events import Channel, Team
 from memroute.importers.archive import normal_name
 from memroute.importers.history import Skipped
-from memroute.platforms.slack import Directory, address, clean_name
+from memroute.platforms.slack import Directory, address
+from memroute.platforms.text import clean_name
 
 USER_LISTS = ("users.json", "org_users.json")
 INDEXES = ("channels.json", "groups.json", "mpims.json", "dms.json")

@@ -17,7 +17,7 @@ from memroute.importers.json_records import as_text
 from memroute.importers.reader import Reader, fingerprint, whole_characters
 from memroute.importers.records import Chat
 from memroute.importers.whatsapp_dates import Header, date_of, header_of, settle_order
-from memroute.platforms.slack import clean_name
+from memroute.platforms.text import clean_name
 
 _LINES_TO_RECOGNISE = 20
 _IDS_REMEMBERED = 100_000

@@ -16,8 +16,8 @@ from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import move_durably
 from memroute.operations import backup_file, erasure
-from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import COLD_FOLDER, LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Parts, open_parts
+from memroute.operations.progress import Progress, quietly
 from memroute.originals import frame_of
 from memroute.records import Receipt
 from memroute.results import Result

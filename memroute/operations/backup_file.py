@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import tarfile
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from typing import IO
 
 from memroute.coldstore import ColdStore, decrypting, encrypting, is_encrypted
 from memroute.errors import InvalidInputError
+from memroute.files import private
 from memroute.operations.parts import COLD_FOLDER, STORE_FILE
 
 _CHECKSUMS = "SHA256SUMS"
@@ -19,7 +19,7 @@ _PIECE_BYTES = 1 << 20
 
 def pack(path: Path, key: str | None, store: Path, segments: Iterable[tuple[str, bytes]]) -> None:
     with ExitStack() as layers:
-        file = layers.enter_context(open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)))
+        file = layers.enter_context(open(path, "wb", opener=private))
         stream = layers.enter_context(encrypting(file, key)) if key else file
         archive = layers.enter_context(tarfile.open(fileobj=stream, mode="w|"))
         with store.open("rb") as content:

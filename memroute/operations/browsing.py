@@ -42,7 +42,7 @@ def list_messages(parts: Parts, channel: str, cursor: str | None = None, *, acto
         found = messages.sizes_after(connection, key, after, _PAGE_MESSAGES + 1)
         starts = accumulate(found.values(), initial=0)
         fitting = [message for message, start in zip(found, starts, strict=False) if start < _PAGE_BYTES]
-        page = sorted(messages.by_key(connection, fitting[:_PAGE_MESSAGES]), key=lambda m: (m.at, m.key))
+        page = sorted(messages.by_key(connection, fitting[:_PAGE_MESSAGES]), key=messages.chronological)
         records = message_records(parts, connection, page)
     note_reading(parts, actor, records)
     return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)
@@ -79,7 +79,7 @@ def list_topics(parts: Parts, channel: str, limit: int = 30) -> list[TopicRecord
             connection, blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
         ):
             members[message.topic].append(message)
-        records = [_topic_record(connection, sorted(said, key=lambda m: (m.at, m.key))) for said in members.values()]
+        records = [_topic_record(connection, sorted(said, key=messages.chronological)) for said in members.values()]
     return sorted(records, key=lambda record: record.last_at, reverse=True)
 
 
@@ -137,7 +137,7 @@ def message_records(parts: Parts, connection: Connection, found: Sequence[Stored
 
 def block_records(connection: Connection, channel: str, found: Sequence[Block]) -> list[BlockRecord]:
     keys = [block.key for block in found]
-    said = {m.key: m for m in sorted(messages.in_blocks(connection, keys), key=lambda m: (m.at, m.key))}
+    said = {m.key: m for m in sorted(messages.in_blocks(connection, keys), key=messages.chronological)}
     ids, points = defaultdict(list), defaultdict(list)
     for message in said.values():
         ids[message.block].append(message.id)

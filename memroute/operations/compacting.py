@@ -11,8 +11,8 @@ from memroute.compaction.compactor import Outcome, due, older_than
 from memroute.compaction.keypoints import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.operations.browsing import block_records, message_records, note_reading, versions_of
-from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import LIBRARY, Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.originals import read_texts
 from memroute.records import AuditedMessage, BlockAudit, BlockRecord, Compacted
 from memroute.router.explaining import block_ids
@@ -98,7 +98,7 @@ def audit_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockAudit
     with parts.database.read() as connection:
         found = find_block(connection, block)
         [record] = block_records(connection, block.rpartition("#")[0], [found])
-        said = sorted(messages.in_blocks(connection, [found.key]), key=lambda message: (message.at, message.key))
+        said = sorted(messages.in_blocks(connection, [found.key]), key=messages.chronological)
         try:
             originals, fault = message_records(parts, connection, said), None
         except StorageError as error:

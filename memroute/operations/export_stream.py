@@ -31,7 +31,6 @@ from memroute.store import (
     statements,
 )
 from memroute.store.batches import in_batches
-from memroute.store.messages import Stored
 from memroute.store.revisions import Revision
 
 _PAGE_MESSAGES, _PAGE_BYTES = 2000, 8 << 20
@@ -47,10 +46,6 @@ def _pages(sized: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
             yield page
             page, size = [], 0
     yield page
-
-
-def _order(message: Stored) -> tuple[int, int]:
-    return message.at, message.key
 
 
 @dataclass
@@ -107,7 +102,7 @@ class Snapshot:
 
     def _messages(self, keys: list[int]) -> Iterator[events.Message | events.Edit]:
         connection = self.connection
-        said = sorted(messages.by_key(connection, keys), key=_order)
+        said = sorted(messages.by_key(connection, keys), key=messages.chronological)
         texts, markers = read_texts(connection, self.cold, said), exporting.markers(connection, keys)
         given, ids = statements.given_by(connection, keys), defaultdict(list)
         for message in said:
@@ -180,7 +175,7 @@ class Snapshot:
 
     def _blocks(self, keys: list[int]) -> Iterator[records.Block]:
         connection, members, points = self.connection, defaultdict(list), defaultdict(list)
-        said = sorted(messages.in_blocks(connection, keys), key=_order)
+        said = sorted(messages.in_blocks(connection, keys), key=messages.chronological)
         ids = exporting.ids_of(connection, {key for m in said for key in (m.key, m.topic, m.previous)})
         for m in said:
             members[m.block].append(records.Placed(id=m.id, topic=ids[m.topic], follows=ids.get(m.previous)))

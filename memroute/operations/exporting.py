@@ -19,8 +19,8 @@ from memroute.operations import export_scope
 from memroute.operations.access import find_channel, find_person
 from memroute.operations.export_scope import Part
 from memroute.operations.export_stream import Snapshot
-from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import LIBRARY, Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.results import Result
 from memroute.store import Connection, audit, exporting, state
 

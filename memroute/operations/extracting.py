@@ -114,7 +114,7 @@ def _run(parts: Parts, llm: Llm, job: Job) -> None:
     with parts.database.read() as connection:
         block = blocks.by_key(connection, [job.block])[job.block]
         address = channels.addresses_of(connection, [block.channel])[block.channel]
-        members = sorted(messages.in_blocks(connection, [job.block]), key=lambda message: (message.at, message.key))
+        members = sorted(messages.in_blocks(connection, [job.block]), key=messages.chronological)
         given = statements.given_by(connection, [message.key for message in members])
         own = [m for m in members if m.size and m.key not in given and recording.is_own_words(m.assistant, m.traits)]
         texts = read_texts(connection, parts.cold, own)

@@ -1,21 +1,14 @@
 """The state of the work, and the ways to push it along."""
 
 import time
-from collections.abc import Callable
 
 from memroute import clock
 from memroute.operations.parts import STORE_FILE, Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.records import SetAsideEvent, Status
 from memroute.store import activity, blocks, erasures, extractions, stream, tables
 
 _SET_ASIDE_SHOWN = 20
-
-# Told how much is done, and of how much.
-Progress = Callable[[int, int], None]
-
-
-def quietly(_done: int, _total: int) -> None:
-    """Shows no progress."""
 
 
 def status(parts: Parts) -> Status:

@@ -18,10 +18,10 @@ from memroute.importers.history import DateOrder, Entry
 from memroute.operations.access import find_channel
 from memroute.operations.carrying import Later, carry
 from memroute.operations.chat import ingest
-from memroute.operations.health import Progress, quietly
 from memroute.operations.import_choices import choose
 from memroute.operations.joining import Overlap
 from memroute.operations.parts import LIBRARY, Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.results import Result
 from memroute.store import exporting, messages
 

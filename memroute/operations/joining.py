@@ -105,7 +105,7 @@ class Overlap:
 
     def _read_around(self, connection: Connection, earlier: _Earlier, start: int) -> dict[str, list[Stored]]:
         keys = exporting.around(connection, earlier.keys, start - _TOLERANCE, start + 2 * _TOLERANCE, self._first_new)
-        near = sorted(messages.by_key(connection, keys), key=lambda message: (message.at, message.key))
+        near = sorted(messages.by_key(connection, keys), key=messages.chronological)
         texts, by_gist = read_texts(connection, self._parts.cold, near), defaultdict(list)
         edits = {key: revisions.of(connection, key, [m.id for m in near]) for key in earlier.keys}
         for message in near:

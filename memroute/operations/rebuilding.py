@@ -1,8 +1,8 @@
 """Reads the whole history for facts again."""
 
 from memroute import clock
-from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.store import blocks, messages
 from memroute.worker.rereading import read_again
 
@@ -20,7 +20,7 @@ def rebuild_facts(parts: Parts, progress: Progress = quietly) -> int:
             with parts.write() as connection:
                 with parts.directory(connection):
                     found = messages.by_key(connection, messages.sizes_after(connection, channel, after, _PAGE))
-                page = sorted(found, key=lambda message: (message.at, message.key))
+                page = sorted(found, key=messages.chronological)
                 if not page:
                     break
                 read_again(connection, parts.recorder, parts.cold, page, None)

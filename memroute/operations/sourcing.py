@@ -48,16 +48,13 @@ def originals(
         keys = channels.keys_of(connection, {source.channel for source in wanted.sources})
         known = [source for source in wanted.sources if source.channel in keys]
         cited = sight.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
-        near = sorted(sight.visible(messages.in_blocks(connection, {message.block for message in cited})), key=_order)
+        blocks = {message.block for message in cited}
+        near = sorted(sight.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
         shown = set[Stored]()
         for message in cited:
             block = [other for other in near if other.block == message.block]
             place = block.index(message)
             shown.update(block[max(0, place - wanted.around) : place + wanted.around + 1])
-        records = message_records(parts, connection, sorted(shown, key=_order))
+        records = message_records(parts, connection, sorted(shown, key=messages.chronological))
     note_reading(parts, actor, records)
     return records
-
-
-def _order(message: Stored) -> tuple[int, int]:
-    return message.at, message.key

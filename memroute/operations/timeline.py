@@ -93,7 +93,7 @@ def block_of(parts: Parts, channel: str, id: str) -> str:
 
 def _excerpt(parts: Parts, connection: Connection, found: Sequence[Stored]) -> Excerpt:
     """One damaged segment does not hide the messages around it."""
-    ordered, faults = sorted(found, key=lambda message: (message.at, message.key)), {}
+    ordered, faults = sorted(found, key=messages.chronological), {}
     try:
         return Excerpt(messages=message_records(parts, connection, ordered), unreadable={})
     except StorageError:

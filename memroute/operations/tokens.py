@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import secrets
 from collections.abc import Collection
 from typing import Annotated, Self, get_args
@@ -14,6 +13,7 @@ from memroute import clock
 from memroute.audience.confinement import covers
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address
+from memroute.files import private
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.viewing import checked
 from memroute.records import NewToken, Role, TokenRecord
@@ -55,7 +55,7 @@ def first_operators_token(parts: Parts) -> str:
     if parts.settings.token:
         return parts.settings.token.get_secret_value().strip()
     path = parts.folder / TOKEN_FILE
-    with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "a", opener=private) as file:
         if not path.read_text().strip():
             file.write(f"{_new_secret()}\n")
     return path.read_text().split()[0]  # two servers that start together both write, and agree on the first

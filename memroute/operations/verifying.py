@@ -7,8 +7,8 @@ from memroute import clock
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.operations.browsing import numbers_in
-from memroute.operations.health import Progress, quietly
 from memroute.operations.parts import Parts
+from memroute.operations.progress import Progress, quietly
 from memroute.originals import frame_of
 from memroute.records import AuditPage, AuditRecord, Verified
 from memroute.store import audit, blocks, channels, dialect, erasures, keypoints, messages

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from memroute.clock import SECOND, to_datetime
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import MAX_ID_CHARACTERS, ChatEvent, Delete, Edit, Message
+from memroute.events import ChatEvent, Delete, Edit, Message
+from memroute.platforms.text import clean_name, clean_text
 
 Record = Mapping[str, Any]
 
@@ -25,7 +26,6 @@ _NOTICE = re.compile(
 _TS = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,6}))?")
 _MARKUP = re.compile(r"<([^<>]+)>")
 _LINK = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:\S+")
-_HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
@@ -52,10 +52,6 @@ def time_of(ts: object) -> datetime:
     if not match:
         raise InvalidInputError('ts: should be a string such as "1712000000.000100"')
     return to_datetime(int(match[1]) * SECOND + int((match[2] or "").ljust(6, "0")))
-
-
-def clean_name(name: str) -> str:
-    return _HALF_PAIR.sub("\ufffd", name).replace("\0", "").strip()[:MAX_ID_CHARACTERS]
 
 
 def _display_name(*profiles: object) -> str | None:
@@ -151,7 +147,7 @@ def _text(message: Record, directory: Directory) -> str:
     for file in message.get("files") or [message.get("file") or {}]:
         if name := file.get("name") or file.get("title"):
             extras.append(f"[file: {name}]")
-    return _HALF_PAIR.sub("\ufffd", "\n".join(filter(None, dict.fromkeys([text, *extras]))))
+    return clean_text("\n".join(filter(None, dict.fromkeys([text, *extras]))))
 
 
 def _author(message: Record, directory: Directory) -> tuple[str, str | None]:

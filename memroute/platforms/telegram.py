@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from memroute.events import Edit, Message
-from memroute.platforms.slack import clean_name
+from memroute.platforms.text import clean_name
 
 Record = Mapping[str, Any]
 

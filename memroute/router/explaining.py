@@ -109,7 +109,7 @@ class Working:
             by_channel[channel].append(block)
         withheld = []
         for channel, keys in list(by_channel.items())[:_WITHHELD_CHANNELS]:
-            rule, reason, _, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
+            rule, reason, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
             ids = list(block_ids(connection, gate, set(keys[:_CANDIDATES_SHOWN])).values())
             withheld.append(
                 Withheld(channel=gate.room(channel).address, blocks=ids, rule=rule, reason=reason, command=command)

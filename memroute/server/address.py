@@ -1,7 +1,6 @@
 """A running server leaves its address in the data folder, so that a command can ask it and not load the engine."""
 
 import json
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
+
+from memroute.files import private
 
 # The lock tells a live address from one that a crash left, or that was copied along with the folder.
 _ADDRESS_FILE, _LOCK_FILE = "server.json", "server.lock"
@@ -33,7 +34,7 @@ def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str
     address = Address(f"http://{f'[{host}]' if ':' in host else host}:{port}", secrets.token_urlsafe(32), timezone)
     try:
         path.unlink(missing_ok=True)
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "x", opener=private) as file:
             json.dump(address._asdict(), file)
         yield address.token
     finally:

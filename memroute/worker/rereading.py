@@ -8,7 +8,7 @@ from memroute.facts import recording
 from memroute.facts.recording import Reading, Recorder
 from memroute.originals import read_texts
 from memroute.store import Connection, channels, messages, provenance, rulings, statements
-from memroute.store.messages import Stored
+from memroute.store.messages import Stored, chronological
 from memroute.store.provenance import Kind
 from memroute.store.statements import Origin
 from memroute.topics.turn import Turn
@@ -21,7 +21,7 @@ def after_edit(connection: Connection, recorder: Recorder, cold: ColdStore, edit
     outdated = recording.drawing_on(connection, edited)
     recording.withdraw(connection, outdated)
     told = {statement.key for statement in outdated}
-    for message in sorted(messages.by_key(connection, {*edited, *(s.message for s in outdated)}), key=_order):
+    for message in sorted(messages.by_key(connection, {*edited, *(s.message for s in outdated)}), key=chronological):
         read_again(connection, recorder, cold, [message], told)
 
 
@@ -35,7 +35,8 @@ def read_again(
     recording.withdraw(connection, read)
     retractions = provenance.drawing_on(connection, Kind.RULING, keys)
     rulings.remove(connection, retractions)
-    before = [m for m in messages.latest(connection, channel, run[0].at, _LOOK_BACK) if _order(m) < _order(run[0])]
+    latest = messages.latest(connection, channel, run[0].at, _LOOK_BACK)
+    before = [message for message in latest if chronological(message) < chronological(run[0])]
     said = [*reversed(before), *run]
     texts = read_texts(connection, cold, said)
     turns = [Turn(m.key, m.author, m.name, texts[m.key], [], m.traits, m.at, m.assistant, m.topic) for m in said]
@@ -44,7 +45,3 @@ def read_again(
     old_news = None if told is None else {*told, *retractions, *(statement.key for statement in read)}
     recorder.read(connection, channel, channels.addresses_of(connection, [channel])[channel], turns, readings, old_news)
     statements.keep_uses(connection, read)
-
-
-def _order(message: Stored) -> tuple[int, int]:
-    return message.at, message.key

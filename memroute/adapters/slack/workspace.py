@@ -14,7 +14,8 @@ from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder
 from memroute.events import Channel, Membership, Team
 from memroute.operations import rosters
-from memroute.platforms.slack import Directory, Record, address, clean_name
+from memroute.platforms.slack import Directory, Record, address
+from memroute.platforms.text import clean_name
 
 _UNWATCHED_SECONDS = 10  # for how long a list is believed where no event would tell of a change
 _SHARED = ("is_shared", "is_ext_shared", "is_org_shared", "is_pending_ext_shared")
@@ -128,7 +129,7 @@ class Workspace:
         name = clean_name(info.get("name") or "")
         readers: Literal["members", "team", "open"] = "members"
         if info.get("is_im") or info.get("is_mpim"):
-            name = room.name or "DM"  # not after its people: erasure leaves a channel's name
+            name = room.name or "DM"
         elif any(map(info.get, _SHARED)) or not self._outsiders.isdisjoint(members):
             readers = "open"  # the other side may have made it public
         elif info.get("is_private") is False:

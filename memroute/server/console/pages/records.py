@@ -1,19 +1,18 @@
 """Search, the audit log and erasure."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Response
 
 from memroute.errors import InvalidInputError
 from memroute.operations import access, browsing, erasure, footprint, verifying
+from memroute.records import ErasureKind
 from memroute.server.console.marking import matched
 from memroute.server.console.visit import OperatorsForm, Reader, Sent, Typed, Visit
 
 router = APIRouter()
 
 _MATCHES_SHOWN, _RECEIPTS_SHOWN = 20, 8
-
-Kind = Literal["person", "channel", "message"]
 
 
 @router.get("/search")
@@ -36,7 +35,7 @@ def show_log(visit: Reader, action: Typed = "", cursor: str | None = None) -> Re
 
 
 @router.get("/erase")
-def show_erasure(visit: Reader, kind: Kind = "person", subject: Typed = "", id: str = "") -> Response:
+def show_erasure(visit: Reader, kind: ErasureKind = "person", subject: Typed = "", id: str = "") -> Response:
     def answer() -> dict[str, object]:
         return {"plan": _footprint(visit, kind, subject, id)} if subject else {}
 
@@ -47,7 +46,7 @@ def show_erasure(visit: Reader, kind: Kind = "person", subject: Typed = "", id: 
 @router.post("/erase")
 def erase(
     visit: OperatorsForm,
-    kind: Annotated[Kind, Form()],
+    kind: Annotated[ErasureKind, Form()],
     subject: Annotated[str, Form()],  # exactly as it was planned
     confirmation: Sent = "",
     id: Annotated[str, Form()] = "",
@@ -61,7 +60,7 @@ def erase(
     return visit.redirect("/erase", done="erased")
 
 
-def _footprint(visit: Visit, kind: Kind, subject: str, id: str) -> footprint.Footprint:
+def _footprint(visit: Visit, kind: ErasureKind, subject: str, id: str) -> footprint.Footprint:
     if kind == "message":
         return footprint.footprint_of_message(visit.parts, subject, id)
     return (footprint.footprint_of_person if kind == "person" else footprint.footprint_of_channel)(visit.parts, subject)
