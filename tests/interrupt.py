@@ -79,7 +79,8 @@ def main(fault, operation, source, runs):
                 os._exit(1)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if code not in (SPOILT, -signal.SIGKILL):
-            return code
+            break
+    return code
 
 
 if __name__ == "__main__":
