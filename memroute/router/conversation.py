@@ -13,7 +13,7 @@ from memroute.router.query import telling_term
 from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store import messages
-from memroute.store.messages import Stored
+from memroute.store.messages import Stored, chronological
 
 _WINDOW = 80
 _MOST_RECENT = 30
@@ -112,7 +112,7 @@ def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[Stored]) 
         if topic not in found and len(found) < _MOST_RECENT:  # it began before the window
             earlier = messages.latest_of_topic(sight.connection, topic, _MOST_RECENT)
             found = {message.key: message for message in sight.visible(earlier)} | found
-    return sorted(found.values(), key=lambda message: (message.at, message.key), reverse=True)[:_MOST_RECENT]
+    return sorted(found.values(), key=chronological, reverse=True)[:_MOST_RECENT]
 
 
 def _carried_over(sight: Sight, question: Question, echo: Stored | None) -> list[Stored]:
@@ -120,7 +120,7 @@ def _carried_over(sight: Sight, question: Question, echo: Stored | None) -> list
     limit = _LOOK_BACK[question.resumes]
     said = [m for who in sight.speaker for m in messages.latest_by(sight.connection, who, sight.scope.until, limit)]
     spoken = [m for m in sight.visible(said) if m != echo and not (question.resumes and m.terms.isspace())]
-    last = max(spoken, key=lambda message: (message.at, message.key), default=None)
+    last = max(spoken, key=chronological, default=None)
     if last is None or last.channel in sight.here or not (question.resumes or 0 <= sight.at - last.at <= _JUST_NOW):
         return []
     return _messages_of(sight, [last.topic], [])

@@ -15,7 +15,7 @@ from memroute.extract.entities import is_entity
 from memroute.extract.tokens import UNSPACED, Trait
 from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS, TOLD_WITHIN, Gathered
 from memroute.router.query import Query
-from memroute.store.messages import Stored
+from memroute.store.messages import Stored, chronological
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -31,9 +31,7 @@ class Signals:
 
     def __init__(self, query: Query, found: Gathered, leave_out: Collection[int]) -> None:
         self._query, self._vectors = query, found.vectors
-        self.messages = sorted(
-            (m for m in found.messages.values() if m.key not in leave_out), key=lambda m: (m.at, m.key)
-        )
+        self.messages = sorted((m for m in found.messages.values() if m.key not in leave_out), key=chronological)
         self._terms = [message.terms for message in self.messages]
         count = len(self.messages)
         # Position `count` stands for "no such neighbour"; see `_beside`.
@@ -118,7 +116,7 @@ class Signals:
             for term in bridges:
                 holding = self._holding([term])
                 strength = 1.0 if is_entity(term) else lexicon.rarity(term)
-                tie = 1 - (1 - tie) * (1 - holding * (0.8 * strength / max(1, np.count_nonzero(holding) - 1) ** 0.3))
+                tie += (1 - tie) * holding * (0.8 * strength / max(1, int(holding.sum()) - 1) ** 0.3)
             tie *= (shares[leader] / shares.max()) ** 0.5
             tie[leader] = 0
             tied = np.maximum(tied, tie)
