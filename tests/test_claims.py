@@ -79,6 +79,7 @@ STANDING = """
     译稿周五交 | 译稿要是来不及就周一交
     普拉提是9点 | 普拉提没改到11点，别听他们瞎传
     诊所下午6点关门 | 本周五诊所1点关门，下周恢复
+    鲜邻首批62家门店 | 鲜邻又加了15家门店
     每班最多24人 | 我刚来的时候每班35人
     年卡2680 | 我宣布年卡改成9块[狗头]
     我住在西安 | 我弟搬到成都了
@@ -234,6 +235,15 @@ def test_an_explicit_statement_replaces_one_from_chat(said, stated):
     assert judge(read(said, MARCH), [stated_claim(*stated, JULY, ZONE)]) == {Verdict.REPLACES}
 
 
+@pytest.mark.parametrize("name", ["Acme", "Project Heron", "Globex"])
+@pytest.mark.parametrize("wording", ["{} budget is now 300k", "The {} budget changed to 300k."])
+def test_a_plain_change_is_sure_whoever_makes_it(name, wording):
+    first, second = read(f"The {name} budget is 500k.", MARCH), read(wording.format(name), JULY - DAY)
+    third = [stated_claim(name, "budget", "280000", JULY, ZONE)]
+
+    assert judge(first, second, same_author=False) == judge(second, third, same_author=False) == {Verdict.REPLACES}
+
+
 def test_chat_replaces_an_explicit_statement():
     old = stated_claim("Acme", "budget", "500k", MARCH, ZONE)
 
@@ -271,6 +281,47 @@ def test_a_bare_retraction_reaches_only_the_previous_message(text):
 )
 def test_asking_or_denying_retracts_nothing(text):
     assert not is_retraction(text)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        (
+            "the lobby's getting terrazzo",
+            "client balked, lobby floor will be polished concrete",
+            ("terrazzo", "concrete"),
+        ),
+        ("spare fuses are in the top drawer", "spare fuses are in the toolbox from now on", ("drawer", "toolbox")),
+        ("本月例汤冬瓜排骨", "小黑板改好了，例汤番茄牛腩", ("冬瓜", "番茄")),
+    ],
+)
+def test_a_value_needs_no_pattern_but_then_stays_off_cards(first, second, values):
+    (old,), (new,) = (
+        [claim for claim in read(text, at) if value in claim.value]
+        for text, at, value in zip((first, second), (MARCH, JULY), values, strict=True)
+    )
+
+    assert judge([old], [new]) == {Verdict.REPLACES}
+    assert not old.definite
+    assert not new.definite
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    pairs("""
+    Noor can open the safe | Pavel can open the safe
+    童童对鸡蛋过敏 | 童童对花粉过敏
+    """),
+)
+def test_skills_and_allergies_add_up(first, second):
+    assert verdicts(first, second) == set()
+
+
+@pytest.mark.parametrize(
+    "text", ["I'm heading into windows to see if it pulls there, brb", "day 1 at Thornby went great."]
+)
+def test_a_passing_remark_reaches_no_card(text):
+    assert not any(claim.definite or claim.relation for claim in read(text))
 
 
 def test_a_correction_restores_the_value_that_it_repeats():

@@ -78,15 +78,15 @@ def _worth_judging(statement: Statement, rivals: Mapping[int, bool], known: Mapp
     chosen = []
     for key, is_distinctive in rivals.items():
         old, new = sorted((known[key], statement), key=lambda each: each.order)
-        is_announced, is_near = claim_of(new).changes, old.author == new.author or old.topic == new.topic
-        is_stated = (old.definite and is_distinctive) or (new.definite and is_announced)
-        if (old.definite and new.definite) or is_distinctive + is_near + is_announced + is_stated >= 2:
+        is_near = old.author == new.author or old.topic == new.topic
+        if is_distinctive or (new.definite and old.definite) or (claim_of(new).changes and (is_near or new.definite)):
             chosen.append(known[key])
     return chosen
 
 
 def _judge(statement: Statement, rivals: Sequence[Statement], person: Person) -> Iterator[Link]:
-    identities, confirmed = person(holder_of(statement)), 0
+    identities = person(holder_of(statement))
+    confirmed = Counter[int]()  # by channel, or repeats in a private one would cut the links between public ones
     for rival in sorted(rivals, key=lambda rival: abs(rival.at - statement.at)):
         if rival.message == statement.message:
             continue
@@ -95,8 +95,9 @@ def _judge(statement: Statement, rivals: Sequence[Statement], person: Person) ->
         verdict = compare(claim_of(old), claim_of(new), same_author=same_author, same_topic=same_topic)
         if verdict is Verdict.REPLACES and _is_too_weak(new, old):
             verdict = Verdict.MAY_REPLACE
-        confirmed += verdict is Verdict.CONFIRMS
-        if verdict is not Verdict.UNRELATED and (verdict is not Verdict.CONFIRMS or confirmed <= _MOST_CONFIRMED):
+        confirmed[rival.channel] += verdict is Verdict.CONFIRMS
+        is_spare = verdict is Verdict.CONFIRMS and confirmed[rival.channel] > _MOST_CONFIRMED
+        if verdict is not Verdict.UNRELATED and not is_spare:
             yield Link(old.key, new.key, verdict.value)
 
 

@@ -22,7 +22,7 @@ _BREAK = re.compile(
     re.VERBOSE,
 )
 _SO_VERY = re.compile(r"(?:\b(?:is|are|was|were|be|been|looks?|feels?|felt|sounds?|you|thanks)|'[sm]|'re) so ")
-_TAG_QUESTION_BYTES = 16
+_TAG_QUESTION_BYTES = 13
 
 
 class Clause(NamedTuple):
@@ -31,6 +31,7 @@ class Clause(NamedTuple):
     asserted: bool
     hedged: bool
     past: bool
+    changes: bool = False  # it has a word of change
     follows: bool = False  # it is the "so ..." of a reason
 
 
@@ -53,10 +54,11 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
     asks = "?" in sentence or bool(cues.QUESTION(parts[-1]))
     # "It's Friday, right?" asks it all, and "moved to Friday, can you make it?" only the end.
     unreal = asks and len(parts[-1].encode()) <= _TAG_QUESTION_BYTES
+    is_apart = len(parts) > 1 and bool(cues.QUESTION(parts[-1]))  # the question is worded as one on its own
     hedged, past = bool(cues.HEDGE(sentence)), False
     for part in parts:
         changes = bool(cues.CHANGE(part))
-        question = "?" in part or bool(cues.QUESTION(part)) or (asks and not changes)
+        question = "?" in part or bool(cues.QUESTION(part)) or (asks and not changes and not is_apart)
         memory = cues.PAST(part)
         past = bool(memory and not (changes and memory.start() > 0)) or (past and not changes)
         if (doubt := cues.UNREAL(part)) and doubt[0] in ("if", "in case", "unless") and doubt.start() > 12:
@@ -70,5 +72,6 @@ def _sentence_clauses(sentence: str, span: tuple[int, int]) -> Iterator[Clause]:
             asserted,
             hedged,
             past,
+            changes,
             f" so {part}" in sentence and not _SO_VERY.search(sentence),
         )

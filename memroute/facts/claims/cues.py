@@ -62,11 +62,12 @@ RETRACTION = Cue(
     r"""
     (?:scratch|ignore|disregard|strike|forget) (?:that|this|what i|my (?:last|earlier|previous)|the (?:above|last))
     (?:that|this|it|i)(?: \w+){0,2} (?:was|is) (?:wrong|a mistake|incorrect|mistaken|a typo)|i take (?:that|it) back
-    my (?:bad|mistake)|i mis(?:spoke|read|heard|typed)|never ?mind|nvm|false alarm|i (?:got|had) (?:\w+ ){1,3}wrong
+    my (?:bad|mistake)|i mis(?:spoke|read|heard|typed)|^disregard|ignore me|scrap that
+    never ?mind|nvm|false alarm|i (?:got|had) (?:\w+ ){1,3}wrong
     (?:i )?mixed (?:\w+ ){0,2}up|wrong (?:thread|chat|channel|file|client)
     """,
     "[说看记搞弄发写听打报]错了?|[看记搞]串了|[搞记]混了|当我没说|那条作废|^作废|刚才.{0,6}(?:作废|不算)"
-    "|撤回|收回|是错的|有误|乌龙|口误|忽略[上刚我]",
+    "|撤回|收回|是错的|有误|乌龙|口误|(?:忽略|别理)[上刚我]",
 )
 # These unsay the whole message, wherever they stand in it.
 NOT_MEANT = Cue(
@@ -86,7 +87,8 @@ NOT_MEANT = Cue(
 # What follows one of these in its sentence is not said to be so.
 UNREAL = Cue(
     r"""
-    if|unless|suppose|supposing|imagine|assuming|in case|whether|maybe|perhaps|might|could|would|(?:i|we|it|that|they)'d
+    if(?! (?:any(?:one|body)|someone|(?:you|u) (?:need|want|see|have|get)|ur|you're|it helps|needed))
+    unless|suppose|supposing|imagine|assuming|in case|whether|maybe|perhaps|might|could|would|(?:i|we|it|that|they)'d
     should|shall|may (?:be|have|need|move|go|change|switch)|let'?s|how about|what about|why not|why don't
     can (?:we|you|i)
     propos\w+|suggest\w*|recommend\w*|consider\w*|thinking (?:of|about)|hop(?:e|es|ing|efully)|wish|wants?|wanted|wanna
@@ -97,7 +99,8 @@ UNREAL = Cue(
     """
     如果|假如|要是|万一|假设|若是|倘若|的话|要不|不如|建议|提议|能不能|可不可以|能否|是否|要不要|考虑|打算
     想[把要换改搬去让用]|希望
-    可能|也许|或许|说不定|没准|争取|最好|恨不得|比如|差点|应该|申请|可以[改换考试]|试试|怕是|我觉得|倾向|商量|讨论
+    可能|也许|或许|说不定|没准|争取|最好|恨不得|比如|差点|应该|申请|该[换叫加买修].*了$
+    可以[改换考试]|试试|怕是|我觉得|倾向|商量|讨论
     哪天|等.{1,8}再
     隔壁|别家|别的[店公家]|竞品|对手|人家|[更也还]想|再.{1,3}下去
     """,
@@ -115,7 +118,8 @@ QUESTION = Cue(
 )
 HEDGE = Cue(
     r"""
-    i think|i guess|i believe|i thought|probably|apparently|supposedly|hearing|heard|rumou?rs?|iirc|afaik|not sure|seems
+    i think|i guess|i believe|i thought|probably|apparently|supposedly|hearing|heard|rumou?rs?|iirc|afaik|not sure
+    seems (?:like|to)
     likely|lol|lmao|rofl|haha\w*|😂|🤣|💀|at this rate|basically|might as well|feels like|pending approval|subject to
     """,
     "听说|据说|好像|似乎|估计|大概|貌似|我记得|印象中|不确定|传言|小道消息|哈哈|笑死|😂|🤣|💀|干脆|简直"
@@ -159,6 +163,12 @@ ADDITION = Cue(
     "|we (?:now )?(?:deliver|ship|stock|sell|offer|support|accept|carry|serve|cover)",
     "也|还有|另外|另一|新增|再加|多了|又[加多开招]|第二[个家位]|一起|之一|同时|兼|额外|支持",
 )
+# One person's skill or allergy takes nothing from another's, or from the last.
+SEVERAL = Cue(
+    r"can|speaks?|knows|allergic|certified|qualified", "(?<![功性产只不可])能|会[开拉弹说做]|过敏|[有考].{1,5}证"
+)
+# A figure after one of these is a difference, not a new value.
+INCREMENT = Cue("(?:added|another|extra|(?:up|down) by) $", "[加多少减涨降]了 ?$")
 # A report of something done adds to what was done before.
 EPISODE = Cue(
     """
@@ -178,7 +188,8 @@ EFFECTIVE = Cue(
 )
 REPLACED = Cue(
     r"""
-    (?:instead of|rather than|replac(?:es|ing|ed)|supersed(?:es|ing)|(?:over|up|down) from|was|were|old)(?: the| at
+    (?:instead of|rather than|replac(?:es|ing|ed)|supersed(?:es|ing)|(?:over|up|down) from|was|were
+    (?<!is the )(?<!at the )(?<!'s the )old)(?: the| at
      on| in)?\s*$
     """,
     "(?:取代|替代|代替|接替|替换掉?|而非)了?\\s*$",
@@ -187,3 +198,24 @@ VOID = Cue(
     r"^ ?(?:is|was) (?:void|obsolete|out|dead|wrong|gone|superseded|replaced)",
     "^.{0,2}(?:作废|不用了|废弃|不算|不要了)",
 )
+STAYS = Cue("still|unchanged|untouched|same|stays?|as usual|remains?", "还是|照旧|不变|没变|照常|依旧|仍")
+APOLOGY = Cue("sorry|apologies|w?h?oops|nope|wrong", "不好意思|抱歉|呃|哎呀|看成")
+# For the learned scorer to weigh.
+MANNERS = {
+    "upset": UPSET,
+    "addition": ADDITION,
+    "negation": NEGATION,
+    "once": ONCE,
+    "I": Cue("i|im|me|my", "我(?!们)|本人"),
+    "we": Cue("we|our|us|everyone|all", "我们|咱|大家|统一|一律|都"),
+    "you": Cue("you|your|u|ur", "你|您"),
+    "state": Cue("is|are|'s|be", "是|在|为"),
+    "done": Cue(r"\w{2,}[^e]ed|got|went|took", "了|啦|已"),
+    "ongoing": Cue(r"\w{2,}ing", "着|正在"),
+    "habit": Cue(r"every|each|daily|weekly|monthly|per|always|a (?:day|week|month|year)|\w+days", "每|固定|一直"),
+    "stays": STAYS,
+    "able": Cue("can|has|have|knows?|speaks?", "[能会有]"),
+    "two": Cue("two|both|second|each", "俩|两[家个位人]|第二"),
+    "others": Cue("they|their|his|her|mate|friend", "对面|他们|朋友"),
+    "lasting": Cue(r"for good|permanent\w*|from (?:here|now)|going forward|stay\w*", "以后|往后|今后|长期|起$"),
+}

@@ -6,11 +6,15 @@ from functools import cached_property
 from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.clauses import MOST_CHARACTERS, read_clauses
-from memroute.facts.claims.naming import find_named
+from memroute.facts.claims.naming import find_named, named
+from memroute.facts.claims.spotting import Spot, phrase_around, spot_words
 from memroute.facts.claims.terms import Word, content_words, is_attribute
 from memroute.facts.claims.values import Value, find_values, is_counted_thing
 
 _MOST_VALUES = 6  # a clause with more is a table or a log
+_MOST_SPOTTED = 2  # in a clause
+_LEAST_ODDS, _LEAST_ODDS_BESIDE = -2.5, -1.0  # for a value that no pattern claims; and beside one that is claimed
+_ADDRESS = re.compile(r"[!-~]+ ?[:,] ")
 _LINK = re.compile(
     r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has"
     r"|running)|'s|'re"
@@ -48,12 +52,13 @@ class Message:
 
     def __init__(self, text: str) -> None:
         self.text = normalise(text[:MOST_CHARACTERS])
+        self._is_addressed = bool(_ADDRESS.match(self.text))
         self.clauses = read_clauses(text)
         self.values = [_values_in(clause.text) if clause.asserted else [] for clause in self.clauses]
 
     @cached_property
     def corrects(self) -> bool:
-        return bool(cues.RETRACTION(self.text))
+        return bool(cues.RETRACTION(self.text) or (cues.APOLOGY(self.text) and cues.STAYS(self.text)))
 
     @cached_property
     def former(self) -> list[list[Value]]:
@@ -66,6 +71,30 @@ class Message:
         return [
             [value for value in values if self._is_claimed(place, value)] for place, values in enumerate(self.values)
         ]
+
+    def setting(self, place: int) -> list[str]:
+        """What kind of clause it is, in what kind of message."""
+        return ["addressed"] * self._is_addressed + ["change"] * self.clauses[place].changes
+
+    def candidates(self, place: int) -> list[tuple[Value, float]]:
+        """The values that a clause may be giving, with their odds: those claimed, and whatever else looks like one."""
+        text, values, claimed = self.clauses[place].text, self.values[place], self.claimed[place]
+        spots = spot_words(text, values, self.setting(place))
+        found = [(value, max((spot.odds for spot in spots if _meet(spot, value)), default=0)) for value in claimed]
+        least = _LEAST_ODDS_BESIDE if any(odds > _LEAST_ODDS_BESIDE for _, odds in found) else _LEAST_ODDS
+        least -= self.clauses[place].changes and not found
+        free = [spot for spot in spots if not any(_meet(spot, value) for value in claimed)]
+        for _ in range(_MOST_SPOTTED):
+            if not free or (peak := max(free, key=lambda spot: spot.odds)).odds < least:
+                break
+            value = next((value for value in values if _meet(peak, value)), None)
+            if value is None:
+                start, end, _ = phrase_around(peak, [s for s in free if not any(_meet(s, each) for each in values)])
+                value = named(start, text[start:end], "", plain=text[start].islower())
+            free = [spot for spot in free if not _meet(spot, value)]
+            if value.normal and not (self._is_aside(place, value) or self._is_former(place, value)):
+                found.append((value, peak.odds))
+        return [(value, odds) for value, odds in found if odds >= _LEAST_ODDS - 1]
 
     def _is_former(self, place: int, value: Value) -> bool:
         clause = self.clauses[place]
@@ -133,7 +162,7 @@ class Message:
     def changes(self, place: int) -> bool:
         """A word of change, or a reason for one, counts in any clause that has no value of this type to spend it on."""
         clause = self.clauses[place]
-        if self.corrects or cues.CHANGE(clause.text) or len(_ARROW.findall(clause.text)) == 1:  # more are a path
+        if self.corrects or clause.changes or len(_ARROW.findall(clause.text)) == 1:  # more are a path
             return True
         if clause.follows or clause.text.endswith(("了", "啦")):  # a final 了 marks a new state
             return True
@@ -142,7 +171,7 @@ class Message:
             if other == place or other < place - 3 or not near.asserted:
                 continue
             unspent = families.isdisjoint(value.family for value in self.claimed[other])
-            if unspent and cues.CHANGE(near.text) and not cues.NEGATION(near.text):
+            if unspent and near.changes and not cues.NEGATION(near.text):
                 return True
             if other < place and cues.UPSET(near.text):
                 return True
@@ -179,7 +208,7 @@ class Message:
         for other in self.values[place]:
             if other is value or other.end <= start or other.start >= end:
                 continue
-            elsewhere = value not in self.values[place]
+            elsewhere = value not in self.claimed[place]
             names_subject = other.family == "name" and (elsewhere or other.start < value.start)
             if (
                 names_subject or (other.family == "name" and other not in self.claimed[place])
@@ -190,6 +219,10 @@ class Message:
                 words.append(Word(text[other.start : other.end], (label(other),), True))
             start = other.end
         return (*words, *content_words(text[start:end]))
+
+
+def _meet(spot: Spot, value: Value) -> bool:
+    return spot.start < value.end and value.start < spot.end
 
 
 def _values_in(text: str) -> list[Value]:

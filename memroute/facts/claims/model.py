@@ -44,8 +44,12 @@ class Claim:
     names: tuple[str, ...] = ()  # the terms that single the subject out: Atlas, Q2, the 4B of "unit 4B"
     incidental: tuple[str, ...] = ()  # the terms in `about` that are verbs or follow the value
     context: str = ""  # the terms of the whole message, with a space around each
+    heard: tuple[str, ...] = ()  # the terms of the messages just before, which may name the subject
     former: tuple[str, ...] = ()  # the values that the message calls past or wrong
     trace: str = ""  # the rarest term of a name, by which a later message may mention it
+    lead: str = ""  # the word before the value
+    odds: float = 2.0  # logarithmic, that the value is that of a standing fact
+    manner: tuple[str, ...] = ()  # the cues in its clause and around it
     firm: bool = True  # worded as a state ("is", "costs"), not as something that happened
     borrowed: bool = False  # `about` comes from other clauses or messages, so some of it is beside the point
     hedged: bool = False  # hearsay, a condition or laughter came with it

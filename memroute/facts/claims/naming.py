@@ -1,6 +1,7 @@
-"""Values that are words: people, places and products.
+"""Values that are plainly names: people, places and products.
 
-Nothing marks such a word as a value but the link before it ("is", "moved to", 换成) or the verb after it ("owns").
+The link before such a name ("is", "moved to", 换成) or the verb after it ("owns") tells its type. Values with no such
+mark are left to `spotting`.
 """
 
 import re
@@ -29,21 +30,9 @@ _LINKED = re.compile(
     rf"(?:\b(?P<link>(?i:{alternatives(_LINKS)})) |(?:[:=→]|->) ?)(?:the |a |an )?@?(?P<name>{NAME})(?P<owns>'s \w)?",
     re.ASCII,
 )
-_LINKED_WORDS = re.compile(
-    r"\b(?P<link>is now|are now|is|are|will be|to|going with|went with|uses?|using"
-    r"|is (?:now )?(?:in|at|on)|is behind the"
-    r"|(?:in|at|under|behind|outside) (?:the|our)) (?:now |still )?(?:the |a |an )?"
-    r"(?P<name>(?!now|still|the )[a-z][a-z-]{1,20}(?: [a-z][a-z-]{1,20}){0,2}?)"
-    r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|this|since|last|to|on|until)\b)"
-)
-_LINKED_WORD = re.compile(
-    r"\b(?:on|with|via|through|called|named|ping|(?:over|switched|moved|goes|go|went) to) @?(?P<name>[a-z][a-z-]{2,20})"
-    r"(?=\W*$| (?:now|instead|from|for|as of|starting|going|these|since|last)\b)"
-)
-_SWITCH = re.compile(r"\b(?:switch|chang|swapp|mov|migrat|renam|relocat|reassign|hand)(?:ed|ing)\b", re.IGNORECASE)
 _DUTIES = """
     own(?:s|ing)?|lead(?:s|ing)?
-    run(?:s|ning)(?! on)|handl(?:es?|ing)|manag(?:es?|ing)|head(?:s|ing)(?: up)?|in charge of
+    run(?:s|ning)(?! on)|handl(?:es?|ing)|manag(?:es?|ing)|heads(?! (?:to|into|out|off))(?: up)?|heading up|in charge of
     (?:tak(?:es?|ing|en)|took)(?= (?:[\\w']+ ){0,3}over| on the)|responsible for|look(?:s|ing)? after
     inherit(?:s|ed|ing)|oversees|approves|signs off|organi[sz]es|coordinates|represents|maintains
     teach(?:es|ing)|coach(?:es|ing)|chair(?:s|ing)|(?:is|will be|'s) (?:doing|point on|point for|lead on|on)|does
@@ -63,7 +52,6 @@ _HANDED = re.compile(
 )
 _THEIRS = re.compile(rf"\bis (?:now )?(?P<name>{NAME})'s(?= (?:now|from|responsibility|job|going forward|as of)\b|$)")
 _ALONE = re.compile(rf"(?P<name>{NAME})(?P<instead> instead| it is)?")
-_CLOSING = re.compile(rf"\b(?!for |of |and |or |about )[a-z]{{3,20}} (?P<name>{NAME})(?: now| instead)?$", re.ASCII)
 _TITLED = re.compile(_TITLE)
 _MOVED = re.compile(r"(?i:relocat|venue|location|address)")
 
@@ -104,13 +92,10 @@ _CHINESE_TAIL = re.compile(
 )
 _CHINESE_FIRM = re.compile(r".(?:银行|公司|科技|物流|快递|集团|传媒|商贸|保险|牌|色)$")
 
-# The unit of an everyday word after "is", which may be a value ("navy") or an opinion ("useless").
-WORD = "everyday word"
-
 
 def find_named(clause: str, taken: list[Value]) -> list[Value]:
     """The values that are words, clear of those `taken` already. An address wins over the number in it."""
-    finders = [_in_charge, _linked, find_stage, _linked_words, _rare_word, _closing_name]
+    finders = [_in_charge, _linked, find_stage]
     if not clause.isascii():
         finders = [_chinese_in_charge, find_stage, _chinese_linked, *finders]
     values = list(taken)
@@ -198,49 +183,6 @@ def _linked(clause: str) -> Iterator[Value]:
         yield named(match.start("name"), name, unit)
 
 
-def _rare_word(clause: str) -> Iterator[Value]:
-    """People type names without capitals: "we deploy with argo"."""
-    for match in _LINKED_WORD.finditer(clause):
-        token = tokenize(match["name"])[0]
-        if not is_light(token) and lexicon.rarity(token.terms[0]) >= RARE and not token.lower.endswith(("ed", "ing")):
-            yield named(match.start("name"), match["name"], "")
-
-
-def _closing_name(clause: str) -> Iterator[Value]:
-    """A name that ends a clause needs no link: "we're calling the new blend Daybreak"."""
-    if (match := _CLOSING.search(clause)) and _is_name(match["name"]):
-        yield named(match.start("name"), match["name"], "")
-
-
-def _linked_words(clause: str) -> Iterator[Value]:
-    """A value in lower case needs more of a sign: a named attribute, a word of change, or its own rarity."""
-    for match in _LINKED_WORDS.finditer(clause):
-        name, link, before = match["name"], match["link"], clause[: match.start()]
-        tokens = tokenize(name)
-        if (
-            is_light(tokens[0])
-            or is_light(tokens[-1])
-            or name.endswith(("ed", "ing", "able"))
-            or name.split()[0].endswith(("ed", "ing"))
-        ):
-            continue
-        placed = link.endswith((" in", " at", " the", " our"))
-        subject = content_words(before)
-        if link == "to":
-            likely = bool(_SWITCH.search(before))
-        else:
-            attribute = bool(subject) and subject[-1].terms[0][0] == "~"
-            turned = "now" in match[0] or link.endswith("with") or clause.startswith((" now", " instead"), match.end())
-            likely = (
-                attribute
-                or turned
-                or (0 < len(subject) <= 4 and (placed or link == "will be" or looks_like_name(tokens[0])))
-            )
-        if likely:
-            chosen = link in ("to", "use", "uses", "using") or link.endswith("with") or looks_like_name(tokens[0])
-            yield named(match.start("name"), name, "place" if placed else "" if chosen else WORD, plain=True)
-
-
 def _word_starts(clause: str) -> dict[int, Token]:
     starts, place = {}, 0
     for token in tokenize(clause):
@@ -296,10 +238,6 @@ def chinese_name_at(clause: str, start: int) -> tuple[int, str] | None:
     return run.start("name"), name
 
 
-def _is_chinese_name(name: str, tokens: list[Token]) -> bool:
-    return name.isascii() or bool(_CHINESE_FIRM.search(name)) or tokens[0].tag[:2] in ("nr", "ns", "nz")
-
-
 def _may_be_person(name: str) -> bool:
     return bool(_CHINESE_PERSON.fullmatch(name)) or tokenize(name)[0].tag.startswith("nr")
 
@@ -323,21 +261,5 @@ def _chinese_linked(clause: str) -> Iterator[Value]:
             yield named(start, name, "person", len(link[0]))
         elif CHINESE_PLACE.search(name) or (len(tokens) == 1 and tokens[0].tag == "ns"):
             yield named(start, name, "place", len(link[0]))
-        elif link[0].rstrip("了 ") in tuple("在去开要从走为到就放坐定") and not _is_chinese_name(name, tokens):
-            continue  # these are as often followed by a verb
-        elif name.isascii() or _CHINESE_FIRM.search(name) or (len(name) <= 6 and any(map(looks_like_name, tokens))):
+        elif name.isascii() or _CHINESE_FIRM.search(name):
             yield named(start, name, "", len(link[0]))
-        elif len(name) <= 6 and (
-            link["change"]
-            or len(link[0]) > 1
-            or link[0] in ("叫", "用")
-            or clause[start + len(name) :] == "的"
-            or (subject and subject[-1].terms[-1][0] == "~")
-        ):
-            yield named(
-                start,
-                name,
-                "" if link["change"] or link[0][0:1] in ("用", "选", "吃") else WORD,
-                len(link[0]),
-                plain=True,
-            )

@@ -21,6 +21,7 @@ class Said(NamedTuple):
     value: str
     start: int
     changes: bool
+    is_outright: bool = True  # false where it only follows from what was said: "day 1 at Thornby went great"
 
 
 HOME = Trait("lives in", "place")
@@ -157,6 +158,7 @@ _LANGUAGES = [
         ("[我住搬职跳在敏居报]", _CHINESE),
     ]
 ]
+_TIME_THERE = re.compile(r"^(?:my )?(?:first|day|week|\w+ (?:yrs|years)) |第.[天周年]")
 _LIST = re.compile(r" and | or |[、和]")
 _ORDINAL_TAIL = re.compile(r"第.[天周年]$")
 _RELATIONS: list[tuple[Relation, re.Pattern[str]]] = [
@@ -181,6 +183,9 @@ _RELATIONS: list[tuple[Relation, re.Pattern[str]]] = [
     ("member_of", re.compile(r"(.{1,12}?)(?:隶属于?|属于|加入了)(.{2,16})")),
     ("member_of", re.compile(r"(.{1,12}?)[是在](.{1,12}(?:组|团队|部|部门|委员会))(?:的?成员|的人|的)?$")),
 ]
+_MAY_RELATE = re.compile(
+    "depend|rel[yi]|built|blocked|member|part of|team|squad|group|committee|crew|department|[依取调属加组团部委]"
+)
 
 
 def self_statements(clause: str) -> Iterator[Said]:
@@ -197,12 +202,13 @@ def self_statements(clause: str) -> Iterator[Said]:
                 seen.add(trait)
                 start, value = found[0], _ORDINAL_TAIL.sub("", found[1])
                 parts = _LIST.split(value) if trait.many else [value]
-                yield from (Said(trait, part, start, changes) for part in parts if content_words(part))
+                is_outright = not (trait is _EMPLOYER and _TIME_THERE.search(lower))
+                yield from (Said(trait, part, start, changes, is_outright) for part in parts if content_words(part))
 
 
 def stated_relations(clause: str) -> Iterator[tuple[str, Relation, str]]:
     """The subject, the relation and its object. Owners are found as values."""
-    for relation, pattern in _RELATIONS:
+    for relation, pattern in _RELATIONS if _MAY_RELATE.search(clause) else ():
         if match := pattern.match(clause):
             yield from ((match[1], relation, part) for part in _LIST.split(match[2]))
             return

@@ -10,28 +10,20 @@ from zoneinfo import ZoneInfo
 from memroute.extract import lexicon
 from memroute.extract.analysis import Analysis
 from memroute.extract.dates import find_periods
-from memroute.extract.tokens import CAPITALISED, Trait
+from memroute.extract.tokens import Trait
 from memroute.facts.claims import cues
 from memroute.facts.claims.message import Message, label
 from memroute.facts.claims.model import Claim
-from memroute.facts.claims.naming import WORD
 from memroute.facts.claims.profile import HOME, Said, self_statements, stated_relations
 from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_attribute, trait_claim
 from memroute.facts.claims.subjects import MOST_WORDS, Earlier, Subject, find_subject
-from memroute.facts.claims.terms import ATTRIBUTES, IMPLIED, content_words, is_attribute, stated_words, terms_of
+from memroute.facts.claims.terms import IMPLIED, content_words, is_attribute, stated_words, terms_of
 from memroute.facts.claims.values import Value, is_counted_thing
 
 _MONEY = ("$", "€", "£", "¥")
 _MOST_CLAIMS = 12
+_LEAST_DEFINITE, _LEAST_LISTENING = -0.7, -1.5  # log odds
 _MOST_ABOUT, _MOST_FORMER, _MOST_CONTEXT = 8, 4, 30
-# A message in English with no digit, capital or attribute makes no claim without one of these.
-_SIGN_WORDS = """
-    switch change move swap migrate relocate take hand inherit replace depend rely block member part belong join prefer
-    love like enjoy hate vegan vegetarian pescatarian diabetic intolerant eat drink promote review hold pending approve
-    sign settle cancel reject await instead monday tuesday wednesday thursday friday saturday sunday noon team use
-"""
-_SIGNS = frozenset(ATTRIBUTES).union(map(lexicon.stem, _SIGN_WORDS.split()))
-_LINKING = frozenset({"now", "be", "is", "are", "am", "'m", "'s", "'re", "we", "our"})
 _COPULA = re.compile(
     r"(?:\b(?:is|are|be|am|now|still|stays?|due|costs?|to|by|uses?|running)|'s|[a-z] ?[=→>])"
     r"(?: (?:on|at|in|the|an?|for|about))* ?$"
@@ -42,7 +34,6 @@ _OWN = re.compile(
     r"|我(?![们司方])",
     re.IGNORECASE,
 )
-_WE = re.compile(r"\b(?:we|team)\b|我们|咱", re.IGNORECASE)
 _ACTS = re.compile(
     r"\b(?:i'?m|i am) \w+ing (?:the|our)|我(?:已经|刚)?(?:[把将给]|[挪放改调][到在成])|[跟和让给帮]我", re.IGNORECASE
 )
@@ -51,14 +42,14 @@ _AHEAD = re.compile(
     r"\b(?:will|starting|beginning|effective|until)\b|\b(?:from|by|to) (?:the )?(?:\d|[A-Z][a-z]+ \d|\w+day)|起|开始"
 )
 _HANDS = re.compile(
-    r"\b(?:over|hand(?:ed|ing|s)|inherit\w+|pass(?:ed|es|ing)|look\w* after|head\w+)\b|[交转]给|归|由|接替",
+    r"\b(?:over|hand(?:ed|ing|s)|inherit\w+|pass(?:ed|es|ing)|look\w* after|heads|heading up)\b|[交转]给|归|由|接替",
     re.IGNORECASE,
 )
 
 
 def read_claims(text: str, analysis: Analysis, at: int, zone: ZoneInfo, earlier: Sequence[str] = ()) -> list[Claim]:
-    """`earlier` holds the topic's last texts, oldest first. It is read only for a sentence without a subject."""
-    if not _may_claim(text, analysis):
+    """`earlier` holds the topic's last texts, oldest first. It is read only where a sentence may lack its subject."""
+    if not analysis.traits & Trait.SUBSTANCE.value:
         return []
     message = Message(text)
     reader = _Reader(message, at, zone, Earlier(earlier))
@@ -72,14 +63,6 @@ def read_claims(text: str, analysis: Analysis, at: int, zone: ZoneInfo, earlier:
     return list(claims.values())[:_MOST_CLAIMS]
 
 
-def _may_claim(text: str, analysis: Analysis) -> bool:
-    if not analysis.traits & Trait.SUBSTANCE.value:
-        return False
-    if not text.isascii() or analysis.traits & Trait.NUMBER.value or not _SIGNS.isdisjoint(analysis.terms):
-        return True
-    return any(token.tag == CAPITALISED or token.lower in _LINKING for token in analysis.tokens)
-
-
 class _Reader:
     def __init__(self, message: Message, at: int, zone: ZoneInfo, earlier: Earlier) -> None:
         self._message, self._at, self._zone, self._earlier = message, at, zone, earlier
@@ -91,14 +74,14 @@ class _Reader:
                 changes = each.changes or self._message.changes(place)
                 claim = trait_claim(each.trait, each.value, self._held_from(place, each.value) if changes else self._at)
                 many = claim.many or bool(cues.ADDITION(clause.text))
-                yield replace(claim, span=clause.span, changes=changes, many=many)
+                yield replace(claim, span=clause.span, changes=changes, many=many, definite=each.is_outright)
         elif relations := [
             link for found in stated_relations(clause.text) if (link := relation_claim(*found, self._at))
         ]:
             if not cues.NEGATION(clause.text):
                 yield from (replace(claim, span=clause.span) for claim in relations)
         else:
-            yield from filter(None, (self._claim(place, value) for value in self._message.claimed[place]))
+            yield from filter(None, (self._claim(place, *found) for found in self._message.candidates(place)))
 
     def _of_speaker(self, place: int) -> list[Said]:
         text = self._message.clauses[place].text
@@ -118,7 +101,7 @@ class _Reader:
     def _held_from(self, place: int, said: str) -> int:
         """The start of a past time that is named with the change, or else the time of the message."""
         own, *before = reversed(self._message.clauses[max(0, place - 1) : place + 1])
-        for clause in (own, *(clause for clause in before if cues.CHANGE(clause.text))):
+        for clause in (own, *(clause for clause in before if clause.changes)):
             text = clause.text.replace(said, " ")
             past = (self._message.clauses[place].text[value.start : value.end] for value in self._message.former[place])
             for value in past:
@@ -129,24 +112,20 @@ class _Reader:
                     return period.start
         return self._at
 
-    def _claim(self, place: int, value: Value) -> Claim | None:
+    def _claim(self, place: int, value: Value, odds: float) -> Claim | None:
         message = self._message
         clause = message.clauses[place]
         before, said = clause.text[: value.start], clause.text[value.start : value.end].strip()
-        if _only_happened(clause.text, value):
+        if not before.strip() and cues.NEGATION(clause.text):
             return None
+        spotted, happened = value not in message.claimed[place], _only_happened(clause.text, value)
         former = [other.normal for other in chain(*message.former) if other.family == value.family][:_MOST_FORMER]
         changes = bool(former) or message.changes(place)
         subject = find_subject(message, place, value, changes, self._earlier)
         about, setting = terms_of(subject.words), terms_of(subject.setting)
         spelled = terms_of(content_words(said)) if value.family == "name" else ()
         circular = bool(spelled) and set(spelled) <= set(about)  # "#ubuntu is the Ubuntu channel"
-        ours = (
-            bool(spelled) and value.kind != "text" and bool(_WE.search(before))
-        )  # "we use Slack" has no other subject
-        if not (about or former or ours) or (not subject.borrowed and (circular or len(about) > _MOST_ABOUT)):
-            return None
-        if subject.borrowed and value.kind == "text" and value.family == "name" and not changes:
+        if circular and not subject.borrowed:
             return None
         if changes:
             former += subject.corrected
@@ -154,47 +133,85 @@ class _Reader:
         personal = _is_personal(before, value, about)
         owner = value.unit == "person" and not personal and ("~owner" in about or bool(_HANDS.search(clause.text)))
         name, attribute = subject_and_attribute(subject.words, subject.setting, value, owner)
-        firm = not clause.hedged and _is_firm(subject, value, before, owner or (changes and value.kind == "version"))
+        firm = not (clause.hedged or happened) and _is_firm(
+            subject, value, before, owner or (changes and value.kind == "version")
+        )
         whose = personal or bool(name) or not IMPLIED.issuperset(about)
+        is_spelled_out = any(word.is_name for word in subject.words) and any(map(is_attribute, subject.words))
+        likely = not spotted and (odds > _LEAST_DEFINITE or is_spelled_out)
+        definite = firm and likely and whose and _is_presentable(subject, value, changes, owner)
+        # Citing the messages before makes an inference of a claim, so a statement that is whole does without them.
+        is_whole = definite or subject.leaned_on or odds < _LEAST_LISTENING
+        talk = Subject(()) if is_whole else self._earlier.last_words()
+        heard = tuple(term for term in terms_of(talk.words) if term not in about)[:_MOST_ABOUT]
         return Claim(
             subject="" if personal else name,
             attribute=f"{name} {attribute}".strip() if personal else attribute,
             value=said if value.normal else "",
             kind=value.kind,
             normal=value.normal,
-            keys=keys_for(value, about, setting + self._recalled(value, spelled, changes), tuple(former), trace),
+            keys=keys_for(value, about, setting + self._others(spelled), tuple(former), trace, heard),
             held_from=self._held_from(place, said) if changes else self._at,
             span=clause.span,
             about_speaker=personal,
             changes=changes,
             many=self._is_one_of_several(place, value, changes),
-            leaned_on=subject.leaned_on,
-            relation="owns" if owner and name and not subject.borrowed else None,
-            definite=firm and whose and _is_presentable(subject, value, changes, owner),
+            leaned_on=subject.leaned_on or talk.leaned_on,
+            relation="owns" if owner and name and not (subject.borrowed or spotted or happened) else None,
+            definite=definite,
+            heard=heard,
             family=value.family,
             unit=value.unit,
-            about=about,
+            about=about[-_MOST_ABOUT:],
             names=terms_of(tuple(word for word in subject.words + subject.setting if word.is_name))[:MOST_WORDS],
             incidental=terms_of(tuple(word for word in subject.words if word.is_action and not is_attribute(word))),
             context=self._context(place, value, changes, about + setting),
             former=tuple(former),
             trace=trace,
+            lead=(before.lower().split() or [""])[-1][-20 if before.isascii() else -1 :],
+            odds=round(odds, 1),
+            manner=tuple(dict.fromkeys([*self._manner(place), *["spotted"] * spotted, *["happened"] * happened])),
             firm=firm,
             borrowed=subject.borrowed,
             hedged=clause.hedged or _may_be_temporary(clause.text, value),
             personal=personal,
         )
 
-    def _recalled(self, value: Value, spelled: tuple[str, ...], changes: bool) -> tuple[str, ...]:
-        """Where the old value may be named anywhere in the message, any of its terms may lead to the rival."""
-        if value.family != "name" or not changes:
-            return ()
-        return tuple(term for term in self._terms if term not in spelled and term[0] != "#")
+    def _others(self, spelled: tuple[str, ...]) -> tuple[str, ...]:
+        """The subject or the old value may be named anywhere in the message."""
+        return tuple(term for term in self._anchors if term not in spelled)
+
+    @cached_property
+    def _anchors(self) -> tuple[str, ...]:
+        return terms_of(tuple(word for clause in self._message.clauses for word in content_words(clause.text)))
+
+    def _manner(self, place: int) -> Iterator[str]:
+        clauses = self._message.clauses
+        yield from self._cues[place]
+        nearby = {name for other, found in enumerate(self._cues) if other != place for name in found}
+        yield from (f"near {name}" for name in sorted(nearby))
+        yield from self._message.setting(place)
+        yield from ["follows"] * clauses[place].follows + ["corrects"] * self._message.corrects
+
+    @cached_property
+    def _cues(self) -> list[list[str]]:
+        return [
+            [name for name, cue in cues.MANNERS.items() if cue(clause.text)]
+            + ["change"] * clause.changes
+            + ["past"] * clause.past
+            + ["unreal"] * (not clause.asserted)
+            for clause in self._message.clauses
+        ]
 
     def _is_one_of_several(self, place: int, value: Value, changes: bool) -> bool:
         text = self._message.clauses[place].text
         if value.family == "name":
-            return bool(_ONE_OF_SEVERAL.search(text, value.start, value.end) or cues.ADDITION(text))
+            listed = _ONE_OF_SEVERAL.search(text, value.start, value.end)
+            return bool(
+                listed or cues.ADDITION(text) or (cues.SEVERAL(text) and not self._message.clauses[place].changes)
+            )
+        if cues.INCREMENT(text[: value.start]):
+            return True
         alike = sum(other.family == value.family for other in self._message.claimed[place])
         return (value.family != "number" and alike > 1) or (not changes and bool(cues.ADDITION(text)))
 
@@ -220,10 +237,8 @@ class _Reader:
 
 
 def _only_happened(text: str, value: Value) -> bool:
-    """Whether the clause reports an occasion ("sold 40 today"), or denies what it opens with."""
+    """Whether the clause reports an occasion ("sold 40 today")."""
     before = text[: value.start]
-    if not before.strip() and cues.NEGATION(text):
-        return True
     # A price or a version that was set today still holds tomorrow.
     lasting = value.kind == "version" or (value.unit in _MONEY and any(word.is_name for word in content_words(before)))
     occasion = cues.EPISODE(before) or (cues.ONCE(text) and not lasting)
@@ -256,7 +271,7 @@ def _is_presentable(subject: Subject, value: Value, changes: bool, owner: bool) 
 
 
 def _is_firm(subject: Subject, value: Value, before: str, plain: bool) -> bool:
-    if not 0 < sum(not word.is_action for word in subject.words) <= 4 or value.unit == WORD:
+    if not 0 < sum(not word.is_action for word in subject.words) <= 4:
         return False
     attribute = value.family != "name" and any(map(is_attribute, subject.words))
     opens = not before.strip() and (value.family == "name" or value.kind == "version")  # "Priya is our accountant"

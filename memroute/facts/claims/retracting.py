@@ -9,11 +9,7 @@ from memroute.facts.claims.terms import content_words, terms_of
 
 _LONGEST = 300
 _MOVE = cues.Cue("move|moved|moving|address", "搬|地址")
-_APOLOGY = frozenset(
-    terms_of(
-        content_words("wrong mistake incorrect mistaken typo message ignore scratch disregard 错 消息 作废 信息 条 事")
-    )
-)
+_APOLOGY = "wrong mistake incorrect mistaken typo message ignore scratch disregard 错 消息 作废 信息 条 事"
 
 
 def is_retraction(text: str) -> bool:
@@ -44,7 +40,7 @@ def retracts(text: str, claim: Claim, *, adjacent: bool) -> bool:
                 else clause.text[: match.start()] + " " + clause.text[match.end() :]
             )
             pointed.update(terms_of(content_words(around)))
-    pointed -= _APOLOGY
+    pointed -= set(terms_of(content_words(_APOLOGY)))
     if pointed:
         return pointed <= set(claim.about) or (adjacent and not pointed.isdisjoint(claim.about))
     # "My bad, it is 300k" after saying 300k stands by it.

@@ -9,14 +9,14 @@ from memroute.extract.tokens import normalise
 from memroute.facts.claims.model import Claim, Relation
 from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.profile import TRAITS, Trait
-from memroute.facts.claims.terms import IMPLIED, Word, content_words, is_attribute, stated_words, terms_of, written
+from memroute.facts.claims.terms import Word, content_words, is_attribute, stated_words, terms_of, written
 from memroute.facts.claims.values import Value, find_values
 
 _SPEAKER = frozenset({"", "i", "me", "my", "我"})
-_MOST_KEYS = 7
+_MOST_KEYS, _MOST_HEARD_KEYS = 8, 4
 _LONGEST = 300
 _LONGEST_END = 4  # words at one end of a relation; more is a sentence that happens to hold the verb
-_KEY_GROUPS = {"clock": "n", "number": "n", "day": "d", "name": "w", "status": "s"}
+_KEY_GROUPS = {"clock": "n", "number": "n", "day": "d", "name": "w", "status": "w"}
 _RELATIONS: dict[str, Relation] = dict.fromkeys(("depends on", "依赖", "依赖于"), "depends_on")
 _RELATIONS |= dict.fromkeys(("member of", "belongs to", "属于"), "member_of")
 
@@ -127,14 +127,19 @@ def _phrase(text: str, words: tuple[Word, ...]) -> str:
 
 
 def keys_for(
-    value: Value, about: tuple[str, ...], setting: tuple[str, ...], former: tuple[str, ...], trace: str = ""
+    value: Value,
+    about: tuple[str, ...],
+    setting: tuple[str, ...],
+    former: tuple[str, ...],
+    trace: str = "",
+    heard: tuple[str, ...] = (),
 ) -> tuple[str, ...]:
     """The rarest terms of the subject, and the values themselves: "from Heroku to Fly" needs no subject."""
-    telling = [term for term in about if term not in IMPLIED] or list(about)
-    terms = sorted(telling, key=rarity, reverse=True)[:_MOST_KEYS]
+    terms = sorted(about, key=rarity, reverse=True)[:_MOST_KEYS]
     terms += sorted(dict.fromkeys(term for term in setting if term not in terms), key=rarity, reverse=True)[
         : _MOST_KEYS - len(terms)
     ]
+    terms += sorted(heard, key=rarity, reverse=True)[:_MOST_HEARD_KEYS]
     if value.family == "name" or value.kind == "version":
         terms += [f"={normal}" for normal in (value.normal, *former[:2]) if normal]
     if trace:

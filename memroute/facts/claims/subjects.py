@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.message import Message
 from memroute.facts.claims.terms import Word, content_words, is_attribute
@@ -29,6 +30,15 @@ class Earlier:
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts = texts
         self._read: list[tuple[int, Message]] | None = None
+
+    def last_words(self) -> Subject:
+        """What the last messages spoke of, without reading them for values."""
+        words: tuple[Word, ...] = ()
+        leaned_on: tuple[int, ...] = ()
+        for position in range(len(self._texts))[: -_LOOK_BACK - 1 : -1]:
+            if len(words) < MOST_WORDS and (said := content_words(normalise(self._texts[position][:_LONGEST_EARLIER]))):
+                words, leaned_on = words + said[:MOST_WORDS], (position, *leaned_on)
+        return Subject(words, (), True, leaned_on)
 
     def antecedent(self, value: Value) -> Subject:
         """What "it" is: the subject of the last value of this type, or else whatever was being talked of."""

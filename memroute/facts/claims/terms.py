@@ -159,7 +159,7 @@ def is_light(token: Token) -> bool:
         return token.terms[-1] in _LIGHT or (token.lower.endswith("ly") and token.tag != CAPITALISED)
     return (
         token.text in _LIGHT
-        or (token.tag == "t" and token.text[0] in "今昨明")
+        or (token.tag == "t" and token.text[0] in "今昨明月凌")
         or (token.tag in _CHINESE_GRAMMAR_TAGS and lexicon.rarity(token.text) < 0.6)
         or (
             (
@@ -181,7 +181,7 @@ def looks_like_name(token: Token) -> bool:
     return bool(token.terms) and not lexicon.is_known_word(token.terms[-1])
 
 
-@lru_cache(maxsize=256)  # a message's clauses are read once for each value in them
+@lru_cache(maxsize=1024)  # a message's clauses are read once for each value in them
 def content_words(text: str) -> tuple[Word, ...]:
     return tuple(_content_words(tokenize(text if text.isascii() else _WHEN.sub(" ", text))))
 
@@ -199,7 +199,7 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
                 loose += token.text
             continue
         if loose:
-            yield Word(loose, _pairs(loose), len(loose) > 1)
+            yield _loose_word(loose)
             loose = ""
         if attribute:
             yield Word(token.text, (attribute,), False)
@@ -224,7 +224,13 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
             if terms:
                 yield Word(token.text, terms, capital or terms[0] in _KIN, not capital and _is_verb(tokens, place))
     if loose:
-        yield Word(loose, _pairs(loose), len(loose) > 1)
+        yield _loose_word(loose)
+
+
+def _loose_word(characters: str) -> Word:
+    """Nothing tells where its words begin, so every two characters are a term."""
+    pairs = tuple(characters[start : start + 2] for start in range(max(1, len(characters) - 1)))
+    return Word(characters, _pairs(characters) if len(pairs) < 2 else pairs, len(characters) > 1)
 
 
 def _is_verb(tokens: list[Token], place: int) -> bool:
