@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 _LONGEST_PAUSE = 0.05
 _SHORTEST_TURN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
+_LULL = 0.05  # a shorter gap is only a busy caller between two calls
+_LONGEST_WAIT_FOR_LULL = 2.0
 
 
 class Lane:
@@ -19,7 +21,7 @@ class Lane:
         self._lock = threading.Lock()
         self._clear = threading.Event()
         self._clear.set()
-        self._patient_from = 0.0
+        self._patient_from = self._cleared_at = 0.0
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
@@ -32,15 +34,26 @@ class Lane:
             with self._lock:
                 self._users -= 1
                 if not self._users:
+                    self._cleared_at = time.monotonic()
                     self._clear.set()
 
-    def give_way(self, longest: float = _LONGEST_PAUSE) -> None:
+    def give_way(self) -> None:
         """Wait a while if the lane is in use. Cheap enough to call for every message."""
-        if self._users and time.monotonic() >= self._patient_from and not self._clear.wait(longest):
+        if self._users and time.monotonic() >= self._patient_from and not self._clear.wait(_LONGEST_PAUSE):
             self._patient_from = time.monotonic() + _SHORTEST_TURN
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._users and time.monotonic() - self._cleared_at >= _LULL
 
 
 class Traffic:
     def __init__(self) -> None:
         self.answering = Lane()
         self.ingesting = Lane()
+
+    def wait_for_lull(self) -> None:
+        """For work that only improves answers. Under unbroken load it still gets a turn now and then."""
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_LULL
+        while not (self.answering.is_quiet and self.ingesting.is_quiet) and time.monotonic() < deadline:
+            time.sleep(_LULL)

@@ -54,7 +54,7 @@ def test_terms_match_whole_and_as_given(view_of):
     view = view_of([block(key, f"{term} other") for key, term in enumerate(terms)])
 
     assert [found(view, term) for term in terms] == [[key] for key in range(len(terms))]
-    assert found(view, "ticket", "张", "*", "and") == []
+    assert found(view, "ticket", "张三丰", "*", "and") == []
 
 
 def test_the_callers_weights_decide_the_order(view_of):

@@ -99,7 +99,8 @@ def quantise(vector: Vector) -> bytes:
 def similarities(data: bytes, query: Vector) -> Vector:
     """The cosine between the query and each quantised vector in `data`."""
     vectors = np.frombuffer(data, dtype=np.int8).reshape(-1, len(query)).astype(np.float32)
-    cosines: Vector = (vectors @ query) / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-9)
+    # Not `@`: BLAS would wake its threads, which then spin.
+    cosines: Vector = np.einsum("ij,j->i", vectors, query) / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-9)
     return cosines
 
 

@@ -96,10 +96,10 @@ class _Indexing:
 
     def step(self) -> float:
         changed, has_vectors = self._index.lag()
-        is_overdue = changed and time.monotonic() - self._level_at > COMMIT_AFTER_SECONDS
-        if changed >= COMMIT_AT_BLOCKS or is_overdue or (has_vectors and not changed):
+        is_behind = changed or has_vectors
+        if changed >= COMMIT_AT_BLOCKS or (is_behind and time.monotonic() - self._level_at > COMMIT_AFTER_SECONDS):
             self._index.commit()
-        elif changed:
+        elif is_behind:
             return _TICK_SECONDS
         self._level_at = time.monotonic()
         return _TICK_SECONDS

@@ -109,8 +109,10 @@ class Working:
             by_channel[channel].append(block)
         withheld = []
         for channel, keys in list(by_channel.items())[:_WITHHELD_CHANNELS]:
-            rule, reason, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
             ids = list(block_ids(connection, gate, set(keys[:_CANDIDATES_SHOWN])).values())
+            if not ids:  # the index may be a moment ahead of this call's view of the store
+                continue
+            rule, reason, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
             withheld.append(
                 Withheld(channel=gate.room(channel).address, blocks=ids, rule=rule, reason=reason, command=command)
             )

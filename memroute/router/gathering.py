@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from memroute.clock import DAY
 from memroute.extract import embedding, lexicon
+from memroute.extract.embedding import Embedder, Vector
 from memroute.extract.entities import is_entity
 from memroute.index import Hit
 from memroute.index.engine import Search
@@ -17,9 +18,9 @@ from memroute.store.messages import Stored
 TOLD_WITHIN = 7 * DAY
 SEQUELS, SEQUEL_WITHIN = 3, DAY // 2
 
-_TOKENS_PER_BLOCK = 36
-_FEWEST_BLOCKS, _MOST_BLOCKS = 24, 300
-_USUAL_BLOCK = 4  # messages
+_TOKENS_PER_BLOCK = 50
+_FEWEST_BLOCKS, _MOST_BLOCKS = 20, 300
+_USUAL_BLOCK = 5  # messages
 _RARE_ENOUGH_TO_SORT = 5000
 _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an operator's attention
 
@@ -40,6 +41,8 @@ class Gatherer:
 
     def gather(self) -> None:
         sight, query, limit = self._sight, self._query, self.limit
+        # ONNX Runtime and NumPy let go of the interpreter, so meaning is searched beside the words.
+        nearest = query.meaning.pool.submit(self._nearest, query.meaning.embedder) if query.meaning else None
         weights = query.search_weights(sight)
         best = self._best(weights)
         hits = best[:limit]
@@ -52,7 +55,10 @@ class Gatherer:
         if len(hits) >= limit and (rare := self._subject(weights)):
             # The best matches of a much-discussed subject need not be its latest news.
             hits += sight.view.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
-        self._read([hit.block for hit in hits] + self._close_in_meaning())
+        self._read(hit.block for hit in hits)
+        if nearest:
+            query.vector, keys = nearest.result()
+            self._read(self._close_in_meaning(keys))
         if self._has_room:  # blocks are small where chat is slow
             self._read(hit.block for hit in best)
         if self._has_room and (characters := query.characters()):
@@ -95,18 +101,22 @@ class Gatherer:
         counts = {term: self._sight.blocks_holding(term) for term in weights if term in named or term.startswith("by:")}
         return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
 
-    def _close_in_meaning(self) -> list[int]:
+    def _nearest(self, embedder: Embedder) -> tuple[Vector | None, list[int]]:
+        vector = embedder.embed(self._query.text_to_embed())
+        return vector, [] if vector is None else self._sight.view.nearest(vector, self._sight.scope, 2 * self.limit)
+
+    def _close_in_meaning(self, keys: list[int]) -> list[int]:
         """Keep the nearest messages, and return the blocks of the very nearest."""
         sight, vector = self._sight, self._query.vector
         if vector is None:
             return []
-        data = vectors.of(sight.connection, sight.view.nearest(vector, sight.scope, 3 * self.limit))
+        data = vectors.of(sight.connection, keys)
         self.found.vectors |= data
         closeness = embedding.best_similarities(data, vector)
         nearest = sorted(closeness, key=closeness.__getitem__, reverse=True)[: self.limit]
         found = {message.key: message for message in sight.visible(messages.by_key(sight.connection, nearest))}
         self.found.messages |= found
-        return [found[key].block for key in nearest if key in found][: self.limit // 3]
+        return [found[key].block for key in nearest if key in found][: self.limit // 4]
 
     def _read(self, blocks: Iterable[int]) -> None:
         sight, found = self._sight, self.found

@@ -1,11 +1,10 @@
 """Holds decisions until the next write, so that a context call never waits for the disk."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from memroute.results import Explanation
 from memroute.store import Connection, decisions, state
 from memroute.store.decisions import Decision
 
@@ -13,9 +12,8 @@ _MOST_HELD = 1000  # bounds memory while the store cannot be written
 
 
 class Entry(NamedTuple):
-    decision: Decision  # without its explanation
+    decision: Decision
     feed: int
-    explain: Callable[[Connection], Explanation]
 
 
 class Journal:
@@ -50,11 +48,6 @@ def save(connection: Connection, entries: list[Entry]) -> list[str]:
         return []
     purged = state.read(connection).purged
     # A decision that an erasure overtook may hold words of what was erased.
-    made = (
-        entry.decision._replace(explanation=entry.explain(connection).model_dump_json().encode())
-        if entry.feed >= purged
-        else entry.decision._replace(speaker="")
-        for entry in entries
-    )
+    made = (d if feed >= purged else d._replace(speaker="", explanation=None) for d, feed in entries)
     decisions.add(connection, made)
     return [entry.decision.id for entry in entries]

@@ -4,11 +4,13 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from memroute.extract import lexicon
-from memroute.extract.embedding import Vector
+from memroute.extract.embedding import Embedder, Vector
 from memroute.extract.entities import is_entity
 from memroute.extract.people import aliases_of
 from memroute.extract.tokens import UNSPACED, tokenize
@@ -38,6 +40,11 @@ class Person:
     mentions: set[str]  # terms that stand for them in a text
 
 
+class Meaning(NamedTuple):
+    embedder: Embedder
+    pool: Executor
+
+
 @dataclass
 class Query:
     question: Question
@@ -49,7 +56,8 @@ class Query:
     blocks: int  # about how many it is set against
     model: str  # that made the vectors
     borrowed: list[str] = field(default_factory=list)
-    vector: Vector | None = None
+    meaning: Meaning | None = None  # where the index has vectors of this process's model
+    vector: Vector | None = None  # once the candidates are gathered
 
     def text_to_embed(self) -> str:
         """People say "I" of themselves, so the name of a person asked about only draws in those who address them."""

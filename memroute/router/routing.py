@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,7 @@ from memroute.coldstore import ColdStore
 from memroute.extract.embedding import Embedder
 from memroute.facts.weighing import Usage
 from memroute.index import Index
-from memroute.results import Context, ContextRequest, Explanation
+from memroute.results import Context, ContextRequest
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
 from memroute.router.explaining import Working, block_ids
@@ -20,7 +21,7 @@ from memroute.router.facts import Updater
 from memroute.router.journal import Entry, Journal
 from memroute.router.packing import Packer
 from memroute.router.page import CountTokens, Page
-from memroute.router.query import Query, make_query
+from memroute.router.query import Meaning, Query, make_query
 from memroute.router.question import Question, read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
@@ -46,6 +47,7 @@ class Router:
     embedder: Callable[[], Embedder | None]
     count_tokens: CountTokens | None
     journal: Journal = field(default_factory=Journal)
+    _pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(thread_name_prefix="memroute-meaning"))
     usage: Usage = field(default_factory=Usage)
     faults: dict[str, str] = field(default_factory=dict)  # for status: the last time that a segment failed a reply
 
@@ -99,7 +101,7 @@ class Router:
             context,
             milliseconds,
         )
-        self._note(working, now, [*sources, *latest, *(ranking.messages if ranking else ())])
+        self._note(connection, working, now, [*sources, *latest, *(ranking.messages if ranking else ())])
         return context
 
     def sight(self, connection: Connection, now: State, request: ContextRequest) -> Sight:
@@ -122,10 +124,10 @@ class Router:
     def query(self, sight: Sight, now: State, question: Question, topic: Sequence[Stored] = ()) -> Query:
         query, embedder = make_query(sight, question, topic), self.embedder()
         if embedder and embedder.name == now.model == sight.view.model and question.is_searchable and sight.scope:
-            query.vector = embedder.embed(query.text_to_embed())
+            query.meaning = Meaning(embedder, self._pool)
         return query
 
-    def _note(self, working: Working, now: State, read: Sequence[Stored]) -> None:
+    def _note(self, connection: Connection, working: Working, now: State, read: Sequence[Stored]) -> None:
         request = working.request
         shown = sorted({source.key for line in working.lines for source in line.sources})
         blocks = sorted({message.block for message in read})
@@ -137,11 +139,6 @@ class Router:
             working.milliseconds,
             shown,
             blocks,
-            None,
+            working.explain(connection, self.gate).model_dump_json().encode(),
         )
-
-        def explain(connection: Connection) -> Explanation:
-            with self.gate.directory(connection, state.read(connection).audience):
-                return working.explain(connection, self.gate)
-
-        self.journal.note(Entry(decision, now.feed, explain))
+        self.journal.note(Entry(decision, now.feed))

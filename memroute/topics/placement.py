@@ -5,9 +5,6 @@ A topic's id is the key of its first message.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-
-from threadpoolctl import ThreadpoolController
 
 from memroute.clock import DAY, END, HOUR
 from memroute.store import Connection, messages
@@ -50,21 +47,12 @@ def place(
             turn.topic = last.topic if last and pause < SILENCE else turn.key
             parent = last if last and pause < (SILENCE if last.author == turn.author else _LATEST_ANSWER) else None
         else:
-            untangler = untangler or _untangler(turns, len(history))
+            untangler = untangler or Untangler(turns, len(history))
             parent = untangler.follows(position)
             turn.topic = parent.topic if parent else turn.key
         turn.previous = parent.key if parent else 0
         markers.note(arrival)
     return turns
-
-
-def _untangler(turns: Sequence[Turn], first_new: int) -> Untangler:
-    # A batch's matrices are large enough for BLAS to wake its threads, which then spin and take a whole core.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        return Untangler(turns, first_new)
-
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def _only_two_speak(turns: Sequence[Turn], position: int) -> bool:

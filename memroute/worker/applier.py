@@ -3,7 +3,10 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
+
+from threadpoolctl import ThreadpoolController
 
 from memroute import clock, events
 from memroute.audience.gate import Gate
@@ -41,6 +44,7 @@ log = logging.getLogger(__name__)
 _BATCH = 500  # keeps each transaction short, so that an import does not starve a chat
 _ATTEMPTS = 3
 _QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
+_thread_pools = cache(ThreadpoolController)
 
 
 class _Job(NamedTuple):
@@ -95,7 +99,8 @@ class Applier:
             self._give_way()
             event = events.EVENT.validate_json(entry.event)
             jobs.append(_Job(entry, event, analyse(event.text if isinstance(event, events.Message) else "")))
-        with self._database.write() as connection:
+        # The models' matrices are large enough for BLAS to wake its threads, which then spin on another core.
+        with self._database.write() as connection, _thread_pools().limit(limits=1, user_api="blas"):
             mine, by_channel = stream.claim(connection, [entry.key for entry in entries]), defaultdict(list)
             for job in jobs:
                 if job.entry.key in mine:

@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 _BATCH = 200
 _BATCH_SECONDS = 0.5
 _FETCH_AGAIN_SECONDS = 600
-_INGEST_PAUSE_SECONDS = 1.0
 # The bot's replies are long and mostly restate; their openings say what they are about.
 _MOST_PASSAGES = {False: 12, True: 2}
 
@@ -117,7 +116,7 @@ class Enrichment:
             texts = {message.key: self._text_of(connection, message) for message in batch}
         deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[Stored, bytes, set[str]]]()
         for message in batch:
-            self._traffic.ingesting.give_way(_INGEST_PAUSE_SECONDS)
+            self._traffic.wait_for_lull()
             text = texts[message.key]
             entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
             done[message.key] = message, self._vectors_of(text, message), entities
