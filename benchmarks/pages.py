@@ -1,6 +1,6 @@
-"""Times every page of the console, on the memory that `speed.py --keep FOLDER` leaves.
+"""Times context and every page of the console, on the memory that `speed.py --keep FOLDER` leaves.
 
-python benchmarks/pages.py FOLDER
+python benchmarks/pages.py IRC_FOLDER FOLDER
 """
 
 import re
@@ -50,16 +50,18 @@ def report(label, visit):
 
 
 def main():
-    if len(sys.argv) != 2:
+    if len(sys.argv) != 3:
         raise SystemExit(__doc__)
     with (
-        serving(Path(sys.argv[1]), embeddings=True) as server,
+        serving(Path(sys.argv[2]), embeddings=True) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{server.port}/console", timeout=60) as browser,
     ):
 
         def form(page, **fields):
             return {"csrf": re.search(r'name="csrf" value="(\w+)"', browser.get(page).text)[1], **fields}
 
+        print("context:", server.ask(history.questions(history.read_logs(Path(sys.argv[1])), 400)))
+        print("resident:", server.resident())
         browser.post("/sign-in", data=form("/sign-in", token=TOKEN))
         for path, query in list(pages(server)):
             report(" ".join([path, *query]), lambda path=path, query=query: browser.get(path, params=query))

@@ -1,5 +1,6 @@
 """The `memroute` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import gc
 import os
 import sys
 
@@ -29,6 +30,8 @@ def _check_arguments() -> None:
 
 
 def main() -> None:
+    # A batch makes many objects and few cycles. At Python's defaults, collecting them takes a tenth of a long ingest.
+    gc.set_threshold(100_000, 20, 20)
     try:
         _check_arguments()
         app()

@@ -44,7 +44,7 @@ class _Shelves:
         # A late batch, as when a history is imported channel by channel, falls between what is stored.
         # Any other comes after it all, so one reading of each term serves the whole batch.
         self._is_late = statements.any_after(connection, start)
-        self._stored: dict[int, list[tuple[int, int]]] = {}
+        self._stored: dict[tuple[int, int], list[tuple[int, int]]] = {}
         self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def take_in(self, statement: Statement, identities: frozenset[str]) -> dict[int, bool]:
@@ -53,7 +53,10 @@ class _Shelves:
         Each comes with whether they share a term that few others have.
         """
         terms, at = {term for identity in identities for term in terms_of(statement, identity)}, statement.at
-        shelves = [self._under(term, at) for term in terms]
+        if self._is_late or statement.definite or claim_of(statement).changes:
+            shelves = [self._under(term, at, _RIVALS_A_TERM) for term in terms]
+        else:  # most of chat: a passing mention, which only a distinctive term can tie to anything
+            shelves = [shelf for term in terms if len(shelf := self._under(term, at, _CROWDED + 1)) <= _CROWDED]
         shared = Counter(entry for shelf in shelves for entry in shelf)
         distinctive = {entry for shelf in shelves if len(shelf) <= _CROWDED for entry in shelf}
         for term in terms_of(statement):
@@ -61,16 +64,16 @@ class _Shelves:
         best = heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
         return {entry[1]: entry in distinctive for entry in best}
 
-    def _under(self, term: int, at: int) -> list[tuple[int, int]]:
-        if self._is_late or term not in self._stored:
-            found = statements.filed_in_realm(self._connection, self._realm, term, at, _RIVALS_A_TERM)
+    def _under(self, term: int, at: int, limit: int) -> list[tuple[int, int]]:
+        if self._is_late or (term, limit) not in self._stored:
+            found = statements.filed_in_realm(self._connection, self._realm, term, at, limit)
             if len(found) == _RIVALS_A_TERM:  # a realm may join tenants through one guest
                 own = statements.filed_in_channel(self._connection, self._channel, term, at, _OWN_CHANNELS_A_TERM)
                 found = list({*found, *own})
             if self._is_late:
-                found += statements.filed_after(self._connection, self._realm, term, at, _RIVALS_A_TERM)
-            self._stored[term] = found
-        return self._stored[term] + self._added[term][-_RIVALS_A_TERM:]
+                found += statements.filed_after(self._connection, self._realm, term, at, limit)
+            self._stored[term, limit] = found
+        return self._stored[term, limit] + self._added[term][-limit:]
 
 
 def _worth_judging(statement: Statement, rivals: Mapping[int, bool], known: Mapping[int, Statement]) -> list[Statement]:
