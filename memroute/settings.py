@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -80,6 +81,25 @@ _Url = Annotated[str, _shaped(r"https?://\S+", "a URL"), AfterValidator(lambda u
 _Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, such as https://example.com")]
 
 
+class StoreSettings(_Section):
+    url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
+
+
+class StreamSettings(_Section):
+    url: Annotated[_Secret, _shaped(r"(rediss?|unix)://\S+", "a URL such as redis://:password@host:6379/0")]
+
+
+class ColdSettings(_Section):
+    url: Annotated[str, _shaped(r"s3://[^\s/@]+(/\S*)?", "a URL such as s3://bucket/prefix")]
+
+
+class Role(StrEnum):
+    API = "api"
+    ADAPTERS = "adapters"
+    WORKER = "worker"
+    COMPACTOR = "compactor"
+
+
 class WebhookSettings(_Section):
     url: Annotated[str, _shaped(r"https?://\S+", "a URL")]
     secret: Annotated[SecretStr, Field(min_length=16)]
@@ -137,6 +157,9 @@ class Settings(BaseSettings):
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo("UTC"))
+    store: StoreSettings | None = None
+    stream: StreamSettings | None = None
+    cold: ColdSettings | None = None
     index: IndexSettings = IndexSettings()
     embeddings: EmbeddingSettings = EmbeddingSettings()
     entities: EntitySettings = EntitySettings()
