@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 
 from memroute.audience.gate import Gate
 from memroute.clock import DAY
-from memroute.events import Stated
+from memroute.events import Message, Stated
 from memroute.extract.analysis import Analysis
 from memroute.extract.tokens import Trait
 from memroute.facts import outbox
-from memroute.facts.claims import Verdict, is_retraction, read_claims, retracts
+from memroute.facts.claims import Reader, Verdict, is_retraction, retracts
 from memroute.facts.linking import add_and_link
 from memroute.facts.realms import Realms
 from memroute.facts.statements import Draft, Spoken, claim_of, digest, draft, draft_given, filings_of
@@ -23,7 +23,6 @@ from memroute.store.statements import Statement
 
 _EARLIER = 3
 _SAME_SITTING = 2 * DAY
-_MOST_CLAIMS = 50  # of one message: a pasted table is no set of statements
 _RETRACTABLE = 30  # of the author's latest statements
 _LONGEST_RETRACTION = 300
 
@@ -45,6 +44,7 @@ class Reading(NamedTuple):
     id: str
     analysis: Analysis
     given: Stated | None = None
+    reader: Reader | None = None
 
 
 def is_own_words(assistant: bool, traits: int) -> bool:
@@ -55,6 +55,11 @@ class Recorder:
     def __init__(self, zone: ZoneInfo, gate: Gate, give_way: Callable[[], None]) -> None:
         self.zone, self._gate, self._give_way = zone, gate, give_way
         self._realms = Realms()
+
+    def prepare(self, message: Message, analysis: Analysis, at: int) -> Reading:
+        """The part of reading that needs no store and no lock."""
+        states = not (message.fact or message.forwarded or message.role == "assistant")
+        return Reading(message.id, analysis, message.fact, Reader(message.text * states, analysis, at, self.zone))
 
     def read(
         self,
@@ -76,8 +81,8 @@ class Recorder:
                 drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
             if reading.given or not is_own_words(turn.assistant, turn.traits):
                 continue
-            claims = read_claims(turn.text, reading.analysis, turn.at, self.zone, [each.text for each in earlier])
-            for claim in claims[:_MOST_CLAIMS]:
+            reader = reading.reader or Reader(turn.text, reading.analysis, turn.at, self.zone)
+            for claim in reader.claims([each.text for each in earlier]):
                 leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
                 drafts.append(draft(said, claim, turn.text[slice(*claim.span)], leaned_on=leaned_on))
             if len(turn.text) <= _LONGEST_RETRACTION and is_retraction(turn.text):

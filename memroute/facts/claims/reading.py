@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from zoneinfo import ZoneInfo
 
 from memroute.extract import lexicon
@@ -48,26 +48,30 @@ _HANDS = re.compile(
 
 
 def read_claims(text: str, analysis: Analysis, at: int, zone: ZoneInfo, earlier: Sequence[str] = ()) -> list[Claim]:
-    """`earlier` holds the topic's last texts, oldest first. It is read only where a sentence may lack its subject."""
-    if not analysis.traits & Trait.SUBSTANCE.value:
-        return []
-    message = Message(text)
-    reader = _Reader(message, at, zone, Earlier(earlier))
-    claims: dict[tuple[str, tuple[str, ...]], Claim] = {}
-    for place, clause in enumerate(message.clauses):
-        if clause.asserted and not clause.past and len(claims) < _MOST_CLAIMS:
-            for claim in reader.claims_in(place):
+    return Reader(text, analysis, at, zone).claims(earlier)
+
+
+class Reader:
+    """Finds a message's values when it is made. Only what they belong to can depend on the messages before."""
+
+    def __init__(self, text: str, analysis: Analysis, at: int, zone: ZoneInfo) -> None:
+        message = Message(text if analysis.traits & Trait.SUBSTANCE.value else "")
+        self._message, self._at, self._zone = message, at, zone
+        stated = (place for place, clause in enumerate(message.clauses) if clause.asserted and not clause.past)
+        self._found = list(islice((each for place in stated for each in self._found_in(place)), _MOST_CLAIMS))
+        if self._found and (cues.NOT_MEANT(message.text) or cues.ONLY_ONCE(message.text)):
+            self._found = []
+
+    def claims(self, earlier: Sequence[str]) -> list[Claim]:
+        """`earlier` holds the topic's last texts, oldest first."""
+        self._earlier = Earlier(earlier)
+        claims: dict[tuple[str, tuple[str, ...]], Claim] = {}
+        for found in self._found:
+            if claim := found if isinstance(found, Claim) else self._claim(*found):
                 claims.setdefault((claim.normal, claim.keys), claim)
-    if not claims or cues.NOT_MEANT(message.text) or cues.ONLY_ONCE(message.text):
-        return []
-    return list(claims.values())[:_MOST_CLAIMS]
+        return list(claims.values())
 
-
-class _Reader:
-    def __init__(self, message: Message, at: int, zone: ZoneInfo, earlier: Earlier) -> None:
-        self._message, self._at, self._zone, self._earlier = message, at, zone, earlier
-
-    def claims_in(self, place: int) -> Iterator[Claim]:
+    def _found_in(self, place: int) -> Iterator[Claim | tuple[int, Value, float]]:
         clause = self._message.clauses[place]
         if said := self._of_speaker(place):
             for each in said:
@@ -81,7 +85,7 @@ class _Reader:
             if not cues.NEGATION(clause.text):
                 yield from (replace(claim, span=clause.span) for claim in relations)
         else:
-            yield from filter(None, (self._claim(place, *found) for found in self._message.candidates(place)))
+            yield from ((place, *found) for found in self._message.candidates(place))
 
     def _of_speaker(self, place: int) -> list[Said]:
         text = self._message.clauses[place].text
