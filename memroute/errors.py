@@ -1,6 +1,7 @@
 """The errors that memroute raises on purpose. Each message names its cause and holds no chat text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 _PROBLEMS_SHOWN = 5
@@ -43,3 +44,14 @@ def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
         lines.append(f"{place}: {reason}" if place else reason)
     more = len(lines) - _PROBLEMS_SHOWN
     return "; ".join(lines[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of what only an optional install has."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InvalidInputError(
+            f"{purpose} needs {error.name}, which is not installed; from the source folder, pip install '.[{extra}]'"
+        ) from None

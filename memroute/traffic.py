@@ -6,6 +6,7 @@ reads, and would wait its turn behind a busy thread each time.
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -51,6 +52,12 @@ class Traffic:
     def __init__(self) -> None:
         self.answering = Lane()
         self.ingesting = Lane()
+        self.events = Counter(accepted=0, duplicate=0)  # that this process has acknowledged
+        self._counting = threading.Lock()
+
+    def count_events(self, offered: int, accepted: int) -> None:
+        with self._counting:
+            self.events.update(accepted=accepted, duplicate=offered - accepted)
 
     def wait_for_lull(self) -> None:
         """For work that only improves answers. Under unbroken load it still gets a turn now and then."""

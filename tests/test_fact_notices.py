@@ -81,8 +81,7 @@ async def test_a_posted_notice_is_erased_with_its_source(memory, data):
     assert b"317.53" not in everything_in(data)
 
 
-async def test_the_webhook_is_signed_and_tried_again(data, wait_a_minute, monkeypatch):
-    monkeypatch.setattr("memroute.memory.upkeep._AFTER_FAILURE_SECONDS", 0.3)
+async def test_the_webhook_is_signed_and_tried_again(data, wait_a_minute):
     with FakeLlm(Raw(500)) as receiver:
         async with Memory(data, Settings(webhook={"url": receiver.url, "secret": SECRET})) as memory:
 

@@ -56,7 +56,7 @@ def import_history(
     as_json: Json = False,
 ) -> None:
     """Load a history. Running it twice adds nothing."""
-    from memroute.memory.upkeep import upkeep
+    from memroute.memory.upkeep import indexing
     from memroute.operations import erasure, importing
     from memroute.operations.parts import STORE_FILE
     from memroute.settings import load_settings
@@ -65,7 +65,7 @@ def import_history(
     if not (data / STORE_FILE).exists():  # a mistaken path should leave no empty memory behind
         importing.check_history(path, load_settings(data).timezone, order)
     with opened(data, create=into is None) as parts:
-        with upkeep(parts, only_indexing=True), progress_bar("Importing") as progress:
+        with indexing(parts), progress_bar("Importing") as progress:
             result = importing.import_history(
                 parts,
                 path,

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from memroute.errors import MemrouteError
+from memroute.errors import InvalidInputError, MemrouteError
 from memroute.extract.analysis import warm_up
 from memroute.memory.upkeep import upkeep
 from memroute.operations import (
@@ -35,7 +35,7 @@ from memroute.operations import (
 )
 from memroute.operations.parts import Parts, open_parts
 from memroute.router.page import CountTokens
-from memroute.settings import Settings, load_settings
+from memroute.settings import Role, Settings, load_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,16 +59,30 @@ def _method(
     return method
 
 
+def _known_roles(roles: Iterable[Role | str]) -> frozenset[Role]:
+    try:
+        return frozenset(map(Role, roles))
+    except ValueError:
+        raise InvalidInputError(f"roles: should be a list of some of {', '.join(Role)}") from None
+
+
 class Memory:
     """A memory in a folder. Several processes may have the same folder open.
 
     `settings` defaults to the folder's `memroute.toml` and the environment. `count_tokens` is your
-    model's tokenizer; without it, a token is four UTF-8 bytes.
+    model's tokenizer; without it, a token is four UTF-8 bytes. `roles` limits the background
+    work, where other processes do the rest.
     """
 
     def __init__(
-        self, data: Path | str, settings: Settings | None = None, *, count_tokens: CountTokens | None = None
+        self,
+        data: Path | str,
+        settings: Settings | None = None,
+        *,
+        count_tokens: CountTokens | None = None,
+        roles: Iterable[Role | str] = tuple(Role),
     ) -> None:
+        self.roles = _known_roles(roles)
         self._folder = Path(data).expanduser().absolute()
         self.settings = settings or load_settings(self._folder)
         self._count_tokens = count_tokens
@@ -106,11 +120,13 @@ class Memory:
     def _open(self) -> None:
         with ExitStack() as stack:
             parts = stack.enter_context(open_parts(self._folder, self.settings, self._count_tokens))
+            if parts.relay:
+                parts.relay.partitions.check()
             warm_up()
             parts.applier.drain_all()
             parts.index.commit()
             stack.callback(erasure.finish_erasures, parts)
-            stack.enter_context(upkeep(parts))
+            stack.enter_context(upkeep(parts, self.roles))
             self._parts, self._closing = parts, stack.pop_all()
 
     ingest = _method(chat.ingest)

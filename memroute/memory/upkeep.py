@@ -3,20 +3,25 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from memroute.compaction.schedule import Schedule
 from memroute.errors import MemrouteError
 from memroute.operations import chat, extracting, notifying
 from memroute.operations.erasure import finish_erasures
 from memroute.operations.parts import Parts
+from memroute.settings import Role
 from memroute.store import erasures, stream
+
+if TYPE_CHECKING:
+    from memroute.worker.relay import Relay
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.2
-_AFTER_FAILURE_SECONDS = 5
+_FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, COMMIT_AFTER_SECONDS = 150, 2.0
 _REST_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
@@ -27,22 +32,42 @@ Job = Callable[[], float]
 
 
 @contextmanager
-def upkeep(parts: Parts, *, only_indexing: bool = False) -> Iterator[None]:
-    jobs: dict[str, Job] = {"index": _Indexing(parts).step}
-    schedule = Schedule(parts.folder, parts.settings, parts.compactor, lambda fault: _note(parts, "compaction", fault))
-    if not only_indexing:
-        jobs |= {
-            "decisions": _Journalling(parts).step,
-            "stream": _Leftovers(parts).step,
-            "erasure": lambda: _erase(parts),
-            "embeddings": lambda: 0 if parts.enrichment.step() else _TICK_SECONDS,
-        }
+def upkeep(parts: Parts, roles: Collection[Role]) -> Iterator[None]:
+    """For a memory that stays open. Every node keeps its own index and saves its own decisions."""
+    jobs: dict[str, Job] = {
+        "index": _Indexing(parts).step,
+        "decisions": _Journalling(parts).step,
+        "leftovers": _Leftovers(parts).step,
+        "erasure": lambda: _erase(parts),
+    }
+    if relay := parts.relay:
+        relay.works_while_waiting = False
+    if Role.WORKER in roles:
+        jobs["embeddings"] = lambda: 0 if parts.enrichment.step() else _TICK_SECONDS
+        if relay:
+            jobs["stream"] = lambda: _work(relay)
         if llm := parts.fact_reader:
             jobs["facts"] = lambda: 0 if extracting.run_next_job(parts, llm) else _FACTS_SECONDS
         if webhook := parts.settings.webhook:
             jobs["webhook"] = lambda: 0 if notifying.call_webhook(parts, webhook) else _TICK_SECONDS
-        schedule.start()
-    stopping = threading.Event() if only_indexing else parts.stopping
+    else:
+        jobs["embeddings"] = lambda: _fetch_model(parts)
+    schedule = Schedule(parts.folder, parts.settings, parts.compactor, lambda fault: _note(parts, "compaction", fault))
+    with _running(parts, jobs, parts.stopping), ExitStack() as stack:
+        if Role.COMPACTOR in roles:
+            schedule.start()
+            stack.callback(schedule.stop)
+        stack.callback(parts.stopping.set)  # first, since a compaction in progress watches it
+        yield
+
+
+def indexing(parts: Parts) -> AbstractContextManager[None]:
+    """For a command that writes much."""
+    return _running(parts, {"index": _Indexing(parts).step}, threading.Event())
+
+
+@contextmanager
+def _running(parts: Parts, jobs: dict[str, Job], stopping: threading.Event) -> Iterator[None]:
     threads = [
         threading.Thread(target=_repeat, args=(parts, stopping, *job), name=f"memroute-{job[0]}", daemon=True)
         for job in jobs.items()
@@ -53,16 +78,15 @@ def upkeep(parts: Parts, *, only_indexing: bool = False) -> Iterator[None]:
         yield
     finally:
         stopping.set()
-        schedule.stop()
         for thread in threads:
             thread.join()
 
 
 def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> None:
-    rest = 0.0
+    rest, retry = 0.0, _FIRST_RETRY_SECONDS
     while not stopping.wait(rest):
         try:
-            rest = job()
+            rest, retry = job(), _FIRST_RETRY_SECONDS
             _note(parts, name, None)
         except Exception as error:
             # Other people's errors may quote a message.
@@ -70,7 +94,7 @@ def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> Non
             if parts.faults.get(name) != fault:
                 log.error("the %s job failed and will be tried again: %s", name, fault)
             _note(parts, name, fault)
-            rest = _AFTER_FAILURE_SECONDS
+            rest, retry = retry, min(2 * retry, _SLOWEST_RETRY_SECONDS)
 
 
 def _note(parts: Parts, job: str, fault: str | None) -> None:
@@ -78,6 +102,17 @@ def _note(parts: Parts, job: str, fault: str | None) -> None:
         parts.faults[job] = fault
     else:
         parts.faults.pop(job, None)
+
+
+def _work(relay: "Relay") -> float:
+    relay.work(wait_seconds=_TICK_SECONDS)
+    return 0
+
+
+def _fetch_model(parts: Parts) -> float:
+    """A node that embeds no messages still embeds questions."""
+    parts.enrichment.fetch_if_due()
+    return _SLOWEST_RETRY_SECONDS
 
 
 def _erase(parts: Parts) -> float:

@@ -1,20 +1,23 @@
 """The two calls that a bot makes, and the explanation of the second."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
-from memroute.events import Event, parse_events
+from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.records import Ingested
 from memroute.results import DEFAULT_BUDGET, Context, ContextRequest, Explanation
 from memroute.store import decisions
 from memroute.store.batches import in_batches
 from memroute.worker import intake
+
+if TYPE_CHECKING:
+    from memroute.worker.relay import Relay
 
 MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 
@@ -24,12 +27,32 @@ def ingest(parts: Parts, events: Iterable[Event | Mapping[str, Any]], *, actor: 
     with parts.traffic.ingesting.occupied():
         valid, accepted = parse_events(events), 0
         for batch in in_batches(valid, MAX_EVENTS):
-            with parts.write() as connection:
-                taken = intake.take(connection, batch, actor)
-            # Applying before acknowledging means that no context call ever waits for a backlog.
-            parts.applier.drain(taken.channels, taken.last)
-            accepted += taken.accepted
+            accepted += _over_redis(parts, parts.relay, batch, actor) if parts.relay else _here(parts, batch, actor)
+    parts.traffic.count_events(len(valid), accepted)
     return Ingested(accepted=accepted, duplicates=len(valid) - accepted)
+
+
+def _here(parts: Parts, batch: Sequence[Event], actor: str) -> int:
+    if not batch:
+        return 0
+    with parts.write() as connection:
+        taken = intake.take(connection, batch, actor)
+    # Applying before acknowledging means that no context call ever waits for a backlog.
+    parts.applier.drain(taken.channels, taken.last)
+    return taken.accepted
+
+
+def _over_redis(parts: Parts, relay: "Relay", batch: Sequence[Event], actor: str) -> int:
+    """Only chat text waits for a worker. A leave or a delete takes effect even when there is none."""
+    deleted = {(event.channel, event.id) for event in batch if isinstance(event, Delete)}
+    first, said, last = list[Event](), list[Message | Edit](), list[Event]()
+    for event in batch:
+        if isinstance(event, Message | Edit) and (event.channel, event.id) not in deleted:
+            said.append(event)
+        else:
+            (last if isinstance(event, Regroup) else first).append(event)
+    parts.save_decisions()  # for the worker to trace replies by
+    return _here(parts, first, actor) + relay.send(said) + _here(parts, last, actor)
 
 
 def context(

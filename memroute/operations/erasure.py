@@ -69,6 +69,8 @@ def finish_erasures(parts: Parts) -> None:
             for erasure in unfinished:
                 file_receipt(parts, as_receipt(erasure))
             (parts.folder / SNAPSHOT_FILE).unlink(missing_ok=True)
+            if parts.relay:
+                parts.relay.scrub()
             parts.index.commit(purge=True)
             parts.database.scrub()
             parts.segments.sweep(erasing=True)  # last, since it alone needs the encryption key

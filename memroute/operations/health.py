@@ -3,6 +3,7 @@
 import time
 
 from memroute import clock
+from memroute.errors import StorageError
 from memroute.operations.parts import STORE_FILE, Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.records import SetAsideEvent, Status
@@ -12,7 +13,7 @@ _SET_ASIDE_SHOWN = 20
 
 
 def status(parts: Parts) -> Status:
-    llm = parts.settings.llm
+    llm, (on_redis, stream_faults) = parts.settings.llm, _waiting_on_redis(parts)
     with parts.database.read() as connection:
         waiting, set_aside = stream.count(connection)
         unread = extractions.count_due(connection, clock.now()) if llm and llm.extract_facts else 0
@@ -20,13 +21,13 @@ def status(parts: Parts) -> Status:
         with parts.directory(connection) as directory:
             channels = len(directory.rooms)
         return Status(
-            pending=waiting + len(erasures.unfinished(connection)),
+            pending=waiting + on_redis + len(erasures.unfinished(connection)),
             background=parts.enrichment.waiting(connection) + unread + parts.index.lag()[1],
             set_aside=set_aside,
             set_aside_events=[
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)
             ],
-            faults=parts.faults | parts.router.faults,
+            faults=parts.faults | parts.router.faults | stream_faults,
             embeddings=parts.enrichment.describe(),
             index=parts.settings.index.engine,
             format=tables.FORMAT,
@@ -37,6 +38,17 @@ def status(parts: Parts) -> Status:
             store_bytes=sum(file.stat().st_size for file in parts.folder.glob(f"{STORE_FILE}*")),
             cold_bytes=sum(parts.cold.segments().values()),
         )
+
+
+def _waiting_on_redis(parts: Parts) -> tuple[int, dict[str, str]]:
+    if parts.relay is None:
+        return 0, {}
+    try:
+        backlog = parts.relay.partitions.backlog()
+    except StorageError as error:
+        return 0, {"stream": str(error)}
+    is_stuck = backlog.length and not backlog.has_worker
+    return backlog.length, {"stream": "events are waiting, and no node has the worker role"} if is_stuck else {}
 
 
 def retry(parts: Parts) -> Status:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memroute.audience.directory import Directory
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore
 from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
-from memroute.errors import StorageError
+from memroute.errors import StorageError, needing_extra
 from memroute.facts import outbox
 from memroute.facts.recording import Recorder
 from memroute.index import Index
@@ -25,6 +26,9 @@ from memroute.traffic import Traffic
 from memroute.worker.applier import Applier
 from memroute.worker.enrichment import Enrichment
 from memroute.worker.tracing import trace_replies
+
+if TYPE_CHECKING:
+    from memroute.worker.relay import Relay
 
 STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER = "memroute.db", "cold", "erasures"
 LIBRARY = "library"  # the actor in the audit log where the caller names none
@@ -40,6 +44,7 @@ class Parts:
     cold: ColdStore
     index: Index
     applier: Applier
+    relay: "Relay | None"  # None where the stream is the store's own table
     recorder: Recorder
     fact_reader: Llm | None
     enrichment: Enrichment
@@ -95,6 +100,13 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
         if settings.webhook:
             with database.write() as connection:
                 outbox.expect_webhook(connection)
+        applier = Applier(database, gate, cold, traffic, recorder, llm_reads=fact_reader is not None)
+        relay = None
+        if settings.stream:
+            with needing_extra("cluster", "stream.url"):
+                from memroute.worker.relay import Relay
+            relay = Relay(settings.stream.url.get_secret_value(), database, applier)
+            stack.callback(relay.partitions.close)
         parts = Parts(
             folder=folder,
             settings=settings,
@@ -103,7 +115,8 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             gate=gate,
             cold=cold,
             index=index,
-            applier=Applier(database, gate, cold, traffic, recorder, llm_reads=fact_reader is not None),
+            applier=applier,
+            relay=relay,
             recorder=recorder,
             fact_reader=fact_reader,
             enrichment=enrichment,

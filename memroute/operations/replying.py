@@ -50,7 +50,7 @@ def receive(parts: Parts, request: Request, message: Message, before: Sequence[E
             if is_new:
                 marks.put(connection, request.mark, request.model_dump_json(), _OWED_FOR)
         for taken in takes:
-            parts.applier.drain(taken.channels, taken.last)
+            _apply(parts, taken)
     return is_new
 
 
@@ -62,7 +62,7 @@ def settle(parts: Parts, request: Request, answer: Message | None = None, *, kee
             _bar(connection, answer.channel, answer.id)
         taken = intake.take(connection, [answer], answer.author) if answer and keep else None
     if taken:
-        parts.applier.drain(taken.channels, taken.last)
+        _apply(parts, taken)
 
 
 def owed(parts: Parts, platform: str) -> list[Request]:
@@ -102,6 +102,12 @@ def apply_teams(parts: Parts) -> None:
     with parts.write() as connection:
         intake.take(connection, changes, "settings")
         marks.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
+
+
+def _apply(parts: Parts, taken: intake.Taken) -> None:
+    """Here, and not by a worker over Redis: the message had to share a transaction with its debt."""
+    parts.applier.drain(taken.channels, taken.last)
+    parts.traffic.count_events(taken.offered, taken.accepted)
 
 
 def _bar(connection: Connection, channel: str, id: str) -> bool:

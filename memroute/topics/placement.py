@@ -5,11 +5,11 @@ A topic's id is the key of its first message.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memroute.clock import DAY, END, HOUR
 from memroute.store import Connection, messages
 from memroute.store.messages import Stored
-from memroute.topics.regrouping import move_message
 from memroute.topics.untangle import WINDOW, Turn, Untangler
 
 SILENCE = 3 * HOUR  # ends a sitting of two people, and any block
@@ -26,10 +26,15 @@ class Arrival:
     reply_to: str | None
 
 
+class Placement(NamedTuple):
+    known: list[Turn]  # every turn looked at, the arrivals' included
+    thread_roots: list[Stored]  # stored messages that the caller moves into topics of their own
+
+
 def place(
     connection: Connection, channel: int, arrivals: Sequence[Arrival], *, is_pair: bool, give_way: Callable[[], None]
-) -> list[Turn]:
-    """Set `topic` and `previous` on the arrivals' turns, which are in order of time. Returns every turn looked at."""
+) -> Placement:
+    """Set `topic` and `previous` on the arrivals' turns, which are in order of time. Writes nothing."""
     history = [
         _as_turn(stored) for stored in reversed(messages.latest(connection, channel, arrivals[0].turn.at, WINDOW))
     ]
@@ -52,7 +57,7 @@ def place(
             turn.topic = parent.topic if parent else turn.key
         turn.previous = parent.key if parent else 0
         markers.note(arrival)
-    return turns
+    return Placement(turns, markers.thread_roots)
 
 
 def _only_two_speak(turns: Sequence[Turn], position: int) -> bool:
@@ -69,7 +74,7 @@ class _Markers:
     """What the platform says: threads and replies."""
 
     def __init__(self, connection: Connection, channel: int, arrivals: Sequence[Arrival], history: list[Turn]) -> None:
-        self._connection = connection
+        self.thread_roots: list[Stored] = []
         threads = {arrival.thread for arrival in arrivals if arrival.thread}
         named = threads | {arrival.reply_to for arrival in arrivals if arrival.reply_to}
         self._stored = messages.by_id(connection, channel, named)
@@ -88,7 +93,7 @@ class _Markers:
             if root.topic != root.key:  # a thread is a conversation of its own, wherever its root first fell
                 root.topic = root.key
                 if thread in self._stored:
-                    move_message(self._connection, self._stored[thread], None)
+                    self.thread_roots.append(self._stored[thread])
             return root
         return None if arrival.thread else answered
 

@@ -32,4 +32,6 @@ def _make_topic(connection: Connection, members: Sequence[Stored]) -> None:
     if members:
         topic = min(member.key for member in members)
         messages.change(connection, ({"message": m.key, "topic": topic} for m in members if m.topic != topic))
-        blocks.change(connection, ({"block": key, "topic": topic} for key in {member.block for member in members}))
+        homes = {member.block for member in members}
+        blocks.change(connection, ({"block": key, "topic": topic} for key in homes))
+        blocks.refresh(connection, homes)  # so that whoever is placing messages by the old topics starts again

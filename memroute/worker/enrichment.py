@@ -60,7 +60,7 @@ class Enrichment:
 
     def step(self) -> int:
         """Read one batch of the newest messages, and return how many that was."""
-        self._fetch_if_due()
+        self.fetch_if_due()
         if not (self.embedder or self._pipelines):
             return 0
         try:
@@ -69,7 +69,7 @@ class Enrichment:
         except Timeout:  # another process is at it
             return 0
 
-    def _fetch_if_due(self) -> None:
+    def fetch_if_due(self) -> None:
         is_idle = self._fetch is None or not self._fetch.is_alive()
         is_due = time.monotonic() - self._fetched_at > _FETCH_AGAIN_SECONDS
         if self._settings.enabled and self.embedder is None and is_idle and is_due:

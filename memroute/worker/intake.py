@@ -21,35 +21,58 @@ _AUDITED = (events.Link, events.Unlink, events.Share, events.Trust, events.Regro
 
 
 class Taken(NamedTuple):
+    offered: int
     accepted: int
     channels: set[int]  # those that may have entries on the stream
     last: int
 
 
-class _Dated(NamedTuple):
-    event: Event
+class Dated(NamedTuple):
+    event: events.ChatEvent
+    channel: int
     at: int
+
+
+class Admitted(NamedTuple):
+    accepted: int
+    to_apply: list[int]  # positions in what was offered
 
 
 def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
     keys = channels.register(connection, dict.fromkeys(address for event in batch for address in _channels_in(event)))
-    chat, accepted = defaultdict(list), 0
+    chat, accepted = [], 0
     for event in batch:
-        at = clock.to_micros(event.at) if event.at else clock.now()
+        at = time_of(event)
         if isinstance(event, events.ChatEvent):
-            chat[event.channel].append(_Dated(event, at))
+            chat.append(Dated(event, keys[event.channel], at))
         elif isinstance(event, events.FactEvent):
             accepted += deciding.record(connection, event, at, digest_of(event, at), actor)
         else:
             accepted += _record(connection, event, at, actor)
-    said = [event for event in batch if isinstance(event, events.Message)]
-    cutoffs = erasures.cutoffs_of(connection, {*chat, *(message.author for message in said)})
+    admitted = admit(connection, chat, actor)
+    new = [chat[position] for position in admitted.to_apply]
+    stream.append(connection, (entry_for(*each, EVENT.dump_json(each.event, exclude_none=True)) for each in new))
+    return Taken(len(batch), accepted + admitted.accepted, {each.channel for each in chat}, stream.head(connection))
+
+
+def admit(connection: Connection, chat: Sequence[Dated], actor: str) -> Admitted:
+    """Carry out the deletes, and find which of the rest are neither repeats nor erased. Channel by channel."""
+    by_channel = defaultdict[int, dict[int, Dated]](dict)
+    for position, dated in enumerate(chat):
+        by_channel[dated.channel][position] = dated
+    said = [dated.event for dated in chat if isinstance(dated.event, events.Message)]
+    cutoffs = erasures.cutoffs_of(connection, {*(each.event.channel for each in chat), *(each.author for each in said)})
     queued = stream.queued_messages(connection, {message.id for message in said})
-    entries: list[stream.Entry] = []
-    for address, dated in chat.items():
-        accepted += _Channel(connection, keys[address], address, actor).take(dated, cutoffs, queued, entries)
-    stream.append(connection, entries)
-    return Taken(accepted, {keys[address] for address in chat}, stream.head(connection))
+    shares = [_admit_to_channel(connection, share, cutoffs, queued, actor) for share in by_channel.values()]
+    return Admitted(sum(s.accepted for s in shares), [position for s in shares for position in s.to_apply])
+
+
+def time_of(event: Event) -> int:
+    return clock.to_micros(event.at) if event.at else clock.now()
+
+
+def entry_for(event: events.ChatEvent, channel: int, at: int, written: bytes) -> stream.Entry:
+    return stream.Entry(0, channel, event.id, event.author if isinstance(event, events.Message) else None, at, written)
 
 
 def digest_of(event: Event, at: int) -> bytes:
@@ -90,50 +113,41 @@ def _record(
     return True
 
 
-class _Channel:
-    """One channel's share of a batch."""
+def _admit_to_channel(
+    connection: Connection, share: dict[int, Dated], cutoffs: dict[str, int], queued: set[tuple[int, str]], actor: str
+) -> Admitted:
+    chat = list(share.values())
+    channel, address = chat[0].channel, chat[0].event.channel
+    taken = messages.taken_ids(connection, channel, {event.id for event, _, _ in chat})
+    changed = {event.id for event, _, _ in chat if not isinstance(event, events.Message)}
+    gone = (changed & taken) - messages.by_id(connection, channel, changed & taken).keys()
+    deleted = {event.id for event, _, _ in chat if isinstance(event, events.Delete)} - gone
+    refused = {event.id for event, _, at in chat if event.id not in taken and _is_cut_off(event, at, cutoffs)}
+    seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
+    waiting = stream.queued_changes(connection, channel, changed)
+    seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
+    accepted, to_apply = len(deleted), []
+    for position, (event, _, at) in share.items():
+        if event.id in gone or event.id in refused or isinstance(event, events.Delete):
+            continue
+        if isinstance(event, events.Message):
+            is_new = event.id not in taken and (channel, event.id) not in queued
+            queued.add((channel, event.id))
+        elif isinstance(event, events.Edit):
+            is_new = (digest := digest_of(event, at)) not in seen
+            seen.add(digest)
+        else:
+            is_new = _record(connection, event, at, actor)
+        accepted += is_new
+        if is_new and event.id not in deleted:  # what is deleted in its own batch never reaches the disk
+            to_apply.append(position)
+    if refused:
+        removal.bar(connection, channel, refused)
+    if deleted:
+        removal.erase_messages(connection, channel, address, deleted, actor)
+    return Admitted(accepted, to_apply)
 
-    def __init__(self, connection: Connection, key: int, address: str, actor: str) -> None:
-        self._connection, self._key, self._address, self._actor = connection, key, address, actor
 
-    def take(
-        self, dated: list[_Dated], cutoffs: dict[str, int], queued: set[tuple[int, str]], entries: list[stream.Entry]
-    ) -> int:
-        """Add what is new to `entries`, and return how many events were accepted."""
-        connection, channel = self._connection, self._key
-        chat = [(event, at) for event, at in dated if isinstance(event, events.ChatEvent)]
-        taken = messages.taken_ids(connection, channel, {event.id for event, _ in chat})
-        changed = {event.id for event, _ in chat if not isinstance(event, events.Message)}
-        gone = (changed & taken) - messages.by_id(connection, channel, changed & taken).keys()
-        deleted = {event.id for event, _ in chat if isinstance(event, events.Delete)} - gone
-        refused = {event.id for event, at in chat if event.id not in taken and self._is_cut_off(event, at, cutoffs)}
-        seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
-        waiting = stream.queued_changes(connection, channel, changed)
-        seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
-        accepted = len(deleted)
-        for event, at in chat:
-            if event.id in gone or event.id in refused or isinstance(event, events.Delete):
-                continue
-            author = None
-            if isinstance(event, events.Message):
-                is_new, author = event.id not in taken and (channel, event.id) not in queued, event.author
-                queued.add((channel, event.id))
-            elif isinstance(event, events.Edit):
-                is_new = (digest := digest_of(event, at)) not in seen
-                seen.add(digest)
-            else:
-                is_new = _record(connection, event, at, self._actor)
-            accepted += is_new
-            if is_new and event.id not in deleted:  # what is deleted in its own batch never reaches the disk
-                entries.append(
-                    stream.Entry(0, channel, event.id, author, at, EVENT.dump_json(event, exclude_none=True))
-                )
-        if refused:
-            removal.bar(connection, channel, refused)
-        if deleted:
-            removal.erase_messages(connection, channel, self._address, deleted, self._actor)
-        return accepted
-
-    def _is_cut_off(self, event: events.ChatEvent, at: int, cutoffs: dict[str, int]) -> bool:
-        subjects = (self._address, event.author) if isinstance(event, events.Message) else (self._address,)
-        return bool(cutoffs) and any(at <= cutoffs.get(subject, clock.BEGINNING) for subject in subjects)
+def _is_cut_off(event: events.ChatEvent, at: int, cutoffs: dict[str, int]) -> bool:
+    subjects = (event.channel, event.author) if isinstance(event, events.Message) else (event.channel,)
+    return bool(cutoffs) and any(at <= cutoffs.get(subject, clock.BEGINNING) for subject in subjects)

@@ -1,0 +1,1 @@
+"""The event stream on Redis. On one machine, `store.stream` is the stream."""
