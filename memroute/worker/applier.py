@@ -12,9 +12,9 @@ from memroute import clock, events
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import MemrouteError, StorageError
-from memroute.extract.analysis import Analysis, analyse
+from memroute.extract.analysis import analyse
 from memroute.extract.tokens import Trait
-from memroute.facts.recording import Reading, Recorder
+from memroute.facts.recording import Recorder
 from memroute.store import Connection, Database, blocks, extractions, messages, names, state, stream, vectors
 from memroute.topics.blocks import assign_blocks
 from memroute.topics.regrouping import move_message
@@ -51,7 +51,7 @@ class _Table:
 class _Job(NamedTuple):
     entry: stream.Entry
     event: events.Event
-    analysis: Analysis
+    said: Said | None  # if it is a message
 
 
 class Applier:
@@ -98,13 +98,9 @@ class Applier:
             return source.set_aside(connection, entry, cause)
 
     def _apply(self, source: Source, entries: Sequence[stream.Entry]) -> set[int]:
-        jobs = []
-        for entry in entries:
-            self._give_way()
-            event = events.EVENT.validate_json(entry.event)
-            jobs.append(_Job(entry, event, analyse(event.text if isinstance(event, events.Message) else "")))
         # The models' matrices are large enough for BLAS to wake its threads, which then spin on another core.
         with _thread_pools().limit(limits=1, user_api="blas"):
+            jobs = list(map(self._read, entries))
             with self._database.read() as connection:
                 planned_at, plans = state.read(connection).feed, self._plans(connection, _said_by_channel(jobs))
             with self._database.write() as connection:
@@ -112,6 +108,14 @@ class Applier:
                 jobs = [job for job in jobs if job.entry.key in mine]
                 self._store(connection, jobs, self._current(connection, plans, planned_at, _said_by_channel(jobs)))
         return mine
+
+    def _read(self, entry: stream.Entry) -> _Job:
+        self._give_way()
+        event = events.EVENT.validate_json(entry.event)
+        if not isinstance(event, events.Message):
+            return _Job(entry, event, None)
+        analysis = analyse(event.text)
+        return _Job(entry, event, Said(entry, event, analysis, self._recorder.prepare(event, analysis, entry.at)))
 
     def _plans(self, connection: Connection, said: dict[int, list[Said]]) -> dict[int, Plan]:
         if not said:
@@ -178,21 +182,21 @@ class Applier:
                 "reply_to": m.reply_to,
                 "decision": m.decision if turn.assistant else None,
             }
-            for turn, (_, m, _), text, block in zip(turns, said, texts, homes, strict=True)
+            for turn, (_, m, *_), text, block in zip(turns, said, texts, homes, strict=True)
         )
         messages.add(connection, rows)
         messages.put_texts(connection, {turn.key: text for turn, text in zip(turns, texts, strict=True)})
         vectors.enqueue(connection, ((turn.at, turn.key) for turn in turns if turn.traits & Trait.SUBSTANCE.value))
         speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
-        names.add(connection, naming.learn(channel, turns, [read.tokens for _, _, read in said], speakers))
-        readings = {turn.key: Reading(m.id, read, m.fact) for turn, (_, m, read) in zip(turns, said, strict=True)}
-        self._recorder.read(connection, channel, said[0][1].channel, known, readings)
+        names.add(connection, naming.learn(channel, turns, [each.analysis.tokens for each in said], speakers))
+        readings = {turn.key: each.reading for turn, each in zip(turns, said, strict=True)}
+        self._recorder.read(connection, channel, said[0].message.channel, known, readings)
         return set(homes)
 
 
 def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[Said]]:
     said = defaultdict(list)
-    for entry, event, analysis in jobs:
-        if isinstance(event, events.Message):
-            said[entry.channel].append(Said(entry, event, analysis))
+    for job in jobs:
+        if job.said:
+            said[job.entry.channel].append(job.said)
     return said

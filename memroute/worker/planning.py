@@ -1,4 +1,4 @@
-"""The costly half of applying a channel's messages: their topics and claims. It only reads, so it needs no lock."""
+"""Places a channel's new messages in topics, the costliest part of applying them. It only reads, so it needs no lock."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from memroute import events
 from memroute.extract.analysis import Analysis
 from memroute.extract.tokens import Trait
+from memroute.facts.recording import Reading
 from memroute.store import Connection, stream
 from memroute.topics.placement import Arrival, Placement, place
 from memroute.topics.untangle import Turn
@@ -15,6 +16,7 @@ class Said(NamedTuple):
     entry: stream.Entry
     message: events.Message
     analysis: Analysis
+    reading: Reading
 
 
 class Plan(NamedTuple):
@@ -40,9 +42,9 @@ def plan(
     said = sorted(said, key=lambda each: each.entry.at)
     turns = [
         Turn(key, m.author, m.name or "", m.text, read.terms, _traits(m, read), entry.at, m.role == "assistant")
-        for key, (entry, m, read) in enumerate(said, first_key)
+        for key, (entry, m, read, _) in enumerate(said, first_key)
     ]
-    arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, _) in zip(turns, said, strict=True)]
+    arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, *_) in zip(turns, said, strict=True)]
     return Plan(said, turns, place(connection, said[0].entry.channel, arrivals, is_pair=is_pair, give_way=give_way))
 
 
