@@ -1,4 +1,4 @@
-"""Places a channel's new messages in topics, the costliest part of applying them. It only reads, so it needs no lock."""
+"""Places a channel's new messages in topics, the costliest part of applying them. It only reads, so needs no lock."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
