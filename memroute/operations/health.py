@@ -48,7 +48,7 @@ def _waiting_on_redis(parts: Parts) -> tuple[int, dict[str, str]]:
     except StorageError as error:
         return 0, {"stream": str(error)}
     is_stuck = backlog.length and not backlog.has_worker
-    return backlog.length, {"stream": "events are waiting, and no node has the worker role"} if is_stuck else {}
+    return backlog.length, {"stream": "events are waiting, and no worker is running"} if is_stuck else {}
 
 
 def retry(parts: Parts) -> Status:

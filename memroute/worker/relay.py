@@ -71,7 +71,7 @@ class Relay:
             elif (silence := time.monotonic() - heard_at) > _PATIENCE_SECONDS:
                 raise _not_applied("the workers are too far behind, or failing")
             elif silence > LEASE_SECONDS / 5 and not self.partitions.backlog().has_worker:
-                raise _not_applied("no node has the worker role")
+                raise _not_applied("no worker is running")
         return accepted
 
     def _apply(self, deliveries: Sequence[Delivery]) -> set[int]:
