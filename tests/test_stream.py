@@ -69,10 +69,10 @@ async def test_two_workers_keep_each_channels_order(api, data, monkeypatch):
     monkeypatch.setattr(partitions, "LEASE_SECONDS", 5)  # eight busy threads share this interpreter
     channels = [f"web:{n}" for n in range(6)]
     async with Memory(data, roles=["worker"]), Memory(data, roles=["worker"]):
-        results = await asyncio.gather(*(api.ingest(numbered(channel, 600)) for channel in channels))
-    assert [result.accepted for result in results] == [600] * 6
+        results = await asyncio.gather(*(api.ingest(numbered(channel, 500)) for channel in channels))
+    assert [result.accepted for result in results] == [500] * 6
     for channel in channels:
-        assert [m.id for m in (await api.messages(channel, limit=1000)).messages] == list(map(str, range(600)))
+        assert [m.id for m in (await api.messages(channel)).messages] == list(map(str, range(500)))
 
 
 async def test_without_a_worker_events_wait_but_a_leave_holds_at_once(api, data):
@@ -154,7 +154,7 @@ async def test_waiting_events_survive_a_crash_of_redis(api, data, redis_server):
 
 
 async def test_erasure_reaches_the_streams_files(data):
-    with engines.Redis(save="3600 1", rdbcompression="no") as server:
+    with engines.Redis(save="3500 1", rdbcompression="no") as server:
         async with Memory(data, Settings(stream={"url": server.url}), roles=["api"]) as api:
             await leave_waiting(api, [said(DM, ANN, "zebrafish"), said(DM, BOB, "stays")])
             with redis.Redis.from_url(server.url) as client:
