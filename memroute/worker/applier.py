@@ -63,12 +63,12 @@ class Applier:
 
     def drain(self, channels: Collection[int], last: int) -> None:
         """Return once these channels have nothing waiting up to entry `last`."""
-        while True:
+        is_more = bool(channels)
+        while is_more:
             with self._database.read() as connection:
                 entries = stream.waiting(connection, channels, last, BATCH)
-            if not entries:
-                return
             self.apply(_Table(), entries)
+            is_more = len(entries) == BATCH
 
     def drain_all(self, last: int | None = None) -> None:
         with self._database.read() as connection:
@@ -153,7 +153,8 @@ class Applier:
         for entry, event, _ in jobs:
             if isinstance(event, events.Regroup):
                 editing.regroup(connection, entry.channel, event)
-        trace_replies(connection, {id for job in jobs if (id := getattr(job.event, "decision", None))})
+        if decisions := {id for job in jobs if (id := getattr(job.event, "decision", None))}:
+            trace_replies(connection, decisions)
 
     def _add_messages(self, connection: Connection, channel: int, planned: Plan) -> set[int]:
         planned.renumber(messages.next_key(connection))

@@ -33,7 +33,8 @@ def bring_up_to_date(
         if latest != text:
             _replace_text(connection, message, latest)
             changed[message.key] = message.block
-    rereading.after_edit(connection, recorder, cold, changed)
+    if changed:
+        rereading.after_edit(connection, recorder, cold, changed)
     return set(changed.values())
 
 
