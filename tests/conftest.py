@@ -1,5 +1,7 @@
 import os
+import shutil
 
+import engines
 import pytest
 from facts_chat import TEAM
 from hypothesis import HealthCheck, settings
@@ -34,3 +36,57 @@ async def memory(data):
 async def team(memory):
     await memory.ingest(TEAM)
     return memory
+
+
+def _running(engine):
+    if not shutil.which(engine.program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{engine.program} is not on PATH")
+    with engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    yield from _running(engines.Postgres(fsync="off"))
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    yield from _running(engines.Redis())
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    yield from _running(engines.S3())
+
+
+@pytest.fixture
+def store_url(postgres_server):
+    postgres_server.start()  # here and below, in case a test has left it stopped
+    url = postgres_server.new_url()
+    yield url
+    postgres_server.start()
+    postgres_server.drop(url)
+
+
+@pytest.fixture
+def stream_url(redis_server):
+    redis_server.start()
+    return redis_server.new_url()
+
+
+@pytest.fixture
+def cold_url(s3_server, monkeypatch):
+    s3_server.start()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server.new_url()
+
+
+@pytest.fixture
+def cluster(plain_environment, store_url, cold_url, monkeypatch):
+    """Every data folder that the test opens is a node of one memory on PostgreSQL and S3."""
+    monkeypatch.setenv("MEMROUTE_STORE__URL", store_url)
+    monkeypatch.setenv("MEMROUTE_COLD__URL", cold_url)
