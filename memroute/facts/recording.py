@@ -42,9 +42,8 @@ class Turn(Protocol):
 
 class Reading(NamedTuple):
     id: str
-    analysis: Analysis
+    reader: Reader
     given: Stated | None = None
-    reader: Reader | None = None
 
 
 def is_own_words(assistant: bool, traits: int) -> bool:
@@ -59,7 +58,7 @@ class Recorder:
     def prepare(self, message: Message, analysis: Analysis, at: int) -> Reading:
         """The part of reading that needs no store and no lock."""
         states = not (message.fact or message.forwarded or message.role == "assistant")
-        return Reading(message.id, analysis, message.fact, Reader(message.text * states, analysis, at, self.zone))
+        return Reading(message.id, Reader(message.text * states, analysis, at, self.zone), message.fact)
 
     def read(
         self,
@@ -81,8 +80,7 @@ class Recorder:
                 drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
             if reading.given or not is_own_words(turn.assistant, turn.traits):
                 continue
-            reader = reading.reader or Reader(turn.text, reading.analysis, turn.at, self.zone)
-            for claim in reader.claims([each.text for each in earlier]):
+            for claim in reading.reader.claims([each.text for each in earlier]):
                 leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
                 drafts.append(draft(said, claim, turn.text[slice(*claim.span)], leaned_on=leaned_on))
             if len(turn.text) <= _LONGEST_RETRACTION and is_retraction(turn.text):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from memroute.coldstore import ColdStore
 from memroute.extract.analysis import analyse
 from memroute.facts import recording
+from memroute.facts.claims import Reader
 from memroute.facts.recording import Reading, Recorder
 from memroute.originals import read_texts
 from memroute.store import Connection, channels, messages, provenance, rulings, statements
@@ -41,7 +42,11 @@ def read_again(
     texts = read_texts(connection, cold, said)
     turns = [Turn(m.key, m.author, m.name, texts[m.key], [], m.traits, m.at, m.assistant, m.topic) for m in said]
     given = {statement.message for statement in found if statement.given}
-    readings = {m.key: Reading(m.id, analyse(texts[m.key])) for m in run if m.key not in given}
+    readings = {
+        m.key: Reading(m.id, Reader(texts[m.key], analyse(texts[m.key]), m.at, recorder.zone))
+        for m in run
+        if m.key not in given
+    }
     old_news = None if told is None else {*told, *retractions, *(statement.key for statement in read)}
     recorder.read(connection, channel, channels.addresses_of(connection, [channel])[channel], turns, readings, old_news)
     statements.keep_uses(connection, read)
