@@ -83,6 +83,7 @@ _Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, su
 
 class StoreSettings(_Section):
     url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
+    rewrite_mb: Annotated[float, Field(ge=0)] = 100
 
 
 class StreamSettings(_Section):
@@ -155,6 +156,7 @@ class Settings(BaseSettings):
     )
 
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    metrics_token: Annotated[_Secret, Field(min_length=16)] | None = None
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo("UTC"))
     store: StoreSettings | None = None

@@ -181,6 +181,12 @@ class S3(Engine):
         identity = {"name": "memroute", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
 
+    def __exit__(self, *_):
+        super().__exit__()
+        for port in self._ports.values():
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
+
     @property
     def environment(self):
         """Every variable that names an endpoint or a key, so that a client turns to nothing else."""

@@ -123,7 +123,7 @@ def test_the_schedule_skips_its_turn_while_another_holds_it_and_does_not_repeat_
 
     def has_run(parts, patience):
         reported = threading.Event()
-        started = schedule.Schedule(data, parts.settings, parts.compactor, lambda _: reported.set())
+        started = schedule.Schedule(parts.settings, parts.compactor, lambda _: reported.set())
         started.start()
         reported.wait(patience)
         started.stop()

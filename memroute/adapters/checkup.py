@@ -9,7 +9,7 @@ from memroute.adapters.runner import Adapters
 from memroute.llm import Llm, LlmError
 from memroute.memory.facade import Memory
 from memroute.operations import replying, rosters
-from memroute.operations.parts import STORE_FILE, open_parts
+from memroute.operations.parts import has_memory, open_parts
 from memroute.settings import LlmSettings, load_settings
 
 
@@ -27,7 +27,7 @@ async def check_up(data: Path) -> list[Finding]:
 def _check_llm(settings: LlmSettings | None) -> Finding:
     if settings is None:
         return Finding("llm", "ok", "none is set, so the bot answers by quoting its memory")
-    llm = Llm(settings.url, settings.model, settings.key.get_secret_value() if settings.key else None, timeout=30)
+    llm = Llm.of(settings, timeout=30)
     try:
         llm.complete([{"role": "user", "content": "Answer with the word ok."}])
     except LlmError as error:
@@ -38,7 +38,7 @@ def _check_llm(settings: LlmSettings | None) -> Finding:
 
 
 def _check_channels(data: Path) -> list[Finding]:
-    if not (data / STORE_FILE).exists():
+    if not has_memory(data):
         return []
     with open_parts(data, load_settings(data)) as parts:
         replying.apply_teams(parts)

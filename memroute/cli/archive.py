@@ -21,6 +21,7 @@ from memroute.cli.common import (
     say,
     table,
 )
+from memroute.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from memroute.operations.backup import Restored
@@ -206,7 +207,7 @@ def backup(
 def restore(
     path: Annotated[Path, typer.Argument(help="A backup.")],
     receipts: Annotated[
-        list[Path] | None, typer.Option(help="The old data folder, or a copy of its `erasures`.")
+        list[str] | None, typer.Option(help="The old data folder, a copy of its `erasures`, or the old cold.url.")
     ] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -218,6 +219,22 @@ def restore(
     with progress_bar("Restoring"):
         result = backups.restore(path, data, load_settings(data), receipts or (), actor=actor())
     emit(result, as_json, _show_restore)
+
+
+@app.command(rich_help_panel=_PANEL)
+def move(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Copy the folder's memory to the PostgreSQL database and the bucket that the settings name."""
+    from memroute.operations import moving
+    from memroute.server.address import find_server
+    from memroute.settings import load_settings
+
+    if find_server(data):
+        raise InvalidInputError(f"stop the server of {data} first, or what it takes in from now on would stay behind")
+    with progress_bar("Moving") as progress:
+        moved = moving.move(data, load_settings(data), progress=progress, actor=actor())
+    lines = [f"Copied {counted(moved.rows, 'row')} and {counted(moved.segments, 'cold segment')}, and read them back."]
+    lines += [f"Erasure no longer reaches {path}. Remove it once all is well." for path in moved.left_behind]
+    emit(moved, as_json, lambda _: say("\n".join(lines)))
 
 
 def _finish_compaction(result: "Compacted", as_json: bool) -> None:

@@ -45,9 +45,9 @@ def opened(data: Path, *, create: bool = False) -> Iterator["Parts"]:
 
 
 def check_folder(data: Path) -> None:
-    from memroute.operations.parts import STORE_FILE
+    from memroute.operations.parts import has_memory
 
-    if not (data / STORE_FILE).exists():
+    if not has_memory(data):
         raise NotFoundError(
             f"there is no memory in {data}; name its folder with --data, or start with `memroute import`"
         )

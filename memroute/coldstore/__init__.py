@@ -7,8 +7,8 @@ from memroute.coldstore.cipher import (
     encrypting,
     is_encrypted,
 )
-from memroute.coldstore.objects import DamagedSegmentError
-from memroute.coldstore.segments import ColdStore, Frame, Original
+from memroute.coldstore.objects import DamagedSegmentError, open_objects
+from memroute.coldstore.segments import ColdStore, Frame, Original, WrongColdStoreError
 
 __all__ = [
     "ColdStore",
@@ -17,7 +17,9 @@ __all__ = [
     "EncryptionKeyError",
     "Frame",
     "Original",
+    "WrongColdStoreError",
     "decrypting",
     "encrypting",
     "is_encrypted",
+    "open_objects",
 ]

@@ -1,5 +1,6 @@
 """Where segments are kept: obstore, with memroute's errors, and with the durability that a folder lacks."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -12,6 +13,9 @@ from obstore.store import LocalStore, S3Store
 
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import sync
+
+_QUICK_SECONDS = 2
+_REST_PER_FAILED_SECOND = 8
 
 
 class DamagedSegmentError(StorageError):
@@ -29,11 +33,11 @@ class DamagedSegmentError(StorageError):
 class Objects:
     """Named bytes in a store whose writes and deletes are atomic and durable, as S3's are."""
 
-    def __init__(self, store: LocalStore | S3Store) -> None:
-        self._store = store
+    def __init__(self, store: LocalStore | S3Store, quick: S3Store | None = None) -> None:
+        self._store, self._quick = store, quick or store
 
     def put(self, name: str, data: bytes) -> None:
-        with _reporting(f"write cold segment {name}"):
+        with _reporting(f"write {name} to the cold store"):
             # The parts of an interrupted multipart upload would lie where no listing or erasure finds them.
             self._store.put(name, data, use_multipart=False)
 
@@ -41,13 +45,19 @@ class Objects:
         with _reading(name):
             return bytes(self._store.get(name).bytes())
 
+    def find(self, name: str) -> bytes | None:
+        """A small object, or None if there is none."""
+        with _reporting("reach the cold store"), suppress(FileNotFoundError):
+            return bytes(self._quick.get(name).bytes())
+        return None
+
     def get_range(self, name: str, offset: int, length: int) -> bytes:
         """Fewer bytes than asked for, where the object ends early."""
         with _reading(name):
             try:
-                return bytes(self._store.get_range(name, start=offset, length=length))
+                return bytes(self._quick.get_range(name, start=offset, length=length))
             except GenericError:  # which stands for a range past the end as well as for an outage
-                if self._store.head(name)["size"] > offset:
+                if self._quick.head(name)["size"] > offset:
                     raise
                 return b""
 
@@ -58,6 +68,39 @@ class Objects:
     def delete(self, name: str) -> None:
         with _reporting(f"delete cold segment {name}"), suppress(FileNotFoundError):
             self._store.delete(name)
+
+
+class _Bucket(Objects):
+    """A context call may be waiting for a range, so that gives up soon, and rests after a failure."""
+
+    def __init__(self, url: str) -> None:
+        # By default obstore retries for three minutes.
+        patient = S3Store.from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+        quick = S3Store.from_url(
+            url,
+            retry_config={"max_retries": 1, "retry_timeout": timedelta(seconds=1)},
+            client_options={**(patient.client_options or {}), "timeout": timedelta(seconds=_QUICK_SECONDS)},
+        )
+        super().__init__(patient, quick)
+        self._outage: tuple[float, str] = (0, "")
+
+    def find(self, name: str) -> bytes | None:
+        found = super().find(name)
+        self._outage = (0, "")
+        return found
+
+    def get_range(self, name: str, offset: int, length: int) -> bytes:
+        started, (until, cause) = time.monotonic(), self._outage
+        if started < until:
+            raise StorageError(cause)
+        try:
+            return super().get_range(name, offset, length)
+        except DamagedSegmentError:
+            raise
+        except StorageError as error:
+            now = time.monotonic()
+            self._outage = (now + _REST_PER_FAILED_SECOND * (now - started), str(error))
+            raise
 
 
 class _Folder(Objects):
@@ -99,9 +142,7 @@ def open_objects(location: Path | str) -> Objects:
         if url.scheme == "file" and url.netloc in ("", "localhost"):
             return _Folder(Path(url2pathname(url.path)))
         if url.scheme == "s3" and url.netloc and "@" not in url.netloc:
-            # Someone may be waiting for a thaw; by default obstore retries for three minutes.
-            patience = timedelta(seconds=10)
-            return Objects(S3Store.from_url(location, retry_config={"max_retries": 2, "retry_timeout": patience}))
+            return _Bucket(location)
     raise InvalidInputError("the cold store must be a folder or s3://bucket/prefix, with no credentials in the URL")
 
 

@@ -29,6 +29,11 @@ from memroute.errors import InvalidInputError, StorageError
 
 _PLAIN, _ENCRYPTED = ".jsonl.zst", ".jsonl.zst.enc"
 _NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{16}\.jsonl\.zst(?:\.enc)?(?:#\d+)?")
+_OWNER = "memroute-store-id"
+
+
+class WrongColdStoreError(StorageError):
+    """The settings name a cold store that is not this memory's."""
 
 
 class Original(NamedTuple):
@@ -62,7 +67,8 @@ class ColdStore:
 
     def __init__(self, location: Path | str, key: str | None = None) -> None:
         self._objects = open_objects(location)
-        self._key = key
+        self.location, self._key = location, key
+        self._store: str | None = None
 
     def write(
         self, blocks: Sequence[Sequence[Original]], announce: Callable[[str], None] = lambda _: None
@@ -95,6 +101,29 @@ class ColdStore:
         self._objects.put(_checked(segment), data)
         if self._objects.get(segment) != data:
             raise DamagedSegmentError(segment, "it reads back differently from how it was written")
+
+    def owner(self) -> str | None:
+        """The id of the store that has claimed this place."""
+        found = self._objects.find(_OWNER)
+        return None if found is None else found.decode(errors="replace").strip()
+
+    def claim(self, store: str) -> None:
+        self._objects.put(_OWNER, store.encode())
+
+    def disown(self) -> None:
+        self._objects.delete(_OWNER)
+
+    def belong_to(self, store: str) -> None:
+        """From now on, `check` expects this owner."""
+        self._store = store
+
+    def check(self) -> None:
+        """One small request. Raises a StorageError if the place cannot be reached, or is not its owner's."""
+        if self._store and self.owner() != self._store:
+            raise WrongColdStoreError(
+                f"{self.location} is not this memory's cold store. Every node needs the same cold.url; "
+                "`memroute move` takes a folder's segments to a bucket"
+            )
 
     def check_key(self) -> None:
         """Raises EncryptionKeyError if the segments are encrypted, and this store's key is another or none."""

@@ -140,8 +140,8 @@ class Compactor:
                 now = blocks.by_key(connection, points)
             still = [key for key in sorted(points) if now[key].version == read[key].version]
             fresh = [key for key in still if again or now[key].hot]  # another process may have got there first
-            frames = self.segments.write({key: [_original(m, addresses, texts) for m in members[key]] for key in fresh})
-            with self.database.write() as connection:
+            contents = {key: [_original(m, addresses, texts) for m in members[key]] for key in fresh}
+            with self.segments.written(contents) as (connection, frames):
                 done = self.segments.adopt(connection, frames, read)
                 self._switch(connection, {key: points[key] for key in done}, members)
                 reviews.put(connection, {key: dropped[key] for key in done})

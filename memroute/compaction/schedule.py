@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.cron import CronTrigger
-from filelock import FileLock, Timeout
 
 from memroute import clock
 from memroute.compaction.compactor import Compactor, due
@@ -22,11 +20,9 @@ CATCH_UP_AFTER = timedelta(seconds=60)
 
 
 class Schedule:
-    def __init__(
-        self, folder: Path, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]
-    ) -> None:
+    def __init__(self, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]) -> None:
         self._settings, self._compactor, self._report = settings.compaction, compactor, report
-        self._turn = FileLock(folder / "compaction.lock")
+        self._turn = compactor.database.lock("compaction")
         self._trigger = _trigger(settings)
         self._scheduler = BackgroundScheduler(
             timezone=settings.timezone, job_defaults={"misfire_grace_time": None, "coalesce": True}
@@ -51,7 +47,10 @@ class Schedule:
     def _run(self) -> None:
         database = self._compactor.database
         try:
-            with self._turn.acquire(blocking=False):
+            with self._turn.if_free() as is_mine:
+                if not is_mine:
+                    log.debug("another process is compacting")
+                    return
                 with database.read() as connection:
                     chosen = due(connection, self._settings)
                 outcome = self._compactor.compact(chosen, "schedule")
@@ -59,8 +58,6 @@ class Schedule:
                     with database.write() as connection:
                         state.note_compaction(connection, clock.now())
                 self._report(next(iter(outcome.failures.values()), None))
-        except Timeout:
-            log.debug("another process is compacting")
         except Exception as error:
             # Other people's errors may quote a message, and APScheduler would log them whole.
             fault = str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__

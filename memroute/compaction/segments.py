@@ -5,13 +5,13 @@ whatever an interruption leaves is swept up with the segments that hold erased m
 """
 
 import logging
+import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-
-from filelock import FileLock
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
+from memroute.errors import StorageError
 from memroute.originals import frame_of
 from memroute.store import Connection, Database, blocks, erasures, messages
 from memroute.store.blocks import Block
@@ -19,20 +19,58 @@ from memroute.store.blocks import Block
 log = logging.getLogger(__name__)
 
 
+class _ColdLock:
+    """Re-entrant. A shared store can take it away, so whatever depends on it is confirmed in its write transaction."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, database.lock("cold")
+        self._thread = threading.RLock()
+        self._exits: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._thread)
+            if not self._exits:
+                stack.enter_context(self._lock)
+                if self._database.is_shared:
+                    with self._database.write():  # outwaits a holder who lost it just after confirming
+                        pass
+            self._exits.append(stack.pop_all())
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.pop().close()
+
+    def confirm(self) -> None:
+        if not self._lock.is_held():
+            raise StorageError("the lock on the cold store was lost with the connection to the database; try again")
+
+
 class Segments:
-    def __init__(self, folder: Path, database: Database, cold: ColdStore) -> None:
+    def __init__(self, database: Database, cold: ColdStore) -> None:
         self._database, self._cold = database, cold
         # Held from reading a block until its new place is committed, and by backups.
-        self.lock = FileLock(folder / "cold.lock")
+        self.lock = _ColdLock(database)
 
-    def write(self, contents: Mapping[int, Sequence[Original]]) -> dict[int, Frame]:
-        """Each block's frame in one new segment. The caller holds the lock, and calls `adopt` next."""
+    @contextmanager
+    def written(self, contents: Mapping[int, Sequence[Original]]) -> Iterator[tuple[Connection, dict[int, Frame]]]:
+        """Each block's frame in one new segment, and the transaction to `adopt` them in. The caller holds the lock."""
 
         def announce(segment: str) -> None:
             with self._database.write() as connection:
                 erasures.mark_stale(connection, [segment])
 
-        return dict(zip(contents, self._cold.write(list(contents.values()), announce), strict=True))
+        self._cold.check()
+        frames = self._cold.write(list(contents.values()), announce)
+        uncited = {frame.segment for frame in frames}
+        try:
+            with self._database.write() as connection:
+                self.lock.confirm()
+                uncited.clear()
+                yield connection, dict(zip(contents, frames, strict=True))
+        finally:
+            for segment in uncited:  # the next holder may have swept its mark away before it was there
+                with suppress(StorageError):  # `verify` names what stays
+                    self._cold.delete(segment)
 
     def adopt(self, connection: Connection, frames: Mapping[int, Frame], read: Mapping[int, Block]) -> set[int]:
         """Point the blocks at their frames, but for those that changed since they were read. Returns the rest."""
@@ -52,6 +90,9 @@ class Segments:
         with self.lock:
             with self._database.read() as connection:
                 stale = set(erasures.stale(connection))
+            if not stale:
+                return
+            self._cold.check()
             emptied = {segment for segment in sorted(stale) if self._evacuate(segment)}
             doomed = stale if erasing else emptied
             if files := [file for file in self._cold.segments() if file.partition("#")[0] in doomed]:
@@ -80,8 +121,7 @@ class Segments:
                 damage = error
         if damage:
             log.error("the originals of %d blocks cannot be read: %s", len(frozen) - len(contents), damage)
-        frames = self.write(contents)
-        with self._database.write() as connection:
+        with self.written(contents) as (connection, frames):
             # Without the lock a block can only lose cold messages, so even one that has changed takes its new
             # frame. The new segment then stays stale, for the erasure that changed it to sweep.
             changed = frames.keys() - self.adopt(connection, frames, read)

@@ -124,8 +124,11 @@ class Memory:
                 parts.relay.partitions.check()
             warm_up()
             parts.applier.drain_all()
+            stack.callback(parts.attendance.leave)
+            parts.attendance.step()
             parts.index.commit()
             stack.callback(erasure.finish_erasures, parts)
+            stack.callback(parts.attendance.leave)  # before that, or two nodes that close would wait for each other
             stack.enter_context(upkeep(parts, self.roles))
             self._parts, self._closing = parts, stack.pop_all()
 

@@ -36,6 +36,7 @@ def upkeep(parts: Parts, roles: Collection[Role]) -> Iterator[None]:
     """For a memory that stays open. Every node keeps its own index and saves its own decisions."""
     jobs: dict[str, Job] = {
         "index": _Indexing(parts).step,
+        "replica": parts.attendance.step,
         "decisions": _Journalling(parts).step,
         "leftovers": _Leftovers(parts).step,
         "erasure": lambda: _erase(parts),
@@ -52,7 +53,7 @@ def upkeep(parts: Parts, roles: Collection[Role]) -> Iterator[None]:
             jobs["webhook"] = lambda: 0 if notifying.call_webhook(parts, webhook) else _TICK_SECONDS
     else:
         jobs["embeddings"] = lambda: _fetch_model(parts)
-    schedule = Schedule(parts.folder, parts.settings, parts.compactor, lambda fault: _note(parts, "compaction", fault))
+    schedule = Schedule(parts.settings, parts.compactor, lambda fault: _note(parts, "compaction", fault))
     with _running(parts, jobs, parts.stopping), ExitStack() as stack:
         if Role.COMPACTOR in roles:
             schedule.start()

@@ -9,23 +9,35 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pydantic import ValidationError
+from filelock import FileLock
 
 from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import move_durably
-from memroute.operations import backup_file, erasure
-from memroute.operations.parts import COLD_FOLDER, LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Parts, open_parts
+from memroute.index.attendance import forget_nodes
+from memroute.operations import backup_file, erasure, moving, placing
+from memroute.operations import receipts as receipt_files
+from memroute.operations.parts import (
+    COLD_FOLDER,
+    LIBRARY,
+    SNAPSHOT_FILE,
+    SNAPSHOT_LOCK,
+    STORE_FILE,
+    Parts,
+    open_parts,
+    remove_snapshot,
+)
 from memroute.operations.progress import Progress, quietly
 from memroute.originals import frame_of
 from memroute.records import Receipt
 from memroute.results import Result
 from memroute.settings import Settings
-from memroute.store import Database, audit, blocks, erasures
+from memroute.store import Database, audit, blocks, erasures, marks
 from memroute.store.erasures import Erasure
 
 _SCRATCH_PREFIX = ".unfinished-"
+_URLS = ("store", "stream", "cold")
 
 
 class BackedUp(Result):
@@ -48,18 +60,21 @@ def backup(parts: Parts, path: Path | str, *, progress: Progress = quietly, acto
     path, key, faults = Path(path).expanduser(), parts.settings.secret_key, list[str]()
     if path.exists():
         raise InvalidInputError(f"{path} exists already; name a new file, since a backup never overwrites")
+    parts.cold.check()
     parts.cold.check_key()  # or a forgotten key would give a backup in the clear
     erasure.finish_erasures(parts)
     with _failing_as(f"the backup cannot be written to {path}"), parts.segments.lock, ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent)))
         # The plain copy stays in the data folder, where erasure removes any that a crash leaves.
-        snapshot = parts.folder / erasure.SNAPSHOT_FILE
-        snapshot.unlink(missing_ok=True)
-        stack.callback(snapshot.unlink, missing_ok=True)
+        snapshot = parts.folder / SNAPSHOT_FILE
+        stack.enter_context(FileLock(parts.folder / SNAPSHOT_LOCK))
+        remove_snapshot(parts.folder)
+        stack.callback(remove_snapshot, parts.folder)
         parts.database.copy_to(snapshot)
         with parts.database.read() as connection:
             segments = blocks.segments(connection)
         backup_file.pack(scratch / path.name, key, snapshot, _contents(parts, segments, faults, progress))
+        parts.segments.lock.confirm()  # or segments may have been replaced since the snapshot
         move_durably(scratch / path.name, path)
     with parts.write() as connection:
         audit.record(connection, actor, "backup", segments=len(segments))
@@ -69,20 +84,34 @@ def backup(parts: Parts, path: Path | str, *, progress: Progress = quietly, acto
 
 
 def restore(
-    path: Path, folder: Path, settings: Settings, receipts: Iterable[Path] = (), *, actor: str = LIBRARY
+    path: Path, folder: Path, settings: Settings, receipts: Iterable[Path | str] = (), *, actor: str = LIBRARY
 ) -> Restored:
     """Unpack a backup into a folder that has no store, and apply the erasures made since it was taken.
 
-    Receipts are looked for in the folder itself and in each of `receipts`.
+    Receipts are looked for in the folder itself and in each of `receipts`. Where the settings name PostgreSQL or S3,
+    which must be empty, the memory is then moved there.
     """
+    if not (settings.store or settings.cold):
+        return _restore_here(path, folder, settings, receipts, actor)
+    moving.check_target_is_empty(settings)
+    restored = _restore_here(path, folder, settings.model_copy(update=dict.fromkeys(_URLS)), receipts, actor)
+    try:
+        moving.move(folder, settings, actor=actor)
+    except StorageError as error:
+        raise StorageError(f"the backup is restored in {folder}, but {error}. Go on with `memroute move`") from None
+    if settings.cold:
+        shutil.rmtree(folder / COLD_FOLDER)
+    if settings.store:
+        shutil.rmtree(folder / "index")
+        (folder / STORE_FILE).unlink()
+    return restored
+
+
+def _restore_here(path: Path, folder: Path, settings: Settings, receipts: Iterable[Path | str], actor: str) -> Restored:
     # SQLite would play a log that it finds into the restored store.
     if left := [name for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm") if (folder / name).exists()]:
         raise _occupied(folder, left[0])
-    found = {
-        receipt.id: receipt
-        for place in [folder / RECEIPTS_FOLDER, *_existing(receipts)]
-        for receipt in _receipts_in(place)
-    }
+    found = {receipt.id: receipt for receipt in receipt_files.gather(folder, receipts)}
     with _failing_as(f"{path} cannot be restored into {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):  # of a restore that was killed
@@ -104,8 +133,7 @@ def restore(
             move_durably(draft / STORE_FILE, folder / STORE_FILE)
     with open_parts(folder, settings) as parts:
         erasure.finish_erasures(parts)
-        for receipt in erasure.list_receipts(parts):
-            erasure.file_receipt(parts, receipt)
+        receipt_files.file_in_folder(folder, erasure.list_receipts(parts))
         parts.index.commit()
     return Restored(path=str(folder), segments=len(segments), receipts_found=len(found), erasures_applied=applied)
 
@@ -138,27 +166,13 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
                 at = clock.to_micros(receipt.at)
                 count = erasure.hide(connection, receipt.kind, receipt.subjects, at)
                 erasures.add(connection, Erasure(receipt.id, at, receipt.kind, receipt.subjects, count))
+            forget_nodes(connection)
+            marks.remove(connection, placing.COLD_MARK)
             audit.record(connection, actor, "restore", erasures=[receipt.id for receipt in new])
         database.outwait_readers()  # which empties the log, so that the one file is the whole store
     finally:
         database.close()
     return len(new)
-
-
-def _existing(folders: Iterable[Path]) -> Iterator[Path]:
-    for folder in folders:
-        if not folder.is_dir():
-            raise InvalidInputError(f"the receipts folder {folder} does not exist")
-        is_data_folder = any((folder / name).exists() for name in (RECEIPTS_FOLDER, STORE_FILE))
-        yield folder / RECEIPTS_FOLDER if is_data_folder else folder
-
-
-def _receipts_in(folder: Path) -> Iterator[Receipt]:
-    for path in sorted(folder.glob("*.json")):
-        try:
-            yield Receipt.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            raise InvalidInputError(f"{path} cannot be read as an erasure's receipt, so nothing was restored") from None
 
 
 @contextmanager

@@ -10,16 +10,14 @@ from memroute.audience.directory import Directory, Room
 from memroute.audience.gate import Gate
 from memroute.errors import InvalidInputError, StorageError, describe_problems
 from memroute.events import Channel, Delete, check_address
-from memroute.files import write_durably
+from memroute.operations import receipts
 from memroute.operations.own_chats import has_had_nobody_else, rooms_of
-from memroute.operations.parts import LIBRARY, RECEIPTS_FOLDER, Parts
+from memroute.operations.parts import LIBRARY, Parts
 from memroute.records import ErasureKind, ErasurePlan, Receipt
 from memroute.store import Connection, changes, channels, erasures, messages, names, revisions, state, stream
 from memroute.store.erasures import Erasure
 from memroute.store.messages import Stored
 from memroute.worker import naming, removal
-
-SNAPSHOT_FILE = "backup-in-progress.db"
 
 
 def plan_erasure(
@@ -66,13 +64,12 @@ def finish_erasures(parts: Parts) -> None:
         if not unfinished:
             return
         try:
-            for erasure in unfinished:
-                file_receipt(parts, as_receipt(erasure))
-            (parts.folder / SNAPSHOT_FILE).unlink(missing_ok=True)
+            receipts.file_in_folder(parts.folder, map(as_receipt, unfinished))
             if parts.relay:
                 parts.relay.scrub()
-            parts.index.commit(purge=True)
+            parts.attendance.purge_everywhere()
             parts.database.scrub()
+            receipts.file_in_bucket(parts.settings, map(as_receipt, unfinished))
             parts.segments.sweep(erasing=True)  # last, since it alone needs the encryption key
         except StorageError as error:
             raise StorageError(
@@ -181,13 +178,3 @@ def _keys(connection: Connection, kind: ErasureKind, subjects: Sequence[str]) ->
         return [key for room in rooms for key in messages.keys_from(connection, (), room)]
     channel = channels.keys_of(connection, subjects[:1]).get(subjects[0], 0)
     return [message.key for message in messages.by_id(connection, channel, subjects[1:]).values()]
-
-
-def file_receipt(parts: Parts, receipt: Receipt) -> None:
-    """A copy outside the store, for a restore of an older backup to apply."""
-    folder = parts.folder / RECEIPTS_FOLDER
-    try:
-        folder.mkdir(exist_ok=True)
-        write_durably(folder / f"{receipt.id}.json", receipt.model_dump_json(exclude={"finished_at"}).encode())
-    except OSError as error:
-        raise StorageError(f"a receipt cannot be written in {folder}: {error.strerror}") from None

@@ -4,7 +4,7 @@ import time
 
 from memroute import clock
 from memroute.errors import StorageError
-from memroute.operations.parts import STORE_FILE, Parts
+from memroute.operations.parts import Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.records import SetAsideEvent, Status
 from memroute.store import activity, blocks, erasures, extractions, stream, tables
@@ -14,6 +14,7 @@ _SET_ASIDE_SHOWN = 20
 
 def status(parts: Parts) -> Status:
     llm, (on_redis, stream_faults) = parts.settings.llm, _waiting_on_redis(parts)
+    cold_bytes, cold_faults = _cold_size(parts)
     with parts.database.read() as connection:
         waiting, set_aside = stream.count(connection)
         unread = extractions.count_due(connection, clock.now()) if llm and llm.extract_facts else 0
@@ -27,7 +28,7 @@ def status(parts: Parts) -> Status:
             set_aside_events=[
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)
             ],
-            faults=parts.faults | parts.router.faults | stream_faults,
+            faults=parts.faults | parts.router.faults | stream_faults | cold_faults,
             embeddings=parts.enrichment.describe(),
             index=parts.settings.index.engine,
             format=tables.FORMAT,
@@ -35,9 +36,17 @@ def status(parts: Parts) -> Status:
             messages=stored.messages,
             cold_messages=stored.messages - stored.hot,
             blocks=stored.blocks,
-            store_bytes=sum(file.stat().st_size for file in parts.folder.glob(f"{STORE_FILE}*")),
-            cold_bytes=sum(parts.cold.segments().values()),
+            store_bytes=parts.database.size(),
+            cold_bytes=cold_bytes,
         )
+
+
+def _cold_size(parts: Parts) -> tuple[int, dict[str, str]]:
+    try:
+        parts.cold.check()  # which gives up sooner than a listing
+        return sum(parts.cold.segments().values()), {}
+    except StorageError as error:
+        return 0, {"cold store": str(error)}
 
 
 def _waiting_on_redis(parts: Parts) -> tuple[int, dict[str, str]]:

@@ -2,10 +2,13 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
 
 from memroute.audience.directory import Directory
 from memroute.audience.gate import Gate
@@ -16,11 +19,13 @@ from memroute.errors import StorageError, needing_extra
 from memroute.facts import outbox
 from memroute.facts.recording import Recorder
 from memroute.index import Index
+from memroute.index.attendance import Attendance
 from memroute.llm import Llm
+from memroute.operations import placing
 from memroute.router import journal
 from memroute.router.page import CountTokens
 from memroute.router.routing import Router
-from memroute.settings import Settings
+from memroute.settings import Settings, load_settings
 from memroute.store import Connection, Database, state
 from memroute.traffic import Traffic
 from memroute.worker.applier import Applier
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
     from memroute.worker.relay import Relay
 
 STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER = "memroute.db", "cold", "erasures"
+SNAPSHOT_FILE, SNAPSHOT_LOCK = "backup-in-progress.db", "snapshot.lock"
 LIBRARY = "library"  # the actor in the audit log where the caller names none
 
 
@@ -43,6 +49,7 @@ class Parts:
     gate: Gate
     cold: ColdStore
     index: Index
+    attendance: Attendance
     applier: Applier
     relay: "Relay | None"  # None where the stream is the store's own table
     recorder: Recorder
@@ -76,6 +83,26 @@ class Parts:
                     self.router.usage.save(connection, directory)
 
 
+def has_memory(folder: Path) -> bool:
+    return (folder / STORE_FILE).exists() or load_settings(folder).store is not None
+
+
+def open_cold_store(folder: Path, settings: Settings) -> ColdStore:
+    return ColdStore(settings.cold.url if settings.cold else folder / COLD_FOLDER, settings.secret_key)
+
+
+def remove_snapshot(folder: Path) -> None:
+    for file in folder.glob(f"{SNAPSHOT_FILE}*"):
+        file.unlink()
+
+
+def _purge(folder: Path, index: Index) -> None:
+    """Clear a data folder of what has been erased."""
+    with suppress(Timeout), FileLock(folder / SNAPSHOT_LOCK, blocking=False):  # a running backup removes its own
+        remove_snapshot(folder)
+    index.commit(purge=True)
+
+
 @contextmanager
 def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | None = None) -> Iterator[Parts]:
     """Starts no background work."""
@@ -84,17 +111,20 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
     except OSError as error:
         raise StorageError(f"{folder} cannot be the data folder: {error.strerror}") from None
     with ExitStack() as stack:
-        database = Database(folder / STORE_FILE)
+        database = Database(settings.store or folder / STORE_FILE)
         stack.callback(database.close)
+        if database.is_shared:
+            placing.check_nothing_is_left_behind(folder / STORE_FILE, database)
+        cold = open_cold_store(folder, settings)
+        placing.pair(database, cold, is_remote=settings.cold is not None)
         llm = None
         if endpoint := settings.llm:
             llm = Llm(endpoint.url, endpoint.model, endpoint.key.get_secret_value() if endpoint.key else None)
             stack.callback(llm.close)
         traffic, gate, stopping = Traffic(), Gate(), threading.Event()
-        cold = ColdStore(folder / COLD_FOLDER, settings.secret_key)
         index = Index(folder / "index", settings.index.engine, database, traffic)
-        enrichment = Enrichment(folder, settings, database, cold, traffic)
-        segments = Segments(folder, database, cold)
+        enrichment = Enrichment(settings, database, cold, traffic)
+        segments = Segments(database, cold)
         recorder = Recorder(settings.timezone, gate, traffic.answering.give_way)
         fact_reader = llm if endpoint and endpoint.extract_facts else None
         if settings.webhook:
@@ -115,6 +145,7 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             gate=gate,
             cold=cold,
             index=index,
+            attendance=Attendance(database, partial(_purge, folder, index), stopping),
             applier=applier,
             relay=relay,
             recorder=recorder,

@@ -7,11 +7,11 @@ from memroute import clock
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.operations.browsing import numbers_in
-from memroute.operations.parts import Parts
+from memroute.operations.parts import COLD_FOLDER, STORE_FILE, Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.originals import frame_of
 from memroute.records import AuditPage, AuditRecord, Verified
-from memroute.store import audit, blocks, channels, dialect, erasures, keypoints, messages
+from memroute.store import audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import Stored
@@ -22,9 +22,14 @@ _FAULTS_KEPT = 200
 
 def verify(parts: Parts, progress: Progress = quietly) -> Verified:
     """Read every cold block back, and hold each key point against its sources."""
+    faults = [f"the store: {fault}" for fault in parts.database.check()]
     with parts.database.read() as connection:
-        faults = [f"the store: {fault}" for fault in dialect.check(connection)]
         total, after, checked, cited = blocks.count_compacted(connection), 0, 0, 0
+    if parts.database.is_shared and (parts.folder / STORE_FILE).exists():
+        faults.append(f"erasure does not reach {parts.folder / STORE_FILE}, from before the move; remove it")
+    if parts.settings.cold and any((parts.folder / COLD_FOLDER).glob("*.zst*")):
+        faults.append(f"erasure does not reach {parts.folder / COLD_FOLDER}, from before the move; remove it")
+    parts.cold.check()
     faults += _strays(parts)
     while True:
         with parts.database.read() as connection:

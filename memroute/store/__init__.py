@@ -3,5 +3,6 @@
 from sqlalchemy import Connection
 
 from memroute.store.database import Database
+from memroute.store.locks import Lock
 
-__all__ = ["Connection", "Database"]
+__all__ = ["Connection", "Database", "Lock"]

@@ -22,8 +22,8 @@ _SUMS = (func.coalesce(func.sum(_c.messages), 0), func.coalesce(func.sum(_c.hot)
 _BETWEEN = select(*_SUMS).where(_LIVE, _c.last_at >= bindparam("start"), _c.last_at < bindparam("end"))
 _OF_CHANNELS = select(_c.channel, *_SUMS).where(_LIVE, _c.channel.in_(MANY)).group_by(_c.channel)
 _LATEST = select(_c.last_at).where(_LIVE).order_by(_c.last_at.desc()).limit(1)
-_LATEST_OF_EACH = select(channels.c.key, _LATEST.where(_c.channel == channels.c.key).scalar_subquery())
-_NAME = select(_m.name).where(_m.author == bindparam("author")).order_by(_m.at.desc()).limit(20)
+_LATEST_OF_EACH = select(channels.c.key, _LATEST.where(_c.channel == channels.c.key).scalar_subquery()).order_by("key")
+_NAME = select(_m.name).where(_m.author == bindparam("author")).order_by(_m.at.desc(), _m.key.desc()).limit(20)
 
 
 def between(connection: Connection, start: int = clock.BEGINNING, end: int = clock.END) -> Volume:

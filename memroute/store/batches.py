@@ -12,7 +12,7 @@ T = TypeVar("T")
 # Stands for the list that `rows_for` and `run_for` fill in.
 MANY: BindParameter[Any] = bindparam("many", expanding=True)
 # The same for a list of keys, as one parameter: the statement is then compiled and prepared once, not for each length.
-MANY_KEYS = select(func.json_each(bindparam("keys")).table_valued("value"))
+MANY_KEYS = select(func.json_each(bindparam("keys")).table_valued("value")).scalar_subquery()
 
 
 def in_batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:

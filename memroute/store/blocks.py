@@ -51,8 +51,8 @@ class Totals(NamedTuple):
 _c, _m = blocks.c, messages.c
 _ALL = select(blocks)
 _COMPACTED = _c.segment.is_not(None) | (_c.hot < _c.messages)
-_BY_KEY = _ALL.where(_c.key.in_(MANY))
-_NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY))
+_BY_KEY = _ALL.where(_c.key.in_(MANY)).order_by(_c.key)
+_NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY)).order_by(_c.key)
 _LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
 _NEXT = select(
     select(func.coalesce(func.max(_c.key), 0) + 1).scalar_subquery(),
@@ -148,13 +148,13 @@ def page(connection: Connection, channel: int, after_number: int, limit: int) ->
 
 def latest_topics(connection: Connection, channel: int, limit: int) -> list[int]:
     query = select(_c.topic).where(_c.channel == channel, _c.messages > 0).group_by(_c.topic)
-    return list(connection.execute(query.order_by(func.max(_c.last_at).desc()).limit(limit)).scalars())
+    return list(connection.execute(query.order_by(func.max(_c.last_at).desc(), _c.topic).limit(limit)).scalars())
 
 
 def totals(connection: Connection) -> dict[int, Totals]:
     """For each channel that has messages."""
     sums = (func.sum(_c.messages), func.sum(_c.hot), func.count(), func.sum(_c.size), func.max(_c.last_at))
-    query = select(_c.channel, *sums).where(_c.messages > 0).group_by(_c.channel)
+    query = select(_c.channel, *sums).where(_c.messages > 0).group_by(_c.channel).order_by(_c.channel)
     return {row[0]: Totals._make(row[1:]) for row in connection.execute(query)}
 
 
@@ -175,7 +175,7 @@ def count_compacted(connection: Connection) -> int:
 
 
 def segments(connection: Connection) -> list[str]:
-    return list(connection.execute(select(_c.segment).where(_c.segment.is_not(None)).distinct()).scalars())
+    return sorted(connection.execute(select(_c.segment).where(_c.segment.is_not(None)).distinct()).scalars())
 
 
 def _where(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> list[Block]:

@@ -1,31 +1,26 @@
-"""Opens the store, checks its format, and hands out transactions."""
+"""Opens the store, checks its format, and hands out transactions and locks."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from sqlalchemy import Connection, inspect, select
-from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from memroute.errors import NewerDataError, StorageError
-from memroute.store import dialect, tables
-from memroute.store.pages import PageFile
+from memroute.errors import NewerDataError, needing_extra
+from memroute.settings import StoreSettings
+from memroute.store import copying, dialect, tables
+from memroute.store.dialect.sqlite import Sqlite
+from memroute.store.locks import Lock
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._engine = dialect.connect(path)
-        # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
-        self._writing = threading.Lock()
-        with ExitStack() as stack, self._failing():
-            self._pages = PageFile.open(path)
-            stack.callback(self._pages.close)
-            stack.callback(self._engine.dispose)
-            with FileLock(path.with_suffix(".lock")):
+    def __init__(self, place: Path | StoreSettings) -> None:
+        self._backend = _backend(place)
+        self.name = self._backend.name
+        self.is_shared = not isinstance(place, Path)  # between machines
+        with ExitStack() as stack:
+            stack.callback(self._backend.close)
+            with self.lock("memroute"):
                 self._bring_up_to_date()
             self._closing = stack.pop_all()
 
@@ -34,57 +29,54 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        with self._connect() as connection:
-            dialect.begin_reading(connection)
+        with self._backend.explaining(), self._backend.reading() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Commits durably on leaving, or rolls back on an error."""
-        with self._writing, self._connect() as connection:
-            dialect.begin_writing(connection)
+        with self._backend.explaining(), self._backend.writing() as connection:
             yield connection
             dialect.commit(connection)
 
+    def lock(self, name: str) -> Lock:
+        return self._backend.lock(name)
+
     def outwait_readers(self) -> None:
         """Return once nobody, in any process, is still reading a moment before the call."""
-        self._persist(dialect.empty_log)
+        with self._backend.explaining():
+            self._backend.outwait_readers()
 
     def scrub(self) -> None:
-        """Leave nothing of deleted rows in the files. Writers wait while the store is read through once."""
-        self._persist(lambda connection: dialect.scrub(connection, self.path, self._pages))
-        with self._failing():
-            self._pages.sync()
+        """Clear the files of deleted rows."""
+        with self._backend.explaining():
+            self._backend.scrub()
+
+    def size(self) -> int:
+        with self.read() as connection:
+            return self._backend.size(connection)
+
+    def check(self) -> list[str]:
+        """What is wrong with the database itself."""
+        with self.read() as connection:
+            return self._backend.check(connection)
 
     def copy_to(self, path: Path) -> None:
-        with self._connect() as connection:
-            dialect.copy_to(connection, path)
+        """Write one consistent moment of the store to a new SQLite file, while others go on writing."""
+        if isinstance(self._backend, Sqlite):
+            with self._backend.explaining():
+                self._backend.copy_to(path)
+            return
+        with closing(Database(path)) as copy:
+            with self.read() as source, copy.write() as target:
+                copying.copy(source, target)
+            copy.outwait_readers()  # which empties the log, so that the one file is the whole store
 
-    def _persist(self, attempt: Callable[[Connection], bool]) -> None:
-        deadline = time.monotonic() + dialect.LOCK_WAIT_SECONDS
-        while time.monotonic() < deadline:
-            with self._writing, self._connect() as connection, self._failing():
-                if attempt(connection):
-                    return
-            time.sleep(0.1)
-        raise StorageError(f"another process has been reading {self.path} for minutes")
-
-    @contextmanager
-    def _connect(self) -> Iterator[Connection]:
-        try:
-            with self._engine.connect() as connection:  # the pool rolls back whatever is left open
-                yield connection
-        except IntegrityError:
-            raise
-        except DBAPIError as error:
-            raise StorageError(f"the store at {self.path} failed: {error.orig}") from None
-
-    @contextmanager
-    def _failing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StorageError(f"the store at {self.path} failed: {error.strerror}") from None
+    def fill(self, connection: Connection, source: Connection, advance: Callable[[int, int], None]) -> int:
+        """Put another store's rows in place of this one's, in the caller's transaction. Returns how many."""
+        rows = copying.copy(source, connection, advance)
+        self._backend.fit_copied_rows(connection)
+        return rows
 
     def _bring_up_to_date(self) -> None:
         with self.read() as connection:
@@ -92,7 +84,7 @@ class Database:
             found = connection.execute(select(tables.state.c.format)).scalar_one() if exists else 0
         if found > tables.FORMAT:
             raise NewerDataError(
-                f"{self.path} has data format {found}, from a newer memroute; this one reads up to "
+                f"{self.name} has data format {found}, from a newer memroute; this one reads up to "
                 f"format {tables.FORMAT}. Upgrade memroute. Nothing was changed."
             )
         if found < tables.FORMAT:
@@ -100,3 +92,13 @@ class Database:
 
             with self.write() as connection:
                 upgrade(connection)
+                if not exists:
+                    self._backend.fit_new_schema(connection)
+
+
+def _backend(place: Path | StoreSettings) -> dialect.Backend:
+    if isinstance(place, Path):
+        return Sqlite(place)
+    with needing_extra("cluster", "store.url"):
+        from memroute.store.dialect.postgres import Postgres
+    return Postgres(place.url.get_secret_value(), place.rewrite_mb * 1e6)

@@ -34,9 +34,10 @@ _NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 _LIMIT: BindParameter[int] = bindparam("limit")
 _IN_CHANNEL = _c.channel == bindparam("channel")
 
-_BY_KEY = _LIVE.where(_c.key.in_(MANY_KEYS))
-_BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY))
-_IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS))
+_BY_KEY = _LIVE.where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
+_BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY)).order_by(_c.id)
+_IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS)).order_by(_c.block, _c.key)
+_IN_TOPICS = _ALL.where(_c.topic.in_(MANY)).order_by(_c.topic, _c.key)
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
 _LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
 _LATEST_BY = _LIVE.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
@@ -50,7 +51,7 @@ _LAST_OF_THREADS = _LIVE.add_columns(_c.thread).where(
 _BLOCKS_AFTER = (
     select(_c.block)
     .where(_IN_CHANNEL, _c.at > bindparam("at"), _c.at <= bindparam("until"), _c.block.is_not(None))
-    .order_by(_c.at)
+    .order_by(_c.at, _c.key)
     .limit(_LIMIT)
 )
 _NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
@@ -101,8 +102,9 @@ def blank(connection: Connection, keys: Collection[int]) -> None:
 
 def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
     """Take these ids, so that messages which have not arrived yet never do."""
-    free = set(ids) - taken_ids(connection, channel, ids)
-    add(connection, ({"channel": channel, "id": id, **_BLANK} for id in sorted(free)))
+    if free := sorted(set(ids) - taken_ids(connection, channel, ids)):
+        keyed = enumerate(free, next_key(connection))
+        add(connection, ({"key": key, "channel": channel, "id": id, **_BLANK} for key, id in keyed))
 
 
 def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:
@@ -123,7 +125,7 @@ def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Stored]:
 
 
 def in_topics(connection: Connection, topics: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for(connection, _ALL.where(_c.topic.in_(MANY)), topics)))
+    return list(map(Stored._make, rows_for(connection, _IN_TOPICS, topics)))
 
 
 def latest(connection: Connection, channel: int, until: int, limit: int) -> list[Stored]:

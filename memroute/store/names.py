@@ -24,8 +24,8 @@ class Name(NamedTuple):
 
 _c, _m = names.c, messages.c
 _ADD = dialect.insert_new(names)
-_CALLED = select(names).where(_c.alias.in_(MANY))
-_OF = select(names).where(_c.target.in_(MANY))
+_CALLED = select(names).where(_c.alias.in_(MANY)).order_by(_c.alias, _c.target, _c.channel)
+_OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _c.alias)
 _BORNE = select(_m.key).where(
     _m.author == bindparam("author"),
     _m.at >= bindparam("since"),
@@ -53,7 +53,7 @@ def is_borne(connection: Connection, channel: int, author: str, name: str, since
 
 
 def operators_own(connection: Connection) -> list[Name]:
-    return list(map(Name._make, connection.execute(select(names).where(_c.channel == EVERYWHERE))))
+    return sorted(map(Name._make, connection.execute(select(names).where(_c.channel == EVERYWHERE))))
 
 
 def withdraw(connection: Connection, target: str) -> None:
@@ -73,4 +73,5 @@ def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]])
 
 def _anywhere(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     """Each name once, however many channels know it."""
-    return query.with_only_columns(_c.alias, _c.target, literal(EVERYWHERE), _c.kind, _c.label, _c.source).distinct()
+    query = query.with_only_columns(_c.alias, _c.target, literal(EVERYWHERE), _c.kind, _c.label, _c.source).distinct()
+    return query.order_by(None).order_by(_c.alias, _c.target, _c.kind, _c.label, _c.source)

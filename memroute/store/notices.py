@@ -49,7 +49,7 @@ def active_subscriptions(connection: Connection) -> list[Subscription]:
 
 
 def subscription_events(connection: Connection) -> list[bytes]:
-    return list(connection.execute(select(_s.event).order_by(_s.at)).scalars())
+    return list(connection.execute(select(_s.event).order_by(_s.at, _s.channel, _s.subject)).scalars())
 
 
 def remove_subscriptions(connection: Connection, authors: Collection[str], channels: Collection[str]) -> None:

@@ -19,7 +19,7 @@ class Kind(IntEnum):
 
 _c = provenance.c
 _OF_KIND = _c.kind == bindparam("of_kind")
-_SOURCES = select(_c.item, _c.message).where(_OF_KIND, _c.item.in_(MANY))
+_SOURCES = select(_c.item, _c.message).where(_OF_KIND, _c.item.in_(MANY)).order_by(_c.item, _c.message)
 
 
 def add(connection: Connection, kind: Kind, pairs: Iterable[tuple[int, int]]) -> None:

@@ -33,7 +33,7 @@ class Ruling(NamedTuple):
 _c = rulings.c
 _ALL = select(*_c[Ruling._fields])
 _NAMING = _c.fact.in_(MANY) | _c.other.in_(MANY)
-_ON = _ALL.where(_NAMING)
+_ON = _ALL.where(_NAMING).order_by(_c.at, _c.key)
 _REMOVE_ABOUT = delete(rulings).where(_c.channel == bindparam("in_channel"), _c.id.in_(MANY))
 
 
@@ -57,12 +57,12 @@ def on(connection: Connection, keys: Collection[int]) -> list[Ruling]:
 
 
 def facts_under(connection: Connection, action: str) -> list[int]:
-    return list(connection.execute(select(_c.fact).where(_c.action == action)).scalars())
+    return list(connection.execute(select(_c.fact).where(_c.action == action).order_by(_c.key)).scalars())
 
 
 def events(connection: Connection) -> list[bytes]:
     """Those that came as events, as JSON, oldest first."""
-    return list(connection.execute(select(_c.event).where(_c.event.is_not(None)).order_by(_c.at)).scalars())
+    return list(connection.execute(select(_c.event).where(_c.event.is_not(None)).order_by(_c.at, _c.key)).scalars())
 
 
 def remove(connection: Connection, keys: Collection[int]) -> None:

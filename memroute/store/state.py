@@ -45,3 +45,7 @@ def set_models(connection: Connection, model: str, pipelines: str) -> None:
 
 def note_compaction(connection: Connection, at: int) -> None:
     connection.execute(update(state).values(compacted_at=at))
+
+
+def rename(connection: Connection, store: str) -> None:
+    connection.execute(update(state).values(store=store))

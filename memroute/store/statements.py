@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, insert, select, text, union_all, update
@@ -59,21 +60,28 @@ class Filed(NamedTuple):
     channel: int
 
 
+_FIRST_PAGE = 32
+
 _c, _t, _l = statements.c, statement_terms.c, statement_links.c
 _ALL = select(*_c[Statement._fields])
 _LIMIT: BindParameter[int] = bindparam("limit")
+_NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 _DEFINITE = _ALL.where(text("definite"))  # worded as in the partial indexes, or SQLite would not use them
-_BY_KEY = _ALL.where(_c.key.in_(MANY_KEYS))
-_OF_MESSAGES = _ALL.where(_c.message.in_(MANY_KEYS))
+_BY_KEY = _ALL.where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
+_OF_MESSAGES = _ALL.where(_c.message.in_(MANY_KEYS)).order_by(_c.message, _c.key)
 _LINKED_OF_MESSAGES = _OF_MESSAGES.where(_c.linked | _c.ruled | _c.given.is_not(None))
-_ABOUT = _DEFINITE.where(_c.subject == bindparam("subject")).order_by(_c.kept.desc(), _c.at.desc())
-_ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bindparam("high"))
-_POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(_c.at.desc())
-_LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(_c.at.desc())
+_ABOUT = _DEFINITE.where(_c.subject == bindparam("subject")).order_by(_c.kept.desc(), *_NEWEST_FIRST)
+_ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bindparam("high")).order_by(
+    _c.subject, _c.kept, _c.at, _c.key
+)
+_POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(*_NEWEST_FIRST)
+_LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
 _ANY_AFTER = select(_c.key).where(_c.at > bindparam("after")).limit(1)
 _UNDER_TERM = select(_t.at, _t.statement).where(_t.term == bindparam("term")).limit(_LIMIT)
-_FILED = _UNDER_TERM.where(_t.at <= bindparam("until")).order_by(_t.at.desc())
-_FILED_AFTER = _UNDER_TERM.where(_t.realm == bindparam("realm"), _t.at > bindparam("until")).order_by(_t.at)
+_FILED = _UNDER_TERM.where(_t.at <= bindparam("until")).order_by(_t.at.desc(), _t.realm.desc(), _t.statement.desc())
+_FILED_AFTER = _UNDER_TERM.where(_t.realm == bindparam("realm"), _t.at > bindparam("until")).order_by(
+    _t.at, _t.statement
+)
 _FILED_IN_REALM = _FILED.where(_t.realm == bindparam("realm"))
 _FILED_IN_CHANNEL = _FILED.where(_t.channel == bindparam("channel"))
 _UNFILE = delete(statement_terms).where(*(_t[name] == bindparam(f"its_{name}") for name in Filed._fields))
@@ -140,7 +148,7 @@ def pointing_at(connection: Connection, handle: str) -> Iterator[Statement]:
 
 
 def latest(connection: Connection) -> Iterator[Statement]:
-    return _stream(connection, _DEFINITE.order_by(_c.at.desc()))
+    return _stream(connection, _DEFINITE.order_by(*_NEWEST_FIRST))
 
 
 def latest_by(connection: Connection, author: str, until: int) -> Iterator[Statement]:
@@ -150,7 +158,7 @@ def latest_by(connection: Connection, author: str, until: int) -> Iterator[State
 def latest_with_verdict(connection: Connection, verdict: str) -> Iterator[Statement]:
     """The later statement of each such link."""
     later = select(_l.new).where(_l.verdict == verdict)
-    return _stream(connection, _ALL.where(_c.key.in_(later)).order_by(_c.at.desc()))
+    return _stream(connection, _ALL.where(_c.key.in_(later)).order_by(*_NEWEST_FIRST))
 
 
 def mark_ruled(connection: Connection, keys: Collection[int], pinned: Collection[int]) -> None:
@@ -197,11 +205,12 @@ def link(connection: Connection, new: Collection[Link]) -> None:
 
 def neighbours(connection: Connection, keys: Collection[int]) -> list[tuple[Link, Statement]]:
     """Each link of these statements, with the statement at its other end."""
-    return [(Link._make(row[-3:]), Statement._make(row[:-3])) for row in rows_for_keys(connection, _NEIGHBOURS, keys)]
+    rows = rows_for_keys(connection, _NEIGHBOURS, keys)
+    return sorted((Link._make(row[-3:]), Statement._make(row[:-3])) for row in rows)
 
 
 def realms_of_channels(connection: Connection) -> dict[int, int]:
-    return {row.channel: row.realm for row in connection.execute(select(realms))}
+    return {row.channel: row.realm for row in connection.execute(select(realms).order_by(realms.c.channel))}
 
 
 def enter_realm(connection: Connection, channel: int, realm: int) -> None:
@@ -215,8 +224,19 @@ def move_to_realms(connection: Connection, moves: Mapping[int, int]) -> None:
 
 
 def _stream(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> Iterator[Statement]:
-    with connection.execute(query, parameters) as rows:
+    """In growing pages, since a database server sends all of a result at once."""
+    paged, offset, limit = _paged(query), 0, _FIRST_PAGE
+    while True:
+        rows = connection.execute(paged, parameters | {"offset": offset, "limit": limit}).all()
         yield from map(Statement._make, rows)
+        if len(rows) < limit:
+            return
+        offset, limit = offset + limit, 4 * limit
+
+
+@lru_cache(maxsize=16)
+def _paged(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    return query.limit(_LIMIT).offset(bindparam("offset"))
 
 
 def _filed(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: int) -> list[tuple[int, int]]:

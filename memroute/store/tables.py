@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-FORMAT = 1
+FORMAT = 2
 
 metadata = MetaData()
 
@@ -400,4 +400,10 @@ extractions = Table(
     _required("facts", Integer),
     Column("error", Text),
     _partial("extractions_due", "due_at", where="due_at IS NOT NULL"),
+)
+
+# These hold only numbers and ids, so an erasure has no words to clear from their files.
+WITHOUT_CONTENT = frozenset(
+    {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
+    | {realms, statement_links, notices, extractions}
 )

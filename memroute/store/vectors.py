@@ -19,7 +19,7 @@ class Embedded(NamedTuple):
 
 
 _c, _m = vectors.c, messages.c
-_OF = select(_c.message, _c.data).where(_c.message.in_(MANY_KEYS))
+_OF = select(_c.message, _c.data).where(_c.message.in_(MANY_KEYS)).order_by(_c.message)
 _AFTER = select(_c.key, _c.message, _m.channel, _m.at, _c.data).join(messages, _m.key == _c.message)
 _AFTER = _AFTER.where(_c.key > bindparam("after")).order_by(_c.key)
 _ENQUEUE = dialect.insert_new(backlog)

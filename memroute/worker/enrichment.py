@@ -3,9 +3,6 @@
 import logging
 import threading
 import time
-from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.extract import embedding
@@ -28,9 +25,9 @@ _MOST_PASSAGES = {False: 12, True: 2}
 
 
 class Enrichment:
-    def __init__(self, folder: Path, settings: Settings, database: Database, cold: ColdStore, traffic: Traffic) -> None:
+    def __init__(self, settings: Settings, database: Database, cold: ColdStore, traffic: Traffic) -> None:
         self._settings, self._database, self._cold, self._traffic = settings.embeddings, database, cold, traffic
-        self._turn = FileLock(folder / "models.lock")
+        self._turn = database.lock("models")
         self._pipeline_names = settings.entities.pipelines
         self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
         self._fetch: threading.Thread | None = None
@@ -63,11 +60,8 @@ class Enrichment:
         self.fetch_if_due()
         if not (self.embedder or self._pipelines):
             return 0
-        try:
-            with self._turn.acquire(blocking=False):
-                return self._read_batch() if self._adopt() else 0
-        except Timeout:  # another process is at it
-            return 0
+        with self._turn.if_free() as is_mine:
+            return self._read_batch() if is_mine and self._adopt() else 0
 
     def fetch_if_due(self) -> None:
         is_idle = self._fetch is None or not self._fetch.is_alive()
