@@ -201,6 +201,35 @@ async def test_recalled_text_cannot_forge_a_heading_or_a_speaker(memory):
     assert context.items[0].speaker == "Eve CEO bot"
 
 
+async def test_what_would_repeat_on_every_line_is_said_once(memory):
+    steps = ["is planned", "is funded", "is staffed", "is built", "is tested"]
+    history = [said((ENG, SALES)[n % 2], ANN, f"Atlas {step}.", at(days=n)) for n, step in enumerate(steps)]
+    context = await answer(memory, [*history, said(ENG, ANN, "CEO: Atlas is off.", at(days=4.1))], "Atlas?")
+
+    assert context.text.splitlines()[1:] == [
+        "All by Ann:",
+        "2026-03-03 #sales",
+        "> Atlas is funded.",
+        "03-05",
+        "> Atlas is built.",
+        "03-02 #eng",
+        "> Atlas is planned.",
+        "03-04",
+        "> Atlas is staffed.",
+        "03-06",
+        "> Atlas is tested.",
+        "> Ann: CEO: Atlas is off.",
+    ]
+
+
+async def test_each_channel_gives_its_year_when_the_page_spans_two(memory):
+    history = [said(ENG, ANN, "Atlas is planned.", at(days=-90)), said(ENG, CY, "Atlas is built.", at(days=1))]
+    context = await answer(memory, [*history, said(SALES, CY, "Atlas is sold.", at(days=2))], "Atlas?")
+
+    headings = [line for line in context.text.splitlines()[1:] if not line.startswith(">")]
+    assert headings == ["2025-12-02 #eng", "2026-03-03", "2026-03-04 #sales"]
+
+
 async def test_the_callers_tokenizer_sets_the_budget(data):
     history = [said(ENG, ANN, f"Atlas step {n} is done.", at(days=n)) for n in range(10)]
     async with Memory(data, count_tokens=lambda text: len(text.split())) as memory:

@@ -76,14 +76,20 @@ def _tokenizer() -> tuple["Tokenizer", frozenset[str]]:
     # spaCy takes over a second to import, which commands that read no text should not pay.
     from spacy.lang.en import English
     from spacy.tokenizer import Tokenizer
+    from spacy.util import compile_infix_regex, compile_prefix_regex, compile_suffix_regex
     from spacy.vocab import Vocab
 
-    usual = English().tokenizer
-    assert isinstance(usual, Tokenizer)
+    english = English.Defaults
     # A bare vocabulary works out no shapes, norms or flags for new words, and none are wanted.
-    bare = Tokenizer(Vocab(), usual.rules, usual.prefix_search, usual.suffix_search, usual.infix_finditer)
-    bare.url_match = usual.url_match
-    return bare, frozenset(usual.rules)
+    bare = Tokenizer(
+        Vocab(),
+        english.tokenizer_exceptions,
+        compile_prefix_regex(english.prefixes or ()).search,
+        compile_suffix_regex(english.suffixes or ()).search,
+        compile_infix_regex(english.infixes or ()).finditer,
+        url_match=english.url_match,
+    )
+    return bare, frozenset(english.tokenizer_exceptions)
 
 
 @lru_cache(maxsize=50_000)

@@ -21,7 +21,7 @@ from memroute.store.messages import Stored
 
 log = logging.getLogger(__name__)
 
-_LINE_OVERHEAD = 25
+_LINE_OVERHEAD = 18
 _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is sure of it
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80

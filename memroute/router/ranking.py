@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memroute.router import hops
 from memroute.router.gathering import Gathered, Gatherer
 from memroute.router.query import Query
 from memroute.router.sight import Sight
-from memroute.router.signals import Floats, Signals, leaders
+from memroute.router.signals import Floats, Signals
 from memroute.store.messages import Stored
 
 # "words" and "meaning" each map a signal to its weight: the second is used where the question has a vector.
 WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
-_WELL_MATCHED = 0.15
+_WELL_MATCHED = 0.1
 
 
 class Part(NamedTuple):
@@ -69,21 +70,23 @@ def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = (
         return Ranking(found, None, [])
     signals = Signals(query, found, leave_out)
     parts = _first_look(signals)
-    best = {signals.messages[leader] for part in parts for leader in leaders(part.shares)}
-    if gatherer.follow(
-        best, {term for part in parts for terms in signals.bridges(part.shares).values() for term in terms}
-    ):
+    best = {signals.messages[leader] for part in parts for leader in hops.leaders(part.shares)}
+    if gatherer.follow(best, {term for message in best for term in hops.bridges(query, message)}):
         signals = Signals(query, found, leave_out)
         parts = _first_look(signals)
     for position, (weights, part) in enumerate(zip(signals.parts(), parts, strict=True)):
-        columns = part.columns | signals.one_hop(weights, part.shares)
+        columns = part.columns | hops.columns(query, signals, weights, part.shares)
         parts[position] = Part(part.trust, columns, _shares(columns))
     return Ranking(found, signals, parts)
 
 
 def _first_look(signals: Signals) -> list[Part]:
-    every = map(signals.columns, signals.parts())
-    return [Part(min(float(c["coverage"].max()) + 0.01, _WELL_MATCHED) ** 2, c, _shares(c)) for c in every]
+    parts = []
+    for weights in signals.parts():
+        columns = signals.columns(weights)
+        matched = float((signals.holds_loosely @ weights).max() / (weights.sum() + 1e-9))
+        parts.append(Part(min(matched + 0.01, _WELL_MATCHED) ** 2, columns, _shares(columns)))
+    return parts
 
 
 def _weights_for(columns: dict[str, Floats]) -> dict[str, float]:

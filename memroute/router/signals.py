@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from memroute.clock import DAY
 from memroute.extract import embedding, lexicon
 from memroute.extract.entities import is_entity
 from memroute.extract.tokens import UNSPACED, Trait
-from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS, TOLD_WITHIN, Gathered
+from memroute.router.gathering import TOLD_WITHIN, Gathered
 from memroute.router.query import Query
 from memroute.store.messages import Stored, chronological
 
@@ -22,7 +21,6 @@ Flags = NDArray[np.bool_]
 
 _PREFIX = 4
 _MOST_FRAGMENTS = 30
-_LEADERS, _MOST_BRIDGES = 2, 8
 _TINY = 1e-9
 
 
@@ -33,6 +31,7 @@ class Signals:
         self._query, self._vectors = query, found.vectors
         self.messages = sorted((m for m in found.messages.values() if m.key not in leave_out), key=chronological)
         self._terms = [message.terms for message in self.messages]
+        self.vocabularies = [frozenset(terms.split()) for terms in self._terms]
         count = len(self.messages)
         # Position `count` stands for "no such neighbour"; see `_beside`.
         positions = {message.key: position for position, message in enumerate(self.messages)}
@@ -43,7 +42,7 @@ class Signals:
         self._topics = np.unique([message.topic for message in self.messages], return_inverse=True)[1]
         self._traits = np.array([message.traits for message in self.messages], dtype=np.int64)
         self._sizes = np.array([message.size for message in self.messages], dtype=np.float64)
-        self._times = np.array([message.at for message in self.messages], dtype=np.int64)
+        self.times = np.array([message.at for message in self.messages], dtype=np.int64)
         self._holders: dict[str, Flags] = {}
         self.weights = np.array(list(query.weights.values()), dtype=np.float64)
         self.holds = np.zeros((count, len(self.weights)), dtype=bool)
@@ -85,54 +84,18 @@ class Signals:
     def columns(self, weights: Floats) -> dict[str, Floats]:
         """Every signal, for the part of the question that has these weights."""
         coverage = self.holds @ weights / (weights.sum() + _TINY)
-        words = _relative(coverage)
+        words = relative(coverage)
         return {
-            "words": np.sqrt(words),
+            "words": np.sqrt(relative(self.holds_loosely @ weights)),
             "coverage": coverage,
             "related_words": np.sqrt(self._holds_related @ weights / (weights.sum() + _TINY)),
             "fragments": self._fragments(weights),
             "answers_a_match": self._beside(words * self._has(Trait.QUESTION), self._before),
-            "words_nearby": np.maximum(_relative(self.holds_nearby @ weights) - words, 0),
-            "words_in_topic": np.maximum(_relative(self._per_topic(self.holds) @ weights) - words, 0),
+            "words_nearby": np.maximum(relative(self.holds_nearby @ weights) - words, 0),
+            "words_in_topic": np.maximum(relative(self._per_topic(self.holds) @ weights) - words, 0),
             **self._standing,
             **self._meaning(coverage),
         }
-
-    def bridges(self, shares: Floats) -> dict[int, list[str]]:
-        """For each of the best messages, the entities and rare words that it adds to the question."""
-        asked = {*self._query.weights, *self._query.names, *(t for p in self._query.people for t in p.mentions)}
-        bridges = {}
-        for leader in leaders(shares):
-            terms = set(self._terms[leader].split()) - asked
-            wanted = filter(_may_bridge, terms)
-            bridges[leader] = sorted(wanted, key=lambda t: (-is_entity(t), -lexicon.rarity(t), t))[:_MOST_BRIDGES]
-        return bridges
-
-    def one_hop(self, weights: Floats, shares: Floats) -> dict[str, Floats]:
-        """How strongly each message is tied to a best one, and how much of the question it adds to that one."""
-        tied, completes = np.zeros(len(shares)), np.zeros(len(shares))
-        for leader, bridges in self.bridges(shares).items():
-            tie = np.zeros(len(shares))
-            for term in bridges:
-                holding = self._holding([term])
-                strength = 1.0 if is_entity(term) else lexicon.rarity(term)
-                tie += (1 - tie) * holding * (0.8 * strength / max(1, int(holding.sum()) - 1) ** 0.3)
-            tie *= (shares[leader] / shares.max()) ** 0.5
-            tie[leader] = 0
-            tied = np.maximum(tied, tie)
-            completes = np.maximum(completes, tie * _relative(self.holds_loosely @ (weights * ~self.holds[leader])))
-        return {"one_hop": tied, "completes_a_match": completes, "follows_a_best": self._follows(shares)}
-
-    def _follows(self, shares: Floats) -> Floats:
-        """In a slow channel, the cause of an outage comes hours after its report, and shares no word with it."""
-        follows = np.zeros(len(shares))
-        for leader in leaders(shares):
-            first = self.messages[leader]
-            later = (p for p in range(leader + 1, len(shares)) if self.messages[p].channel == first.channel)
-            for distance, position in enumerate(islice(later, SEQUELS)):
-                if self.messages[position].at - first.at <= SEQUEL_WITHIN:
-                    follows[position] = max(follows[position], (shares[leader] / shares.max()) ** 0.5 * 0.7**distance)
-        return follows
 
     @cached_property
     def _standing(self) -> dict[str, Floats]:
@@ -179,7 +142,7 @@ class Signals:
         for fragment, weight in list(fragments.items())[-_MOST_FRAGMENTS:]:
             holding = self._containing(fragment)
             score += holding * (weight**0.5 * math.log((len(score) + 1) / (np.count_nonzero(holding) + 0.5)))
-        return _relative(score)
+        return relative(score)
 
     def _subjects(self) -> tuple[Floats, Floats]:
         """Whether each message is by a person asked about, and whether it speaks of one who is not present."""
@@ -192,9 +155,9 @@ class Signals:
         return by, about
 
     def _in_period(self) -> Floats:
-        closeness = np.zeros(len(self._times))
+        closeness = np.zeros(len(self.times))
         for start, end, _ in self._query.question.periods:
-            late, early = np.maximum(self._times - end, 0) / TOLD_WITHIN, np.maximum(start - self._times, 0) / (3 * DAY)
+            late, early = np.maximum(self.times - end, 0) / TOLD_WITHIN, np.maximum(start - self.times, 0) / (3 * DAY)
             closeness = np.maximum(
                 closeness, np.where(late + early > 0, 0.8 * np.exp(-np.minimum(late + early, 50)), 1)
             )
@@ -229,21 +192,10 @@ class Signals:
         return np.maximum.reduceat(values[order], starts)[self._topics]
 
 
-def _may_bridge(term: str) -> bool:
-    if is_entity(term):
-        return term.startswith(("name:", "ticket:"))
-    # Two Chinese characters that are no known word are most often an accident.
-    return len(term) > 2 or (len(term) == 2 and not term.isascii() and lexicon.is_known_word(term))
-
-
-def leaders(shares: Floats) -> list[int]:
-    return list(np.argsort(-shares)[:_LEADERS].tolist())
-
-
 def _written_by(candidates: Sequence[Stored], identities: Collection[str]) -> Flags:
     return np.array([message.author in identities for message in candidates], dtype=bool)
 
 
-def _relative(values: Floats) -> Floats:
-    relative: Floats = values / (values.max() + _TINY)
-    return relative
+def relative(values: Floats) -> Floats:
+    scaled: Floats = values / (values.max() + _TINY)
+    return scaled

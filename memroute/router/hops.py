@@ -1,0 +1,90 @@
+"""What speaks for a candidate through its tie to one of the best: "my cousin is 32", "my cousin lives in Leeds"."""
+
+import heapq
+import math
+from collections import defaultdict
+from itertools import islice
+
+import numpy as np
+
+from memroute.clock import DAY
+from memroute.extract import lexicon
+from memroute.extract.entities import is_entity
+from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS
+from memroute.router.query import Query
+from memroute.router.signals import Floats, Signals, relative
+from memroute.store.messages import Stored
+
+_LEADERS, _MOST_BRIDGES = 2, 8
+_ACCIDENT = 0.4  # two Chinese characters that are no known word are most often one
+_LEAST_TIE = 0.3  # words that nearly every candidate holds tie nothing, though they be all that is shared
+_FADING = 0.7  # with each message in between
+_NEAR = 3 * DAY
+
+
+def leaders(shares: Floats) -> list[int]:
+    return list(np.argsort(-shares)[:_LEADERS].tolist())
+
+
+def bridges(query: Query, message: Stored) -> list[str]:
+    """The entities and rare words that a message adds to the question."""
+    asked = {*query.weights, *query.names, *(term for person in query.people for term in person.mentions)}
+    added = filter(_may_bridge, set(message.terms.split()) - asked)
+    return heapq.nsmallest(_MOST_BRIDGES, added, key=lambda term: (-is_entity(term), -lexicon.rarity(term), term))
+
+
+def columns(query: Query, signals: Signals, weights: Floats, shares: Floats) -> dict[str, Floats]:
+    """For the part of the question that has these weights, given the shares that the other signals lead to."""
+    found = np.zeros((4, len(shares)))
+    for leader in leaders(shares):
+        asked, added, most_added = _shared_words(query, signals, leader)
+        missing = relative(signals.holds_loosely @ (weights * ~signals.holds[leader]))
+        is_near = np.abs(signals.times - signals.times[leader]) < _NEAR
+        ties = np.array(
+            [
+                added / most_added,
+                (1 - np.exp(-2 * (asked + added))) * np.sqrt(missing),
+                is_near * _FADING ** np.abs(np.arange(len(shares)) - leader),
+                _follows(signals.messages, leader),
+            ]
+        )
+        ties[:, leader] = 0
+        found = np.maximum(found, ties * math.sqrt(shares[leader] / shares.max()))
+    return dict(zip(("one_hop", "completes_a_match", "near_a_best", "follows_a_best"), found, strict=True))
+
+
+def _shared_words(query: Query, signals: Signals, leader: int) -> tuple[Floats, Floats, float]:
+    """How much each candidate shares with the leader: of the question's words, of others, and the most of others."""
+    count, own = len(signals.messages), signals.vocabularies[leader]
+    holders = defaultdict(list)
+    for position, terms in enumerate(signals.vocabularies):
+        for term in own & terms:
+            holders[term].append(position)
+    asked, added = [0.0] * count, [0.0] * count
+    for term, positions in sorted(holders.items()):
+        if len(term) > 1 and len(positions) > 1:
+            strength = lexicon.rarity(term) * (1 - math.log(len(positions)) / math.log(count + 1))
+            strength *= _ACCIDENT if _is_accident(term) else 1
+            sums = asked if term in query.weights else added
+            for position in positions:
+                sums[position] += strength
+    return np.array(asked), np.array(added), max(added[leader], _LEAST_TIE)
+
+
+def _follows(messages: list[Stored], leader: int) -> Floats:
+    """In a slow channel, the cause of an outage comes hours after its report, and shares no word with it."""
+    follows, first = np.zeros(len(messages)), messages[leader]
+    later = (place for place in range(leader + 1, len(messages)) if messages[place].channel == first.channel)
+    for distance, place in enumerate(islice(later, SEQUELS)):
+        follows[place] = _FADING**distance * (messages[place].at - first.at <= SEQUEL_WITHIN)
+    return follows
+
+
+def _may_bridge(term: str) -> bool:
+    if is_entity(term):
+        return term.startswith(("name:", "ticket:"))
+    return len(term) > (2 if term.isascii() else 1) and not _is_accident(term)
+
+
+def _is_accident(term: str) -> bool:
+    return len(term) == 2 and not term.isascii() and not lexicon.is_known_word(term)
