@@ -1,13 +1,16 @@
 """The optional client for an OpenAI-compatible chat endpoint."""
 
 import time
+from typing import Self
 
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from memroute.errors import InvalidInputError, MemrouteError
+from memroute.settings import LlmSettings
 
 _LONGEST_REPLY_BYTES = 4 << 20
+_TIMEOUT_SECONDS = 60
 _HINTS = {
     400: "check the model's name and its context length",
     401: "check the API key",
@@ -37,7 +40,7 @@ class _Completion(BaseModel):
 class Llm:
     """Safe to share between threads. Errors never quote the endpoint, which may echo a key or a chat."""
 
-    def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = 60) -> None:
+    def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = _TIMEOUT_SECONDS) -> None:
         self.model = model
         self._timeout = timeout
         self._url = _completions_url(base_url)
@@ -45,6 +48,10 @@ class Llm:
         if not (api_key.isascii() and api_key.isprintable()):
             raise InvalidInputError("the LLM's API key holds a character that cannot be sent in a header")
         self._client = httpx.Client(timeout=timeout, headers={"Authorization": f"Bearer {api_key}"} if api_key else {})
+
+    @classmethod
+    def of(cls, settings: LlmSettings, timeout: float = _TIMEOUT_SECONDS) -> Self:
+        return cls(settings.url, settings.model, settings.key.get_secret_value() if settings.key else None, timeout)
 
     def complete(self, messages: list[dict[str, str]]) -> str:
         """The model's whole answer, which is never empty."""
