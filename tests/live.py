@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from inspect import isawaitable
 from typing import NamedTuple
 
+import httpx
 import uvicorn
 import websockets
 from aiohttp import web
@@ -14,6 +15,7 @@ from aiohttp import web
 from memroute import Memory, Settings
 from memroute.errors import NotFoundError, StorageError
 from memroute.server.app import create_app
+from memroute.settings import Role
 from memroute.worker import intake
 
 PATIENCE = 30
@@ -48,6 +50,10 @@ class Live(NamedTuple):
     def health(self, name):
         return next(health for health in self.adapters.health() if health.name == name)
 
+    async def call(self, path, method="GET", **options):
+        async with httpx.AsyncClient(base_url=self.url, trust_env=False, timeout=PATIENCE) as client:
+            return await client.request(method, path, **options)
+
     async def idle(self):
         await self.adapters.responder.finish(PATIENCE)
 
@@ -77,8 +83,8 @@ async def hosting(app):
 
 
 @asynccontextmanager
-async def serving(data, handler=None, **settings):
-    async with Memory(data, Settings(**settings)) as memory:
+async def serving(data, handler=None, roles=tuple(Role), **settings):
+    async with Memory(data, Settings(**settings), roles=roles) as memory:
         app = create_app(memory, handler)
         async with hosting(app) as url:
             await until(lambda: all(health.state != "starting" for health in app.state.adapters.health()))

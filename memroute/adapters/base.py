@@ -4,8 +4,8 @@ import asyncio
 import logging
 import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -19,11 +19,14 @@ log = logging.getLogger(__name__)
 
 _LONGEST_DELIVERY_BYTES = 1 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+_DELIVERY_SECONDS = 5
+
+State = Literal["starting", "running", "failing", "standby", "stopped"]
 
 
 class Health(Result):
     name: str
-    state: Literal["starting", "running", "failing", "stopped"] = "starting"
+    state: State = "starting"
     last_error: str | None = None
     last_error_at: datetime | None = None
     last_event_at: datetime | None = None
@@ -41,11 +44,14 @@ class Finding(NamedTuple):
 class Adapter(ABC):
     name: str
 
-    def __init__(self, responder: Responder) -> None:
-        self.responder = responder
+    def __init__(self, responder: Responder, account: str) -> None:
+        """`account` tells this bot from the platform's others. It may be a secret."""
+        self.responder, self.account = responder, account
         self.router = APIRouter(include_in_schema=False)
         self.health = Health(name=self.name)
         self._pause = _FIRST_PAUSE
+        self._receiving: asyncio.Task[None] | None = None
+        self._deliveries: set[asyncio.Future[None]] = set()
 
     @abstractmethod
     async def run(self) -> None:
@@ -61,47 +67,81 @@ class Adapter(ABC):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._keep_running())
+        """For a program of your own, in which this is the only process for the account."""
+        self.start()
         try:
             yield
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            await self.stop()
             await self.responder.stop()
             await self.close()
-            self._update(state="stopped")
+
+    def start(self) -> None:
+        self._pause = _FIRST_PAUSE
+        self._update(state="starting")
+        self._receiving = asyncio.create_task(self._keep_running())
+
+    async def stop(self, *, at_once: bool = False) -> None:
+        """Take no more deliveries, and let those in hand be recorded. Answers can still be sent."""
+        receiving, self._receiving = self._receiving, None
+        if self._deliveries and not at_once:
+            await asyncio.wait(self._deliveries, timeout=_DELIVERY_SECONDS)
+        if receiving:
+            receiving.cancel()
+            await asyncio.wait([receiving])
+        self._update(state="stopped")
+
+    async def stand_by(self) -> None:
+        """Another process receives now, or soon will."""
+        self.responder.memory.parts.faults.pop(self.name, None)
+        self._update(state="standby")
 
     def note_working(self) -> None:
-        if self.health.state != "running":
+        if self._receiving and self.health.state != "running":
             log.info("%s is running", self.name)
             self.responder.memory.parts.faults.pop(self.name, None)
             self._update(state="running")
 
-    def note_event(self) -> None:
-        self._pause = _FIRST_PAUSE
-        self.note_working()
-        self._update(last_event_at=datetime.now(UTC))
-
     def note_failure(self, error: BaseException) -> None:
+        if not self._receiving:  # it was cut short by `stop`
+            return
         fault = describe(error)
         if (self.health.state, self.health.last_error) != ("failing", fault):
             log.error("%s failed and will be tried again: %s", self.name, fault)
         self.responder.memory.parts.faults[self.name] = fault
         self._update(state="failing", last_error=fault, last_error_at=datetime.now(UTC))
 
-    @asynccontextmanager
-    async def delivery(self) -> AsyncIterator[None]:
-        """Around the handling of a webhook: a failure gets a status that makes the platform deliver again."""
+    def check_receiving(self) -> None:
+        if not self._receiving:
+            raise HTTPException(503, "this node is standing by or stopping; deliver it again")
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Around the recording of one delivery, which `stop` then waits for."""
+        self.check_receiving()
+        self._deliveries.add(done := asyncio.get_running_loop().create_future())
         try:
             yield
-        except Exception as error:
-            self.note_failure(error)
-            raise HTTPException(503, "not recorded; deliver it again") from None
-        self.note_event()
+            self._pause = _FIRST_PAUSE
+            self.note_working()
+            self._update(last_event_at=datetime.now(UTC))
+        finally:
+            self._deliveries.discard(done)
+            done.set_result(None)
+
+    @contextmanager
+    def webhook(self) -> Iterator[None]:
+        """As `recording`, and a failure gets a status that makes the platform deliver again."""
+        with self.recording():
+            try:
+                yield
+            except Exception as error:
+                self.note_failure(error)
+                raise HTTPException(503, "not recorded; deliver it again") from None
 
     async def _keep_running(self) -> None:
         loop = asyncio.get_running_loop()
-        while True:
+        while self._receiving:
             started = loop.time()
             try:
                 await self.run()

@@ -1,28 +1,42 @@
-"""Runs the adapters that the settings name, side by side."""
+"""Runs the adapters that the settings name, side by side, on one node at a time.
+
+Sharing them out would take more than one poller for each bot: member lists, limits on replies and the web chat's
+sockets are all kept in the process, and a reply on one platform confirms lists on the others.
+"""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from importlib import import_module
 
 from memroute.adapters.base import Adapter, Finding, Health
 from memroute.bot import Handler, PlatformError, Responder
+from memroute.errors import StorageError
 from memroute.memory.facade import Memory
+from memroute.settings import Role
+from memroute.store.locks import Lock
 
 log = logging.getLogger(__name__)
 
 # By the name of the settings section, which is also that of the package.
 _CLASSES = {"telegram": "TelegramAdapter", "slack": "SlackAdapter", "webchat": "WebChat", "wechat": "WeChatAdapter"}
+_WATCH_SECONDS, _DOUBT_SECONDS = 1, 3
+_TASK = "adapters"
 
 
 class Adapters:
     def __init__(self, memory: Memory, handler: Handler | None = None) -> None:
         self.responder = Responder(memory, handler)
         self.loaded: list[Adapter] = []
+        self.is_on_duty = False
         self._missing: dict[str, str] = {}
+        self._held: ExitStack | None = None
+        self._stopping = asyncio.Event()
+        self._watching: asyncio.Task[None] | None = None
         for section, name in _CLASSES.items():
-            if settings := getattr(memory.settings, section):
+            if Role.ADAPTERS in memory.roles and (settings := getattr(memory.settings, section)):
                 try:
                     adapter = getattr(import_module(f"memroute.adapters.{section}"), name)
                 except ModuleNotFoundError as error:
@@ -38,18 +52,104 @@ class Adapters:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        for name, why in self._missing.items():
-            log.error("%s cannot run: %s", name, why)
-            self.responder.memory.parts.faults[name] = why
-        async with self.responder, AsyncExitStack() as stack:
-            for adapter in self.loaded:
-                await stack.enter_async_context(adapter.running())
+        memory = self.responder.memory
+        if Role.ADAPTERS not in memory.roles:  # such a node may lack the bot's settings, and would undo its [teams]
             yield
+            return
+        for name, why in self._missing.items():
+            self.responder.note_fault(name, why)
+        async with self.responder:
+            try:
+                if self.loaded:
+                    locks = [memory.parts.database.lock(_lock_name(adapter)) for adapter in self.loaded]
+                    if await self._take(locks):
+                        self._start()
+                    else:
+                        await self._stand_by()
+                    self._watching = asyncio.create_task(self._watch(locks))
+                yield
+            finally:
+                await self.stop()
+                await asyncio.gather(*(adapter.close() for adapter in self.loaded))
+
+    async def stop(self) -> None:
+        """Finish what is in hand, and leave the rest to another node."""
+        self._stopping.set()
+        if self._watching:
+            await self._watching
 
     async def examine(self) -> list[Finding]:
         found = await asyncio.gather(*map(_examine, self.loaded))
         missing = [Finding(name, "error", why) for name, why in self._missing.items()]
         return [finding for findings in found for finding in findings] + missing
+
+    async def _watch(self, locks: Sequence[Lock]) -> None:
+        while not await _is_set_within(self._stopping, _WATCH_SECONDS):
+            if not self._held:
+                await self._take(locks)
+            elif not await _still_held(locks):
+                log.warning("the adapters' lock is lost")
+                await self._give_up(at_once=True)
+            elif not self.is_on_duty:  # a round after taking them, by when a node that lost them has noticed
+                self._start()
+        if self._held:
+            await self._give_up(at_once=False)
+
+    async def _take(self, locks: Sequence[Lock]) -> bool:
+        faults = self.responder.memory.parts.faults
+        try:
+            self._held = await asyncio.to_thread(_all_or_none, locks)
+            faults.pop(_TASK, None)
+        except StorageError as error:
+            if _TASK not in faults:
+                self.responder.note_fault(_TASK, str(error))
+        return self._held is not None
+
+    def _start(self) -> None:
+        self.is_on_duty = True
+        for adapter in self.loaded:
+            adapter.start()
+
+    async def _give_up(self, *, at_once: bool) -> None:
+        self.is_on_duty = False
+        await asyncio.gather(*(adapter.stop(at_once=at_once) for adapter in self.loaded))
+        await self.responder.stop(at_once=at_once)
+        await self._stand_by()
+        if held := self._held:
+            self._held = None
+            await asyncio.to_thread(held.close)
+
+    async def _stand_by(self) -> None:
+        if not self._stopping.is_set():
+            log.info("the adapters stand by until no other process runs them")
+        await asyncio.gather(*(adapter.stand_by() for adapter in self.loaded))
+
+
+def _lock_name(adapter: Adapter) -> str:
+    return f"{adapter.name}-{hashlib.sha256(adapter.account.encode()).hexdigest()[:8]}"
+
+
+def _all_or_none(locks: Sequence[Lock]) -> ExitStack | None:
+    """Closing the result releases them."""
+    with ExitStack() as taken:
+        for lock in locks:
+            if not lock.acquire(blocking=False):
+                return None
+            taken.callback(lock.release)
+        return taken.pop_all()
+
+
+async def _still_held(locks: Sequence[Lock]) -> bool:
+    try:
+        return await asyncio.wait_for(asyncio.to_thread(lambda: all(lock.is_held() for lock in locks)), _DOUBT_SECONDS)
+    except TimeoutError:
+        return False
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()
 
 
 async def _examine(adapter: Adapter) -> list[Finding]:

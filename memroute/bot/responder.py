@@ -68,7 +68,7 @@ class Responder:
     async def __aenter__(self) -> Self:
         await self.call(replying.apply_teams)
         if llm := self.memory.settings.llm:
-            self._llm = Llm(llm.url, llm.model, llm.key.get_secret_value() if llm.key else None)
+            self._llm = Llm.of(llm)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -77,11 +77,13 @@ class Responder:
         if self._llm:
             self._llm.close()
 
-    async def stop(self) -> None:
-        for herald in self._heralds:
+    async def stop(self, *, at_once: bool = False) -> None:
+        """Post no more notices until the next `resume`, and `finish`."""
+        heralds, self._heralds = self._heralds, []
+        for herald in heralds:
             herald.cancel()
-        await asyncio.gather(*self._heralds, return_exceptions=True)
-        await self.finish()
+        await asyncio.gather(*heralds, return_exceptions=True)
+        await self.finish(0 if at_once else _FINISH_SECONDS)
 
     async def finish(self, seconds: float = _FINISH_SECONDS) -> None:
         """Wait for the answers under way. Those that take longer stay owed until the next start."""

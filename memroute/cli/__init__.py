@@ -1,5 +1,6 @@
 """The `memroute` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import atexit
 import gc
 import os
 import sys
@@ -32,6 +33,7 @@ def _check_arguments() -> None:
 def main() -> None:
     # A batch makes many objects and few cycles. At Python's defaults, collecting them takes a tenth of a long ingest.
     gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)  # or leaving would walk every library's objects, several times
     try:
         _check_arguments()
         app()

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from memroute.cli.common import DEFAULT_DATA, Data
+from memroute.errors import InvalidInputError, MemrouteError
 
 app = typer.Typer()
 
@@ -18,18 +19,46 @@ def serve(
     data: Data = DEFAULT_DATA,
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8700,
     host: Annotated[str, typer.Option(help="Put a TLS proxy in front before opening this up.")] = "127.0.0.1",
+    role: Annotated[
+        list[str] | None,
+        typer.Option(envvar="MEMROUTE_ROLES", help="api, adapters, worker or compactor. Repeatable. Default: all."),
+    ] = None,
+    drain_seconds: Annotated[
+        int,
+        typer.Option(
+            envvar="MEMROUTE_DRAIN_SECONDS",
+            min=0,
+            max=3600,
+            help="How long to go on taking calls after SIGTERM, for a load balancer to notice /readyz.",
+        ),
+    ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
 ) -> None:
     """Serve the HTTP API, run the bot on each platform in the settings, and do the background work."""
     import asyncio
 
-    from memroute.cli.logs import log_to_stderr
+    from memroute.cli.logs import log, log_to_stderr
     from memroute.memory.facade import Memory
-    from memroute.server.app import serve as run
+    from memroute.server.node import serve as run
 
     log_to_stderr(as_json=as_json)
     _share_one_heap()
-    asyncio.run(run(Memory(data), host, port))
+    try:
+        asyncio.run(run(Memory(data, roles=_roles(role or [])), host, port, drain_seconds=drain_seconds))
+    except (MemrouteError, OSError) as error:
+        if not as_json:
+            raise
+        log.critical("%s", error)
+        raise SystemExit(1) from None
+
+
+def _roles(given: list[str]) -> list[str]:
+    from memroute.settings import Role
+
+    names, known = ",".join(given).lower().replace(",", " ").split(), [role.value for role in Role]
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidInputError(f"--role or MEMROUTE_ROLES: {unknown[0]} is not one of {', '.join(known)}")
+    return names or known
 
 
 def _share_one_heap() -> None:

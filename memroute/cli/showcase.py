@@ -12,7 +12,7 @@ from memroute.cli import showcase_history as history
 from memroute.cli.common import emit, say
 from memroute.cli.demo import new_folder
 from memroute.memory.facade import Memory
-from memroute.server.app import serve
+from memroute.server.node import serve
 from memroute.settings import EmbeddingSettings, Settings, WebChatSettings
 
 _ACTOR = "demo"

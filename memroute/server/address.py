@@ -23,6 +23,10 @@ class Address(NamedTuple):
     timezone: str
 
 
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 @contextmanager
 def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str | None]:
     """Yields the token to accept; None if another server on this folder has left its address already."""
@@ -30,8 +34,7 @@ def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str
     if not _acquire(lock, _OUTWAIT_A_COMMAND_SECONDS):
         yield None
         return
-    host = _LOOPBACK.get(host, host)
-    address = Address(f"http://{f'[{host}]' if ':' in host else host}:{port}", secrets.token_urlsafe(32), timezone)
+    address = Address(url_of(_LOOPBACK.get(host, host), port), secrets.token_urlsafe(32), timezone)
     try:
         path.unlink(missing_ok=True)
         with open(path, "x", opener=private) as file:

@@ -1,30 +1,27 @@
-"""Puts the routes together and serves them."""
+"""Puts the routes of a node's roles together."""
 
-import gc
 import logging
-import signal
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 
 from memroute.adapters.runner import Adapters
 from memroute.bot import Handler
-from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, describe_problems
+from memroute.errors import MemrouteError, describe_problems
 from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory.facade import Memory
 from memroute.operations.chat import MAX_EVENTS
-from memroute.operations.tokens import TOKEN_FILE
 from memroute.server import bot_routes, fact_routes, mcp_routes, operator_routes
-from memroute.server.address import announced
 from memroute.server.console import create_console
-from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal
+from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal, status_of
+from memroute.server.metrics import Metrics, Timing
 from memroute.server.proxy import Proxy
+from memroute.server.readiness import Readiness
+from memroute.settings import Role
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +29,13 @@ _LIMITS = (
     f"A request may have {MAX_BODY_BYTES >> 20} MiB and {MAX_EVENTS:,} events, "
     f'and a text {MAX_TEXT_CHARACTERS:,} characters. An error is `{{"detail": "its cause"}}`.'
 )
-_DRAIN_SECONDS = 30
-_LONGEST_FRAME_BYTES = 1 << 17
 
 
 def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     """The API of an open memory, with the adapters that its settings name. `handler` writes their answers."""
     adapters = Adapters(memory, handler)
+    readiness = Readiness(memory, adapters)
+    metrics = Metrics(memory, adapters, readiness)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -54,18 +51,21 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.adapters = adapters
-    app.add_middleware(Guard, memory=memory)
-    app.include_router(bot_routes.router)
-    app.include_router(operator_routes.router)
-    app.include_router(fact_routes.router)
-    app.include_router(Proxy(memory).router)
-    app.include_router(mcp_routes.router)
-    for adapter in adapters.loaded:
-        app.include_router(adapter.router)
-    app.mount("/console", create_console(memory, adapters.health))
+    app.state.adapters, app.state.readiness = adapters, readiness
+    if Role.API in memory.roles:
+        Proxy(memory).install(app)
+        app.add_middleware(Guard, memory=memory)
+        for routes in (bot_routes, operator_routes, fact_routes, mcp_routes):
+            app.include_router(routes.router)
+        app.mount("/console", create_console(memory, adapters.health))
+        app.add_route("/", lambda _request: RedirectResponse("console/"))
+    else:
+        app.add_route("/v1/{rest:path}", _lack_role, ["GET", "POST", "DELETE"])
+    for router in (*(adapter.router for adapter in adapters.loaded), readiness.router, metrics.router):
+        app.include_router(router)
+    app.add_middleware(Timing, metrics=metrics)
 
-    @app.get("/healthz", tags=["bots"])
+    @app.get("/healthz", tags=["monitoring"])
     async def get_health() -> dict[str, str]:
         return {"status": "ready"}
 
@@ -80,8 +80,7 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
 
     @app.exception_handler(MemrouteError)
     async def fail(request: Request, error: MemrouteError) -> JSONResponse:
-        status = 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
-        if status == 503:
+        if (status := status_of(error)) == 503:
             log.error("%s", error)
         return refusal(request.scope, status, str(error))
 
@@ -92,44 +91,6 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     return app
 
 
-async def serve(memory: Memory, host: str, port: int, ready: Callable[[int], Awaitable[None]] | None = None) -> None:
-    """Until SIGTERM or Ctrl-C, after which calls in progress are finished. `ready` is told the port first."""
-    with _listen(host, port) as listener:
-        async with memory:
-            app = create_app(memory)
-            config = uvicorn.Config(
-                app,
-                log_config=None,
-                access_log=False,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
-                ws_max_size=_LONGEST_FRAME_BYTES,
-            )
-            server = uvicorn.Server(config)
-            # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.
-            for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, server.handle_exit)
-            listener.listen()  # so that whoever is told of the port is not turned away
-            where = "MEMROUTE_TOKEN" if memory.settings.token else memory.parts.folder / TOKEN_FILE
-            log.info(
-                "listening on http://%s:%d; the first operator's token is in %s", host, listener.getsockname()[1], where
-            )
-            log.info("embeddings are %s", (await memory.status()).embeddings)
-            log.info("the console is at http://%s:%d/console/", host, listener.getsockname()[1])
-            if ready:
-                await ready(listener.getsockname()[1])
-            gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
-            with announced(memory.parts.folder, host, listener.getsockname()[1], memory.settings.timezone.key) as token:
-                app.state.local_token = token
-                await server.serve([listener])
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Bound before the memory opens, so that a port in use is refused at once."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise InvalidInputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    return listener
+async def _lack_role(request: Request) -> JSONResponse:
+    """Not 404, which a client would take for a missing channel."""
+    return refusal(request.scope, 421, "this node lacks the api role; ask one that has it")

@@ -1,6 +1,7 @@
 """Checks the token, its limits and the size of a request before any of its body is parsed."""
 
 import hmac
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated
@@ -13,11 +14,13 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memroute.audience.confinement import confined_to, covers
-from memroute.errors import InvalidInputError
+from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
 from memroute.facts.records import Card
 from memroute.memory.facade import Memory
 from memroute.operations.tokens import FIRST_OPERATOR, first_operators_token
 from memroute.records import Role
+
+log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
@@ -73,6 +76,16 @@ def own_header(request: Request, name: str) -> str | None:
         raise InvalidInputError(f"X-Memroute-{name.title()}: should be UTF-8") from None
 
 
+def bearer_token(headers: Headers) -> str:
+    """Empty if there is none."""
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip(" ") if scheme.lower() == "bearer" else ""
+
+
+def status_of(error: MemrouteError) -> int:
+    return 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
+
+
 def refusal(scope: Scope, status: int, cause: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     body: dict[str, object] = {"detail": cause}
     if scope["path"].endswith(_OPENAI_ROUTES):  # their clients look for the cause here
@@ -89,7 +102,11 @@ class Guard:
         if scope["type"] != "http" or not scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        caller = await self._caller(headers.get("authorization", ""), getattr(scope["app"].state, "local_token", None))
+        try:
+            caller = await self._caller(bearer_token(headers), getattr(scope["app"].state, "local_token", None))
+        except StorageError as error:  # whoever asks is not known yet, and the cause may name a host
+            log.error("%s", error)
+            return await refusal(scope, 503, "the token cannot be checked now; send it again")(scope, receive, send)
         if caller is None:
             cause = "send a valid token as `Authorization: Bearer TOKEN`"
             return await refusal(scope, 401, cause, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
@@ -105,13 +122,12 @@ class Guard:
                 raise HTTPException(413, _TOO_LARGE)
             return message
 
+        scope["memroute.caller"] = caller
         with confined_to(caller.channels):
-            return await self._app({**scope, "memroute.caller": caller}, receive_within_limit, send)
+            return await self._app(scope, receive_within_limit, send)
 
-    async def _caller(self, authorization: str, local_token: str | None) -> Caller | None:
-        scheme, _, secret = authorization.partition(" ")
-        secret = secret.strip(" ")
-        if scheme.lower() != "bearer" or not secret:
+    async def _caller(self, secret: str, local_token: str | None) -> Caller | None:
+        if not secret:
             return None
         if hmac.compare_digest(secret.encode("latin-1"), self._first_token):
             return Caller(self._memory, FIRST_OPERATOR, "operator")

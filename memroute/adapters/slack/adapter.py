@@ -32,9 +32,10 @@ class SlackAdapter(Adapter):
     name = "slack"
 
     def __init__(self, responder: Responder, settings: SlackSettings) -> None:
-        super().__init__(responder)
+        token = settings.bot_token.get_secret_value()
+        super().__init__(responder, token.rpartition("-")[0])  # without the part that changes when it is reissued
         self._settings = settings
-        self._client = self._new_client(settings.bot_token.get_secret_value())
+        self._client = self._new_client(token)
         self._chats = SlackChats(responder, self._client)
         self._backfill = Backfill(responder, self._chats, settings)
         self._joined: asyncio.Queue[str | None] = asyncio.Queue()  # a channel to fetch, or None for all
@@ -145,14 +146,14 @@ class SlackAdapter(Adapter):
     async def _receive(self, body: dict[str, Any]) -> BoltResponse:
         """As a middleware that answers, so that every kind of event is acknowledged, and none before this returns."""
         event = body.get("event") or {}
-        await self.responder.hear(*await self._chats.read(event))
+        with self.recording():
+            await self.responder.hear(*await self._chats.read(event))
         if event.get("type") == "member_joined_channel" and event["user"] == (await self._chats.identify()).user:
             self._joined.put_nowait(event["channel"])
         elif event.get("type") == "channel_created":
             await self._backfill.join(event["channel"]["id"])
         elif body.get("type") == "app_rate_limited":  # Slack has dropped events
             self._joined.put_nowait(None)
-        self.note_event()
         return BoltResponse(status=200)
 
     async def _fail(self, error: Exception) -> BoltResponse:
@@ -166,5 +167,6 @@ class SlackAdapter(Adapter):
                 raise HTTPException(401, "the signature is wrong or too old")
         except (TypeError, ValueError):
             raise HTTPException(401, "the signature is malformed") from None
+        self.check_receiving()
         answer = await self._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=dict(request.headers)))
         return Response(answer.body, answer.status, answer.first_headers())

@@ -36,8 +36,8 @@ class TelegramAdapter(Adapter):
     name = "telegram"
 
     def __init__(self, responder: Responder, settings: TelegramSettings) -> None:
-        super().__init__(responder)
         token = settings.token.get_secret_value()
+        super().__init__(responder, token.partition(":")[0])
         self._bot = Bot(token, session=AiohttpSession(api=TelegramAPIServer.from_base(settings.api_url)))
         self._chats = TelegramChats(responder, self._bot)
         self._webhook = settings.webhook_url and settings.webhook_url.removesuffix(PATH) + PATH
@@ -95,9 +95,9 @@ class TelegramAdapter(Adapter):
             updates = cast(list[Record], await call(self._bot, method, _POLL_SECONDS + 10))
             offset, wait = None, _POLL_SECONDS  # numbers start anew after an idle week, perhaps lower
             for update in updates:
-                await self._chats.record(await self._chats.read(update))
+                with self.recording():
+                    await self._chats.record(await self._chats.read(update))
                 offset = update["update_id"] + 1
-                self.note_event()
             self.note_working()
 
     async def _receive_webhook(self, request: Request) -> Response:
@@ -108,6 +108,6 @@ class TelegramAdapter(Adapter):
             update = dict(orjson.loads(await read_delivery(request)))
         except (TypeError, ValueError):
             raise HTTPException(400, "the body is not an update") from None
-        async with self.delivery():
+        with self.webhook():
             await self._chats.record(await self._chats.read(update))
         return Response()

@@ -52,8 +52,8 @@ class WebChat(Adapter):
     name = "web"
 
     def __init__(self, responder: Responder, settings: WebChatSettings) -> None:
-        super().__init__(responder)
         self._settings, self._secret = settings, settings.secret.get_secret_value()
+        super().__init__(responder, self._secret)
         self._sockets: dict[str, set[WebSocket]] = {}
         self._unrecorded: dict[str, Message] = {}  # answers that are sent and not yet in the store
         self._messages, self._new_guests = Window(60, 60), Window(600, 3600)
@@ -69,6 +69,12 @@ class WebChat(Adapter):
 
     async def close(self) -> None:
         """The sockets belong to the server, which closes them."""
+
+    async def stand_by(self) -> None:
+        """The pages connect again, to the node that will have their answers and notices."""
+        await super().stand_by()
+        sockets = [socket for its in self._sockets.values() for socket in its]
+        await asyncio.gather(*(_close(socket, TRY_AGAIN, "connect again") for socket in sockets))
 
     async def examine(self) -> list[Finding]:
         who = "anyone who can reach it" if self._settings.guests else "visitors with a signed token"
@@ -122,6 +128,7 @@ class WebChat(Adapter):
             try:
                 async with asyncio.timeout(_HELLO_SECONDS):
                     hello = _Hello.model_validate_json(await _next_frame(socket))
+                self.check_receiving()
                 token = hello.token or self._admit_guest()
                 visitor = read_token(self._secret, token)
                 if visitor.guest and not self._settings.guests:
@@ -134,6 +141,8 @@ class WebChat(Adapter):
                 await _close(socket, MALFORMED, describe_problems(error.errors()))
             except InvalidInputError as error:
                 await _close(socket, UNAUTHORIZED, str(error))
+            except HTTPException as error:
+                await _close(socket, TRY_AGAIN, error.detail)
             except MemrouteError as error:  # the page sends again whatever was not acknowledged
                 self.note_failure(error)
                 await _close(socket, TRY_AGAIN, "not recorded; connect and send it again")
@@ -170,9 +179,9 @@ class WebChat(Adapter):
         who = visitor.identity
         await self._messages.enter(who)
         message = Message(channel=who, id=said.id, author=who, name=visitor.name, text=said.text, at=datetime.now(UTC))
-        await self.responder.declare_dm(who, who)
-        await self.responder.hear([], Heard(message, said.text, direct=True))
-        self.note_event()
+        with self.recording():
+            await self.responder.declare_dm(who, who)
+            await self.responder.hear([], Heard(message, said.text, direct=True))
         await socket.send_json({"type": "ack", "id": said.id, "at": _frame(message)["at"]})
         await self._push(message, but=socket)
 
@@ -200,4 +209,6 @@ async def _next_frame(socket: WebSocket) -> str | bytes:
 
 
 async def _close(socket: WebSocket, code: int, reason: str) -> None:
-    await socket.close(code, reason.encode()[:120].decode(errors="ignore"))  # a closing frame holds no more
+    with suppress(WebSocketDisconnect, RuntimeError, TimeoutError):  # it is closed already, or has stopped reading
+        async with asyncio.timeout(_PUSH_SECONDS):
+            await socket.close(code, reason.encode()[:120].decode(errors="ignore"))  # a closing frame holds no more

@@ -43,7 +43,7 @@ class WeChatAdapter(Adapter):
     name = "wechat"
 
     def __init__(self, responder: Responder, settings: WeChatSettings) -> None:
-        super().__init__(responder)
+        super().__init__(responder, settings.app_id)
         self._settings = settings
         self._http = httpx.AsyncClient(base_url=settings.api_url, timeout=20)
         self._token, self._token_expires = "", 0.0
@@ -115,7 +115,7 @@ class WeChatAdapter(Adapter):
         except InvalidInputError as error:
             self.note_failure(error)
             raise HTTPException(400, str(error)) from None
-        async with self.delivery():
+        with self.webhook():
             if message:
                 await self.responder.declare_dm(message.channel, message.author)
                 if fields["MsgType"] in ("text", "voice"):

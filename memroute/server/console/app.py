@@ -14,7 +14,8 @@ from memroute.adapters.base import Health
 from memroute.errors import MemrouteError, describe_problems
 from memroute.memory.facade import Memory
 from memroute.server.console.pages import access, asking, blocks, channels, entities, overview, records, signing_in
-from memroute.server.console.visit import SignedOutError, Visit, status_of
+from memroute.server.console.visit import SignedOutError, Visit
+from memroute.server.guard import status_of
 
 log = logging.getLogger(__name__)
 

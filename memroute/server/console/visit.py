@@ -12,12 +12,13 @@ from fastapi import Depends, Form, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from memroute.errors import InvalidInputError, MemrouteError, NotFoundError
+from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import MAX_ID_CHARACTERS
 from memroute.operations import sessions
 from memroute.operations.labels import labels
 from memroute.operations.parts import Parts
 from memroute.server.console.templating import TEMPLATES
+from memroute.server.guard import status_of
 
 COOKIE = "memroute_console"
 
@@ -102,10 +103,6 @@ class Visit:
         is_tls = self.request.url.scheme == "https" or self.request.headers.get("origin", "").startswith("https:")
         response.set_cookie(COOKIE, self.secret, path=self.root or "/", httponly=True, samesite="lax", secure=is_tls)
         return response
-
-
-def status_of(error: MemrouteError) -> int:
-    return 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
 
 
 def _signed_in(visit: Annotated[Visit, Depends()]) -> Visit:

@@ -1,0 +1,99 @@
+"""The life of a serving process: it listens, tells where, and drains when it is asked to stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+
+import uvicorn
+from fastapi import FastAPI
+
+from memroute.errors import InvalidInputError
+from memroute.memory.facade import Memory
+from memroute.operations.tokens import TOKEN_FILE
+from memroute.server.address import announced, url_of
+from memroute.server.app import create_app
+from memroute.settings import Role
+
+log = logging.getLogger(__name__)
+
+_CALLS_FINISH_SECONDS = 30
+_LONGEST_FRAME_BYTES = 1 << 17
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, drain_seconds: float) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_CALLS_FINISH_SECONDS,
+            ws_max_size=_LONGEST_FRAME_BYTES,
+        )
+        super().__init__(config)
+        self._state, self._drain_seconds = app.state, drain_seconds
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The adapters stop while the port is open, so that a web chat still gets the answer that it waits for."""
+        self._state.readiness.is_draining = True
+        log.info("draining")
+        await asyncio.gather(self._state.adapters.stop(), asyncio.sleep(self._drain_seconds))
+        await super().shutdown(sockets)
+
+
+async def serve(
+    memory: Memory,
+    host: str,
+    port: int,
+    ready: Callable[[int], Awaitable[None]] | None = None,
+    *,
+    drain_seconds: float = 0,
+) -> None:
+    """Until SIGTERM or Ctrl-C, after which calls in progress are finished. `ready` is told the port first."""
+    has_api, settings = Role.API in memory.roles, memory.settings
+    if has_api and settings.store and not settings.token:
+        raise InvalidInputError(
+            "with store.url, set MEMROUTE_TOKEN to one long secret on every node; else each would make its own"
+        )
+    with _listen(host, port) as listener:
+        async with memory:
+            app, port = create_app(memory), listener.getsockname()[1]
+            server = _Server(app, drain_seconds)
+            # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, server.handle_exit)
+            listener.listen()  # so that whoever is told of the port is not turned away
+            _greet(memory, url_of(host, port))
+            if ready:
+                await ready(port)
+            gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
+            # Without the API it has nothing for a command, and must leave the place to a node that has.
+            announcing = announced(memory.parts.folder, host, port, settings.timezone.key) if has_api else nullcontext()
+            with announcing as app.state.local_token:
+                await server.serve([listener])
+    log.info("stopped")
+
+
+def _greet(memory: Memory, url: str) -> None:
+    log.info("listening on %s as %s", url, ", ".join(role for role in Role if role in memory.roles))
+    log.info("embeddings are %s", memory.parts.enrichment.describe())
+    if Role.API in memory.roles:
+        where = "MEMROUTE_TOKEN" if memory.settings.token else memory.parts.folder / TOKEN_FILE
+        log.info("the console is at %s/console/, and the first operator's token is in %s", url, where)
+    if Role.ADAPTERS in memory.roles and memory.settings.webchat:
+        log.info("the web chat is at %s/chat/", url)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Bound before the memory opens, so that a port in use is refused at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InvalidInputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return listener
