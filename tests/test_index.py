@@ -64,6 +64,20 @@ def test_the_callers_weights_decide_the_order(view_of):
     assert (hits[0], hits[-1]) == (9, 1)
 
 
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_older_versions_of_a_block_count_for_nothing(engine, tmp_path, is_committed):
+    kept = [block(1, "rare x"), *(block(key, "common x") for key in range(2, 9))]
+    changed = [*kept[1:-1], block(9, "common new"), block(10, "")]
+    opened = open_engine(engine, tmp_path, create=True)
+    opened.write([*kept, block(9, "common gone"), block(10, "gone")], replace=False)
+    opened.write(changed * is_committed, replace=True)
+    view = View(opened.snapshot(), {} if is_committed else {c.key: Fresh.of(c) for c in changed}, 2, None, "")
+
+    for scope in (None, Scope(frozenset({1}))):
+        assert [view.size(scope), *(view.count(term, scope) for term in ("common", "gone", "new"))] == [9, 8, 0, 1]
+    assert view.search(Search({"rare": 1.2, "common": 1}, None, 20))[0].block == 1
+
+
 def test_the_scope_applies_before_the_top_k(view_of):
     view = view_of([*(block(key, "atlas atlas") for key in range(50)), block(50, "atlas and much else", channel=2)])
     scope = Scope(frozenset({2}))

@@ -34,11 +34,11 @@ class Search(NamedTuple):
 class Snapshot(Protocol):
     """One committed state of an engine. Several threads may use it at once."""
 
-    def size(self, scope: Scope | None) -> int:
-        """About how many blocks there are."""
+    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+        """How many blocks there are, leaving out those with these keys."""
 
-    def count(self, term: str, scope: Scope | None) -> int:
-        """About how many blocks hold the term, and never too few."""
+    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+        """How many of them hold the term. Never too few; too many only for a common term or a very mixed scope."""
 
     def search(self, search: Search) -> list[Hit]:
         """Scored by BM25, with the given weights in place of the engine's own."""

@@ -1,5 +1,6 @@
 """The default engine."""
 
+import json
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from memroute.store.blocks import Content
 
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000
+_MOST_COUNTED = 1000  # blocks with one term, in all channels; beyond it a few too many change no rank
 _MOST_RANGES = 16  # each costs a tenth of a millisecond, and one person may have joined thousands of channels
 
 
@@ -31,6 +33,7 @@ _SCHEMA = _schema()
 
 class TantivyEngine:
     def __init__(self, folder: Path, *, create: bool) -> None:
+        self._folder = folder
         self._index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
         self._index.config_reader(reload_policy="manual")
 
@@ -52,23 +55,41 @@ class TantivyEngine:
 
     def snapshot(self) -> "_Snapshot":
         self._index.reload()
-        return _Snapshot(self._index.searcher())
+        # Only this file tells how many blocks there are with their replaced versions.
+        segments = json.loads((self._folder / "meta.json").read_bytes())["segments"]
+        return _Snapshot(self._index.searcher(), sum(segment["max_doc"] for segment in segments))
 
 
 class _Snapshot:
-    def __init__(self, searcher: tantivy.Searcher) -> None:
-        self._searcher = searcher
+    def __init__(self, searcher: tantivy.Searcher, versions: int) -> None:
+        self._searcher, self._versions = searcher, versions
+        self._last_held = frozenset[int](), frozenset[int]()
 
-    def size(self, scope: Scope | None) -> int:
-        return self._searcher.num_docs if scope is None else self._count(_filters(scope))
+    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+        if scope is None:
+            return self._searcher.num_docs - len(self._held_of(without))
+        return self._count(_filters(scope), without)
 
-    def count(self, term: str, scope: Scope | None) -> int:
-        everywhere = self._searcher.doc_freq("terms", term)
-        return self._count([_term(term), *_filters(scope)]) if scope and everywhere else everywhere
+    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+        versions = self._searcher.doc_freq("terms", term)  # replaced ones too, until their segment is merged
+        if not versions or (scope is None and versions > _MOST_COUNTED):
+            return versions
+        return self._count([_term(term), *(_filters(scope) if scope else ())], without)
 
-    def _count(self, required: list[Query]) -> int:
-        count: int = self._searcher.search(_all_of(required), 1, count=True).count  # type: ignore[attr-defined]
+    def _count(self, required: list[Query], without: frozenset[int]) -> int:
+        query = _all_of(required)
+        if held := self._held_of(without):
+            query = Query.boolean_query([(Occur.Must, query), (Occur.MustNot, _among("block", held))])
+        count: int = self._searcher.search(query, 1, count=True).count  # type: ignore[attr-defined]
         return count
+
+    def _held_of(self, blocks: frozenset[int]) -> frozenset[int]:
+        """Most changed blocks are new, and need not slow each count."""
+        asked, held = self._last_held
+        if asked != blocks:
+            hits = self._top(_among("block", blocks), len(blocks), newest=False) if blocks else []
+            self._last_held = blocks, (held := frozenset(hit.block for hit in hits))
+        return held
 
     def search(self, search: Search) -> list[Hit]:
         required = [*_filters(search.scope)] if search.scope else []
@@ -93,11 +114,12 @@ class _Snapshot:
         return list(map(Hit._make, zip(*columns, scores, strict=True)))
 
     def _any_of(self, search: Search) -> Query:
-        size, clauses = self.size(None), []
+        clauses = []
         for term, weight in search.weights.items():
             if holding := self._searcher.doc_freq("terms", term):
                 # Tantivy multiplies by an IDF of its own, taken over blocks that this scope cannot see.
-                clauses.append((Occur.Should, Query.boost_query(_term(term), weight / idf(holding, size))))
+                boost = weight / idf(holding, self._versions)
+                clauses.append((Occur.Should, Query.boost_query(_term(term), boost)))
         return Query.boolean_query(clauses)
 
 
@@ -114,8 +136,8 @@ def _between(field: str, low: int, high: int) -> Query:
 
 
 @lru_cache(maxsize=64)
-def _in_channels(channels: frozenset[int]) -> Query:
-    return Query.term_set_query(_SCHEMA, "channel", list(channels))
+def _among(field: str, keys: frozenset[int]) -> Query:
+    return Query.term_set_query(_SCHEMA, field, list(keys))
 
 
 @lru_cache(maxsize=16)
@@ -123,7 +145,7 @@ def _filters(scope: Scope) -> list[Query]:
     """Channels that open at nearby times may share the earliest of them, which lets a few blocks too many through."""
     starts = sorted((reach.since, channel) for channel, reach in scope.partial.items() if BEGINNING < reach.since < END)
     granted = frozenset(channel for channel, reach in scope.partial.items() if reach.since == BEGINNING)
-    options = [_in_channels(scope.whole), *([_in_channels(granted)] if granted else [])]
+    options = [_among("channel", scope.whole), *([_among("channel", granted)] if granted else [])]
     for group in in_batches(starts, len(starts) // _MOST_RANGES + 1):
         listed = Query.term_set_query(_SCHEMA, "channel", [channel for _, channel in group])
         options.append(_all_of([listed, _between("last_at", group[0][0], END)]))

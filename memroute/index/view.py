@@ -39,17 +39,18 @@ class View(NamedTuple):
     model: str
 
     def size(self, scope: Scope | None = None) -> int:
-        """About how many blocks there are."""
+        """How many blocks there are."""
         if scope is not None and not scope:
             return 0
-        return self.snapshot.size(scope) + sum(scope is None or scope.touches(*b[:3]) for b in self.fresh.values())
+        fresh = sum(bool(b.length) and (scope is None or scope.touches(*b[:3])) for b in self.fresh.values())
+        return self.snapshot.size(scope, frozenset(self.fresh)) + fresh
 
     def count(self, term: str, scope: Scope | None = None) -> int:
-        """About how many blocks hold the term; zero only if none does."""
+        """How many blocks hold the term. Older versions are left out, so that an answer does not depend on commits."""
         if scope is not None and not scope:
             return 0
-        fresh = [block for block in self.fresh.values() if term in block.counts]
-        return self.snapshot.count(term, scope) + sum(scope is None or scope.touches(*block[:3]) for block in fresh)
+        fresh = sum(term in b.counts and (scope is None or scope.touches(*b[:3])) for b in self.fresh.values())
+        return self.snapshot.count(term, scope, frozenset(self.fresh)) + fresh
 
     def search(self, search: Search) -> list[Hit]:
         if search.scope is not None and not search.scope:

@@ -65,22 +65,23 @@ class _Snapshot:
     def __init__(self, searcher: Any) -> None:
         self._searcher = searcher
         self._lock = threading.Lock()  # a searcher shares its file positions
+        self._left_out = frozenset[int](), set[int | None]()  # blocks, and their documents
 
     def __del__(self) -> None:
         self._searcher.close()
 
-    def size(self, scope: Scope | None) -> int:
-        return self._count(_filters(scope)) if scope else int(self._searcher.doc_count())
+    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+        return self._count(query.Every(), scope, without)
 
-    def count(self, term: str, scope: Scope | None) -> int:
-        if scope:
-            return self._count([query.Term("terms", term), *_filters(scope)])
-        with self._lock:
-            return int(self._searcher.doc_frequency("terms", term))
+    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+        return self._count(query.Term("terms", term), scope, without)
 
-    def _count(self, required: list[Any]) -> int:
+    def _count(self, wanted: Any, scope: Scope | None, without: frozenset[int]) -> int:
         with self._lock:
-            return sum(1 for _ in self._searcher.docs_for_query(query.And(required)))
+            if self._left_out[0] != without:
+                self._left_out = without, {self._searcher.document_number(block=str(key)) for key in without}
+            found = self._searcher.docs_for_query(query.And([wanted, *_filters(scope)]) if scope else wanted)
+            return sum(number not in self._left_out[1] for number in found)
 
     def search(self, search: Search) -> list[Hit]:
         required = _filters(search.scope) if search.scope else []
