@@ -5,6 +5,9 @@
 The same requests go to a stand-in LLM directly and through `memroute serve`, each in a process of its own. What is
 added is a proxied call's time less the median direct call's: the token check, the context, the extra hop, and
 recording the turn and the reply durably. The history and the questions are real ones, from the IRC logs.
+
+A reply is applied just after it is sent. Whole and streamed calls alternate with the direct ones, so that is done
+before the next one comes. Back to back, each call follows the last at once, and so waits for it too.
 """
 
 import argparse
@@ -28,6 +31,7 @@ import history
 import httpx
 
 TARGET_MS, WARM_UP, TOKEN = 15, 30, "benchmark"
+KINDS = ("whole", "streamed", "back to back")
 
 
 class StandIn(BaseHTTPRequestHandler):
@@ -94,7 +98,7 @@ def main() -> None:
     parser.add_argument("--embeddings", action="store_true")
     options = parser.parse_args()
     logs = history.read_logs(options.logs)
-    said, asked = history.messages(logs), iter(history.questions(logs, 2 * (WARM_UP + options.calls)))
+    said, asked = history.messages(logs), iter(history.questions(logs, len(KINDS) * (WARM_UP + options.calls)))
     patient = httpx.HTTPTransport(retries=7)  # the port is announced just before it opens
     with (
         stand_in() as llm,
@@ -108,21 +112,25 @@ def main() -> None:
         bot = http.post(f"{proxy}/v1/tokens", json={"name": "bot", "role": "bot"}).raise_for_status().json()
         http.headers["Authorization"] = f"Bearer {bot['token']}"
         print(f"{options.messages:,} messages, an LLM that takes {options.think_ms:g} ms, target p95 {TARGET_MS} ms")
-        for stream in (False, True):
-            direct, proxied = [], []
-            for question in islice(asked, WARM_UP + options.calls):
-                body = {
+        for kind in KINDS:
+            bodies = [
+                {
                     "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}],
-                    "stream": stream,
+                    "stream": kind == "streamed",
                     "think_ms": options.think_ms,
                     "answer": next(said)["text"],
                     "memroute": {"channel": history.ASK, "speaker": history.ASKER},
                 }
-                direct.append(timed(http, llm, body))
-                proxied.append(timed(http, proxy, body))
+                for question in islice(asked, WARM_UP + options.calls)
+            ]
+            if kind == "back to back":
+                direct, proxied = ([timed(http, url, body) for body in bodies] for url in (llm, proxy))
+            else:
+                pairs = [(timed(http, llm, body), timed(http, proxy, body)) for body in bodies]
+                direct, proxied = map(list, zip(*pairs, strict=True))
             usual = statistics.median(direct[WARM_UP:])
             added = statistics.quantiles([took - usual for took in proxied[WARM_UP:]], n=100)
-            print(f"{'streamed' if stream else 'whole':<9} added p50 {added[49]:.1f} ms, p95 {added[94]:.1f} ms")
+            print(f"{kind:<13} added p50 {added[49]:.1f} ms, p95 {added[94]:.1f} ms")
 
 
 if __name__ == "__main__":

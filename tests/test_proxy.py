@@ -6,7 +6,8 @@ import httpx
 import openai
 import pytest
 from aiohttp import web
-from chat import everything_in, room, said
+from chat import ask, everything_in, room, said
+from command_line import run_json
 from hypothesis import given
 from hypothesis import strategies as st
 from live import FakeServer, fail_writing, serving, until
@@ -15,6 +16,7 @@ from memroute.server.completions import Answer
 
 ANN, DM, NOTES, BOBS = "web:ann", "web:dm", "web:notes", "web:bobs"
 KEY, QUESTION = "the-upstreams-key", "When does Project Quillon ship?"
+OPERATOR = "the-operators-token"
 HERE = {"X-Memroute-Channel": DM, "X-Memroute-Speaker": ANN}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "calendar", "arguments": '{"day": 9}'}}
 
@@ -77,11 +79,15 @@ async def upstream():
         yield fake
 
 
+def proxying(data, upstream):
+    return serving(
+        data, token=OPERATOR, llm={"url": f"{upstream.url}/v1", "model": "m", "key": KEY, "extract_facts": False}
+    )
+
+
 @pytest.fixture
 async def live(data, upstream):
-    async with serving(
-        data, llm={"url": f"{upstream.url}/v1", "model": "m", "key": KEY, "extract_facts": False}
-    ) as live:
+    async with proxying(data, upstream) as live:
         await live.memory.ingest([room(DM, ANN), room(NOTES, ANN), room(BOBS, "web:bob")])
         await live.memory.ingest([said(NOTES, ANN, "Project Quillon ships on May 9", id="note")])
         await live.memory.ingest([said(BOBS, "web:bob", "Project Quillon ships with a zebrafish")])
@@ -99,16 +105,25 @@ async def chat(bot, *messages, **options):
     return await bot.chat.completions.create(model="big", messages=list(messages), **options)
 
 
+async def recorded_in(live):
+    """As the client's next call finds it."""
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {OPERATOR}"}) as api:
+        return (await api.get(f"{live.url}/v1/messages", params={"channel": DM})).json()["messages"]
+
+
+async def texts(live):
+    return [message["text"] for message in await recorded_in(live)]
+
+
 async def test_a_bot_gets_the_memory_that_its_audience_may_see_and_only_what_was_said_is_recorded(bot, live, upstream):
     system = {"role": "developer", "content": "Be brief"}
     reply = await chat(bot, system, user(QUESTION, name="Ann"))
     [first, turn] = upstream.bodies[0]["messages"]
-    recorded = (await live.memory.messages(DM)).messages
 
     assert (first, reply.choices[0].message.content) == (system, "Noted")
     assert ("May 9" in turn["content"], "zebrafish" in turn["content"]) == (True, False)
     assert turn["content"].endswith(f"\n{QUESTION}")
-    assert [(m.role, m.name, m.text) for m in recorded] == [
+    assert [(m["role"], m["name"], m["text"]) for m in await recorded_in(live)] == [
         ("user", "Ann", QUESTION),
         ("assistant", "Assistant", "Noted"),
     ]
@@ -118,8 +133,44 @@ async def test_the_reply_names_its_decision_so_that_an_erasure_reaches_it(bot, l
     raw = await bot.chat.completions.with_raw_response.create(model="big", messages=[user(QUESTION)])
 
     assert (await live.memory.explain(raw.headers["x-memroute-decision"])).loaded == [f"{NOTES}#1"]
+    assert await texts(live) == [QUESTION, "Noted"]
     await live.memory.erase(channel=NOTES)
-    assert await live.texts(DM) == [QUESTION]
+    assert await texts(live) == [QUESTION]
+
+
+@pytest.mark.parametrize("shareable", [False, True])
+async def test_a_grant_carries_a_reply_only_if_the_client_vouches_for_its_own_prompts(bot, live, upstream, shareable):
+    upstream.script = [whole("Project Quillon has the discount code narwhal")]
+    headers = {"X-Memroute-Shareable": "true"} if shareable else {}
+    await chat(bot, {"role": "system", "content": "The code is narwhal"}, user(QUESTION), extra_headers=headers)
+    await live.memory.ingest([{"type": "share", "source": source, "target": BOBS} for source in (DM, NOTES)])
+    await texts(live)
+
+    assert "narwhal" in (await ask(live.memory, NOTES, ANN, "Project Quillon's discount code?")).text
+    assert (
+        "narwhal" in (await ask(live.memory, BOBS, "web:bob", "Project Quillon's discount code?")).text
+    ) == shareable
+
+
+async def test_a_reply_is_durable_when_it_is_sent_and_the_next_call_sees_it(bot, live, upstream, monkeypatch):
+    monkeypatch.setattr("memroute.server.recording._HEAD_START_SECONDS", 1)
+    upstream.script = [whole("Quillon needs a narwhal")]
+    await chat(bot, user(QUESTION))
+    assert (await live.memory.status()).pending == 1
+
+    await chat(bot, user("And what does Quillon need?"))
+    assert "narwhal" in upstream.bodies[1]["messages"][0]["content"]
+
+
+async def test_the_last_reply_is_applied_before_the_server_stops(data, upstream, monkeypatch):
+    monkeypatch.setattr("memroute.server.recording._HEAD_START_SECONDS", 0.5)
+    async with (
+        proxying(data, upstream) as live,
+        openai.AsyncOpenAI(base_url=f"{live.url}/v1", api_key=OPERATOR, default_headers=HERE) as bot,
+    ):
+        await chat(bot, user("bye"))
+
+    assert run_json("status", "--data", data)["messages"] == 2
 
 
 async def test_unknown_fields_pass_both_ways_and_credentials_do_not(bot, upstream, data):
@@ -137,20 +188,29 @@ async def test_unknown_fields_pass_both_ways_and_credentials_do_not(bot, upstrea
     assert KEY.encode() not in everything_in(data)
 
 
+async def test_the_llm_is_reached_through_the_environments_http_proxy(bot, upstream, monkeypatch):
+    async with Upstream() as gateway:
+        monkeypatch.setenv("http_proxy", gateway.url)
+        monkeypatch.setenv("no_proxy", "")
+        await chat(bot, user("hi"))
+
+    assert (len(gateway.bodies), upstream.bodies) == (1, [])
+
+
 async def test_a_history_that_is_sent_again_is_recorded_once_and_a_second_yes_is_a_new_turn(bot, live):
     history = []
     for text in ("你好", "yes", "yes"):
         history.append(user(text))
         history.append((await chat(bot, *history)).choices[0].message)
 
-    assert await live.texts(DM) == ["你好", "Noted", "yes", "Noted", "yes", "Noted"]
+    assert await texts(live) == ["你好", "Noted", "yes", "Noted", "yes", "Noted"]
 
 
 async def test_a_bot_without_history_can_say_a_thing_again_later(bot, live):
     for text in ("Friday", "Monday", "Friday"):
         await chat(bot, user(text))
 
-    assert (await live.texts(DM))[::2] == ["Friday", "Monday", "Friday"]
+    assert (await texts(live))[::2] == ["Friday", "Monday", "Friday"]
 
 
 async def test_retries_record_nothing_twice(bot, live, upstream):
@@ -161,7 +221,7 @@ async def test_retries_record_nothing_twice(bot, live, upstream):
     await chat(bot, user("at once"))  # as when the answer was lost on its way
 
     assert len(upstream.bodies) == 6
-    assert await live.texts(DM) == ["one", "two", "Noted", "at once", "Noted"]
+    assert await texts(live) == ["one", "two", "Noted", "at once", "Noted"]
 
 
 async def test_a_turn_that_got_no_answer_is_not_recorded_again_with_the_next(bot, live, upstream):
@@ -170,23 +230,23 @@ async def test_a_turn_that_got_no_answer_is_not_recorded_again_with_the_next(bot
         await chat(bot, user("one"))
     await chat(bot, user("one"), user("two"))
 
-    assert await live.texts(DM) == ["one", "two", "Noted"]
+    assert await texts(live) == ["one", "two", "Noted"]
 
 
 async def test_other_peoples_turns_are_not_taken_for_the_speakers(bot, live):
     await chat(bot, user("I am allergic to nuts", name="Bob"), user("lunch?", name="Ann"))
 
-    assert await live.texts(DM) == ["lunch?", "Noted"]
+    assert await texts(live) == ["lunch?", "Noted"]
 
 
 async def test_the_bots_own_id_lets_it_delete_a_turn_for_good(bot, live):
     options = {"extra_headers": {"X-Memroute-Id": "42", "X-Memroute-Name": quote("张三")}}
     await chat(bot, user("secret"), **options)
-    assert ("42", "张三") in [(m.id, m.name) for m in (await live.memory.messages(DM)).messages]
+    assert ("42", "张三") in [(m["id"], m["name"]) for m in await recorded_in(live)]
 
     await live.memory.ingest([{"type": "delete", "channel": DM, "id": "42"}])
     await chat(bot, user("secret"), **options)
-    assert "secret" not in await live.texts(DM)
+    assert "secret" not in await texts(live)
 
 
 async def test_tool_calls_stay_beside_their_results(bot, live, upstream):
@@ -201,7 +261,7 @@ async def test_tool_calls_stay_beside_their_results(bot, live, upstream):
     assert called.tool_calls[0].model_dump() == CALL
     assert (after, sent["content"][1:]) == (rest, turn["content"])
     assert "May 9" in sent["content"][0]["text"]
-    assert await live.texts(DM) == [QUESTION, "Noted"]
+    assert await texts(live) == [QUESTION, "Noted"]
 
 
 async def test_a_stream_is_relayed_as_it_comes_byte_for_byte(bot, live, upstream):
@@ -223,14 +283,14 @@ async def test_a_stream_is_relayed_as_it_comes_byte_for_byte(bot, live, upstream
             go_on.set()
 
     assert received == b"".join([event({"content": "5"}), *rest])
-    assert await live.texts(DM) == [QUESTION, "5月9日\u2028"]
+    assert await texts(live) == [QUESTION, "5月9日\u2028"]
 
 
 async def test_a_streamed_answer_is_recorded_before_its_last_chunk_arrives(bot, live, upstream):
     upstream.script = [[event({"content": "Soon"}), event({}, "stop"), asyncio.Event()]]
     async with await chat(bot, user(QUESTION), stream=True) as stream:
         await anext(chunk async for chunk in stream if chunk.choices[0].finish_reason)
-        assert await live.texts(DM) == [QUESTION, "Soon"]
+        assert await texts(live) == [QUESTION, "Soon"]
 
 
 @pytest.mark.parametrize(
@@ -245,7 +305,7 @@ async def test_a_stream_that_fails_raises_in_the_client_and_is_not_recorded(bot,
     with pytest.raises(openai.APIError, match=cause):
         _ = [chunk async for chunk in await chat(bot, user(QUESTION), stream=True)]
 
-    assert await live.texts(DM) == [QUESTION]
+    assert await texts(live) == [QUESTION]
 
 
 @pytest.mark.parametrize("begun", [[], [event({"content": "Half"})]], ids=["waiting", "streaming"])
@@ -256,11 +316,11 @@ async def test_the_upstream_is_let_go_when_the_client_leaves(bot, live, upstream
     upstream.script = [[*begun, asyncio.Event()]]
     listening = asyncio.create_task(listen())
     await until(lambda: upstream.bodies)
-    await until(lambda: live.texts(DM))
+    await until(lambda: texts(live))
     listening.cancel()
 
     await until(lambda: upstream.abandoned)
-    assert await live.texts(DM) == [QUESTION]
+    assert await texts(live) == [QUESTION]
 
 
 async def test_an_error_keeps_its_status_headers_and_body_but_not_the_servers_key(bot, upstream):
@@ -290,7 +350,7 @@ async def test_what_cannot_be_recorded_is_not_acknowledged_and_the_retry_mends_i
     await chat(bot, user("hi"))
 
     assert raised.value.body["message"] == "the disk is full"
-    assert await live.texts(DM) == ["hi", "Noted"]
+    assert await texts(live) == ["hi", "Noted"]
 
 
 async def test_a_bound_token_needs_no_headers_and_a_limited_one_draws_on_no_other_channel(bot, live, upstream):
@@ -302,7 +362,7 @@ async def test_a_bound_token_needs_no_headers_and_a_limited_one_draws_on_no_othe
     for elsewhere in ({"channel": NOTES}, {"speaker": "web:bob"}):
         with pytest.raises(openai.PermissionDeniedError):
             await chat(bound, user(QUESTION), extra_body={"memroute": elsewhere})
-    assert await live.texts(DM) == [QUESTION, "Noted"]
+    assert await texts(live) == [QUESTION, "Noted"]
 
 
 async def test_a_bad_request_names_its_cause_and_goes_no_further(bot, live, upstream):
@@ -323,7 +383,7 @@ async def test_a_bad_request_names_its_cause_and_goes_no_further(bot, live, upst
             reply = await api.post("/v1/chat/completions", content=json.dumps(body), headers=headers)
             assert (reply.status_code, cause in reply.text, "zebrafish" in reply.text) == (422, True, False), cause
 
-    assert (upstream.bodies, await live.texts(DM)) == ([], [])
+    assert (upstream.bodies, await texts(live)) == ([], [])
 
 
 @given(st.lists(st.text()), st.sampled_from([b"\n", b"\r\n"]), st.data())

@@ -13,8 +13,9 @@ from memroute.operations.chat import ingest
 from memroute.operations.parts import Parts
 from memroute.operations.viewing import checked
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
-from memroute.store import Connection, channels, messages
+from memroute.store import Connection, channels, messages, unknown_sources
 from memroute.store.messages import Stored
+from memroute.worker import intake
 
 _REPEATS_WITHIN = clock.HOUR  # longer than three tries that each time out
 MOST_TURNS = 1000  # of one request; a longer run of them is a history, which an import is for
@@ -32,6 +33,7 @@ class Turns(NamedTuple):
     is_repeat: bool  # the request shows that they were sent before: it is a retry, or brings a tool's result
     name: str | None = None
     id: str | None = None  # the client's own, for the last of them
+    is_shareable: bool = False  # the client vouches that its own prompts may go wherever the reply does
 
     def messages(self) -> list[events.Message]:
         """With an id of the client's, only the last: it has sent the others under ids of their own."""
@@ -42,35 +44,51 @@ class Turns(NamedTuple):
         return [checked(events.Message, **place, id=self.id or _new_id(), text=text) for text in texts]
 
 
-def record_turns(parts: Parts, turns: Turns, actor: str) -> str | None:
-    """Record those that are new, and return the id of the last. Calls for one speaker and channel must not overlap."""
-    if not (said := turns.messages()):
-        return None
-    with parts.database.read() as connection:
-        known = _recorded(connection, turns)
-    if not (new := said[len(known) :]):
-        return known[-1].id
-    ingest(parts, new, actor=actor)
-    return new[-1].id
+class Asked(NamedTuple):
+    """What a reply will name."""
+
+    channel: str
+    id: str | None
+    decision: str | None
 
 
-def record_reply(parts: Parts, channel: str, to: str | None, text: str, decision: str, actor: str) -> None:
-    """Unless that message has had this very answer. Calls must not overlap, as above."""
+def record_turns(parts: Parts, turns: Turns, decision: str, actor: str) -> Asked:
+    """Record those that are new. Calls for one speaker and channel must not overlap."""
+    said = turns.messages()
+    with parts.write() as connection:
+        known = _recorded(connection, turns) if said else []
+        # The model also reads the client's own prompts, history and tools. Unmarked, the decision must go unnamed.
+        may_be_named = turns.is_shareable or unknown_sources.add_to_decision(connection, decision)
+    if new := said[len(known) :]:
+        ingest(parts, new, actor=actor)
+    ids = [each.id for each in known] + [each.id for each in new]
+    return Asked(turns.channel, ids[-1] if ids else None, decision if may_be_named else None)
+
+
+def accept_reply(parts: Parts, asked: Asked, text: str, actor: str) -> intake.Taken | None:
+    """Make it durable, unless that message has had this very answer. Earlier replies must have been applied."""
     text = text[: events.MAX_TEXT_CHARACTERS].encode(errors="replace").decode()  # a model may emit half a character
-    with parts.database.read() as connection:
-        if any(_has_answer(connection, asked, text) for asked in _named(connection, channel, to)):
-            return
     reply = events.Message(
-        channel=channel,
+        channel=asked.channel,
         id=_new_id(),
         author=ASSISTANT,
         name=ASSISTANTS_NAME,
         role="assistant",
         text=text,
-        reply_to=to,
-        decision=decision,
+        reply_to=asked.id,
+        decision=asked.decision,
     )
-    ingest(parts, [reply], actor=actor)
+    with parts.write() as connection:
+        if any(_has_answer(connection, message, text) for message in _named(connection, asked.channel, asked.id)):
+            return None
+        return intake.take(connection, [reply], actor)
+
+
+def apply_replies(parts: Parts, accepted: Sequence[intake.Taken]) -> None:
+    with parts.traffic.ingesting.occupied():
+        for taken in accepted:
+            parts.applier.drain(taken.channels, taken.last)
+            parts.traffic.count_events(taken.offered, taken.accepted)
 
 
 def _recorded(connection: Connection, turns: Turns) -> list[Stored]:

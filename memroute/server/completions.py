@@ -21,6 +21,7 @@ class Options(BaseModel):
     name: Name | None = None
     id: MessageId | None = None
     budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] | None = None
+    shareable: bool | None = None
 
 
 class _Message(BaseModel):

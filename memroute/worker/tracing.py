@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from memroute.store import Connection, channels, decisions, messages, provenance
 from memroute.store.messages import Stored
+from memroute.store.unknown_sources import UNKNOWN
 from memroute.worker import removal
 
 _LOOK_BACK = 50  # messages of the asker's
@@ -23,7 +24,7 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
         return
     provenance.add(connection, provenance.Kind.REPLY, ((key, s) for key, shown in traced.items() for s in shown))
     messages.change(connection, ({"message": key, "traced": True} for key in traced))
-    alive = {message.key for message in messages.by_key(connection, {s for shown in traced.values() for s in shown})}
+    alive = {UNKNOWN, *(message.key for message in messages.by_key(connection, set[int]().union(*traced.values())))}
     if late := messages.by_key(connection, [key for key, shown in traced.items() if not alive.issuperset(shown)]):
         # What they drew on was erased while they were being written.
         addresses = channels.addresses_of(connection, {message.channel for message in late})
