@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 import pytest
 from chat import ask, at, everything_in, room, said, workspace
 from command_line import run, run_json, write_events
+from fake_llm import FakeLlm
 
-from memroute import Memory
+from memroute import Memory, Settings
 from memroute.audience.gate import visible
 from memroute.errors import InvalidInputError, NotFoundError, StorageError
 from memroute.operations import chat
@@ -86,7 +87,6 @@ async def act(memory, dice, channel, person, step):
 
 
 async def answers(memory):
-    await memory.reindex()  # until it merges, the index also counts words in the older versions of blocks
     found = {}
     for channel in CHANNELS:
         for person in PEOPLE:
@@ -117,7 +117,8 @@ def lines(path):
 
 def timeless(path):
     return sorted(
-        json.dumps(line | {"at": None} if line["type"] in ("export", "block") else line) for line in lines(path)
+        json.dumps(line | {"at": None} if line["type"] in ("export", "block", "inference") else line)
+        for line in lines(path)
     )
 
 
@@ -267,9 +268,64 @@ async def test_an_export_that_was_cut_short_or_does_not_fit_says_so(office, tmp_
     with pytest.raises(InvalidInputError, match="imported as it is"):
         await office.import_history(path, into="ops")
     with pytest.raises(InvalidInputError, match="upgrade"):
-        await office.import_history(write_events(path, [{**start, "version": 2}, *rest]))
+        await office.import_history(write_events(path, [{**start, "version": 3}, *rest]))
     with pytest.raises(InvalidInputError, match="MEMROUTE_TIMEZONE=Asia/Shanghai"):
         await office.import_history(write_events(path, [{**start, "timezone": "Asia/Shanghai"}, *rest]))
+    with pytest.raises(InvalidInputError, match="not known here"):
+        await office.import_history(write_events(path, [{**start, "timezone": "Asia"}, *rest]))
+    assert (await office.import_history(write_events(path, [{**start, "version": 1}, *rest]))).problems == []
+
+
+async def test_a_new_folder_takes_the_exports_time_zone_and_keeps_it(data, tmp_path):
+    async def launch(memory):
+        context = await ask(memory, "web:ops", "web:ann", "When is the Atlas launch?", at=LATER)
+        return context.text, [fact.id for fact in await memory.recall(subject="Atlas")]
+
+    async with Memory(data, Settings(timezone="Asia/Shanghai")) as memory:
+        await memory.ingest([said("web:ops", "web:ann", "The Atlas launch is next Friday", "2024-03-04T20:00:00Z")])
+        await memory.export(path := tmp_path / "all.jsonl")
+        expected = await launch(memory)
+    async with Memory(tmp_path / "copy") as copy:
+        assert "Asia/Shanghai" in (await copy.import_history(path)).notes[0]
+        assert await launch(copy) == expected
+    async with Memory(tmp_path / "copy") as copy:
+        assert await launch(copy) == expected
+    async with Memory(tmp_path / "chosen", Settings(timezone="UTC")) as chosen:
+        with pytest.raises(InvalidInputError, match="MEMROUTE_TIMEZONE"):
+            await chosen.import_history(path)
+    assert expected[1] and "2024-03-05" in expected[0]
+
+
+async def test_what_an_llm_found_comes_along_and_is_not_paid_for_again(data, tmp_path):
+    async def treats(memory):
+        facts = await memory.recall(subject="Pickles", archived=True)
+        return facts, (await ask(memory, "web:ops", "web:ann", "What treat does Pickles get?", at=LATER)).text
+
+    treat = {"subject": "Pickles", "attribute": "treat", "change": True}
+    found = [{**treat, "value": "sardines", "messages": [1]}, {**treat, "value": "mackerel", "messages": [2, 1]}]
+    with FakeLlm(json.dumps({"facts": found})) as fake:
+        settings = Settings(llm={"url": fake.url, "model": "m"})
+        async with Memory(data, settings) as memory:
+            first = said("web:ops", "web:bo", "Whenever Pickles whines we reach for sardines.", id="1")
+            second = said(
+                "web:ops", "web:ann", "He turns his nose up at all but mackerel.", at(1), id="2", reply_to="1"
+            )
+            await memory.ingest([room("web:ops", "web:ann", "web:bo"), first, second])
+            await memory.extract_facts()
+            await memory.export(path := tmp_path / "all.jsonl")
+            await memory.export(tmp_path / "ann.jsonl", person="web:ann")
+            expected = await treats(memory)
+            await memory.ingest([{"type": "edit", "channel": "web:ops", "id": "1", "text": "Never mind"}])
+            await memory.import_history(path)
+            assert await memory.recall(subject="Pickles") == []
+        for name, its_settings in (("without", None), ("with", settings)):
+            async with Memory(tmp_path / name, its_settings) as copy:
+                assert (await copy.import_history(path)).problems == []
+                assert await treats(copy) == expected
+                assert [job.state for job in await copy.extraction_jobs()] == ["completed"]
+
+    assert (expected[0][0].value, expected[0][0].trust) == ("mackerel", "inference")
+    assert "Pickles" not in (tmp_path / "ann.jsonl").read_text()
 
 
 async def test_the_file_is_for_its_owner_alone_and_the_audit_log_knows_of_it(office, data, tmp_path):

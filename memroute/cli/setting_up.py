@@ -10,7 +10,7 @@ import typer
 
 from memroute.cli.common import DEFAULT_DATA, Data, Json, complain, emit, say
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.files import private
+from memroute.files import write_privately
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -67,7 +67,7 @@ def init(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
         key="LLM: the API key",
     )
     _ask_team(document, data)
-    _write_privately(path, tomlkit.dumps(document))
+    write_privately(path, tomlkit.dumps(document))
     done = f"Wrote {path}. Next: `memroute doctor --data {data}`, then `memroute serve --data {data}`."
     emit({"path": str(path), "sections": list(document)}, as_json, lambda _: say(done))
 
@@ -159,23 +159,14 @@ def _ask_team(document: Any, data: Path) -> None:
 def _list_chats(data: Path) -> None:
     from memroute.cli.common import opened
     from memroute.operations import access
-    from memroute.operations.parts import STORE_FILE
+    from memroute.operations.parts import has_memory
 
-    if not (data / STORE_FILE).exists():
+    if not has_memory(data):
         complain("No chat is known yet. Once the bot has been spoken to, `memroute doctor` lists their ids.")
         return
     with opened(data) as parts:
         for channel in access.list_channels(parts, limit=30).channels:
             complain(f"  {channel.channel}  {channel.name or ''}")
-
-
-def _write_privately(path: Path, text: str) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(draft, "x", encoding="utf-8", opener=private) as file:
-        file.write(text)
-    draft.replace(path)
 
 
 def _show_findings(findings: "list[Finding]") -> None:

@@ -13,7 +13,7 @@ from memroute.importers.history import Hints, History, Skipped
 from memroute.importers.links import read_links
 from memroute.importers.recognising import export_among, format_of, reader_of
 
-__all__ = ["Hints", "History", "Skipped", "open_history", "read_links"]
+__all__ = ["EventFile", "Hints", "History", "Skipped", "open_history", "read_links"]
 
 _NO_HINTS = Hints()
 
@@ -28,7 +28,7 @@ def _recognise(path: Path, hints: Hints, stack: ExitStack) -> History:
         return export_among(zip_files(stack.enter_context(zipfile.ZipFile(file))), hints, path.stem)
     if format := format_of(alone := file_at(path, path.parent)):
         return reader_of(format, [alone], [], hints, path.absolute().parent.name)
-    return EventFile(file, hints)
+    return EventFile(file)
 
 
 @contextmanager

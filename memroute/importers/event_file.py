@@ -7,9 +7,10 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any, cast
+from zoneinfo import ZoneInfo
 
 from memroute.errors import InvalidInputError
-from memroute.importers.history import Entry, Hints, Remarks, Skipped
+from memroute.importers.history import Entry, Remarks, Skipped
 from memroute.importers.json_records import JsonRecord, json_records
 from memroute.importers.records import VERSION, End, Start, parse_record
 
@@ -28,16 +29,28 @@ def _is_event(value: dict[str, Any]) -> bool:
 
 
 def _with_warning(reason: str, kind: object) -> str:
-    if kind in ("message", "entity", "unentity", "names", "fact", "block"):
+    if kind in ("message", "entity", "unentity", "names", "inference", "fact", "block"):
         return reason
     return f"{reason}. Not applied: if it narrows an audience or removes text, more stays visible than was meant"
+
+
+def _zone_of(start: dict[str, Any]) -> ZoneInfo:
+    if start.get("version") not in range(1, VERSION + 1):
+        raise InvalidInputError(
+            f"is an export of a version after {VERSION}, the last that this memroute reads; upgrade it"
+        )
+    try:
+        return ZoneInfo(str(start.get("timezone")))
+    except (KeyError, ValueError, OSError):
+        raise InvalidInputError("is an export whose `timezone` is not known here") from None
 
 
 class EventFile:
     format = "events"
 
-    def __init__(self, file: io.BufferedReader, hints: Hints) -> None:
-        self._file, self._zone = file, str(hints.zone)
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.zone: ZoneInfo | None = None  # of the memory that it is an export of
         self._packed = file.peek(2).startswith(b"\x1f\x8b")
         self.size = file.seek(0, io.SEEK_END)
         self.position = 0
@@ -45,22 +58,12 @@ class EventFile:
         cause = "it is empty"
         for record in islice(self._json_records(), _RECORDS_TO_RECOGNISE):
             if record.value.get("type") == "export":
-                self._check_export(record.value)
-                self.format = "export"
+                self.format, self.zone = "export", _zone_of(record.value)
             if _is_event(record.value):
                 return
             if record.number == 1:
                 cause = f"line {record.line} {record.problem or 'is JSON, but no event'}"
         raise InvalidInputError(f"is neither an event file nor {EXPORTS}: {cause}")
-
-    def _check_export(self, start: dict[str, Any]) -> None:
-        if start.get("version") != VERSION:
-            raise InvalidInputError(f"is not an export of version {VERSION}, which this memroute reads; upgrade it")
-        if (zone := str(start.get("timezone"))[:100]) != self._zone:
-            raise InvalidInputError(
-                f"was exported where `timezone` is {zone}, but here it is {self._zone}: dates in its messages would be "
-                f"read differently, and corrections to them lost. Import it with MEMROUTE_TIMEZONE={zone}"
-            )
 
     def _json_records(self) -> Iterator[JsonRecord]:
         self._file.seek(0)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import Address, Event, FactId, Label, Members, MessageId, Moment, Name, Text, parse_event
 
-VERSION = 1
+VERSION = 2
 
 
 class Record(BaseModel):
@@ -70,6 +70,25 @@ class Sources(Record):
     complete: bool
 
 
+class Inference(Record):
+    """A fact that an LLM found in a message, as that read at `at`. `drew_on` names others of the channel."""
+
+    type: Literal["inference"] = "inference"
+    channel: Address
+    id: MessageId
+    at: Moment
+    drew_on: Annotated[list[MessageId], Field(max_length=1000)] = []
+    quote: Text
+    subject: Name
+    attribute: Label
+    value: Label
+    held_from: Moment
+    change: bool = False
+    many: bool = False
+    lasting: bool = False
+    relation: Literal["owns", "depends_on", "member_of"] | None = None
+
+
 class Standing(Record):
     """How a fact bears on earlier ones, by their ids. That was judged as it arrived, by what was known then."""
 
@@ -103,11 +122,12 @@ class Block(Record):
     messages: Annotated[list[Placed], Field(min_length=1, max_length=1000)]
     generator: Label | None = None
     keypoints: list[KeyPoint] = []
+    inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
 
 
-Carried = Chat | Cutoff | Names | Sources | Standing | Block
+Carried = Chat | Cutoff | Names | Sources | Inference | Standing | Block
 
-_TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "fact", "block")
+_TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "inference", "fact", "block")
 _RECORD: TypeAdapter[Start | End | Carried] = TypeAdapter(Annotated[Start | End | Carried, Field(discriminator="type")])
 
 

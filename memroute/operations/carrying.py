@@ -1,12 +1,14 @@
 """Applies what a file carries beside its events. Each record changes nothing the second time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from memroute import clock
 from memroute.errors import StorageError
 from memroute.extract.people import alias_of
 from memroute.importers import records
+from memroute.operations.extracting import draft_inferred
 from memroute.operations.parts import Parts
 from memroute.store import (
     Connection,
@@ -16,6 +18,7 @@ from memroute.store import (
     channels,
     erasures,
     exporting,
+    extractions,
     keypoints,
     messages,
     names,
@@ -24,20 +27,21 @@ from memroute.store import (
     statements,
 )
 from memroute.store.blocks import Block
+from memroute.store.extractions import Job
 from memroute.store.keypoints import Point
 from memroute.store.messages import Stored
 from memroute.store.names import Name
 from memroute.store.statements import Link
+from memroute.store.unknown_sources import UNKNOWN
 from memroute.worker import removal
 
-Later = records.Cutoff | records.Names | records.Sources | records.Standing | records.Block
+Later = records.Cutoff | records.Names | records.Sources | records.Inference | records.Standing | records.Block
 
 
 def carry(parts: Parts, batch: Sequence[Later], first_new: int, actor: str) -> None:
     """The messages that the records name have been applied by now, with keys from `first_new` on if by this import."""
     raw, compacted = list[int](), list[records.Block]()
     with parts.write() as connection:
-        _restore_standings(connection, [record for record in batch if isinstance(record, records.Standing)], first_new)
         for record in (record for record in batch if not isinstance(record, records.Standing)):
             if isinstance(record, records.Cutoff):
                 _cut_off(connection, record, actor)
@@ -47,11 +51,15 @@ def carry(parts: Parts, batch: Sequence[Later], first_new: int, actor: str) -> N
                 _add_names(connection, channel, record)
             elif isinstance(record, records.Sources):
                 _trace(connection, channel, record, actor)
+            elif isinstance(record, records.Inference):
+                _infer(parts, connection, channel, record)
             else:
-                home = _place(connection, channel, record)
+                if home := _place(connection, channel, record):
+                    _note_reading(parts, connection, home, record.inferences)
                 if record.generator:
                     compacted.append(record)
                     raw += [home] if home else []
+        _restore_standings(connection, [record for record in batch if isinstance(record, records.Standing)], first_new)
         to_compact = list(blocks.by_key(connection, raw).values())
     # The key points are about to be replaced by the file's, so no LLM is asked for any.
     if to_compact and (failures := replace(parts.compactor, llm=None).compact(to_compact, actor).failures):
@@ -102,7 +110,7 @@ def _add_names(connection: Connection, channel: int, record: records.Names) -> N
 
 def _trace(connection: Connection, channel: int, record: records.Sources, actor: str) -> None:
     reply = messages.by_id(connection, channel, [record.id]).get(record.id)
-    if reply is None or not reply.assistant or reply.traced:
+    if reply is None or not reply.assistant:
         return
     sources = list[Stored]()
     for address, key in channels.keys_of(connection, record.drew_on).items():
@@ -112,9 +120,35 @@ def _trace(connection: Connection, channel: int, record: records.Sources, actor:
             removal.erase_messages(connection, channel, record.channel, [record.id], actor)
             return
         sources += found.values()
-    provenance.add(connection, provenance.Kind.REPLY, ((reply.key, source.key) for source in sources))
-    if record.complete and len(sources) == sum(map(len, record.drew_on.values())):
-        messages.change(connection, [{"message": reply.key, "traced": True}])
+    is_complete = record.complete and len(sources) == sum(map(len, record.drew_on.values()))
+    # A part of an export may lack sources that are known here.
+    keys = [source.key for source in sources] + [UNKNOWN] * (not is_complete and not reply.traced)
+    provenance.add(connection, provenance.Kind.REPLY, ((reply.key, key) for key in keys))
+    messages.change(connection, [{"message": reply.key, "traced": True}])
+
+
+def _infer(parts: Parts, connection: Connection, channel: int, record: records.Inference) -> None:
+    """Unless a message that it cites is gone here, or was edited after the export."""
+    ids = dict.fromkeys([record.id, *record.drew_on])
+    found = messages.by_id(connection, channel, ids)
+    if len(found) == len(ids) and not _edited_after(connection, channel, ids, record.at):
+        cited, held_from = [found[id] for id in ids], clock.to_micros(record.held_from)
+        draft = draft_inferred(record, held_from, record.quote, record.channel, cited, parts.settings.timezone)
+        with parts.directory(connection):
+            parts.recorder.add(connection, record.channel, [draft], None)
+
+
+def _note_reading(parts: Parts, connection: Connection, block: int, inferences: int | None) -> None:
+    """No LLM is paid to read a block again. One that none has read may be new here, and so have no job yet."""
+    if (parts.fact_reader or inferences is not None) and not exporting.facts_found_in(connection, [block]):
+        extractions.accept(connection, [block], now := clock.now())
+        if inferences is not None:
+            extractions.replace(connection, Job(block, "accepted", now), Job(block, "completed", None, 1, inferences))
+
+
+def _edited_after(connection: Connection, channel: int, ids: Collection[str], moment: datetime) -> set[str]:
+    edits = revisions.of(connection, channel, ids)
+    return {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(moment)}
 
 
 def _place(connection: Connection, channel: int, record: records.Block) -> int | None:
@@ -149,8 +183,7 @@ def _restore_points(connection: Connection, record: records.Block, fresh: set[in
     """A block that this import compacted takes all the file's key points, and any other only its corrections."""
     channel = channels.key_of(connection, record.channel)
     found = messages.by_id(connection, channel, [each.id for each in record.messages])
-    edits = revisions.of(connection, channel, found)
-    outdated = {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(record.at)}
+    outdated = _edited_after(connection, channel, found, record.at)
     homes = {key for key, home in blocks.by_key(connection, {m.block for m in found.values()}).items() if home.segment}
     present = keypoints.in_blocks(connection, homes)
     settled = {point.message for point in present if point.corrected}

@@ -14,7 +14,7 @@ from memroute.coldstore import ColdStore
 from memroute.events import EVENT
 from memroute.extract.people import aliases_of
 from memroute.extract.tokens import Trait
-from memroute.facts.statements import id_of
+from memroute.facts.statements import claim_of, id_of
 from memroute.importers import records
 from memroute.operations.export_scope import Part
 from memroute.originals import read_texts
@@ -68,6 +68,8 @@ class Snapshot:
         for replies in in_batches(exporting.replies(self.connection, self.part.selection), _PAGE_BLOCKS):
             yield from self._sources(replies)
         yield from self._names()
+        for keys in in_batches(exporting.inferred_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
+            yield from self._inferences(keys)
         for keys in in_batches(exporting.statement_keys(self.connection, self.part.selection), _PAGE_MESSAGES):
             yield from self._standings(keys)
         for keys in in_batches(exporting.block_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
@@ -160,6 +162,30 @@ class Snapshot:
             if aliases := tuple(row.alias for row in rows if row.alias not in aliases_of(name)):
                 yield records.Names(channel=self._address(channel), person=person, name=name, aliases=aliases)
 
+    def _inferences(self, keys: list[int]) -> Iterator[records.Inference]:
+        """One that leans on a message outside the part is left out, since it may repeat that message's words."""
+        drawn = provenance.sources(self.connection, provenance.Kind.STATEMENT, keys)
+        cited = messages.by_key(self.connection, set[int]().union(*drawn.values()))
+        ids = {m.key: m.id for m in cited if self.part.selection.has(m.channel, m.author)}
+        for found in sorted(statements.by_key(self.connection, keys), key=lambda each: (each.order, each.key)):
+            if ids.keys() >= set(drawn[found.key]):
+                claim = claim_of(found)
+                yield records.Inference(
+                    channel=self._address(found.channel),
+                    id=ids[found.message],
+                    at=to_datetime(self.at),
+                    drew_on=sorted(ids[key] for key in drawn[found.key] if key != found.message),
+                    quote=found.quote.decode(),
+                    subject=claim.subject,
+                    attribute=claim.attribute,
+                    value=claim.value,
+                    held_from=to_datetime(claim.held_from),
+                    change=claim.changes,
+                    many=claim.many,
+                    lasting=claim.lasting,
+                    relation=claim.relation,
+                )
+
     def _standings(self, keys: list[int]) -> Iterator[records.Standing]:
         links, earlier = exporting.links_to(self.connection, keys), defaultdict[int, dict[str, str]](dict)
         found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
@@ -184,6 +210,7 @@ class Snapshot:
             points[p.block].append(
                 records.KeyPoint(message=ids[p.message], sources=cited, kind=p.kind, text=p.text, corrected=p.corrected)
             )
+        found = exporting.facts_found_in(connection, keys)
         for key, block in sorted(blocks.by_key(connection, keys).items()):
             yield records.Block(
                 channel=self._address(block.channel),
@@ -191,4 +218,5 @@ class Snapshot:
                 messages=members[key],
                 generator=block.generator,
                 keypoints=points[key],
+                inferences=found.get(key),
             )

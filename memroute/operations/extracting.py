@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, get_args
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -20,6 +21,7 @@ from memroute.facts import recording
 from memroute.facts.claims import Relation, stated_claim
 from memroute.facts.records import ExtractionJob, JobState
 from memroute.facts.statements import Draft, Spoken, draft
+from memroute.importers.records import Inference
 from memroute.llm import Llm, LlmError
 from memroute.operations.parts import Parts
 from memroute.operations.recalling import MAX_LIMIT
@@ -147,7 +149,7 @@ def _borne_out(parts: Parts, entry: object, address: str, own: Sequence[Stored],
         return None
     if not all(1 <= number <= len(own) for number in fact.messages):
         return None
-    message, *others = cited = [own[number - 1] for number in dict.fromkeys(fact.messages)]
+    message, *_ = cited = [own[number - 1] for number in dict.fromkeys(fact.messages)]
     sentence = next((each for each in split_sentences(texts[message.key]) if _says(each, fact.value)), None)
     sources = "\n".join(f"{each.name}\n{texts[each.key]}" for each in cited)
     if sentence is None or sentence.endswith(("?", "？")) or not _says(sources, fact.subject):
@@ -156,10 +158,19 @@ def _borne_out(parts: Parts, entry: object, address: str, own: Sequence[Stored],
         return None
     zone = parts.settings.timezone
     periods = find_periods(fact.since, message.at, zone) if fact.since and _says(sentence, fact.since) else []
+    held_from = periods[0].start if periods and periods[0].start > 0 else message.at
+    return draft_inferred(fact, held_from, sentence, address, cited, zone)
+
+
+def draft_inferred(
+    fact: _Proposal | Inference, held_from: int, sentence: str, address: str, cited: Sequence[Stored], zone: ZoneInfo
+) -> Draft:
+    """The first message that is cited gives the value."""
+    message, *others = cited
     claim = stated_claim(fact.subject, fact.attribute, fact.value, message.at, zone)
     claim = replace(
         claim,
-        held_from=periods[0].start if periods and periods[0].start > 0 else message.at,
+        held_from=held_from,
         changes=fact.change,
         many=claim.many or fact.many,
         lasting=claim.lasting or fact.lasting,

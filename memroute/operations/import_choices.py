@@ -8,6 +8,7 @@ from memroute.errors import InvalidInputError
 from memroute.importers import Hints, History, Skipped, records
 from memroute.importers.history import Entry, called
 from memroute.importers.reader import fingerprint
+from memroute.operations.joining import message_ids_in
 
 _NAMED = 8
 
@@ -48,8 +49,7 @@ class Choices:
             return entry
         # Another channel's ids mean nothing here, and one that happened to be taken would lose its message.
         prefix = fingerprint(self.only, digits=8)
-        ids = {field: getattr(entry, field, None) for field in ("id", "reply_to", "thread", "into")}
-        renamed = {field: _prefixed(prefix, id) for field, id in ids.items() if id}
+        renamed = {field: _prefixed(prefix, id) for field, id in message_ids_in(entry).items()}
         return entry.model_copy(update={"channel": into, **renamed})
 
 

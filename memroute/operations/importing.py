@@ -13,12 +13,13 @@ from memroute.audience.directory import Directory, Room
 from memroute.errors import InvalidInputError
 from memroute.events import Event
 from memroute.facts.claims import is_retraction
-from memroute.importers import Hints, Skipped, open_history, records
+from memroute.importers import EventFile, Hints, Skipped, open_history, records
 from memroute.importers.history import DateOrder, Entry
 from memroute.operations.access import find_channel
 from memroute.operations.carrying import Later, carry
 from memroute.operations.chat import ingest
 from memroute.operations.import_choices import choose
+from memroute.operations.import_zone import adopt_zone
 from memroute.operations.joining import Overlap
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.progress import Progress, quietly
@@ -95,6 +96,8 @@ def import_history(
     hints = Hints(parts.settings.timezone, date_order, frozenset([bots] if isinstance(bots, str) else bots), into)
     with open_history(Path(path).expanduser(), hints) as history:
         entries = choose(history, hints, chat).applied_to(history)
+        if isinstance(history, EventFile) and history.zone and history.zone.key != parts.settings.timezone.key:
+            history.remarks.notes.add(adopt_zone(parts, history.zone))
         load = _Load(parts, report, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
         load.run(entries, lambda: progress(history.position, history.size))
     parts.index.commit()

@@ -19,6 +19,11 @@ _PLATFORM_ID = re.compile(r"[0-9.]+")
 _LABEL = re.compile(r"\[[a-z ]+(?::[^\]\n]{0,300})?\]|\[forwarded from [^\]\n]{0,500}\]")
 
 
+def message_ids_in(entry: object) -> dict[str, str]:
+    """By field."""
+    return {field: id for field in ("id", "reply_to", "thread", "into") if (id := getattr(entry, field, None))}
+
+
 def _gist(text: str) -> str:
     """Attachments are labelled differently by each source."""
     return " ".join(normalise(_LABEL.sub(" ", text)).split())
@@ -45,7 +50,7 @@ class Overlap:
         self._parts, self._first_new = parts, first_new
         self._earlier: dict[str, _Earlier | None] = {}
         self._matched = set[int]()
-        self._ids: dict[tuple[str, str | None], str] = {}  # the stored id, by the export's channel and id
+        self._ids: dict[tuple[str, str], str] = {}  # the stored id, by the export's channel and id
         self._window, self._by_gist = (0, 0), dict[str, list[Stored]]()
 
     @property
@@ -65,8 +70,8 @@ class Overlap:
             elif isinstance(event, events.Edit) and (event.channel, event.id) in self._ids:
                 continue  # its text is one that the stored message has had
             else:
-                named = {field: getattr(event, field, None) for field in ("id", "reply_to", "thread", "into")}
-                renamed = {field: new for field, id in named.items() if (new := self._ids.get((event.channel, id)))}
+                named = message_ids_in(event).items()
+                renamed = {field: new for field, id in named if (new := self._ids.get((event.channel, id)))}
                 yield event.model_copy(update=renamed) if renamed else event
 
     def _match(self, connection: Connection, message: events.Message) -> Stored | None:

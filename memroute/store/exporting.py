@@ -1,14 +1,37 @@
 """The queries of an export, and of an import that restores or joins one."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, false, func, or_, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Result,
+    Select,
+    bindparam,
+    delete,
+    false,
+    func,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.names import EVERYWHERE, Name
-from memroute.store.statements import Link
-from memroute.store.tables import blocks, cutoffs, messages, names, revisions, statement_links, statements, stream
+from memroute.store.statements import Link, Origin
+from memroute.store.tables import (
+    blocks,
+    cutoffs,
+    extractions,
+    messages,
+    names,
+    revisions,
+    statement_links,
+    statements,
+    stream,
+)
 
 _m = messages.c
 _LIVE = _m.block.is_not(None)
@@ -44,6 +67,11 @@ class Markers(NamedTuple):
     reply_to: str | None
 
 
+def _scan(connection: Connection, query: Select[*tuple[Any, ...]]) -> Result[*tuple[Any, ...]]:
+    """PostgreSQL would otherwise send all the rows at once."""
+    return connection.execute(query, execution_options={"yield_per": 2000})
+
+
 def count(connection: Connection, wanted: Selection) -> int:
     return connection.execute(select(func.count()).where(_LIVE, wanted.takes(_m.channel, _m.author))).scalar_one()
 
@@ -51,12 +79,12 @@ def count(connection: Connection, wanted: Selection) -> int:
 def in_order(connection: Connection, wanted: Selection) -> Iterator[tuple[int, int]]:
     """The key and size of each message, oldest first across the channels."""
     query = select(_m.key, _m.size).where(_LIVE, wanted.takes(_m.channel, _m.author)).order_by(_m.at, _m.key)
-    yield from connection.execute(query)
+    yield from _scan(connection, query)
 
 
 def replies(connection: Connection, wanted: Selection) -> Iterator[int]:
     query = select(_m.key).where(_m.assistant, wanted.takes(_m.channel, _m.author)).order_by(_m.key)
-    yield from connection.execute(query).scalars()
+    yield from _scan(connection, query).scalars()
 
 
 def markers(connection: Connection, keys: Collection[int]) -> dict[int, Markers]:
@@ -67,7 +95,7 @@ def markers(connection: Connection, keys: Collection[int]) -> dict[int, Markers]
 def barred(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str]]:
     """The channel and id of each message that was erased, or is refused."""
     query = select(_m.channel, _m.id).where(~_LIVE, wanted.whole(_m.channel)).order_by(_m.channel, _m.id)
-    yield from connection.execute(query)
+    yield from _scan(connection, query)
 
 
 def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str, int, bytes]]:
@@ -75,18 +103,32 @@ def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int
     r = revisions.c
     has_arrived = select(_m.key).where(_m.channel == r.channel, _m.id == r.id).exists()
     query = select(r.channel, r.id, r.at, r.text).where(wanted.whole(r.channel), ~has_arrived).order_by(r.key)
-    yield from connection.execute(query)
+    yield from _scan(connection, query)
 
 
 def unapplied(connection: Connection, wanted: Selection) -> Iterator[tuple[int, bytes]]:
     """The time and event of what waits on the stream or was set aside."""
     s = stream.c
-    yield from connection.execute(select(s.at, s.event).where(wanted.takes(s.channel, s.author)).order_by(s.key))
+    yield from _scan(connection, select(s.at, s.event).where(wanted.takes(s.channel, s.author)).order_by(s.key))
 
 
 def statement_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
     s = statements.c
-    yield from connection.execute(select(s.key).where(wanted.takes(s.channel, s.author)).order_by(s.key)).scalars()
+    yield from _scan(connection, select(s.key).where(wanted.takes(s.channel, s.author)).order_by(s.key)).scalars()
+
+
+def inferred_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+    """Of the statements that an LLM found, in the order in which they were said."""
+    s = statements.c
+    query = select(s.key).where(s.origin == Origin.LLM.value, wanted.takes(s.channel, s.author))
+    yield from _scan(connection, query.order_by(s.at, s.message, s.key)).scalars()
+
+
+def facts_found_in(connection: Connection, blocks: Collection[int]) -> dict[int, int]:
+    """For each of these blocks that an LLM has read as it now stands."""
+    e = extractions.c
+    query = select(e.block, e.facts).where(e.block.in_(MANY), e.state == "completed")
+    return {row.block: row.facts for row in rows_for(connection, query, blocks)}
 
 
 def links_to(connection: Connection, later: Collection[int]) -> set[Link]:
@@ -107,9 +149,7 @@ def unlink(connection: Connection, pairs: Collection[tuple[int, int]]) -> None:
 
 def block_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
     b = blocks.c
-    yield from connection.execute(
-        select(b.key).where(b.messages > 0, wanted.whole(b.channel)).order_by(b.key)
-    ).scalars()
+    yield from _scan(connection, select(b.key).where(b.messages > 0, wanted.whole(b.channel)).order_by(b.key)).scalars()
 
 
 def ids_of(connection: Connection, keys: Collection[int]) -> dict[int, str]:
