@@ -17,7 +17,8 @@ from topic_logs import Log, quieter, read_logs, team_room
 from torch import Tensor, nn
 
 from memroute.topics.features import CANDIDATES, HISTORY_FEATURES, Features, history_of
-from memroute.topics.untangle import WINDOW, Untangler, Weights, choose, score
+from memroute.topics.network import Scorer, Weights, choose
+from memroute.topics.untangle import WINDOW, Untangler
 
 NETWORKS = 3
 EPOCHS = 8
@@ -29,7 +30,7 @@ EXCLUDED = -1e4
 
 
 class Network(nn.Module):
-    """The batched twin of one network of `memroute.topics.untangle.score`."""
+    """The batched twin of one network of `memroute.topics.network.Scorer`."""
 
     def __init__(self, own: int, pair: int, turn: int = 48, wide: int = 96, link: int = 48) -> None:
         super().__init__()
@@ -80,6 +81,7 @@ def examples(log: Log, weights: Weights | None, guided: float, chance: random.Ra
     first = next(position for position, line in enumerate(log.lines) if line.annotated)
     lines = log.lines[max(0, first - WINDOW) :]
     features = Features(Log(lines, []).turns(), 0)
+    scorer = Scorer(weights, features) if weights else None
     positions = {line.number: position for position, line in enumerate(lines)}
     conversations = np.array([-1 if line.conversation is None else line.conversation for line in lines])
     topics, parents = np.arange(len(lines)), np.full(len(lines), -1)
@@ -90,21 +92,21 @@ def examples(log: Log, weights: Weights | None, guided: float, chance: random.Ra
         candidates = features.candidates[position, :position]
         count = len(candidates)
         history = history_of(position, candidates, features.authors, topics, parents)
-        latest[position, :count], histories[position, :count] = history.latest, history.features
+        latest[position, :count], histories[position, :count] = history.heads[history.topic], history.features
         answers = [positions[number] for number in line.parents if positions.get(number, position) < position]
         if line.annotated:
             same = conversations[candidates] == line.conversation
-            same |= (conversations[candidates] == -1) & (history.together @ same > 0)
+            same |= (conversations[candidates] == -1) & (history.members @ same > 0)[history.topic]
             right[position, :count] = same & bool(line.parents)
             right[position, -1] = not right[position].any()
             for answer in answers:
                 answered[position, :count] |= candidates == answer
             if not answered[position].any():
                 answered[position] = right[position]
-        if weights is None or (line.annotated and chance.random() < guided):
+        if scorer is None or (line.annotated and chance.random() < guided):
             parent = max(answers, default=-1)
         else:
-            choice = choose(*score(weights, features.own[position], features.pairs[position, :count], history), history)
+            choice = choose(*scorer.score(position, history), history)
             parent = -1 if choice is None else candidates[choice]
         if parent >= 0:
             topics[position], parents[position] = topics[parent], parent

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,5 +161,6 @@ def mentions_of(readings: Sequence[Reading], names: Sequence[str]) -> Floats:
     return mentions
 
 
+@lru_cache(maxsize=50_000)
 def _is_uncommon(word: str) -> bool:
     return word not in lexicon.FUNCTION_WORDS and lexicon.rarity(lexicon.stem(word)) >= _UNCOMMON

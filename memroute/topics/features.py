@@ -1,7 +1,9 @@
 """The numbers that the topic model reads. Each rests on a turn and the `WINDOW` turns before it, and on no other."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,13 +27,15 @@ _LOOSE_PAIR_SHARE = 0.1  # a shared pair is evidence, but an unshared one adds n
 _SURE = 0.5
 _NEVER = 30 * 86_400.0  # seconds; any longer pause counts as this long
 _BACK = np.arange(WINDOW)
+_DAMPED = np.log1p(np.arange(WINDOW + 1, dtype=np.float32)) / 2
 
 
 class History(NamedTuple):
     """How the candidates of one turn were placed."""
 
-    together: Floats  # candidate by candidate: 1 where they share a topic
-    latest: Integers  # for each candidate, the latest candidate of its topic
+    heads: Integers  # for each of their topics, its latest candidate
+    members: Floats  # topic by candidate: 1 where it belongs
+    topic: Integers  # for each candidate, its topic's place in `heads`
     features: Floats
 
 
@@ -134,28 +138,28 @@ class Features:
 
 
 def history_of(position: int, candidates: Integers, authors: Integers, topics: Integers, parents: Integers) -> History:
-    """`parents` holds the position that each turn follows: -1 for none, less for a turn that is not loaded."""
+    """`topics` are numbered by the position of one of their earlier turns.
+
+    `parents` holds the position that each turn follows: -1 for none, less for a turn that is not loaded.
+    """
     start = max(0, position - WINDOW)
     topic, parent = topics[candidates], parents[candidates]
     together = topic[:, None] == topic
     latest = together.argmax(1)
-    members = topic[:, None] == topics[start:position]
-    mine = authors[start:position] == authors[position]
-    my_parents = parents[start:position][mine]
-    my_parents = my_parents[my_parents >= start]
-    features = np.array(
-        [
-            parent == -1,
-            candidates == candidates[latest],
-            np.log1p(members.sum(1)) / 2,
-            np.log1p(members[:, mine].sum(1)) / 2,
-            (candidates[:, None] == parents[start:position]).any(1),
-            (parent >= start) & (authors[np.maximum(parent, 0)] == authors[position]),
-            authors[candidates] == (authors[my_parents[-1]] if len(my_parents) else -1),
-        ],
-        np.float32,
-    )
-    return History(together.astype(np.float32), latest, features.T)
+    is_head = latest == _BACK[: len(latest)]
+    heads = is_head.nonzero()[0]
+    seen, followed, mine = topics[start:position], parents[start:position], authors[:position] == authors[position]
+    my_parent = next((each for each in followed[mine[start:]][::-1].tolist() if each >= start), None)
+
+    features = np.empty((HISTORY_FEATURES, len(candidates)), np.float32)
+    features[0] = parent == -1
+    features[1] = is_head
+    features[2] = _DAMPED[np.bincount(seen)[topic]]
+    features[3] = _DAMPED[np.bincount(seen[mine[start:]], minlength=position)[topic]]
+    features[4] = np.bincount(followed + 2, minlength=position + 2)[2:][candidates] > 0
+    features[5] = (parent >= start) & mine.take(parent, mode="clip")
+    features[6] = my_parent is not None and authors[candidates] == authors[my_parent]
+    return History(heads, together[heads].astype(np.float32), heads.searchsorted(latest), features.T)
 
 
 def _neighbours_by_author(authors: Integers) -> tuple[Integers, Integers]:
@@ -173,33 +177,49 @@ def _overlaps(turns: Sequence[Turn], first: int, names: Sequence[str], named: Fl
     weight of the rarest, and the shared part of either turn's terms. Then, for each new turn,
     the weight of all its terms and of those that are new to the window."""
     terms = [set(turn.terms[:_LONGEST_TERMS]) for turn in turns]
-    overlaps = np.zeros((4, len(turns) - first, WINDOW), np.float32)
-    novelty = np.zeros((2, len(turns) - first), np.float32)
-    for row, position in enumerate(range(first, len(turns))):
+    owns = terms[first:]
+    for row, person in zip(*named.nonzero(), strict=True):
         # Whom a turn names is a feature of its own, and says nothing of the subject.
-        own = terms[position].difference(*(analyse(names[person]).terms for person in named[row].nonzero()[0]))
-        window = terms[max(0, position - WINDOW) : position][::-1]
-        matches = [(back, sorted(own & theirs)) for back, theirs in enumerate(window) if not own.isdisjoint(theirs)]
-        uses = Counter(term for _, common in matches for term in common)
-        rarity = {term: _rarity(term) ** 2 for term in sorted(own)}
-        content = {term: value * (_LOOSE_PAIR_SHARE if _is_loose_pair(term) else 1) for term, value in rarity.items()}
-        novelty[:, row] = sum(content.values()), sum(value for term, value in content.items() if term not in uses)
-        if not matches:
-            continue
-        # A word that the room keeps using tells its topics apart less well, however rare elsewhere.
-        weight = {term: rarity[term] * 6 / (5 + count) for term, count in uses.items()}
-        values = []
-        for back, common in matches:
-            weights = [weight[term] for term in common]
-            values.append((sum(weights), max(weights), len(common) / len(own), len(common) / len(window[back])))
-        overlaps[:, row, [back for back, _ in matches]] = np.array(values).T
-    return overlaps, novelty
+        owns[row] = owns[row].difference(_terms_of_name(names[person]))
+    wanted, users = set[str]().union(*owns), defaultdict[str, list[int]](list)
+    for position, its in enumerate(terms):
+        for term in its & wanted:
+            users[term].append(position)
+
+    rows, positions, weights, novelty = list[int](), list[int](), list[float](), []
+    for row, own in enumerate(owns):
+        content = new_content = 0.0
+        for term in sorted(own):
+            rarity, its_content = _worth(term)
+            used = users[term]
+            used = used[bisect_left(used, first + row - WINDOW) : bisect_left(used, first + row)]
+            content += its_content
+            new_content += 0 if used else its_content
+            rows += [row] * len(used)
+            positions += used
+            # A word that the room keeps using tells its topics apart less well, however rare elsewhere.
+            weights += [rarity * 6 / (5 + len(used))] * len(used)
+        novelty.append((content, new_content))
+
+    row_of, theirs = np.array(rows, np.intp), np.array(positions, np.intp)
+    cells = row_of, first + row_of - 1 - theirs
+    overlaps = np.zeros((4, len(owns), WINDOW))
+    np.add.at(overlaps[0], cells, weights)
+    np.maximum.at(overlaps[1], cells, weights)
+    np.add.at(overlaps[2], cells, 1 / np.array(list(map(len, owns)))[row_of])
+    np.add.at(overlaps[3], cells, 1 / np.array(list(map(len, terms)))[theirs])
+    return overlaps.astype(np.float32), np.array(novelty, np.float32).T
 
 
-def _is_loose_pair(term: str) -> bool:
-    """Most pairs of Chinese characters are missing from the word list because they are no words, not rare ones."""
-    return len(term) == 2 and not term.isascii() and not lexicon.is_known_word(term)
+@lru_cache(maxsize=10_000)
+def _terms_of_name(name: str) -> list[str]:
+    return analyse(name).terms
 
 
-def _rarity(term: str) -> float:
-    return _LOOSE_PAIR_RARITY if _is_loose_pair(term) else lexicon.rarity(term)
+@lru_cache(maxsize=50_000)
+def _worth(term: str) -> tuple[float, float]:
+    """What the term counts for when two turns share it, and as content of one."""
+    # Most pairs of Chinese characters are missing from the word list because they are no words, not rare ones.
+    if len(term) == 2 and not term.isascii() and not lexicon.is_known_word(term):
+        return _LOOSE_PAIR_RARITY**2, _LOOSE_PAIR_RARITY**2 * _LOOSE_PAIR_SHARE
+    return lexicon.rarity(term) ** 2, lexicon.rarity(term) ** 2

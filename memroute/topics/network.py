@@ -1,0 +1,80 @@
+"""The small networks that score a turn's candidates. `training/topics.py` trains them.
+
+The first axis of every weight is over networks that were trained apart. One alone is erratic on close calls.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from memroute.topics.cues import Floats
+from memroute.topics.features import Features, History
+
+Weights = Mapping[str, Floats]
+
+_ROWS_AT_ONCE = 16  # few enough for their activations to stay in the processor's cache
+
+
+class Scorer:
+    """Ask in increasing row. What does not depend on placement is worked out for several turns at once."""
+
+    def __init__(self, weights: Weights, features: Features) -> None:
+        self._weights, self._features = weights, features
+        width = weights["link.bias"].shape[-1]
+        self._of_candidate, self._of_topic = np.split(weights["topic.weight"], [width], axis=1)
+        self._rows = range(0)
+
+    def score(self, row: int, history: History) -> tuple[Floats, float]:
+        """The log-odds of following each candidate, and of starting a topic."""
+        if row not in self._rows:
+            self._look_ahead(row)
+        row, count = row - self._rows.start, len(history.topic)
+        links = self._links[:, row, :count]
+        topics = np.concatenate([np.log(1 + history.members @ links), links.take(history.heads, 1)], 2)
+        judged = (topics @ self._of_topic).take(history.topic, 1)
+        judged += self._judged[:, row, :count]
+        judged += history.features @ self._weights["history.weight"]
+        scores = self._linear("score", np.maximum(judged, 0, out=judged))
+        return scores.sum(0)[:, 0] / len(scores), self._fresh[row]
+
+    def _look_ahead(self, first: int) -> None:
+        features, weights = self._features, self._weights
+        self._rows = range(first, first + _ROWS_AT_ONCE)
+        own, pairs, real = (each[first : self._rows.stop] for each in (features.own, features.pairs, features.real))
+        networks, by_turn = len(weights["own.bias"]), pairs.shape[:2]
+
+        turn = np.maximum(self._linear("own", own), 0)
+        paired = (pairs.reshape(real.size, -1) @ weights["pair.weight"]).reshape(networks, *by_turn, -1)
+        paired += (self._linear("own_pair", turn) + weights["pair.bias"])[:, :, None]
+        links = self._linear("link", np.maximum(paired, 0, out=paired).reshape(networks, real.size, -1))
+        self._links = np.maximum(links, 0, out=links).reshape(networks, *by_turn, -1)
+        self._links[:, ~real] = 0
+        room = np.concatenate([turn, self._links.max(2)], 2)
+        self._judged = (links @ self._of_candidate).reshape(networks, *by_turn, -1)
+        self._judged += (self._linear("room", room) + weights["topic.bias"] + weights["history.bias"])[:, :, None]
+        fresh = self._linear("fresh_score", np.maximum(self._linear("fresh", room), 0))
+        self._fresh: list[float] = fresh.mean(0)[:, 0].tolist()
+
+    def _linear(self, name: str, inputs: Floats) -> Floats:
+        outputs = inputs @ self._weights[f"{name}.weight"]
+        outputs += self._weights[f"{name}.bias"]
+        return outputs
+
+
+def choose(scores: Floats, fresh: float, history: History) -> int | None:
+    """The best candidate of the likeliest topic, unless a new topic is likelier."""
+    top = max(float(scores.max()), fresh)
+    odds = np.exp(scores - top)
+    topic_odds = history.members @ odds
+    best = topic_odds.argmax()
+    if topic_odds[best] < np.exp(fresh - top):
+        return None
+    return int((odds * history.members[best]).argmax())
+
+
+@cache
+def shipped_weights() -> Weights:
+    with files("memroute.topics").joinpath("weights.npz").open("rb") as file, np.load(file) as arrays:
+        return {name: arrays[name].astype(np.float32) for name in arrays.files}
