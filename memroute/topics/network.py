@@ -42,7 +42,8 @@ class Scorer:
     def _look_ahead(self, first: int) -> None:
         features, weights = self._features, self._weights
         self._rows = range(first, first + _ROWS_AT_ONCE)
-        own, pairs, real = (each[first : self._rows.stop] for each in (features.own, features.pairs, features.real))
+        rows = slice(first, self._rows.stop)
+        own, pairs, real = features.own[rows], features.pairs[rows], features.real[rows]
         networks, by_turn = len(weights["own.bias"]), pairs.shape[:2]
 
         turn = np.maximum(self._linear("own", own), 0)
