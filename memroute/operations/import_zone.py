@@ -16,8 +16,9 @@ def adopt_zone(parts: Parts, zone: ZoneInfo) -> str:
     with parts.database.read() as connection:
         is_empty = not exporting.count(connection, exporting.Selection(None))
     path = settings_path(parts.folder)
-    # A file outside the folder may be that of other memories too.
-    if not is_empty or "timezone" in parts.settings.model_fields_set or path.parent != parts.folder:
+    # A file outside the folder may be that of other memories too, and other machines would not read one inside it.
+    is_ours_to_set = path.parent == parts.folder and not parts.database.is_shared
+    if not (is_empty and is_ours_to_set) or "timezone" in parts.settings.model_fields_set:
         raise InvalidInputError(
             f"the export was made where `timezone` is {zone}, but here it is {parts.settings.timezone}: dates in its "
             f"messages would be read differently, and corrections to them lost. Import it with MEMROUTE_TIMEZONE={zone}"
