@@ -5,9 +5,6 @@ import resource
 import shutil
 import subprocess
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
@@ -176,66 +173,9 @@ def test_an_unusable_location_is_refused(location):
         ColdStore(location)
 
 
-class FakeS3(BaseHTTPRequestHandler):
-    def do_PUT(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.objects[self.path] = body
-        self.answer(200)
-
-    def do_POST(self):
-        key = ElementTree.fromstring(self.rfile.read(int(self.headers["Content-Length"]))).findtext(".//{*}Key")
-        self.server.objects.pop(f"/bucket/{key}", None)
-        self.answer(200, f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>".encode())
-
-    def do_GET(self):
-        objects = self.server.objects
-        if self.server.refusing:
-            self.answer(403, b"<Error><AWSAccessKeyId>test-key-id</AWSAccessKeyId></Error>")
-        elif "list-type" in self.path:
-            entries = "".join(
-                f"<Contents><Key>{path.removeprefix('/bucket/')}</Key><Size>{len(body)}</Size>"
-                "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
-                for path, body in objects.items()
-            )
-            self.answer(200, f"<ListBucketResult>{entries}</ListBucketResult>".encode())
-        elif self.path not in objects:
-            self.answer(404)
-        elif span := self.headers["Range"]:
-            first, last = map(int, span.removeprefix("bytes=").split("-"))
-            body = objects[self.path]
-            self.answer(206, body[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(body)}"})
-        else:
-            self.answer(200, objects[self.path])
-
-    def answer(self, status, body=b"", headers=None):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body), "ETag": '"1"'} | (headers or {})).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), FakeS3) as server:
-        server.objects, server.refusing = {}, False
-        for name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
-            monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key-id")
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @either_way
-def test_s3_serves_like_a_folder(s3, key):
-    store = ColdStore("s3://bucket/cold", key)
+def test_s3_serves_like_a_folder(cold_url, key):
+    store = ColdStore(cold_url, key)
 
     frames = store.write(BLOCKS)
 
@@ -246,10 +186,10 @@ def test_s3_serves_like_a_folder(s3, key):
         store.read(frames[0])
 
 
-def test_a_refusal_from_s3_is_not_damage_and_shows_no_credentials(s3):
-    store = ColdStore("s3://bucket/cold")
-    frame, _ = store.write(BLOCKS)
-    s3.refusing = True
+def test_a_refusal_from_s3_is_not_damage_and_shows_no_credentials(cold_url, monkeypatch):
+    frame, _ = ColdStore(cold_url).write(BLOCKS)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-key-id")
+    store = ColdStore(cold_url)
 
     with pytest.raises(StorageError, match=r"cannot read.*403") as raised:
         store.read(frame)

@@ -1,10 +1,12 @@
 """Where segments are kept: obstore, with memroute's errors, and with the durability that a folder lacks."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -14,6 +16,7 @@ from obstore.store import LocalStore, S3Store
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import sync
 
+_CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "proxy_url", "proxy_ca_certificate", "proxy_excludes")
 _QUICK_SECONDS = 2
 _REST_PER_FAILED_SECOND = 8
 
@@ -76,10 +79,12 @@ class _Bucket(Objects):
     def __init__(self, url: str) -> None:
         # By default obstore retries for three minutes.
         patient = S3Store.from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+        # With any option of its own, a client no longer reads these from the environment.
+        options: Any = {name: value for name in _CLIENT_OPTIONS if (value := os.environ.get(f"AWS_{name.upper()}"))}
         quick = S3Store.from_url(
             url,
             retry_config={"max_retries": 1, "retry_timeout": timedelta(seconds=1)},
-            client_options={**(patient.client_options or {}), "timeout": timedelta(seconds=_QUICK_SECONDS)},
+            client_options=options | {"timeout": timedelta(seconds=_QUICK_SECONDS)},
         )
         super().__init__(patient, quick)
         self._outage: tuple[float, str] = (0, "")
