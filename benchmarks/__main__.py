@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks import pages, recall, replies, report, scale, speed, trade_offs
+from benchmarks import pages, proxy, recall, replies, report, scale, speed, trade_offs, workers
 from benchmarks.options import Options, Row
 from benchmarks.system import NAMES
 
@@ -16,6 +16,8 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "scale": scale.scale,
     "pages": pages.pages,
     "replies": replies.replies,
+    "proxy": proxy.proxy,
+    "workers": workers.workers,
     "block-size": trade_offs.block_size,
     "trigger": trade_offs.trigger_threshold,
     "index-commits": trade_offs.index_commits,
@@ -25,7 +27,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
 GROUPS = {
     "recall": ["locomo", "longmemeval"],
     "trade-offs": ["block-size", "trigger", "index-commits", "keypoints", "frame-size"],
-    "all": list(PARTS),
+    "all": [part for part in PARTS if part != "workers"],  # which needs database servers
 }
 
 

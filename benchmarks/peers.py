@@ -40,7 +40,7 @@ class SharedVectors:
     """Stands in for the model where nothing is timed, so that two peers do not both embed each text."""
 
     def __init__(self) -> None:
-        self._one = cache(lambda text: next(iter(_minilm().embed(text))))
+        self._one = cache(lambda text: np.asarray(next(iter(_minilm().embed(text))), np.float32))
 
     def embed(self, documents: str | Iterable[str], batch_size: int = 1) -> list[Vector]:
         return list(map(self._one, [documents] if isinstance(documents, str) else documents))

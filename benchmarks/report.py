@@ -35,13 +35,13 @@ def save(out: Path, part: str, rows: Sequence[Row]) -> None:
     (out / f"{part}.json").write_text(json.dumps({"measured with": setting, "rows": [*rows, *kept]}, indent=1) + "\n")
 
 
-def table(rows: Sequence[Row]) -> str:
-    return tabulate(rows, headers="keys", tablefmt="github", intfmt=",")
+def _table(rows: Sequence[Row]) -> str:
+    return str(tabulate(rows, headers="keys", tablefmt="github", intfmt=","))
 
 
 def write(out: Path, parts: Iterable[str]) -> None:
     measured = {part: rows for part in parts if (rows := load(out, part))}
-    (out / "results.md").write_text("\n".join(f"## {part}\n\n{table(rows)}\n" for part, rows in measured.items()))
+    (out / "results.md").write_text("\n".join(f"## {part}\n\n{_table(rows)}\n" for part, rows in measured.items()))
     if charted := {title: measured[part] for part, title in _CHARTED.items() if part in measured}:
         _draw(charted, out / "recall.svg")
 

@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benchmarks import team
 from benchmarks.corpora import Question
 from benchmarks.timing import percentiles, time_each
@@ -29,7 +31,8 @@ class Server:
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
         headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
-        self._connection.request(*(("GET", path, None) if body is None else ("POST", path, json.dumps(body))), headers)
+        method, sent = ("GET", None) if body is None else ("POST", json.dumps(body))
+        self._connection.request(method, path, sent, headers)
         reply = self._connection.getresponse()
         content = reply.read()
         if reply.status != 200:
@@ -56,8 +59,7 @@ class Server:
         return int(now)
 
     def resident_megabytes(self) -> int:
-        report = subprocess.run(["ps", "-o", "rss=", "-p", str(self.pid)], check=True, capture_output=True)
-        return int(report.stdout) // 1024
+        return int(psutil.Process(self.pid).memory_info().rss) >> 20
 
 
 def command(name: str, data: Path, *more: object) -> list[str]:
@@ -71,12 +73,12 @@ def environment(**sections: dict[str, Any]) -> dict[str, str]:
 
 
 @contextmanager
-def serving(data: Path, **sections: dict[str, Any]) -> Iterator[Server]:
-    """With these sections of the settings, and no scheduled compaction."""
+def serving(data: Path, *arguments: str, **sections: dict[str, Any]) -> Iterator[Server]:
+    """With these arguments to `serve` and sections of the settings, and no scheduled compaction."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with (
-        subprocess.Popen(command("serve", data, "--port", port), env=environment(**sections)) as process,
+        subprocess.Popen(command("serve", data, "--port", port, *arguments), env=environment(**sections)) as process,
         closing(Server(process.pid, port)) as server,
     ):
         try:
@@ -91,7 +93,7 @@ def serving(data: Path, **sections: dict[str, Any]) -> Iterator[Server]:
 
 def _answers(server: Server) -> bool:
     try:
-        server.call("/v1/status")
+        server.call("/healthz")
     except OSError:
         server.close()
         return False

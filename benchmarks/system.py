@@ -88,6 +88,6 @@ def _make(name: str, folder: Path, shared: "SharedVectors | None") -> System:
         return Memroute(folder)
     from benchmarks import peers  # only they need benchmarks/requirements.txt
 
-    return {"bm25": peers.Bm25, "fused": lambda: peers.Fused(shared), "mem0": lambda: peers.Mem0(folder, shared)}[
-        name
-    ]()
+    if name == "mem0":
+        return peers.Mem0(folder, shared)
+    return peers.Fused(shared) if name == "fused" else peers.Bm25()
