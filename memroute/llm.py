@@ -1,13 +1,15 @@
-"""The optional client for an OpenAI-compatible chat endpoint."""
+"""The optional client for an OpenAI-compatible chat endpoint. httpx is slow to import, so it waits for one."""
 
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.settings import LlmSettings
+
+if TYPE_CHECKING:
+    import httpx
 
 _LONGEST_REPLY_BYTES = 4 << 20
 _TIMEOUT_SECONDS = 60
@@ -41,6 +43,8 @@ class Llm:
     """Safe to share between threads. Errors never quote the endpoint, which may echo a key or a chat."""
 
     def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = _TIMEOUT_SECONDS) -> None:
+        import httpx
+
         self.model = model
         self._timeout = timeout
         self._url = _completions_url(base_url)
@@ -69,6 +73,8 @@ class Llm:
         self._client.close()
 
     def _post(self, messages: list[dict[str, str]]) -> bytearray:
+        import httpx
+
         deadline = time.monotonic() + self._timeout
         body = bytearray()
         try:
@@ -91,7 +97,9 @@ class Llm:
         return body
 
 
-def _completions_url(base_url: str) -> httpx.URL:
+def _completions_url(base_url: str) -> "httpx.URL":
+    import httpx
+
     problem = "the LLM's base URL must look like https://host/v1"
     try:
         url = httpx.URL(base_url.strip())

@@ -11,7 +11,6 @@ from memroute.importers.archive import file_at, folder_files, zip_files
 from memroute.importers.event_file import EventFile
 from memroute.importers.history import Hints, History, Skipped
 from memroute.importers.links import read_links
-from memroute.importers.recognising import export_among, format_of, reader_of
 
 __all__ = ["EventFile", "Hints", "History", "Skipped", "open_history", "read_links"]
 
@@ -19,6 +18,8 @@ _NO_HINTS = Hints()
 
 
 def _recognise(path: Path, hints: Hints, stack: ExitStack) -> History:
+    from memroute.importers.recognising import export_among, format_of, reader_of  # every format, so it is slow
+
     if path.is_dir():
         return export_among(folder_files(path), hints, path.name)
     if path.exists() and not path.is_file():

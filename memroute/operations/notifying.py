@@ -8,8 +8,6 @@ import secrets
 from collections.abc import Collection
 from typing import NamedTuple
 
-import httpx
-
 from memroute import clock, events
 from memroute.errors import MemrouteError
 from memroute.facts import outbox
@@ -174,6 +172,8 @@ def _worded(change: str, news: _News) -> str:
 
 def _post(webhook: WebhookSettings, id: str, pending: Pending, news: _News) -> None:
     """Signed as Standard Webhooks describes."""
+    import httpx  # slow to import, and few have a webhook
+
     data = {"old": news.old.model_dump(mode="json"), "new": news.new and news.new.model_dump(mode="json")}
     made_at, sent_at = clock.to_datetime(pending.made_at).isoformat(), str(clock.now() // clock.SECOND)
     body = json.dumps({"type": f"fact.{pending.change}", "timestamp": made_at, "data": data}, ensure_ascii=False)
