@@ -103,6 +103,8 @@ async def test_readiness_follows_each_engine(cluster, stream_url, postgres_serve
         await readiness_becomes(live, 503, status="failing", store="failing")
         assert (await scrape(live))["dependency_up", "store"] == 0
         assert (await live.call("/v1/status", headers=bearer("a named token"))).status_code == 503
+        console = await live.call("/console/", headers={"Cookie": "memroute_console=any"})
+        assert (console.status_code, "127.0.0.1" in console.text) == (503, False)
         assert (await live.call("/healthz")).status_code == 200
         postgres_server.start()
 

@@ -70,7 +70,7 @@ async def started(data, *options):
     [("api", 200, 200, 404), ("adapters", 421, 404, 200), ("worker", 421, 404, 404), ("compactor", 421, 404, 404)],
 )
 async def test_a_node_serves_its_roles_routes_and_always_its_monitoring(data, role, api, console, chat):
-    expected = {"/v1/status": api, "/console/sign-in": console, "/chat/": chat}
+    expected = {"/v1/status": api, "/console/sign-in": console, "/chat/": chat, "/": 307 if role == "api" else 404}
     expected |= dict.fromkeys(("/healthz", "/readyz", "/metrics"), 200)
     expected["/readyz/adapters"] = 200 if role == "adapters" else 503
     async with serving(data, roles=[role], token=TOKEN, webchat=WEBCHAT) as live:

@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from memroute.adapters.base import Health
-from memroute.errors import MemrouteError, describe_problems
+from memroute.errors import MemrouteError, StorageError, describe_problems
 from memroute.memory.facade import Memory
 from memroute.server.console.pages import access, asking, blocks, channels, entities, overview, records, signing_in
 from memroute.server.console.visit import SignedOutError, Visit
@@ -65,7 +65,10 @@ def create_console(memory: Memory, adapters: Callable[[], Sequence[Health]] = tu
     def fail(request: Request, error: MemrouteError) -> Response:
         if status_of(error) == 503:
             log.error("%s", error)
-        return Visit(request).failure(status_of(error), str(error))
+        try:
+            return Visit(request).failure(status_of(error), str(error))
+        except StorageError:  # a page needs the store too, and without it nobody is known to be signed in
+            return PlainTextResponse("The store cannot be reached. The server's log has the cause.", 503)
 
     return app
 
