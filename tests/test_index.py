@@ -9,7 +9,7 @@ from memroute import Memory
 from memroute.clock import BEGINNING
 from memroute.index import View
 from memroute.index.engine import Search, open_engine
-from memroute.index.view import Fresh
+from memroute.index.overlay import Overlay
 from memroute.scope import NOTHING, Reach, Scope
 from memroute.store.blocks import Content
 
@@ -32,7 +32,7 @@ def view_of(request, engine, tmp_path):
         committed = contents if request.param == "committed" else []
         opened = open_engine(engine, tmp_path, create=True)
         opened.write(committed, replace=False)
-        return View(opened.snapshot(), {c.key: Fresh.of(c) for c in contents[len(committed) :]}, 3, None, "")
+        return View(opened.snapshot(), Overlay().with_changes(contents[len(committed) :]), 3, None, "")
 
     return build
 
@@ -71,7 +71,7 @@ def test_older_versions_of_a_block_count_for_nothing(engine, tmp_path, is_commit
     opened = open_engine(engine, tmp_path, create=True)
     opened.write([*kept, block(9, "common gone"), block(10, "gone")], replace=False)
     opened.write(changed * is_committed, replace=True)
-    view = View(opened.snapshot(), {} if is_committed else {c.key: Fresh.of(c) for c in changed}, 2, None, "")
+    view = View(opened.snapshot(), Overlay().with_changes([] if is_committed else changed), 2, None, "")
 
     for scope in (None, Scope(frozenset({1}))):
         assert [view.size(scope), *(view.count(term, scope) for term in ("common", "gone", "new"))] == [9, 8, 0, 1]
@@ -119,7 +119,7 @@ def test_a_block_is_replaced_or_emptied_while_an_older_snapshot_stands(engine, t
     opened.write([block(1, "old"), block(2, "old")], replace=False)
     before = opened.snapshot()
     changes = [block(1, "new"), block(2, "")]
-    uncommitted = View(before, {change.key: Fresh.of(change) for change in changes}, 3, None, "")
+    uncommitted = View(before, Overlay().with_changes(changes), 3, None, "")
     open_engine(engine, tmp_path).write(changes, replace=True)
 
     for view in (uncommitted, opened.snapshot()):

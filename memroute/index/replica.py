@@ -19,7 +19,8 @@ from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import signs
 from memroute.index.engine import Engine, open_engine, searchable
-from memroute.index.view import Fresh, View
+from memroute.index.overlay import Overlay
+from memroute.index.view import View
 from memroute.store import Connection, Database, blocks, state, vectors
 from memroute.store.state import State
 from memroute.traffic import Traffic
@@ -72,8 +73,8 @@ class Index:
                 with self._writing:
                     view = self._repaired_view(now)
             if now.feed > self._fresh_until:
-                changed = {c.key: Fresh.of(c) for c in blocks.changed_since(connection, self._fresh_until)}
-                view = self._view = view._replace(fresh={**view.fresh, **changed})
+                changed = blocks.changed_since(connection, self._fresh_until)
+                view = self._view = view._replace(fresh=view.fresh.with_changes(changed))
                 self._fresh_until = now.feed
             return view
 
@@ -114,10 +115,9 @@ class Index:
             if self._engine is None or self._engine[0] != manifest.generation:
                 self._engine = manifest.generation, open_engine(manifest.engine, home / _WORDS)
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
-            nearby = (
-                signs.Signs(home / _SIGNS, manifest.vector_rows, manifest.dimensions) if manifest.vector_rows else None
-            )
-            self._view = View(self._engine[1].snapshot(), {}, usual_length, nearby, manifest.model)
+            rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
+            nearby = signs.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
+            self._view = View(self._engine[1].snapshot(), Overlay(), usual_length, nearby, manifest.model)
             self._viewed, self._fresh_until = manifest, manifest.feed
         return self._view
 
@@ -181,7 +181,9 @@ class Index:
             open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
-            manifest.vector_rows = signs.append(home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded)
+            manifest.vector_rows = signs.append(
+                home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded, self._traffic.answering.give_way
+            )
         manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
         write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())
 

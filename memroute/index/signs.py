@@ -1,93 +1,139 @@
-"""Vector search over one bit for each dimension, in a memory-mapped file.
+"""Vector search over one bit for each dimension, in two memory-mapped files.
 
 Comparing signs finds the neighbourhood of a query; the caller then scores those few messages with
-their full vectors from the store. The file is a run of pages, each holding its rows column by
-column, which is the layout that NumPy scans fastest.
+their full vectors from the store. New rows go on the end of one file. Each full run of them is
+copied to the other, sorted into cells, and is searched there.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memroute.clock import BEGINNING, END
+from memroute.extract.embedding import Vector
+from memroute.index import bits, cells
+from memroute.index.bits import AT, BITS, CHANNEL, MESSAGE, Pages, Rows
+from memroute.index.cells import CELL_ROWS, CELLS, RUN_ROWS
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
 from memroute.store.vectors import Embedded
 
+_CELLS_FILE = "cells.bin"
 _PAGE_ROWS = 16_384
-_MESSAGE, _CHANNEL, _AT, _BITS = 0, 1, 2, 3
-_FIRST_LOOK = 8  # times the limit: how many of the nearest are tried before the scope is applied to every row
-_SAMPLE_STEP = 61
+_CELLS_SEARCHED = 400
+_FEW_ROWS = 30_000  # a scope with no more is searched whole, since its best may lie in any cell
+_SECOND_LOOK = 5  # times the limit: how many of the nearest by their bits are compared more closely
+_OUT_OF_SCOPE = np.iinfo(np.uint16).max
 
 
-def _signs(vectors: NDArray[np.int8] | NDArray[np.float32]) -> NDArray[np.int64]:
-    padded = np.zeros((len(vectors), _words(vectors.shape[1]) * 64), dtype=bool)
-    padded[:, : vectors.shape[1]] = vectors > 0
-    return np.packbits(padded, axis=1).view(np.int64)
-
-
-def _words(dimensions: int) -> int:
-    return -(-dimensions // 64)
-
-
-def _shape(rows: int, dimensions: int) -> tuple[int, int, int]:
-    return -(-rows // _PAGE_ROWS), _BITS + _words(dimensions), _PAGE_ROWS
-
-
-def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded]) -> int:
+def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded], give_way: Callable[[], None]) -> int:
     """Write after the first `rows` rows, durably, and return how many there are now."""
+    runs = rows // RUN_ROWS
     for batch in in_batches(embedded, _PAGE_ROWS):
         vectors = np.frombuffer(b"".join(each.data for each in batch), dtype=np.int8).reshape(-1, dimensions)
         about = np.array([(each.message, each.channel, each.at) for each in batch], dtype=np.int64)
-        new = np.hstack([np.repeat(about, [len(each.data) // dimensions for each in batch], axis=0), _signs(vectors)])
-        shape = _shape(rows + len(new), dimensions)
-        with path.open("ab") as file:
-            # Zeros are written out: a sparse file on a full disk would kill the process through its map.
-            file.write(bytes(max(0, 8 * int(np.prod(shape)) - file.tell())))
-        pages = np.memmap(path, dtype=np.int64, mode="r+", shape=shape)
+        passages = [len(each.data) // dimensions for each in batch]
+        new = np.hstack([np.repeat(about, passages, axis=0), bits.pack(vectors)])
+        pages = _grown(path, _pages_shape(rows + len(new), dimensions))
         page, row = np.divmod(np.arange(rows, rows + len(new)), _PAGE_ROWS)
         pages[page, :, row] = new
         pages.flush()
         rows += len(new)
+    for run in range(runs, rows // RUN_ROWS):
+        if run:  # fails on an index from before there were cells, which is then built again
+            _mapped(path.with_name(_CELLS_FILE), _cells_shape(run, dimensions))
+        full = _mapped(path, _pages_shape((run + 1) * RUN_ROWS, dimensions))[run * RUN_ROWS // _PAGE_ROWS :]
+        pages = _grown(path.with_name(_CELLS_FILE), _cells_shape(run + 1, dimensions))
+        pages[-CELLS:] = cells.sort(np.hstack(list(full)).T, give_way)
+        pages.flush()
     return rows
 
 
 class Signs:
-    def __init__(self, path: Path, rows: int, dimensions: int) -> None:
-        self._rows = rows
-        self._pages = np.asarray(np.memmap(path, dtype=np.int64, mode="r", shape=_shape(rows, dimensions)))
+    def __init__(self, path: Path, rows: int, dimensions: int, earlier: "Signs | None" = None) -> None:
+        runs, self._unsorted_rows = divmod(rows, RUN_ROWS)
+        self._unsorted = _mapped(path, _pages_shape(rows, dimensions))[runs * RUN_ROWS // _PAGE_ROWS :]
+        self._sorted: _Sorted | None = earlier._sorted if earlier else None  # a map is slow to touch for the first time
+        wanted = path.with_name(_CELLS_FILE), _cells_shape(runs, dimensions)
+        if self._sorted is None or self._sorted.source != wanted:
+            self._sorted = _Sorted(*wanted) if runs else None
 
-    def nearest(self, vector: NDArray[np.float32], scope: Scope, limit: int) -> list[int]:
+    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[int]:
         """The keys of the messages in the scope that lie closest."""
-        distances = self._distances(vector)
-        sample = distances[::_SAMPLE_STEP]
-        rank = min(len(sample) - 1, _FIRST_LOOK * limit // _SAMPLE_STEP)
-        rows = np.flatnonzero(distances <= np.partition(sample, rank)[rank])
-        rows = rows[_readable(scope, self._column(_CHANNEL, rows), self._column(_AT, rows))]
-        if len(rows) < limit:
-            rows = np.flatnonzero(_readable(scope, self._pages[:, _CHANNEL], self._pages[:, _AT]).ravel()[: self._rows])
-        if len(rows) > limit:
-            rows = rows[np.argpartition(distances[rows], limit)[:limit]]
-        return list(dict.fromkeys(self._column(_MESSAGE, rows[np.argsort(distances[rows])]).tolist()))
-
-    def _distances(self, vector: NDArray[np.float32]) -> NDArray[np.uint16]:
-        query = _signs(vector[None, :]).T.view(np.uint64)
-        distances = np.empty(self._rows, dtype=np.uint16)
-        for number, page in enumerate(self._pages):
-            out = distances[number * _PAGE_ROWS : (number + 1) * _PAGE_ROWS]
-            differing = np.bitwise_count(page[_BITS:, : len(out)].view(np.uint64) ^ query)
-            np.add.reduce(differing, axis=0, dtype=np.uint16, out=out)
-        return distances
-
-    def _column(self, column: int, rows: NDArray[np.intp]) -> NDArray[np.int64]:
-        values: NDArray[np.int64] = self._pages[rows // _PAGE_ROWS, column, rows % _PAGE_ROWS]
-        return values
+        search = _Search(vector, scope, _SECOND_LOOK * limit)
+        unsorted = self._unsorted[:, :, : self._unsorted_rows]
+        found = search.closest(unsorted, np.arange(len(unsorted)), self._unsorted_rows)
+        if self._sorted:
+            found = np.vstack([found, self._sorted.closest(search)])
+        order = np.argsort(-bits.agreement(found[:, BITS:], vector), kind="stable")[:limit]
+        return list(dict.fromkeys(found[order, MESSAGE].tolist()))
 
 
-def _readable(scope: Scope, channels: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.bool_]:
-    keys = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64)
-    since = np.full(keys.max() + 2, END)  # the last entry stands for every higher key
-    since[keys] = [BEGINNING] * len(scope.whole) + [reach.since for reach in scope.partial.values()]
-    return (times >= since.take(channels, mode="clip")) & (times <= scope.until)
+class _Search:
+    def __init__(self, vector: Vector, scope: Scope, limit: int) -> None:
+        self.vector, self._limit, self._until = vector, limit, scope.until
+        keys = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64)
+        self._since = np.full(keys.max() + 2, END)  # the last entry stands for every higher key
+        self._since[keys] = BEGINNING
+        self._since[keys[len(scope.whole) :]] = [reach.since for reach in scope.partial.values()]
+        self._is_timeless = not scope.partial and scope.until == END
+
+    def readable(self, pages: Pages, chosen: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.bool_]:
+        channels = pages[chosen, CHANNEL]
+        if self._is_timeless:
+            return np.asarray((self._since < END).take(channels, mode="clip"))
+        times = pages[chosen, AT]
+        return np.asarray((times >= self._since.take(channels, mode="clip")) & (times <= self._until))
+
+    def closest(self, pages: Pages, chosen: NDArray[np.intp], rows: int | None = None) -> Rows:
+        """Of the chosen pages, or of so many of their first rows."""
+        if not len(chosen) or not pages.shape[2]:
+            return np.zeros((0, pages.shape[1]), dtype=np.int64)
+        distances = bits.distances(pages, chosen, self.vector)
+        distances[~self.readable(pages, chosen)] = _OUT_OF_SCOPE
+        each = distances.ravel()[:rows]
+        rank = min(self._limit, len(each)) - 1
+        near = np.flatnonzero(each <= min(np.partition(each, rank)[rank], _OUT_OF_SCOPE - 1))
+        page, row = np.divmod(near[np.argsort(each[near], kind="stable")[: self._limit]], pages.shape[2])
+        return pages[chosen[page], :, row]
+
+
+class _Sorted:
+    def __init__(self, path: Path, shape: tuple[int, int, int]) -> None:
+        self.source, whole = (path, shape), _mapped(path, shape)
+        self._cells = whole[:, :, :-1]
+        # Each is one page. The second tells how much of the history a scope covers.
+        self._centres, each = whole[:, :, -1].T[None].copy(), np.arange(len(whole))
+        self._sample = whole[each, :BITS, each % CELL_ROWS].T[None].copy()
+
+    def closest(self, search: _Search) -> Rows:
+        readable, only_page = np.count_nonzero(search.readable(self._sample)), np.arange(1)
+        if readable * CELL_ROWS <= _FEW_ROWS:
+            page, row = np.divmod(np.flatnonzero(search.readable(self._cells)), CELL_ROWS)
+            return search.closest(self._cells[page, :, row].T[None], only_page)
+        # The narrower the scope, the farther from the query its best rows lie.
+        wanted = int(_CELLS_SEARCHED * math.sqrt(len(self._cells) / readable))
+        nearest = np.argsort(bits.distances(self._centres, only_page, search.vector)[0], kind="stable")
+        return search.closest(self._cells, nearest[:wanted])
+
+
+def _pages_shape(rows: int, dimensions: int) -> tuple[int, int, int]:
+    return -(-rows // _PAGE_ROWS), BITS + bits.words_for(dimensions), _PAGE_ROWS
+
+
+def _cells_shape(runs: int, dimensions: int) -> tuple[int, int, int]:
+    return runs * CELLS, BITS + bits.words_for(dimensions), CELL_ROWS + 1
+
+
+def _mapped(path: Path, shape: tuple[int, int, int]) -> Pages:
+    return np.asarray(np.memmap(path, dtype=np.int64, mode="r", shape=shape))
+
+
+def _grown(path: Path, shape: tuple[int, int, int]) -> np.memmap[tuple[int, ...], np.dtype[np.int64]]:
+    with path.open("ab") as file:
+        # Zeros are written out: a sparse file on a full disk would kill the process through its map.
+        file.write(bytes(max(0, 8 * math.prod(shape) - file.tell())))
+    return np.memmap(path, dtype=np.int64, mode="r+", shape=shape)

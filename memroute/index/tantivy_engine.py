@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import tantivy
@@ -17,6 +17,8 @@ from memroute.store.blocks import Content
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000
 _MOST_COUNTED = 1000  # blocks with one term, in all channels; beyond it a few too many change no rank
+_FEW_KEYS = 16
+_UNFILTERED_TRIES = (2, 16)  # times the limit
 _MOST_RANGES = 16  # each costs a tenth of a millisecond, and one person may have joined thousands of channels
 
 
@@ -64,6 +66,7 @@ class _Snapshot:
     def __init__(self, searcher: tantivy.Searcher, versions: int) -> None:
         self._searcher, self._versions = searcher, versions
         self._last_held = frozenset[int](), frozenset[int]()
+        self._versions_holding = lru_cache(maxsize=4096)(partial(searcher.doc_freq, "terms"))
 
     def size(self, scope: Scope | None, without: frozenset[int]) -> int:
         if scope is None:
@@ -71,10 +74,13 @@ class _Snapshot:
         return self._count(_filters(scope), without)
 
     def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
-        versions = self._searcher.doc_freq("terms", term)  # replaced ones too, until their segment is merged
-        if not versions or (scope is None and versions > _MOST_COUNTED):
+        versions = self._versions_holding(term)  # replaced ones too, until their segment is merged
+        if not versions or (scope is None and (versions > _MOST_COUNTED or self._is_current(without))):
             return versions
         return self._count([_term(term), *(_filters(scope) if scope else ())], without)
+
+    def _is_current(self, without: frozenset[int]) -> bool:
+        return self._versions == self._searcher.num_docs and not self._held_of(without)
 
     def _count(self, required: list[Query], without: frozenset[int]) -> int:
         query = _all_of(required)
@@ -92,19 +98,25 @@ class _Snapshot:
         return held
 
     def search(self, search: Search) -> list[Hit]:
-        required = [*_filters(search.scope)] if search.scope else []
+        required = [self._any_of(search)] if search.weights else []
         if (search.start, search.end) != (BEGINNING, END):
             required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
-        if search.weights:
-            required.append(self._any_of(search))
-        query = _all_of(required) if required else Query.all_query()
-        limit = search.limit
-        while True:
-            hits = self._top(query, limit, newest=search.newest)
-            readable = [hit for hit in hits if not search.scope or search.scope.touches(*hit[1:4])]
-            if len(readable) >= search.limit or len(hits) < limit:
-                return readable[: search.limit]
+        if search.scope is None:
+            return self._top(_all_of(required), search.limit, newest=search.newest)
+        # A filter costs more with each channel, and where there are many, most hits tend to be readable.
+        for times in _UNFILTERED_TRIES if len(search.scope) > _FEW_KEYS else ():
+            if (found := self._readable(_all_of(required), search, search.scope, times * search.limit)) is not None:
+                return found
+        query, limit = _all_of([*required, *_filters(search.scope)]), search.limit
+        while (found := self._readable(query, search, search.scope, limit)) is None:
             limit *= 4
+        return found
+
+    def _readable(self, query: Query, search: Search, scope: Scope, limit: int) -> list[Hit] | None:
+        """None if the first `limit` hits are not enough."""
+        hits = self._top(query, limit, newest=search.newest)
+        readable = [hit for hit in hits if scope.touches(hit.channel, hit.first_at, hit.last_at)]
+        return readable[: search.limit] if len(readable) >= search.limit or len(hits) < limit else None
 
     def _top(self, query: Query, limit: int, *, newest: bool) -> list[Hit]:
         found = self._searcher.search(query, limit, count=False, order_by_field="last_at" if newest else None).hits
@@ -116,7 +128,7 @@ class _Snapshot:
     def _any_of(self, search: Search) -> Query:
         clauses = []
         for term, weight in search.weights.items():
-            if holding := self._searcher.doc_freq("terms", term):
+            if holding := self._versions_holding(term):
                 # Tantivy multiplies by an IDF of its own, taken over blocks that this scope cannot see.
                 boost = weight / idf(holding, self._versions)
                 clauses.append((Occur.Should, Query.boost_query(_term(term), boost)))
@@ -128,7 +140,9 @@ def _term(term: str) -> Query:
 
 
 def _all_of(queries: list[Query]) -> Query:
-    return queries[0] if len(queries) == 1 else Query.boolean_query([(Occur.Must, query) for query in queries])
+    if len(queries) > 1:
+        return Query.boolean_query([(Occur.Must, query) for query in queries])
+    return queries[0] if queries else Query.all_query()
 
 
 def _between(field: str, low: int, high: int) -> Query:
@@ -137,7 +151,9 @@ def _between(field: str, low: int, high: int) -> Query:
 
 @lru_cache(maxsize=64)
 def _among(field: str, keys: frozenset[int]) -> Query:
-    return Query.term_set_query(_SCHEMA, field, list(keys))
+    if len(keys) > _FEW_KEYS:  # a set is made into an automaton, anew at each search
+        return Query.term_set_query(_SCHEMA, field, list(keys))
+    return Query.boolean_query([(Occur.Should, Query.term_query(_SCHEMA, field, key, "basic")) for key in keys])
 
 
 @lru_cache(maxsize=16)
@@ -147,7 +163,7 @@ def _filters(scope: Scope) -> list[Query]:
     granted = frozenset(channel for channel, reach in scope.partial.items() if reach.since == BEGINNING)
     options = [_among("channel", scope.whole), *([_among("channel", granted)] if granted else [])]
     for group in in_batches(starts, len(starts) // _MOST_RANGES + 1):
-        listed = Query.term_set_query(_SCHEMA, "channel", [channel for _, channel in group])
+        listed = _among("channel", frozenset(channel for _, channel in group))
         options.append(_all_of([listed, _between("last_at", group[0][0], END)]))
     readable = Query.const_score_query(Query.boolean_query([(Occur.Should, option) for option in options]), 0)
     return [readable] if scope.until == END else [readable, _between("first_at", BEGINNING, scope.until)]

@@ -1,0 +1,65 @@
+"""The search of vectors, at a size where they are sorted into cells."""
+
+import numpy as np
+import pytest
+
+from memroute.index import cells, signs
+from memroute.scope import Reach, Scope
+from memroute.store.vectors import Embedded
+
+DIMENSIONS, ROWS, CHANNELS = 96, 2 * cells.RUN_ROWS + 20_000, 100
+EVERYWHERE = Scope(frozenset(range(CHANNELS)))
+
+
+def append(path, vectors, start, end):
+    embedded = (Embedded(key, key, key % CHANNELS, key, vectors[key].tobytes()) for key in range(start, end))
+    return signs.append(path, start, DIMENSIONS, embedded, lambda: None)
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    random = np.random.default_rng(1)
+    subjects = random.normal(size=(500, DIMENSIONS))[random.integers(500, size=ROWS)]
+    return (15 * (subjects + 0.7 * random.normal(size=subjects.shape))).astype(np.int8)
+
+
+@pytest.fixture(scope="module")
+def search(vectors, tmp_path_factory):
+    path = tmp_path_factory.mktemp("signs") / "signs.bin"
+    earlier = signs.Signs(path, append(path, vectors, 0, 70_000), DIMENSIONS)
+    found = signs.Signs(path, append(path, vectors, 70_000, ROWS), DIMENSIONS, earlier)
+    return lambda key, scope: found.nearest(vectors[key].astype(np.float32), scope, 10)
+
+
+def test_a_vector_is_found_among_few_of_the_cells(search, monkeypatch):
+    monkeypatch.setattr(signs, "_CELLS_SEARCHED", 60)
+    keys = range(0, ROWS, 997)
+
+    assert np.mean([search(key, EVERYWHERE)[0] == key for key in keys]) > 0.95
+
+
+@pytest.mark.parametrize("channels", [1, 40])
+@pytest.mark.parametrize("key", [300, 100_000, ROWS - 72])
+def test_the_scope_applies_before_the_top_k(search, channels, key):
+    scope = Scope(frozenset(range(channels)))
+
+    assert search(key, scope)[0] == key
+    assert [found % CHANNELS < channels for found in search(key + 50, scope)] == [True] * 10
+
+
+def test_times_limit_the_search(search):
+    scope = Scope(partial=dict.fromkeys(range(CHANNELS), Reach(60_000, 60_000)), until=135_000)
+
+    assert [60_000 <= found <= 135_000 for found in search(5, scope) + search(ROWS - 1, scope)] == [True] * 20
+    assert search(5, Scope(frozenset({CHANNELS}))) == []
+
+
+def test_an_index_without_its_cells_is_refused_so_that_it_is_built_again(vectors, tmp_path):
+    rows = append(path := tmp_path / "signs.bin", vectors, 0, cells.RUN_ROWS)
+    assert signs.Signs(path, rows, DIMENSIONS).nearest(vectors[7].astype(np.float32), EVERYWHERE, 1) == [7]
+    (tmp_path / "cells.bin").unlink()
+
+    with pytest.raises(FileNotFoundError):
+        signs.Signs(path, rows, DIMENSIONS)
+    with pytest.raises(FileNotFoundError):
+        append(path, vectors, rows, ROWS)
