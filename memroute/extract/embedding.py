@@ -119,10 +119,17 @@ def local_model(model: str, revision: str | None) -> Path | None:
         return folder
     if model.startswith(("/", ".", "~")):
         raise ModelError(f"embeddings.model names the folder {model}, which does not exist")
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    # A commit's place in the cache is documented, and the hub's client is slow to import.
+    revision = _pinned(model, revision)
+    folder = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}", "snapshots", revision or "main")
+    if (folder / _TOKENIZER).is_file() and _graph_in(folder):
+        return folder
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = try_to_load_from_cache(model, _TOKENIZER, revision=_pinned(model, revision))
+        found = try_to_load_from_cache(model, _TOKENIZER, revision=revision)
     except ValueError as error:
         raise ModelError(f"embeddings.model is neither a folder nor a model's name: {error}") from None
     return Path(found).parent if isinstance(found, str) and _graph_in(Path(found).parent) else None

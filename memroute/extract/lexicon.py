@@ -115,9 +115,9 @@ def _rarities() -> dict[str, float]:
     frequencies: dict[str, float] = {}
     for language in ("en", "zh"):
         for centibels, words in enumerate(wordfreq.get_frequency_list(language, "small")):
-            for word in words:
-                if word.isascii() == (language == "en"):
-                    term = stemmer.stemWord(_IRREGULAR.get(word, word))
-                    frequencies[term] = frequencies.get(term, 0.0) + 10 ** (-centibels / 100)
+            share = 10 ** (-centibels / 100)
+            own = [_IRREGULAR.get(word, word) for word in words if word.isascii() == (language == "en")]
+            for term in stemmer.stemWords(own):
+                frequencies[term] = frequencies.get(term, 0.0) + share
     span = _COMMONEST_ZIPF - _UNLISTED_ZIPF
     return {term: max(0.0, (_COMMONEST_ZIPF - 9 - math.log10(share)) / span) for term, share in frequencies.items()}

@@ -7,7 +7,6 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import regex
-import rjieba
 
 from memroute.extract import lexicon
 
@@ -154,6 +153,8 @@ def _unspaced(run: str) -> list[Token]:
     if not _HAN.fullmatch(run):
         pairs = tuple(run[start : start + 2] for start in range(max(1, len(run) - 1)))
         return [Token(run, run, pairs, int(Trait.SUBSTANCE), "")]
+    import rjieba  # which loads its dictionary
+
     tokens, end = [], 0
     for word, tag in rjieba.tag(run):
         end += len(word)
