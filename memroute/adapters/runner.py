@@ -13,7 +13,7 @@ from importlib import import_module
 
 from memroute.adapters.base import Adapter, Finding, Health
 from memroute.bot import Handler, PlatformError, Responder
-from memroute.errors import StorageError
+from memroute.errors import InvalidInputError, StorageError, needing_extra
 from memroute.memory.facade import Memory
 from memroute.settings import Role
 from memroute.store.locks import Lock
@@ -38,11 +38,10 @@ class Adapters:
         for section, name in _CLASSES.items():
             if Role.ADAPTERS in memory.roles and (settings := getattr(memory.settings, section)):
                 try:
-                    adapter = getattr(import_module(f"memroute.adapters.{section}"), name)
-                except ModuleNotFoundError as error:
-                    self._missing[section] = (
-                        f"{error.name} is not installed; from the source folder, pip install '.[{section}]'"
-                    )
+                    with needing_extra(section, f"[{section}]"):
+                        adapter = getattr(import_module(f"memroute.adapters.{section}"), name)
+                except InvalidInputError as error:
+                    self._missing[section] = str(error)
                 else:
                     self.loaded.append(adapter(self.responder, settings))
 
