@@ -2,7 +2,7 @@
 name: memroute
 
 services:
-  memroute:
+  server:
     extends: {file: node.yaml, service: node}
     ports: ["127.0.0.1:8700:8700"]
     volumes: ["data:/data", "models:/models"]
