@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from memroute.facts.claims import Verdict, compare
 from memroute.facts.statements import Draft, claim_of, filings_of, holder_of, terms_of, trust_of
 from memroute.store import Connection, rulings, statements
-from memroute.store.statements import Link, Origin, Statement
+from memroute.store.statements import Ask, Link, Origin, Statement
 
 Person = Callable[[str], frozenset[str]]
 
@@ -23,7 +23,7 @@ def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], pe
     known = {statement.key: statement for statement in statements.by_key(connection, sources)}
     new = list({s.key: s for s, _ in drafts if s.key not in known}.values())
     shelves = _Shelves(connection, realm, drafts[0].statement.channel, drafts[0].statement.at)
-    rivals = {statement.key: shelves.take_in(statement, person(holder_of(statement))) for statement in new}
+    rivals = shelves.take_in(new, person)
     known |= {statement.key: statement for statement in new}
     wanted = {key for keys in rivals.values() for key in keys} - known.keys()
     known |= {statement.key: statement for statement in statements.by_key(connection, wanted)}
@@ -40,23 +40,30 @@ class _Shelves:
     """The statements under each term that are nearest in time to those of a batch."""
 
     def __init__(self, connection: Connection, realm: int, channel: int, start: int) -> None:
-        self._connection, self._realm, self._channel = connection, realm, channel
+        self._connection, self._realm, self._channel, self._start = connection, realm, channel, start
         # A late batch, as when a history is imported channel by channel, falls between what is stored.
         # Any other comes after it all, so one reading of each term serves the whole batch.
         self._is_late = statements.any_after(connection, start)
-        self._stored: dict[tuple[int, int], list[tuple[int, int]]] = {}
         self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
-    def take_in(self, statement: Statement, identities: frozenset[str]) -> dict[int, bool]:
-        """Shelve a statement and return its rivals: first those that share most terms with it, then the nearest.
+    def take_in(self, new: Sequence[Statement], person: Person) -> dict[int, dict[int, bool]]:
+        """Shelve the statements and return each one's rivals: first those that share most terms, then the nearest.
 
         Each comes with whether they share a term that few others have.
         """
-        terms, at = {term for identity in identities for term in terms_of(statement, identity)}, statement.at
-        if self._is_late or statement.definite or claim_of(statement).changes:
-            shelves = [self._under(term, at, _RIVALS_A_TERM) for term in terms]
-        else:  # most of chat: a passing mention, which only a distinctive term can tie to anything
-            shelves = [shelf for term in terms if len(shelf := self._under(term, at, _CROWDED + 1)) <= _CROWDED]
+        asks = [self._asks(statement, person(holder_of(statement))) for statement in new]
+        stored = self._read(list({ask for its in asks for ask in its}))
+        return {statement.key: self._shelve(statement, its, stored) for statement, its in zip(new, asks, strict=True)}
+
+    def _shelve(
+        self, statement: Statement, asks: Sequence[Ask], stored: Mapping[Ask, list[tuple[int, int]]]
+    ) -> dict[int, bool]:
+        at, shelves = statement.at, []
+        for ask in asks:
+            shelf = stored[ask] + self._added[ask.term][-ask.most :]
+            # Most of chat is a passing mention, which only a distinctive term can tie to anything.
+            if ask.most == _RIVALS_A_TERM or len(shelf) <= _CROWDED:
+                shelves.append(shelf)
         shared = Counter(entry for shelf in shelves for entry in shelf)
         distinctive = {entry for shelf in shelves if len(shelf) <= _CROWDED for entry in shelf}
         for term in terms_of(statement):
@@ -64,16 +71,23 @@ class _Shelves:
         best = heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
         return {entry[1]: entry in distinctive for entry in best}
 
-    def _under(self, term: int, at: int, limit: int) -> list[tuple[int, int]]:
-        if self._is_late or (term, limit) not in self._stored:
-            found = statements.filed_in_realm(self._connection, self._realm, term, at, limit)
-            if len(found) == _RIVALS_A_TERM:  # a realm may join tenants through one guest
-                own = statements.filed_in_channel(self._connection, self._channel, term, at, _OWN_CHANNELS_A_TERM)
-                found = list({*found, *own})
-            if self._is_late:
-                found += statements.filed_after(self._connection, self._realm, term, at, limit)
-            self._stored[term, limit] = found
-        return self._stored[term, limit] + self._added[term][-limit:]
+    def _asks(self, statement: Statement, identities: frozenset[str]) -> list[Ask]:
+        is_weighty = self._is_late or statement.definite or claim_of(statement).changes
+        moment, most = statement.at if self._is_late else self._start, _RIVALS_A_TERM if is_weighty else _CROWDED + 1
+        return [
+            Ask(term, moment, most) for term in {t for identity in identities for t in terms_of(statement, identity)}
+        ]
+
+    def _read(self, asks: Sequence[Ask]) -> dict[Ask, list[tuple[int, int]]]:
+        stored = dict(zip(asks, statements.filed_in_realm(self._connection, self._realm, asks), strict=True))
+        full = [ask for ask in asks if len(stored[ask]) == _RIVALS_A_TERM]  # a realm may join tenants through one guest
+        fewer = [ask._replace(most=_OWN_CHANNELS_A_TERM) for ask in full]
+        for ask, own in zip(full, statements.filed_in_channel(self._connection, self._channel, fewer), strict=True):
+            stored[ask] = list({*stored[ask], *own})
+        if self._is_late:
+            for ask, later in zip(asks, statements.filed_after(self._connection, self._realm, asks), strict=True):
+                stored[ask] += later
+        return stored
 
 
 def _worth_judging(statement: Statement, rivals: Mapping[int, bool], known: Mapping[int, Statement]) -> list[Statement]:

@@ -5,10 +5,23 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, insert, select, text, union_all, update
+from sqlalchemy import (
+    BindParameter,
+    ColumnElement,
+    Connection,
+    Select,
+    bindparam,
+    delete,
+    insert,
+    select,
+    text,
+    union_all,
+    update,
+)
 
 from memroute.store import dialect, provenance
 from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
+from memroute.store.dialect.repeating import Repeated
 from memroute.store.provenance import Kind
 from memroute.store.tables import realms, statement_links, statement_terms, statements
 
@@ -60,6 +73,12 @@ class Filed(NamedTuple):
     channel: int
 
 
+class Ask(NamedTuple):
+    term: int
+    moment: int
+    most: int
+
+
 _FIRST_PAGE = 32
 
 _c, _t, _l = statements.c, statement_terms.c, statement_links.c
@@ -77,13 +96,6 @@ _ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bind
 _POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(*_NEWEST_FIRST)
 _LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
 _ANY_AFTER = select(_c.key).where(_c.at > bindparam("after")).limit(1)
-_UNDER_TERM = select(_t.at, _t.statement).where(_t.term == bindparam("term")).limit(_LIMIT)
-_FILED = _UNDER_TERM.where(_t.at <= bindparam("until")).order_by(_t.at.desc(), _t.realm.desc(), _t.statement.desc())
-_FILED_AFTER = _UNDER_TERM.where(_t.realm == bindparam("realm"), _t.at > bindparam("until")).order_by(
-    _t.at, _t.statement
-)
-_FILED_IN_REALM = _FILED.where(_t.realm == bindparam("realm"))
-_FILED_IN_CHANNEL = _FILED.where(_t.channel == bindparam("channel"))
 _UNFILE = delete(statement_terms).where(*(_t[name] == bindparam(f"its_{name}") for name in Filed._fields))
 _ADD, _FILE, _LINK = insert(statements), insert(statement_terms), dialect.insert_new(statement_links)
 _MARK = update(statements).where(_c.key.in_(MANY))
@@ -99,6 +111,19 @@ _USE = (
     .where(_c.message == bindparam("shown"))
     .values(uses=_c.uses + bindparam("times"), used_at=bindparam("now"))
 )
+
+
+def _shelf(within: ColumnElement[int], *, after: bool = False) -> Repeated:
+    def build(term: ColumnElement[int], moment: ColumnElement[int], most: Any) -> Select[*tuple[Any, ...]]:
+        query = select(_t.at, _t.statement).where(within == bindparam("within"), _t.term == term).limit(most)
+        if after:
+            return query.where(_t.at > moment).order_by(_t.at, _t.statement)
+        return query.where(_t.at <= moment).order_by(_t.at.desc(), _t.realm.desc(), _t.statement.desc())
+
+    return Repeated(build, *Ask._fields)
+
+
+_FILED_IN_REALM, _FILED_IN_CHANNEL, _FILED_AFTER = _shelf(_t.realm), _shelf(_t.channel), _shelf(_t.realm, after=True)
 
 
 def add(connection: Connection, new: Sequence[Statement], sources: Mapping[int, Iterable[int]]) -> None:
@@ -180,18 +205,18 @@ def file(connection: Connection, realm: int, rows: Iterable[Filed]) -> None:
     run_each(connection, _FILE, ({"realm": realm, **row._asdict()} for row in rows))
 
 
-def filed_in_realm(connection: Connection, realm: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
-    """The time and key of the newest statements under this term."""
-    return _filed(connection, _FILED_IN_REALM, realm=realm, term=term, until=until, limit=limit)
+def filed_in_realm(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
+    """For each, the time and key of the newest statements under the term."""
+    return _FILED_IN_REALM.rows(connection, asks, within=realm)
 
 
-def filed_in_channel(connection: Connection, channel: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
-    return _filed(connection, _FILED_IN_CHANNEL, channel=channel, term=term, until=until, limit=limit)
+def filed_in_channel(connection: Connection, channel: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
+    return _FILED_IN_CHANNEL.rows(connection, asks, within=channel)
 
 
-def filed_after(connection: Connection, realm: int, term: int, until: int, limit: int) -> list[tuple[int, int]]:
-    """Oldest first."""
-    return _filed(connection, _FILED_AFTER, realm=realm, term=term, until=until, limit=limit)
+def filed_after(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
+    """The oldest of those after the time."""
+    return _FILED_AFTER.rows(connection, asks, within=realm)
 
 
 def any_after(connection: Connection, at: int) -> bool:
@@ -237,7 +262,3 @@ def _stream(connection: Connection, query: Select[*tuple[Any, ...]], **parameter
 @lru_cache(maxsize=16)
 def _paged(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     return query.limit(_LIMIT).offset(bindparam("offset"))
-
-
-def _filed(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: int) -> list[tuple[int, int]]:
-    return [(at, key) for at, key in connection.execute(query, parameters).all()]
