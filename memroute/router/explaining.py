@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
+from typing import NamedTuple
 
 from memroute import clock
 from memroute.audience.gate import Gate
@@ -27,6 +29,29 @@ def block_ids(connection: Connection, gate: Gate, keys: set[int]) -> dict[int, s
     }
 
 
+class Highlights(NamedTuple):
+    """The few blocks that an explanation names."""
+
+    best: dict[int, int]  # by block, the position of its best candidate
+    withheld: dict[int, list[int]]  # by channel
+
+    @classmethod
+    def of(cls, ranking: Ranking | None) -> "Highlights":
+        best, withheld = dict[int, int](), defaultdict[int, list[int]](list)
+        if ranking:
+            for position in (-ranking.shares).argsort().tolist():
+                best.setdefault(ranking.messages[position].block, position)
+                if len(best) == _CANDIDATES_SHOWN:
+                    break
+            for block, channel in ranking.found.withheld.items():
+                withheld[channel].append(block)
+        first = islice(withheld.items(), _WITHHELD_CHANNELS)
+        return cls(best, {channel: keys[:_CANDIDATES_SHOWN] for channel, keys in first})
+
+    def blocks(self) -> set[int]:
+        return set(self.best).union(*self.withheld.values())
+
+
 @dataclass
 class Working:
     request: ContextRequest
@@ -34,6 +59,8 @@ class Working:
     query: Query
     conversation: Conversation
     ranking: Ranking | None
+    highlights: Highlights
+    block_ids: dict[int, str]
     trigger: Trigger
     lines: list[Line]
     thawed: set[int]
@@ -41,7 +68,7 @@ class Working:
     context: Context
     milliseconds: float
 
-    def explain(self, connection: Connection, gate: Gate) -> Explanation:
+    def explain(self, gate: Gate) -> Explanation:
         query, carried = self.query, self.conversation.carried
         return Explanation(
             id=self.context.decision,
@@ -58,10 +85,10 @@ class Working:
             topics=self.conversation.topics,
             carried_from=gate.room(carried[0].channel).address if carried else None,
             trigger=self.trigger,
-            candidates=self._candidates(connection, gate),
+            candidates=self._candidates(),
             loaded=self.context.loaded,
             shown=[source for item in self.context.items for source in item.sources],
-            withheld=self._withheld(connection, gate),
+            withheld=self._withheld(gate),
             faults=self.faults,
         )
 
@@ -79,37 +106,28 @@ class Working:
             found.append(EntityFound(name=query.names[term][0], kind=kind))
         return list({entity.name.casefold(): entity for entity in reversed(found)}.values())[::-1]
 
-    def _candidates(self, connection: Connection, gate: Gate) -> list[CandidateBlock]:
-        if (ranking := self.ranking) is None:
+    def _candidates(self) -> list[CandidateBlock]:
+        if (ranking := self.ranking) is None or not (best := self.highlights.best):
             return []
-        best: dict[int, int] = {}
-        for position in (-ranking.shares).argsort().tolist():
-            best.setdefault(ranking.messages[position].block, position)
-            if len(best) == _CANDIDATES_SHOWN:
-                break
-        ids, shown = block_ids(connection, gate, set(best)), Counter(line.message.block for line in self.lines)
-        candidates = []
-        for block, position in best.items():
-            reasons = sorted(ranking.reasons(position).items(), key=lambda pair: -pair[1])[:_REASONS_SHOWN]
+        shown, candidates = Counter(line.message.block for line in self.lines), []
+        for (block, position), added in zip(best.items(), ranking.reasons(list(best.values())), strict=True):
+            strongest = sorted(added, key=added.__getitem__, reverse=True)[:_REASONS_SHOWN]
             candidates.append(
                 CandidateBlock(
-                    block=ids[block],
+                    block=self.block_ids[block],
                     score=round(float(ranking.shares[position]), 4),
                     message=ranking.messages[position].id,
-                    signals={name: round(value, 2) for name, value in reasons},
+                    signals={name: round(added[name], 2) for name in strongest},
                     shown=shown[block],
                     thawed=block in self.thawed,
                 )
             )
         return candidates
 
-    def _withheld(self, connection: Connection, gate: Gate) -> list[Withheld]:
-        by_channel = defaultdict(list)
-        for block, channel in self.ranking.found.withheld.items() if self.ranking else ():
-            by_channel[channel].append(block)
+    def _withheld(self, gate: Gate) -> list[Withheld]:
         withheld = []
-        for channel, keys in list(by_channel.items())[:_WITHHELD_CHANNELS]:
-            ids = list(block_ids(connection, gate, set(keys[:_CANDIDATES_SHOWN])).values())
+        for channel, keys in self.highlights.withheld.items():
+            ids = [self.block_ids[key] for key in sorted(keys) if key in self.block_ids]
             if not ids:  # the index may be a moment ahead of this call's view of the store
                 continue
             rule, reason, command = gate.obstacle(self.request.channel, self.request.speaker, channel)

@@ -12,6 +12,7 @@ from memroute.index.engine import Search
 from memroute.router.query import Query
 from memroute.router.sight import Sight
 from memroute.store import messages, vectors
+from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
 
 # People tell of a day in the days after it.
@@ -21,7 +22,7 @@ SEQUELS, SEQUEL_WITHIN = 3, DAY // 2
 _TOKENS_PER_BLOCK = 50
 _FEWEST_BLOCKS, _MOST_BLOCKS = 20, 300
 _USUAL_BLOCK = 5  # messages
-_RARE_ENOUGH_TO_SORT = 5000
+_RARE_ENOUGH_TO_SORT, _RARE_ENOUGH_TO_FOLLOW = 5000, 200  # blocks
 _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an operator's attention
 
 
@@ -29,6 +30,7 @@ _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an ope
 class Gathered:
     messages: dict[int, Stored] = field(default_factory=dict)
     vectors: dict[int, bytes] = field(default_factory=dict)
+    cosines: dict[int, float] = field(default_factory=dict)  # with the question
     withheld: dict[int, int] = field(default_factory=dict)  # block to channel
     blocks: set[int] = field(default_factory=set)
 
@@ -38,6 +40,7 @@ class Gatherer:
         self._sight, self._query = sight, query
         self.limit = min(max(_FEWEST_BLOCKS, budget // _TOKENS_PER_BLOCK), _MOST_BLOCKS)
         self.found = Gathered()
+        self._vectors_read: set[int] = set()
 
     def gather(self) -> None:
         sight, query, limit = self._sight, self._query, self.limit
@@ -57,26 +60,32 @@ class Gatherer:
             hits += sight.view.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
         self._read(hit.block for hit in hits)
         if nearest:
+            if not (nearest.done() and nearest.result()[0] is None):
+                self._read_vectors()  # rather than wait
             query.vector, keys = nearest.result()
             self._read(self._close_in_meaning(keys))
-        if self._has_room:  # blocks are small where chat is slow
+        if self.has_room:  # blocks are small where chat is slow
             self._read(hit.block for hit in best)
-        if self._has_room and (characters := query.characters()):
+        if self.has_room and (characters := query.characters()):
             self._read(hit.block for hit in sight.view.search(Search(characters, sight.scope, limit)))
+        self._compare_meaning()
 
     @property
-    def _has_room(self) -> bool:
+    def has_room(self) -> bool:
         return len(self.found.messages) < _USUAL_BLOCK * self.limit
 
     def follow(self, best: Iterable[Stored], bridges: Collection[str]) -> bool:
         """One hop: blocks that share an entity with the best messages so far, or come next. False if none is new."""
         sight, before, blocks = self._sight, len(self.found.blocks), list[int]()
-        if wanted := {term: lexicon.rarity(term) for term in bridges if self._has_room or is_entity(term)}:
-            limit = self.limit // (2 if self._has_room else 6)
+        if not self.has_room:  # a name that is everywhere leads nowhere
+            bridges = [t for t in bridges if is_entity(t) and 1 < sight.blocks_holding(t) <= _RARE_ENOUGH_TO_FOLLOW]
+        if wanted := {term: lexicon.rarity(term) for term in bridges}:
+            limit = self.limit // (2 if self.has_room else 6)
             blocks += [hit.block for hit in sight.view.search(Search(wanted, sight.scope, limit))]
-        for message in best if self._has_room else ():  # where blocks are large, what comes next is in them
+        for message in best if self.has_room else ():  # where blocks are large, what comes next is in them
             blocks += messages.blocks_after(sight.connection, message, message.at + SEQUEL_WITHIN, SEQUELS)
         self._read(blocks)
+        self._compare_meaning()
         return len(self.found.blocks) > before
 
     def _best(self, weights: dict[str, float]) -> list[Hit]:
@@ -98,22 +107,17 @@ class Gatherer:
 
     def _subject(self, weights: dict[str, float]) -> str | None:
         named = {term for _, keywords in self._query.names.values() for term in keywords}
-        counts = {term: self._sight.blocks_holding(term) for term in weights if term in named or term.startswith("by:")}
+        named.update(author_term(identity) for person in self._query.people for identity in person.identities)
+        counts = {term: self._sight.blocks_holding(term) for term in weights if term in named}
         return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
 
     def _nearest(self, embedder: Embedder) -> tuple[Vector | None, list[int]]:
         vector = embedder.embed(self._query.text_to_embed())
-        return vector, [] if vector is None else self._sight.view.nearest(vector, self._sight.scope, 2 * self.limit)
+        return vector, [] if vector is None else self._sight.view.nearest(vector, self._sight.scope, self.limit)
 
-    def _close_in_meaning(self, keys: list[int]) -> list[int]:
+    def _close_in_meaning(self, nearest: list[int]) -> list[int]:
         """Keep the nearest messages, and return the blocks of the very nearest."""
-        sight, vector = self._sight, self._query.vector
-        if vector is None:
-            return []
-        data = vectors.of(sight.connection, keys)
-        self.found.vectors |= data
-        closeness = embedding.best_similarities(data, vector)
-        nearest = sorted(closeness, key=closeness.__getitem__, reverse=True)[: self.limit]
+        sight = self._sight
         found = {message.key: message for message in sight.visible(messages.by_key(sight.connection, nearest))}
         self.found.messages |= found
         return [found[key].block for key in nearest if key in found][: self.limit // 4]
@@ -130,5 +134,14 @@ class Gatherer:
                 is_hidden = message.key not in found.messages and message.at <= sight.scope.until
                 if is_hidden and any(f" {term} " in message.terms for term in self._query.weights):
                     found.withheld[message.block] = message.channel
-        if self._query.vector is not None:
-            found.vectors |= vectors.of(sight.connection, found.messages.keys() - found.vectors.keys())
+
+    def _read_vectors(self) -> None:
+        unread = self.found.messages.keys() - self._vectors_read
+        self._vectors_read |= unread
+        self.found.vectors |= vectors.of(self._sight.connection, unread)
+
+    def _compare_meaning(self) -> None:
+        if (vector := self._query.vector) is not None:
+            self._read_vectors()
+            new = {key: data for key, data in self.found.vectors.items() if key not in self.found.cosines}
+            self.found.cosines |= embedding.best_similarities(new, vector)

@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from collections import defaultdict
 from itertools import islice
 
 import numpy as np
@@ -16,6 +15,7 @@ from memroute.router.signals import Floats, Signals, relative
 from memroute.store.messages import Stored
 
 _LEADERS, _MOST_BRIDGES = 2, 8
+_MOST_COMPARED = 200  # terms of a long message
 _ACCIDENT = 0.4  # two Chinese characters that are no known word are most often one
 _LEAST_TIE = 0.3  # words that nearly every candidate holds tie nothing, though they be all that is shared
 _FADING = 0.7  # with each message in between
@@ -55,20 +55,15 @@ def columns(query: Query, signals: Signals, weights: Floats, shares: Floats) -> 
 
 def _shared_words(query: Query, signals: Signals, leader: int) -> tuple[Floats, Floats, float]:
     """How much each candidate shares with the leader: of the question's words, of others, and the most of others."""
-    count, own = len(signals.messages), signals.vocabularies[leader]
-    holders = defaultdict(list)
-    for position, terms in enumerate(signals.vocabularies):
-        for term in own & terms:
-            holders[term].append(position)
-    asked, added = [0.0] * count, [0.0] * count
-    for term, positions in sorted(holders.items()):
-        if len(term) > 1 and len(positions) > 1:
-            strength = lexicon.rarity(term) * (1 - math.log(len(positions)) / math.log(count + 1))
-            strength *= _ACCIDENT if _is_accident(term) else 1
-            sums = asked if term in query.weights else added
-            for position in positions:
-                sums[position] += strength
-    return np.array(asked), np.array(added), max(added[leader], _LEAST_TIE)
+    own = sorted({term for term in signals.messages[leader].terms.split() if len(term) > 1})
+    own = heapq.nlargest(_MOST_COMPARED, own, key=lexicon.rarity) if len(own) > _MOST_COMPARED else own
+    held = signals.holdings.of_each(own)
+    holders = held.sum(axis=0)
+    strengths = np.array([lexicon.rarity(term) * (_ACCIDENT if _is_accident(term) else 1) for term in own])
+    strengths *= (holders > 1) * (1 - np.log(holders) / math.log(len(held) + 1))
+    is_asked = np.array([term in query.weights for term in own], dtype=bool)
+    added = held @ (strengths * ~is_asked)
+    return held @ (strengths * is_asked), added, max(float(added[leader]), _LEAST_TIE)
 
 
 def _follows(messages: list[Stored], leader: int) -> Floats:

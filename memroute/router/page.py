@@ -32,7 +32,7 @@ _LONGEST_NAME = 40
 
 
 def one_line(text: str) -> str:
-    return _UNPRINTABLE.sub(" ", text).strip()
+    return " ".join(text.split()) if text.isprintable() else _UNPRINTABLE.sub(" ", text).strip()
 
 
 @dataclass(slots=True)
@@ -75,8 +75,9 @@ class Page:
         self._budget, self._platform, self._gate, self._zone = budget, channel.partition(":")[0], gate, zone
         self._count: Callable[[str], float] = count_tokens or (lambda text: len(text.encode()) / BYTES_PER_TOKEN)
         self._bearers: dict[str, frozenset[str]] = {}
-        self._days: dict[int, date] = {}
-        self._places: dict[int, str] = {}
+        self._speakers: dict[tuple[str, str, bool], str] = {}
+        self._headings: dict[tuple[int, bool], _Heading] = {}
+        self._pieces: dict[_Heading, dict[object, str]] = {}
         self.clear()
 
     def clear(self) -> None:
@@ -93,15 +94,18 @@ class Page:
     def add(self, line: Line) -> bool:
         """False if it does not fit."""
         if not line.speaker:  # or it was on the page before this was cleared
-            line.text, line.speaker = one_line(line.text), self._speaker(line.message)
+            message = line.message
+            if (who := (message.author, message.name, message.assistant)) not in self._speakers:
+                self._speakers[who] = self._speaker(message)
+            line.text, line.speaker = one_line(line.text), self._speakers[who]
         heading, was = self._heading(line), self._tally
-        pieces = self._heading_pieces(heading)
-        unpaid = "".join(text for key, text in pieces.items() if key not in self._paid_for)
+        pieces = {} if heading in self._paid_for else self._pieces[heading]
+        unpaid = "".join([text for key, text in pieces.items() if key not in self._paid_for])
         tally = _Tally(
             was.tokens + self._count(unpaid + line.written()),
             was.speakers if len(was.speakers) > 1 else was.speakers | {line.speaker},
             was.names + self._name_cost(line) if len(was.speakers) <= 1 else 0,
-            was.years | {heading.day.year},
+            was.years if heading.day.year in was.years else was.years | {heading.day.year},
             was.years_written + (_year_of(heading) not in self._paid_for),
         )
         left = self._budget - tally.tokens + self._saved_on_names(tally) + self._saved_on_years(tally)
@@ -130,11 +134,12 @@ class Page:
         text, written = [_PREAMBLE, "" if named else _ALL_BY.format(lines[0].speaker)], set[object]()
         for line in lines:
             heading = self._heading(line)
-            if written and len(self._tally.years) == 1:
-                written.add(_year_of(heading))
-            pieces = self._heading_pieces(heading)
-            text += [*(piece for key, piece in pieces.items() if key not in written), line.written(named=named)]
-            written.update(pieces)
+            if heading not in written:
+                if written and len(self._tally.years) == 1:
+                    written.add(_year_of(heading))
+                text += [piece for key, piece in self._pieces[heading].items() if key not in written]
+                written.update(self._pieces[heading])
+            text.append(line.written(named=named))
         return "".join(text)
 
     def _name_cost(self, line: Line) -> float:
@@ -147,9 +152,13 @@ class Page:
         return (tally.years_written - 1) * self._count(f"{min(tally.years)}-") if len(tally.years) == 1 else 0
 
     def _heading(self, line: Line) -> _Heading:
-        if (at := line.message.at) not in self._days:
-            self._days[at] = clock.to_datetime(at).astimezone(self._zone).date()
-        return _Heading(line.kind == "recent", line.message.channel, self._days[at])
+        message, is_recent = line.message, line.kind == "recent"
+        if (heading := self._headings.get((message.key, is_recent))) is None:
+            day = clock.to_datetime(message.at).astimezone(self._zone).date()
+            heading = self._headings[message.key, is_recent] = _Heading(is_recent, message.channel, day)
+            if heading not in self._pieces:
+                self._pieces[heading] = self._heading_pieces(heading)
+        return heading
 
     def _heading_pieces(self, heading: _Heading) -> dict[object, str]:
         """A heading reads "2026-03-02 telegram #eng". A piece is written only the first time that its key comes up."""
@@ -163,12 +172,10 @@ class Page:
         }
 
     def _place(self, channel: int) -> str:
-        if channel not in self._places:
-            room = self._gate.room(channel)
-            platform, _, id = room.address.partition(":")
-            elsewhere = f" {_plain(platform)}" * (platform != self._platform)
-            self._places[channel] = f"{elsewhere} #{_plain((room.name or '').lstrip('#')) or _plain(id)}"
-        return self._places[channel]
+        room = self._gate.room(channel)
+        platform, _, id = room.address.partition(":")
+        elsewhere = f" {_plain(platform)}" if platform != self._platform else ""
+        return f"{elsewhere} #{_plain((room.name or '').lstrip('#')) or _plain(id)}"
 
     def _item(self, line: Line) -> Item:
         sources = [Source(channel=self._gate.room(source.channel).address, id=source.id) for source in line.sources]
@@ -179,15 +186,18 @@ class Page:
 
     def _speaker(self, message: Stored) -> str:
         """A display name is anybody's to take, so a second person who bears one is told apart."""
-        identity = ":".join(map(_plain, message.author.split(":", 1)))
         name = _plain(message.name)
         if message.assistant:
             return f"{name} (bot)" if name else "(bot)"
         if not name:
-            return identity
+            return _identity(message)
         if name.casefold() not in self._bearers:
             self._bearers[name.casefold()] = self._gate.person(message.author)
-        return name if message.author in self._bearers[name.casefold()] else f"{name} ({identity})"
+        return name if message.author in self._bearers[name.casefold()] else f"{name} ({_identity(message)})"
+
+
+def _identity(message: Stored) -> str:
+    return ":".join(map(_plain, message.author.split(":", 1)))
 
 
 def _year_of(heading: _Heading) -> object:
@@ -195,4 +205,4 @@ def _year_of(heading: _Heading) -> object:
 
 
 def _plain(name: str) -> str:
-    return _NOT_IN_A_NAME.sub(" ", name).strip()[:_LONGEST_NAME]
+    return (name if name.isalnum() else _NOT_IN_A_NAME.sub(" ", name).strip())[:_LONGEST_NAME]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from memroute.store.messages import Stored
 
 # "words" and "meaning" each map a signal to its weight: the second is used where the question has a vector.
 WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
-_WELL_MATCHED = 0.1
+_WELL_MATCHED, _ANSWERED = 0.1, 0.7  # shares of the question's words
 
 
 class Part(NamedTuple):
@@ -48,7 +48,7 @@ class Ranking:
     def strongest(self, signal: str) -> Floats:
         """A signal for each candidate, in whichever part it is highest; zeros if it is not available."""
         columns = [part.columns[signal] for part in self.parts if signal in part.columns]
-        return np.asarray(np.max(columns, axis=0)) if columns else np.zeros(len(self.messages))
+        return reduce(np.maximum, columns) if columns else np.zeros(len(self.messages))
 
     def matching(self, least_cosine: float) -> list[bool]:
         """Whether each candidate matches in itself, and not only through its neighbours."""
@@ -57,9 +57,11 @@ class Ranking:
         ]
         return list(np.any([*own, self.strongest("meaning") >= least_cosine], axis=0))
 
-    def reasons(self, position: int) -> dict[str, float]:
-        columns = max(self.parts, key=lambda part: part.trust * part.shares[position]).columns
-        return {name: _weights_for(columns)[name] * float(column[position]) for name, column in columns.items()}
+    def reasons(self, positions: list[int]) -> list[dict[str, float]]:
+        """What each signal added to these candidates' scores, in the part where each ranks best."""
+        added = [_weighed(part.columns)[:, positions].T.tolist() for part in self.parts]
+        best = np.argmax([part.trust * part.shares[positions] for part in self.parts], axis=0).tolist()
+        return [dict(zip(self.parts[part].columns, added[part][n], strict=True)) for n, part in enumerate(best)]
 
 
 def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = ()) -> Ranking:
@@ -70,8 +72,11 @@ def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = (
         return Ranking(found, None, [])
     signals = Signals(query, found, leave_out)
     parts = _first_look(signals)
-    best = {signals.messages[leader] for part in parts for leader in hops.leaders(part.shares)}
-    if gatherer.follow(best, {term for message in best for term in hops.bridges(query, message)}):
+    best = [(part, leader) for part in parts for leader in hops.leaders(part.shares)]
+    if not gatherer.has_room:  # then a hop is worth its time only from a message that leaves something open
+        best = [(part, leader) for part, leader in best if part.columns["coverage"][leader] < _ANSWERED]
+    starts = {signals.messages[leader] for _, leader in best}
+    if gatherer.follow(starts, {term for message in starts for term in hops.bridges(query, message)}):
         signals = Signals(query, found, leave_out)
         parts = _first_look(signals)
     for position, (weights, part) in enumerate(zip(signals.parts(), parts, strict=True)):
@@ -89,12 +94,13 @@ def _first_look(signals: Signals) -> list[Part]:
     return parts
 
 
-def _weights_for(columns: dict[str, Floats]) -> dict[str, float]:
-    return WEIGHTS["meaning" if "meaning" in columns else "words"]
+def _weighed(columns: dict[str, Floats]) -> Floats:
+    weights = WEIGHTS["meaning" if "meaning" in columns else "words"]
+    weighed: Floats = np.array([[weights[name]] for name in columns]) * np.array(list(columns.values()))
+    return weighed
 
 
 def _shares(columns: dict[str, Floats]) -> Floats:
-    weights = _weights_for(columns)
-    scores = np.array([weights[name] for name in columns]) @ np.array(list(columns.values()))
+    scores = _weighed(columns).sum(axis=0)
     odds = np.exp(scores - scores.max())
     return np.asarray(odds / odds.sum())

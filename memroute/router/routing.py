@@ -16,7 +16,7 @@ from memroute.index import Index
 from memroute.results import Context, ContextRequest
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
-from memroute.router.explaining import Working, block_ids
+from memroute.router.explaining import Highlights, Working, block_ids
 from memroute.router.facts import Updater
 from memroute.router.journal import Entry, Journal
 from memroute.router.packing import Packer
@@ -81,11 +81,15 @@ class Router:
 
         sources = [source for line in page.lines for source in line.sources]
         recalled = (source for line in page.lines if line.kind != "card" for source in line.sources)
-        loaded = block_ids(
-            connection, self.gate, {source.block for source in recalled if source.channel not in sight.here}
-        )
+        elsewhere = {source.block for source in recalled if source.channel not in sight.here}
+        highlights = Highlights.of(ranking)
+        ids = block_ids(connection, self.gate, elsewhere | highlights.blocks())
         context = Context(
-            text=text, tokens=tokens, loaded=sorted(loaded.values()), decision=secrets.token_hex(8), items=items
+            text=text,
+            tokens=tokens,
+            loaded=sorted(ids[key] for key in elsewhere),
+            decision=secrets.token_hex(8),
+            items=items,
         )
         milliseconds = 1000 * (time.perf_counter() - started)
         working = Working(
@@ -94,6 +98,8 @@ class Router:
             query,
             conversation,
             ranking,
+            highlights,
+            ids,
             verdict,
             page.lines,
             packer.thawed,
@@ -101,7 +107,7 @@ class Router:
             context,
             milliseconds,
         )
-        self._note(connection, working, now, [*sources, *latest, *(ranking.messages if ranking else ())])
+        self._note(working, now, [*sources, *latest, *(ranking.messages if ranking else ())])
         return context
 
     def sight(self, connection: Connection, now: State, request: ContextRequest) -> Sight:
@@ -127,7 +133,7 @@ class Router:
             query.meaning = Meaning(embedder, self._pool)
         return query
 
-    def _note(self, connection: Connection, working: Working, now: State, read: Sequence[Stored]) -> None:
+    def _note(self, working: Working, now: State, read: Sequence[Stored]) -> None:
         request = working.request
         shown = sorted({source.key for line in working.lines for source in line.sources})
         blocks = sorted({message.block for message in read})
@@ -139,6 +145,6 @@ class Router:
             working.milliseconds,
             shown,
             blocks,
-            working.explain(connection, self.gate).model_dump_json().encode(),
+            working.explain(self.gate).model_dump_json().encode(),
         )
         self.journal.note(Entry(decision, now.feed))

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memroute.clock import DAY
-from memroute.extract import embedding, lexicon
+from memroute.extract import lexicon
 from memroute.extract.entities import is_entity
 from memroute.extract.tokens import UNSPACED, Trait
 from memroute.router.gathering import TOLD_WITHIN, Gathered
+from memroute.router.holdings import Flags, Holdings
 from memroute.router.query import Query
 from memroute.store.messages import Stored, chronological
 
 Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 _PREFIX = 4
 _MOST_FRAGMENTS = 30
@@ -28,30 +28,31 @@ class Signals:
     """Columns over the candidates, which are in order of time."""
 
     def __init__(self, query: Query, found: Gathered, leave_out: Collection[int]) -> None:
-        self._query, self._vectors = query, found.vectors
+        self._query, self._cosines = query, found.cosines
         self.messages = sorted((m for m in found.messages.values() if m.key not in leave_out), key=chronological)
-        self._terms = [message.terms for message in self.messages]
-        self.vocabularies = [frozenset(terms.split()) for terms in self._terms]
-        count = len(self.messages)
+        count, fields = len(self.messages), Stored._make(zip(*self.messages, strict=True))._asdict()
+        self.holdings = Holdings(fields["terms"])
+        self._keys, self._topic_keys = np.array(fields["key"]), np.array(fields["topic"])
+        self._traits, self._sizes = np.array(fields["traits"]), np.array(fields["size"], dtype=np.float64)
+        self.times, self._by_bot = np.array(fields["at"]), np.array(fields["assistant"], dtype=bool)
         # Position `count` stands for "no such neighbour"; see `_beside`.
-        positions = {message.key: position for position, message in enumerate(self.messages)}
-        self._before = np.array([positions.get(m.previous, count) for m in self.messages] + [count])
+        positions = dict(zip(fields["key"], range(count), strict=True))
+        self._before = np.array([*(positions.get(key, count) for key in fields["previous"]), count])
         self._after = np.full(count + 1, count)
         self._after[self._before[count - 1 :: -1]] = np.arange(count - 1, -1, -1)
         self._after[count] = count
-        self._topics = np.unique([message.topic for message in self.messages], return_inverse=True)[1]
-        self._traits = np.array([message.traits for message in self.messages], dtype=np.int64)
-        self._sizes = np.array([message.size for message in self.messages], dtype=np.float64)
-        self.times = np.array([message.at for message in self.messages], dtype=np.int64)
-        self._holders: dict[str, Flags] = {}
+        self._by_topic = self._topic_keys.argsort(kind="stable")
+        in_order = self._topic_keys[self._by_topic]
+        self._topic_starts = np.append(0, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)
+        self._topics = in_order[self._topic_starts].searchsorted(self._topic_keys)
         self.weights = np.array(list(query.weights.values()), dtype=np.float64)
-        self.holds = np.zeros((count, len(self.weights)), dtype=bool)
-        for column, term in enumerate(query.weights):
-            self.holds[:, column] = self._holding([term, *query.synonyms.get(term, ())])
+        self.holds = self.holdings.of_each(list(query.weights))
         self._holds_related = np.zeros_like(self.holds)
         for column, term in enumerate(query.weights):
+            if synonyms := query.synonyms.get(term):
+                self.holds[:, column] |= self.holdings.of_any(synonyms)
             if related := query.related.get(term):
-                self._holds_related[:, column] = self._holding(related) & ~self.holds[:, column]
+                self._holds_related[:, column] = self.holdings.of_any(related) & ~self.holds[:, column]
         self.holds_loosely = self.holds | self._holds_related
 
     def parts(self) -> list[Floats]:
@@ -69,17 +70,14 @@ class Signals:
     @cached_property
     def entities(self) -> dict[str, Flags]:
         """For each entity of the question that a visible message knows as one, the messages that name it."""
-        known = [term for term in self._query.names if self._holding([term]).any()]
-        return {term: self._holding([term]) | self._holding_all(self._query.names[term][1]) for term in known}
+        named = {term: self.holdings.of_any([term]) for term in self._query.names}
+        return {t: held | self._holding_all(self._query.names[t][1]) for t, held in named.items() if held.any()}
 
     @cached_property
     def cosines(self) -> Floats | None:
         """NaN for a message that has no vector yet; None if meaning is not available at all."""
-        vector = self._query.vector
-        if vector is None:
-            return None
-        best = embedding.best_similarities({m.key: v for m in self.messages if (v := self._vectors.get(m.key))}, vector)
-        return np.array([best.get(message.key, np.nan) for message in self.messages]) if best else None
+        keys = self._keys.tolist()
+        return np.array([self._cosines.get(key, np.nan) for key in keys]) if self._cosines.keys() & keys else None
 
     def columns(self, weights: Floats) -> dict[str, Floats]:
         """Every signal, for the part of the question that has these weights."""
@@ -102,7 +100,7 @@ class Signals:
         """The signals that are the same for every part of the question."""
         question = self._query.question
         by_subject, about_subject = self._subjects()
-        named = sum(self.entities.values(), np.zeros(len(self._terms))) / max(1, len(self.entities))
+        named = sum(self.entities.values(), np.zeros(len(self.messages))) / max(1, len(self.entities))
         return {
             "names_the_entity": named,
             "by_the_subject": by_subject,
@@ -113,9 +111,10 @@ class Signals:
             "only_asks": (self._has(Trait.QUESTION) & ~self._has(Trait.FIRST_PERSON)).astype(float),
             "substance": np.log1p(np.minimum(self._sizes, 200) / 30),
             "length": np.log(np.maximum(self._sizes, 200) / 200),
-            "recency": np.linspace(0, 1, len(self._terms)) ** 2 * (1.0 if question.wants_news else 0.15),
-            "opens_a_topic": np.array([message.topic == message.key for message in self.messages], dtype=float),
-            "by_the_bot": np.array([message.assistant and not question.cites_bot for message in self.messages], float),
+            "recency": relative(np.arange(len(self.messages), dtype=float)) ** 2
+            * (1.0 if question.wants_news else 0.15),
+            "opens_a_topic": (self._topic_keys == self._keys).astype(float),
+            "by_the_bot": self._by_bot * float(not question.cites_bot),
         }
 
     def _meaning(self, coverage: Floats) -> dict[str, Floats]:
@@ -123,7 +122,7 @@ class Signals:
             return {}
         # Until a message is embedded, its words stand in for its meaning.
         meaning = np.where(np.isnan(cosines), 0.1 + 0.5 * coverage, cosines)
-        close = np.maximum(meaning - np.median(meaning), 0)
+        close = np.maximum(meaning - np.sort(meaning)[len(meaning) // 2], 0)
         return {
             "meaning": meaning,
             "meaning_before": self._beside(close, self._before),
@@ -138,9 +137,9 @@ class Signals:
                 fragments |= {character: weight for character in term if character not in lexicon.FUNCTION_WORDS}
             elif weight and not is_entity(term):
                 fragments[f" {term[:_PREFIX]}" if len(term) >= _PREFIX else f" {term} "] = weight
-        score = np.zeros(len(self._terms))
+        score = np.zeros(len(self.messages))
         for fragment, weight in list(fragments.items())[-_MOST_FRAGMENTS:]:
-            holding = self._containing(fragment)
+            holding = self.holdings.of_piece(fragment)
             score += holding * (weight**0.5 * math.log((len(score) + 1) / (np.count_nonzero(holding) + 0.5)))
         return relative(score)
 
@@ -151,7 +150,9 @@ class Signals:
             theirs, certainty = _written_by(self.messages, person.identities), 1.0 if person.certain else 0.5
             by = np.maximum(by, theirs * certainty)
             is_present = self._per_topic(theirs) & ~theirs
-            about = np.maximum(about, (self._holding(person.mentions) & ~theirs) * np.where(is_present, 0.2, certainty))
+            about = np.maximum(
+                about, (self.holdings.of_any(person.mentions) & ~theirs) * np.where(is_present, 0.2, certainty)
+            )
         return by, about
 
     def _in_period(self) -> Floats:
@@ -162,17 +163,6 @@ class Signals:
                 closeness, np.where(late + early > 0, 0.8 * np.exp(-np.minimum(late + early, 50)), 1)
             )
         return closeness
-
-    def _holding(self, any_of: Collection[str]) -> Flags:
-        holding = np.zeros(len(self._terms), dtype=bool)
-        for term in any_of:
-            holding |= self._containing(f" {term} ")
-        return holding
-
-    def _containing(self, piece: str) -> Flags:
-        if piece not in self._holders:
-            self._holders[piece] = np.array([piece in terms for terms in self._terms], dtype=bool)
-        return self._holders[piece]
 
     def _holding_all(self, terms: Sequence[str]) -> Flags:
         columns = [column for column, term in enumerate(self._query.weights) if term in terms]
@@ -187,9 +177,7 @@ class Signals:
 
     def _per_topic(self, values: NDArray[np.generic]) -> NDArray[Any]:
         """Each message's topic's highest value."""
-        order = np.argsort(self._topics, kind="stable")
-        starts = np.flatnonzero(np.diff(self._topics[order], prepend=-1))
-        return np.maximum.reduceat(values[order], starts)[self._topics]
+        return np.maximum.reduceat(values[self._by_topic], self._topic_starts).take(self._topics, axis=0)
 
 
 def _written_by(candidates: Sequence[Stored], identities: Collection[str]) -> Flags:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
 
 from memroute.store import state
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import blocks, messages, texts
 
 
@@ -52,7 +52,7 @@ _c, _m = blocks.c, messages.c
 _ALL = select(blocks)
 _COMPACTED = _c.segment.is_not(None) | (_c.hot < _c.messages)
 _BY_KEY = _ALL.where(_c.key.in_(MANY)).order_by(_c.key)
-_NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY)).order_by(_c.key)
+_NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
 _LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
 _NEXT = select(
     select(func.coalesce(func.max(_c.key), 0) + 1).scalar_subquery(),
@@ -130,7 +130,7 @@ def by_key(connection: Connection, keys: Collection[int]) -> dict[int, Block]:
 
 def numbers(connection: Connection, keys: Collection[int]) -> dict[int, tuple[int, int]]:
     """The channel and number of each."""
-    return {key: (channel, number) for key, channel, number in rows_for(connection, _NUMBERS, keys)}
+    return {key: (channel, number) for key, channel, number in rows_for_keys(connection, _NUMBERS, keys)}
 
 
 def by_number(connection: Connection, channel: int, number: int) -> Block | None:
