@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/memroute demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -r fEs
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 
@@ -11,6 +12,22 @@ from memroute import Memory
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
 
+ALSO_ON_A_CLUSTER = {"test_compaction", "test_erasure", "test_facts", "test_ingest", "test_privacy"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="keep each test's memory on PostgreSQL and S3")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that names a folder itself looks at one machine's files, or opens a second memory."""
+    own = inspect.signature(metafunc.function).parameters.keys()
+    if "data" in metafunc.fixturenames and "cluster" not in metafunc.fixturenames and not own & {"data", "tmp_path"}:
+        if metafunc.config.getoption("cluster"):
+            metafunc.parametrize("whereabouts", ["cluster"], indirect=True)
+        elif metafunc.module.__name__ in ALSO_ON_A_CLUSTER:
+            metafunc.parametrize("whereabouts", ["folder", "cluster"], indirect=True)
+
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
@@ -22,7 +39,13 @@ def plain_environment(monkeypatch):
 
 
 @pytest.fixture
-def data(tmp_path):
+def whereabouts(request):
+    if getattr(request, "param", None) == "cluster":
+        request.getfixturevalue("cluster")
+
+
+@pytest.fixture
+def data(tmp_path, whereabouts):
     return tmp_path / "data"
 
 
@@ -47,7 +70,7 @@ def _running(engine):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    yield from _running(engines.Postgres(fsync="off"))
+    yield from _running(engines.Postgres())
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +81,13 @@ def redis_server():
 @pytest.fixture(scope="session")
 def s3_server():
     yield from _running(engines.S3())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def s3_warming_up(request):
+    """Started early, it has stopped stalling writes by the time that a test needs it."""
+    if shutil.which(engines.S3.program) and any("s3_server" in test.fixturenames for test in request.session.items):
+        request.getfixturevalue("s3_server")
 
 
 @pytest.fixture

@@ -169,23 +169,56 @@ class Redis(Engine):
         return self.url
 
 
-class S3(Engine):
+class _Seaweed(Engine):
     program = "weed"
     stop_signal = signal.SIGKILL  # it takes half a minute to stop by itself
     not_ready = (BaseError, OSError)
+    port_options = ()
 
     def prepare(self):
-        services = [f"{name}.port{kind}" for name in ("master", "volume", "filer") for kind in ("", ".grpc")]
-        self._ports = {name: free_port() for name in [*services, "s3.port.grpc"]}
-        keys = [{"accessKey": "memroute", "secretKey": PASSWORD}]
-        identity = {"name": "memroute", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.ports = {name: free_port() for name in self.port_options}
 
     def __exit__(self, *_):
         super().__exit__()
-        for port in self._ports.values():
+        for port in self.ports.values():
             for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
                 leftover.unlink()
+
+    def listening(self):
+        return ["-ip.bind=127.0.0.1", *(f"-{name}={port}" for name, port in self.ports.items())]
+
+
+class _Volumes(_Seaweed):
+    port_options = tuple(f"{name}.port{kind}" for name in ("master", "volume", "filer") for kind in ("", ".grpc"))
+
+    def command(self):
+        return [
+            *(self.program, "server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.peers=none"),
+            *("-volume.max=100", "-volume.minFreeSpace=0", "-filer", "-filer.localSocket=filer.sock"),
+            *self.listening(),
+        ]
+
+    def probe(self):
+        socket.create_connection(("127.0.0.1", self.ports["filer.port.grpc"])).close()
+
+
+class S3(_Seaweed):
+    """Only the S3 front is stopped and started: the volumes behind it stall writes for their first 15 seconds."""
+
+    port_options = ("port.grpc",)
+    _volumes = None
+
+    def prepare(self):
+        super().prepare()
+        keys = [{"accessKey": "memroute", "secretKey": PASSWORD}]
+        identity = {"name": "memroute", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self._volumes = _Volumes().__enter__()
+
+    def __exit__(self, *_):
+        super().__exit__()
+        if self._volumes:
+            self._volumes.__exit__()
 
     @property
     def environment(self):
@@ -194,19 +227,10 @@ class S3(Engine):
         keys = {"AWS_ACCESS_KEY_ID": "memroute", "AWS_SECRET_ACCESS_KEY": PASSWORD, "AWS_REGION": "us-east-1"}
         return dict.fromkeys(endpoints, f"http://127.0.0.1:{self.port}") | keys | {"AWS_ALLOW_HTTP": "true"}
 
-    def start(self):
-        if not self.process:  # with its election's state, it would wait a quarter of a minute for other masters
-            shutil.rmtree(self.folder / f"m{self._ports['master.port']}", ignore_errors=True)
-        super().start()
-
     def command(self):
-        return [
-            *(self.program, "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-            *("-master.peers=none", "-volume.max=100", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"),
-            *("-s3", "-s3.config=s3.json", f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"),
-            "-filer.localSocket=filer.sock",
-            *(f"-{name}={port}" for name, port in self._ports.items()),
-        ]
+        filer = "-filer=127.0.0.1:{}.{}".format(*map(self._volumes.ports.get, ("filer.port", "filer.port.grpc")))
+        options = ["-config=s3.json", f"-port={self.port}", "-port.iceberg=0", "-localSocket=s3.sock"]
+        return [self.program, "s3", filer, *options, *self.listening()]
 
     def probe(self):
         bucket = self.objects("s3://memroute")

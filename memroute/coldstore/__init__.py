@@ -7,11 +7,12 @@ from memroute.coldstore.cipher import (
     encrypting,
     is_encrypted,
 )
-from memroute.coldstore.objects import DamagedSegmentError, open_objects
+from memroute.coldstore.objects import ColdStoreAwayError, DamagedSegmentError, open_objects
 from memroute.coldstore.segments import ColdStore, Frame, Original, WrongColdStoreError
 
 __all__ = [
     "ColdStore",
+    "ColdStoreAwayError",
     "DamagedCiphertextError",
     "DamagedSegmentError",
     "EncryptionKeyError",

@@ -33,6 +33,10 @@ class DamagedSegmentError(StorageError):
         return f"cold segment {self.segment} is damaged: {self.cause}"
 
 
+class ColdStoreAwayError(StorageError):
+    """The bucket does not answer, or refuses. The segment may well be whole."""
+
+
 class Objects:
     """Named bytes in a store whose writes and deletes are atomic and durable, as S3's are."""
 
@@ -97,7 +101,7 @@ class _Bucket(Objects):
     def get_range(self, name: str, offset: int, length: int) -> bytes:
         started, (until, cause) = time.monotonic(), self._outage
         if started < until:
-            raise StorageError(cause)
+            raise ColdStoreAwayError(cause)
         try:
             return super().get_range(name, offset, length)
         except DamagedSegmentError:
@@ -105,7 +109,7 @@ class _Bucket(Objects):
         except StorageError as error:
             now = time.monotonic()
             self._outage = (now + _REST_PER_FAILED_SECOND * (now - started), str(error))
-            raise
+            raise ColdStoreAwayError(str(error)) from None
 
 
 class _Folder(Objects):

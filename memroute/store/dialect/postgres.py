@@ -57,6 +57,7 @@ class Postgres(Backend):
         wanted = _parsed(url)
         self.name = f"the PostgreSQL database {wanted.get('dbname', '')} on {wanted.get('host', 'this machine')}"
         self._most_rewritten_bytes = most_rewritten_bytes
+        self._too_large: set[str] = set()
         self._engine = create_engine(
             postgres_sql.URL,
             creator=partial(_connect, _CONNECTING | wanted | {"client_encoding": "utf8"}),
@@ -110,7 +111,9 @@ class Postgres(Backend):
                     continue
                 file, size = connection.execute(_FILE, {"name": table.name}).one()
                 if size > self._most_rewritten_bytes:
-                    log.warning("the table %s is over store.rewrite_mb, so it is vacuumed, not rewritten", table.name)
+                    if table.name not in self._too_large:
+                        log.warning("the table %s is over store.rewrite_mb: erasures only vacuum it", table.name)
+                    self._too_large.add(table.name)
                     connection.exec_driver_sql("SET lock_timeout = 0")
                     connection.exec_driver_sql(f"VACUUM (INDEX_CLEANUP ON) {table.name}")
                     continue
