@@ -21,6 +21,8 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     """A test that names a folder itself looks at one machine's files, or opens a second memory."""
+    if metafunc.module.__name__ == "test_backup":  # its fixtures do; test_moving.py has the cluster's backups
+        return
     own = inspect.signature(metafunc.function).parameters.keys()
     if "data" in metafunc.fixturenames and "cluster" not in metafunc.fixturenames and not own & {"data", "tmp_path"}:
         if metafunc.config.getoption("cluster"):

@@ -40,7 +40,9 @@ _SESSION = f"""
     SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = '30s';
     -- Every query has an index made for it, and a plan made while a table was small is kept as it grows.
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    -- Prefers plain index scans, which unlike bitmap scans learn to skip the dead rows of a queue.
+    SET random_page_cost = 0.5;
     SET jit = off; SET max_parallel_workers_per_gather = 0;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 """
