@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.cron import CronTrigger
 
 from memroute import clock
@@ -21,6 +20,8 @@ CATCH_UP_AFTER = timedelta(seconds=60)
 
 class Schedule:
     def __init__(self, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]) -> None:
+        from apscheduler.schedulers.background import BackgroundScheduler  # slow to import, and no command needs it
+
         self._settings, self._compactor, self._report = settings.compaction, compactor, report
         self._turn = compactor.database.lock("compaction")
         self._trigger = _trigger(settings)
