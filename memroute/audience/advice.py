@@ -1,7 +1,6 @@
 """Tells an operator why a flow is blocked, and the command that opens it."""
 
 import shlex
-from itertools import islice
 from typing import NamedTuple
 
 from memroute.audience.directory import Room
@@ -9,7 +8,7 @@ from memroute.audience.rule import Audience, teams_with_access
 from memroute.clock import BEGINNING, END
 from memroute.scope import WHOLE
 
-_BLOCKERS_NAMED = 5
+_BLOCKERS_NAMED, _BLOCKERS_COUNTED = 5, 50
 
 
 class Obstacle(NamedTuple):
@@ -43,18 +42,20 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
     if (team := audience.room.team) and team not in teams_with_access(source):
         reason = f"all of {team} reads {here}, and {there} is not open to that team"
         return Obstacle("team-cannot-read", reason, share)
-    limits = list(audience.latecomers(source))
-    strangers = [min(person) for person, since in limits if since == END]
+    strangers, late = list[str](), list[str]()
+    for person, since in audience.latecomers(source):
+        (strangers if since == END else late).append(min(person))
+        if len(strangers) > _BLOCKERS_COUNTED:
+            break
     if strangers:
         return _naming("not-a-reader", strangers, f"can read {here} but not {there}", share)
-    if limits:
-        return _naming(
-            "joined-later", [min(person) for person, _ in limits], f"joined {there} after it was said", share
-        )
+    if late:
+        return _naming("joined-later", late, f"joined {there} after it was said", share)
     return _UNTRACED
 
 
 def _naming(rule: str, identities: list[str], predicate: str, command: str) -> Obstacle:
-    named = list(islice(identities, _BLOCKERS_NAMED))
-    more = f" and {len(identities) - len(named)} more" if len(identities) > len(named) else ""
+    named = identities[:_BLOCKERS_NAMED]
+    unnamed = "many" if len(identities) > _BLOCKERS_COUNTED else len(identities) - len(named)
+    more = f" and {unnamed} more" if unnamed else ""
     return Obstacle(rule, f"{', '.join(named)}{more} {predicate}", command)

@@ -25,6 +25,7 @@ class Gate:
         self._lock = threading.RLock()
         self._version = self._last_room = self._last_change = 0
         self._folded_until: dict[str, int] = {}
+        self._audience = lru_cache(maxsize=16)(self._work_out_audience)
         self._scope = lru_cache(maxsize=128)(self._work_out_scope)
         self._obstacle = lru_cache(maxsize=1024)(self._work_out_obstacle)
 
@@ -52,7 +53,7 @@ class Gate:
             if room is None:
                 return Scope()
             room = room.successor or room
-            scope = self._scope(room.address, None if speaker in room.joined else speaker)
+            scope = self._scope(room.address, self._if_unlisted(room, speaker))
             own = {}
             for each in room.lineage:
                 if each.key not in scope.whole:
@@ -65,24 +66,34 @@ class Gate:
     def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
         """Why a channel is wholly or partly outside that scope."""
         with self._lock:
-            return self._obstacle(channel, speaker, source)
+            room = self._directory.rooms.get(channel)
+            return self._obstacle(channel, self._if_unlisted(room, speaker) if room else speaker, source)
 
-    def _work_out_obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
-        room = self._directory.rooms.get(channel) or Room(0, channel)
-        return obstacle(Audience(self._directory, room, speaker), self.room(source))
+    def _if_unlisted(self, room: Room, speaker: str) -> str | None:
+        """One who reads the channel anyway changes nothing about its audience, so all such share what is worked out."""
+        room = room.successor or room
+        is_listed = speaker in room.joined or (room.team and speaker in self._directory.teams.get(room.team, ()))
+        return None if is_listed else speaker
+
+    def _work_out_audience(self, channel: str, unlisted_speaker: str | None) -> Audience:
+        return Audience(self._directory, self._directory.rooms.get(channel) or Room(0, channel), unlisted_speaker)
+
+    def _work_out_obstacle(self, channel: str, unlisted_speaker: str | None, source: int) -> Obstacle:
+        return obstacle(self._audience(channel, unlisted_speaker), self.room(source))
 
     def _work_out_scope(self, channel: str, unlisted_speaker: str | None) -> Scope:
-        return Audience(self._directory, self._directory.rooms[channel], unlisted_speaker).scope()
+        return self._audience(channel, unlisted_speaker).scope()
 
     def _follow(self, connection: Connection) -> None:
         for key, address in channels.after(connection, self._last_room):
             self._directory.add_room(key, address)
             self._last_room = key
+            self._audience.cache_clear()  # it may hold a stand-in for this channel
         new = changes.after(connection, self._last_change)
         if not new:
             return
-        self._scope.cache_clear()
-        self._obstacle.cache_clear()
+        for cache in (self._audience, self._scope, self._obstacle):
+            cache.cache_clear()
         overtaken = {change.subject for change in new if change.at < self._folded_until.get(change.subject, BEGINNING)}
         replay = [change for change in new if change.subject not in overtaken]
         for subject in overtaken:

@@ -1,6 +1,7 @@
 """What is known about English and Chinese words before any history is read."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -84,6 +85,12 @@ def stem(word: str) -> str:
     """The term that a lower-case word is indexed under."""
     # A stemmer is cheap to make and unsafe to share between threads.
     return str(Stemmer.Stemmer("english", 0).stemWord(_IRREGULAR.get(word, word)))
+
+
+def stems(words: Sequence[str]) -> dict[str, str]:
+    """The same for many words at once."""
+    stemmed = Stemmer.Stemmer("english", 0).stemWords([_IRREGULAR.get(word, word) for word in words])
+    return dict(zip(words, stemmed, strict=True))
 
 
 def rarity(term: str) -> float:

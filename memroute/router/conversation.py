@@ -9,7 +9,7 @@ from memroute.extract import lexicon
 from memroute.extract.entities import is_entity
 from memroute.extract.people import aliases_of
 from memroute.results import TopicWeights
-from memroute.router.query import telling_term
+from memroute.router.naming import telling_term
 from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store import messages

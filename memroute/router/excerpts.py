@@ -1,20 +1,23 @@
 """Cuts a long message down to the sentences that matter."""
 
+import re
 from collections.abc import Iterator
 
 import regex
 
-from memroute.extract import embedding
-from memroute.extract.tokens import Trait, tokenize
+from memroute.extract import embedding, lexicon
+from memroute.extract.tokens import normalise
 from memroute.router.query import Query
 
 GAP = " … "
 
 _LONGEST_SENTENCE = 400
-_CHARACTERS_READ = 40_000
+_CHARACTERS_READ = 10_000
 _PIECE = regex.compile(
     rf".{{1,{_LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{_LONGEST_SENTENCE // 2}}}", regex.DOTALL
 )
+_WORD = re.compile(r"[0-9a-z\xdf-\u0dff\u1e00-\u1fff\uac00-\ud7af]+")  # in the scripts with spaces
+_NUMBER_OR_DAY = re.compile(r"\d|[二三四五六七八九十百千万两]|[昨今明前后][天年]|[上下本]周|周[一末日]")
 _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
 
 
@@ -56,8 +59,9 @@ def _pieces(sentence: str) -> Iterator[str]:
 
 
 def _score(sentences: list[str], query: Query) -> list[float]:
-    tokens = list(map(tokenize, sentences))
-    held = [{term for token in each for term in token.terms if term in query.weights} for each in tokens]
+    folded = [normalise(sentence).casefold() for sentence in sentences]
+    words = [set(_WORD.findall(sentence)) for sentence in folded]
+    held = _terms_held(folded, words, query)
     spread = {term: sum(term in terms for terms in held) for term in set().union(*held)}
     matches = [sum(query.weights[term] / spread[term] ** 0.5 for term in terms) for terms in held]
     top = max(matches, default=0) or 1
@@ -66,7 +70,21 @@ def _score(sentences: list[str], query: Query) -> list[float]:
         scores[place] = max(scores[place], _SPILL_FORWARD * scores[place - 1])
     for place in range(len(scores) - 2, -1, -1):
         scores[place] = max(scores[place], _SPILL_BACK * scores[place + 1])
-    concrete = (Trait.NUMBER | Trait.TIME).value
     return [
-        score + 0.1 * any(token.traits & concrete for token in each) for score, each in zip(scores, tokens, strict=True)
+        score + 0.1 * bool(_NUMBER_OR_DAY.search(sentence) or not lexicon.TIME_WORDS.isdisjoint(each))
+        for score, sentence, each in zip(scores, folded, words, strict=True)
+    ]
+
+
+def _terms_held(folded: list[str], words: list[set[str]], query: Query) -> list[set[str]]:
+    """The question's terms in each sentence. The real tokenizer would take most of a call's time for this."""
+    stems = lexicon.stems(list(set[str]().union(*words)))
+    forms = {word: stem for word, stem in stems.items() if stem in query.weights}
+    whole = "".join(folded)
+    # Chinese, versions, addresses and the like are looked for as they are written.
+    written = {term: term.rpartition(":")[2] for term in query.weights if not _WORD.fullmatch(term)}
+    written = {term: text for term, text in written.items() if text in whole}
+    return [
+        {forms[word] for word in each & forms.keys()}.union(term for term, text in written.items() if text in sentence)
+        for sentence, each in zip(folded, words, strict=True)
     ]

@@ -2,8 +2,7 @@
 
 import heapq
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,32 +11,20 @@ from typing import NamedTuple
 from memroute.extract import lexicon
 from memroute.extract.embedding import Embedder, Vector
 from memroute.extract.entities import is_entity
-from memroute.extract.people import aliases_of
-from memroute.extract.tokens import UNSPACED, tokenize
+from memroute.extract.tokens import UNSPACED
 from memroute.index.engine import idf
-from memroute.router.question import Phrase, Question
+from memroute.router.naming import Person, recognise
+from memroute.router.question import Question
 from memroute.router.sight import Sight
-from memroute.scope import NOTHING
-from memroute.store import messages, names
 from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
-from memroute.store.names import EVERYWHERE, Name
 
 _MOST_TERMS = 40
-_MOST_PEOPLE = 6
-_UNMISTAKABLE = 0.6  # a word this rare, matching a person's name, means that person even in lower case
+_MOST_AUTHORS = 12  # under one name, to be searched for beside the words
 _BORROWED = 0.8
 _MOST_BORROWED = 4
 _RELATED_IN_SEARCH = 0.4
 _PERSON_IN_SEARCH = 0.25
-
-
-@dataclass(slots=True)
-class Person:
-    called: str
-    identities: set[str]
-    certain: bool  # "mark" may be a verb
-    mentions: set[str]  # terms that stand for them in a text
 
 
 class Meaning(NamedTuple):
@@ -84,7 +71,8 @@ class Query:
             weights = dict.fromkeys(related, _RELATED_IN_SEARCH * self.weights[term]) | weights
         weights |= {term: weigh(sight, term) / 2 for term in self.names}
         for person in self.people:
-            for term in (*person.mentions, *map(author_term, person.identities)):
+            authors = person.identities if len(person.identities) <= _MOST_AUTHORS or not weights else ()
+            for term in (*person.mentions, *map(author_term, authors)):
                 if sight.blocks_holding(term):
                     weights.setdefault(term, _PERSON_IN_SEARCH * (weigh(sight, term) if weights else 1))
         return weights
@@ -100,10 +88,7 @@ def weigh(sight: Sight, term: str) -> float:
 
 def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Query:
     """`topic` holds the latest messages of the conversation, newest first, for a follow-up to borrow from."""
-    emphasis = dict(question.emphasis)
-    known = _visible(sight, names.called(sight.connection, {phrase.alias for phrase in question.phrases}))
-    people, synonyms, listed = _recognise(sight, question.phrases, known, emphasis)
-    synonyms = _nicknames_of_strangers(sight, question, emphasis) | synonyms
+    people, synonyms, listed, emphasis = recognise(sight, question)
     entities: dict[str, tuple[str, tuple[str, ...]]] = {
         term: (term.partition(":")[2], (term,)) for term in emphasis if is_entity(term) and term[:5] != "name:"
     }
@@ -139,60 +124,6 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     if question.leans_back and not entities and not listed:
         _borrow(sight, query, topic)
     return query
-
-
-def _visible(sight: Sight, found: Iterable[Name]) -> list[Name]:
-    """A name learned where this audience cannot read means nothing to it."""
-    near = [name for name in found if name.channel == EVERYWHERE or sight.scope.reach(name.channel) != NOTHING]
-    sources = messages.by_key(sight.connection, {name.source for name in near if name.source})
-    readable = {0, *(message.key for message in sight.visible(sources))}
-    return [name for name in near if name.source in readable]
-
-
-def _recognise(
-    sight: Sight, phrases: Sequence[Phrase], known: Sequence[Name], emphasis: dict[str, float]
-) -> tuple[list[Person], dict[str, set[str]], dict[str, str]]:
-    """People, synonyms and the operator's entities. A person's name is taken out of `emphasis`."""
-    by_alias = defaultdict(list)
-    for name in known:
-        by_alias[name.alias].append(name)
-    matched = [phrase for phrase in phrases if phrase.alias in by_alias]
-    matched = [p for p in matched if not any(p.alias != other.alias and p.alias in other.alias for other in matched)]
-    people, synonyms, listed = list[Person](), dict[str, set[str]](), dict[str, str]()
-    for phrase in matched[:_MOST_PEOPLE]:
-        found = by_alias[phrase.alias]
-        identities = {i for name in found if name.kind == "person" for i in sight.gate.person(name.target)}
-        things = {name.target: name.kind for name in found if name.kind != "person"}
-        aliases = {name.alias for name in _visible(sight, names.of(sight.connection, identities | things.keys()))}
-        terms = {term for alias in aliases if (term := telling_term(alias))}
-        if things:
-            listed |= things
-            synonyms[max(phrase.terms, key=lambda term: (term in emphasis, lexicon.rarity(term)))] = terms
-            continue
-        is_rare = max(map(lexicon.rarity, phrase.terms)) >= _UNMISTAKABLE
-        certain = phrase.marked or is_rare or " " in phrase.alias or not phrase.alias.isascii()
-        mentions = {term for term in terms if term in phrase.terms or lexicon.rarity(term) >= _UNMISTAKABLE}
-        people.append(Person(phrase.text, identities, certain, mentions))
-        if certain:
-            for term in [*phrase.terms, *(phrase.text if not phrase.text.isascii() else ())]:
-                emphasis.pop(term, None)
-    return people, synonyms, listed
-
-
-def _nicknames_of_strangers(sight: Sight, question: Question, emphasis: dict[str, float]) -> dict[str, set[str]]:
-    """A customer who never writes here is still 鲁大勇 in one message and 老鲁 in the next."""
-    strangers = [name for name in question.chinese_names if name in emphasis][:_MOST_PEOPLE]
-    return {
-        name: set(filter(sight.blocks_holding, filter(None, map(telling_term, aliases_of(name))))) for name in strangers
-    }
-
-
-def telling_term(alias: str) -> str | None:
-    """The one term by which a name is best known in a text."""
-    if not alias.isascii() and len(alias) == 2:
-        return alias
-    terms = [term for token in tokenize(alias) for term in token.terms if len(term) > 1]
-    return max(terms, key=lambda term: (lexicon.rarity(term), len(term)), default=None)
 
 
 def _borrow(sight: Sight, query: Query, topic: Sequence[Stored]) -> None:

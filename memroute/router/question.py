@@ -16,7 +16,7 @@ from memroute.extract.people import alias_of
 from memroute.extract.sentences import split_sentences
 from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
 
-_CHARACTERS_READ = 20_000  # of a longer text, half from each end
+_CHARACTERS_READ = 8000  # of a longer text, half from each end
 _MOST_PHRASES = 400
 _MOST_PARTS = 6
 _LEAD_IN = 0.35  # what is said before a question counts for less than the question
@@ -140,7 +140,7 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
     dates = {term for period in periods for token in tokenize(period.phrase) for term in token.terms}
     emphasis = {term: 1.0 for term in terms if is_entity(term)}
     for token in tokenize(_RESUMES.sub(" ", text)) if resumes else tokens:
-        is_chinese = bool(UNSPACED.match(token.text))
+        is_chinese = _is_unspaced(token)
         for term in token.terms:
             weight = _pair_weight(term) if is_chinese and term != token.text and token.tag else 1.0
             if (term in _ASKING and not token.lower.endswith(("er", "ers"))) or token.lower in lexicon.PLEASANTRIES:
@@ -148,13 +148,14 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
             elif term in dates:
                 weight *= _DATE_WORD
             emphasis[term] = max(weight, emphasis.get(term, 0))
-    words = sum(bool(token.traits & Trait.SUBSTANCE) for token in tokens)
+    words = sum(bool(token.traits & Trait.SUBSTANCE.value) for token in tokens)
+    asked_first = tokenize(asked) + tokens if len(tokens) > _MOST_PHRASES // LONGEST_NAME_CHARACTERS else tokens
     is_asking = bool(words or traits & Trait.QUESTION)
     return Question(
         text=text,
         emphasis=emphasis,
         parts=_parts(pieces),
-        phrases=list(islice(dict.fromkeys(_phrases(tokens)), _MOST_PHRASES)),
+        phrases=list(dict.fromkeys(islice(_phrases(asked_first), _MOST_PHRASES))),
         chinese_names=[
             token.text for token in tokens if token.tag.startswith("nr") and lexicon.rarity(token.text) > 0.8
         ],
@@ -172,6 +173,10 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         wants_news=bool(_WANTS_NEWS.search(text)),
         cites_bot=bool(_CITES_BOT.search(text)),
     )
+
+
+def _is_unspaced(token: Token) -> bool:
+    return not token.text.isascii() and bool(UNSPACED.match(token.text))
 
 
 def _pair_weight(pair: str) -> float:
@@ -195,7 +200,7 @@ def _parts(pieces: Sequence[str]) -> list[dict[str, float]]:
 
 
 def _phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
-    for is_chinese, group in groupby(tokens, lambda token: bool(UNSPACED.match(token.text))):
+    for is_chinese, group in groupby(tokens, _is_unspaced):
         run = list(group)
         yield from _chinese_phrases("".join(token.text for token in run)) if is_chinese else _spaced_phrases(run)
 
@@ -213,10 +218,11 @@ def _spaced_phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
 
 def _chinese_phrases(run: str) -> Iterator[Phrase]:
     """Every short stretch, since rjieba's cuts cannot be trusted around a name."""
-    for start in range(len(run) - 1):
+    pairs = tuple(run[place : place + 2] for place in range(len(run) - 1))
+    for start in range(len(pairs)):
         for end in range(start + 2, min(start + LONGEST_NAME_CHARACTERS, len(run)) + 1):
             text = run[start:end]
             if text[-1] in "的了吗呢是" or text[0] in "的了吗呢是":
                 break
-            pairs = tuple(text[place : place + 2] for place in range(len(text) - 1))
-            yield Phrase(text, text, f"name:{text}", (text, *pairs) if len(text) > 2 else pairs, False)
+            terms = (text, *pairs[start : end - 1]) if len(text) > 2 else (text,)
+            yield Phrase(text, text, f"name:{text}", terms, False)

@@ -177,7 +177,7 @@ class Signals:
 
     def _per_topic(self, values: NDArray[np.generic]) -> NDArray[Any]:
         """Each message's topic's highest value."""
-        return np.maximum.reduceat(values[self._by_topic], self._topic_starts).take(self._topics, axis=0)
+        return np.asarray(np.maximum.reduceat(values[self._by_topic], self._topic_starts)[self._topics])
 
 
 def _written_by(candidates: Sequence[Stored], identities: Collection[str]) -> Flags:

@@ -1,9 +1,9 @@
 """What people and things are called, and in which channel that was learned."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, delete, exists, literal, select
+from sqlalchemy import Connection, Select, Text, bindparam, cast, delete, exists, func, literal, select
 
 from memroute.clock import BEGINNING
 from memroute.store import dialect
@@ -22,10 +22,26 @@ class Name(NamedTuple):
     source: int = 0
 
 
+class Usage(NamedTuple):
+    """One name with all the channels that know it, of which a regular's has hundreds."""
+
+    alias: str
+    target: str
+    kind: str
+    source: int
+    listed_channels: str
+
+    def channels(self) -> Iterator[int]:
+        return map(int, self.listed_channels.split())
+
+
 _c, _m = names.c, messages.c
 _ADD = dialect.insert_new(names)
 _CALLED = select(names).where(_c.alias.in_(MANY)).order_by(_c.alias, _c.target, _c.channel)
 _OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _c.alias)
+_USED = _c.alias, _c.target, _c.kind, _c.source
+_USAGES = select(*_USED, func.aggregate_strings(cast(_c.channel, Text), " ")).group_by(*_USED).order_by(*_USED)
+_USAGES_CALLED, _USAGES_OF = _USAGES.where(_c.alias.in_(MANY)), _USAGES.where(_c.target.in_(MANY))
 _BORNE = select(_m.key).where(
     _m.author == bindparam("author"),
     _m.at >= bindparam("since"),
@@ -44,6 +60,14 @@ def called(connection: Connection, aliases: Collection[str], *, anywhere: bool =
 
 def of(connection: Connection, targets: Collection[str], *, anywhere: bool = False) -> list[Name]:
     return list(map(Name._make, rows_for(connection, _anywhere(_OF) if anywhere else _OF, targets)))
+
+
+def usages_called(connection: Connection, aliases: Collection[str]) -> list[Usage]:
+    return list(map(Usage._make, rows_for(connection, _USAGES_CALLED, aliases)))
+
+
+def usages_of(connection: Connection, targets: Collection[str]) -> list[Usage]:
+    return list(map(Usage._make, rows_for(connection, _USAGES_OF, targets)))
 
 
 def is_borne(connection: Connection, channel: int, author: str, name: str, since: int = BEGINNING) -> bool:

@@ -1,0 +1,90 @@
+"""The people and things that a question names, as far as this audience knows of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memroute.extract import lexicon
+from memroute.extract.people import aliases_of
+from memroute.extract.tokens import tokenize
+from memroute.router.question import Phrase, Question
+from memroute.router.sight import Sight
+from memroute.scope import NOTHING
+from memroute.store import messages, names
+from memroute.store.names import EVERYWHERE, Usage
+
+_MOST_NAMED = 6
+_MOST_NAMESAKES = 4  # of a name that more people bear, their other names say nothing about the one who is meant
+_LESSONS_CHECKED = 3  # messages that taught one nickname
+_UNMISTAKABLE = 0.6  # a word this rare, matching a person's name, means that person even in lower case
+
+
+@dataclass(slots=True)
+class Person:
+    called: str
+    identities: set[str]
+    certain: bool  # "mark" may be a verb
+    mentions: set[str]  # terms that stand for them in a text
+
+
+class Named(NamedTuple):
+    people: list[Person]
+    synonyms: dict[str, set[str]]
+    listed: dict[str, str]  # the operator's entities, with their kinds
+    emphasis: dict[str, float]  # the question's, less the terms of people's names
+
+
+def recognise(sight: Sight, question: Question) -> Named:
+    named, by_alias = Named([], {}, {}, dict(question.emphasis)), defaultdict(list)
+    for name in _visible(sight, names.usages_called(sight.connection, {phrase.alias for phrase in question.phrases})):
+        by_alias[name.alias].append(name)
+    matched = [phrase for phrase in question.phrases if phrase.alias in by_alias]
+    matched = [p for p in matched if not any(p.alias != other.alias and p.alias in other.alias for other in matched)]
+    for phrase in matched[:_MOST_NAMED]:
+        _add(sight, named, phrase, by_alias[phrase.alias])
+    # A customer who never writes here is still 鲁大勇 in one message and 老鲁 in the next.
+    for stranger in [name for name in question.chinese_names if name in named.emphasis][:_MOST_NAMED]:
+        nicknames = filter(None, map(telling_term, aliases_of(stranger)))
+        named.synonyms.setdefault(stranger, set(filter(sight.blocks_holding, nicknames)))
+    return named
+
+
+def telling_term(alias: str) -> str | None:
+    """The one term by which a name is best known in a text."""
+    if not alias.isascii() and len(alias) == 2:
+        return alias
+    terms = [term for token in tokenize(alias) for term in token.terms if len(term) > 1]
+    return max(terms, key=lambda term: (lexicon.rarity(term), len(term)), default=None)
+
+
+def _add(sight: Sight, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -> None:
+    people = {sight.gate.person(name.target) for name in bearers if name.kind == "person"}
+    identities = set[str]().union(*people)
+    things = {name.target: name.kind for name in bearers if name.kind != "person"}
+    targets = things.keys() | (identities if len(people) <= _MOST_NAMESAKES else ())
+    aliases = {phrase.alias, *(name.alias for name in _visible(sight, names.usages_of(sight.connection, targets)))}
+    terms = {term for alias in aliases if (term := telling_term(alias))}
+    if things:
+        named.listed.update(things)
+        named.synonyms[max(phrase.terms, key=lambda term: (term in named.emphasis, lexicon.rarity(term)))] = terms
+        return
+    is_rare = max(map(lexicon.rarity, phrase.terms)) >= _UNMISTAKABLE
+    certain = phrase.marked or is_rare or " " in phrase.alias or not phrase.alias.isascii()
+    mentions = {term for term in terms if term in phrase.terms or lexicon.rarity(term) >= _UNMISTAKABLE}
+    named.people.append(Person(phrase.text, identities, certain, mentions))
+    if certain:
+        for term in [*phrase.terms, *(phrase.text if not phrase.text.isascii() else ())]:
+            named.emphasis.pop(term, None)
+
+
+def _visible(sight: Sight, found: Iterable[Usage]) -> list[Usage]:
+    """A name learned where this audience cannot read means nothing to it."""
+    scope, plain, taught = sight.scope, list[Usage](), defaultdict[tuple[str, str], list[Usage]](list)
+    for name in found:
+        if any(channel == EVERYWHERE or scope.reach(channel) != NOTHING for channel in name.channels()):
+            (taught[name.alias, name.target] if name.source else plain).append(name)
+    # The latest, since a channel that is open in part is open from some time on.
+    lessons = [name for each in taught.values() for name in each[-_LESSONS_CHECKED:]]
+    readable = {m.key for m in sight.visible(messages.by_key(sight.connection, {name.source for name in lessons}))}
+    return plain + [name for name in lessons if name.source in readable]
