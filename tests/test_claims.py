@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -292,7 +293,7 @@ def test_asking_or_denying_retracts_nothing(text):
             ("terrazzo", "concrete"),
         ),
         ("spare fuses are in the top drawer", "spare fuses are in the toolbox from now on", ("drawer", "toolbox")),
-        ("本月例汤冬瓜排骨", "小黑板改好了，例汤番茄牛腩", ("冬瓜", "番茄")),
+        ("本月例汤冬瓜排骨", "小黑板改好了，例汤番茄牛腩", ("冬瓜", "牛腩")),
     ],
 )
 def test_a_value_needs_no_pattern_but_then_stays_off_cards(first, second, values):
@@ -330,6 +331,24 @@ def test_a_correction_restores_the_value_that_it_repeats():
 
     assert judge(read(wrong, JULY - DAY), correction, same_topic=True) == {Verdict.REPLACES}
     assert judge(read("Nakamura delivery is Oct 3", MARCH), correction) == {Verdict.CONFIRMS}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("thanks all, i know it was a long meeting and you have a lot on your minds. The Acme budget is 500k.", "500k"),
+        ("no idea why it does that, did you try a reboot? anyway I'm allergic to sesame", "sesame"),
+        ("not sure what you mean by that, can you paste the error somewhere? Priya owns checkout.", "Priya"),
+    ],
+)
+def test_a_plain_statement_is_read_amid_mere_talk(text, value):
+    assert [claim.value for claim in read(text) if claim.definite] == [value]
+
+
+def test_a_claim_stored_without_a_gist_can_still_be_replaced():
+    stored = [replace(claim, gist=(), manner=("state", "near we")) for claim in read("linen is from CrispCo", MARCH)]
+
+    assert judge(stored, read("we switched the linen to Whitewater")) == {Verdict.REPLACES}
 
 
 def test_a_huge_message_gives_few_and_small_claims():

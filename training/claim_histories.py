@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import random
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ _IRC_LINE = re.compile(r"\[\d\d:\d\d\] +<(.*?)> (.*)")
 _START = to_micros(datetime(2026, 1, 1, tzinfo=UTC))
 _MINUTE = 60_000_000
 _IRC_LOGS, _LONGMEMEVAL_HISTORIES = 24, 6
+_ORDERS = 6
 
 
 class Said(NamedTuple):
@@ -43,6 +46,18 @@ def read_cases(path: Path) -> list[Case]:
         current, stale = ([normalise(value).lower() for value in item[name]] for name in ("current", "stale"))
         cases.append(Case(history, current, stale))
     return cases
+
+
+def team_histories(path: Path) -> Iterator[list[Said]]:
+    """Each team's lines in several orders, since any of them might have come first, or followed any other."""
+    _, _, text = path.read_text(encoding="utf-8").partition("\n")
+    for team, seed in product(text.split("\n\n"), range(_ORDERS)):
+        lines, chance = team.splitlines(), random.Random(seed)
+        chance.shuffle(lines)
+        yield [
+            Said(_START + place * DAY, chance.choice("abcd"), chance.choice("ABC"), line)
+            for place, line in enumerate(lines)
+        ]
 
 
 def irc_history(folder: Path) -> list[Said]:

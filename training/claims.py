@@ -1,46 +1,52 @@
-"""Fit the two models of `memroute.facts.claims` and write their weights: `python training/claims.py IRC LONGMEMEVAL`.
+"""Fit the three models of `memroute.facts.claims` and write their weights: `python training/claims.py IRC LONGMEMEVAL`.
 
 The changes come from `claim_cases.jsonl`, which is model-written and model-labelled. The chatter in which nothing
-changes is the `train` folder of the Ubuntu IRC disentanglement data (Kummerfeld et al. 2019, CC BY 4.0), and the
+changes is `claim_talk.txt`, the `train` folder of the Ubuntu IRC disentanglement data (Kummerfeld et al. 2019, CC BY 4.0), and the
 user's turns of LongMemEval-S (Wu et al. 2025, MIT), as gzipped JSON. Needs scikit-learn and LightGBM.
 """
 
 import argparse
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import lightgbm
 import numpy as np
-from claim_histories import Case, Said, irc_history, longmemeval_histories, read_cases
+from claim_histories import Case, Said, irc_history, longmemeval_histories, read_cases, team_histories
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from memroute.clock import DAY
 from memroute.extract.analysis import analyse
-from memroute.extract.tokens import normalise
+from memroute.extract.tokens import normalise, tokenize
 from memroute.facts.claims import Claim, read_claims
+from memroute.facts.claims.clauses import read_clauses
+from memroute.facts.claims.gist import passage_features
 from memroute.facts.claims.judging import are_comparable, is_one_value, is_worth_scoring, stand_together
 from memroute.facts.claims.message import Message
 from memroute.facts.claims.pairing import pair_features
 from memroute.facts.claims.spotting import word_features
-from memroute.facts.claims.weights import pair_trees, value_weights
+from memroute.facts.claims.weights import gist_weights, pair_trees, value_weights
 
 RIVALS_A_KEY, MOST_RIVALS = 20, 30
-CHATTER_FOR_VALUES = 4  # one message in this many
-VALUE_CHATTER_WEIGHT, CHATTER_WEIGHT, OTHER_CASE_WEIGHT = 0.3, 0.05, 0.05
+CHATTER_FOR_VALUES, CHATTER_FOR_GISTS = 8, 2  # one message in this many
+VALUE_CHATTER_WEIGHT, GIST_CHATTER_WEIGHT, CHATTER_WEIGHT, OTHER_CASE_WEIGHT = 0.3, 0.1, 0.05, 0.02
+TEAM_WEIGHT = 0.06
+TALK, STATES, ANNOUNCES = range(3)
 FOLDER = Path(str(files("memroute.facts.claims")))
-FOLDS, TREES = 5, 200
+FOLDS, TREES = 5, 300
 BOOSTING = {
     "objective": "binary",
-    "num_leaves": 12,
+    "num_leaves": 8,
     "max_depth": 6,
     "learning_rate": 0.06,
-    "feature_fraction": 0.3,
+    "feature_fraction": 0.2,
+    "extra_trees": True,
     "min_sum_hessian_in_leaf": 1,
     "lambda_l2": 3,
     "num_threads": 1,
@@ -50,7 +56,7 @@ BOOSTING = {
 
 class Example(NamedTuple):
     features: dict[str, float]
-    label: bool
+    label: int
     weight: float = 1.0
 
 
@@ -83,6 +89,28 @@ def value_examples(text: str, values: Sequence[str], weight: float) -> Iterator[
         ):
             label = any(low < end and start < high for low, high in spans)
             yield Example(dict.fromkeys(features, 1.0), label, weight)
+
+
+def gist_examples(text: str, label: int, weight: float) -> list[Example]:
+    return [Example(dict.fromkeys(found, share), label, weight) for found, share in passage_features(tokenize(text))]
+
+
+def _may_change_another_subject(text: str) -> bool:
+    """No label fits such a message: it is news, but not of its case's subject."""
+    clauses = read_clauses(text)
+    is_plain = all(clause.asserted and not (clause.past or clause.hedged) for clause in clauses)
+    return is_plain and len(clauses) == 1 and clauses[0].changes
+
+
+def labelled_texts(case: Case) -> Iterator[tuple[str, int]]:
+    """The first message with a value states it. A later one announces a change, if the case has one."""
+    label = STATES
+    for said in case.history:
+        has_value = case.has_value(normalise(said.text).lower())
+        if case.stale or label == STATES or not _may_change_another_subject(said.text):
+            yield said.text, label if has_value else TALK
+        if has_value:
+            label = ANNOUNCES if case.stale else TALK
 
 
 def pairs_in(history: Sequence[Said]) -> Iterator[Pair]:
@@ -148,33 +176,60 @@ def fit_pairs(examples: Sequence[Example]) -> None:
     pair_trees.cache_clear()
 
 
-def fit_values(cases: Sequence[Case], chatter: Sequence[Example]) -> None:
-    examples = [
-        e for case in cases for said in case.history for e in value_examples(said.text, case.stale + case.current, 1)
-    ]
-    examples += chatter
-    names, rows, labels, weights = _table(examples, least_count=5)
-    model = LogisticRegression(C=0.3, fit_intercept=False, max_iter=1000).fit(rows, labels, sample_weight=weights)
-    fitted = {name: round(weight, 2) for name, weight in zip(names, model.coef_[0], strict=True) if abs(weight) >= 0.05}
-    (FOLDER / "values.json").write_text(json.dumps(fitted, ensure_ascii=False, indent=0) + "\n", encoding="utf-8")
+class Regression:
+    """Examples by case, and those from chatter, laid out once for all the folds."""
+
+    def __init__(self, by_case: Sequence[Sequence[Example]], chatter: Sequence[Example], least_count: int) -> None:
+        self._folds = np.array(
+            [n % FOLDS for n, examples in enumerate(by_case) for _ in examples] + [-1] * len(chatter)
+        )
+        self._names, self._rows, self._labels, self._weights = _table([*chain(*by_case), *chatter], least_count)
+
+    def fit(self, looseness: float, left_out: int) -> Iterator[tuple[str, np.ndarray]]:
+        kept, model = self._folds != left_out, LogisticRegression(C=looseness, fit_intercept=False, max_iter=1000)
+        model.fit(self._rows[kept], self._labels[kept], sample_weight=self._weights[kept])
+        return zip(self._names, model.coef_.T, strict=True)
+
+
+def _write(name: str, weights: Mapping[str, object]) -> None:
+    lines = (f"{json.dumps(feature, ensure_ascii=False)}: {json.dumps(weight)}" for feature, weight in weights.items())
+    (FOLDER / name).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def fit_readers(values: Regression, gists: Regression, left_out: int) -> None:
+    _write(
+        "values.json", {name: round(weight, 2) for name, [weight] in values.fit(0.3, left_out) if abs(weight) >= 0.05}
+    )
+    hundredths = ((name, np.rint(100 * (each[1:] - each[TALK])).astype(int)) for name, each in gists.fit(2, left_out))
+    _write("gists.json", {name: pair.tolist() for name, pair in hundredths if abs(pair).max() >= 10})
     value_weights.cache_clear()
+    gist_weights.cache_clear()
 
 
 def case_examples(cases: Sequence[Case], chatter: Sequence[Sequence[Said]]) -> list[Example]:
-    """Leaves the value model fitted to all cases. Each is first read by one that has not met it, as in real use."""
-    texts = (said.text for history in chatter for said in history[::CHATTER_FOR_VALUES])
-    no_values = [example for text in texts for example in value_examples(text, (), VALUE_CHATTER_WEIGHT)]
+    """Leaves the readers fitted to all cases. Each is first read by ones that have not met it, as in real use."""
+    talk = [said.text for history in chatter for said in history]
+    values = Regression(
+        [[e for text, _ in labelled_texts(c) for e in value_examples(text, c.stale + c.current, 1)] for c in cases],
+        [e for text in talk[::CHATTER_FOR_VALUES] for e in value_examples(text, (), VALUE_CHATTER_WEIGHT)],
+        least_count=5,
+    )
+    gists = Regression(
+        [[e for text, label in labelled_texts(case) for e in gist_examples(text, label, 1)] for case in cases],
+        [e for text in talk[::CHATTER_FOR_GISTS] for e in gist_examples(text, TALK, GIST_CHATTER_WEIGHT)],
+        least_count=3,
+    )
     examples: list[Example] = []
     for fold in range(FOLDS):
-        fit_values([case for number, case in enumerate(cases) if number % FOLDS != fold], no_values)
+        fit_readers(values, gists, left_out=fold)
         examples += (example for case in cases[fold::FOLDS] for example in pair_examples(case))
-    fit_values(cases, no_values)
+    fit_readers(values, gists, left_out=FOLDS)
     return examples
 
 
-def chatter_examples(chatter: Sequence[Sequence[Said]]) -> list[Example]:
+def chatter_examples(chatter: Iterable[Sequence[Said]], weight: float) -> list[Example]:
     pairs = (pair for history in chatter for pair in pairs_in(history) if pair.is_scored())
-    return [Example(pair.features(), False, CHATTER_WEIGHT) for pair in pairs]
+    return [Example(pair.features(), False, weight) for pair in pairs]
 
 
 def crossed_examples(cases: Sequence[Case]) -> Iterator[Example]:
@@ -198,7 +253,8 @@ def main() -> None:
     chatter = [irc_history(arguments.irc), *longmemeval_histories(arguments.longmemeval)]
     examples = case_examples(cases, chatter)
     examples += crossed_examples(cases)
-    fit_pairs(examples + chatter_examples(chatter))
+    examples += chatter_examples(team_histories(Path(__file__).with_name("claim_talk.txt")), TEAM_WEIGHT)
+    fit_pairs(examples + chatter_examples(chatter, CHATTER_WEIGHT))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ _BREAK = re.compile(
     | :(?!//|\d)(?!\ ?[^\s,一-鿿]+(?:\ [^\s,]+){0,2}[.!]?(?:,|$))(?![一-鿿]{2,5}(?:[,。]|$))\s*
     | \ (?:but|so|because|cause|bc|since(?=\ (?:the|we|i|it)\b)|which
     |and(?!\ (?:the\ )?[A-Za-z]+(?:\ [A-Za-z]+)?(?:$|[,.!])|\ [A-Z]\w+\ are))\ (?!now$)
+    | \ (?=if\ (?:any(?:one|body)|someone|you|u|ur)\b) | \ for\ (?=any(?:one|body)\ )
     | (?<=[一-鿿])\ +(?=[一-鿿]) | 但是|不过|所以|因为
     """,
     re.VERBOSE,

@@ -90,7 +90,7 @@ UNREAL = Cue(
     if(?! (?:any(?:one|body)|someone|(?:you|u) (?:need|want|see|have|get)|ur|you're|it helps|needed))
     unless|suppose|supposing|imagine|assuming|in case|whether|maybe|perhaps|might|could|would|(?:i|we|it|that|they)'d
     should|shall|may (?:be|have|need|move|go|change|switch)|let'?s|how about|what about|why not|why don't
-    can (?:we|you|i)
+    can (?:we|you|i)|^once (?:the|we|it|they|i)
     propos\w+|suggest\w*|recommend\w*|consider\w*|thinking (?:of|about)|hop(?:e|es|ing|efully)|wish|wants?|wanted|wanna
     tempted|try|trying|tried|ideally|wonder\w*|ask(?:s|ed|ing) (?:for|to|us|about)|pushing for|i vote|plan(?:ning)? to
     looking (?:at|into)|possibly|potentially|someday|one day|for example|e\.g|worst case|best case|almost|nearly|option
@@ -106,7 +106,7 @@ UNREAL = Cue(
     """,
 )
 # A wish or a request ends with its clause, and the outcome may follow it.
-WISH = Cue("ask\\w+ \\w+|want\\w*|tried|hop(?:e|es|ing)", "申请|讨论|商量|希望|隔壁|别家")
+WISH = Cue("ask\\w+ \\w+|want\\w*|tried|trying|hop(?:e|es|ing)", "申请|讨论|商量|希望|隔壁|别家")
 QUESTION = Cue(
     r"""
     ^(?:(?:so|wait|and|hey|ok|um|hmm|btw) )?(?:(?:who|what|when|where|why|how|which)'?s?|any(?:one|body))
@@ -200,22 +200,3 @@ VOID = Cue(
 )
 STAYS = Cue("still|unchanged|untouched|same|stays?|as usual|remains?", "还是|照旧|不变|没变|照常|依旧|仍")
 APOLOGY = Cue("sorry|apologies|w?h?oops|nope|wrong", "不好意思|抱歉|呃|哎呀|看成")
-# For the learned scorer to weigh.
-MANNERS = {
-    "upset": UPSET,
-    "addition": ADDITION,
-    "negation": NEGATION,
-    "once": ONCE,
-    "I": Cue("i|im|me|my", "我(?!们)|本人"),
-    "we": Cue("we|our|us|everyone|all", "我们|咱|大家|统一|一律|都"),
-    "you": Cue("you|your|u|ur", "你|您"),
-    "state": Cue("is|are|'s|be", "是|在|为"),
-    "done": Cue(r"\w{2,}[^e]ed|got|went|took", "了|啦|已"),
-    "ongoing": Cue(r"\w{2,}ing", "着|正在"),
-    "habit": Cue(r"every|each|daily|weekly|monthly|per|always|a (?:day|week|month|year)|\w+days", "每|固定|一直"),
-    "stays": STAYS,
-    "able": Cue("can|has|have|knows?|speaks?", "[能会有]"),
-    "two": Cue("two|both|second|each", "俩|两[家个位人]|第二"),
-    "others": Cue("they|their|his|her|mate|friend", "对面|他们|朋友"),
-    "lasting": Cue(r"for good|permanent\w*|from (?:here|now)|going forward|stay\w*", "以后|往后|今后|长期|起$"),
-}

@@ -2,7 +2,7 @@
 
 from memroute.clock import DAY
 from memroute.facts.claims.model import Claim, Verdict
-from memroute.facts.claims.pairing import mentions, pair_features, ratio
+from memroute.facts.claims.pairing import gist_in, mentions, pair_features, ratio
 from memroute.facts.claims.terms import IMPLIED
 from memroute.facts.claims.values import is_counted_thing
 from memroute.facts.claims.weights import pair_trees
@@ -11,8 +11,8 @@ _VAGUENESS = 45 * DAY  # "last month" is dated from its first day
 _ABSURD_RATIO = 25
 _NO_MEASURE = ("", "code", "version")
 # Log odds.
-SURE, UNSURE = -0.25, -1.0
-_LEAST_PROMISE = 0.5
+SURE, UNSURE = 0.2, -1.0
+_LEAST_PROMISE = 0
 
 
 def compare(old: Claim, new: Claim, *, same_author: bool, same_topic: bool) -> Verdict:
@@ -47,7 +47,9 @@ def are_comparable(old: Claim, new: Claim, *, same_author: bool) -> bool:
     if old.slot and new.slot:
         return old.slot == new.slot
     if old.family != new.family:
-        return {old.family, new.family} == {"name", "status"} or (_hour(old) is not None and _hour(new) is not None)
+        return all(one.family in ("name", "status") or one.unit == "code" for one in (old, new)) or (
+            _hour(old) is not None and _hour(new) is not None
+        )
     measures = [one.unit for one in (old, new) if one.unit not in _NO_MEASURE and not is_counted_thing(one.unit)]
     return old.family != "number" or len(set(measures)) < 2
 
@@ -59,9 +61,9 @@ def stand_together(old: Claim, new: Claim) -> bool:
 
 
 def is_worth_scoring(old: Claim, new: Claim, *, same_author: bool) -> bool:
-    """A cheap first look. It spares five pairs in six of idle chatter, and loses one change in fifty."""
-    anchors = min(3, len(set(old.keys).intersection(new.keys)))
-    return old.odds + new.odds + anchors + 2 * new.changes + old.firm + same_author >= _LEAST_PROMISE
+    """A cheap first look, which spares most pairs of idle chatter."""
+    anchors, gists = min(3, len(set(old.keys).intersection(new.keys))), max(gist_in(old)) + max(gist_in(new))
+    return old.odds + new.odds + gists / 2 + anchors + 2 * new.changes + old.firm + same_author >= _LEAST_PROMISE
 
 
 def _one_subject(old: Claim, new: Claim) -> bool:
@@ -69,7 +71,8 @@ def _one_subject(old: Claim, new: Claim) -> bool:
     sides = ((old, new), (new, old))
     two_names = all(any(not mentions(other, name) for name in one.names) for one, other in sides)
     agree = any(one.about and all(mentions(other, term) for term in _core(one)) for one, other in sides)
-    return agree and not two_names and (old.firm or new.firm or min(old.odds, new.odds) > 0)
+    is_guess = any("spotted" in one.manner and one.odds < 0 for one in (old, new))
+    return agree and not (two_names or is_guess) and (old.firm or new.firm or min(old.odds, new.odds) > 0)
 
 
 def _core(claim: Claim) -> list[str]:
@@ -78,10 +81,13 @@ def _core(claim: Claim) -> list[str]:
 
 def _is_plain_change(old: Claim, new: Claim) -> bool:
     """A named subject in the same words, with a word of change. This must not hang on a score."""
-    is_stated = old.definite and new.definite and new.changes and old.family == new.family
+    if not new.changes or old.family != new.family or (old.unit and new.unit and old.unit != new.unit):
+        return False
     is_named = bool(old.names or old.slot or new.slot)
-    one_unit = old.unit == new.unit or not (old.unit and new.unit)
-    return is_stated and is_named and one_unit and set(old.about) == set(new.about)
+    if new.hedged:  # hearsay brings words of its own, and will only be unsure
+        return old.definite and is_named and "spotted" not in new.manner and set(old.about) <= set(new.about)
+    is_own = all(one.personal and one.firm and "spotted" not in one.manner for one in (old, new))
+    return (is_own or (old.definite and new.definite and is_named)) and set(old.about) == set(new.about)
 
 
 def _does_not_say_whose(old: Claim, new: Claim) -> bool:

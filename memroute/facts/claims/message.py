@@ -6,6 +6,7 @@ from functools import cached_property
 from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.clauses import MOST_CHARACTERS, read_clauses
+from memroute.facts.claims.gist import Gist
 from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.spotting import Spot, phrase_around, spot_words
 from memroute.facts.claims.terms import Word, content_words, is_attribute
@@ -14,6 +15,7 @@ from memroute.facts.claims.values import Value, find_values, is_counted_thing
 _MOST_VALUES = 6  # a clause with more is a table or a log
 _MOST_SPOTTED = 2  # in a clause
 _LEAST_ODDS, _LEAST_ODDS_BESIDE = -2.5, -1.0  # for a value that no pattern claims; and beside one that is claimed
+_LIKELY_GIST, _FURTHEST_BEHIND = -1.5, 2.0
 _ADDRESS = re.compile(r"[!-~]+ ?[:,] ")
 _LINK = re.compile(
     r"(?:\b(?:is|are|be|am|at|to|on|by|of|in|now|still|due|until|for|about|around|only|just|got|have|has"
@@ -38,6 +40,7 @@ _QUALIFIER = re.compile(r"\s*(?:\w+ )?(?:for|of|on|at|in) ((?:\S+ ?){1,4})")
 _FROM = re.compile(r"(?:\bfrom (?:the )?|[从由])\s*$", re.IGNORECASE)
 _TO = re.compile(r"\bto\b|[到成为至给]")
 _ARROW_NEXT = re.compile(r"\s*(?:→|[-=]>|[改换变调涨降升减加][成为到至])")
+_UNTIL = re.compile(r".* (?:till|until|but) ")  # "can't come till May 9" gives May 9
 _ARROW = re.compile("→|[-=]>")
 _ONWARDS = re.compile(r"起|开始|以后|之后|就[^是要]| onwards?")
 
@@ -76,14 +79,18 @@ class Message:
         """What kind of clause it is, in what kind of message."""
         return ["addressed"] * self._is_addressed + ["change"] * self.clauses[place].changes
 
-    def candidates(self, place: int) -> list[tuple[Value, float]]:
+    def candidates(self, place: int, gist: Gist) -> list[tuple[Value, float]]:
         """The values that a clause may be giving, with their odds: those claimed, and whatever else looks like one."""
         text, values, claimed = self.clauses[place].text, self.values[place], self.claimed[place]
+        if not (gist.tells or claimed):
+            return []
         spots = spot_words(text, values, self.setting(place))
         found = [(value, max((spot.odds for spot in spots if _meet(spot, value)), default=0)) for value in claimed]
         least = _LEAST_ODDS_BESIDE if any(odds > _LEAST_ODDS_BESIDE for _, odds in found) else _LEAST_ODDS
-        least -= self.clauses[place].changes and not found
-        free = [spot for spot in spots if not any(_meet(spot, value) for value in claimed)]
+        least -= (self.clauses[place].changes or max(gist) > _LIKELY_GIST) and not found
+        least = max(least, gist.least_odds)
+        counted = [value.end + 1 for value in claimed if is_counted_thing(value.unit)]  # the "chairs" of "40 chairs"
+        free = [s for s in spots if s.start not in counted and not any(_meet(s, value) for value in claimed)]
         for _ in range(_MOST_SPOTTED):
             if not free or (peak := max(free, key=lambda spot: spot.odds)).odds < least:
                 break
@@ -94,6 +101,7 @@ class Message:
             free = [spot for spot in free if not _meet(spot, value)]
             if value.normal and not (self._is_aside(place, value) or self._is_former(place, value)):
                 found.append((value, peak.odds))
+                least = max(least, peak.odds - _FURTHEST_BEHIND)
         return [(value, odds) for value, odds in found if odds >= _LEAST_ODDS - 1]
 
     def _is_former(self, place: int, value: Value) -> bool:
@@ -104,7 +112,7 @@ class Message:
         return bool(
             clause.past
             or (followed and left)
-            or cues.NEGATION(before)
+            or cues.NEGATION(_UNTIL.sub("", before))
             or cues.REPLACED(before)
             or _TAKEN_FROM.search(before)
             or cues.VOID(after)

@@ -49,7 +49,9 @@ class Claim:
     trace: str = ""  # the rarest term of a name, by which a later message may mention it
     lead: str = ""  # the word before the value
     odds: float = 2.0  # logarithmic, that the value is that of a standing fact
-    manner: tuple[str, ...] = ()  # the cues in its clause and around it
+    gist: tuple[float, ...] = ()  # of its message; empty if it was given outright, or stored without one
+    behind: float = 0  # how far its odds fall short of the message's likeliest value
+    manner: tuple[str, ...] = ()  # signs for the scorer, such as a word of change in another clause
     firm: bool = True  # worded as a state ("is", "costs"), not as something that happened
     borrowed: bool = False  # `about` comes from other clauses or messages, so some of it is beside the point
     hedged: bool = False  # hearsay, a condition or laughter came with it
@@ -58,6 +60,11 @@ class Claim:
     @property
     def inferred(self) -> bool:
         return bool(self.leaned_on)
+
+    @property
+    def is_news(self) -> bool:
+        """Whether its message sounds like news of a change, with or without a word for one."""
+        return bool(self.gist) and self.gist[1] > 0
 
     def to_json(self) -> str:
         given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}

@@ -10,7 +10,6 @@ from memroute.clock import DAY
 from memroute.extract.lexicon import rarity, related
 from memroute.facts.claims.model import Claim
 from memroute.facts.claims.terms import IMPLIED
-from memroute.facts.claims.values import is_counted_thing
 
 _SITTING = DAY // 4
 _ATTRIBUTE_WEIGHT, _LEAST_WEIGHT = 0.45, 0.35  # an everyday noun has a rarity of about 0.45, and a name of 1
@@ -63,10 +62,18 @@ def _head(claim: Claim) -> str:
     return next((term for term in reversed(claim.about) if term not in claim.incidental), "")
 
 
+def gist_in(claim: Claim) -> tuple[float, ...]:
+    return claim.gist or (claim.odds, claim.odds - 2 * (not claim.changes))
+
+
 def _side_features(claim: Claim, other: Claim, side: _Side) -> dict[str, float]:
-    head = _head(claim)
+    head, (states, announces) = _head(claim), gist_in(claim)
     return dict.fromkeys(claim.manner, 1.0) | {
         "odds": claim.odds,
+        "behind": claim.behind,
+        "states": states,
+        "announces": announces,
+        "tells": max(states, announces),
         "value rarity": rarity(claim.trace) if claim.trace else 0,
         "capital": claim.value[:1].isupper(),
         "firm": claim.firm,
@@ -74,23 +81,20 @@ def _side_features(claim: Claim, other: Claim, side: _Side) -> dict[str, float]:
         "borrowed": claim.borrowed,
         "inferred": claim.inferred,
         "changes": claim.changes,
-        "many": claim.many,
         "shared": min(_weight(side.shared), 2),
         "share": len(side.shared) / (len(claim.about) or 1),
         "own": 0 if claim.borrowed else min(_weight(side.own), 2),
         "none own": not side.own,
+        "rarest own": max((_weight([term]) for term in side.own), default=0),
         "own name": bool(side.own_names),
         "own name in subject": not claim.borrowed and any(name in side.own for name in side.own_names),
         "own attribute": any(term[0] == "~" for term in side.own),
         "own verb": any(not mentions(other, term) for term in claim.incidental),
-        "only verbs shared": bool(side.shared) and all(term in claim.incidental for term in side.shared),
         "heard": min(_weight([term for term in claim.about if term in other.heard]), 2),
         "share heard": sum(term in other.heard or term in side.shared for term in claim.about)
         / (len(claim.about) or 1),
-        "value heard": claim.trace in other.heard,
         "terms": len(claim.about),
         "head shared": head in side.shared,
-        "head own": head in side.own and not claim.borrowed,
         "first shared": bool(claim.about) and claim.about[0] in side.shared,
         "value mentioned": len(claim.trace) > 1 and mentions(other, claim.trace),
         "value is subject": claim.trace in other.about and not other.borrowed,
@@ -105,8 +109,6 @@ def pair_features(old: Claim, new: Claim, *, same_author: bool, same_topic: bool
     common = list(old_terms & new_terms | set(anchors))
     both = [term for term in was.shared if term in new.about]
     stated = not (old.borrowed or new.borrowed)
-    soon = 0 <= new.held_from - old.held_from < _SITTING
-    recalled = len(old.trace) > 1 and mentions(new, old.trace)
     letters = [{letter for term in one.about for letter in term if letter > "⺀"} for one in (old, new)]
     features: dict[str, float] = {
         "chinese": not new.context.isascii(),
@@ -115,25 +117,20 @@ def pair_features(old: Claim, new: Claim, *, same_author: bool, same_topic: bool
         "same unit": bool(old.unit) and old.unit == new.unit,
         "other unit": bool(old.unit and new.unit) and old.unit != new.unit,
         "one unit": old.family == "number" and bool(old.unit) != bool(new.unit),
-        "counted": new.family == "number" and is_counted_thing(new.unit),
-        "weekday and date": old.family == "day" and old.normal.startswith("day") != new.normal.startswith("day"),
         "same shape": _shape(old.value) == _shape(new.value),
         "same ending": old.family == "name" and _ending(old.normal) == _ending(new.normal),
         "same lead": bool(old.lead) and old.lead == new.lead,
         "ratio": ratio(old, new),
         "same author": same_author,
         "same topic": same_topic,
-        "soon": soon,
-        "soon, unannounced": soon and not new.changes,
-        "soon, another author": soon and not same_author,
-        "one personal": old.personal != new.personal,
+        "soon": 0 <= new.held_from - old.held_from < _SITTING,
         "both personal": old.personal and new.personal,
         "given up": bool(old.normal) and old.normal in new.former,
         "another given up": bool(new.former) and old.normal not in new.former,
-        "recalled in a change": recalled and new.changes,
         "rarest anchor": max((_weight([term]) for term in anchors), default=0),
         "anchors": len(anchors),
         "keys": len(set(old.keys).intersection(new.keys)),
+        "gists": max(gist_in(old)) + gist_in(new)[1],
         "lesser odds": min(old.odds, new.odds),
         "subjects share": min(_weight(both), 2),
         "messages share": min(_weight(common), 3),
@@ -143,11 +140,8 @@ def pair_features(old: Claim, new: Claim, *, same_author: bool, same_topic: bool
         "only attributes shared": all(term[0] == "~" for term in anchors),
         "name shared": bool(was.names or now.names),
         "two names": bool(was.own_names and now.own_names),
-        "two names alone": bool(was.own_names and now.own_names) and not (was.names or now.names),
         "two subjects": stated and bool(was.own and now.own),
-        "two attributes": all(any(term[0] == "~" for term in side.own) for side in (was, now)),
         "contrast": stated and _contrast(old, new, was, now),
-        "narrower": stated and not was.own and _head(new) in now.own,
         "same subject": bool(both) and not (was.own or now.own),
         "same head": bool(both) and _head(old) == _head(new),
     }

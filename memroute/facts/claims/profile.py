@@ -145,18 +145,18 @@ _CHINESE = [
         rf"{_ZH_I}(?:最|很|特别|比较|超|更|平时)?(?:喜欢|爱(?=[吃喝看])|偏好)(?![你他她这那的]){_ZH_THING}[的了啊哈]?$",
     ),
 ]
+# A quick look, in lower case, that spares most clauses all of those patterns.
+_MAY_BE_ENGLISH = re.compile(
+    r"\b(?:(?:i|im|we)(?:'\w+)?(?: \w+){0,4}? (?:liv|based|moved|relocated|grew|joined|start|accepted|work|promoted"
+    r"|been at|allerg|veg|pesc|co?eliac|diabetic|eat|drink|prefer|love|like|enjoy|hate|dislike|can't (?:st|eat|dr)"
+    r"|don't (?:like|eat|drink))|(?:i'?m|i am|we're)(?: \w+){0,3}? (?:an?|the new|at|from) "
+    r"|my (?:\w+ )?(?:address|place|flat|apartment|role|title|job)|allergy|intolerant|(?:yrs|years) at)|[a-z][ -]free"
+    r"|^(?:\w+ ){0,3}(?:moved|relocated|living|joined|start\w+ (?:at|work|a|my)|accepted|promoted"
+    r"|first|day|week|new job)"
+)
 _LANGUAGES = [
-    (re.compile(cue), [(trait, changes, re.compile(pattern)) for trait, changes, pattern in rules])
-    for cue, rules in [
-        (
-            r"live|living|based|moved|relocated|'?m (?:\w+ )?(?:at|an?|the|from) |am (?:\w+ )?(?:at|an?|the|from) "
-            r"|address|my (?:place|flat|apart|role|title|job)|grew|joined|start"
-            r"|accepted|first |day |week |re at|been at|job|work|rs at|promoted|allerg|veg|pesc|liac|diab|intol|free"
-            r"|eat|drink|prefer|love|like|enjoy|hate|stand",
-            _ENGLISH,
-        ),
-        ("[我住搬职跳在敏居报]", _CHINESE),
-    ]
+    (cue, [(trait, changes, re.compile(pattern)) for trait, changes, pattern in rules])
+    for cue, rules in [(_MAY_BE_ENGLISH, _ENGLISH), (re.compile("[我住搬职跳在敏居报]"), _CHINESE)]
 ]
 _TIME_THERE = re.compile(r"^(?:my )?(?:first|day|week|\w+ (?:yrs|years)) |第.[天周年]")
 _LIST = re.compile(r" and | or |[、和]")
@@ -186,6 +186,10 @@ _RELATIONS: list[tuple[Relation, re.Pattern[str]]] = [
 _MAY_RELATE = re.compile(
     "depend|rel[yi]|built|blocked|member|part of|team|squad|group|committee|crew|department|[依取调属加组团部委]"
 )
+
+
+def may_tell_of_speaker_or_relation(text: str) -> bool:
+    return bool(_MAY_BE_ENGLISH.search(text.lower()) or _MAY_RELATE.search(text))
 
 
 def self_statements(clause: str) -> Iterator[Said]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from zoneinfo import ZoneInfo
 
 from memroute.extract import lexicon
@@ -12,10 +12,12 @@ from memroute.extract.analysis import Analysis
 from memroute.extract.dates import find_periods
 from memroute.extract.tokens import Trait
 from memroute.facts.claims import cues
+from memroute.facts.claims.clauses import MOST_CHARACTERS
+from memroute.facts.claims.gist import gist_of
 from memroute.facts.claims.message import Message, label
 from memroute.facts.claims.model import Claim
-from memroute.facts.claims.profile import HOME, Said, self_statements, stated_relations
-from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_attribute, trait_claim
+from memroute.facts.claims.profile import HOME, Said, may_tell_of_speaker_or_relation, self_statements, stated_relations
+from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_attribute, trait_claim, whole_key
 from memroute.facts.claims.subjects import MOST_WORDS, Earlier, Subject, find_subject
 from memroute.facts.claims.terms import IMPLIED, content_words, is_attribute, stated_words, terms_of
 from memroute.facts.claims.values import Value, is_counted_thing
@@ -37,7 +39,10 @@ _OWN = re.compile(
 _ACTS = re.compile(
     r"\b(?:i'?m|i am) \w+ing (?:the|our)|我(?:已经|刚)?(?:[把将给]|[挪放改调][到在成])|[跟和让给帮]我", re.IGNORECASE
 )
-_ONE_OF_SEVERAL = re.compile(r"\w (?:and|&) [A-Z]|..[、和]..")
+_OUTRIGHT = re.compile(
+    r" (?:(?:is|are|now|due) (?:[$\d]|[A-Z][a-z]+ \d|[A-Z][a-z]+day)|(?:owns|leads|manages|handles) |tak\w+ over )"
+)
+_ONE_OF_SEVERAL = re.compile(r"\w and [A-Z]|..[、和]..")
 _AHEAD = re.compile(
     r"\b(?:will|starting|beginning|effective|until)\b|\b(?:from|by|to) (?:the )?(?:\d|[A-Z][a-z]+ \d|\w+day)|起|开始"
 )
@@ -55,7 +60,9 @@ class Reader:
     """Finds a message's values when it is made. Only what they belong to can depend on the messages before."""
 
     def __init__(self, text: str, analysis: Analysis, at: int, zone: ZoneInfo) -> None:
-        message = Message(text if analysis.traits & Trait.SUBSTANCE.value else "")
+        is_telling = bool(text and analysis.traits & Trait.SUBSTANCE.value)
+        self._gist = gist_of(analysis.tokens if is_telling else ())
+        message = Message(text if is_telling and (self._gist.tells or _may_be_outright(text)) else "")
         self._message, self._at, self._zone = message, at, zone
         stated = (place for place, clause in enumerate(message.clauses) if clause.asserted and not clause.past)
         self._found = list(islice((each for place in stated for each in self._found_in(place)), _MOST_CLAIMS))
@@ -69,7 +76,9 @@ class Reader:
         for found in self._found:
             if claim := found if isinstance(found, Claim) else self._claim(*found):
                 claims.setdefault((claim.normal, claim.keys), claim)
-        return list(claims.values())
+        return [
+            claim for claim in claims.values() if claim.definite or claim.slot or claim.odds >= self._gist.least_odds
+        ]
 
     def _found_in(self, place: int) -> Iterator[Claim | tuple[int, Value, float]]:
         clause = self._message.clauses[place]
@@ -85,7 +94,7 @@ class Reader:
             if not cues.NEGATION(clause.text):
                 yield from (replace(claim, span=clause.span) for claim in relations)
         else:
-            yield from ((place, *found) for found in self._message.candidates(place))
+            yield from ((place, *found) for found in self._message.candidates(place, self._gist))
 
     def _of_speaker(self, place: int) -> list[Said]:
         text = self._message.clauses[place].text
@@ -148,13 +157,14 @@ class Reader:
         is_whole = definite or subject.leaned_on or odds < _LEAST_LISTENING
         talk = Subject(()) if is_whole else self._earlier.last_words()
         heard = tuple(term for term in terms_of(talk.words) if term not in about)[:_MOST_ABOUT]
+        keys = keys_for(value, about, setting + self._others(spelled), tuple(former), trace, heard)
         return Claim(
             subject="" if personal else name,
             attribute=f"{name} {attribute}".strip() if personal else attribute,
             value=said if value.normal else "",
             kind=value.kind,
             normal=value.normal,
-            keys=keys_for(value, about, setting + self._others(spelled), tuple(former), trace, heard),
+            keys=(*keys, whole_key(about)) if definite else keys,
             held_from=self._held_from(place, said) if changes else self._at,
             span=clause.span,
             about_speaker=personal,
@@ -174,7 +184,9 @@ class Reader:
             trace=trace,
             lead=(before.lower().split() or [""])[-1][-20 if before.isascii() else -1 :],
             odds=round(odds, 1),
-            manner=tuple(dict.fromkeys([*self._manner(place), *["spotted"] * spotted, *["happened"] * happened])),
+            gist=self._gist,
+            behind=round(max(each[2] for each in self._found if isinstance(each, tuple)) - odds, 1),
+            manner=self._manner(place, spotted=spotted, happened=happened),
             firm=firm,
             borrowed=subject.borrowed,
             hedged=clause.hedged or _may_be_temporary(clause.text, value),
@@ -189,23 +201,18 @@ class Reader:
     def _anchors(self) -> tuple[str, ...]:
         return terms_of(tuple(word for clause in self._message.clauses for word in content_words(clause.text)))
 
-    def _manner(self, place: int) -> Iterator[str]:
-        clauses = self._message.clauses
-        yield from self._cues[place]
-        nearby = {name for other, found in enumerate(self._cues) if other != place for name in found}
-        yield from (f"near {name}" for name in sorted(nearby))
-        yield from self._message.setting(place)
-        yield from ["follows"] * clauses[place].follows + ["corrects"] * self._message.corrects
-
-    @cached_property
-    def _cues(self) -> list[list[str]]:
-        return [
-            [name for name, cue in cues.MANNERS.items() if cue(clause.text)]
-            + ["change"] * clause.changes
-            + ["past"] * clause.past
-            + ["unreal"] * (not clause.asserted)
-            for clause in self._message.clauses
-        ]
+    def _manner(self, place: int, *, spotted: bool, happened: bool) -> tuple[str, ...]:
+        clause, clauses = self._message.clauses[place], self._message.clauses
+        signs = {
+            "spotted": spotted,
+            "happened": happened,
+            "change": clause.changes,
+            "follows": clause.follows,
+            "corrects": self._message.corrects,
+            "near change": any(other.changes for other in clauses if other is not clause),
+            "near unreal": not all(other.asserted for other in clauses),
+        }
+        return tuple(compress(signs, signs.values()))
 
     def _is_one_of_several(self, place: int, value: Value, changes: bool) -> bool:
         text = self._message.clauses[place].text
@@ -238,6 +245,11 @@ class Reader:
                     word.terms if word.text.isascii() else (word.text, *(term for term in word.terms if term[0] == "~"))
                 )
         return tuple(terms[:_MOST_CONTEXT])
+
+
+def _may_be_outright(text: str) -> bool:
+    """Mere talk can still hold a plain statement. Chinese is always read: no Chinese talk was there to learn from."""
+    return not text.isascii() or bool(_OUTRIGHT.search(text)) or may_tell_of_speaker_or_relation(text[:MOST_CHARACTERS])
 
 
 def _only_happened(text: str, value: Value) -> bool:

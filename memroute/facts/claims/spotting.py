@@ -21,25 +21,25 @@ class Spot(NamedTuple):
     odds: float  # logarithmic
 
 
-class _Look(NamedTuple):
+class Look(NamedTuple):
     word: str
     shape: str
     is_filler: bool
 
 
-_EDGE = _Look("|", "|", True)
+_EDGE = Look("|", "|", True)
 
 
 @lru_cache(maxsize=20_000)
-def _look(token: Token) -> _Look:
+def look_of(token: Token) -> Look:
     if not token.terms or token.lower in lexicon.FUNCTION_WORDS:
-        return _Look(token.lower, "grammar", True)
+        return Look(token.lower, "grammar", True)
     term = token.terms[0]
     rarity, light = lexicon.rarity(term), is_light(token)
     if token.traits & Trait.NUMBER.value:
-        return _Look("0", "number" if token.text.isascii() else "数", False)
+        return Look("0", "number" if token.text.isascii() else "数", False)
     if term in ATTRIBUTES:
-        return _Look(ATTRIBUTES[term], "attribute", False)
+        return Look(ATTRIBUTES[term], "attribute", False)
     if token.text.isascii():
         ending = next((ending for ending in ("ed", "ing", "s") if token.lower.endswith(ending)), "")
         form = "AA" if token.text.isupper() else token.tag or ending if token.text.isalpha() else "a.a"
@@ -47,13 +47,13 @@ def _look(token: Token) -> _Look:
         form = f"{token.tag[:2]}{min(len(token.text), 3)}"
     shape = "light" if light else f"{form}/{int(rarity * 4)}"
     is_filler = light and (not token.tag or (len(token.text) > 1 and not token.text.isascii()))
-    return _Look(term if light or rarity < _EVERYDAY else shape, shape, is_filler)
+    return Look(term if light or rarity < _EVERYDAY else shape, shape, is_filler)
 
 
 def word_features(clause: str, values: list[Value], setting: list[str]) -> Iterator[tuple[int, int, list[str]]]:
     """The start, end and features of each word that could be part of a value."""
     tokens = tokenize(clause)
-    looks = [_EDGE, _EDGE, *map(_look, tokens), _EDGE, _EDGE]
+    looks = [_EDGE, _EDGE, *map(look_of, tokens), _EDGE, _EDGE]
     language = "en" if clause.isascii() else "zh"
     shared = [language, f"{language} words {min(len(tokens) // 3, 6)}", *setting]
     end, link = 0, "|"

@@ -47,7 +47,7 @@ def stated_claim(subject: str, attribute: str, value: str, at: int, zone: ZoneIn
         value=value,
         kind=typed.kind,
         normal=typed.normal,
-        keys=(slot[:80], *keys_for(typed, about, (), ())),
+        keys=(slot[:80], whole_key(about), *keys_for(typed, about, (), ())),
         held_from=at,
         about_speaker=speaker,
         changes=True,
@@ -126,6 +126,11 @@ def _phrase(text: str, words: tuple[Word, ...]) -> str:
     return text[start : end + len(" team") * text.startswith(" team", end)]
 
 
+def whole_key(about: tuple[str, ...]) -> str:
+    """For a plain statement, so that talk of "Acme" and of other budgets never crowds out "Acme budget"."""
+    return "+".join(["", *sorted(about)])[:80]
+
+
 def keys_for(
     value: Value,
     about: tuple[str, ...],
@@ -144,7 +149,9 @@ def keys_for(
         terms += [f"={normal}" for normal in (value.normal, *former[:2]) if normal]
     if trace:
         terms.append(trace)
-    return tuple(dict.fromkeys(f"{_KEY_GROUPS[value.family]}:{term[:40]}".replace(" ", "_") for term in terms))
+    # A code may take the place of a name, as "room 204" of "the library".
+    groups = _KEY_GROUPS[value.family] + "w" * (value.unit == "code")
+    return tuple(dict.fromkeys(f"{group}:{term[:40]}".replace(" ", "_") for group in groups for term in terms))
 
 
 def subject_and_attribute(

@@ -122,6 +122,7 @@ _BEFORE_VERBS = frozenset(
     {"i", "we", "they", "he", "she", "you", "can", "will", "'ll", "'ve", "must", "please", "only"}
 )
 _ALSO_NOUNS = frozenset({"shift", "pass", "book", "run", "transfer", "lock", "stand", "raise", "drop", "record"})
+_WHICH = frozenset({"morning", "afternoon", "evening", "night", "back", "main", "early", "late", "big", "little"})
 _CHINESE_GRAMMAR_TAGS = frozenset({"c", "d", "e", "o", "p", "r", "u", "uj", "ul", "uz", "ug", "ud", "y", "f"})
 _LIGHT_CHARACTERS = frozenset(
     "改换变调挪搬迁推延提涨降升砍减加增缩压扩至成定按先起用放开做办订选找走叫归由转切新旧每共约只已刚算得好啦咯喽哈哟嘞呐前后里内中"
@@ -193,7 +194,7 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
         attribute = _SAME.get(token.text if chinese or not token.terms else token.terms[-1])
         if token.lower == "starting":  # it says when a change begins
             continue
-        light = not attribute and is_light(token) and not _is_noun(tokens, place)
+        light = not attribute and is_light(token) and not (_is_noun(tokens, place) or _says_which(tokens, place))
         if chinese and len(token.text) == 1 and not light and not attribute:
             if token.tag != "v":
                 loose += token.text
@@ -217,7 +218,7 @@ def _content_words(tokens: list[Token]) -> Iterator[Word]:
             terms = tuple(
                 ATTRIBUTES.get(term, term)
                 for term in token.terms
-                if ":" not in term and (term not in _LIGHT or term in _ALSO_NOUNS)
+                if ":" not in term and (term not in _LIGHT or term in _ALSO_NOUNS or token.lower in _WHICH)
             )
             shouted = token.text.isupper() and not _is_rare(token)
             capital = token.tag == CAPITALISED and not shouted and (place > 0 or _is_rare(token))
@@ -248,6 +249,12 @@ def _is_noun(tokens: list[Token], place: int) -> bool:
     """Whether a light verb is a noun here: "my shift", "the day pass"."""
     before = tokens[max(0, place - 2) : place]
     return tokens[place].lower in _ALSO_NOUNS and any(token.lower in _DETERMINERS for token in before)
+
+
+def _says_which(tokens: list[Token], place: int) -> bool:
+    """Whether a light word tells two things apart here: "the back door", "morning clinic"."""
+    opens = tokens[place].lower in _WHICH and (not place or tokens[place - 1].lower in _DETERMINERS)
+    return opens and place + 1 < len(tokens) and not is_light(tokens[place + 1])
 
 
 def _pairs(word: str) -> tuple[str, ...]:

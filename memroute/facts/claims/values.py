@@ -146,6 +146,7 @@ def _amount(found: _Found) -> _Reading:
 # Where two match at one place, the first listed wins. They read lower-case text.
 _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     (r"(?P<code>[\w.+-]{1,40}@[\w-]{1,40}\.[\w.]{1,20}\w)", _code),
+    (r"(?P<code>#[a-z][\w-]{1,40}|[a-z][\w-]{1,40}(?:\.[a-z][\w-]{1,40}){2,5})", _code),
     (r"(?:19|20)\d\d[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)\b", _date),
     (r"(?P<code>\+?\(?\d{3,5}\)?[ -]\d{3,4}[ -]\d{3,4}|0\d{4} \d{6}|\d{3,4}-\d{4,8}|0\d{3,11}|\d{11})\b", _code),
     (rf"{_ON}(?P<month>{_MONTH})\.? (?:the )?(?P<day>\d\d?){_TH}?\b(?!:)(?:,? 20\d\d)?", _date),
@@ -183,7 +184,7 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     (r"(?P<number>\d{1,4})(?P<unit>[块毛])(?P<tenths>\d)(?!\d)", _amount),
     (rf"(?P<day>{_SMALL})[号日]", _date),
     (
-        rf"(?:(?P<currency>[$€£¥]) ?)?(?P<number>{_NUMBER})(?![\d]|-\d+[a-z]|[a-fijlnoqrt-vx-z]\b)"
+        rf"(?:(?P<currency>[$€£¥]) ?)?(?P<number>{_NUMBER})(?![\d]|-\d+[a-z]|[a-fijlnoqrt-vyz]\b)"
         r"(?: ?(?P<scale>[百千]万|[百千万亿]|(?:k|w|m|bn|mil|grand|thousand|million|billion)\b)(?P<tenths>\d(?!\d))?)?"
         rf"(?:[ -]?多?(?P<unit>%|{_MEASURES}|[{_COUNTERS}]|[a-z]{{1,14}}\b(?!')))?",
         _amount,
@@ -202,7 +203,7 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
 ]
 _COMPILED = [(re.compile(pattern, re.ASCII), reader) for pattern, reader in _RULES]
 _START = re.compile(
-    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座厅馆]"
+    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|(?<=[a-z:] )[#@][a-z]|[a-z-]{2, 30}\.[a-z-]{2, 30}\.[a-z]|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座厅馆]"
     rf"|(?:noon|midnight|version|rev|revision|draft|{'|'.join(_SPELLED)})\b)"
     rf"|[$€£¥]|(?:(?<!{_ZH})|(?<=统一))(?!(?<=[统唯同])一){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜"
     rf"|[上下中]午|[早晚]上?|凌晨|第",

@@ -1,4 +1,4 @@
-"""The two small models that `training/claims.py` fits. Both give log odds."""
+"""The three small models that `training/claims.py` fits. All give log odds."""
 
 import json
 from collections.abc import Mapping
@@ -40,3 +40,13 @@ def value_weights() -> dict[str, float]:
     """Of a logistic regression, by feature."""
     weights: dict[str, float] = json.loads(files(__package__).joinpath("values.json").read_bytes())
     return weights
+
+
+@cache
+def gist_weights() -> dict[str, complex]:
+    """Of a logistic regression with two outcomes, by feature. As complex numbers, one sum gives both.
+
+    They are whole hundredths, so that the sum is the same in any order.
+    """
+    weights = json.loads(files(__package__).joinpath("gists.json").read_bytes())
+    return {name: complex(*pair) for name, pair in weights.items()}
