@@ -264,6 +264,27 @@ async def test_a_busy_tenant_does_not_crowd_out_another(team):
     assert (await only(team, "Acme", channel=GENERAL)).value == "300k"
 
 
+@pytest.mark.parametrize("rooms", [1, 40])
+async def test_private_statements_do_not_keep_a_public_change_from_the_old_value(team, rooms):
+    await team.ingest([OLD_BUDGET, *(room(f"slack:dm-{n}", ANN) for n in range(rooms))])
+    await team.ingest(
+        [said(f"slack:dm-{n % rooms}", ANN, f"The Acme budget is now {n + 600}k.", on("04-01")) for n in range(40)]
+    )
+    await team.ingest([NEW_BUDGET])
+
+    assert (await only(team, "Acme", channel=GENERAL)).value == "300k"
+
+
+async def test_talk_of_other_things_does_not_keep_a_change_from_the_old_value(team):
+    await team.ingest([OLD_BUDGET])
+    others = [text for n in range(25) for text in (f"Acme room {n} is booked for May 9.", f"Site{n} budget is 40k.")]
+    others += [f"Acme order {n} is {n + 5} units." for n in range(25)]
+    await team.ingest([said(GENERAL, CAT, text, on("04-01")) for text in others])
+    await team.ingest([NEW_BUDGET])
+
+    assert values(await team.recall(subject="Acme", attribute="budget")) == ["300k"]
+
+
 async def test_rulings_replay_into_an_empty_folder_in_any_order(team, tmp_path):
     await team.ingest([OLD_BUDGET, NEW_BUDGET])
     before = await team.improve((await only(team, "Acme")).id, "retract", reason="wrong client")

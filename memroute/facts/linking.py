@@ -3,26 +3,33 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
 
 from memroute.facts.claims import Verdict, compare
 from memroute.facts.statements import Draft, claim_of, filings_of, holder_of, terms_of, trust_of
+from memroute.scope import Scope
 from memroute.store import Connection, rulings, statements
-from memroute.store.statements import Ask, Link, Origin, Statement
+from memroute.store.statements import Ask, Entry, Link, Origin, Statement
 
 Person = Callable[[str], frozenset[str]]
+ScopeOf = Callable[[str], Scope]  # what may be shown where the drafts were said, by speaker
 
 # These keep the work for one statement flat as the history grows.
 _RIVALS_A_TERM, _OWN_CHANNELS_A_TERM, _MOST_RIVALS = 20, 5, 30
+_DEEPEST, _MOST_KNOWN_RIVALS = 500, 10
 _CROWDED = 4  # statements under a term, past which sharing it says little of two passing mentions
 _MOST_CONFIRMED = 3  # a longer run of repeats holds together as a chain
 
 
-def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], person: Person) -> list[Link]:
+def add_and_link(
+    connection: Connection, realm: int, drafts: Sequence[Draft], person: Person, scope_of: ScopeOf
+) -> list[Link]:
     """The drafts are of one channel, in order of time. Returns the links in which one of them is the later."""
     sources = {draft.statement.key: draft.sources for draft in drafts}
     known = {statement.key: statement for statement in statements.by_key(connection, sources)}
     new = list({s.key: s for s, _ in drafts if s.key not in known}.values())
-    shelves = _Shelves(connection, realm, drafts[0].statement.channel, drafts[0].statement.at)
+    shelves = _Shelves(connection, realm, drafts[0].statement.channel, drafts[0].statement.at, scope_of)
     rivals = shelves.take_in(new, person)
     known |= {statement.key: statement for statement in new}
     wanted = {key for keys in rivals.values() for key in keys} - known.keys()
@@ -39,12 +46,14 @@ def add_and_link(connection: Connection, realm: int, drafts: Sequence[Draft], pe
 class _Shelves:
     """The statements under each term that are nearest in time to those of a batch."""
 
-    def __init__(self, connection: Connection, realm: int, channel: int, start: int) -> None:
+    def __init__(self, connection: Connection, realm: int, channel: int, start: int, scope_of: ScopeOf) -> None:
         self._connection, self._realm, self._channel, self._start = connection, realm, channel, start
         # A late batch, as when a history is imported channel by channel, falls between what is stored.
         # Any other comes after it all, so one reading of each term serves the whole batch.
         self._is_late = statements.any_after(connection, start)
-        self._added: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._added: dict[int, list[Entry]] = defaultdict(list)
+        self._deep: dict[Ask, list[Entry]] = {}
+        self._scope_of = cache(scope_of)
 
     def take_in(self, new: Sequence[Statement], person: Person) -> dict[int, dict[int, bool]]:
         """Shelve the statements and return each one's rivals: first those that share most terms, then the nearest.
@@ -55,32 +64,43 @@ class _Shelves:
         stored = self._read(list({ask for its in asks for ask in its}))
         return {statement.key: self._shelve(statement, its, stored) for statement, its in zip(new, asks, strict=True)}
 
-    def _shelve(
-        self, statement: Statement, asks: Sequence[Ask], stored: Mapping[Ask, list[tuple[int, int]]]
-    ) -> dict[int, bool]:
-        at, shelves = statement.at, []
-        for ask in asks:
-            shelf = stored[ask] + self._added[ask.term][-ask.most :]
-            # Most of chat is a passing mention, which only a distinctive term can tie to anything.
-            if ask.most == _RIVALS_A_TERM or len(shelf) <= _CROWDED:
-                shelves.append(shelf)
-        shared = Counter(entry for shelf in shelves for entry in shelf)
-        distinctive = {entry for shelf in shelves if len(shelf) <= _CROWDED for entry in shelf}
+    def _shelve(self, statement: Statement, asks: Sequence[Ask], stored: Mapping[Ask, list[Entry]]) -> dict[int, bool]:
+        shelves = {ask: stored[ask] + self._added[ask.term][-ask.most :] for ask in asks}
+        # Most of chat is a passing mention, which only a distinctive term can tie to anything.
+        telling = [shelf for ask, shelf in shelves.items() if ask.most == _RIVALS_A_TERM or len(shelf) <= _CROWDED]
+        rivals = _best(telling, statement.at, _MOST_RIVALS)
+        if _matters(statement) and any(len(shelf) > _CROWDED for shelf in shelves.values()):
+            for key, is_distinctive in self._known_to_readers(statement, shelves).items():
+                rivals[key] = is_distinctive or rivals.get(key, False)
         for term in terms_of(statement):
-            self._added[term].append((at, statement.key))
-        best = heapq.nlargest(_MOST_RIVALS, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
-        return {entry[1]: entry in distinctive for entry in best}
+            self._added[term].append((statement.at, statement.key, statement.channel))
+        return rivals
+
+    def _known_to_readers(self, statement: Statement, shelves: Mapping[Ask, list[Entry]]) -> dict[int, bool]:
+        """A second, deeper look, in which what its readers cannot see takes no room."""
+        deeper = {ask: ask._replace(most=_DEEPEST) for ask, shelf in shelves.items() if len(shelf) >= _RIVALS_A_TERM}
+        if self._is_late:
+            self._deep.clear()  # no other statement asks of the same moment
+        self._deep |= self._read([ask for ask in deeper.values() if ask not in self._deep])
+        whole = (
+            self._deep[deeper[ask]] + self._added[ask.term][-_DEEPEST:] if ask in deeper else shelf
+            for ask, shelf in shelves.items()
+        )
+        sees = self._scope_of(statement.author).touches
+        seen = [[(at, key, channel) for at, key, channel in shelf if sees(channel, at, at)] for shelf in whole]
+        return _best(seen, statement.at, _MOST_KNOWN_RIVALS)
 
     def _asks(self, statement: Statement, identities: frozenset[str]) -> list[Ask]:
-        is_weighty = self._is_late or statement.definite or claim_of(statement).changes
+        is_weighty = self._is_late or _matters(statement) or claim_of(statement).changes
         moment, most = statement.at if self._is_late else self._start, _RIVALS_A_TERM if is_weighty else _CROWDED + 1
         return [
             Ask(term, moment, most) for term in {t for identity in identities for t in terms_of(statement, identity)}
         ]
 
-    def _read(self, asks: Sequence[Ask]) -> dict[Ask, list[tuple[int, int]]]:
+    def _read(self, asks: Sequence[Ask]) -> dict[Ask, list[Entry]]:
         stored = dict(zip(asks, statements.filed_in_realm(self._connection, self._realm, asks), strict=True))
-        full = [ask for ask in asks if len(stored[ask]) == _RIVALS_A_TERM]  # a realm may join tenants through one guest
+        # A realm may join tenants through one guest.
+        full = [ask for ask in asks if len(stored[ask]) == ask.most >= _RIVALS_A_TERM]
         fewer = [ask._replace(most=_OWN_CHANNELS_A_TERM) for ask in full]
         for ask, own in zip(full, statements.filed_in_channel(self._connection, self._channel, fewer), strict=True):
             stored[ask] = list({*stored[ask], *own})
@@ -88,6 +108,17 @@ class _Shelves:
             for ask, later in zip(asks, statements.filed_after(self._connection, self._realm, asks), strict=True):
                 stored[ask] += later
         return stored
+
+
+def _matters(statement: Statement) -> bool:
+    return statement.definite or claim_of(statement).is_news
+
+
+def _best(shelves: Sequence[list[Entry]], at: int, most: int) -> dict[int, bool]:
+    shared = Counter(chain(*shelves))
+    distinctive = {entry for shelf in shelves if len(shelf) <= _CROWDED for entry in shelf}
+    best = heapq.nlargest(most, shared, key=lambda entry: (shared[entry], -abs(entry[0] - at), entry))
+    return {entry[1]: entry in distinctive for entry in best}
 
 
 def _worth_judging(statement: Statement, rivals: Mapping[int, bool], known: Mapping[int, Statement]) -> list[Statement]:

@@ -4,6 +4,7 @@ A statement looks for its rivals in its realm alone, so that a busy tenant canno
 says where to look: it grants nothing, and so it need never split.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
 from memroute import events
@@ -16,7 +17,7 @@ class Realms:
 
     def __init__(self) -> None:
         self._parents: dict[str, str] = {}
-        self._ages: dict[str, int] = {}
+        self._realms: dict[str, int] = {}  # by root
         self._last_change = 0
         self._may_have_moved = True
 
@@ -28,17 +29,26 @@ class Realms:
                 self._unite(first, other)
             self._last_change = change.key
         if self._may_have_moved:
-            filed = statements.realms_of_channels(connection)
-            addresses = channels.addresses_of(connection, filed)
-            moves = {key: now for key, then in filed.items() if (now := self._realm(addresses[key])) != then}
-            statements.move_to_realms(connection, moves)
-            self._may_have_moved = bool(moves)  # this transaction may yet be rolled back
-        realm = self._realm(address)
-        statements.enter_realm(connection, channel, realm)
+            self._may_have_moved = self._gather(connection)  # this transaction may yet be rolled back
+        if (realm := statements.realm_of(connection, channel)) is None:
+            root = self._root(address)
+            realm = self._realms.get(root) or digest(root)
+            statements.enter_realm(connection, channel, realm)
         return realm
 
-    def _realm(self, address: str) -> int:
-        return digest(self._root(address))
+    def _gather(self, connection: Connection) -> bool:
+        """Move joined channels to the realm that most of them are in, and say whether any moved.
+
+        The store names the realm, not the root: after an erasure, two processes may hold different roots.
+        """
+        filed = statements.realms_of_channels(connection)
+        roots = {key: self._root(address) for key, address in channels.addresses_of(connection, filed).items()}
+        self._realms = {}
+        for (root, realm), _ in Counter((roots[key], realm) for key, realm in filed.items()).most_common():
+            self._realms.setdefault(root, realm)
+        moves = {key: now for key, then in filed.items() if (now := self._realms[roots[key]]) != then}
+        statements.move_to_realms(connection, moves)
+        return bool(moves)
 
     def _root(self, node: str) -> str:
         root = node
@@ -48,12 +58,9 @@ class Realms:
             self._parents[node], node = root, self._parents[node]
         return root
 
-    def _unite(self, *pair: str) -> None:
-        """The older root stays, so that a large realm is not filed anew for each newcomer."""
-        ages = {root: self._ages.setdefault(root, len(self._ages)) for root in map(self._root, pair)}
-        if len(ages) == 2:
-            older, younger = sorted(ages, key=ages.__getitem__)
-            self._parents[younger] = older
+    def _unite(self, one: str, other: str) -> None:
+        if (kept := self._root(one)) != (joined := self._root(other)):
+            self._parents[max(kept, joined)] = min(kept, joined)
             self._may_have_moved = True
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
@@ -16,6 +17,7 @@ from memroute.facts.claims import Reader, Verdict, is_retraction, retracts
 from memroute.facts.linking import add_and_link
 from memroute.facts.realms import Realms
 from memroute.facts.statements import Draft, Spoken, claim_of, digest, draft, draft_given, filings_of
+from memroute.scope import Scope
 from memroute.store import Connection, messages, notices, provenance, rulings, state, statements
 from memroute.store.provenance import Kind
 from memroute.store.rulings import Ruling
@@ -93,10 +95,13 @@ class Recorder:
         if not drafts:
             return
         realm = self._realms.enter(connection, drafts[0].statement.channel, address)
-        links = add_and_link(connection, realm, drafts, self._gate.person)
+        links = add_and_link(connection, realm, drafts, self._gate.person, partial(self._scope, connection, address))
         news = {link.new for link in links if link.verdict == Verdict.REPLACES.value and _is_news(link.new, told)}
         changed = [statement for statement, _ in drafts if statement.key in news]
         outbox.announce(connection, changed, "superseded")
+
+    def _scope(self, connection: Connection, address: str, speaker: str) -> Scope:
+        return self._gate.scope(connection, state.read(connection).audience, address, speaker)
 
     def _retract(
         self, connection: Connection, channel: int, address: str, turn: Turn, earlier: list[Turn], told: Told
@@ -116,7 +121,7 @@ class Recorder:
         )
         meant = [each for each in own if retracts(turn.text, claim_of(each), adjacent=each.message == adjacent)]
         if len({statement.channel for statement in meant}) > 1:  # they mean what these readers have heard, if anything
-            scope = self._gate.scope(connection, state.read(connection).audience, address, turn.author)
+            scope = self._scope(connection, address, turn.author)
             meant = [each for each in meant if scope.reach(each.channel).since <= each.first_at] or meant
         latest = max((statement.order for statement in meant), default=None)
         for statement in (statement for statement in meant if statement.order == latest):

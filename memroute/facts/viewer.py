@@ -45,6 +45,11 @@ class Viewer:
         return held_from <= max(said_at, self.moment)  # a platform's clock may be ahead of ours
 
     @property
+    def channels(self) -> list[int] | None:
+        """Where to look for what they may see; None for everywhere."""
+        return None if self.scope is None else [*self.scope.whole, *self.scope.partial]
+
+    @property
     def moment(self) -> int:
         return min(self.now, self.known_at) if self.as_of is None else self.as_of
 

@@ -1,5 +1,6 @@
 """Statements, the terms that they are filed under, and the links between them."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import lru_cache
@@ -79,6 +80,8 @@ class Ask(NamedTuple):
     most: int
 
 
+Entry = tuple[int, int, int]  # the time, key and channel of a statement under a term
+
 _FIRST_PAGE = 32
 
 _c, _t, _l = statements.c, statement_terms.c, statement_links.c
@@ -95,7 +98,11 @@ _ABOUT_A_PART = _DEFINITE.where(_c.subject > bindparam("low"), _c.subject < bind
 )
 _POINTING_AT = _ALL.where(_c.object == bindparam("object")).order_by(*_NEWEST_FIRST)
 _LATEST_BY = _ALL.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
+_LATEST = _DEFINITE.order_by(*_NEWEST_FIRST)
+_JUDGED = _ALL.where(_c.key.in_(select(_l.new).where(_l.verdict == bindparam("verdict")))).order_by(*_NEWEST_FIRST)
+_LATEST_WITHIN, _JUDGED_WITHIN = (query.where(_c.channel.in_(MANY_KEYS)) for query in (_LATEST, _JUDGED))
 _ANY_AFTER = select(_c.key).where(_c.at > bindparam("after")).limit(1)
+_REALM_OF = select(realms.c.realm).where(realms.c.channel == bindparam("channel"))
 _UNFILE = delete(statement_terms).where(*(_t[name] == bindparam(f"its_{name}") for name in Filed._fields))
 _ADD, _FILE, _LINK = insert(statements), insert(statement_terms), dialect.insert_new(statement_links)
 _MARK = update(statements).where(_c.key.in_(MANY))
@@ -115,7 +122,8 @@ _USE = (
 
 def _shelf(within: ColumnElement[int], *, after: bool = False) -> Repeated:
     def build(term: ColumnElement[int], moment: ColumnElement[int], most: Any) -> Select[*tuple[Any, ...]]:
-        query = select(_t.at, _t.statement).where(within == bindparam("within"), _t.term == term).limit(most)
+        query = select(_t.at, _t.statement, _t.channel).where(within == bindparam("within"), _t.term == term)
+        query = query.limit(most)
         if after:
             return query.where(_t.at > moment).order_by(_t.at, _t.statement)
         return query.where(_t.at <= moment).order_by(_t.at.desc(), _t.realm.desc(), _t.statement.desc())
@@ -172,18 +180,21 @@ def pointing_at(connection: Connection, handle: str) -> Iterator[Statement]:
     return _stream(connection, _POINTING_AT, object=handle)
 
 
-def latest(connection: Connection) -> Iterator[Statement]:
-    return _stream(connection, _DEFINITE.order_by(*_NEWEST_FIRST))
+def latest(connection: Connection, channels: Sequence[int] | None = None) -> Iterator[Statement]:
+    if channels is None:
+        return _stream(connection, _LATEST)
+    return _stream(connection, _LATEST_WITHIN, keys=json.dumps(channels))
 
 
 def latest_by(connection: Connection, author: str, until: int) -> Iterator[Statement]:
     return _stream(connection, _LATEST_BY, author=author, until=until)
 
 
-def latest_with_verdict(connection: Connection, verdict: str) -> Iterator[Statement]:
+def latest_with_verdict(connection: Connection, verdict: str, channels: Sequence[int] | None) -> Iterator[Statement]:
     """The later statement of each such link."""
-    later = select(_l.new).where(_l.verdict == verdict)
-    return _stream(connection, _ALL.where(_c.key.in_(later)).order_by(*_NEWEST_FIRST))
+    if channels is None:
+        return _stream(connection, _JUDGED, verdict=verdict)
+    return _stream(connection, _JUDGED_WITHIN, verdict=verdict, keys=json.dumps(channels))
 
 
 def mark_ruled(connection: Connection, keys: Collection[int], pinned: Collection[int]) -> None:
@@ -205,16 +216,16 @@ def file(connection: Connection, realm: int, rows: Iterable[Filed]) -> None:
     run_each(connection, _FILE, ({"realm": realm, **row._asdict()} for row in rows))
 
 
-def filed_in_realm(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
-    """For each, the time and key of the newest statements under the term."""
+def filed_in_realm(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[Entry]]:
+    """For each, the newest statements under the term."""
     return _FILED_IN_REALM.rows(connection, asks, within=realm)
 
 
-def filed_in_channel(connection: Connection, channel: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
+def filed_in_channel(connection: Connection, channel: int, asks: Sequence[Ask]) -> list[list[Entry]]:
     return _FILED_IN_CHANNEL.rows(connection, asks, within=channel)
 
 
-def filed_after(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[tuple[int, int]]]:
+def filed_after(connection: Connection, realm: int, asks: Sequence[Ask]) -> list[list[Entry]]:
     """The oldest of those after the time."""
     return _FILED_AFTER.rows(connection, asks, within=realm)
 
@@ -236,6 +247,10 @@ def neighbours(connection: Connection, keys: Collection[int]) -> list[tuple[Link
 
 def realms_of_channels(connection: Connection) -> dict[int, int]:
     return {row.channel: row.realm for row in connection.execute(select(realms).order_by(realms.c.channel))}
+
+
+def realm_of(connection: Connection, channel: int) -> int | None:
+    return connection.execute(_REALM_OF, {"channel": channel}).scalar()
 
 
 def enter_realm(connection: Connection, channel: int, realm: int) -> None:
