@@ -79,7 +79,8 @@ def known_entities(
     """The subjects of the latest facts that stand, most recently discussed first."""
     check_range("limit", limit, MAX_LIMIT)
     with viewing(parts, channel, speaker) as viewer:
-        latest = list(islice(viewer.among(statements.latest(viewer.connection)), _STATEMENTS_A_SUBJECT * limit))
+        seen = viewer.among(statements.latest(viewer.connection, viewer.channels))
+        latest = list(islice(seen, _STATEMENTS_A_SUBJECT * limit))
         by_subject = defaultdict(list)
         for run in runs_of(viewer, latest, brief=True):
             if run.stands and run.best.subject:

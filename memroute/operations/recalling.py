@@ -4,7 +4,8 @@ With `channel` and `speaker`, each call shows what that speaker may be shown the
 its readers may; with neither, everything.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain
 
 from memroute.extract.people import alias_of
@@ -50,16 +51,20 @@ def recall(
     `archived` asks for them and for those that expired or were forgotten.
     """
     check_range("limit", limit, MAX_LIMIT)
-    is_asked_for = bool(text.strip() or subject)
+    is_asked_for, is_wanted = bool(text.strip() or subject), _having(attribute)
     with parts.traffic.answering.occupied(), viewing(parts, channel, speaker, as_of, known_at) as viewer:
-        found: dict[Run, None] = {}
-        for match in _matches(parts, viewer, text, subject, speaker, has_links=channel is None):
-            if attribute is None or _has_attribute(match, attribute):
-                values = [run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for)]
-                found |= dict.fromkeys(values)
-            if len({run.first.key for run in found}) >= limit:
+        if is_asked_for:
+            matches = _matches(parts, viewer, text, subject, speaker, has_links=channel is None)
+        else:  # sifted before they are folded, or a rare attribute would fold every fact
+            matches = _folded(viewer, filter(is_wanted, statements.latest(viewer.connection, viewer.channels)))
+        found: dict[int, Run] = {}
+        for match in matches:
+            if any(map(is_wanted, match.members)):
+                values = (run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for))
+                found |= {run.first.key: run for run in values}
+            if len(found) >= limit:
                 break
-        runs = list({run.first.key: run for run in found}.values())[:limit]
+        runs = list(found.values())[:limit]
         if is_asked_for:
             parts.router.usage.note(((run.first.message, run.first.channel) for run in runs), channel)
         return describe(viewer, runs)
@@ -80,7 +85,7 @@ def conflicts(
     check_range("limit", limit, MAX_LIMIT)
     with viewing(parts, channel, speaker) as viewer:
         ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
-        unsure = statements.latest_with_verdict(viewer.connection, Verdict.MAY_REPLACE.value)
+        unsure = statements.latest_with_verdict(viewer.connection, Verdict.MAY_REPLACE.value, viewer.channels)
         pairs: dict[tuple[int, int], list[Run]] = {}
         for run in _folded(viewer, chain(ruled, unsure)):
             for standing in [run] if run.stands else run.heads():
@@ -89,8 +94,9 @@ def conflicts(
                     pairs.setdefault((pair[0].first.key, pair[1].first.key), pair)
             if len(pairs) >= limit:
                 break
-        described = (describe(viewer, pair) for pair in list(pairs.values())[:limit])
-        return [Conflict(earlier=earlier, later=later) for earlier, later in described]
+        listed = list(pairs.values())[:limit]
+        describer = Describer(viewer, {run for pair in listed for run in pair})
+        return [Conflict(earlier=describer.fact(earlier), later=describer.fact(later)) for earlier, later in listed]
 
 
 def _matches(
@@ -101,7 +107,7 @@ def _matches(
         wanted = {run.first.key for each in about or () for run in each.chain()}
         answers = runs_of(viewer, _answering(parts, viewer, text, speaker))
         return (run for run in answers if about is None or run.first.key in wanted)
-    return _folded(viewer, statements.latest(viewer.connection)) if about is None else iter(about)
+    return iter(about or ())
 
 
 def _answering(parts: Parts, viewer: Viewer, text: str, speaker: str | None) -> list[Statement]:
@@ -121,8 +127,9 @@ def _folded(viewer: Viewer, found: Iterator[Statement]) -> Iterator[Run]:
         yield from runs_of(viewer, page)
 
 
-def _has_attribute(run: Run, attribute: str) -> bool:
-    return any(alias_of(attribute) in alias_of(claim_of(member).attribute) for member in run.members)
+def _having(attribute: str | None) -> Callable[[Statement], bool]:
+    plain = cache(alias_of)
+    return lambda statement: attribute is None or plain(attribute) in plain(claim_of(statement).attribute)
 
 
 def _values_of(match: Run) -> list[Run]:

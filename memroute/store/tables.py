@@ -311,6 +311,7 @@ statements = Table(
     Index("statements_by_author", "author", "at"),
     _partial("statements_by_subject", "subject", "kept", "at", where="definite"),
     Index("statements_by_time", "at"),
+    _partial("statements_to_list", "at", "key", "channel", where="definite"),  # passes over other audiences' rows
     _partial("statements_by_object", "object", "at", where="object IS NOT NULL"),
 )
 

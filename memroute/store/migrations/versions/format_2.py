@@ -1,4 +1,7 @@
-"""Replies that the proxy recorded get an unknown source, since the model also saw the client's own prompts."""
+"""Replies that the proxy recorded get an unknown source, since the model also saw the client's own prompts.
+
+The latest facts get an index.
+"""
 
 from alembic import op
 
@@ -11,4 +14,5 @@ def upgrade() -> None:
         "INSERT INTO provenance (kind, item, message) SELECT 1, key, 0 FROM messages "
         r"WHERE traced AND author = 'memroute\:assistant' AND id LIKE 'chat-%' ON CONFLICT DO NOTHING"
     )
+    op.execute("CREATE INDEX statements_to_list ON statements (at, key, channel) WHERE definite")
     op.execute("UPDATE state SET format = 2")
