@@ -224,15 +224,17 @@ def test_commands_ask_a_running_server_and_open_the_folder_when_it_is_gone(data,
                 assert api.post(f"{url}/v1/erase", json={"person": ANN}, headers=as_command).status_code == 403
             context, imported = run_apart(*asking, "--data", data)
             matches, imported_too = run_apart("search", "Quillon", "--data", data)
+            facts, imported_for_facts = run_apart("recall", "--archived", "--channel", "desk", "--data", data)
             assert "there is no channel" in run("search", "Quillon", "--channel", "none", "--data", data).err
             assert stat.S_IMODE((data / "server.json").stat().st_mode) == 0o600
         finally:
             server.kill()
 
     assert ("300k" in context["text"], context["explanation"]["at"]) == (True, "2026-04-30T16:00:00Z")
-    assert ("httpx" in imported, ENGINE & (imported | imported_too)) == (True, set())
+    assert ("httpx" in imported, ENGINE & (imported | imported_too | imported_for_facts)) == (True, set())
     assert ((data / "server.json").exists(), find_server(data)) == (True, None)
     assert run_json("search", "Quillon", "--data", data) == matches != []
+    assert run_json("recall", "--archived", "--channel", "desk", "--data", data) == facts != []
 
 
 def test_an_address_holds_only_for_its_own_folder_and_only_while_it_answers(data, tmp_path):

@@ -85,9 +85,9 @@ def search(
     from memroute.cli.reaching import Reached, read_through
 
     async def ask(reached: Reached) -> "list[Match]":
-        memory = reached.memory
-        here, person = channel and await memory.find_channel(channel), speaker and await memory.find_person(speaker)
-        return await memory.search(text, channel=here, speaker=person, limit=limit, **reached.signed)
+        return await reached.memory.search(
+            text, limit=limit, **await reached.viewer(channel, speaker), **reached.signed
+        )
 
     emit(read_through(data, ask), as_json, _show_matches)
 

@@ -1,6 +1,8 @@
 """Commands for facts: the four verbs, their history, and the upkeep of them."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -17,10 +19,15 @@ from memroute.cli.common import (
     opened,
     progress_bar,
     say,
+    typed_time,
 )
 
 if TYPE_CHECKING:
+    from memroute.client.methods import Client
+    from memroute.memory.facade import Memory
     from memroute.operations.parts import Parts
+
+T = TypeVar("T")
 
 app = typer.Typer()
 upkeep = typer.Typer(help="Facts' subjects, the LLM's jobs, subscriptions and rebuilding.", no_args_is_help=True)
@@ -84,20 +91,21 @@ def recall(
     as_json: Json = False,
 ) -> None:
     """List the facts that hold now, or held then."""
-    from memroute.operations import recalling
-
-    with opened(data) as parts:
-        facts = recalling.recall(
-            parts,
+    facts = _read(
+        data,
+        channel,
+        speaker,
+        lambda memory, viewer: memory.recall(
             text,
             subject=subject,
             attribute=attribute,
-            as_of=moment(parts, as_of, "--as-of"),
-            known_at=moment(parts, known_at, "--known-at"),
+            as_of=typed_time(as_of, "--as-of"),
+            known_at=typed_time(known_at, "--known-at"),
             archived=archived,
             limit=limit,
-            **_viewer(parts, channel, speaker),
-        )
+            **viewer,
+        ),
+    )
     emit(facts, as_json, fact_tables.show_facts)
 
 
@@ -161,19 +169,14 @@ def history(
     fact: FactId, channel: Within = None, speaker: Speaker = None, data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Show a fact's earlier and later values, and the evidence for each."""
-    from memroute.operations import recalling
-
-    with opened(data) as parts:
-        emit(recalling.history(parts, fact, **_viewer(parts, channel, speaker)), as_json, fact_tables.show_history)
+    chain = _read(data, channel, speaker, lambda memory, viewer: memory.history(fact, **viewer))
+    emit(chain, as_json, fact_tables.show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
 def conflicts(limit: Limit = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the pairs of values that wait for a decision."""
-    from memroute.operations import recalling
-
-    with opened(data) as parts:
-        emit(recalling.conflicts(parts, limit=limit), as_json, fact_tables.show_conflicts)
+    emit(_read(data, None, None, lambda memory, _: memory.conflicts(limit=limit)), as_json, fact_tables.show_conflicts)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -186,10 +189,9 @@ def card(
     as_json: Json = False,
 ) -> None:
     """Show what is known of a person or a thing."""
-    from memroute.operations import cards
-
-    with opened(data) as parts:
-        found = cards.card(parts, name, as_of=moment(parts, as_of, "--as-of"), **_viewer(parts, channel, speaker))
+    found = _read(
+        data, channel, speaker, lambda memory, viewer: memory.card(name, as_of=typed_time(as_of, "--as-of"), **viewer)
+    )
     emit(found, as_json, fact_tables.show_card)
 
 
@@ -203,10 +205,8 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """Show an entity's relations, and who a change to it would affect."""
-    from memroute.operations import cards
-
-    with opened(data) as parts:
-        emit(cards.graph(parts, name, hops=hops, **_viewer(parts, channel, speaker)), as_json, fact_tables.show_graph)
+    found = _read(data, channel, speaker, lambda memory, viewer: memory.graph(name, hops=hops, **viewer))
+    emit(found, as_json, fact_tables.show_graph)
 
 
 @upkeep.command()
@@ -269,6 +269,20 @@ def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     with opened(data) as parts, progress_bar("Reading") as progress:
         count = rebuild_facts(parts, progress)
     emit({"messages": count}, as_json, lambda _: say(f"Read {counted(count, 'message')}."))
+
+
+def _read(
+    data: Path,
+    channel: str | None,
+    speaker: str | None,
+    read: "Callable[[Memory | Client, dict[str, Any]], Awaitable[T]]",
+) -> T:
+    from memroute.cli.reaching import Reached, read_through
+
+    async def ask(reached: Reached) -> T:
+        return await read(reached.memory, await reached.viewer(channel, speaker))
+
+    return read_through(data, ask)
 
 
 def _viewer(parts: "Parts", channel: str | None, speaker: str | None) -> dict[str, Any]:

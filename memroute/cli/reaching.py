@@ -24,6 +24,13 @@ class Reached(NamedTuple):
     memory: "Memory | Client"
     signed: dict[str, Any]  # the arguments that name the reader in the audit log; a server goes by the token
 
+    async def viewer(self, channel: str | None, speaker: str | None) -> dict[str, Any]:
+        """Either may be a name."""
+        return {
+            "channel": channel and await self.memory.find_channel(channel),
+            "speaker": speaker and await self.memory.find_person(speaker),
+        }
+
 
 def read_through(data: Path, read: Callable[[Reached], Coroutine[Any, Any, T]]) -> T:
     """`read` must change nothing: it is run again on the folder itself if the server fails to answer."""
