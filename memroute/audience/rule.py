@@ -19,7 +19,7 @@ class Audience:
         self.directory, self.room = directory, room.successor or room
         # The speaker counts even if unlisted, since a missed join must not leak.
         self._speaker = [speaker] if speaker else []
-        self._outsiders: dict[frozenset[str], list[Person]] = {}
+        self._outsiders: dict[frozenset[str], dict[str, Person]] = {}
 
     @cached_property
     def people(self) -> list[Person]:
@@ -88,16 +88,22 @@ class Audience:
         return since
 
     def _limits(self, source: Room, teams: set[str], granted: Person) -> Iterator[tuple[Person, int]]:
-        for person in self._outsiders_of(frozenset(teams)):
+        # Most are plainly on its list, which one look-up shows. In a crowd, `reads_since` for each is slow.
+        joined = source.joined if source.present is source else {}
+        in_time = END - 1 if source.history == "full" else BEGINNING
+        for identity, person in self._outsiders_of(frozenset(teams)).items():
+            if joined.get(identity, END) <= in_time:
+                continue
             if person.isdisjoint(granted) and (since := reads_since(source, person)) != BEGINNING:
                 yield person, since if since == END else since + 1  # what was said after they joined
 
-    def _outsiders_of(self, teams: frozenset[str]) -> list[Person]:
+    def _outsiders_of(self, teams: frozenset[str]) -> dict[str, Person]:
+        """Each under any one of their identities."""
         if teams not in self._outsiders:
             people = self.people
             for team in teams:
                 people = self._outside(team, people)
-            self._outsiders[teams] = people
+            self._outsiders[teams] = {next(iter(person)): person for person in people}
         return self._outsiders[teams]
 
     def _outside(self, team: str, people: Iterable[Person]) -> list[Person]:
