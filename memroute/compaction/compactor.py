@@ -40,10 +40,6 @@ class Outcome:
     failures: dict[int, str] = field(default_factory=dict)  # by block
 
 
-def older_than(connection: Connection, before: int) -> list[Block]:
-    return [block for block in blocks.not_all_cold(connection) if block.last_at < before]
-
-
 def due(connection: Connection, settings: CompactionSettings) -> list[Block]:
     """Blocks that are old, or lie behind their channel's newest so many messages."""
     now, newer, chosen = clock.now(), Counter[int](), []

@@ -7,7 +7,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from memroute import clock
 from memroute.coldstore import Frame
-from memroute.compaction.compactor import Outcome, due, older_than
+from memroute.compaction.compactor import Outcome, due
 from memroute.compaction.keypoints import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.operations.browsing import block_records, message_records, note_reading, versions_of
@@ -37,9 +37,10 @@ def compact(
     if before is not None and before.utcoffset() is None:
         raise InvalidInputError("before: needs a time zone")
     with parts.database.read() as connection:
-        chosen = (
-            older_than(connection, clock.to_micros(before)) if before else due(connection, parts.settings.compaction)
-        )
+        if before:
+            chosen = blocks.not_all_cold(connection, clock.to_micros(before))
+        else:
+            chosen = due(connection, parts.settings.compaction)
     if dry_run:
         said, size = sum(block.messages for block in chosen), sum(block.size for block in chosen)
         return Compacted(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
 
+from memroute.clock import END
 from memroute.store import state
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import blocks, messages, texts
@@ -158,8 +159,8 @@ def totals(connection: Connection) -> dict[int, Totals]:
     return {row[0]: Totals._make(row[1:]) for row in connection.execute(query)}
 
 
-def not_all_cold(connection: Connection) -> list[Block]:
-    return _where(connection, _c.hot > 0)
+def not_all_cold(connection: Connection, before: int = END) -> list[Block]:
+    return _where(connection, (_c.hot > 0) & (_c.last_at < before))
 
 
 def in_segment(connection: Connection, segment: str) -> list[Block]:
