@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks import pages, proxy, recall, replies, report, scale, speed, trade_offs, workers
+from benchmarks import proxy, recall, replies, report, scale, speed, sweep, trade_offs, workers
 from benchmarks.options import Options, Row
 from benchmarks.system import NAMES
 
@@ -14,7 +14,8 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "longmemeval": recall.longmemeval,
     "speed": speed.speed,
     "scale": scale.scale,
-    "pages": pages.pages,
+    "sweep": sweep.shapes,
+    "sweep-kept": sweep.kept,
     "replies": replies.replies,
     "proxy": proxy.proxy,
     "workers": workers.workers,
@@ -46,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--systems", nargs="+", choices=NAMES, default=list(NAMES), help="for recall and speed (default: all)")
     add("--histories", type=_count, help="use at most so many histories of LoCoMo and of LongMemEval")
     add("--messages", type=_count, help="the size of the memory in timed parts, in place of each part's own")
-    add("--keep", type=Path, help="a new folder in which `scale` leaves its memory, and `pages` finds it")
+    add("--keep", type=Path, help="a new folder in which `scale` leaves its memory, and `sweep-kept` finds it")
     return parser
 
 

@@ -58,6 +58,10 @@ class Server:
             time.sleep(1)
         return int(now)
 
+    def cpu_seconds(self) -> float:
+        used = psutil.Process(self.pid).cpu_times()
+        return float(used.user + used.system)
+
     def resident_megabytes(self) -> int:
         return int(psutil.Process(self.pid).memory_info().rss) >> 20
 
