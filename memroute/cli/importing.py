@@ -58,11 +58,11 @@ def import_history(
     """Load a history. Running it twice adds nothing."""
     from memroute.memory.upkeep import indexing
     from memroute.operations import erasure, importing
-    from memroute.operations.parts import STORE_FILE
+    from memroute.operations.parts import has_memory
     from memroute.settings import load_settings
 
     order: DateOrder | None = date_order.value if date_order else None
-    if not (data / STORE_FILE).exists():  # a mistaken path should leave no empty memory behind
+    if not has_memory(data):  # a mistaken path should leave no empty memory behind
         importing.check_history(path, load_settings(data).timezone, order)
     with opened(data, create=into is None) as parts:
         with indexing(parts), progress_bar("Importing") as progress:
