@@ -141,9 +141,12 @@ def test_without_s3_chat_goes_on_and_nothing_is_lost(nodes, s3_server, tmp_path)
     one, other = nodes
     compacting.compact(one, LATER)
     late = said(PLANS, BOB, "The Vega kickoff is in Porto.", at(days=5))
+    old = next(event for event in history() if event.get("author") == BOB)
+    edit = {"type": "edit", "channel": old["channel"], "id": old["id"], "text": "Edited while S3 was away."}
     s3_server.stop()
 
-    chat.ingest(one, [late])
+    chat.ingest(one, [edit, late])
+    assert health.status(one).set_aside == 1
     with opened(tmp_path / "new") as new:
         assert "Porto" in recall(new, "Where is the Vega kickoff?").text
         assert "4,300" in recall(new, "What is the Orion budget?").text
@@ -157,6 +160,9 @@ def test_without_s3_chat_goes_on_and_nothing_is_lost(nodes, s3_server, tmp_path)
     erasure.finish_erasures(other)
     assert compacting.compact(one, LATER).blocks == 1
     assert originals(one) == texts_of([*history(), late], but=ANN)
+    one.applier.resume_if_cold_store_is_back()
+    edited = [event | {"text": edit["text"]} if event == old else event for event in history()]
+    assert originals(one) == texts_of([*edited, late], but=ANN)
 
 
 def test_after_s3_has_hung_once_reads_do_not_wait_for_it(cold_url, s3_server):

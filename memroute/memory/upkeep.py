@@ -156,7 +156,7 @@ class _Journalling:
 
 
 class _Leftovers:
-    """Applies what another process accepted and did not live to apply."""
+    """Applies what another process accepted and did not live to apply, or what had to wait for S3."""
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
@@ -166,4 +166,5 @@ class _Leftovers:
         self._parts.applier.drain_all(self._seen)
         with self._parts.database.read() as connection:
             self._seen = stream.head(connection)
+        self._parts.applier.resume_if_cold_store_is_back()
         return _LEFTOVERS_SECONDS

@@ -72,9 +72,14 @@ def set_aside(connection: Connection, key: int, error: str) -> None:
     connection.execute(update(stream).where(stream.c.key == key).values(error=error))
 
 
-def take_back(connection: Connection) -> int:
-    """Put everything that was set aside in line again."""
-    return connection.execute(update(stream).where(stream.c.error.is_not(None)).values(error=None)).rowcount
+def has_set_aside(connection: Connection, error: str) -> bool:
+    return connection.execute(select(stream.c.key).where(stream.c.error == error).limit(1)).first() is not None
+
+
+def take_back(connection: Connection, error: str | None = None) -> None:
+    """Put what was set aside in line again: everything, or what failed with this error."""
+    failed = stream.c.error == error if error else stream.c.error.is_not(None)
+    connection.execute(update(stream).where(failed).values(error=None))
 
 
 def count(connection: Connection) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from memroute import clock, events
 from memroute.audience.gate import Gate
-from memroute.coldstore import ColdStore, DamagedSegmentError, EncryptionKeyError
+from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import MemrouteError, StorageError
 from memroute.extract.analysis import analyse
 from memroute.extract.tokens import Trait
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 BATCH = 500  # keeps each transaction short, so that an import does not starve a chat
 _ATTEMPTS = 3
 _QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
+_OF_ONE_EVENT = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayError)  # only an edit reads cold text
+_WAITS_FOR_COLD_STORE = "it needs the cold store, and is applied as soon as that is back"
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -76,21 +78,27 @@ class Applier:
             channels = stream.waiting_channels(connection, last)
         self.drain(channels, last)
 
+    def resume_if_cold_store_is_back(self) -> None:
+        with self._database.read() as connection:
+            is_awaited = stream.has_set_aside(connection, _WAITS_FOR_COLD_STORE)
+        if is_awaited:
+            self._cold.check()
+            with self._database.write() as connection:
+                stream.take_back(connection, _WAITS_FOR_COLD_STORE)
+            self.drain_all()
+
     def apply(self, source: Source, entries: Sequence[stream.Entry], attempt: int = 1) -> set[int]:
         """Apply each entry or set it aside. Returns the keys of those that the source gave up."""
         try:
             return self._apply(source, entries) if entries else set()
         except Exception as error:
-            if isinstance(error, StorageError) and not isinstance(error, DamagedSegmentError | EncryptionKeyError):
-                raise  # no fault of the event's: it waits on the stream
+            if isinstance(error, StorageError) and not isinstance(error, _OF_ONE_EVENT):
+                raise  # every other event would fail too, so it waits on the stream
             if half := len(entries) // 2:
                 return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
             if attempt < _ATTEMPTS:
                 return self.apply(source, entries, attempt + 1)
-            # Other people's errors may quote the text.
-            return self.set_aside(
-                source, entries[0], str(error) if isinstance(error, MemrouteError) else type(error).__name__
-            )
+            return self.set_aside(source, entries[0], _cause_of(error))
 
     def set_aside(self, source: Source, entry: stream.Entry, cause: str) -> set[int]:
         log.error("set aside an event about message %r: %s", entry.id, cause)
@@ -193,6 +201,12 @@ class Applier:
         readings = {turn.key: each.reading for turn, each in zip(turns, said, strict=True)}
         self._recorder.read(connection, channel, said[0].message.channel, known, readings)
         return set(homes)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, ColdStoreAwayError):
+        return _WAITS_FOR_COLD_STORE
+    return str(error) if isinstance(error, MemrouteError) else type(error).__name__  # others may quote the text
 
 
 def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[Said]]:
