@@ -118,6 +118,8 @@ async def test_an_attribute_of_several_values_keeps_them_all(team):
     assert set(values(await team.recall(subject=ANN))) == {"peanuts", "芒果"}
     assert set(values(await team.recall(subject="Atlas", attribute="tag"))) == {"urgent", "billing"}
     assert await team.recall(subject="Atlas", attribute="budget") == []
+    assert set(values(await team.recall(attribute="Tag", channel=SALES))) == {"urgent", "billing"}
+    assert await team.recall(attribute="budget") == []
 
 
 async def test_a_retraction_restores_the_value_before(team):
