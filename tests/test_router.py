@@ -230,6 +230,24 @@ async def test_each_channel_gives_its_year_when_the_page_spans_two(memory):
     assert headings == ["2025-12-02 #eng", "2026-03-03", "2026-03-04 #sales"]
 
 
+async def test_an_excerpt_is_chosen_by_any_form_of_a_word_and_by_a_version(memory):
+    filler = " ".join(f"Remark {chr(97 + n)}x is about nothing much at all." for n in range(25))
+    text = f"{filler} Zelda bought the kayaks. {filler} It needs v2.3.1 of the firmware. {filler}"
+    context = await answer(memory, [said(ENG, ANN, text)], "who would buy a kayak, with v2.3.1?", budget=80)
+
+    assert "Zelda bought the kayaks." in context.text
+    assert "It needs v2.3.1 of the firmware." in context.text
+
+
+async def test_a_name_is_found_in_a_question_that_ends_a_long_chinese_message(memory):
+    history = [said(ENG, ANN, "我下周去青岛。", name="鲁大勇")]
+    context = await answer(
+        memory, history, "今天天气真好适合出门散步晒太阳顺便买点水果回家。" * 8 + "鲁大勇有什么安排？"
+    )
+
+    assert [entity.identities for entity in (await memory.explain(context.decision)).entities][:1] == [[ANN]]
+
+
 async def test_the_callers_tokenizer_sets_the_budget(data):
     history = [said(ENG, ANN, f"Atlas step {n} is done.", at(days=n)) for n in range(10)]
     async with Memory(data, count_tokens=lambda text: len(text.split())) as memory:

@@ -99,9 +99,7 @@ class Working:
         for term in signals.entities if signals else ():
             kind, _, value = term.partition(":")
             if kind == "name" and signals:
-                kinds = (
-                    k for k in ("project", "customer") if any(f" {k}:{value} " in m.terms for m in signals.messages)
-                )
+                kinds = (k for k in ("project", "customer") if signals.holdings.of_any([f"{k}:{value}"]).any())
                 kind = next(kinds, kind)
             found.append(EntityFound(name=query.names[term][0], kind=kind))
         return list({entity.name.casefold(): entity for entity in reversed(found)}.values())[::-1]

@@ -120,20 +120,19 @@ class Page:
     def finish(self) -> tuple[str, int, list[Item]]:
         """The text, its tokens and its items: channel by channel in order of time, with this conversation last."""
         while True:
-            ordered = sorted(self.lines, key=lambda line: chronological(line.message))
-            latest = {self._heading(line)[:2]: place for place, line in enumerate(ordered)}
-            ordered.sort(key=lambda line: (line.kind == "recent", latest[self._heading(line)[:2]]))
+            in_time = [(self._heading(line), line) for line in sorted(self.lines, key=_when)]
+            latest = {heading[:2]: place for place, (heading, _) in enumerate(in_time)}
+            ordered = sorted(in_time, key=lambda pair: (pair[0].is_recent, latest[pair[0][:2]]))
             text = self._render(ordered) if ordered else ""
             tokens = math.ceil(self._count(text)) if text else 0
             if tokens <= self._budget:
-                return text, tokens, list(map(self._item, ordered))
+                return text, tokens, [self._item(line) for _, line in ordered]
             self.lines.pop()  # a real tokenizer's counts need not add up line by line
 
-    def _render(self, lines: Sequence[Line]) -> str:
+    def _render(self, lines: Sequence[tuple[_Heading, Line]]) -> str:
         named = not self._saved_on_names(self._tally)
-        text, written = [_PREAMBLE, "" if named else _ALL_BY.format(lines[0].speaker)], set[object]()
-        for line in lines:
-            heading = self._heading(line)
+        text, written = [_PREAMBLE, "" if named else _ALL_BY.format(*self._tally.speakers)], set[object]()
+        for heading, line in lines:
             if heading not in written:
                 if written and len(self._tally.years) == 1:
                     written.add(_year_of(heading))
@@ -194,6 +193,10 @@ class Page:
         if name.casefold() not in self._bearers:
             self._bearers[name.casefold()] = self._gate.person(message.author)
         return name if message.author in self._bearers[name.casefold()] else f"{name} ({_identity(message)})"
+
+
+def _when(line: Line) -> tuple[int, int]:
+    return chronological(line.message)
 
 
 def _identity(message: Stored) -> str:
