@@ -6,7 +6,7 @@ its readers may; with neither, everything.
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 
 from memroute.extract.people import alias_of
 from memroute.facts import weighing
@@ -22,14 +22,13 @@ from memroute.operations.viewing import When, check_range, find_fact, sight_of, 
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
 from memroute.store import rulings, state, statements
-from memroute.store.batches import in_batches
 from memroute.store.statements import Statement
 
 MAX_LIMIT = 1000
 _TOKENS_SEARCHED = 4000
 _FAINTEST = 0.01  # of the best match
 _CLOSE_ENOUGH = 0.35
-_PAGE = 25
+_FIRST_PAGE, _LARGEST_PAGE = 25, 3200
 
 
 def recall(
@@ -123,8 +122,11 @@ def _answering(parts: Parts, viewer: Viewer, text: str, speaker: str | None) -> 
 
 
 def _folded(viewer: Viewer, found: Iterator[Statement]) -> Iterator[Run]:
-    for page in in_batches(viewer.among(found), _PAGE):
+    """In growing pages, since every page that touches a long chain of values folds it again."""
+    seen, size = viewer.among(found), _FIRST_PAGE
+    while page := list(islice(seen, size)):
         yield from runs_of(viewer, page)
+        size = min(2 * size, _LARGEST_PAGE)
 
 
 def _having(attribute: str | None) -> Callable[[Statement], bool]:
