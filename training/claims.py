@@ -1,8 +1,9 @@
 """Fit the three models of `memroute.facts.claims` and write their weights: `python training/claims.py IRC LONGMEMEVAL`.
 
 The changes come from `claim_cases.jsonl`, which is model-written and model-labelled. The chatter in which nothing
-changes is `claim_talk.txt`, the `train` folder of the Ubuntu IRC disentanglement data (Kummerfeld et al. 2019, CC BY 4.0), and the
-user's turns of LongMemEval-S (Wu et al. 2025, MIT), as gzipped JSON. Needs scikit-learn and LightGBM.
+changes is `claim_talk.txt`, the `train` folder of the Ubuntu IRC disentanglement data (Kummerfeld et al. 2019,
+CC BY 4.0), and the user's turns of LongMemEval-S (Wu et al. 2025, MIT), as gzipped JSON.
+Needs scikit-learn and LightGBM.
 """
 
 import argparse

@@ -41,6 +41,7 @@ _ACTS = re.compile(
 )
 _OUTRIGHT = re.compile(
     r" (?:(?:is|are|now|due) (?:[$\d]|[A-Z][a-z]+ \d|[A-Z][a-z]+day)|(?:owns|leads|manages|handles) |tak\w+ over )"
+    r"|'s [$\d]|[A-Z]\w+ is (?:in|at) "
 )
 _ONE_OF_SEVERAL = re.compile(r"\w and [A-Z]|..[、和]..")
 _AHEAD = re.compile(

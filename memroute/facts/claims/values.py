@@ -146,7 +146,6 @@ def _amount(found: _Found) -> _Reading:
 # Where two match at one place, the first listed wins. They read lower-case text.
 _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
     (r"(?P<code>[\w.+-]{1,40}@[\w-]{1,40}\.[\w.]{1,20}\w)", _code),
-    (r"(?P<code>#[a-z][\w-]{1,40}|[a-z][\w-]{1,40}(?:\.[a-z][\w-]{1,40}){2,5})", _code),
     (r"(?:19|20)\d\d[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)\b", _date),
     (r"(?P<code>\+?\(?\d{3,5}\)?[ -]\d{3,4}[ -]\d{3,4}|0\d{4} \d{6}|\d{3,4}-\d{4,8}|0\d{3,11}|\d{11})\b", _code),
     (rf"{_ON}(?P<month>{_MONTH})\.? (?:the )?(?P<day>\d\d?){_TH}?\b(?!:)(?:,? 20\d\d)?", _date),
@@ -203,7 +202,7 @@ _RULES: list[tuple[str, Callable[[_Found], _Reading]]] = [
 ]
 _COMPILED = [(re.compile(pattern, re.ASCII), reader) for pattern, reader in _RULES]
 _START = re.compile(
-    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|(?<=[a-z:] )[#@][a-z]|[a-z-]{2, 30}\.[a-z-]{2, 30}\.[a-z]|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座厅馆]"
+    rf"(?<![\w.#/@])(?:[$€£¥+(]?\d|[a-z][a-z.+-]{{0,30}}[\d@]|{_MONTH}|{_WEEKDAY}|[a-z][栋区座厅馆]"
     rf"|(?:noon|midnight|version|rev|revision|draft|{'|'.join(_SPELLED)})\b)"
     rf"|[$€£¥]|(?:(?<!{_ZH})|(?<=统一))(?!(?<=[统唯同])一){_ZH}|[每下本这]个?(?=周|星期|礼拜)|周|星期|礼拜"
     rf"|[上下中]午|[早晚]上?|凌晨|第",
