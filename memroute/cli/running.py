@@ -45,10 +45,9 @@ def demo(
 @app.command(rich_help_panel="Run")
 def status(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show what is stored, what is waiting and what has failed."""
-    from memroute.operations import health
+    from memroute.cli.reaching import read_through
 
-    with opened(data) as parts:
-        emit(health.status(parts), as_json, _show_status)
+    emit(read_through(data, lambda reached: reached.memory.status()), as_json, _show_status)
 
 
 @app.command(rich_help_panel="Run")
