@@ -42,14 +42,14 @@ def _small(folder: Path) -> Iterator[team.Event]:
 
 def _many_channels(folder: Path) -> Iterator[team.Event]:
     """Half are the team's, and half are chats of two."""
-    said = _said(folder, 4 * _MESSAGES)
+    said = _said(folder, 2 * _MESSAGES)
     names = sorted({message.speaker for message in said})
     yield from team.declarations(range(_CHANNELS // 2), names)
     for room in range(_CHANNELS // 2, _CHANNELS):
         yield _private(room, [team.identity(names[room % len(names)]), f"slack:guest{room}"])
     yield from map(team.event, said[:_MESSAGES])
     for place, message in enumerate(said[_MESSAGES:], 1):
-        yield team.event(message._replace(room=3 * place))
+        yield team.event(message._replace(room=9 * place))
 
 
 def _many_members(folder: Path) -> Iterator[team.Event]:
