@@ -29,7 +29,7 @@ _FAINTEST = 0.001  # of the best candidate's share: anything fainter is noise, h
 _ENOUGH_BELIEF, _SPARE = 0.96, 4  # once this much is on the page, a few more candidates are enough
 _MISFITS_TRIED = 8
 _COST_EXPONENT = 0.7
-_SURE = 0.05  # a candidate with this share is shown in the original if the key points dropped much of it
+_SURE = 0.02  # a candidate with this share is shown in the original if the key points dropped much of it
 _MOSTLY = 0.7
 
 
