@@ -1,5 +1,6 @@
 """Times every route, page and command, and reports the slowest of each kind."""
 
+import gc
 import os
 import shutil
 import time
@@ -62,6 +63,7 @@ def sweep(data: Path, question: str, is_embedded: bool, *, with_whole: bool) -> 
         yield from timed("page", pages(server, browser, data, sample), server.cpu_seconds)
         yield from timed("route", routes(server, stack.enter_context(http), sample), server.cpu_seconds)
         yield from timed("process, beside a server", queries(data, sample, variables), _own_cpu_seconds)
+        gc.freeze()  # or a command would pay for walking the benchmarks' own objects
         yield from timed("command", commands(server, data, scratch, sample, variables), _own_cpu_seconds)
     yield from timed("process, with no server", queries(data, sample, variables), _own_cpu_seconds)
 
