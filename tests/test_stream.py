@@ -89,6 +89,22 @@ async def test_without_a_worker_events_wait_but_a_leave_holds_at_once(api, data)
     assert await texts(api, DM) == ["line 0", "line 1"]
 
 
+async def test_undated_events_keep_their_order_so_a_join_shows_nothing_said_before_it(memory):
+    await memory.ingest([room("web:a", ANN), room(DM, BOB)])
+    before, after = (said("web:a", ANN, f"The vault code is {code}", at=None) for code in (4417, 9052))
+
+    await memory.ingest([before, {"type": "join", "channel": "web:a", "person": BOB}, after])
+
+    shown = (await ask(memory, DM, BOB, "what is the vault code?")).text
+    assert ("4417" in shown, "9052" in shown) == (False, True)
+
+
+async def test_a_leave_is_acknowledged_while_redis_is_away(api, redis_server):
+    redis_server.kill()
+
+    assert (await api.ingest([{"type": "leave", "channel": "web:a", "person": BOB}])).accepted == 1
+
+
 async def test_a_dead_workers_entries_go_first_and_it_harms_nothing_by_waking(api, data):
     await leave_waiting(api, numbered(DM, 3))
     stalled = die_holding_a_batch(api)
@@ -156,11 +172,13 @@ async def test_waiting_events_survive_a_crash_of_redis(api, data, redis_server):
 async def test_erasure_reaches_the_streams_files(data):
     with engines.Redis(save="3500 1", rdbcompression="no") as server:
         async with Memory(data, Settings(stream={"url": server.url}), roles=["api"]) as api:
-            await leave_waiting(api, [said(DM, ANN, "zebrafish"), said(DM, BOB, "stays")])
+            await leave_waiting(api, [said(DM, ANN, "zebrafish", id="1"), said(DM, BOB, "stays")])
             with redis.Redis.from_url(server.url) as client:
                 client.save()
             assert all(b"zebrafish" in path.read_bytes() for path in server.folder.rglob("dump.rdb"))
             await api.erase(person=ANN)
+            edit = {"type": "edit", "channel": DM, "id": "1", "text": "zebrafish!"}
+            assert (await api.ingest([said(DM, ANN, "zebrafish", id="1"), edit])).duplicates == 2
             assert await texts(api, DM) == ["stays"]
             assert b"zebrafish" not in everything_in(server.folder) + everything_in(data)
 

@@ -46,13 +46,18 @@ def _over_redis(parts: Parts, relay: "Relay", batch: Sequence[Event], actor: str
     """Only chat text waits for a worker. A leave or a delete takes effect even when there is none."""
     deleted = {(event.channel, event.id) for event in batch if isinstance(event, Delete)}
     first, said, last = list[Event](), list[Message | Edit](), list[Event]()
-    for event in batch:
+    for event in map(_stamped, batch):
         if isinstance(event, Message | Edit) and (event.channel, event.id) not in deleted:
             said.append(event)
         else:
             (last if isinstance(event, Regroup) else first).append(event)
     parts.save_decisions()  # for the worker to trace replies by
     return _here(parts, first, actor) + relay.send(said) + _here(parts, last, actor)
+
+
+def _stamped(event: Event) -> Event:
+    """Before the batch is split, or a `join` would be dated before the messages ahead of it, and show them."""
+    return event if event.at else event.model_copy(update={"at": clock.to_datetime(clock.now())})
 
 
 def context(

@@ -34,8 +34,11 @@ class Relay:
 
     def send(self, said: Sequence[events.Message | events.Edit]) -> int:
         """Return how many were new, once all are applied."""
+        if not said:  # a leave or a delete by itself needs no Redis
+            return 0
         self._check_once()
-        parcels = [Parcel(e.channel, intake.time_of(e), events.EVENT.dump_json(e, exclude_none=True)) for e in said]
+        new = self._without_spent(said)
+        parcels = [Parcel(e.channel, intake.time_of(e), events.EVENT.dump_json(e, exclude_none=True)) for e in new]
         return sum(self._outcome(self.partitions.publish(part), len(part)) for part in in_batches(parcels, _SLICE))
 
     def work(self, wait_seconds: float = 0) -> bool:
@@ -85,7 +88,7 @@ class Relay:
         source = _Admission(arrived)
         if deliveries[0].attempts >= _MOST_DEATHS:
             return self._applier.set_aside(source, entries[0], f"{_MOST_DEATHS} workers died while applying it")
-        return self._applier.apply(source, self._without_repeats(entries))
+        return self._applier.apply(source, entries)
 
     def _channel_keys(self, addresses: Collection[str]) -> dict[str, int]:
         with self._database.read() as connection:
@@ -95,14 +98,18 @@ class Relay:
         with self._database.write() as connection:
             return channels.register(connection, addresses)
 
-    def _without_repeats(self, entries: Sequence[stream.Entry]) -> list[stream.Entry]:
-        """Admission would refuse them too, but only after they had been read for terms, topics and facts."""
-        ids = defaultdict(set)
-        for entry in entries:
-            ids[entry.channel].add(entry.id)
+    def _without_spent(self, said: Sequence[events.Message | events.Edit]) -> list[events.Message | events.Edit]:
+        """Admission would refuse these too, but by then an erased message that came again is in Redis's files."""
+        by_channel, taken, gone = defaultdict(list), defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        for event in said:
+            by_channel[event.channel].append(event)
         with self._database.read() as connection:
-            taken = {channel: messages.taken_ids(connection, channel, its) for channel, its in ids.items()}
-        return [entry for entry in entries if entry.author is None or entry.id not in taken[entry.channel]]
+            for address, channel in channels.keys_of(connection, by_channel).items():
+                its = by_channel[address]
+                taken[address] = messages.taken_ids(connection, channel, {event.id for event in its})
+                edited = taken[address] & {event.id for event in its if isinstance(event, events.Edit)}
+                gone[address] = edited - messages.by_id(connection, channel, edited).keys()
+        return [e for e in said if e.id not in (gone if isinstance(e, events.Edit) else taken)[e.channel]]
 
 
 class _Admission:
