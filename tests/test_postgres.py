@@ -1,10 +1,12 @@
 """What the store promises on either engine, and what only a database server can do to it."""
 
+import os
 import random
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from archive import ANN, BOB, history, opened, recall
@@ -17,7 +19,7 @@ from memroute.errors import InvalidInputError, NotFoundError, StorageError
 from memroute.operations import browsing, chat, notifying, recalling
 from memroute.settings import StoreSettings
 from memroute.store import Database, marks, names, state
-from memroute.store.dialect import postgres, postgres_lock
+from memroute.store.dialect import postgres, postgres_lock, postgres_session
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -43,6 +45,17 @@ def feed(database):
 def advance(database):
     with database.write() as connection:
         return state.advance_feed(connection)
+
+
+@contextmanager
+def frozen(*processes):
+    for process in processes:
+        os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process, signal.SIGCONT)
 
 
 def test_a_lock_has_one_holder_and_any_thread_releases_it(either):
@@ -172,6 +185,18 @@ def test_a_frozen_writer_loses_its_turn_and_an_idle_holder_keeps_its_lock(databa
             assert lock.is_held()
     with database.read() as connection:
         assert marks.get(connection, "half") is None
+
+
+def test_a_slow_server_is_waited_for_and_a_frozen_one_is_not(store_url, postgres_server, monkeypatch):
+    monkeypatch.setattr(postgres_session, "PROBE_AFTER_SECONDS", 0.1)
+    with closing(Database(StoreSettings(url=f"{store_url}?connect_timeout=2"))) as database:
+        with pytest.raises(StorageError, match="has stopped answering"), database.write() as connection:
+            backend = connection.exec_driver_sql("SELECT pg_backend_pid(), pg_sleep(0.4)").scalar_one()
+            state.advance_feed(connection)
+            with frozen(backend, postgres_server.process.pid):
+                state.advance_feed(connection)
+
+        assert advance(database) == 1
 
 
 def test_many_readers_share_few_connections_and_may_read_again_inside(database, postgres_server):

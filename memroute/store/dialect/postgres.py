@@ -12,40 +12,17 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import DataError, LockNotAvailable, ProgramLimitExceeded
-from psycopg.types.numeric import IntLoader
 from sqlalchemy import Connection, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 from memroute.errors import InvalidInputError, MemrouteError, StorageError
 from memroute.store import dialect, tables
-from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend, postgres_lock, postgres_sql
+from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend, postgres_lock, postgres_session, postgres_sql
 from memroute.store.locks import Lock
 
 log = logging.getLogger(__name__)
 
 MOST_READERS = 12
-_OLDEST_VERSION = 14
-# The URL may set others. These make a server that has vanished an error within seconds.
-_CONNECTING = {
-    "application_name": "memroute",
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 2,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 20_000,
-}
-_SESSION = f"""
-    SET lock_timeout = '{LOCK_WAIT_SECONDS}s';
-    SET idle_in_transaction_session_timeout = '15min';
-    SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = '30s';
-    -- Every query has an index made for it, and a plan made while a table was small is kept as it grows.
-    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-    -- Prefers plain index scans, which unlike bitmap scans learn to skip the dead rows of a queue.
-    SET random_page_cost = 0.5;
-    SET jit = off; SET max_parallel_workers_per_gather = 0;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-"""
 _OLDEST_READER = """
     SELECT count(*) FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type IS DISTINCT FROM 'autovacuum worker' AND usesysid IS NOT NULL
@@ -62,7 +39,7 @@ class Postgres(Backend):
         self._too_large: set[str] = set()
         self._engine = create_engine(
             postgres_sql.URL,
-            creator=partial(_connect, _CONNECTING | wanted | {"client_encoding": "utf8"}),
+            creator=partial(postgres_session.connect, wanted),
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,  # errors hold no message text
             use_native_hstore=False,
@@ -193,21 +170,6 @@ def _parsed(url: str) -> dict[str, Any]:
         "store.url should read postgresql://user:password@host:port/database, with any @, / or % in the password "
         "written as %40, %2F or %25"
     )
-
-
-def _connect(parameters: dict[str, Any]) -> psycopg.Connection:
-    connection = psycopg.connect(**parameters, autocommit=True)
-    try:
-        if connection.info.server_version < 10_000 * _OLDEST_VERSION:
-            raise StorageError(f"store.url needs PostgreSQL {_OLDEST_VERSION} or later")
-        if connection.info.parameter_status("server_encoding") != "UTF8":
-            raise StorageError("the database in store.url must be created with ENCODING 'UTF8'")
-        connection.adapters.register_loader("numeric", IntLoader)  # the type of a sum
-        connection.execute(_SESSION)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def _rewrite(connection: Connection, table: str) -> bool:
