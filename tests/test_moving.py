@@ -57,6 +57,15 @@ def test_a_folder_moves_whole_and_stays_as_it_was(old, cluster, tmp_path, monkey
         assert originals(parts) == texts_of(history())
 
 
+def test_nothing_moves_while_a_process_has_the_folder_open(old, request):
+    with opened(old):
+        request.getfixturevalue("cluster")
+        with pytest.raises(InvalidInputError, match=r"stop what has .*memroute\.db open"):
+            move(old)
+
+    assert move(old).segments == 1
+
+
 @pytest.mark.parametrize("steps", [1, 12])
 def test_a_move_that_was_cut_short_runs_again(old, cluster, tmp_path, steps):
     allowed = iter(range(1, steps))

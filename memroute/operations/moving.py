@@ -13,7 +13,7 @@ from memroute.operations.parts import COLD_FOLDER, LIBRARY, STORE_FILE, open_col
 from memroute.operations.progress import Progress, quietly
 from memroute.results import Result
 from memroute.settings import Settings
-from memroute.store import Connection, Database, audit, blocks, erasures, marks, state
+from memroute.store import Connection, Database, audit, blocks, erasures, is_open_elsewhere, marks, state
 
 
 class Moved(Result):
@@ -29,6 +29,8 @@ def move(folder: Path, settings: Settings, *, progress: Progress = quietly, acto
     file = folder / STORE_FILE
     if not (file.exists() or (settings.store and (folder / COLD_FOLDER).is_dir())):
         raise NotFoundError(f"there is no memory in {folder}; name its folder with --data")
+    if file.exists() and is_open_elsewhere(file):
+        raise InvalidInputError(f"stop what has {file} open first, or what it takes in from now on would stay behind")
     with ExitStack() as stack:
         target = stack.enter_context(closing(Database(settings.store or file)))
         source = stack.enter_context(closing(Database(file))) if settings.store and file.exists() else target

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -127,6 +127,16 @@ class _LockFile(Lock):
 
     def _give_back(self) -> None:
         self._file.release()
+
+
+def is_open_elsewhere(path: Path) -> bool:
+    """In WAL mode every connection, even an idle one, keeps a shared lock on the file."""
+    with closing(sqlite3.connect(path, timeout=0)) as connection:
+        try:
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        except sqlite3.DatabaseError as error:  # any other fault is named when the store is opened
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
