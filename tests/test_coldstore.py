@@ -250,3 +250,19 @@ def test_an_abandoned_stream_does_not_pass_for_a_whole_one():
 def test_a_stream_names_a_missing_or_wrong_key(key, cause):
     with pytest.raises(EncryptionKeyError, match=cause), decrypting(io.BytesIO(encrypted(b"x")), key):
         pass
+
+
+@pytest.mark.parametrize(
+    ("bucket", "variables", "advice"),
+    [
+        ("missing", {}, "the bucket in cold.url exists"),
+        ("memroute", {"AWS_SECRET_ACCESS_KEY": "mistyped"}, "check AWS_ACCESS_KEY_ID"),
+        ("memroute", {"AWS_ALLOW_HTTP": "false"}, "needs AWS_ALLOW_HTTP=true"),
+    ],
+)
+def test_a_mistake_in_the_buckets_set_up_names_what_to_check(cold_url, monkeypatch, bucket, variables, advice):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    with pytest.raises(StorageError, match=advice):
+        ColdStore(cold_url.replace("memroute", bucket)).segments()

@@ -19,6 +19,11 @@ from memroute.files import sync
 _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "proxy_url", "proxy_ca_certificate", "proxy_excludes")
 _QUICK_SECONDS = 2
 _REST_PER_FAILED_SECOND = 8
+_ADVICE = {  # by how obstore's message ends
+    "404 Not Found": "see that the bucket in cold.url exists",
+    "403 Forbidden": "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy",
+    "builder error": "check AWS_ENDPOINT, which for plain HTTP needs AWS_ALLOW_HTTP=true",
+}
 
 
 class DamagedSegmentError(StorageError):
@@ -162,7 +167,8 @@ def _reporting(action: str) -> Iterator[None]:
     except (OSError, BaseError) as error:
         # What follows is a debug dump, or S3's XML, which can quote credentials.
         cause = str(error).partition("\n")[0].partition("<")[0].rstrip(": ")
-        raise StorageError(f"cannot {action}: {cause}") from None
+        advice = "".join(f"; {text}" for ending, text in _ADVICE.items() if cause.endswith(ending))
+        raise StorageError(f"cannot {action}: {cause}{advice}") from None
 
 
 @contextmanager
