@@ -35,6 +35,11 @@ class NewerDataError(StorageError):
     """The data was written by a later version of memroute."""
 
 
+def describe_fault(error: Exception) -> str:
+    """For the log and `status`. Other people's errors may quote a message, so they go by their type."""
+    return str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
+
+
 def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's findings as `events[3].at: why`, without the offending values."""
     lines = []

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute.extract.analysis import analyse
-from memroute.topics.untangle import WINDOW, Turn, Untangler
+from memroute.topics.turn import WINDOW, Turn
+from memroute.topics.untangle import Untangler
 
 MINUTE, HOUR = 60, 3600
 

@@ -18,7 +18,8 @@ from torch import Tensor, nn
 
 from memroute.topics.features import CANDIDATES, HISTORY_FEATURES, Features, history_of
 from memroute.topics.network import Scorer, Weights, choose
-from memroute.topics.untangle import WINDOW, Untangler
+from memroute.topics.turn import WINDOW
+from memroute.topics.untangle import Untangler
 
 NETWORKS = 3
 EPOCHS = 8

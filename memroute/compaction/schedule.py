@@ -8,7 +8,7 @@ from apscheduler.triggers.cron import CronTrigger
 
 from memroute import clock
 from memroute.compaction.compactor import Compactor, due
-from memroute.errors import InvalidInputError, MemrouteError
+from memroute.errors import InvalidInputError, describe_fault
 from memroute.settings import Settings
 from memroute.store import state
 
@@ -59,9 +59,8 @@ class Schedule:
                     with database.write() as connection:
                         state.note_compaction(connection, clock.now())
                 self._report(next(iter(outcome.failures.values()), None))
-        except Exception as error:
-            # Other people's errors may quote a message, and APScheduler would log them whole.
-            fault = str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
+        except Exception as error:  # APScheduler would log it whole
+            fault = describe_fault(error)
             log.error("compaction failed, and will run again as scheduled: %s", fault)
             self._report(fault)
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from memroute.compaction.schedule import Schedule
-from memroute.errors import MemrouteError
+from memroute.errors import describe_fault
 from memroute.operations import chat, extracting, notifying
 from memroute.operations.erasure import finish_erasures
 from memroute.operations.parts import Parts
@@ -90,8 +90,7 @@ def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> Non
             rest, retry = job(), _FIRST_RETRY_SECONDS
             _note(parts, name, None)
         except Exception as error:
-            # Other people's errors may quote a message.
-            fault = str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
+            fault = describe_fault(error)
             if parts.faults.get(name) != fault:
                 log.error("the %s job failed and will be tried again: %s", name, fault)
             _note(parts, name, fault)

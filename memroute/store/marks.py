@@ -1,4 +1,4 @@
-"""Small durable notes of the bot and its adapters. Erasure does not reach them, so they never hold text."""
+"""Small durable notes: of the bot, its adapters, sessions and nodes. Erasure skips them, so they hold no text."""
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 

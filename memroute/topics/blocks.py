@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from memroute.store import Connection, blocks
 from memroute.store.blocks import Block
 from memroute.topics.placement import SILENCE
-from memroute.topics.untangle import Turn
+from memroute.topics.turn import Turn
 
 MOST_MESSAGES = 12
 MOST_BYTES = 4000

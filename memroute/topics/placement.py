@@ -10,7 +10,8 @@ from typing import NamedTuple
 from memroute.clock import DAY, END, HOUR
 from memroute.store import Connection, messages
 from memroute.store.messages import Stored
-from memroute.topics.untangle import WINDOW, Turn, Untangler
+from memroute.topics.turn import WINDOW, Turn
+from memroute.topics.untangle import Untangler
 
 SILENCE = 3 * HOUR  # ends a sitting of two people, and any block
 _LATEST_ANSWER = 2 * DAY

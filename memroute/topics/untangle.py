@@ -6,9 +6,7 @@ import numpy as np
 
 from memroute.topics.features import Features, history_of
 from memroute.topics.network import Scorer, Weights, choose, shipped_weights
-from memroute.topics.turn import WINDOW, Turn
-
-__all__ = ["WINDOW", "Turn", "Untangler"]
+from memroute.topics.turn import Turn
 
 
 class Untangler:

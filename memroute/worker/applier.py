@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from memroute import clock, events
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
-from memroute.errors import MemrouteError, StorageError
+from memroute.errors import StorageError, describe_fault
 from memroute.extract.analysis import analyse
 from memroute.extract.tokens import Trait
 from memroute.facts.recording import Recorder
@@ -98,7 +98,8 @@ class Applier:
                 return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
             if attempt < _ATTEMPTS:
                 return self.apply(source, entries, attempt + 1)
-            return self.set_aside(source, entries[0], _cause_of(error))
+            cause = _WAITS_FOR_COLD_STORE if isinstance(error, ColdStoreAwayError) else describe_fault(error)
+            return self.set_aside(source, entries[0], cause)
 
     def set_aside(self, source: Source, entry: stream.Entry, cause: str) -> set[int]:
         log.error("set aside an event about message %r: %s", entry.id, cause)
@@ -201,12 +202,6 @@ class Applier:
         readings = {turn.key: each.reading for turn, each in zip(turns, said, strict=True)}
         self._recorder.read(connection, channel, said[0].message.channel, known, readings)
         return set(homes)
-
-
-def _cause_of(error: Exception) -> str:
-    if isinstance(error, ColdStoreAwayError):
-        return _WAITS_FOR_COLD_STORE
-    return str(error) if isinstance(error, MemrouteError) else type(error).__name__  # others may quote the text
 
 
 def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[Said]]:

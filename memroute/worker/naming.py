@@ -8,7 +8,7 @@ from memroute.extract import people
 from memroute.extract.tokens import Token, Trait
 from memroute.store import Connection, changes, names
 from memroute.store.names import EVERYWHERE, Name
-from memroute.topics.untangle import Turn
+from memroute.topics.turn import Turn
 
 
 def subject_of(entity: str) -> str:

@@ -9,7 +9,7 @@ from memroute.extract.tokens import Trait
 from memroute.facts.recording import Reading
 from memroute.store import Connection, stream
 from memroute.topics.placement import Arrival, Placement, place
-from memroute.topics.untangle import Turn
+from memroute.topics.turn import Turn
 
 
 class Said(NamedTuple):
