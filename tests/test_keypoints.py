@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute.compaction.keypoints import KINDS, KeyPoint, Said, dropped_details, pick_keypoints
+from memroute.compaction.details import dropped_details
+from memroute.compaction.keypoints import KINDS, KeyPoint, Said, pick_keypoints
 
 
 def chat(*texts):

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memroute.compaction.clauses import split_clauses
-from memroute.compaction.details import dropped_details
 from memroute.compaction.worth import Reading, kind_of, read_clause, worth
 from memroute.extract.tokens import tokenize
-
-__all__ = ["GENERATOR", "KINDS", "KeyPoint", "Said", "dropped_details", "pick_keypoints"]
 
 GENERATOR = "extractive/1"
 KINDS = ("decision", "fact", "number", "date", "commitment", "question")

@@ -8,7 +8,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from memroute import clock
 from memroute.coldstore import Frame
 from memroute.compaction.compactor import Outcome, due
-from memroute.compaction.keypoints import dropped_details
+from memroute.compaction.details import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.operations.browsing import block_records, message_records, note_reading, versions_of
 from memroute.operations.parts import LIBRARY, Parts
