@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import zstandard
 from chat import at, everything_in, said, workspace
 
-from memroute.operations import browsing, chat
+from memroute.operations import chat
+from memroute.operations.oversight import browsing
 from memroute.operations.parts import open_parts
 from memroute.settings import load_settings
 

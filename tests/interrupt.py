@@ -20,7 +20,7 @@ from archive import ANN, LATER, PLANS, opened
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.extract.analysis import warm_up
-from memroute.operations import backup, compacting, erasure
+from memroute.operations.archive import backup, compacting, erasure
 from memroute.settings import load_settings
 from memroute.store import dialect
 

@@ -26,7 +26,8 @@ from archive import (
 from chat import at
 
 from memroute.errors import StorageError
-from memroute.operations import backup, chat, compacting, erasure, health, verifying
+from memroute.operations import chat, health
+from memroute.operations.archive import backup, compacting, erasure, verifying
 from memroute.settings import load_settings
 
 FAULTS = pytest.mark.parametrize("fault", ["kill", "fill"])

@@ -9,7 +9,8 @@ from chat import at, said
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute.operations import backup, chat, compacting, erasure, verifying
+from memroute.operations import chat
+from memroute.operations.archive import backup, compacting, erasure, verifying
 from memroute.settings import load_settings
 
 MESSAGES = 8

@@ -8,7 +8,8 @@ from archive import ANN, BOB, KEY, LATER, OPS, PLANS, flip, history, opened, ori
 from chat import at, said
 
 from memroute.errors import InvalidInputError, MemrouteError, StorageError
-from memroute.operations import backup, chat, compacting, erasure, verifying
+from memroute.operations import chat
+from memroute.operations.archive import backup, compacting, erasure, verifying
 from memroute.settings import Settings, load_settings
 
 

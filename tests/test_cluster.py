@@ -14,7 +14,8 @@ from memroute import Memory
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.errors import StorageError
 from memroute.index import attendance
-from memroute.operations import chat, compacting, erasure, health, verifying
+from memroute.operations import chat, health
+from memroute.operations.archive import compacting, erasure, verifying
 
 DROP_LOCKS = "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'"
 

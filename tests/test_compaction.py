@@ -30,7 +30,9 @@ from filelock import FileLock
 from memroute import Memory
 from memroute.compaction import schedule
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.operations import browsing, chat, compacting, erasure, verifying
+from memroute.operations import chat
+from memroute.operations.archive import compacting, erasure, verifying
+from memroute.operations.oversight import browsing
 
 
 @pytest.fixture

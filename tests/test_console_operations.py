@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from memroute import Memory, Settings
 from memroute.events import parse_event
-from memroute.operations import access, chat, exposure, footprint, timeline, trends
+from memroute.operations import chat
+from memroute.operations.archive import footprint
+from memroute.operations.oversight import access, exposure, timeline, trends
 from memroute.operations.parts import open_parts
 from memroute.server.console.marking import audited, matched
 from memroute.store import timeline as stored_timeline

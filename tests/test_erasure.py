@@ -27,7 +27,10 @@ from chat import at, everything_in, said
 from memroute import Memory
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import parse_events
-from memroute.operations import browsing, chat, compacting, erasure, health, importing, verifying
+from memroute.operations import chat, health
+from memroute.operations.archive import compacting, erasure, verifying
+from memroute.operations.oversight import browsing
+from memroute.operations.transfer import importing
 from memroute.store import Database, messages, vectors
 from memroute.worker import intake
 

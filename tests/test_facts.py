@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from memroute import InvalidInputError, Memory, NotFoundError, Settings
 from memroute.events import EVENT
-from memroute.operations import chat, recalling
+from memroute.operations import chat
+from memroute.operations.facts import recalling
 from memroute.operations.parts import open_parts
 from memroute.store import rulings
 

@@ -11,7 +11,8 @@ from command_line import run, run_json
 
 from memroute.coldstore import ColdStore
 from memroute.errors import InvalidInputError, StorageError
-from memroute.operations import backup, chat, compacting, erasure, moving, verifying
+from memroute.operations import chat
+from memroute.operations.archive import backup, compacting, erasure, moving, verifying
 from memroute.settings import load_settings
 from memroute.store import channels, messages, provenance, tables, unknown_sources
 

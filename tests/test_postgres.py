@@ -16,7 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute.errors import InvalidInputError, NotFoundError, StorageError
-from memroute.operations import browsing, chat, notifying, recalling
+from memroute.operations import chat
+from memroute.operations.facts import notifying, recalling
+from memroute.operations.oversight import browsing
 from memroute.settings import StoreSettings
 from memroute.store import Database, marks, names, state
 from memroute.store.dialect import postgres, postgres_lock, postgres_session

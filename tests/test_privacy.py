@@ -20,7 +20,7 @@ from facts_chat import (
 )
 
 from memroute.bot import commands
-from memroute.operations.replying import Request
+from memroute.operations.conversing.replying import Request
 
 OWL, GROUP = "telegram:nightowl", "telegram:group"
 LINKED = [{"type": "link", "identities": [ANN, OWL]}, room(GROUP, OWL, BOB)]

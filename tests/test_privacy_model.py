@@ -10,8 +10,12 @@ from archive import opened, traces
 from chat import room, said, workspace
 
 from memroute.bot import commands
-from memroute.operations import browsing, cards, chat, compacting, erasure, exporting, notifying, recalling, sourcing
-from memroute.operations.replying import Request
+from memroute.operations import chat
+from memroute.operations.archive import compacting, erasure
+from memroute.operations.conversing.replying import Request
+from memroute.operations.facts import cards, notifying, recalling, sourcing
+from memroute.operations.oversight import browsing
+from memroute.operations.transfer import exporting
 
 ANN, BOB, CAT, ZED = "slack:ann", "slack:bob", "slack:cat", "web:zed"
 ALL, PAIR, ANN_DM, BOB_DM, GUEST = "slack:all", "slack:pair", "slack:dm-ann", "slack:dm-bob", "web:guest"

@@ -8,7 +8,7 @@ from fake_slack import BOT_TOKEN, ME, FakeSlack, error, rate_limited
 from live import fail_writing, serving, until
 from slack_sdk.signature import SignatureVerifier
 
-from memroute.operations.replying import read_mark
+from memroute.operations.conversing.replying import read_mark
 
 SECRET = "The Atlas vault code is 7291"
 QUESTION = "what is the Atlas vault code?"

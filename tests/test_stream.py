@@ -14,7 +14,8 @@ from live import texts, until
 
 from memroute import Memory, Settings
 from memroute.errors import InvalidInputError, StorageError
-from memroute.operations import browsing, chat
+from memroute.operations import chat
+from memroute.operations.oversight import browsing
 from memroute.operations.parts import open_parts
 from memroute.stream import partitions
 

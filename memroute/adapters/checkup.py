@@ -8,7 +8,7 @@ from memroute.adapters.base import Finding
 from memroute.adapters.runner import Adapters
 from memroute.llm import Llm, LlmError
 from memroute.memory.facade import Memory
-from memroute.operations import replying, rosters
+from memroute.operations.conversing import replying, rosters
 from memroute.operations.parts import has_memory, open_parts
 from memroute.settings import LlmSettings, load_settings
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from memroute.bot.phrases import language_of, phrase, quoted
 from memroute.llm import Llm
-from memroute.operations import quoting
+from memroute.operations.conversing import quoting
 from memroute.operations.parts import Parts
 from memroute.results import Context
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from memroute.bot.phrases import phrase, quoted
-from memroute.operations import erasure, quoting, self_service
+from memroute.operations.archive import erasure
+from memroute.operations.conversing import quoting, self_service
+from memroute.operations.conversing.quoting import Quote
+from memroute.operations.conversing.replying import Request
 from memroute.operations.parts import Parts
-from memroute.operations.quoting import Quote
-from memroute.operations.replying import Request
 
 _QUOTES_SHOWN = 8
 _LONGEST_COMMAND = 200

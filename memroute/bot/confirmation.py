@@ -12,7 +12,7 @@ from typing import TypeVar
 from memroute.bot.phrases import quoted
 from memroute.bot.platform import Platform, PlatformError, describe
 from memroute.memory.facade import Memory, in_thread
-from memroute.operations import quoting, rosters
+from memroute.operations.conversing import quoting, rosters
 from memroute.operations.parts import Parts
 from memroute.results import Context
 from memroute.router.page import BYTES_PER_TOKEN

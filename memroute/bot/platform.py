@@ -8,7 +8,7 @@ from typing import Protocol
 
 from memroute.errors import MemrouteError
 from memroute.events import Message
-from memroute.operations.replying import Language, Request
+from memroute.operations.conversing.replying import Language, Request
 
 
 class PlatformError(MemrouteError):

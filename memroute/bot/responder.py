@@ -19,9 +19,9 @@ from memroute.events import Event
 from memroute.facts.records import Notice
 from memroute.llm import Llm, LlmError
 from memroute.memory.facade import Memory, in_thread
-from memroute.operations import quoting, replying, rosters
+from memroute.operations.conversing import quoting, replying, rosters
+from memroute.operations.conversing.replying import Request
 from memroute.operations.parts import Parts
-from memroute.operations.replying import Request
 from memroute.results import Context
 
 log = logging.getLogger(__name__)

@@ -47,7 +47,7 @@ def channels(
     as_json: Json = False,
 ) -> None:
     """Show who reads each channel and what it can draw on."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         if channel:
@@ -85,7 +85,7 @@ def unshare(
 @app.command(rich_help_panel=_PANEL)
 def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Count a channel as inside a team: it is shared with the team, and receives what the team may read."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         address = access.channel_address(parts, channel)
@@ -96,7 +96,7 @@ def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Js
 @app.command(rich_help_panel=_PANEL)
 def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw a trust."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         found = access.describe_channel(parts, channel, 0)
@@ -119,7 +119,7 @@ def link(
 ) -> None:
     """Say that several identities are one person."""
     from memroute.importers import read_links
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     if identities and len(set(identities)) < 2:
         raise typer.BadParameter("name two or more identities, such as slack:U7 telegram:42")
@@ -146,7 +146,7 @@ def link(
 @app.command(rich_help_panel=_PANEL)
 def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take one identity out of its person."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
 
@@ -163,7 +163,7 @@ def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> N
 @team.command("list")
 def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the teams and their members."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     def show(teams: dict[str, list[str]]) -> None:
         table(
@@ -178,7 +178,7 @@ def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 @team.command("add")
 def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Add people to a team, making it if it is new."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data, create=True) as parts:
         members = {*access.list_teams(parts).get(name, ()), *(access.find_person(parts, person) for person in people)}
@@ -188,7 +188,7 @@ def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_js
 @team.command("remove")
 def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take people out of a team."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         members, leaving = (
@@ -203,7 +203,7 @@ def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, 
 @entity.command("list")
 def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the entities that operators have added."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         found = access.list_entities(parts)
@@ -223,7 +223,7 @@ def add_entity(
     as_json: Json = False,
 ) -> None:
     """Add an entity, or more aliases to one. They apply to the history so far too."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data, create=True) as parts:
         known = next((each for each in access.list_entities(parts) if each.name == name), None)
@@ -236,7 +236,7 @@ def add_entity(
 @entity.command("remove")
 def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw an entity and its aliases."""
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         _must_be_among(name, [each.name for each in access.list_entities(parts)], f"no operator has added {name}")
@@ -246,7 +246,7 @@ def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -
 def _share(
     verb: str, source: str, to: str | None, team: str | None, person: str | None, data: Path, as_json: bool
 ) -> None:
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     if [to, team, person].count(None) != 2:
         raise typer.BadParameter("name exactly one of --to, --team and --person")
@@ -295,7 +295,7 @@ def _overturn(parts: "Parts", event: dict[str, Any], stands: Callable[[], bool],
 
 
 def _set_team(parts: "Parts", name: str, members: set[str], as_json: bool) -> None:
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     _overturn(
         parts,
@@ -307,7 +307,7 @@ def _set_team(parts: "Parts", name: str, members: set[str], as_json: bool) -> No
 
 
 def _known_team(parts: "Parts", name: str) -> str:
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     _must_be_among(name, list(access.list_teams(parts)), f"there is no team {name}; `memroute team add` makes one")
     return name

@@ -24,7 +24,7 @@ from memroute.cli.common import (
 from memroute.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from memroute.operations.backup import Restored
+    from memroute.operations.archive.backup import Restored
     from memroute.records import AuditPage, BlockAudit, BlockRecord, Compacted
 
 _PANEL = "Compact, audit and erase"
@@ -46,7 +46,7 @@ def compact(
     as_json: Json = False,
 ) -> None:
     """Shrink old blocks to key points, and move their originals to the cold store."""
-    from memroute.operations import compacting
+    from memroute.operations.archive import compacting
 
     with opened(data) as parts, progress_bar("Compacting") as progress:
         result = compacting.compact(
@@ -58,7 +58,7 @@ def compact(
 @app.command(rich_help_panel=_PANEL)
 def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show a block's key points beside its originals, with what was dropped."""
-    from memroute.operations import compacting
+    from memroute.operations.archive import compacting
 
     with opened(data) as parts:
         result = compacting.audit_block(parts, id, actor=actor())
@@ -69,7 +69,7 @@ def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None
 @app.command(rich_help_panel=_PANEL)
 def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Check every checksum and citation. Exits 1 on a fault."""
-    from memroute.operations import verifying
+    from memroute.operations.archive import verifying
 
     with opened(data) as parts, progress_bar("Verifying") as progress:
         result = verifying.verify(parts, progress)
@@ -90,7 +90,7 @@ def list_blocks(
     as_json: Json = False,
 ) -> None:
     """List a channel's blocks."""
-    from memroute.operations import access, browsing
+    from memroute.operations.oversight import access, browsing
 
     with opened(data) as parts:
         page = browsing.list_blocks(parts, access.find_channel(parts, channel), cursor)
@@ -109,7 +109,7 @@ def correct_keypoint(
     as_json: Json = False,
 ) -> None:
     """Replace a key point's text. It is then served in place of the original."""
-    from memroute.operations import compacting
+    from memroute.operations.archive import compacting
 
     with opened(data) as parts:
         emit(compacting.correct_keypoint(parts, id, keypoint, text, actor=actor()), as_json, _show_block)
@@ -118,7 +118,7 @@ def correct_keypoint(
 @block.command()
 def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Write a block's key points again. Corrected ones stay."""
-    from memroute.operations import compacting
+    from memroute.operations.archive import compacting
 
     with opened(data) as parts:
         _finish_compaction(compacting.recompact(parts, id, actor=actor()), as_json)
@@ -127,7 +127,7 @@ def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> 
 @block.command("restore")
 def restore_block(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Bring a block's originals back to the hot tier, and drop its key points."""
-    from memroute.operations import compacting
+    from memroute.operations.archive import compacting
 
     with opened(data) as parts:
         emit(compacting.restore_block(parts, id, actor=actor()), as_json, _show_block)
@@ -143,7 +143,8 @@ def erase(
     as_json: Json = False,
 ) -> None:
     """Erase a person, a channel or a message from every file. It cannot be undone."""
-    from memroute.operations import access, erasure
+    from memroute.operations.archive import erasure
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         person, channel = person and access.find_person(parts, person), channel and access.find_channel(parts, channel)
@@ -163,7 +164,7 @@ def erase(
 @app.command("receipts", rich_help_panel=_PANEL)
 def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the erasures, and whether each has finished."""
-    from memroute.operations import erasure
+    from memroute.operations.archive import erasure
 
     with opened(data) as parts:
         found = erasure.list_receipts(parts)
@@ -179,7 +180,7 @@ def log(
     as_json: Json = False,
 ) -> None:
     """Show who did what, newest first."""
-    from memroute.operations import verifying
+    from memroute.operations.archive import verifying
 
     with opened(data) as parts:
         emit(verifying.audit_log(parts, cursor, limit), as_json, _show_log)
@@ -190,7 +191,7 @@ def backup(
     path: Annotated[Path, typer.Argument(help="A new file.")], data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Write the whole memory to one file. It is safe while the server runs."""
-    from memroute.operations import backup as backups
+    from memroute.operations.archive import backup as backups
 
     with opened(data) as parts, progress_bar("Backing up") as progress:
         result = backups.backup(parts, path, progress=progress, actor=actor())
@@ -213,7 +214,7 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Unpack a backup into a new data folder, and apply the erasures made since."""
-    from memroute.operations import backup as backups
+    from memroute.operations.archive import backup as backups
     from memroute.settings import load_settings
 
     with progress_bar("Restoring"):
@@ -224,7 +225,7 @@ def restore(
 @app.command(rich_help_panel=_PANEL)
 def move(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Copy the folder's memory to the PostgreSQL database and the bucket that the settings name."""
-    from memroute.operations import moving
+    from memroute.operations.archive import moving
     from memroute.server.address import find_server
     from memroute.settings import load_settings
 

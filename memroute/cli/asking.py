@@ -121,7 +121,7 @@ def topics(
     as_json: Json = False,
 ) -> None:
     """List a channel's topics, or correct them."""
-    from memroute.operations import access, browsing, regrouping
+    from memroute.operations.oversight import access, browsing, regrouping
 
     if (merge is not None and (move or into is None)) or (into is not None and merge is None and not move):
         raise typer.BadParameter("use --merge TOPIC --into TOPIC, or --move MESSAGE with or without --into TOPIC")

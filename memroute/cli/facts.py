@@ -58,7 +58,7 @@ def remember(
     as_json: Json = False,
 ) -> None:
     """Record a fact, in place of any earlier value."""
-    from memroute.operations import remembering
+    from memroute.operations.facts import remembering
 
     with opened(data) as parts:
         fact = remembering.remember(
@@ -123,7 +123,7 @@ def improve(
     as_json: Json = False,
 ) -> None:
     """Correct a fact, or settle a conflict. A retraction brings back the value before."""
-    from memroute.operations import remembering
+    from memroute.operations.facts import remembering
 
     with opened(data) as parts:
         since, viewer = moment(parts, held_from, "--held-from"), _viewer(parts, channel, speaker)
@@ -143,7 +143,7 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Retire a fact. Its messages stay; `erase` removes those."""
-    from memroute.operations import remembering
+    from memroute.operations.facts import remembering
 
     with opened(data) as parts:
         retired = remembering.forget(parts, fact, reason, actor=actor(), **_viewer(parts, channel, speaker))
@@ -158,7 +158,7 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Keep a fact from fading and from being archived."""
-    from memroute.operations import remembering
+    from memroute.operations.facts import remembering
 
     with opened(data) as parts:
         emit(remembering.pin(parts, fact, pinned=not undo, actor=actor()), as_json, fact_tables.show_fact)
@@ -212,7 +212,7 @@ def graph(
 @upkeep.command()
 def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List who and what the latest facts are about."""
-    from memroute.operations import cards
+    from memroute.operations.facts import cards
 
     with opened(data) as parts:
         emit(cards.known_entities(parts, limit=limit), as_json, fact_tables.show_subjects)
@@ -227,7 +227,7 @@ def jobs(
     as_json: Json = False,
 ) -> None:
     """List the LLM's readings of blocks."""
-    from memroute.operations import extracting
+    from memroute.operations.facts import extracting
 
     with opened(data) as parts:
         if run:
@@ -244,7 +244,8 @@ def subscribe(
     as_json: Json = False,
 ) -> None:
     """Have the bot tell a channel when a fact that it may see changes."""
-    from memroute.operations import access, notifying
+    from memroute.operations.facts import notifying
+    from memroute.operations.oversight import access
 
     with opened(data) as parts:
         change = notifying.unsubscribe if undo else notifying.subscribe
@@ -255,7 +256,7 @@ def subscribe(
 @upkeep.command()
 def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the channels that are told of changes."""
-    from memroute.operations import notifying
+    from memroute.operations.facts import notifying
 
     with opened(data) as parts:
         emit(notifying.subscriptions(parts), as_json, fact_tables.show_subscriptions)
@@ -264,7 +265,7 @@ def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 @upkeep.command()
 def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Read every message for facts again. What people decided is kept."""
-    from memroute.operations.rebuilding import rebuild_facts
+    from memroute.operations.facts.rebuilding import rebuild_facts
 
     with opened(data) as parts, progress_bar("Reading") as progress:
         count = rebuild_facts(parts, progress)
@@ -286,7 +287,7 @@ def _read(
 
 
 def _viewer(parts: "Parts", channel: str | None, speaker: str | None) -> dict[str, Any]:
-    from memroute.operations import access
+    from memroute.operations.oversight import access
 
     return {
         "channel": channel and access.find_channel(parts, channel),

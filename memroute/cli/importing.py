@@ -24,7 +24,7 @@ from memroute.cli.running import embed_backlog
 
 if TYPE_CHECKING:
     from memroute.importers.history import DateOrder
-    from memroute.operations.importing import Imported, Readership
+    from memroute.operations.transfer.importing import Imported, Readership
 
 app = typer.Typer()
 
@@ -57,8 +57,9 @@ def import_history(
 ) -> None:
     """Load a history. Running it twice adds nothing."""
     from memroute.memory.upkeep import indexing
-    from memroute.operations import erasure, importing
+    from memroute.operations.archive import erasure
     from memroute.operations.parts import has_memory
+    from memroute.operations.transfer import importing
     from memroute.settings import load_settings
 
     order: DateOrder | None = date_order.value if date_order else None
@@ -94,7 +95,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write everything, one channel or one person to an event file, which `import` reads."""
-    from memroute.operations import exporting
+    from memroute.operations.transfer import exporting
 
     with opened(data) as parts, progress_bar("Exporting") as progress:
         result = exporting.export(parts, path, channel=channel, person=person, progress=progress, actor=actor())

@@ -26,7 +26,8 @@ def mcp(
 
     from memroute.cli.logs import log_to_stderr
     from memroute.memory.facade import Memory
-    from memroute.operations import access, chat
+    from memroute.operations import chat
+    from memroute.operations.oversight import access
     from memroute.server.guard import Caller
     from memroute.server.mcp_routes import load_server
 

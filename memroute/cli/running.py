@@ -53,7 +53,8 @@ def status(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 @app.command(rich_help_panel="Run")
 def retry(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Try again the events that were set aside, and finish any erasure."""
-    from memroute.operations import erasure, health
+    from memroute.operations import health
+    from memroute.operations.archive import erasure
 
     with opened(data) as parts:
         erasure.finish_erasures(parts)

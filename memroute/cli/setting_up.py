@@ -158,7 +158,7 @@ def _ask_team(document: Any, data: Path) -> None:
 
 def _list_chats(data: Path) -> None:
     from memroute.cli.common import opened
-    from memroute.operations import access
+    from memroute.operations.oversight import access
     from memroute.operations.parts import has_memory
 
     if not has_memory(data):

@@ -49,7 +49,8 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    from memroute.operations import access, tokens
+    from memroute.operations import tokens
+    from memroute.operations.oversight import access
 
     with opened(data, create=True) as parts:
         new = tokens.create_token(

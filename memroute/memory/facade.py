@@ -12,28 +12,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.extract.analysis import warm_up
 from memroute.memory.upkeep import upkeep
-from memroute.operations import (
-    access,
-    backup,
-    browsing,
-    cards,
-    chat,
-    compacting,
-    erasure,
-    exporting,
-    extracting,
-    health,
-    importing,
-    notifying,
-    rebuilding,
-    recalling,
-    regrouping,
-    remembering,
-    sourcing,
-    tokens,
-    verifying,
-)
+from memroute.operations import chat, health, tokens
+from memroute.operations.archive import backup, compacting, erasure, verifying
+from memroute.operations.facts import cards, extracting, notifying, rebuilding, recalling, remembering, sourcing
+from memroute.operations.oversight import access, browsing, regrouping
 from memroute.operations.parts import Parts, open_parts
+from memroute.operations.transfer import exporting, importing
 from memroute.router.page import CountTokens
 from memroute.settings import Role, Settings, load_settings
 from memroute.store import state

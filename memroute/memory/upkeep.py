@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from memroute.compaction.schedule import Schedule
 from memroute.errors import describe_fault
-from memroute.operations import chat, extracting, notifying
-from memroute.operations.erasure import finish_erasures
+from memroute.operations import chat
+from memroute.operations.archive.erasure import finish_erasures
+from memroute.operations.facts import extracting, notifying
 from memroute.operations.parts import Parts
 from memroute.settings import Role
 from memroute.store import erasures, stream

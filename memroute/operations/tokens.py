@@ -14,8 +14,8 @@ from memroute.audience.confinement import covers
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address
 from memroute.files import private
+from memroute.operations.facts.viewing import checked
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.operations.viewing import checked
 from memroute.records import NewToken, Role, TokenRecord
 from memroute.store import audit, tokens
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from memroute.events import Address, Delete, Edit, Event, Message, Text, parse_events
 from memroute.operations.chat import MAX_EVENTS
-from memroute.operations.sourcing import Wanted
+from memroute.operations.facts.sourcing import Wanted
 from memroute.records import Ingested, Match, MessageRecord, Status
 from memroute.results import Context, ContextRequest
 from memroute.server.guard import Anyone, Asker, Caller, Teller

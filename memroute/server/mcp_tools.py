@@ -16,7 +16,7 @@ from pydantic import Field
 from memroute.errors import MemrouteError
 from memroute.events import Improvement
 from memroute.facts.records import Card, Fact, History
-from memroute.operations.sourcing import MOST_AROUND, MOST_SOURCES
+from memroute.operations.facts.sourcing import MOST_AROUND, MOST_SOURCES
 from memroute.records import MessageRecord
 from memroute.results import DEFAULT_BUDGET, MAX_BUDGET, Result, Source
 from memroute.server.guard import Caller

@@ -14,8 +14,8 @@ from starlette.types import Receive, Scope, Send
 from memroute.errors import MemrouteError, NotFoundError
 from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory.facade import Memory
-from memroute.operations.proxying import Turns
-from memroute.operations.viewing import checked
+from memroute.operations.conversing.proxying import Turns
+from memroute.operations.facts.viewing import checked
 from memroute.server.completions import Answer, Conversation, Options, latest_turns, parse_body
 from memroute.server.guard import Asker, Teller, own_header
 from memroute.server.recording import Recording

@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memroute.errors import StorageError
 from memroute.memory.facade import Memory, in_thread
-from memroute.operations import proxying
-from memroute.operations.proxying import Asked, Turns
+from memroute.operations.conversing import proxying
+from memroute.operations.conversing.proxying import Asked, Turns
 from memroute.worker.intake import Taken
 
 log = logging.getLogger(__name__)

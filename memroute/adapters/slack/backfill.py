@@ -6,7 +6,7 @@ from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.workspace import is_out_of_reach
 from memroute.bot import PlatformError, Responder
 from memroute.events import Event
-from memroute.operations import replying
+from memroute.operations.conversing import replying
 from memroute.platforms.slack import Record, address, time_of
 from memroute.settings import SlackSettings
 

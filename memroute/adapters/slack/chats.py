@@ -16,7 +16,7 @@ from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.limits import Window, split
 from memroute.errors import InvalidInputError
 from memroute.events import Delete, Event, Message, Migrate
-from memroute.operations.replying import Request
+from memroute.operations.conversing.replying import Request
 from memroute.platforms.slack import Record, address, message_events, readable, time_of
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from memroute.adapters.slack.api import call, collect
 from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder
 from memroute.events import Channel, Membership, Team
-from memroute.operations import rosters
+from memroute.operations.conversing import rosters
 from memroute.platforms.slack import Directory, Record, address
 from memroute.platforms.text import clean_name
 

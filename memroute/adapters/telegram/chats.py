@@ -14,8 +14,8 @@ from memroute.adapters.telegram.readers import Readers, is_member
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.limits import Window, split
 from memroute.events import Event, Message
-from memroute.operations import replying
-from memroute.operations.replying import Request
+from memroute.operations.conversing import replying
+from memroute.operations.conversing.replying import Request
 from memroute.platforms import telegram
 from memroute.platforms.telegram import Me, Record
 

@@ -22,7 +22,7 @@ from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder
 from memroute.clock import to_datetime
 from memroute.events import Channel, Event, Membership, Migrate
-from memroute.operations import replying, rosters
+from memroute.operations.conversing import replying, rosters
 from memroute.platforms.telegram import address
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open

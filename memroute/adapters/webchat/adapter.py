@@ -20,8 +20,8 @@ from memroute.bot import Heard, Responder
 from memroute.bot.limits import Window
 from memroute.errors import InvalidInputError, MemrouteError, describe_problems
 from memroute.events import Message
-from memroute.operations import quoting
-from memroute.operations.replying import Request
+from memroute.operations.conversing import quoting
+from memroute.operations.conversing.replying import Request
 from memroute.settings import WebChatSettings
 
 LONGEST_TEXT = 8000

@@ -19,7 +19,7 @@ from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.limits import split
 from memroute.errors import InvalidInputError
 from memroute.events import Message
-from memroute.operations import replying
+from memroute.operations.conversing import replying
 from memroute.platforms import wechat
 from memroute.settings import WeChatSettings
 

@@ -14,8 +14,8 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import MAX_ID_CHARACTERS
-from memroute.operations import sessions
 from memroute.operations.labels import labels
+from memroute.operations.oversight import sessions
 from memroute.operations.parts import Parts
 from memroute.server.console.templating import TEMPLATES
 from memroute.server.guard import status_of

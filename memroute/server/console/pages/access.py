@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Response
 from pydantic import BaseModel
 
-from memroute.operations import access, chat, exposure
+from memroute.operations import chat
+from memroute.operations.oversight import access, exposure
 from memroute.server.console.visit import OperatorsForm, PageNumber, Reader, Typed
 
 router = APIRouter()

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from memroute.operations import access, chat, timeline, trends, trying
+from memroute.operations import chat
+from memroute.operations.oversight import access, timeline, trends, trying
 from memroute.results import DEFAULT_BUDGET
 from memroute.server.console.visit import Day, Reader, ReadersForm, Sent, Typed
 

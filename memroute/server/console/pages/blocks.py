@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
-from memroute.operations import compacting, reviewing, timeline
+from memroute.operations.archive import compacting, reviewing
+from memroute.operations.oversight import timeline
 from memroute.server.console.marking import audited
 from memroute.server.console.visit import OperatorsForm, PageNumber, Reader, Sent, Typed
 

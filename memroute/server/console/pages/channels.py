@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from memroute.operations import access, exposure, timeline
+from memroute.operations.oversight import access, exposure, timeline
 from memroute.server.console.visit import Day, Number, PageNumber, Reader, Typed
 
 router = APIRouter()

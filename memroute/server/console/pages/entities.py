@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
 
-from memroute.operations import cards, recalling, remembering, trends
+from memroute.operations.facts import cards, recalling, remembering
+from memroute.operations.oversight import trends
 from memroute.server.console import charts
 from memroute.server.console.graph import draw
 from memroute.server.console.visit import Day, OperatorsForm, Reader, Sent, Typed

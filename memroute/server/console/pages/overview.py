@@ -2,7 +2,9 @@
 
 from fastapi import APIRouter, Response
 
-from memroute.operations import health, reviewing, trends, verifying
+from memroute.operations import health
+from memroute.operations.archive import reviewing, verifying
+from memroute.operations.oversight import trends
 from memroute.server.console import charts
 from memroute.server.console.visit import OperatorsForm, Reader
 

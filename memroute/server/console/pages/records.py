@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Response
 
 from memroute.errors import InvalidInputError
-from memroute.operations import access, browsing, erasure, footprint, verifying
+from memroute.operations.archive import erasure, footprint, verifying
+from memroute.operations.oversight import access, browsing
 from memroute.records import ErasureKind
 from memroute.server.console.marking import matched
 from memroute.server.console.visit import OperatorsForm, Reader, Sent, Typed, Visit

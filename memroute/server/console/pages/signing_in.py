@@ -6,7 +6,7 @@ from fastapi import APIRouter, Form, Response
 from fastapi.responses import RedirectResponse
 
 from memroute.errors import InvalidInputError
-from memroute.operations import sessions
+from memroute.operations.oversight import sessions
 from memroute.server.console.visit import COOKIE, ReadersForm, Stranger, StrangersForm
 
 router = APIRouter()

@@ -15,12 +15,12 @@ from memroute.audience.gate import Gate
 from memroute.errors import InvalidInputError, NotFoundError, StorageError
 from memroute.files import move_durably
 from memroute.importers import records
-from memroute.operations import export_scope
-from memroute.operations.access import find_channel, find_person
-from memroute.operations.export_scope import Part
-from memroute.operations.export_stream import Snapshot
+from memroute.operations.oversight.access import find_channel, find_person
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.progress import Progress, quietly
+from memroute.operations.transfer import export_scope
+from memroute.operations.transfer.export_scope import Part
+from memroute.operations.transfer.export_stream import Snapshot
 from memroute.results import Result
 from memroute.store import Connection, audit, exporting, state
 

@@ -15,14 +15,14 @@ from memroute.events import Event
 from memroute.facts.claims import is_retraction
 from memroute.importers import EventFile, Hints, Skipped, open_history, records
 from memroute.importers.history import DateOrder, Entry
-from memroute.operations.access import find_channel
-from memroute.operations.carrying import Later, carry
 from memroute.operations.chat import ingest
-from memroute.operations.import_choices import choose
-from memroute.operations.import_zone import adopt_zone
-from memroute.operations.joining import Overlap
+from memroute.operations.oversight.access import find_channel
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.progress import Progress, quietly
+from memroute.operations.transfer.carrying import Later, carry
+from memroute.operations.transfer.import_choices import choose
+from memroute.operations.transfer.import_zone import adopt_zone
+from memroute.operations.transfer.joining import Overlap
 from memroute.results import Result
 from memroute.store import exporting, messages
 

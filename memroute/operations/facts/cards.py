@@ -17,9 +17,9 @@ from memroute.facts.graph import walk
 from memroute.facts.records import Card, Edge, Graph, KnownEntity, Place
 from memroute.facts.viewer import Viewer
 from memroute.index.engine import Search
+from memroute.operations.facts.recalling import MAX_LIMIT
+from memroute.operations.facts.viewing import When, check_range, own_identities, sight_of, viewing
 from memroute.operations.parts import Parts
-from memroute.operations.recalling import MAX_LIMIT
-from memroute.operations.viewing import When, check_range, own_identities, sight_of, viewing
 from memroute.results import Source
 from memroute.store import messages, statements
 from memroute.store.messages import Stored

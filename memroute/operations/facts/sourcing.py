@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from memroute.events import Address, MessageId
-from memroute.operations.browsing import message_records, note_reading
 from memroute.operations.chat import parse_request
+from memroute.operations.facts.viewing import checked
+from memroute.operations.oversight.browsing import message_records, note_reading
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.operations.viewing import checked
 from memroute.records import MessageRecord
 from memroute.results import Source
 from memroute.store import channels, messages, state

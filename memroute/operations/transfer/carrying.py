@@ -8,7 +8,7 @@ from memroute import clock
 from memroute.errors import StorageError
 from memroute.extract.people import alias_of
 from memroute.importers import records
-from memroute.operations.extracting import draft_inferred
+from memroute.operations.facts.extracting import draft_inferred
 from memroute.operations.parts import Parts
 from memroute.store import (
     Connection,

@@ -9,10 +9,10 @@ from memroute import clock
 from memroute.audience.gate import visible
 from memroute.extract.analysis import analyse
 from memroute.extract.tokens import Trait
-from memroute.operations import cards
+from memroute.operations.conversing.replying import Request
+from memroute.operations.facts import cards
+from memroute.operations.facts.viewing import own_identities
 from memroute.operations.parts import Parts
-from memroute.operations.replying import Request
-from memroute.operations.viewing import own_identities
 from memroute.originals import read_texts
 from memroute.results import Context, Item
 from memroute.store import Connection, channels, decisions, messages, provenance, state

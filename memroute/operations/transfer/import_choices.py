@@ -8,7 +8,7 @@ from memroute.errors import InvalidInputError
 from memroute.importers import Hints, History, Skipped, records
 from memroute.importers.history import Entry, called
 from memroute.importers.reader import fingerprint
-from memroute.operations.joining import message_ids_in
+from memroute.operations.transfer.joining import message_ids_in
 
 _NAMED = 8
 

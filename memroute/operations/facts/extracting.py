@@ -23,9 +23,9 @@ from memroute.facts.records import ExtractionJob, JobState
 from memroute.facts.statements import Draft, Spoken, draft
 from memroute.importers.records import Inference
 from memroute.llm import Llm, LlmError
+from memroute.operations.facts.recalling import MAX_LIMIT
+from memroute.operations.facts.viewing import check_range
 from memroute.operations.parts import Parts
-from memroute.operations.recalling import MAX_LIMIT
-from memroute.operations.viewing import check_range
 from memroute.originals import read_texts
 from memroute.router.explaining import block_ids
 from memroute.store import blocks, channels, extractions, messages, statements

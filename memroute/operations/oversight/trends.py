@@ -6,8 +6,8 @@ from itertools import islice, pairwise
 
 from memroute import clock
 from memroute.facts.statements import claim_of, is_identity
-from memroute.operations.browsing import numbers_in
 from memroute.operations.chat import tidy_decisions
+from memroute.operations.oversight.browsing import numbers_in
 from memroute.operations.parts import Parts
 from memroute.results import Explanation, Result
 from memroute.store import activity, decisions, state, statements

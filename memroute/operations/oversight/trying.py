@@ -5,7 +5,7 @@ from datetime import datetime
 
 from memroute.facts.weighing import Usage
 from memroute.operations import chat
-from memroute.operations.access import channel_address, find_person
+from memroute.operations.oversight.access import channel_address, find_person
 from memroute.operations.parts import Parts
 from memroute.results import Context
 

@@ -24,9 +24,9 @@ from memroute.facts.records import Fact, History
 from memroute.facts.statements import Spoken, claim_of, draft_given, id_of, wording
 from memroute.facts.viewer import Viewer
 from memroute.operations.chat import ingest
+from memroute.operations.facts.recalling import history
+from memroute.operations.facts.viewing import When, checked, find_fact, viewing
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.operations.recalling import history
-from memroute.operations.viewing import When, checked, find_fact, viewing
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.store import channels, messages, statements
 from memroute.store.statements import Origin, Statement

@@ -10,7 +10,7 @@ from memroute.coldstore import Frame
 from memroute.compaction.compactor import Outcome, due
 from memroute.compaction.details import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
-from memroute.operations.browsing import block_records, message_records, note_reading, versions_of
+from memroute.operations.oversight.browsing import block_records, message_records, note_reading, versions_of
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.originals import read_texts

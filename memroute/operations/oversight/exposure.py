@@ -16,7 +16,7 @@ from memroute.audience.directory import Directory, Receiver, Room
 from memroute.audience.rule import Audience, teams_with_access
 from memroute.audience.supposing import Proposal, Supposed, granted_channel
 from memroute.errors import InvalidInputError
-from memroute.operations.access import by_activity, find_channel, find_person, room_called
+from memroute.operations.oversight.access import by_activity, find_channel, find_person, room_called
 from memroute.operations.parts import Parts
 from memroute.results import Result
 from memroute.scope import NOTHING, Reach, Scope

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from memroute.operations.browsing import block_records
-from memroute.operations.compacting import find_block
+from memroute.operations.archive.compacting import find_block
+from memroute.operations.oversight.browsing import block_records
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.records import BlockRecord
 from memroute.results import Result

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from memroute import clock, events
 from memroute.errors import InvalidInputError
 from memroute.operations.chat import ingest
+from memroute.operations.facts.viewing import checked
 from memroute.operations.parts import Parts
-from memroute.operations.viewing import checked
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.store import Connection, channels, messages, unknown_sources
 from memroute.store.messages import Stored

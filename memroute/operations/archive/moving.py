@@ -8,7 +8,8 @@ from pathlib import Path
 
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.operations import erasure, placing, receipts
+from memroute.operations import placing
+from memroute.operations.archive import erasure, receipts
 from memroute.operations.parts import COLD_FOLDER, LIBRARY, STORE_FILE, open_cold_store
 from memroute.operations.progress import Progress, quietly
 from memroute.results import Result

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from memroute import clock
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
-from memroute.operations.browsing import numbers_in
+from memroute.operations.oversight.browsing import numbers_in
 from memroute.operations.parts import COLD_FOLDER, STORE_FILE, Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.originals import frame_of

@@ -16,8 +16,9 @@ from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import move_durably
 from memroute.index.attendance import forget_nodes
-from memroute.operations import backup_file, erasure, moving, placing
-from memroute.operations import receipts as receipt_files
+from memroute.operations import placing
+from memroute.operations.archive import backup_file, erasure, moving
+from memroute.operations.archive import receipts as receipt_files
 from memroute.operations.parts import (
     COLD_FOLDER,
     LIBRARY,

@@ -1,9 +1,9 @@
 """What an erasure would take, told quickly however much that is."""
 
-from memroute.operations.access import find_channel, find_person
-from memroute.operations.erasure import plan_erasure
+from memroute.operations.archive.erasure import plan_erasure
+from memroute.operations.oversight.access import find_channel, find_person
+from memroute.operations.oversight.timeline import block_of
 from memroute.operations.parts import Parts
-from memroute.operations.timeline import block_of
 from memroute.results import Result
 from memroute.store import activity
 

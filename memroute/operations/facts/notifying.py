@@ -16,8 +16,8 @@ from memroute.facts.fold import Run, fold
 from memroute.facts.records import Fact, Notice, Subscribed
 from memroute.facts.viewer import Viewer
 from memroute.operations.chat import ingest
+from memroute.operations.facts.viewing import check_range, checked, viewing
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.operations.viewing import check_range, checked, viewing
 from memroute.router.page import one_line
 from memroute.settings import WebhookSettings
 from memroute.store import decisions, messages, provenance, state, statements

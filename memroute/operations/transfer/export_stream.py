@@ -16,7 +16,7 @@ from memroute.extract.people import aliases_of
 from memroute.extract.tokens import Trait
 from memroute.facts.statements import claim_of, id_of
 from memroute.importers import records
-from memroute.operations.export_scope import Part
+from memroute.operations.transfer.export_scope import Part
 from memroute.originals import read_texts
 from memroute.store import (
     Connection,

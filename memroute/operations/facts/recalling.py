@@ -17,8 +17,8 @@ from memroute.facts.fold import Run
 from memroute.facts.records import Conflict, Fact, History
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
+from memroute.operations.facts.viewing import When, check_range, find_fact, sight_of, viewing
 from memroute.operations.parts import Parts
-from memroute.operations.viewing import When, check_range, find_fact, sight_of, viewing
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
 from memroute.store import rulings, state, statements

@@ -7,8 +7,8 @@ from datetime import datetime
 from memroute import clock
 from memroute.errors import NotFoundError, StorageError
 from memroute.extract.people import aliases_of
-from memroute.operations.access import find_person
-from memroute.operations.browsing import message_records, note_reading, numbers_in
+from memroute.operations.oversight.access import find_person
+from memroute.operations.oversight.browsing import message_records, note_reading, numbers_in
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.records import MessageRecord
 from memroute.results import Result, Source

@@ -10,7 +10,7 @@ from memroute.audience.directory import Directory, Room
 from memroute.audience.gate import Gate
 from memroute.errors import InvalidInputError, StorageError, describe_problems
 from memroute.events import Channel, Delete, check_address
-from memroute.operations import receipts
+from memroute.operations.archive import receipts
 from memroute.operations.own_chats import has_had_nobody_else, rooms_of
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.records import ErasureKind, ErasurePlan, Receipt

@@ -1,0 +1,1 @@
+"""Looking after what is stored: compaction, erasure, backup and the move to a cluster."""

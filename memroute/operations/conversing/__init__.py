@@ -1,0 +1,1 @@
+"""What the reply loop, its chat commands and the proxy need of a memory."""

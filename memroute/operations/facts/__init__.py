@@ -1,0 +1,1 @@
+"""Facts: changing, reading and telling of them."""

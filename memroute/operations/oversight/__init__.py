@@ -1,0 +1,1 @@
+"""What operators and auditors look at and correct, in the console or otherwise."""
