@@ -17,8 +17,9 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from memroute.operations import chat, health, importing
+from memroute.operations import chat, health
 from memroute.operations.parts import open_parts
+from memroute.operations.transfer import importing
 from memroute.router import ranking, trigger
 from memroute.router.question import read_question
 from memroute.settings import Settings
