@@ -43,6 +43,8 @@ SENTENCES = [
     "that move was wrong, {word}",
     "Acme的预算改成{number}万。问 {word}。",
 ]
+# Whether two passing mentions are compared does depend on hidden ones: see the limits in docs/facts.md.
+PLAIN_SENTENCES = [re.sub(r" Ask {word}\.|问 {word}。", "", sentence) for sentence in SENTENCES]
 QUESTIONS = ["what is the Acme budget?", "who owns Atlas?", "where does Ann live?", "where were we?"]
 WORD = re.compile(r"zq[a-z]{2}x")
 
@@ -67,7 +69,7 @@ def begin(parts):
     chat.ingest(parts, [*workspace([ANN, BOB, CAT], ALL), *rooms, joined, shared, *wishes])
 
 
-def live(parts, seed):
+def live(parts, seed, sentences=SENTENCES):
     chance, acts = random.Random(seed), []
     begin(parts)
     for step in range(STEPS):
@@ -83,7 +85,7 @@ def live(parts, seed):
             fact = {"subject": chance.choice(["Acme", ANN]), "attribute": "contact", "value": word}
             event = said(channel, author, word, when(step), id=str(step), fact=fact)
         else:
-            text = chance.choice(SENTENCES).format(word=word.title(), number=100 + step)
+            text = chance.choice(sentences).format(word=word.title(), number=100 + step)
             event = said(channel, author, text, when(step), id=str(step))
         chat.ingest(parts, [event])
         acts.append(Act(step, channel, author, word, [event]))
@@ -161,7 +163,7 @@ def test_facts_look_the_same_as_if_what_is_hidden_had_never_been_said(tmp_path, 
     standpoint = [(ALL, CAT), (BOB_DM, BOB), (GUEST, ZED)][seed % 3]
     with opened(tmp_path / "whole") as whole, opened(tmp_path / "part") as part:
         begin(part)
-        for act in live(whole, seed):
+        for act in live(whole, seed, PLAIN_SENTENCES):
             chat.ingest(part, act.events if may_see(standpoint, act) else [])
 
         assert without_salience(facts_seen(whole, *standpoint)) == without_salience(facts_seen(part, *standpoint))

@@ -170,7 +170,7 @@ async def test_the_last_reply_is_applied_before_the_server_stops(data, upstream,
     ):
         await chat(bot, user("bye"))
 
-    assert run_json("status", "--data", data)["messages"] == 2
+    assert (await asyncio.to_thread(run_json, "status", "--data", data))["messages"] == 2
 
 
 async def test_unknown_fields_pass_both_ways_and_credentials_do_not(bot, upstream, data):
