@@ -1,8 +1,8 @@
 """Reads messages' texts from wherever they are: the store while hot, a segment once cold."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from memroute.coldstore import ColdStore, DamagedSegmentError, Frame
+from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
 from memroute.store import Connection, blocks
 from memroute.store.blocks import Block
 from memroute.store.messages import Stored
@@ -14,18 +14,34 @@ def frame_of(block: Block) -> Frame | None:
     return Frame(block.segment, block.offset, block.length, block.checksum)
 
 
+class Texts:
+    """For one transaction. Each block is thawed once."""
+
+    def __init__(self, connection: Connection, cold: ColdStore) -> None:
+        self._connection, self._cold = connection, cold
+        self._thawing: dict[int, tuple[Block, Callable[[], list[Original]]]] = {}
+
+    def expect(self, wanted: Iterable[Stored]) -> None:
+        """Name them beforehand, and a bucket is asked for all at once."""
+        frozen = {message.block for message in wanted if message.text is None} - self._thawing.keys()
+        for block in blocks.by_key(self._connection, frozen).values():
+            frame = frame_of(block)
+            self._thawing[block.key] = block, self._cold.start_reading(frame) if frame else list
+
+    def of(self, message: Stored) -> str:
+        """Raises a StorageError if its segment cannot be read."""
+        if message.text is not None:
+            return message.text.decode()
+        self.expect([message])
+        block, originals = self._thawing[message.block]
+        for original in originals():
+            if original.key == message.key:
+                return original.text
+        raise DamagedSegmentError(str(block.segment), f"it lacks a message of block {block.number}")
+
+
 def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[Stored]) -> dict[int, str]:
-    """The text of each message, by key. Raises a StorageError if a segment cannot be read."""
-    texts, frozen = {}, dict[int, list[int]]()
-    for message in wanted:
-        if message.text is None:
-            frozen.setdefault(message.block, []).append(message.key)
-        else:
-            texts[message.key] = message.text.decode()
-    for block in blocks.by_key(connection, frozen).values():
-        frame = frame_of(block)
-        thawed = {original.key: original.text for original in cold.read(frame)} if frame else {}
-        if not thawed.keys() >= set(frozen[block.key]):
-            raise DamagedSegmentError(str(block.segment), f"it lacks a message of block {block.number}")
-        texts |= {key: thawed[key] for key in frozen[block.key]}
-    return texts
+    """The text of each message, by key."""
+    texts, wanted = Texts(connection, cold), list(wanted)
+    texts.expect(wanted)
+    return {message.key: texts.of(message) for message in wanted}

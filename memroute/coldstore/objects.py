@@ -45,6 +45,8 @@ class ColdStoreAwayError(StorageError):
 class Objects:
     """Named bytes in a store whose writes and deletes are atomic and durable, as S3's are."""
 
+    is_remote = False
+
     def __init__(self, store: LocalStore | S3Store, quick: S3Store | None = None) -> None:
         self._store, self._quick = store, quick or store
 
@@ -84,6 +86,8 @@ class Objects:
 
 class _Bucket(Objects):
     """A context call may be waiting for a range, so that gives up soon, and rests after a failure."""
+
+    is_remote = True
 
     def __init__(self, url: str) -> None:
         # By default obstore retries for three minutes.

@@ -4,9 +4,10 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from memroute.coldstore.objects import DamagedSegmentError, open_objects
 from memroute.errors import InvalidInputError, StorageError
 
 _PLAIN, _ENCRYPTED = ".jsonl.zst", ".jsonl.zst.enc"
+_FETCHERS = ThreadPoolExecutor(32, thread_name_prefix="memroute-thaw")
 _NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{16}\.jsonl\.zst(?:\.enc)?(?:#\d+)?")
 _OWNER = "memroute-store-id"
 
@@ -83,6 +85,12 @@ class ColdStore:
 
     def read(self, frame: Frame) -> list[Original]:
         return [_from_line(line) for line in zstandard.decompress(self._compressed(frame)).splitlines()]
+
+    def start_reading(self, frame: Frame) -> Callable[[], list[Original]]:
+        """What gives the frame's content. A bucket's answers take long enough to be awaited side by side."""
+        if self._objects.is_remote:
+            return _FETCHERS.submit(self.read, frame).result
+        return cache(partial(self.read, frame))
 
     def segments(self) -> dict[str, int]:
         """Names and sizes, oldest first, with the leftovers of unfinished writes and without other people's files."""

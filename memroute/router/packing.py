@@ -9,7 +9,7 @@ import numpy as np
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.extract.analysis import analyse
-from memroute.originals import read_texts
+from memroute.originals import Texts
 from memroute.results import ItemKind
 from memroute.router.excerpts import excerpt
 from memroute.router.page import BYTES_PER_TOKEN, Line, Page
@@ -35,7 +35,8 @@ _MOSTLY = 0.7
 
 class Packer:
     def __init__(self, sight: Sight, cold: ColdStore, query: Query, page: Page, budget: int) -> None:
-        self._sight, self._cold, self._query, self._page, self._budget = sight, cold, query, page, budget
+        self._sight, self._query, self._page, self._budget = sight, query, page, budget
+        self._texts = Texts(sight.connection, cold)
         self._points: dict[int, list[Line]] = defaultdict(list)
         self._blocks_with_points: set[int] = set()
         self._corrected: set[int] = set()
@@ -65,6 +66,8 @@ class Packer:
         faintest = max(faintest, _FAINTEST * shares.max())
         order = [p for p in np.argsort(-value).tolist() if shares[p] >= faintest and sizes[p]]
         self._read_points([candidates[position] for position in order[: self._budget // 8]])
+        fitting = np.minimum(sizes, allowed)[order].cumsum().searchsorted(self._page.left * BYTES_PER_TOKEN)
+        self._texts.expect(candidates[position] for position in order[: fitting + 1])
         misfits = 0
         for position in order:
             message = candidates[position]
@@ -102,7 +105,7 @@ class Packer:
         if message.block in self._unreadable:
             return None
         try:
-            text = read_texts(self._sight.connection, self._cold, [message])[message.key]
+            text = self._texts.of(message)
         except StorageError as error:
             log.error("serving key points in place of originals: %s", error)
             self._unreadable.add(message.block)
