@@ -35,22 +35,22 @@ def workers(options: Options) -> Iterator[Row]:
     asked = irc.questions(options.folder, QUESTIONS)
     with TemporaryDirectory() as scratch, serving(Path(scratch), **_WORDS_ALONE) as server:
         yield {"set-up": "One machine", **_ingest(server, shares, {"API": [server.pid]}), **server.ask(asked)}
-    for count in (1, 2):
-        with ExitStack() as stack:
-            postgres, redis, s3 = map(stack.enter_context, (engines.Postgres(), engines.Redis(), engines.S3()))
-            os.environ.update(s3.environment)
-            urls = {"store": postgres.new_url(), "stream": redis.new_url(), "cold": s3.new_url()}
-            settings = {name: {"url": url} for name, url in urls.items()} | _WORDS_ALONE
-            scratch = stack.enter_context(TemporaryDirectory())
-            api, *nodes = (
-                stack.enter_context(serving(Path(scratch, str(number)), "--role", role, **settings))
-                for number, role in enumerate(["api", *["worker"] * count])
-            )
-            processes = {"API": [api.pid], "workers": [node.pid for node in nodes]}
-            processes |= {"PostgreSQL": [postgres.process.pid], "Redis": [redis.process.pid]}
-            figures = _ingest(api, shares, processes, urls["store"])
-            stored = api.call("/v1/status")["store_bytes"] // len(messages)
-            yield {"set-up": f"Workers: {count}", **figures, **api.ask(asked), "bytes a message": stored}
+    with engines.S3() as s3:
+        os.environ.update(s3.environment)
+        for count in (1, 2):
+            with engines.Postgres() as postgres, engines.Redis() as redis, ExitStack() as stack:
+                urls = {"store": postgres.new_url(), "stream": redis.new_url(), "cold": s3.new_url()}
+                settings = {name: {"url": url} for name, url in urls.items()} | _WORDS_ALONE
+                scratch = stack.enter_context(TemporaryDirectory())
+                api, *nodes = (
+                    stack.enter_context(serving(Path(scratch, str(number)), "--role", role, **settings))
+                    for number, role in enumerate(["api", *["worker"] * count])
+                )
+                processes = {"API": [api.pid], "workers": [node.pid for node in nodes]}
+                processes |= {"PostgreSQL": [postgres.process.pid], "Redis": [redis.process.pid]}
+                figures = _ingest(api, shares, processes, urls["store"])
+                stored = api.call("/v1/status")["store_bytes"] // len(messages)
+                yield {"set-up": f"Workers: {count}", **figures, **api.ask(asked), "bytes a message": stored}
 
 
 def _ingest(
