@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 from typing import Annotated
 
 import typer
@@ -35,7 +36,10 @@ def serve(
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
 ) -> None:
     """Serve the HTTP API, run the bot on each platform in the settings, and do the background work."""
-    import asyncio
+    if sys.platform == "win32":
+        from asyncio import run as run_loop
+    else:
+        from uvloop import run as run_loop
 
     from memroute.cli.logs import log, log_to_stderr
     from memroute.memory.facade import Memory
@@ -44,7 +48,7 @@ def serve(
     log_to_stderr(as_json=as_json)
     _share_one_heap()
     try:
-        asyncio.run(run(Memory(data, roles=_roles(role or [])), host, port, drain_seconds=drain_seconds))
+        run_loop(run(Memory(data, roles=_roles(role or [])), host, port, drain_seconds=drain_seconds))
     except (MemrouteError, OSError) as error:
         if not as_json:
             raise

@@ -45,6 +45,9 @@ class Manifest(BaseModel):
     def follows(self, now: State) -> bool:
         return self.store == now.store
 
+    def has_words_of(self, other: "Manifest") -> bool:
+        return (self.generation, self.feed) == (other.generation, other.feed)
+
     @property
     def dimensions(self) -> int:
         return int(self.model.rpartition("/")[2])
@@ -78,6 +81,11 @@ class Index:
                 self._fresh_until = now.feed
             return view
 
+    def refresh(self) -> None:
+        """Do now what the next search would have to do first, a repair included."""
+        with self._database.read() as connection:
+            self.view(connection, state.read(connection))
+
     def lag(self) -> tuple[int, bool]:
         """How many blocks have changed since the last commit, and whether vectors have been added."""
         manifest = self._manifest()
@@ -85,7 +93,7 @@ class Index:
             feed, last_vector = (manifest.feed, manifest.last_vector) if manifest else (0, 0)
             return blocks.count_changed_since(connection, feed), vectors.head(connection) > last_vector
 
-    def commit(self, *, purge: bool = False) -> None:
+    def commit(self, *, purge: bool = False, only_vectors: bool = False) -> None:
         """Catch up with the store. With `purge`, start afresh if anything was erased since the index was built."""
         with self._writing, self._database.read() as connection:
             now, manifest = state.read(connection), self._manifest()
@@ -95,7 +103,9 @@ class Index:
                 self._build(connection, now)
             else:
                 try:
-                    self._extend(connection, now, manifest, replace=True)
+                    self._extend(
+                        connection, now._replace(feed=manifest.feed) if only_vectors else now, manifest, replace=True
+                    )
                 except (OSError, ValueError):
                     log.warning("the index in %s cannot be extended; building it again", self._folder)
                     self._build(connection, now)
@@ -117,8 +127,12 @@ class Index:
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
             rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
             nearby = signs.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
-            self._view = View(self._engine[1].snapshot(), Overlay(), usual_length, nearby, manifest.model)
-            self._viewed, self._fresh_until = manifest, manifest.feed
+            if self._view and self._viewed and self._viewed.has_words_of(manifest):
+                self._view = self._view._replace(signs=nearby)
+            else:
+                self._view = View(self._engine[1].snapshot(), Overlay(), usual_length, nearby, manifest.model)
+                self._fresh_until = manifest.feed
+            self._viewed = manifest
         return self._view
 
     def _repaired_view(self, now: State) -> View:

@@ -20,7 +20,6 @@ from memroute.operations.parts import Parts, open_parts
 from memroute.operations.transfer import exporting, importing
 from memroute.router.page import CountTokens
 from memroute.settings import Role, Settings, load_settings
-from memroute.store import state
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -112,8 +111,7 @@ class Memory:
             stack.callback(parts.attendance.leave)
             parts.attendance.step()
             parts.index.commit()
-            with parts.database.read() as connection:  # which repairs it now, and not during the first context call
-                parts.index.view(connection, state.read(connection))
+            parts.index.refresh()
             stack.callback(erasure.finish_erasures, parts)
             stack.callback(parts.attendance.leave)  # before that, or two nodes that close would wait for each other
             stack.enter_context(upkeep(parts, self.roles))

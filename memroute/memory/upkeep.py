@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
-COMMIT_AT_BLOCKS, COMMIT_AFTER_SECONDS = 150, 2.0
+COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
+_VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
 _REST_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
 
@@ -87,6 +88,7 @@ def _running(parts: Parts, jobs: dict[str, Job], stopping: threading.Event) -> I
 def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> None:
     rest, retry = 0.0, _FIRST_RETRY_SECONDS
     while not stopping.wait(rest):
+        parts.traffic.answering.give_way()
         try:
             rest, retry = job(), _FIRST_RETRY_SECONDS
             _note(parts, name, None)
@@ -128,16 +130,19 @@ def _erase(parts: Parts) -> float:
 class _Indexing:
     def __init__(self, parts: Parts) -> None:
         self._index = parts.index
-        self._level_at = time.monotonic()
+        self._words_level_at = self._vectors_level_at = time.monotonic()
 
     def step(self) -> float:
-        changed, has_vectors = self._index.lag()
-        is_behind = changed or has_vectors
-        if changed >= COMMIT_AT_BLOCKS or (is_behind and time.monotonic() - self._level_at > COMMIT_AFTER_SECONDS):
-            self._index.commit()
-        elif is_behind:
-            return _TICK_SECONDS
-        self._level_at = time.monotonic()
+        (changed, has_vectors), now = self._index.lag(), time.monotonic()
+        commits_words = changed >= COMMIT_AT_BLOCKS or (changed and now - self._words_level_at > _COMMIT_AFTER_SECONDS)
+        commits = commits_words or (has_vectors and now - self._vectors_level_at > _VECTORS_AFTER_SECONDS)
+        if commits:
+            self._index.commit(only_vectors=not commits_words)
+            self._index.refresh()
+        if commits_words or not changed:
+            self._words_level_at = time.monotonic()
+        if commits or not has_vectors:
+            self._vectors_level_at = time.monotonic()
         return _TICK_SECONDS
 
 
