@@ -2,29 +2,28 @@
 
 import time
 
-from memroute import clock
 from memroute.errors import StorageError
+from memroute.operations import vitals
 from memroute.operations.parts import Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.records import SetAsideEvent, Status
-from memroute.store import activity, blocks, erasures, extractions, stream, tables
+from memroute.store import activity, blocks, stream, tables
 
 _SET_ASIDE_SHOWN = 20
 
 
 def status(parts: Parts) -> Status:
-    llm, (on_redis, stream_faults) = parts.settings.llm, _waiting_on_redis(parts)
+    on_redis, stream_faults = _waiting_on_redis(parts)
     cold_bytes, cold_faults = _cold_size(parts)
+    waiting = vitals.backlog(parts)
     with parts.database.read() as connection:
-        waiting, set_aside = stream.count(connection)
-        unread = extractions.count_due(connection, clock.now()) if llm and llm.extract_facts else 0
         stored = activity.between(connection)
         with parts.directory(connection) as directory:
             channels = len(directory.rooms)
         return Status(
-            pending=waiting + on_redis + len(erasures.unfinished(connection)),
-            background=parts.enrichment.waiting(connection) + unread + parts.index.lag()[1],
-            set_aside=set_aside,
+            pending=waiting.events + on_redis + waiting.erasures,
+            background=waiting.jobs + waiting.has_unindexed_vectors,
+            set_aside=waiting.set_aside,
             set_aside_events=[
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)
             ],
