@@ -24,6 +24,9 @@ MAX_TEXT_CHARACTERS = 1_000_000
 MAX_ID_CHARACTERS = 500
 MAX_MEMBERS = 1_000_000
 MAX_REASON_CHARACTERS = 2000
+MAX_URL_CHARACTERS = 4000
+MAX_PARTS = 1000
+MAX_FILES = 100
 
 _ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
 
@@ -57,11 +60,14 @@ Label = Annotated[_Short, AfterValidator(_check_storable)]
 MessageId = Annotated[Label, BeforeValidator(whole_number_as_text)]
 Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterValidator(_check_storable)]
 Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
+Url = Annotated[str, StringConstraints(max_length=MAX_URL_CHARACTERS), AfterValidator(_check_storable)]
 Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
 Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS)]
 Words = Annotated[Name, StringConstraints(strip_whitespace=True)]
 FactId = Annotated[str, StringConstraints(pattern=r"^[0-7][0-9a-f]{15}$")]
 Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
+PartKind = Literal["quote", "preview", "code"]
+Readers = Literal["members", "team", "open", "closed"]
 Action = Literal["supersede", "contradict", "merge", "coexist", "retract", "forget", "pin", "unpin"]
 Improvement = Literal["supersede", "contradict", "merge", "coexist", "retract"]
 PAIR_ACTIONS = ("supersede", "contradict", "merge", "coexist")
@@ -102,6 +108,46 @@ class Stated(BaseModel):
         return self
 
 
+class Part(BaseModel):
+    """A stretch of a message's text that is not the author's own prose: `text[start:end]`, counted in characters."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    kind: PartKind
+    start: Annotated[int, Field(ge=0)]
+    end: Annotated[int, Field(ge=1)]
+    name: Name | None = Field(default=None, description="Who is quoted, where that is known.")
+    url: Url | None = Field(default=None, description="The quoted message, or the page of a preview.")
+
+
+class File(BaseModel):
+    """A file that came with a message."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    name: Label
+    url: Url | None = None
+    text: Text = Field(default="", description="What the file says, such as a snippet or a transcript.")
+
+
+Parts = Annotated[tuple[Part, ...], Field(max_length=MAX_PARTS, fail_fast=True)]
+Files = Annotated[tuple[File, ...], Field(max_length=MAX_FILES, fail_fast=True)]
+
+
+def _check_content(text: str, parts: Parts | None, files: Files | None) -> None:
+    end = 0
+    for part in parts or ():
+        if not end <= part.start < part.end <= len(text):
+            raise ValueError("parts: should lie inside the text, in order, and not overlap")
+        end = part.end
+    if files and len(text) + sum(len(file.text) for file in files) > MAX_TEXT_CHARACTERS:
+        raise ValueError(f"files: with the text, should have at most {MAX_TEXT_CHARACTERS:,} characters")
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class Message(_Event):
     """Something was said. A repeat of `id` in `channel` is a duplicate and changes nothing."""
 
@@ -117,9 +163,14 @@ class Message(_Event):
     forwarded: bool = Field(default=False, description="The author passes on somebody else's words.")
     decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
     fact: Stated | None = Field(default=None, description="Taken in place of what would be read from the text.")
+    url: Url | None = Field(default=None, description="The message's permalink. Only http and https become links.")
+    parts: Parts | None = Field(default=None, description="Quotations, previews and code that the platform marks.")
+    files: Files | None = None
+    expires_at: Moment | None = Field(default=None, description="When the platform deletes it. It is erased then.")
 
     @model_validator(mode="after")
-    def _fact_is_the_authors_own(self) -> Self:
+    def _is_consistent(self) -> Self:
+        _check_content(self.text, self.parts, self.files)
         if self.fact and self.forwarded:
             raise ValueError("fact: a forward states no facts")
         return self
@@ -132,6 +183,34 @@ class Edit(_Change):
     channel: Address
     id: MessageId
     text: Text
+    # A repeated edit is recognised by its JSON, so fields that it does not use must not appear there.
+    parts: Parts | None = Field(default=None, exclude_if=_is_none, description="Of the new text.")
+    files: Files | None = Field(default=None, exclude_if=_is_none, description="Left out, the files stay.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        _check_content(self.text, self.parts, self.files)
+        return self
+
+
+class Reaction(_Event):
+    """Somebody reacts to a message, or takes the reaction back. It may arrive before its message."""
+
+    type: Literal["reaction"] = "reaction"
+    channel: Address
+    id: MessageId
+    emoji: Annotated[Label, StringConstraints(max_length=100)] = Field(description="Such as 👍, or :shipit:.")
+    author: Address | None = None
+    count: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(
+        default=None, description="In place of `author`: how many reacted so whom the platform does not name."
+    )
+    removed: bool = False
+
+    @model_validator(mode="after")
+    def _has_author_or_count(self) -> Self:
+        if (self.author is None) == (self.count is None):
+            raise ValueError("needs exactly one of author and count")
+        return self
 
 
 class Delete(_Event):
@@ -158,11 +237,15 @@ class Regroup(_Change):
 
 
 class Channel(_Change):
-    """Says who can read a channel, replacing any earlier list."""
+    """Says who can read a channel, replacing any earlier list.
+
+    A `closed` channel is one that the bot has lost or cannot vouch for. Nothing flows into it or out of it, whatever
+    was granted. Its list of members is kept as it was, for the day when it is declared again.
+    """
 
     type: Literal["channel"] = "channel"
     channel: Address
-    readers: Literal["members", "team", "open"]
+    readers: Readers
     name: Name | None = None
     team: Address | None = None
     members: Members = ()
@@ -286,7 +369,7 @@ class Subscription(_Change):
 ChatEvent = Message | Edit | Delete | Regroup
 AudienceEvent = Channel | Team | Membership | Migrate | Link | Unlink | Share | Trust
 FactEvent = Ruling | Subscription
-Event = Annotated[ChatEvent | AudienceEvent | Entity | FactEvent, Field(discriminator="type")]
+Event = Annotated[ChatEvent | Reaction | AudienceEvent | Entity | FactEvent, Field(discriminator="type")]
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from memroute.events import Readers
 from memroute.results import Result
 
 Role = Literal["operator", "auditor", "bot"]
@@ -104,7 +105,7 @@ class TopicRecord(Result):
 class ChannelRecord(Result):
     channel: str
     name: str | None
-    readers: Literal["members", "team", "open"]
+    readers: Readers
     declared: bool
     team: str | None
     members: int

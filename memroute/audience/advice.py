@@ -26,6 +26,8 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
     """Why some or all of `source` cannot be shown to this audience."""
     here, there = audience.room.address, source.address
     share = shlex.join(["memroute", "share", there, "--to", here])
+    if closed := next((room for room in (source, audience.room) if room.is_closed), None):
+        return Obstacle("closed-channel", f"{closed.address} is closed: the bot has lost its access to it", "")
     if source is not audience.room and audience.reach(source) == WHOLE:
         return Obstacle("token-limit", "the caller's token is limited to other channels", "")
     if source is not audience.room and audience.reach(source).since == BEGINNING:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from memroute import events
 from memroute.clock import BEGINNING
+from memroute.events import Readers
 
 
 class Receiver(NamedTuple):
@@ -19,7 +20,7 @@ class Room:
     key: int
     address: str
     name: str | None = None
-    readers: Literal["members", "team", "open"] = "open"
+    readers: Readers = "open"
     team: str | None = None  # set only where `readers` is team
     history: Literal["since_join", "full"] = "since_join"
     declared_at: int | None = None
@@ -38,6 +39,10 @@ class Room:
     def present(self) -> "Room":
         """The room whose declaration says who reads this one."""
         return self.successor if self.successor and self.successor.declared_at is not None else self
+
+    @property
+    def is_closed(self) -> bool:
+        return (self.successor or self).readers == "closed" or self.present.readers == "closed"
 
     @property
     def lineage(self) -> "list[Room]":
@@ -95,7 +100,7 @@ class Directory:
         if self._team_rooms is None:
             grouped = defaultdict(set)
             for room in self.rooms.values():
-                if room.present.team:
+                if room.present.team and not room.is_closed:
                     grouped[room.present.team].add(room.key)
             self._team_rooms = {name: frozenset(keys) for name, keys in grouped.items()}
         return self._team_rooms.get(team, frozenset())
@@ -187,6 +192,9 @@ class Directory:
         self._people.update(dict.fromkeys(identities, identities))
 
     def _declare(self, room: Room, event: events.Channel, at: int) -> None:
+        if event.readers == "closed":
+            room.readers, room.team, self._team_rooms = "closed", None, None
+            return
         if room.declared_at is None:
             room.joined = dict.fromkeys(event.members, BEGINNING)
         else:

@@ -50,7 +50,7 @@ class Gate:
         """Everything that may be shown when `speaker` is answered in `channel`."""
         with self.directory(connection, version) as directory:
             room = directory.rooms.get(channel)
-            if room is None:
+            if room is None or room.is_closed:
                 return Scope()
             room = room.successor or room
             scope = self._scope(room.address, self._if_unlisted(room, speaker))

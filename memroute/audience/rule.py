@@ -36,6 +36,8 @@ class Audience:
 
     def reach(self, source: Room) -> Reach:
         """How far back `source` may be shown here, leaving aside what a channel may show of itself."""
+        if source.is_closed or self.room.is_closed:
+            return NOTHING
         by_right = self._since(source, _teams_by_right(source), frozenset())
         if by_right == BEGINNING:
             return WHOLE

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 def _readers(channel: "ChannelRecord") -> str:
     if channel.readers == "members":
         return counted(channel.members, "member")
+    if channel.readers == "closed":
+        return "nobody (closed)"
     return f"team {channel.team}" if channel.team else "open" if channel.declared else "undeclared"
 
 

@@ -16,6 +16,7 @@ from memroute.audience.directory import Directory, Receiver, Room
 from memroute.audience.rule import Audience, teams_with_access
 from memroute.audience.supposing import Proposal, Supposed, granted_channel
 from memroute.errors import InvalidInputError
+from memroute.events import Readers
 from memroute.operations.oversight.access import by_activity, find_channel, find_person, room_called
 from memroute.operations.parts import Parts
 from memroute.results import Result
@@ -34,7 +35,7 @@ class Passage(Result):
     extent: Literal["all", "part", "none"]
     widens: bool
     messages: int  # all that the source has
-    readers: Literal["members", "team", "open"]  # of the destination, like the next two
+    readers: Readers  # of the destination, like the next two
     team: str | None
     members: int
 

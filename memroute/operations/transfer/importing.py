@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import tzinfo
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import TypeVar, get_args
 
 from memroute import clock, events
 from memroute.audience.directory import Directory, Room
 from memroute.errors import InvalidInputError
-from memroute.events import Event
+from memroute.events import Event, Readers
 from memroute.facts.claims import is_retraction
 from memroute.importers import EventFile, Hints, Skipped, open_history, records
 from memroute.importers.history import DateOrder, Entry
@@ -45,7 +45,7 @@ class Readership(Result):
     channel: str
     name: str | None
     messages: int  # in the file
-    readers: Literal["members", "team", "open"]
+    readers: Readers
     team: str | None
     members: list[str]  # the first five
     member_count: int
