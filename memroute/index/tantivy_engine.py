@@ -152,6 +152,11 @@ def _between(field: str, low: int, high: int) -> Query:
 @lru_cache(maxsize=64)
 def _among(field: str, keys: frozenset[int]) -> Query:
     if len(keys) > _FEW_KEYS:  # a set is made into an automaton, anew at each search
+        starts, ends = (sorted(key for key in keys if key + step not in keys) for step in (-1, 1))
+        if len(starts) <= _FEW_KEYS:
+            return Query.boolean_query(
+                [(Occur.Should, _between(field, *run)) for run in zip(starts, ends, strict=True)]
+            )
         return Query.term_set_query(_SCHEMA, field, list(keys))
     return Query.boolean_query([(Occur.Should, Query.term_query(_SCHEMA, field, key, "basic")) for key in keys])
 

@@ -4,22 +4,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from memroute.clock import MINUTE
+from memroute.clock import BEGINNING, MINUTE
 from memroute.extract import lexicon
 from memroute.extract.entities import is_entity
 from memroute.extract.people import aliases_of
+from memroute.index.engine import Search
 from memroute.results import TopicWeights
 from memroute.router.naming import telling_term
 from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store import messages
+from memroute.store.blocks import author_term
 from memroute.store.messages import Stored, chronological
 
 _WINDOW = 80
 _MOST_RECENT = 30
 _HALF_LIFE = 20 * MINUTE
 _JUST_NOW = 15 * MINUTE
-_LOOK_BACK = (20, 500)  # messages of the speaker's: at a glance, and when they ask to resume
+_LOOK_BACK = (4, 40)  # blocks of the speaker's: at a glance, and when they ask to resume
 _WEIGHTS = {"content": 3.0, "decay": 0.8, "participation": 1.0, "heat": 0.3, "role": 0.7}
 _PLACED_THERE = 0.6  # as content: the message is recorded already, and its thread or the topic model put it there
 _SECOND_TOPIC_CONTENT = 0.3
@@ -117,8 +119,11 @@ def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[Stored]) 
 
 def _carried_over(sight: Sight, question: Question, echo: Stored | None) -> list[Stored]:
     """The speaker's latest topic, if it was in another channel and they have just come from it or ask for it."""
-    limit = _LOOK_BACK[question.resumes]
-    said = [m for who in sight.speaker for m in messages.latest_by(sight.connection, who, sight.scope.until, limit)]
+    # The index applies the scope before the limit, so hidden messages cannot crowd out the visible ones.
+    authors = dict.fromkeys(map(author_term, sight.speaker), 1.0)
+    since = BEGINNING if question.resumes else sight.at - _JUST_NOW
+    hits = sight.view.search(Search(authors, sight.scope, _LOOK_BACK[question.resumes], since, newest=True))
+    said = [m for m in messages.in_blocks(sight.connection, {hit.block for hit in hits}) if m.author in sight.speaker]
     spoken = [m for m in sight.visible(said) if m != echo and not (question.resumes and m.terms.isspace())]
     last = max(spoken, key=chronological, default=None)
     if last is None or last.channel in sight.here or not (question.resumes or 0 <= sight.at - last.at <= _JUST_NOW):

@@ -51,13 +51,11 @@ class Gatherer:
         hits = best[:limit]
         for period in query.question.periods[:3]:
             within = Search(weights, sight.scope, limit // 3, period.start, period.end + TOLD_WITHIN)
-            found = sight.view.search(within) if weights else []
-            hits += found + sight.view.search(
-                within._replace(weights={}, end=period.end, limit=limit // 3 - len(found) + 1)
-            )
+            found = sight.search(within) if weights else []
+            hits += found + sight.search(within._replace(weights={}, end=period.end, limit=limit // 3 - len(found) + 1))
         if len(hits) >= limit and (rare := self._subject(weights)):
             # The best matches of a much-discussed subject need not be its latest news.
-            hits += sight.view.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
+            hits += sight.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
         self._read(hit.block for hit in hits)
         if nearest:
             if not (nearest.done() and nearest.result()[0] is None):
@@ -67,7 +65,7 @@ class Gatherer:
         if self.has_room:  # blocks are small where chat is slow
             self._read(hit.block for hit in best)
         if self.has_room and (characters := query.characters()):
-            self._read(hit.block for hit in sight.view.search(Search(characters, sight.scope, limit)))
+            self._read(hit.block for hit in sight.search(Search(characters, sight.scope, limit)))
         self._compare_meaning()
 
     @property
@@ -81,7 +79,7 @@ class Gatherer:
             bridges = [t for t in bridges if is_entity(t) and 1 < sight.blocks_holding(t) <= _RARE_ENOUGH_TO_FOLLOW]
         if wanted := {term: lexicon.rarity(term) for term in bridges}:
             limit = self.limit // (2 if self.has_room else 6)
-            blocks += [hit.block for hit in sight.view.search(Search(wanted, sight.scope, limit))]
+            blocks += [hit.block for hit in sight.search(Search(wanted, sight.scope, limit))]
         for message in best if self.has_room else ():  # where blocks are large, what comes next is in them
             blocks += messages.blocks_after(sight.connection, message, message.at + SEQUEL_WITHIN, SEQUELS)
         self._read(blocks)
@@ -101,9 +99,9 @@ class Gatherer:
                 readable.append(hit)
             elif hit.score >= _WITHHELD_SHARE * everywhere[0].score and hit.first_at <= sight.scope.until:
                 self.found.withheld[hit.block] = hit.channel
-        if len(readable) >= limit or len(everywhere) < 2 * limit or not weights:
-            return readable
-        return sight.view.search(Search(weights, sight.scope, 2 * limit))
+        if len(readable) == len(everywhere) or len(everywhere) < 2 * limit:
+            return sight.checked(readable, wanted)
+        return sight.search(Search(wanted, sight.scope, 2 * limit))  # hidden blocks took some of the places
 
     def _subject(self, weights: dict[str, float]) -> str | None:
         named = {term for _, keywords in self._query.names.values() for term in keywords}

@@ -1,17 +1,19 @@
 """One call's view of the memory: a moment of the store and the index, and the scope that limits both."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from memroute.audience.gate import Gate, visible
-from memroute.index import View
+from memroute.clock import END
+from memroute.index import Hit, View
+from memroute.index.engine import Search
 from memroute.scope import Scope
-from memroute.store import Connection
+from memroute.store import Connection, messages
+from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
 
-# Counting within a scope costs more with each channel, and a wide scope's counts are near the whole's.
-_MOST_CHANNELS_COUNTED = 64
+_MOST_CHECKED = 16  # blocks with one term; beyond that, one more or less hardly changes its weight
 
 
 @dataclass
@@ -34,14 +36,33 @@ class Sight:
         return visible(self.connection, self.scope, found)
 
     def blocks_holding(self, term: str) -> int:
+        """Counted within the scope, so that a hidden message cannot change a term's weight."""
         if term not in self._counts:
-            self._counts[term] = self.view.count(term, self._counted_scope)
+            is_partial = self.scope.partial or self.scope.until != END
+            self._counts[term] = self._count_checked(term) if is_partial else self.view.count(term, self.scope)
         return self._counts[term]
 
     @cached_property
     def blocks(self) -> int:
-        return self.view.size(self._counted_scope)
+        return self.view.size(self.scope)
 
-    @property
-    def _counted_scope(self) -> Scope | None:
-        return self.scope if len(self.scope) <= _MOST_CHANNELS_COUNTED else None
+    def search(self, search: Search) -> list[Hit]:
+        return self.checked(self.view.search(search), search.weights)
+
+    def checked(self, hits: Sequence[Hit], terms: Collection[str]) -> list[Hit]:
+        """A block that is visible only in part may hold the terms only in its hidden messages. Leave those out."""
+        scope = self.scope
+        mixed = {h.block for h in hits if h.first_at < scope.reach(h.channel).replies_since or h.last_at > scope.until}
+        # The index also lists a block under its authors, and under each Chinese character of its words.
+        wanted = [term if len(term) == 1 and not term.isascii() else f" {term} " for term in terms]
+        holding = {
+            message.block
+            for message in self.visible(messages.in_blocks(self.connection, mixed))
+            if not terms or author_term(message.author) in terms or any(term in message.terms for term in wanted)
+        }
+        return [hit for hit in hits if hit.block in holding or hit.block not in mixed]
+
+    def _count_checked(self, term: str) -> int:
+        hits = self.view.search(Search({term: 1}, self.scope, _MOST_CHECKED, newest=True))
+        count = len(self.checked(hits, [term]))
+        return self.view.count(term, self.scope) if count and len(hits) == _MOST_CHECKED else count
