@@ -36,7 +36,9 @@ def test_a_question_in_another_channel_gets_dated_cited_context(export, data, tm
 
     assert "2024-01-02 #eng\n> Ann: ZX-101 goes to @Bob on Friday" in context["text"]
     assert context["loaded"] == ["slack:C1#1"]
-    assert context["items"][0]["sources"] == [{"channel": "slack:C1", "id": "1704186060.000000"}]
+    assert [(each["channel"], each["id"]) for each in context["items"][0]["sources"]] == [
+        ("slack:C1", "1704186060.000000")
+    ]
 
 
 async def test_a_second_import_adds_nothing_and_a_longer_one_only_what_is_new(export, memory, tmp_path):
@@ -87,3 +89,26 @@ def test_a_bad_record_is_reported_with_its_place_and_the_rest_is_kept(export, da
     assert "eng/2024-01-02.json, record 2" in report
     assert "zebrafish" not in report
     assert run_json("status", "--data", data)["messages"] == 3
+
+
+async def test_an_export_with_slackdumps_nulls_and_blanks_reads_like_slacks_own(export, memory, tmp_path):
+    for user in export.files["users.json"]:
+        user.update(enterprise_user={"id": "", "teams": None}, deleted=None, two_factor_type=None)
+    export.files["channels.json"].append({**export.files.pop("groups.json")[0], "is_private": True})
+    export.files["channels.json"][0].update(members=None, previous_names=None)
+    export.files["dms.json"][1]["members"].append("")
+    export.files["__uploads/F1/2024-01-02.json"] = b"{}"
+    await memory.import_history(export.write_zip(tmp_path / "export.zip"))
+
+    assert await memory.teams() == {"slack:T1": ["slack:U1", "slack:U2", "slack:U3"]}
+    assert await known(memory, "C2", "U1") == {"ZX-101"}
+    assert await known(memory, "D2", "U2") == {"ZX-101", "ZX-202"}
+
+
+async def test_a_channel_whose_readers_are_not_understood_is_closed(export, memory, tmp_path):
+    await memory.import_history(export.write_zip(tmp_path / "first.zip"))
+    export.files["channels.json"][0]["is_private"] = "since May"
+    export.say("C2", "U1", "later")
+    await memory.import_history(export.write_zip(tmp_path / "second.zip"))
+
+    assert await known(memory, "C2", "U1") == set()

@@ -15,10 +15,11 @@ from memroute.importers.history import Entry, Hints, Remarks, Skipped
 from memroute.importers.json_records import READ_ERRORS, json_records
 from memroute.importers.records import Names
 from memroute.importers.slack_workspace import INDEXES, USER_LISTS, Entries, Workspace
-from memroute.platforms.slack import address, message_events, time_of
+from memroute.platforms.slack import address, message_events, string_in, time_of
 from memroute.platforms.text import clean_name
 
 _LONGEST_NAME = 100
+_DOWNLOADS = frozenset(("__uploads", "attachments"))  # where slackdump saves people's files
 _DAY_FILE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*\.json")
 
 
@@ -44,7 +45,8 @@ class SlackExport:
         self._days = [
             file for file in days if file.path.parts[:-2] == self._root.parts and file.path.parent != self._root
         ]
-        self._strays = sorted({file.path.parent for file in days} - {file.path.parent for file in self._days})
+        strays = {file.path.parent for file in days} - {file.path.parent for file in self._days}
+        self._strays = sorted(folder for folder in strays if _DOWNLOADS.isdisjoint(folder.parts))
         self.size = sum(file.size for file in self._days)
         self.position = 0
 
@@ -90,7 +92,7 @@ class SlackExport:
             if not events:
                 self.remarks.left_out["notice"] += 1
             # A bot's messages go by its bot id, but operators know it by its user id.
-            is_own = self._hints.is_bot(user := address(record.get("user") or ""))
+            is_own = self._hints.is_bot(user := address(string_in(record, "user")))
             for event in events:
                 if is_own and isinstance(event, Message):
                     self.remarks.bots.add(user)

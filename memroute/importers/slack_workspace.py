@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
 
 from memroute.errors import describe_problems
-from memroute.events import Channel, Team
+from memroute.events import Channel, Team, whole_number_as_text
 from memroute.importers.archive import normal_name
 from memroute.importers.history import Skipped
 from memroute.platforms.slack import Directory, address
@@ -22,32 +23,53 @@ _Model = TypeVar("_Model", bound=BaseModel)
 Entries = Iterator[tuple[str, dict[str, Any]] | Skipped]
 
 
+def _without_blanks(ids: object) -> object:
+    """slackdump writes an empty id for a member whom it could not look up."""
+    return [id for id in ids if id] if isinstance(ids, list) else ids or []
+
+
+_Ids = Annotated[list[_Id], BeforeValidator(_without_blanks)]
+_Flag = Annotated[bool, BeforeValidator(lambda value: value or False)]
+
+
 class _GridUser(BaseModel):
-    teams: list[_Id] = []
+    teams: _Ids = []
 
 
 class _User(BaseModel):
     id: _Id
     team_id: _Id | Literal[""] | None = None
-    enterprise_user: _GridUser | None = None
-    deleted: bool | None = None
-    is_restricted: bool | None = None
-    is_ultra_restricted: bool | None = None
-    is_stranger: bool | None = None
+    enterprise_user: Annotated[_GridUser | None, BeforeValidator(lambda value: value or None)] = None
+    deleted: _Flag = False
+    is_restricted: _Flag = False
+    is_ultra_restricted: _Flag = False
+    is_stranger: _Flag = False
 
     def teams(self) -> list[str]:
         return (self.enterprise_user and self.enterprise_user.teams) or ([self.team_id] if self.team_id else [])
 
 
-class _Conversation(BaseModel):
+class _Named(BaseModel):
+    """What is left of a conversation whose readers cannot be understood."""
+
     id: _Id
-    name: str | None = None
-    members: list[_Id] | None = None
-    is_general: bool | None = None
-    is_private: bool | None = None
-    is_shared: bool | None = None
-    is_ext_shared: bool | None = None
-    is_org_shared: bool | None = None
+    name: Annotated[str | None, BeforeValidator(whole_number_as_text)] = None
+
+
+class _Conversation(_Named):
+    members: _Ids = []
+    is_general: _Flag = False
+    is_private: _Flag = False
+    is_group: _Flag = False
+    is_im: _Flag = False
+    is_mpim: _Flag = False
+    is_shared: _Flag = False
+    is_ext_shared: _Flag = False
+    is_org_shared: _Flag = False
+
+    def is_public(self, index: str) -> bool:
+        """slackdump lists private channels in channels.json too."""
+        return index == "channels.json" and not (self.is_private or self.is_group or self.is_im or self.is_mpim)
 
 
 def _real_name(user: Mapping[str, Any]) -> str:
@@ -63,6 +85,7 @@ class Workspace:
         self.real_names: dict[str, str] = {}  # by identity
         self._users: dict[str, _User] = {}
         self._conversations: dict[str, tuple[str, _Conversation]] = {}
+        self._unclear: dict[str, _Named] = {}
         self._folders: dict[str, set[str]] = {}
         for name in USER_LISTS:
             warning = "Those it lists are left out of the team, and stay in their channels even if deactivated"
@@ -84,6 +107,10 @@ class Workspace:
             for user in self._users.values()
             if user.is_stranger or self._team not in (user.teams() or [self._team])
         }
+        for id, (_, each) in self._conversations.items():
+            is_shared = each.is_shared or each.is_ext_shared or each.is_org_shared
+            if is_shared or not self._outsiders.isdisjoint(self._active(each.members)):
+                self.directory.shared.add(id)
 
     def _valid(
         self, entries: Entries | None, model: type[_Model], warning: str
@@ -96,20 +123,33 @@ class Workspace:
             try:
                 yield model.model_validate(record), record
             except ValidationError as error:
-                self.problems.append(Skipped(place, f"{describe_problems(error.errors())}. {warning}"))
+                is_closed = model is _Conversation and self._close(record)
+                result = "The channel is closed until its readers are declared" if is_closed else warning
+                self.problems.append(Skipped(place, f"{describe_problems(error.errors())}. {result}"))
+
+    def _close(self, record: Mapping[str, Any]) -> bool:
+        with suppress(ValidationError):
+            conversation = _Named.model_validate(record)
+            self._unclear[conversation.id] = conversation
+            self._claim_folders(conversation)
+            return True
+        return False
+
+    def _claim_folders(self, conversation: _Named) -> None:
+        for folder in filter(None, (conversation.id, conversation.name)):
+            self._folders.setdefault(normal_name(folder), set()).add(conversation.id)
 
     def _add(self, index: str, conversation: _Conversation) -> None:
         self._conversations[conversation.id] = index, conversation
-        for folder in filter(None, (conversation.id, conversation.name)):
-            self._folders.setdefault(normal_name(folder), set()).add(conversation.id)
+        self._claim_folders(conversation)
         # A bare mention shows a private channel's name to its members only.
-        if index == "channels.json" and conversation.name and not conversation.is_private:
+        if conversation.name and conversation.is_public(index):
             self.directory.channels[conversation.id] = clean_name(conversation.name)
 
     def _home_team(self) -> str:
         """The user list also holds people of other workspaces, but the general channel never does."""
         people = [user for user in self._users.values() if not user.is_stranger and user.id not in self.directory.bots]
-        general = {id for _, each in self._conversations.values() if each.is_general for id in each.members or ()}
+        general = {id for _, each in self._conversations.values() if each.is_general for id in each.members}
         voters = [user for user in people if user.id in general] or people
         if votes := Counter(team for user in voters for team in user.teams()):
             return votes.most_common(1)[0][0]
@@ -121,16 +161,15 @@ class Workspace:
         return [id for id in dict.fromkeys(ids) if id not in bots and not (id in users and users[id].deleted)]
 
     def _channel(self, index: str, conversation: _Conversation, at: datetime) -> Channel:
-        everyone = conversation.members or []
+        everyone = conversation.members
         members = self._active(everyone)
         name = (conversation.name or conversation.id).lstrip("#")
-        shared = conversation.is_shared or conversation.is_ext_shared or conversation.is_org_shared
         readers: Literal["members", "team", "open"] = "members"
-        if index in ("dms.json", "mpims.json"):
+        if index in ("dms.json", "mpims.json") or conversation.is_im or conversation.is_mpim:
             name = "DM: " + ", ".join(self.directory.people.get(id, id) for id in everyone or [conversation.id])
-        elif shared or not self._outsiders.isdisjoint(members):
+        elif conversation.id in self.directory.shared:
             readers = "open"  # the other side may have made it public
-        elif index == "channels.json" and not conversation.is_private:
+        elif conversation.is_public(index):
             readers = "team"
         return Channel(
             channel=address(conversation.id),
@@ -151,7 +190,10 @@ class Workspace:
             ]
             yield Team(team=address(self._team), members=tuple(map(address, self._active(staff))), at=at)
         for index, conversation in self._conversations.values():
-            yield self._channel(index, conversation, at)
+            if conversation.id not in self._unclear:
+                yield self._channel(index, conversation, at)
+        for id, unclear in self._unclear.items():
+            yield Channel(channel=address(id), name=clean_name(unclear.name or id), readers="closed", at=at)
 
     def channel_id(self, folder: str) -> str | None:
         """None unless exactly one conversation claims the folder."""
