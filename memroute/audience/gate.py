@@ -9,6 +9,7 @@ from functools import lru_cache
 from memroute import events
 from memroute.audience.advice import Obstacle, obstacle
 from memroute.audience.confinement import confine
+from memroute.audience.confirmation import is_withheld, restrict
 from memroute.audience.directory import Directory, Room
 from memroute.audience.rule import Audience, reads_since
 from memroute.clock import BEGINNING, END
@@ -61,10 +62,13 @@ class Gate:
                     if each is not room and since == BEGINNING and room.history != "full":
                         since = _own_history_since(connection, directory, each, speaker)
                     own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
-            return confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
+            scope = confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
+            return restrict(scope, channel, speaker, version)
 
     def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
         """Why a channel is wholly or partly outside that scope."""
+        if is_withheld(source):
+            return Obstacle("unconfirmed-readers", "no adapter could confirm who reads there, or who reads here", "")
         with self._lock:
             room = self._directory.rooms.get(channel)
             return self._obstacle(channel, self._if_unlisted(room, speaker) if room else speaker, source)

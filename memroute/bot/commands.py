@@ -53,10 +53,9 @@ def parse(words: str) -> Command | None:
     return None
 
 
-def run(parts: Parts, request: Request, doubted: frozenset[str] = frozenset()) -> Outcome:
-    """Nothing is quoted from the `doubted` channels."""
+def run(parts: Parts, request: Request) -> Outcome:
     if request.direct or request.command in _ANYWHERE:
-        return _COMMANDS[str(request.command)](_Call(parts, request, doubted))
+        return _COMMANDS[str(request.command)](_Call(parts, request))
     if request.command == "link" and request.argument:
         self_service.cancel_code(parts, request.argument)
         return Outcome(phrase("code_cancelled", request.language))
@@ -66,7 +65,6 @@ def run(parts: Parts, request: Request, doubted: frozenset[str] = frozenset()) -
 class _Call(NamedTuple):
     parts: Parts
     request: Request
-    doubted: frozenset[str]
 
     def say(self, key: str, **values: object) -> Outcome:
         listed = {name: ", ".join(value) if isinstance(value, list) else value for name, value in values.items()}
@@ -74,16 +72,15 @@ class _Call(NamedTuple):
 
     def quote(self, heading: str, quotes: Sequence[Quote]) -> Outcome:
         """Empty if there is nothing to quote."""
-        sure = [quote for quote in quotes if quote.channel not in self.doubted]
-        if not sure:
+        if not quotes:
             return Outcome("")
         lines = [
             self.say(heading).text,
-            quoted(sure[:_QUOTES_SHOWN], self.request.language, self.parts.settings.timezone),
+            quoted(quotes[:_QUOTES_SHOWN], self.request.language, self.parts.settings.timezone),
         ]
-        if len(sure) > _QUOTES_SHOWN:
-            lines.append(self.say("more", count=len(sure) - _QUOTES_SHOWN).text)
-        return Outcome("\n".join(lines), frozenset(quote.channel for quote in sure))
+        if len(quotes) > _QUOTES_SHOWN:
+            lines.append(self.say("more", count=len(quotes) - _QUOTES_SHOWN).text)
+        return Outcome("\n".join(lines), frozenset(quote.channel for quote in quotes))
 
 
 def _together(*outcomes: Outcome) -> Outcome:
@@ -105,7 +102,7 @@ def _unlink(call: _Call) -> Outcome:
 
 
 def _share(call: _Call) -> Outcome:
-    parts, request, _ = call
+    parts, request = call
     if request.argument and self_service.share(parts, request.channel, request.speaker, request.argument):
         return call.say("shared", team=request.argument)
     teams = self_service.sharing(parts, request.channel, request.speaker).possible
@@ -114,7 +111,7 @@ def _share(call: _Call) -> Outcome:
 
 
 def _unshare(call: _Call) -> Outcome:
-    parts, request, _ = call
+    parts, request = call
     others = self_service.unshare(parts, request.channel, request.speaker)
     done = call.say("unshared" if others else "not_shared", others=others)
     teams = self_service.sharing(parts, request.channel, request.speaker).trusted_by
@@ -122,7 +119,7 @@ def _unshare(call: _Call) -> Outcome:
 
 
 def _about_me(call: _Call) -> Outcome:
-    parts, request, _ = call
+    parts, request = call
     facts = quoting.own_card(parts, request)
     told = {(fact.channel, fact.id, fact.text) for fact in facts}
     said = [q for q in quoting.own_words(parts, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from memroute.errors import MemrouteError
 from memroute.events import Message
+from memroute.memory.member_lists import ListKeeper
 from memroute.operations.conversing.replying import Language, Request
 
 
@@ -31,20 +32,12 @@ class Heard:
     language: Language | None = None  # of the person's app, where the platform tells
 
 
-class Platform(Protocol):
-    name: str  # what its addresses start with
-
+class Platform(ListKeeper, Protocol):
     def split(self, text: str) -> list[str]:
         """The text as messages that the platform accepts."""
 
     def send(self, request: Request, part: str) -> AsyncIterator[Message]:
         """Send one part as plain text, and yield it as it was sent. It has been recorded when this resumes."""
-
-    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> None:
-        """Correct the directory unless these people are still in the channel and, with `whole`, nobody else is.
-
-        Raises a PlatformError if that cannot be known.
-        """
 
 
 def describe(error: BaseException) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 from memroute.bot import answers, commands
 from memroute.bot.answers import Handler, Question
-from memroute.bot.confirmation import Confirmation, without
 from memroute.bot.limits import Window
 from memroute.bot.phrases import language_of, phrase
 from memroute.bot.platform import Heard, Platform, PlatformError, describe
@@ -19,7 +18,7 @@ from memroute.events import Event
 from memroute.facts.records import Notice
 from memroute.llm import Llm, LlmError
 from memroute.memory.facade import Memory, in_thread
-from memroute.operations.conversing import quoting, replying, rosters
+from memroute.operations.conversing import replying, rosters
 from memroute.operations.conversing.replying import Request
 from memroute.operations.parts import Parts
 from memroute.results import Context
@@ -53,7 +52,6 @@ class Responder:
         self._handler = handler or self._built_in_answer
         self._settings = memory.settings.bot
         self._platforms: dict[str, Platform] = {}
-        self._confirmation = Confirmation(memory, self._platforms)
         self._answering: dict[str, asyncio.Task[None]] = {}
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._each_person = Window(self._settings.replies_per_person_hour, _HOUR)
@@ -73,17 +71,20 @@ class Responder:
 
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
+        for name in self._platforms:
+            self.memory.member_lists.detach(name)
         self._llm_threads.shutdown(wait=False, cancel_futures=True)
         if self._llm:
             self._llm.close()
 
     async def stop(self, *, at_once: bool = False) -> None:
-        """Post no more notices until the next `resume`, and `finish`."""
+        """`finish`, and post no notices and confirm no lists for other processes until the next `resume`."""
         heralds, self._heralds = self._heralds, []
         for herald in heralds:
             herald.cancel()
         await asyncio.gather(*heralds, return_exceptions=True)
         await self.finish(0 if at_once else _FINISH_SECONDS)
+        await asyncio.gather(*map(self.memory.member_lists.stop_serving, self._platforms))
 
     async def finish(self, seconds: float = _FINISH_SECONDS) -> None:
         """Wait for the answers under way. Those that take longer stay owed until the next start."""
@@ -96,11 +97,15 @@ class Responder:
     async def call(self, operation: Callable[Concatenate[Parts, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(operation, self.memory.parts, *args, **kwargs)
 
-    def attach(self, platform: Platform) -> None:
+    def attach(self, platform: Platform, *, has_groups: bool = True) -> None:
+        """Without groups, a platform has no member lists to confirm."""
         self._platforms[platform.name] = platform
+        if has_groups:
+            self.memory.member_lists.attach(platform)
 
     async def resume(self, platform: Platform) -> None:
-        """Answer what an earlier run acknowledged and did not live to answer, and start posting notices."""
+        """Answer what an earlier run acknowledged and did not live to answer, and start the background work."""
+        await self.memory.member_lists.start_serving(platform.name)
         if self._settings.replies:
             if all(herald.get_name() != platform.name for herald in self._heralds):
                 self._heralds.append(asyncio.create_task(self._post_notices(platform), name=platform.name))
@@ -142,16 +147,8 @@ class Responder:
             self._start(request, message.text)
 
     async def context(self, channel: str, speaker: str, text: str) -> Context:
-        """`Memory.context`, once the platforms have confirmed the member lists that it relies on."""
-
-        async def ask(_doubted: frozenset[str]) -> tuple[Context, Collection[str]]:
-            context = await self.memory.context(
-                channel=channel, speaker=speaker, text=text, budget=self._settings.budget
-            )
-            return context, {source.channel for item in context.items for source in item.sources}
-
-        context, doubted = await self._confirmation.confirmed(channel, speaker, ask)
-        return await self.call(without, context, doubted) if doubted else context
+        """`Memory.context`, with the bot's budget."""
+        return await self.memory.context(channel=channel, speaker=speaker, text=text, budget=self._settings.budget)
 
     def _command_in(self, heard: Heard) -> commands.Command | None:
         # Somebody else's words must not act in the name of whoever passes them on.
@@ -194,12 +191,11 @@ class Responder:
         return reply
 
     async def _run_command(self, request: Request) -> _Reply:
-        async def run(doubted: frozenset[str]) -> commands.Outcome:
-            return await self.call(commands.run, request, doubted)
-
         # Only commands that change nothing quote anything, so only they can be run twice.
-        text, _ = await self._confirmation.confirmed(request.channel, request.speaker, run)
-        return _Reply(text)
+        outcome = await self.memory.member_lists.run(
+            lambda: self.call(commands.run, request), repeatable=True, cites=lambda outcome: outcome.sources
+        )
+        return _Reply(outcome.text)
 
     async def _ask_handler(self, request: Request, text: str | None) -> _Reply:
         if text is None and (text := await self.call(replying.text_of, request.channel, request.id)) is None:
@@ -234,10 +230,9 @@ class Responder:
             await asyncio.sleep(_NOTICE_SECONDS)
 
     async def _post_notice(self, platform: Platform, notice: Notice) -> None:
-        if await self._confirmation.holds(notice.channel, await self.call(quoting.channels_behind, notice.decision)):
-            unasked = Request(channel=notice.channel, id="", speaker="", direct=True)
-            await self._deliver(platform, unasked, _Reply(notice.text, notice.decision))
-            await self.memory.acknowledge_notices([notice.id])
+        unasked = Request(channel=notice.channel, id="", speaker="", direct=True)
+        await self._deliver(platform, unasked, _Reply(notice.text, notice.decision))
+        await self.memory.acknowledge_notices([notice.id])
 
     async def _deliver(self, platform: Platform, request: Request, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")

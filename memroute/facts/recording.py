@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
+from memroute.audience.confirmation import logging_scopes
 from memroute.audience.gate import Gate
 from memroute.clock import DAY
 from memroute.events import Message, Stated
@@ -101,7 +102,8 @@ class Recorder:
         outbox.announce(connection, changed, "superseded")
 
     def _scope(self, connection: Connection, address: str, speaker: str) -> Scope:
-        return self._gate.scope(connection, state.read(connection).audience, address, speaker)
+        with logging_scopes(None):
+            return self._gate.scope(connection, state.read(connection).audience, address, speaker)
 
     def _retract(
         self, connection: Connection, channel: int, address: str, turn: Turn, earlier: list[Turn], told: Told

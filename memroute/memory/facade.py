@@ -1,19 +1,23 @@
 """`Memory`: every operation as an async method. Each call enters a thread once."""
 
 import asyncio
-import contextvars
-from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from contextlib import ExitStack
 from functools import partial, wraps
+from itertools import compress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from memroute.audience.confirmation import ScopeLog, logging_scopes
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.extract.analysis import warm_up
+from memroute.facts.records import Notice
+from memroute.memory.member_lists import MemberLists, cited_channels
+from memroute.memory.threads import in_thread
 from memroute.memory.upkeep import upkeep
 from memroute.operations import chat, health, tokens
 from memroute.operations.archive import backup, compacting, erasure, verifying
+from memroute.operations.conversing import confirming
 from memroute.operations.facts import cards, extracting, notifying, rebuilding, recalling, remembering, sourcing
 from memroute.operations.oversight import access, browsing, regrouping
 from memroute.operations.parts import Parts, open_parts
@@ -21,24 +25,46 @@ from memroute.operations.transfer import exporting, importing
 from memroute.router.page import CountTokens
 from memroute.settings import Role, Settings, load_settings
 
+__all__ = ["Memory", "in_thread"]
+
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# The loop's own pool is so small that a few slow calls, such as ingests waiting to write, would stall every other.
-_THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
-
-
-async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    call = partial(function, *args, **kwargs)
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
 
 
 def _method(
     operation: Callable[Concatenate[Parts, P], T],
+    *,
+    repeatable: bool = False,
+    cites: Callable[[T], Collection[str] | None] = cited_channels,
 ) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
+    """If the operation reads for an audience, the member lists behind its result are confirmed first."""
+
     @wraps(operation, assigned=("__name__", "__doc__"))
     async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await in_thread(operation, self.parts, *args, **kwargs)
+        run = partial(in_thread, operation, self.parts, *args, **kwargs)
+        return await self.member_lists.run(run, repeatable=repeatable, cites=cites)
+
+    return method
+
+
+def _query(operation: Callable[Concatenate[Parts, P], T]) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
+    """For an operation that changes nothing, and so can run again if a member list was wrong."""
+    return _method(operation, repeatable=True)
+
+
+def _ruling(
+    operation: Callable[Concatenate[Parts, P], T],
+) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
+    """For an operation that changes a fact. It cannot run twice, so the right to see the fact is confirmed before."""
+    change = _method(operation)
+
+    @wraps(change, assigned=("__name__", "__doc__"))
+    async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        given: dict[str, Any] = {"fact": args[0], **kwargs} if args else kwargs
+        if given.get("channel") and await self.member_lists.are_kept():
+            for fact in filter(None, (given.get("fact"), given.get("other"))):
+                await self.history(fact, channel=given["channel"], speaker=given.get("speaker"))
+        return await change(self, *args, **kwargs)
 
     return method
 
@@ -72,6 +98,7 @@ class Memory:
         self._count_tokens = count_tokens
         self._parts: Parts | None = None
         self._closing = ExitStack()
+        self.member_lists = MemberLists(lambda: self.parts)
 
     @classmethod
     def over(cls, parts: Parts) -> Self:
@@ -117,30 +144,42 @@ class Memory:
             stack.enter_context(upkeep(parts, self.roles))
             self._parts, self._closing = parts, stack.pop_all()
 
+    async def notices(self, *, platform: str | None = None, limit: int = 50) -> list[Notice]:
+        """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
+        with logging_scopes(scopes := ScopeLog()):
+            due = await in_thread(notifying.notices, self.parts, platform=platform, limit=limit)
+
+        async def holds(notice: Notice) -> bool:
+            used, sources = await in_thread(confirming.behind_notice, self.parts, notice, scopes)
+            return await self.member_lists.holds(used, sources)
+
+        if not due or not await self.member_lists.are_kept():
+            return due
+        return list(compress(due, await asyncio.gather(*map(holds, due))))
+
     ingest = _method(chat.ingest)
-    context = _method(chat.context)
+    context = _query(chat.context)
     explain = _method(chat.explain)
     decisions = _method(chat.latest_decisions)
     remember = _method(remembering.remember)
-    recall = _method(recalling.recall)
-    improve = _method(remembering.improve)
-    forget = _method(remembering.forget)
-    pin = _method(remembering.pin)
-    history = _method(recalling.history)
-    conflicts = _method(recalling.conflicts)
-    card = _method(cards.card)
-    graph = _method(cards.graph)
-    known_entities = _method(cards.known_entities)
+    recall = _query(recalling.recall)
+    improve = _ruling(remembering.improve)
+    forget = _ruling(remembering.forget)
+    pin = _ruling(remembering.pin)
+    history = _query(recalling.history)
+    conflicts = _query(recalling.conflicts)
+    card = _query(cards.card)
+    graph = _query(cards.graph)
+    known_entities = _method(cards.known_entities, repeatable=True, cites=lambda _: None)  # it names no sources
     extraction_jobs = _method(extracting.extraction_jobs)
     extract_facts = _method(extracting.extract_facts)
     rebuild_facts = _method(rebuilding.rebuild_facts)
     subscribe = _method(notifying.subscribe)
     unsubscribe = _method(notifying.unsubscribe)
     subscriptions = _method(notifying.subscriptions)
-    notices = _method(notifying.notices)
     acknowledge_notices = _method(notifying.acknowledge_notices)
-    search = _method(browsing.search)
-    originals = _method(sourcing.originals)
+    search = _query(browsing.search)
+    originals = _query(sourcing.originals)
     messages = _method(browsing.list_messages)
     versions = _method(browsing.list_versions)
     blocks = _method(browsing.list_blocks)

@@ -151,8 +151,9 @@ class TelegramChats:
         )
         return cast(dict[str, Any], await call(self._bot, method))
 
-    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> None:
+    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> bool:
         await self._readers.confirm(_chat_id(channel), members, whole=whole)
+        return False  # not even an admin is told when a group turns public
 
     async def record(self, update: Update) -> None:
         """Telegram reports an edit for a reaction too, so one that changes nothing is dropped."""

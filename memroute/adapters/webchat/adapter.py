@@ -60,7 +60,7 @@ class WebChat(Adapter):
         self.router.add_api_route("/chat/", self._page)
         self.router.add_api_route("/chat/{name}", self._asset)
         self.router.add_api_websocket_route("/chat/socket", self._converse)
-        responder.attach(self)
+        responder.attach(self, has_groups=False)
 
     async def run(self) -> None:
         await self.responder.resume(self)

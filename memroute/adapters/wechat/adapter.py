@@ -50,7 +50,7 @@ class WeChatAdapter(Adapter):
         self._renewing = asyncio.Lock()
         self.router.add_api_route(PATH, self._verify_url, methods=["GET"])
         self.router.add_api_route(PATH, self._receive, methods=["POST"])
-        responder.attach(self)
+        responder.attach(self, has_groups=False)
 
     async def run(self) -> None:
         if self.responder.memory.settings.bot.replies:

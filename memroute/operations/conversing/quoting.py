@@ -15,7 +15,7 @@ from memroute.operations.facts.viewing import own_identities
 from memroute.operations.parts import Parts
 from memroute.originals import read_texts
 from memroute.results import Context, Item
-from memroute.store import Connection, channels, decisions, messages, provenance, state
+from memroute.store import Connection, channels, messages, provenance, state
 from memroute.store.messages import Stored
 
 _LOOK_BACK = 200
@@ -61,12 +61,6 @@ def quote_items(parts: Parts, items: Sequence[Item]) -> list[Quote]:
     with parts.database.read() as connection:
         found = _first_sources(connection, items)
     return [_quote(parts, m, item.text, m.name or item.speaker, item.superseded) for item, m in found]
-
-
-def channels_behind(parts: Parts, decision: str) -> set[str]:
-    with parts.database.read() as connection:
-        shown = messages.by_key(connection, decisions.sources(connection, [decision]).get(decision, ()))
-        return set(channels.addresses_of(connection, {message.channel for message in shown}).values())
 
 
 def sources_of_last_answer(parts: Parts, request: Request) -> list[Quote] | None:

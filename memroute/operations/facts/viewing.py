@@ -11,6 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from memroute import clock
+from memroute.audience.confirmation import restrict
 from memroute.audience.rule import Audience
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
 from memroute.events import Address, Moment
@@ -106,4 +107,5 @@ def _scope(parts: Parts, connection: Connection, channel: str | None, speaker: s
         audience = Audience(directory, room.successor or room, None)
         scope = audience.scope()
         # Where nobody can list the readers, a channel still reads itself.
-        return scope if audience.is_listed else replace(scope, whole=scope.whole | {each.key for each in room.lineage})
+        scope = scope if audience.is_listed else replace(scope, whole=scope.whole | {each.key for each in room.lineage})
+        return restrict(scope, channel, None, state.read(connection).audience)
