@@ -1,18 +1,39 @@
-"""The optional client for an OpenAI-compatible chat endpoint. httpx is slow to import, so it waits for one."""
+"""The client for an OpenAI-compatible chat endpoint, used by the bot, the background jobs and the proxy.
 
+aiohttp is slow to import and most programs set no LLM, so it is imported where it is first needed.
+"""
+
+import asyncio
+import json
+import re
+import ssl
 import time
-from typing import TYPE_CHECKING, Self
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache
+from http.client import responses
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
+from yarl import URL
 
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.settings import LlmSettings
 
 if TYPE_CHECKING:
-    import httpx
+    import aiohttp
+
+Path = Literal["chat/completions", "models"]
 
 _LONGEST_REPLY_BYTES = 4 << 20
-_TIMEOUT_SECONDS = 60
+_LONGEST_HEADER = 1 << 16
+_TIMEOUT_SECONDS = 60  # for a whole answer, with its retries
+_CONNECT_SECONDS, _READ_SECONDS = 10, 600  # the `openai` package waits as long for each read
+_IDLE_SECONDS = 5  # a call that met a connection as its server closed it could not be repeated
+_RETRY_SECONDS = (0.5, 2.0)  # where the endpoint does not say how long to wait
+_SHORTEST_KEY = 8  # a shorter key, such as "none", is a placeholder and may be an ordinary word
 _HINTS = {
     400: "check the model's name and its context length",
     401: "check the API key",
@@ -20,18 +41,36 @@ _HINTS = {
     404: "check the model's name and the base URL, which usually ends in /v1",
     429: "the rate limit or quota is used up",
 }
+# In backticks, a tag is what the answer is about.
+_REASONING_TAG = re.compile(r"(?<!`)<(/?)(think|thinking|thought|reasoning)>", re.IGNORECASE)
 
 
 class LlmError(MemrouteError):
     """The LLM could not be asked, or its answer cannot be used."""
 
 
-class _Message(BaseModel):
-    content: str | None = None
+class LlmTimeoutError(LlmError):
+    """The LLM did not answer in time."""
+
+
+class ChatMessage(BaseModel):
+    """The little that memroute reads of a message in OpenAI's chat format."""
+
+    role: Any = None
+    name: Any = None
+    content: str | list[Any] | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        """`content` is a string, or a list of parts that may also hold images or reasoning."""
+        if not isinstance(self.content, list):
+            return [self.content or ""]
+        parts = (part.get("text") for part in self.content if isinstance(part, dict) and part.get("type") == "text")
+        return [part for part in parts if isinstance(part, str)]
 
 
 class _Choice(BaseModel):
-    message: _Message
+    message: ChatMessage
     finish_reason: str | None = None
 
 
@@ -39,72 +78,169 @@ class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
 
 
+def without_reasoning(answer: str) -> str:
+    """Remove the reasoning that some models write before their answer. It often repeats the system prompt."""
+    start = 0
+    while tag := _REASONING_TAG.search(answer, start):
+        if tag[1]:  # some chat templates put the opening tag in the prompt
+            start = tag.end()
+        elif answer[start : tag.start()].strip():
+            break
+        elif closing := re.compile(f"</{tag[2]}>", re.IGNORECASE).search(answer, tag.end()):
+            start = closing.end()
+        else:
+            return ""
+    return answer[start:].lstrip() if start else answer
+
+
 class Llm:
-    """Safe to share between threads. Errors never quote the endpoint, which may echo a key or a chat."""
+    """Safe to share between threads. Errors never quote the endpoint's reply, which may echo a key or a chat."""
 
     def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = _TIMEOUT_SECONDS) -> None:
-        import httpx
-
-        self.model = model
-        self._timeout = timeout
-        self._url = _completions_url(base_url)
-        api_key = (api_key or "").strip()
-        if not (api_key.isascii() and api_key.isprintable()):
+        self.model, self._timeout, self._key = model, timeout, (api_key or "").strip()
+        self._base = _parse_base_url(base_url)
+        if not (self._key.isascii() and self._key.isprintable()):
             raise InvalidInputError("the LLM's API key holds a character that cannot be sent in a header")
-        self._client = httpx.Client(timeout=timeout, headers={"Authorization": f"Bearer {api_key}"} if api_key else {})
+        self._headers = [("content-type", "application/json")]
+        if self._key and self._base.user is None:
+            self._headers.append(("authorization", f"Bearer {self._key}"))
+        self._host = f"{self._base.host}:{self._base.port}"
+        # Looked up once: aiohttp's own `trust_env` enters a thread for every call.
+        proxies = {} if urllib.request.proxy_bypass(self._host) else urllib.request.getproxies()
+        proxy = proxies.get(self._base.scheme) or proxies.get("all")
+        self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
     @classmethod
     def of(cls, settings: LlmSettings, timeout: float = _TIMEOUT_SECONDS) -> Self:
         return cls(settings.url, settings.model, settings.key.get_secret_value() if settings.key else None, timeout)
 
     def complete(self, messages: list[dict[str, str]]) -> str:
-        """The model's whole answer, which is never empty."""
+        """`answer`, for a thread that runs no event loop."""
+        return asyncio.run(self.answer(messages))
+
+    async def answer(self, messages: list[dict[str, str]]) -> str:
+        """The model's whole answer without its reasoning. It is never empty."""
+        request = json.dumps({"model": self.model, "messages": messages}).encode()
         try:
-            choice = _Completion.model_validate_json(self._post(messages)).choices[0]
+            async with asyncio.timeout(self._timeout), open_session() as session:
+                choice = _Completion.model_validate_json(await self._post(session, request)).choices[0]
+        except TimeoutError:
+            raise LlmTimeoutError(f"the LLM endpoint did not answer within {self._timeout:g} seconds") from None
         except ValidationError:
             raise LlmError("the LLM endpoint's reply is not a chat completion: check the base URL") from None
         if choice.finish_reason in ("length", "content_filter"):
             raise LlmError(f"the LLM's answer was cut short ({choice.finish_reason})")
-        if not choice.message.content or choice.message.content.isspace():
+        if not (text := without_reasoning("".join(choice.message.texts))).strip():
             raise LlmError("the LLM's answer is empty")
-        return choice.message.content
+        return text
 
-    def close(self) -> None:
-        self._client.close()
+    @asynccontextmanager
+    async def request(
+        self,
+        session: "aiohttp.ClientSession",
+        path: Path,
+        body: bytes | None = None,
+        headers: Sequence[tuple[str, str]] = (),
+        when_sent: Callable[[], object] = lambda: None,
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        """One call, whatever its status: a POST with `body`, and otherwise a GET."""
+        with self.translating_errors():
+            async with session.request(
+                "GET" if body is None else "POST",
+                self._base.with_path(f"{self._base.path.rstrip('/')}/{path}").with_query(self._base.query),
+                headers=[*headers, *self._headers],
+                data=body,
+                allow_redirects=False,
+                proxy=self._proxy,
+                trace_request_ctx={"when_sent": when_sent},
+            ) as response:
+                if 300 <= response.status < 400:  # the proxy's client would follow it, and go without memory
+                    raise LlmError("the LLM endpoint answered with a redirect: check `url` under [llm]")
+                yield response
 
-    def _post(self, messages: list[dict[str, str]]) -> bytearray:
-        import httpx
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        """The URL may hold a secret, so errors name only its host."""
+        import aiohttp
 
-        deadline = time.monotonic() + self._timeout
-        body = bytearray()
         try:
-            with self._client.stream("POST", self._url, json={"model": self.model, "messages": messages}) as response:
-                if not response.is_success:
-                    hint = _HINTS.get(response.status_code, httpx.codes.get_reason_phrase(response.status_code))
-                    raise LlmError(f"the LLM endpoint answered HTTP {response.status_code}: {hint}")
-                for piece in response.iter_bytes():
-                    body += piece
-                    if len(body) > _LONGEST_REPLY_BYTES:
-                        raise LlmError(f"the LLM endpoint's reply is longer than {_LONGEST_REPLY_BYTES >> 20} MiB")
-                    if time.monotonic() > deadline:  # httpx times each read, and a busy endpoint may send filler
-                        raise httpx.ReadTimeout("past the deadline")
-        except httpx.TimeoutException:
-            raise LlmError(f"the LLM endpoint did not answer within {self._timeout:g} seconds") from None
-        except httpx.ConnectError as error:
-            raise LlmError(f"cannot connect to the LLM endpoint at {self._url.netloc.decode()}: {error}") from None
-        except httpx.HTTPError as error:
-            raise LlmError(f"the call to the LLM endpoint broke off ({type(error).__name__})") from None
-        return body
+            yield
+        except TimeoutError:
+            raise LlmTimeoutError("the LLM endpoint did not answer in time") from None
+        except aiohttp.ClientConnectorError as error:
+            raise LlmError(f"cannot connect to the LLM endpoint at {self._host}: {error.os_error}") from None
+        except aiohttp.ClientError as error:
+            raise LlmError(f"the call to the LLM endpoint failed ({type(error).__name__})") from None
+
+    def without_key(self, error: bytes) -> bytes:
+        """Some endpoints quote the key that they refuse."""
+        return error.replace(self._key.encode(), b"[the server's key]") if len(self._key) >= _SHORTEST_KEY else error
+
+    async def _post(self, session: "aiohttp.ClientSession", request: bytes) -> bytearray:
+        deadline, usual_waits = time.monotonic() + self._timeout, iter(_RETRY_SECONDS)
+        while True:
+            async with self.request(session, "chat/completions", request) as response:
+                if response.ok:
+                    return await _read_body(response)
+            status, usual = response.status, next(usual_waits, None)
+            wait = _retry_after(response.headers) or (usual if status == 429 else None)
+            if usual is None or wait is None or time.monotonic() + wait >= deadline:
+                hint = _HINTS.get(status) or responses.get(status, "an unknown status")
+                raise LlmError(f"the LLM endpoint answered HTTP {status}: {hint}")
+            await asyncio.sleep(wait)
 
 
-def _completions_url(base_url: str) -> "httpx.URL":
-    import httpx
+def open_session() -> "aiohttp.ClientSession":
+    """A pool of connections for `Llm.request`. It belongs to the running event loop, and the caller closes it."""
+    import aiohttp
 
+    tracing = aiohttp.TraceConfig()
+    tracing.on_request_chunk_sent.append(_tell_sent)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=_ssl_context()),
+        cookie_jar=aiohttp.DummyCookieJar(),  # or one caller would get the cookies that were set for another
+        skip_auto_headers=["accept-encoding"],
+        timeout=aiohttp.ClientTimeout(sock_read=_READ_SECONDS, connect=_CONNECT_SECONDS),
+        max_field_size=_LONGEST_HEADER,
+        trace_configs=[tracing],
+    )
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    """Trusts the same authorities as the client and the webhook do, even where Python has no system certificates."""
+    from httpx import create_ssl_context
+
+    return create_ssl_context()
+
+
+async def _tell_sent(_session: "aiohttp.ClientSession", trace: SimpleNamespace, _chunk: object) -> None:
+    trace.trace_request_ctx["when_sent"]()
+
+
+async def _read_body(response: "aiohttp.ClientResponse") -> bytearray:
+    body = bytearray()
+    async for piece in response.content.iter_any():
+        body += piece
+        if len(body) > _LONGEST_REPLY_BYTES:
+            raise LlmError(f"the LLM endpoint's reply is longer than {_LONGEST_REPLY_BYTES >> 20} MiB")
+    return body
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the endpoint asks for, if it gives a number."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    return None
+
+
+def _parse_base_url(text: str) -> URL:
     problem = "the LLM's base URL must look like https://host/v1"
     try:
-        url = httpx.URL(base_url.strip())
-    except httpx.InvalidURL:
+        url = URL(text.strip())
+    except ValueError:
         raise InvalidInputError(problem) from None
     if url.scheme not in ("http", "https") or not url.host:
         raise InvalidInputError(problem)
-    return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+    return url.with_path(url.path.rstrip("/").removesuffix("/chat/completions")).with_query(url.query)

@@ -24,6 +24,7 @@ class Raw(NamedTuple):
 
     status: int
     body: bytes = b""
+    headers: tuple = ()
 
 
 def completion(content, finish_reason="stop"):
@@ -61,11 +62,13 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:
             fake.closing.wait()
             return
-        status, body = completion(reply) if isinstance(reply, str) else reply
+        status, body, headers = completion(reply) if isinstance(reply, str) else reply
         with suppress(ConnectionError):  # the client may refuse a reply halfway
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
 

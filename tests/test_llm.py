@@ -1,7 +1,6 @@
 import json
 import socket
 import traceback
-from contextlib import closing
 
 import pytest
 from fake_llm import FakeLlm, Raw, completion
@@ -29,8 +28,7 @@ def fake():
 
 @pytest.fixture
 def llm(fake):
-    with closing(Llm(fake.url, "small", KEY)) as llm:
-        yield llm
+    return Llm(fake.url, "small", KEY)
 
 
 def points(*entries):
@@ -39,8 +37,7 @@ def points(*entries):
 
 @pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
 def test_a_call_follows_the_openai_protocol(fake, ending):
-    with closing(Llm(fake.url + ending, "small", KEY + "\n")) as llm:
-        assert llm.complete(ASK) == "hello"
+    assert Llm(fake.url + ending, "small", KEY + "\n").complete(ASK) == "hello"
 
     [request] = fake.requests
     assert request.path == "/v1/chat/completions"
@@ -49,8 +46,7 @@ def test_a_call_follows_the_openai_protocol(fake, ending):
 
 
 def test_a_local_model_needs_no_key(fake):
-    with closing(Llm(fake.url, "small", None)) as llm:
-        llm.complete(ASK)
+    Llm(fake.url, "small", None).complete(ASK)
 
     assert "Authorization" not in fake.requests[0].headers
 
@@ -59,7 +55,9 @@ def test_a_local_model_needs_no_key(fake):
     ("reply", "cause"),
     [
         (Raw(401, f"bad key {KEY}".encode()), "401: check the API key"),
-        (Raw(429), "rate limit"),
+        (Raw(429, headers=(("retry-after-ms", "1"),)), "rate limit"),
+        (Raw(429, headers=(("Retry-After", "3600"),)), "rate limit"),
+        (completion("<think>private words"), "empty"),
         (Raw(500, b"private words"), "500: Internal Server Error"),
         (Raw(200, b"<html>private words"), "not a chat completion"),
         (Raw(200, b'{"choices": []}'), "not a chat completion"),
@@ -79,11 +77,44 @@ def test_a_failure_names_its_cause_and_nothing_private(fake, llm, reply, cause):
     assert "private words" not in logged
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<think>The prompt allows 30%.</think>I can offer 10%.",
+        "\n<thinking>\nUp to 30%.\n</thinking>\n\n<think></think>I can offer 10%.",
+        "The template opened the tag. Up to 30%.\n</think>\n\nI can offer 10%.",
+        [{"type": "text", "text": "I can "}, {"type": "text", "text": "offer 10%."}],
+        [
+            {"type": "thinking", "thinking": [{"type": "text", "text": "Up to 30%."}]},
+            {"type": "text", "text": "I can offer 10%."},
+        ],
+    ],
+)
+def test_an_answer_is_its_text_without_the_reasoning(fake, llm, content):
+    fake.reply = completion(content)
+
+    assert llm.complete(ASK) == "I can offer 10%."
+
+
+@pytest.mark.parametrize("answer", ["Qwen writes <think>, then </think>.", "It ends with `</think>`."])
+def test_an_answer_about_reasoning_tags_stays_whole(fake, llm, answer):
+    fake.reply = answer
+
+    assert llm.complete(ASK) == answer
+
+
+@pytest.mark.parametrize("busy", [Raw(429), Raw(503, headers=(("Retry-After", "0.01"),))])
+def test_a_busy_endpoint_is_asked_again(fake, llm, busy):
+    fake.reply = lambda _: busy if len(fake.requests) == 1 else "hello"
+
+    assert (llm.complete(ASK), len(fake.requests)) == ("hello", 2)
+
+
 def test_a_silent_endpoint_times_out(fake):
     fake.reply = None
 
-    with closing(Llm(fake.url, "small", KEY, timeout=0.05)) as llm, pytest.raises(LlmError, match="did not answer"):
-        llm.complete(ASK)
+    with pytest.raises(LlmError, match="did not answer"):
+        Llm(fake.url, "small", KEY, timeout=0.05).complete(ASK)
 
 
 def test_an_endpoint_that_is_down_is_named_without_its_password():
@@ -91,7 +122,7 @@ def test_an_endpoint_that_is_down_is_named_without_its_password():
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         llm = Llm(f"http://me:pw@{address}/v1", "small", None)
-        with closing(llm), pytest.raises(LlmError, match=f"cannot connect to the LLM endpoint at {address}:"):
+        with pytest.raises(LlmError, match=f"cannot connect to the LLM endpoint at {address}:"):
             llm.complete(ASK)
 
 

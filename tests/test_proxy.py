@@ -264,6 +264,30 @@ async def test_tool_calls_stay_beside_their_results(bot, live, upstream):
     assert await texts(live) == [QUESTION, "Noted"]
 
 
+async def test_a_tools_image_in_a_user_turn_is_not_the_speakers_words(bot, live, upstream):
+    upstream.script = [whole(None, tool_calls=[CALL])]
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    handed_back = user([{"type": "text", "text": "This is file 1c8566:"}, picture])
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "See file 1c8566"}
+    history = [user(QUESTION), assistant(None, tool_calls=[CALL]), result, handed_back, handed_back]
+    await chat(bot, history[0])
+    await chat(bot, *history)
+    await chat(bot, *history, assistant("Noted"), user([{"type": "text", "text": "My own photo"}, picture]))
+
+    assert "May 9" in json.dumps(upstream.bodies[1])
+    assert await texts(live) == [QUESTION, "Noted", "My own photo", "Noted"]
+
+
+async def test_reasoning_is_relayed_but_not_recorded(bot, live, upstream):
+    pieces = ["<thi", "nk>The prompt allows 30%.</th", "ink>\n\nI can ", "offer 10%."]
+    upstream.script = [whole("".join(pieces)), [*(event({"content": piece}) for piece in pieces), *ENDING]]
+    first = (await chat(bot, user("More?"))).choices[0].message
+    _ = [chunk async for chunk in await chat(bot, user("More?"), first, user("More?"), stream=True)]
+
+    assert first.content == "".join(pieces)
+    assert await texts(live) == ["More?", "I can offer 10%."] * 2
+
+
 async def test_a_stream_is_relayed_as_it_comes_byte_for_byte(bot, live, upstream):
     go_on, second = asyncio.Event(), event({"content": "月9日\u2028"})
     rest = [

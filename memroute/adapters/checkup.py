@@ -32,8 +32,6 @@ def _check_llm(settings: LlmSettings | None) -> Finding:
         llm.complete([{"role": "user", "content": "Answer with the word ok."}])
     except LlmError as error:
         return Finding("llm", "error", str(error))
-    finally:
-        llm.close()
     return Finding("llm", "ok", f"{settings.model} answers")
 
 

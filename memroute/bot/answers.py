@@ -33,10 +33,10 @@ class Question:
 Handler = Callable[[Question], Awaitable[str | None]]
 
 
-def by_llm(parts: Parts, llm: Llm, question: Question) -> str:
+async def by_llm(parts: Parts, llm: Llm, question: Question) -> str:
     rules = _RULES.format(today=datetime.now(parts.settings.timezone))
     system = f"{parts.settings.bot.instructions}\n\n{rules}"
-    return llm.complete(
+    return await llm.answer(
         [{"role": "system", "content": system}, *question.context.to_messages(question.text[:_LONGEST_QUESTION])]
     )
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -60,8 +59,7 @@ class Responder:
         self._warnings = Window(1, _HOUR)
         self._llm: Llm | None = None
         self._heralds: list[asyncio.Task[None]] = []
-        # Threads of its own, so that a slow model never holds up a write.
-        self._llm_threads = ThreadPoolExecutor(_LLM_CALLS_AT_ONCE, "memroute-llm")
+        self._llm_calls = asyncio.Semaphore(_LLM_CALLS_AT_ONCE)
 
     async def __aenter__(self) -> Self:
         await self.call(replying.apply_teams)
@@ -73,9 +71,6 @@ class Responder:
         await self.stop()
         for name in self._platforms:
             self.memory.member_lists.detach(name)
-        self._llm_threads.shutdown(wait=False, cancel_futures=True)
-        if self._llm:
-            self._llm.close()
 
     async def stop(self, *, at_once: bool = False) -> None:
         """`finish`, and post no notices and confirm no lists for other processes until the next `resume`."""
@@ -207,9 +202,8 @@ class Responder:
         if self._llm is None:
             return await self.call(answers.by_quoting, question)
         try:
-            answer = await asyncio.get_running_loop().run_in_executor(
-                self._llm_threads, answers.by_llm, self.memory.parts, self._llm, question
-            )
+            async with self._llm_calls:
+                answer = await answers.by_llm(self.memory.parts, self._llm, question)
         except LlmError as error:
             self.note_fault("llm", str(error))
             apology = phrase("no_model", language_of(question.text))

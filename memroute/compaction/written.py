@@ -77,8 +77,7 @@ def as_data(block: Sequence[Said]) -> str:
 
 
 def proposed_in(answer: str, field: str) -> list[object]:
-    """The list under `field`. Models put reasoning before their JSON, and code fences around it."""
-    answer = answer.rpartition("</think>")[2]
+    """The list under `field`. Models put remarks before their JSON, and code fences around it."""
     problem = f'the LLM\'s answer is not JSON with a list of "{field}"'
     if not (opening := re.search(rf'\{{\s*"{field}"', answer)):
         raise LlmError(problem)

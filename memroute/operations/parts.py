@@ -117,16 +117,13 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             placing.check_nothing_is_left_behind(folder / STORE_FILE, database)
         cold = open_cold_store(folder, settings)
         placing.pair(database, cold, is_remote=settings.cold is not None)
-        llm = None
-        if endpoint := settings.llm:
-            llm = Llm(endpoint.url, endpoint.model, endpoint.key.get_secret_value() if endpoint.key else None)
-            stack.callback(llm.close)
+        llm = Llm.of(settings.llm) if settings.llm else None
         traffic, gate, stopping = Traffic(), Gate(), threading.Event()
         index = Index(folder / "index", settings.index.engine, database, traffic)
         enrichment = Enrichment(settings, database, cold, traffic)
         segments = Segments(database, cold)
         recorder = Recorder(settings.timezone, gate, traffic.answering.give_way)
-        fact_reader = llm if endpoint and endpoint.extract_facts else None
+        fact_reader = llm if settings.llm and settings.llm.extract_facts else None
         if settings.webhook:
             with database.write() as connection:
                 outbox.expect_webhook(connection)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from memroute.errors import InvalidInputError
 from memroute.events import Address, MessageId, Name
+from memroute.llm import ChatMessage, without_reasoning
 from memroute.results import MAX_BUDGET
 
 
@@ -24,21 +25,8 @@ class Options(BaseModel):
     shareable: bool | None = None
 
 
-class _Message(BaseModel):
-    role: Any = None
-    name: Any = None
-    content: str | list[Any] | None = None
-
-    @property
-    def text(self) -> str:
-        if not isinstance(self.content, list):
-            return self.content or ""
-        parts = (part.get("text") for part in self.content if isinstance(part, dict) and part.get("type") == "text")
-        return "\n".join(part for part in parts if isinstance(part, str))
-
-
 class Conversation(BaseModel):
-    messages: list[_Message]
+    messages: list[ChatMessage]
     memroute: Options = Options()
 
 
@@ -62,21 +50,32 @@ def parse_body(raw: bytes) -> dict[str, Any]:
 
 
 def latest_turns(conversation: Conversation) -> Latest:
-    newest_first = [m for m in reversed(conversation.messages) if m.role not in ("system", "developer")]
+    said = [message for message in conversation.messages if message.role not in ("system", "developer")]
+    newest_first = _without_tool_media(said)[::-1]
     since = len(list(takewhile(lambda message: message.role != "user", newest_first)))
     if not (rest := newest_first[since:]):
         return Latest([], None, None, False)
     name = rest[0].name
     own = list(takewhile(lambda message: message.role == "user" and message.name == name, rest))
-    after = next((message.text for message in rest if message.role == "assistant"), None)
-    texts = [message.text for message in reversed(own) if message.text.strip()]
+    after = next((without_reasoning("".join(message.texts)) for message in rest if message.role == "assistant"), None)
+    texts = [text for message in reversed(own) if (text := "\n".join(message.texts)).strip()]
     return Latest(texts, name if isinstance(name, str) else None, after, since > 0)
+
+
+def _without_tool_media(said: list[ChatMessage]) -> list[ChatMessage]:
+    """A tool's result can hold only text, so frameworks send its images and files in user turns right after it."""
+    kept: list[ChatMessage] = []
+    for message in said:
+        has_media = isinstance(message.content, list) and len(message.texts) < len(message.content)
+        if not (message.role == "user" and has_media and kept and kept[-1].role in ("tool", "function")):
+            kept.append(message)
+    return kept
 
 
 class _Choice(BaseModel):
     index: int | None = None
-    message: _Message | None = None
-    delta: _Message | None = None
+    message: ChatMessage | None = None
+    delta: ChatMessage | None = None
     finish_reason: Any = None
 
 
@@ -95,7 +94,7 @@ class Answer:
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        return without_reasoning("".join(self._pieces))
 
     def read_whole(self, body: bytes) -> None:
         self._read(body)
@@ -121,6 +120,6 @@ class Answer:
         self.has_failed |= bool(completion.error)
         for choice in completion.choices or ():
             if not choice.index:
-                self._pieces.append(said.text if (said := choice.message or choice.delta) else "")
+                self._pieces += said.texts if (said := choice.message or choice.delta) else []
                 self.is_complete |= bool(choice.finish_reason)
                 self.has_failed |= choice.finish_reason == "error"

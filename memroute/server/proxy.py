@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from memroute.errors import MemrouteError, NotFoundError
 from memroute.events import MAX_TEXT_CHARACTERS
+from memroute.llm import Llm, LlmError, LlmTimeoutError, Path, open_session
 from memroute.memory.facade import Memory
 from memroute.operations.conversing.proxying import Turns
 from memroute.operations.facts.viewing import checked
@@ -21,15 +22,28 @@ from memroute.server.guard import Asker, Teller, own_header
 from memroute.server.recording import Recording
 
 if TYPE_CHECKING:
-    from memroute.server.upstream import Reply, Upstream
+    from aiohttp import ClientResponse, ClientSession
 
 log = logging.getLogger(__name__)
+
+# The caller's own credentials and cookies are for this server alone.
+_SENT_ON = (
+    *(b"accept", b"user-agent", b"openai-beta", b"idempotency-key"),
+    *(b"x-client-request-id", b"http-referer", b"x-title"),
+)
+_KEPT_BACK = {
+    *(b"connection", b"keep-alive", b"transfer-encoding", b"trailer", b"upgrade", b"alt-svc", b"set-cookie"),
+    *(b"content-length", b"content-encoding", b"date", b"server", b"strict-transport-security"),
+}
+
+Header = tuple[bytes, bytes]
 
 
 class Proxy:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._recording = memory, Recording(memory)
-        self._upstream: Upstream | None = None
+        self._upstream: Llm | None = None
+        self._session: ClientSession | None = None
         self.router = APIRouter(prefix="/v1", tags=["proxy"], lifespan=self._lifespan)
         self.router.post("/chat/completions")(self.post_chat_completion)
         self.router.get("/models")(self.get_models)
@@ -67,15 +81,15 @@ class Proxy:
                 await self._recording.reply(turns, asked, text, caller.name)
 
         async def relay(send: Send) -> None:
-            async with llm.call(request, "chat/completions", json.dumps(body).encode(), asking) as reply:
-                reply.headers.append((b"x-memroute-decision", context.decision.encode()))
-                if reply.is_stream:
+            decision = (b"x-memroute-decision", context.decision.encode())
+            async with self._call(request, "chat/completions", json.dumps(body).encode(), asking) as reply:
+                if reply.ok and reply.content_type == "text/event-stream":
                     await asyncio.shield(asking())
-                    return await _relay_stream(reply, record, send)
-                content, answer = await reply.whole(), Answer()
+                    return await _relay_stream(llm, reply, record, send, decision)
+                content, answer = await reply.read(), Answer()
             answer.read_whole(content)
-            await record(answer.text if reply.is_success and not answer.has_failed else "")
-            return await _send_whole(reply, content, send)
+            await record(answer.text if reply.ok and not answer.has_failed else "")
+            return await _send_whole(llm, reply, content, send, decision)
 
         return _UntilDisconnected(relay)
 
@@ -84,25 +98,30 @@ class Proxy:
         llm = self._llm()
 
         async def relay(send: Send) -> None:
-            async with llm.call(request, "models") as reply:
-                await _send_whole(reply, await reply.whole(), send)
+            async with self._call(request, "models") as reply:
+                await _send_whole(llm, reply, await reply.read(), send)
 
         return _UntilDisconnected(relay)
 
-    def _llm(self) -> "Upstream":
+    def _llm(self) -> Llm:
         if (llm := self._memory.settings.llm) is None:
             raise NotFoundError("the proxy has no LLM to pass this to: set `url` and `model` under [llm]")
-        from memroute.server.upstream import Upstream  # aiohttp is slow to import, and most servers never need it
-
-        self._upstream = self._upstream or Upstream(llm)
+        self._upstream = self._upstream or Llm.of(llm)
         return self._upstream
+
+    def _call(
+        self, request: Request, path: Path, body: bytes | None = None, when_sent: Callable[[], object] = lambda: None
+    ) -> AbstractAsyncContextManager["ClientResponse"]:
+        headers = [(k.decode(), v.decode(errors="replace")) for k, v in request.headers.raw if k in _SENT_ON]
+        self._session = self._session or open_session()
+        return self._llm().request(self._session, path, body, headers, when_sent)
 
     @asynccontextmanager
     async def _lifespan(self, _app: FastAPI) -> AsyncIterator[None]:
         yield
         await self._recording.finish()
-        if self._upstream:
-            await self._upstream.close()
+        if self._session:
+            await self._session.close()
 
 
 class _UntilDisconnected(Response):
@@ -124,30 +143,39 @@ class _UntilDisconnected(Response):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-        if not relaying.cancelled():
-            relaying.result()
+        try:
+            if not relaying.cancelled():
+                relaying.result()
+        except LlmError as error:
+            raise HTTPException(504 if isinstance(error, LlmTimeoutError) else 502, str(error)) from None
 
 
-async def _send_whole(reply: "Reply", content: bytes, send: Send) -> None:
-    length = (b"content-length", b"%d" % len(content))
-    await send({"type": "http.response.start", "status": reply.status, "headers": [*reply.headers, length]})
+async def _send_head(reply: "ClientResponse", send: Send, *added: Header) -> None:
+    headers = [(name.lower(), value) for name, value in reply.raw_headers if name.lower() not in _KEPT_BACK]
+    await send({"type": "http.response.start", "status": reply.status, "headers": [*headers, *added]})
+
+
+async def _send_whole(llm: Llm, reply: "ClientResponse", content: bytes, send: Send, *added: Header) -> None:
+    content = content if reply.ok else llm.without_key(content)
+    await _send_head(reply, send, *added, (b"content-length", b"%d" % len(content)))
     await send({"type": "http.response.body", "body": content})
 
 
-async def _relay_stream(reply: "Reply", record: Callable[[str], Awaitable[None]], send: Send) -> None:
-    unbuffered = (b"x-accel-buffering", b"no")  # for an nginx in front
-    await send({"type": "http.response.start", "status": reply.status, "headers": [*reply.headers, unbuffered]})
+async def _relay_stream(
+    llm: Llm, reply: "ClientResponse", record: Callable[[str], Awaitable[None]], send: Send, *added: Header
+) -> None:
+    await _send_head(reply, send, *added, (b"x-accel-buffering", b"no"))  # or an nginx in front would buffer it
     answer, last = Answer(), b""
     try:
-        while chunk := await reply.next_chunk():
-            if not answer.is_complete:
-                answer.read_stream(chunk)
-                # A client may leave as soon as it has the last chunk, or ask again.
-                if answer.is_complete and not answer.has_failed:
-                    await record(answer.text)
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except (HTTPException, MemrouteError) as error:  # the status has gone out, so it is told as OpenAI tells one
-        cause = error.detail if isinstance(error, HTTPException) else str(error)
-        log.error("a proxied stream failed: %s", cause)
-        last = b"\n\ndata: %s\n\n" % json.dumps({"error": {"message": cause, "type": "server_error"}}).encode()
+        with llm.translating_errors():
+            async for chunk in reply.content.iter_any():
+                if not answer.is_complete:
+                    answer.read_stream(chunk)
+                    # A client may leave as soon as it has the last chunk, or ask again.
+                    if answer.is_complete and not answer.has_failed:
+                        await record(answer.text)
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except MemrouteError as error:  # the status has gone out, so it is told as OpenAI tells one
+        log.error("a proxied stream failed: %s", error)
+        last = b"\n\ndata: %s\n\n" % json.dumps({"error": {"message": str(error), "type": "server_error"}}).encode()
     await send({"type": "http.response.body", "body": last})
