@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
+from memroute.extract.conventions import Span
+from memroute.extract.message_parts import OWN, Piece, own_prose, pieces_of, spans_of
+from memroute.extract.tokens import Trait
 from memroute.store import Connection, blocks
 from memroute.store.blocks import Block
 from memroute.store.messages import Stored
@@ -45,3 +48,18 @@ def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[Stored]
     texts, wanted = Texts(connection, cold), list(wanted)
     texts.expect(wanted)
     return {message.key: texts.of(message) for message in wanted}
+
+
+def spans_in(message: Stored, text: str) -> list[Span]:
+    if not message.traits & Trait.MIXED.value:
+        return []
+    return spans_of(text, message.markup, forwarded=bool(message.traits & Trait.FORWARDED.value))
+
+
+def pieces_in(message: Stored, text: str) -> list[Piece]:
+    """The message's text, cut where the voice changes."""
+    return pieces_of(text, spans) if (spans := spans_in(message, text)) else [Piece(OWN, text)]
+
+
+def prose_in(message: Stored, text: str) -> str:
+    return own_prose(text, spans_in(message, text))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from memroute.events import Readers
-from memroute.results import Result
+from memroute.results import MessagePart, Result
 
 Role = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
@@ -51,6 +51,9 @@ class MessageRecord(Result):
     topic: int
     block: str
     tier: Literal["hot", "cold"]
+    url: str | None = None
+    parts: list[MessagePart] = Field(default=[], description="With its files. Empty if all is its author's own prose.")
+    reactions: dict[str, int] = Field(default={}, description="How many reacted with each emoji.")
 
 
 class MessagePage(Result):

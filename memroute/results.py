@@ -28,9 +28,22 @@ class ContextRequest(BaseModel):
     as_of: Moment | None = Field(default=None, description="Answer as things stood then.")
 
 
+Voice = Literal["own", "quote", "preview", "code", "file"]
+
+
 class Source(Result):
     channel: str
     id: str
+    url: str | None = Field(default=None, description="The message's permalink, if it has an http or https one.")
+
+
+class MessagePart(Result):
+    """A stretch of a message in one voice."""
+
+    kind: Voice
+    text: str
+    name: str | None = Field(default=None, description="Of the quoted person, where known, or of the file.")
+    url: str | None = None
 
 
 ItemKind = Literal["recent", "message", "keypoint", "fact", "card"]
@@ -41,8 +54,11 @@ class Item(Result):
     text: str
     superseded: bool = False
     sources: list[Source]
-    speaker: str
+    speaker: str = Field(description='Such as "Bo", or "Bo (quoting Ann)" where the words are not their own.')
     at: datetime
+    part: Voice = "own"
+    url: str | None = Field(default=None, description="Of the file, the previewed page or the quoted message.")
+    reactions: dict[str, int] = Field(default={}, description="Those that bear on the answer, with their counts.")
 
 
 class Context(Result):

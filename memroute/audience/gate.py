@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
-from memroute import events
+from memroute import clock, events
 from memroute.audience.advice import Obstacle, obstacle
 from memroute.audience.confinement import confine
 from memroute.audience.confirmation import is_withheld, restrict
@@ -129,8 +129,9 @@ def _own_history_since(connection: Connection, directory: Directory, room: Room,
 
 def visible(connection: Connection, scope: Scope, found: Sequence[Stored]) -> list[Stored]:
     """The messages that the scope allows. Everything that is shown passes through here."""
-    whole, until = scope.whole, scope.until
-    return [m for m in found if m.at <= until and (m.channel in whole or _allowed(connection, scope, m))]
+    whole, until, now = scope.whole, scope.until, clock.now()
+    current = (m for m in found if m.at <= until and (m.expires_at is None or m.expires_at > now))
+    return [m for m in current if m.channel in whole or _allowed(connection, scope, m)]
 
 
 def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:

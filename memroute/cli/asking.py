@@ -181,9 +181,16 @@ def _show_decisions(decisions: "list[Explanation]") -> None:
 
 
 def _show_matches(matches: "list[Match]") -> None:
+    from memroute.extract.message_parts import describe
+    from memroute.results import MessagePart
+
     for match in matches:
         say(f"{day(match.at)}  {match.block}  {match.name or match.author}  ({match.tier}, id {match.id})", dim=True)
-        say(f"  {' '.join(match.text[:600].split())}{'…' * (len(match.text) > 600)}")
+        for part in match.parts or [MessagePart(kind="own", text=match.text)]:
+            label = f"[{describe(part)}] " * (part.kind != "own")
+            say(f"  {label}{' '.join(part.text[:600].split())}{'…' * (len(part.text) > 600)}")
+        if match.url:
+            say(f"  {match.url}", dim=True)
     if not matches:
         say("Nothing matches.")
 

@@ -10,10 +10,11 @@ from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError, Original
 from memroute.compaction import written
 from memroute.compaction.details import dropped_details
-from memroute.compaction.keypoints import GENERATOR, KeyPoint, Said, pick_keypoints
+from memroute.compaction.keypoints import GENERATOR, Said, pick_keypoints
 from memroute.compaction.segments import Segments
+from memroute.extract.message_parts import credit
 from memroute.llm import Llm, LlmError
-from memroute.originals import read_texts
+from memroute.originals import pieces_in, read_texts
 from memroute.settings import CompactionSettings
 from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews
 from memroute.store.blocks import Block
@@ -121,9 +122,7 @@ class Compactor:
             self.traffic.answering.give_way()
             self.traffic.ingesting.give_way()
             try:
-                points[key] = self._keypoints(
-                    [Said(m.key, m.name or m.author, texts[m.key], m.assistant, m.previous) for m in said]
-                )
+                points[key] = self._keypoints(key, said, texts)
                 dropped[key] = sum(_count_dropped(m.key, texts[m.key], points[key]) for m in said)
             except LlmError as error:
                 log.warning(
@@ -166,22 +165,29 @@ class Compactor:
                 del members[key]
         return members, texts
 
-    def _keypoints(self, block: Sequence[Said]) -> list[KeyPoint]:
-        return written.write_keypoints(self.llm, block) if self.llm else pick_keypoints(block)
+    def _keypoints(self, block: int, members: Sequence[Stored], texts: Mapping[int, str]) -> list[Point]:
+        """Each piece of a message goes in as a turn of its own, so that no point mixes two voices."""
+        pieces = [(m, piece) for m in members for piece in pieces_in(m, texts[m.key])]
+        last_turn = {m.key: number for number, (m, _) in enumerate(pieces, 1)}
+        turns = [
+            Said(number, credit(m.name or m.author, origin), text, m.assistant, last_turn.get(m.previous, 0))
+            for number, (m, (origin, text)) in enumerate(pieces, 1)
+        ]
+        points = []
+        for point in written.write_keypoints(self.llm, turns) if self.llm else pick_keypoints(turns):
+            message, piece = pieces[point.message - 1]
+            sources = list(dict.fromkeys(pieces[number - 1][0].key for number in point.sources))
+            points.append(Point(0, block, message.key, point.kind, False, point.text, sources, piece.origin))
+        return points
 
     def _switch(
-        self, connection: Connection, points: Mapping[int, list[KeyPoint]], members: Mapping[int, list[Stored]]
+        self, connection: Connection, points: Mapping[int, list[Point]], members: Mapping[int, list[Stored]]
     ) -> None:
         """The index needs no word of this: a block's entry is made of its messages' terms, which stay."""
         earlier = keypoints.in_blocks(connection, points)
         corrected = {point.message for point in earlier if point.corrected}
         keypoints.remove(connection, [point.key for point in earlier if point.message not in corrected])
-        new = [
-            Point(0, key, point.message, point.kind, False, point.text, point.sources)
-            for key, its_points in points.items()
-            for point in its_points
-            if point.message not in corrected
-        ]
+        new = [point for its_points in points.values() for point in its_points if point.message not in corrected]
         keypoints.add(connection, new)
         messages.drop_texts(connection, [message.key for key in points for message in members[key]])
         blocks.change(
@@ -189,7 +195,7 @@ class Compactor:
         )
 
 
-def _count_dropped(message: int, text: str, points: Sequence[KeyPoint]) -> int:
+def _count_dropped(message: int, text: str, points: Sequence[Point]) -> int:
     kept = "\n".join(point.text for point in points if message in point.sources)
     return 0 if text in kept else len(dropped_details(text, kept))
 

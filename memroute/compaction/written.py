@@ -56,7 +56,7 @@ def write_keypoints(llm: Llm, block: Sequence[Said]) -> list[KeyPoint]:
     if proposed and not accepted:
         raise LlmError(f"none of the LLM's {len(proposed)} key points is borne out by the messages that it cites")
     if rejected := len(proposed) - len(accepted):
-        log.warning("Rejected %d of the LLM's key points for the block of message %d", rejected, block[0].key)
+        log.warning("Rejected %d of the LLM's key points for a block", rejected)
     return list(dict.fromkeys(accepted))
 
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from memroute.extract.entities import find_entities
-from memroute.extract.tokens import Token, tokenize
+from memroute.extract.message_parts import own_prose, spans_of
+from memroute.extract.tokens import Token, Trait, tokenize
 
 
 class Analysis(NamedTuple):
@@ -26,3 +27,19 @@ def analyse(text: str) -> Analysis:
 def warm_up() -> None:
     """Load the tokenizers and word lists now, so that the first caller does not wait for them."""
     analyse("Project Warm-up 预热项目")
+
+
+class MessageAnalysis(NamedTuple):
+    """Every part of a message is searchable, but only its author's own prose states facts or teaches names."""
+
+    terms: list[str]
+    traits: int
+    prose: str
+    of_prose: Analysis
+
+
+def analyse_message(text: str, markup: bytes | None, *, forwarded: bool) -> MessageAnalysis:
+    whole, spans = analyse(text), spans_of(text, markup, forwarded=forwarded)
+    traits = whole.traits | Trait.FORWARDED.value * forwarded | Trait.MIXED.value * bool(spans)
+    prose = own_prose(text, spans)
+    return MessageAnalysis(whole.terms, traits, prose, analyse(prose) if spans else whole)

@@ -2,6 +2,8 @@
 
 import regex
 
+LONGEST_SENTENCE = 400  # characters; an excerpt may cut a longer one
+
 _BREAK = regex.compile(
     r"""
     [\r\n]+

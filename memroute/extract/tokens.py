@@ -23,7 +23,9 @@ class Trait(IntFlag):
     TIME = 8
     NUMBER = 16
     SUBSTANCE = 32  # more than grammar and pleasantries
-    FORWARDED = 64  # of a message; no token has it
+    # The two below are of a message; no token has them.
+    FORWARDED = 64
+    MIXED = 128  # it holds more than its author's own prose
 
 
 class Token(NamedTuple):

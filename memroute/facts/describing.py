@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from memroute import clock
+from memroute.extract.message_parts import web_link
 from memroute.facts import weighing
 from memroute.facts.fold import Run
 from memroute.facts.records import Fact, Step
@@ -102,7 +103,7 @@ class Describer:
 
     def _source(self, key: int) -> Source:
         message = self._messages[key]
-        return Source(channel=self._addresses[message.channel], id=message.id)
+        return Source(channel=self._addresses[message.channel], id=message.id, url=web_link(message.url))
 
 
 def describe(viewer: Viewer, runs: Sequence[Run]) -> list[Fact]:

@@ -11,8 +11,7 @@ from memroute.audience.confirmation import logging_scopes
 from memroute.audience.gate import Gate
 from memroute.clock import DAY
 from memroute.events import Message, Stated
-from memroute.extract.analysis import Analysis
-from memroute.extract.tokens import Trait
+from memroute.extract.analysis import MessageAnalysis
 from memroute.facts import outbox
 from memroute.facts.claims import Reader, Verdict, is_retraction, retracts
 from memroute.facts.linking import add_and_link
@@ -37,7 +36,7 @@ class Turn(Protocol):
     key: int
     author: str
     text: str
-    traits: int
+    prose: str
     at: int
     assistant: bool
     topic: int
@@ -49,19 +48,15 @@ class Reading(NamedTuple):
     given: Stated | None = None
 
 
-def is_own_words(assistant: bool, traits: int) -> bool:
-    return not assistant and not traits & Trait.FORWARDED.value
-
-
 class Recorder:
     def __init__(self, zone: ZoneInfo, gate: Gate, give_way: Callable[[], None]) -> None:
         self.zone, self._gate, self._give_way = zone, gate, give_way
         self._realms = Realms()
 
-    def prepare(self, message: Message, analysis: Analysis, at: int) -> Reading:
+    def prepare(self, message: Message, analysis: MessageAnalysis, at: int) -> Reading:
         """The part of reading that needs no store and no lock."""
-        states = not (message.fact or message.forwarded or message.role == "assistant")
-        return Reading(message.id, Reader(message.text * states, analysis, at, self.zone), message.fact)
+        states = not (message.fact or message.role == "assistant")
+        return Reading(message.id, Reader(analysis.prose * states, analysis.of_prose, at, self.zone), message.fact)
 
     def read(
         self,
@@ -81,12 +76,12 @@ class Recorder:
             said = Spoken(turn.key, channel, address, reading.id, turn.topic, turn.at, turn.author)
             if reading.given:
                 drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
-            if reading.given or not is_own_words(turn.assistant, turn.traits):
+            if reading.given or turn.assistant:
                 continue
-            for claim in reading.reader.claims([each.text for each in earlier]):
+            for claim in reading.reader.claims([each.prose for each in earlier]):
                 leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
-                drafts.append(draft(said, claim, turn.text[slice(*claim.span)], leaned_on=leaned_on))
-            if len(turn.text) <= _LONGEST_RETRACTION and is_retraction(turn.text):
+                drafts.append(draft(said, claim, turn.prose[slice(*claim.span)], leaned_on=leaned_on))
+            if len(turn.prose) <= _LONGEST_RETRACTION and is_retraction(turn.prose):
                 retractions.append((turn, earlier))
         self.add(connection, address, drafts, told)
         for turn, earlier in retractions:
@@ -121,13 +116,13 @@ class Recorder:
         adjacent = (
             last.key if last and (last.topic == turn.topic or last.key in [each.key for each in earlier]) else None
         )
-        meant = [each for each in own if retracts(turn.text, claim_of(each), adjacent=each.message == adjacent)]
+        meant = [each for each in own if retracts(turn.prose, claim_of(each), adjacent=each.message == adjacent)]
         if len({statement.channel for statement in meant}) > 1:  # they mean what these readers have heard, if anything
             scope = self._scope(connection, address, turn.author)
             meant = [each for each in meant if scope.reach(each.channel).since <= each.first_at] or meant
         latest = max((statement.order for statement in meant), default=None)
         for statement in (statement for statement in meant if statement.order == latest):
-            key, words = digest(turn.key, statement.key), turn.text.encode()
+            key, words = digest(turn.key, statement.key), turn.prose.encode()
             ruling = Ruling(key, "retract", statement.key, None, turn.at, turn.author, channel, words, turn.key)
             if rulings.add(connection, ruling) and _is_news(key, told):
                 outbox.announce(connection, [statement], "retracted", turn.at)
@@ -144,7 +139,7 @@ def _with_earlier(turns: Sequence[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:
     for turn in turns:
         topic = by_topic[turn.topic]
         yield turn, list(topic) or [each for each in latest if turn.at - each.at < _SAME_SITTING]
-        if turn.text and is_own_words(turn.assistant, turn.traits):
+        if turn.prose and not turn.assistant:
             topic.append(turn)
             latest.append(turn)
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import Address, Event, FactId, Label, Members, MessageId, Moment, Name, Text, parse_event
+from memroute.events import Address, Event, FactId, Label, Members, MessageId, Moment, Name, Text, Url, parse_event
+from memroute.results import Voice
 
-VERSION = 2
+VERSION = 3
 
 
 class Record(BaseModel):
@@ -111,6 +112,8 @@ class KeyPoint(Record):
     kind: Label
     text: Text
     corrected: bool = False
+    # Whose words it holds: the kind of part, a name and a link. Given where its message has parts.
+    origin: tuple[Voice, Name | None, Url | None] | None = None
 
 
 class Block(Record):

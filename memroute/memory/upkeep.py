@@ -15,6 +15,8 @@ from memroute.operations.facts import extracting, notifying
 from memroute.operations.parts import Parts
 from memroute.settings import Role
 from memroute.store import erasures, stream
+from memroute.worker.removal import erase_expired
+from memroute.worker.upgrade import read_outdated_blocks
 
 if TYPE_CHECKING:
     from memroute.worker.relay import Relay
@@ -42,6 +44,8 @@ def upkeep(parts: Parts, roles: Collection[Role]) -> Iterator[None]:
         "decisions": _Journalling(parts).step,
         "leftovers": _Leftovers(parts).step,
         "erasure": lambda: _erase(parts),
+        "expiry": lambda: _expire(parts),
+        "upgrade": lambda: _upgrade(parts),
     }
     if relay := parts.relay:
         relay.works_while_waiting = False
@@ -116,6 +120,16 @@ def _fetch_model(parts: Parts) -> float:
     """A node that embeds no messages still embeds questions."""
     parts.enrichment.fetch_if_due()
     return _SLOWEST_RETRY_SECONDS
+
+
+def _expire(parts: Parts) -> float:
+    erase_expired(parts.database)
+    return 1
+
+
+def _upgrade(parts: Parts) -> float:
+    is_left = read_outdated_blocks(parts.database, parts.cold, parts.recorder)
+    return 60 if is_left else threading.TIMEOUT_MAX
 
 
 def _erase(parts: Parts) -> float:

@@ -30,7 +30,9 @@ from memroute.store import Connection, Database, state
 from memroute.traffic import Traffic
 from memroute.worker.applier import Applier
 from memroute.worker.enrichment import Enrichment
+from memroute.worker.removal import erase_expired
 from memroute.worker.tracing import trace_replies
+from memroute.worker.upgrade import read_outdated_blocks
 
 if TYPE_CHECKING:
     from memroute.worker.relay import Relay
@@ -154,4 +156,7 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             stopping=stopping,
         )
         stack.callback(parts.save_decisions)
+        # Before anything is shown. What the cold store cannot give now is tried again in the background.
+        read_outdated_blocks(database, cold, recorder)
+        erase_expired(database)
         yield parts

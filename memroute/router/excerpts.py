@@ -1,58 +1,71 @@
 """Cuts a long message down to the sentences that matter."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 import regex
 
 from memroute.extract import embedding, lexicon
+from memroute.extract.sentences import LONGEST_SENTENCE
 from memroute.extract.tokens import normalise
 from memroute.router.query import Query
 
 GAP = " … "
 
-_LONGEST_SENTENCE = 400
 _CHARACTERS_READ = 10_000
-_PIECE = regex.compile(
-    rf".{{1,{_LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{_LONGEST_SENTENCE // 2}}}", regex.DOTALL
-)
+_PIECE = regex.compile(rf".{{1,{LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{LONGEST_SENTENCE // 2}}}", regex.DOTALL)
 _WORD = re.compile(r"[0-9a-z\xdf-\u0dff\u1e00-\u1fff\uac00-\ud7af]+")  # in the scripts with spaces
 _NUMBER_OR_DAY = re.compile(r"\d|[二三四五六七八九十百千万两]|[昨今明前后][天年]|[上下本]周|周[一末日]")
 _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
 
 
-def excerpt(text: str, size: int, query: Query, vectors: bytes | None) -> str:
-    """At most `size` bytes of whole sentences; empty if none fits."""
-    passages = embedding.passages(_around_matches(text, query))
+def excerpts(texts: Sequence[str], size: int, query: Query, vectors: bytes | None) -> list[str]:
+    """Whole sentences from each of a message's pieces, at most `size` bytes in all. One with none comes back empty.
+
+    `vectors` are those of the passages, if the message is a single piece.
+    """
+    is_huge = sum(map(len, texts)) > _CHARACTERS_READ
+    read = _around_matches(texts, query) if is_huge else texts
+    passages = [(number, passage) for number, text in enumerate(read) for passage in embedding.passages(text)]
     closeness = embedding.similarities(vectors, query.vector).tolist() if vectors and query.vector is not None else []
-    if len(text) > _CHARACTERS_READ:
-        closeness = []
+    closeness = [] if is_huge else closeness
     closeness += [min(closeness, default=0.0)] * (len(passages) - len(closeness))
-    sentences = [(piece, closeness[n]) for n, passage in enumerate(passages) for s in passage for piece in _pieces(s)]
-    scores = _score([sentence for sentence, _ in sentences], query)
+    sentences = [
+        (short, close, number)
+        for (number, passage), close in zip(passages, closeness, strict=False)
+        for sentence in passage
+        for short in _pieces(sentence)
+    ]
+    scores = _score([sentence for sentence, *_ in sentences], query)
     chosen = set[int]()
     for place in sorted(range(len(sentences)), key=lambda place: -scores[place] - sentences[place][1]):
         cost = len(sentences[place][0].encode()) + len(GAP.encode()) * bool(chosen)
         if cost <= size:
             chosen.add(place)
             size -= cost
-    joined = "".join((" " if place - 1 in chosen else GAP) + sentences[place][0] for place in sorted(chosen))
-    return joined.removeprefix(GAP)
+    found = [""] * len(texts)
+    for place in sorted(chosen):
+        sentence, _, number = sentences[place]
+        found[number] += (" " if place - 1 in chosen else GAP) * bool(found[number]) + sentence
+    return found
 
 
-def _around_matches(text: str, query: Query) -> str:
-    """Of a huge text, the stretch around the weightiest term that it holds."""
-    if len(text) <= _CHARACTERS_READ:
-        return text
-    folded = text.lower()
+def _around_matches(texts: Sequence[str], query: Query) -> list[str]:
+    """Of a huge message, the stretch around the weightiest term that it holds."""
+    folded = "".join(texts).lower()
     places = (folded.find(term[:6]) for term in sorted(query.weights, key=query.weights.__getitem__, reverse=True))
     start = max(0, next((place for place in places if place >= 0), 0) - _CHARACTERS_READ // 2)
-    return text[start : start + _CHARACTERS_READ]
+    offsets = accumulate(map(len, texts), initial=0)
+    return [
+        text[max(0, start - offset) : max(0, start + _CHARACTERS_READ - offset)]
+        for text, offset in zip(texts, offsets, strict=False)
+    ]
 
 
 def _pieces(sentence: str) -> Iterator[str]:
     """A run-on with no full stop would otherwise never fit."""
-    if len(sentence) <= _LONGEST_SENTENCE:
+    if len(sentence) <= LONGEST_SENTENCE:
         yield sentence
     else:
         yield from filter(None, map(str.strip, _PIECE.findall(sentence)))

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from memroute import clock
 from memroute.audience.gate import visible
+from memroute.extract.message_parts import OWN
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
@@ -122,7 +123,7 @@ class Updater:
         if id(line) in self._placed:
             return self._placed[id(line)]
         is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
-        if line.kind == "card" or not is_noted:
+        if line.kind == "card" or line.origin != OWN or not is_noted:
             return self._placed.setdefault(id(line), self._page.add(line))
         self._placed[id(line)] = is_whole = True
         for text, notes in self._pieces(line):
@@ -132,7 +133,7 @@ class Updater:
             is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(run) for note in notes for run in note.needs)
-            fits = fits and self._page.add(Line(line.kind, line.message, text, line.sources, mark))
+            fits = fits and self._page.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
                 self._extras += note.extras
@@ -169,7 +170,8 @@ class Updater:
     def _on_page(self, run: Run) -> Line | None:
         for member in run.members:
             for line in self._lines.get(member.message, ()):
-                if one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value):
+                says_it = one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value)
+                if says_it and line.origin == OWN:
                     return line
         return None
 

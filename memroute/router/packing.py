@@ -9,9 +9,10 @@ import numpy as np
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.extract.analysis import analyse
-from memroute.originals import Texts
+from memroute.extract.message_parts import as_shown, describe
+from memroute.originals import Texts, pieces_in
 from memroute.results import ItemKind
-from memroute.router.excerpts import excerpt
+from memroute.router.excerpts import excerpts
 from memroute.router.page import BYTES_PER_TOKEN, Line, Page
 from memroute.router.query import Query
 from memroute.router.ranking import Ranking
@@ -91,12 +92,22 @@ class Packer:
         if text is None:
             self._read_points([message])
             return self._add_points(message)
+        pieces = pieces_in(message, text)
+        texts = [as_shown(piece) for piece in pieces]
         if message.size > size:
-            text = excerpt(text, size, self._query, vectors)
-        return self._page.add(Line(kind, message, text, [message]))
+            labels = sum(len(describe(origin).encode()) + _LINE_OVERHEAD for origin, _ in pieces[1:3])
+            texts = excerpts(texts, max(size - labels, size // 2), self._query, vectors if texts == [text] else None)
+        lines = [
+            Line(kind, message, shown, [message], origin=piece.origin)
+            for piece, shown in zip(pieces, texts, strict=True)
+        ]
+        return self._add_lines(lines)
 
     def _add_points(self, message: Stored) -> bool:
-        added = [self._page.add(line) for line in self._points[message.key]]
+        return self._add_lines(self._points[message.key])
+
+    def _add_lines(self, lines: Sequence[Line]) -> bool:
+        added = [self._page.add(line) for line in lines]
         return any(added)
 
     def _text_of(self, message: Stored) -> str | None:
@@ -127,7 +138,8 @@ class Packer:
         for point in points:
             if all(key in known for key in point.sources):
                 sources = sorted((known[key] for key in point.sources), key=lambda source: source.key != point.message)
-                self._points[point.message].append(Line("keypoint", known[point.message], point.text, sources))
+                line = Line("keypoint", known[point.message], point.text, sources, origin=point.origin)
+                self._points[point.message].append(line)
                 if point.corrected:
                     self._corrected.add(point.message)
 

@@ -5,8 +5,8 @@ pass for a heading or another speaker.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -15,6 +15,8 @@ import regex
 
 from memroute import clock
 from memroute.audience.gate import Gate
+from memroute.extract.message_parts import OWN, Origin, credit, web_link
+from memroute.extract.tokens import Trait
 from memroute.results import Item, ItemKind, Source
 from memroute.store.messages import Stored, chronological
 
@@ -28,7 +30,10 @@ _USUAL_HEADING = 18  # bytes, with the marks around a line
 _COLON = regex.compile(r"(?!(?<=\d):\d|://)[:：︓﹕꞉∶]")  # but for those of a time or an address
 _UNPRINTABLE = regex.compile(r"[\s\p{Cc}\u202a-\u202e\u2066-\u2069]+")
 _NOT_IN_A_NAME = regex.compile(r"[\s\p{C}:：\[\]()<>（）]+")
+_PICTURE = regex.compile(r"[\p{Emoji}\p{Emoji_Component}]{1,12}")
 _LONGEST_NAME = 40
+_VERDICTS = "👍👎👌✅✔☑❌✖⛔🚫➕➖💯🆗👀"
+_MOST_REACTIONS = 5
 
 
 def one_line(text: str) -> str:
@@ -43,11 +48,14 @@ class Line:
     sources: Sequence[Stored]
     mark: str = ""  # why its value no longer holds
     speaker: str = ""
+    origin: Origin = OWN
+    reactions: Mapping[str, int] = field(default_factory=dict)
 
     def written(self, *, named: bool = True) -> str:
-        """A mark goes before the colon, where no text or name can imitate it."""
-        if self.mark:
-            return f"\n> {self.speaker} [{self.mark}]: {self.text}"
+        """Marks and reactions go before the colon, where no text or name can imitate them."""
+        if self.mark or self.reactions:
+            reacted = " ".join(f"{_emoji(emoji)}×{count}" for emoji, count in self.reactions.items())
+            return f"\n> {self.speaker} [{'; '.join(filter(None, (self.mark, reacted)))}]: {self.text}"
         # Without its speaker, a text with a colon could pass for somebody else's line.
         return f"\n> {self.speaker}: {self.text}" if named or _COLON.search(self.text) else f"\n> {self.text}"
 
@@ -97,7 +105,8 @@ class Page:
             message = line.message
             if (who := (message.author, message.name, message.assistant)) not in self._speakers:
                 self._speakers[who] = self._speaker(message)
-            line.text, line.speaker = one_line(line.text), self._speakers[who]
+            origin = line.origin._replace(name=_plain(line.origin.name)) if line.origin.name else line.origin
+            line.text, line.speaker = one_line(line.text), credit(self._speakers[who], origin)
         heading, was = self._heading(line), self._tally
         pieces = {} if heading in self._paid_for else self._pieces[heading]
         unpaid = "".join([text for key, text in pieces.items() if key not in self._paid_for])
@@ -116,6 +125,16 @@ class Page:
         self.shown.add(line.message.key)
         self._paid_for.update(pieces)
         return True
+
+    def add_reactions(self, reactions: Mapping[int, Mapping[str, int]], question: str) -> None:
+        """Put on each message's last line the reactions that bear on an answer. `finish` makes room for them."""
+        for line in {line.message.key: line for line in self.lines if line.kind != "card"}.values():
+            if found := reactions.get(line.message.key):
+                # A question or a poll is answered by any emoji; elsewhere only a verdict tells something.
+                is_asked = line.message.traits & Trait.QUESTION.value
+                said = f"{line.text} {question}".replace("\ufe0f", "")
+                telling = [each for each in found if is_asked or each[0] in _VERDICTS or each in said]
+                line.reactions = {each: found[each] for each in telling[:_MOST_REACTIONS]}
 
     def finish(self) -> tuple[str, int, list[Item]]:
         """The text, its tokens and its items: channel by channel in order of time, with this conversation last."""
@@ -177,10 +196,19 @@ class Page:
         return f"{elsewhere} #{_plain((room.name or '').lstrip('#')) or _plain(id)}"
 
     def _item(self, line: Line) -> Item:
-        sources = [Source(channel=self._gate.room(source.channel).address, id=source.id) for source in line.sources]
-        at = clock.to_datetime(line.message.at)
         return Item(
-            kind=line.kind, text=line.text, superseded=bool(line.mark), sources=sources, speaker=line.speaker, at=at
+            kind=line.kind,
+            text=line.text,
+            superseded=bool(line.mark),
+            sources=[
+                Source(channel=self._gate.room(source.channel).address, id=source.id, url=web_link(source.url))
+                for source in line.sources
+            ],
+            speaker=line.speaker,
+            at=clock.to_datetime(line.message.at),
+            part=line.origin.kind,
+            url=web_link(line.origin.url),
+            reactions=dict(line.reactions),
         )
 
     def _speaker(self, message: Stored) -> str:
@@ -209,3 +237,8 @@ def _year_of(heading: _Heading) -> object:
 
 def _plain(name: str) -> str:
     return (name if name.isalnum() else _NOT_IN_A_NAME.sub(" ", name).strip())[:_LONGEST_NAME]
+
+
+def _emoji(emoji: str) -> str:
+    """A custom one is text that somebody chose, so it is made as harmless as a name."""
+    return emoji if _PICTURE.fullmatch(emoji) else _plain(emoji).replace(" ", "_").replace(";", "_")

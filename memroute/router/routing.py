@@ -26,7 +26,7 @@ from memroute.router.question import Question, read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
 from memroute.scope import Scope
-from memroute.store import Connection, state
+from memroute.store import Connection, reactions, state
 from memroute.store.decisions import Decision
 from memroute.store.messages import Stored
 from memroute.store.state import State
@@ -74,6 +74,7 @@ class Router:
         packer.add_latest("recent", conversation.recent, 1)
         updater = Updater(sight, page, self.zone)
         updater.update(request.speaker, request.budget)
+        page.add_reactions(reactions.counts(connection, page.shown, sight.scope.until), request.text)
         text, tokens, items = page.finish()
         self.usage.note(((message.key, message.channel) for message in updater.used()), request.channel)
         if packer.faults:

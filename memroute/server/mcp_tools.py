@@ -15,10 +15,11 @@ from pydantic import Field
 
 from memroute.errors import MemrouteError
 from memroute.events import Improvement
+from memroute.extract.message_parts import describe
 from memroute.facts.records import Card, Fact, History
 from memroute.operations.facts.sourcing import MOST_AROUND, MOST_SOURCES
 from memroute.records import MessageRecord
-from memroute.results import DEFAULT_BUDGET, MAX_BUDGET, Result, Source
+from memroute.results import DEFAULT_BUDGET, MAX_BUDGET, MessagePart, Result, Source
 from memroute.server.guard import Caller
 
 P = ParamSpec("P")
@@ -53,7 +54,9 @@ class Said(Result):
     name: str | None
     role: str
     at: str
-    text: str
+    url: str | None
+    reactions: dict[str, int]
+    text: str = Field(description="Words that are not the author's own come after a label, such as [quoting Ann].")
     next: int | None = Field(description="The text goes on: pass this to `originals` as `start`.")
 
 
@@ -198,9 +201,15 @@ def _telling_causes(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
 
 
 def _said(message: MessageRecord, start: int, length: int) -> Said:
-    end = start + length
-    return Said(
-        **message.model_dump(mode="json", include={"channel", "id", "author", "name", "role", "at"}),
-        text=message.text[start:end],
-        next=end if end < len(message.text) else None,
+    """Each page labels its parts anew, so that no cut leaves a quotation under the author's name."""
+    end, offset, page = start + length, 0, []
+    for part in message.parts or [MessagePart(kind="own", text=message.text)]:
+        words = part.text[max(0, start - offset) : max(0, end - offset)]
+        if words or (not part.text and start <= offset <= end):
+            label = describe(part) or "own words"
+            page.append(f"[{' '.join(filter(None, (label, part.url)))}] {words}" if message.parts else words)
+        offset += len(part.text)
+    shown = message.model_dump(
+        mode="json", include={"channel", "id", "author", "name", "role", "at", "url", "reactions"}
     )
+    return Said(**shown, text="\n".join(page), next=end if end < offset else None)

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
 
 from memroute.clock import END
 from memroute.store import state
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
-from memroute.store.tables import blocks, messages, texts
+from memroute.store.tables import blocks, messages, outdated_blocks, texts
 
 
 class Block(NamedTuple):
@@ -181,3 +181,14 @@ def segments(connection: Connection) -> list[str]:
 
 def _where(connection: Connection, condition: ColumnElement[bool], limit: int | None = None) -> list[Block]:
     return list(map(Block._make, connection.execute(_ALL.where(condition).order_by(_c.key).limit(limit))))
+
+
+def outdated(connection: Connection, among: Collection[int] | None = None) -> list[int]:
+    """The blocks that an earlier release stored, and that have not been read again."""
+    query = select(outdated_blocks).order_by(outdated_blocks.c.block)
+    query = query if among is None else query.where(outdated_blocks.c.block.in_(among))
+    return list(connection.execute(query).scalars())
+
+
+def mark_current(connection: Connection, keys: Collection[int]) -> None:
+    run_for(connection, delete(outdated_blocks).where(outdated_blocks.c.block.in_(MANY)), keys)

@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.names import EVERYWHERE, Name
+from memroute.store.reactions import Reaction
 from memroute.store.statements import Link, Origin
 from memroute.store.tables import (
     blocks,
@@ -27,6 +28,7 @@ from memroute.store.tables import (
     extractions,
     messages,
     names,
+    reactions,
     revisions,
     statement_links,
     statements,
@@ -98,12 +100,18 @@ def barred(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str
     yield from _scan(connection, query)
 
 
-def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str, int, bytes]]:
-    """The channel, id, time and text of each edit whose message has not arrived."""
+def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str, int, bytes, bytes | None]]:
+    """The channel, id, time, text and markup of each edit whose message has not arrived."""
     r = revisions.c
     has_arrived = select(_m.key).where(_m.channel == r.channel, _m.id == r.id).exists()
-    query = select(r.channel, r.id, r.at, r.text).where(wanted.whole(r.channel), ~has_arrived).order_by(r.key)
+    query = select(r.channel, r.id, r.at, r.text, r.markup).where(wanted.whole(r.channel), ~has_arrived).order_by(r.key)
     yield from _scan(connection, query)
+
+
+def reactions_in(connection: Connection, wanted: Selection) -> Iterator[Reaction]:
+    r = reactions.c
+    query = select(reactions).where(wanted.takes(r.channel, r.author)).order_by(r.channel, r.id, r.emoji, r.author)
+    yield from map(Reaction._make, _scan(connection, query))
 
 
 def unapplied(connection: Connection, wanted: Selection) -> Iterator[tuple[int, bytes]]:

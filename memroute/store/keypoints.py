@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
+from memroute.extract.message_parts import OWN, Origin
 from memroute.store import provenance
 from memroute.store.batches import MANY, rows_for, run_for
 from memroute.store.provenance import Kind
@@ -19,6 +21,7 @@ class Point(NamedTuple):
     corrected: bool
     text: str
     sources: Sequence[int]
+    origin: Origin = OWN
 
 
 _c = keypoints.c
@@ -32,6 +35,7 @@ def add(connection: Connection, points: Sequence[Point]) -> None:
         return
     rows = [
         {"block": p.block, "message": p.message, "kind": p.kind, "corrected": p.corrected, "text": p.text.encode()}
+        | {"origin": _packed(p.origin)}
         for p in points
     ]
     keyed = zip(connection.execute(_ADD, rows).scalars().all(), points, strict=True)
@@ -42,9 +46,13 @@ def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Point]:
     rows = rows_for(connection, _IN_BLOCKS, blocks)
     sources = provenance.sources(connection, Kind.KEYPOINT, [row.key for row in rows])
     return [
-        Point(key, block, message, kind, corrected, text.decode(), sources[key])
-        for key, block, message, kind, corrected, text in rows
+        Point(key, block, message, kind, corrected, text.decode(), sources[key], _unpacked(origin))
+        for key, block, message, kind, corrected, text, origin in rows
     ]
+
+
+def attribute(connection: Connection, key: int, origin: Origin) -> None:
+    connection.execute(update(keypoints).where(_c.key == key).values(origin=_packed(origin)))
 
 
 def correct(connection: Connection, key: int, text: str) -> None:
@@ -58,3 +66,11 @@ def remove(connection: Connection, keys: Collection[int]) -> None:
 
 def remove_citing(connection: Connection, messages: Collection[int]) -> None:
     remove(connection, provenance.drawing_on(connection, Kind.KEYPOINT, messages))
+
+
+def _packed(origin: Origin) -> bytes | None:
+    return None if origin == OWN else orjson.dumps(tuple(origin))
+
+
+def _unpacked(origin: bytes | None) -> Origin:
+    return Origin(*orjson.loads(origin)) if origin else OWN

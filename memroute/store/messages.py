@@ -24,6 +24,9 @@ class Stored(NamedTuple):
     traits: int
     size: int
     terms: str  # with a space before and after each
+    url: str | None
+    markup: bytes | None
+    expires_at: int | None
     text: bytes | None  # None while it is in the cold store
 
 
@@ -39,6 +42,7 @@ _BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY)).order_by(_c.id)
 _IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS)).order_by(_c.block, _c.key)
 _IN_TOPICS = _ALL.where(_c.topic.in_(MANY)).order_by(_c.topic, _c.key)
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
+_ERASED_IDS = _TAKEN_IDS.where(_c.block.is_(None))
 _LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
 _LATEST_BY = _LIVE.where(_c.author == bindparam("author"), _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST)
 _LATEST_BY = _LATEST_BY.limit(_LIMIT)
@@ -54,9 +58,10 @@ _BLOCKS_AFTER = (
     .order_by(_c.at, _c.key)
     .limit(_LIMIT)
 )
+_EXPIRED = _ALL.where(_c.expires_at.is_not(None), _c.expires_at <= bindparam("now"))
 _NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
 _BLANK: dict[str, Any] = {
-    **dict.fromkeys(("block", "thread", "reply_to", "decision")),
+    **dict.fromkeys(("block", "thread", "reply_to", "decision", "url", "markup", "expires_at")),
     **dict.fromkeys(("topic", "previous", "at", "traits", "size"), 0),
     **dict.fromkeys(("author", "name", "terms"), ""),
     **dict.fromkeys(("assistant", "traced"), False),
@@ -110,6 +115,10 @@ def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
 def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:
     """Those that a message has, or had before it was erased."""
     return {id for (id,) in rows_for(connection, _TAKEN_IDS, ids, channel=channel)}
+
+
+def erased_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:
+    return {id for (id,) in rows_for(connection, _ERASED_IDS, ids, channel=channel)}
 
 
 def by_key(connection: Connection, keys: Collection[int]) -> list[Stored]:
@@ -172,6 +181,10 @@ def keys_from(connection: Connection, authors: Collection[str], channel: int | N
         _c.author.in_(authors) if channel is None else _c.channel == channel, _c.block.is_not(None)
     )
     return list(connection.execute(query).scalars())
+
+
+def expired(connection: Connection, now: int) -> list[Stored]:
+    return _run(connection, _EXPIRED, now=now)
 
 
 def replies_to_decisions(connection: Connection, decisions: Collection[str]) -> list[tuple[Stored, str, str | None]]:

@@ -15,6 +15,7 @@ class Revision(NamedTuple):
     original: bool
     digest: bytes
     text: bytes
+    markup: bytes | None
 
 
 _c = revisions.c

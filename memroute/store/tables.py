@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-FORMAT = 2
+FORMAT = 3
 
 metadata = MetaData()
 
@@ -93,6 +93,10 @@ messages = Table(
     Column("thread", Text),
     Column("reply_to", Text),
     Column("decision", Text),
+    Column("url", Text),
+    Column("markup", LargeBinary),  # JSON of the parts that the platform marked, and of the files
+    Column("expires_at", BigInteger),
+    _partial("messages_by_expiry", "expires_at", where="expires_at IS NOT NULL"),
     Index("messages_by_id", "channel", "id", unique=True),
     Index("messages_by_time", "channel", "at"),
     Index("messages_by_block", "block"),
@@ -116,7 +120,21 @@ revisions = Table(
     _required("original", Boolean),
     _required("digest", LargeBinary),
     _required("text", LargeBinary),
+    Column("markup", LargeBinary),
     Index("revisions_by_message", "channel", "id"),
+)
+
+# A reaction may be here before its message.
+reactions = Table(
+    "reactions",
+    metadata,
+    Column("channel", BigInteger, primary_key=True, autoincrement=False),
+    Column("id", Text, primary_key=True),
+    Column("emoji", Text, primary_key=True),
+    Column("author", Text, primary_key=True),
+    _required("at", BigInteger),
+    _required("total", Integer),
+    sqlite_with_rowid=False,
 )
 
 blocks = Table(
@@ -148,6 +166,9 @@ blocks = Table(
     _partial("blocks_by_segment", "segment", where="segment IS NOT NULL"),
 )
 
+# Blocks that an earlier release stored, until they have been read again.
+outdated_blocks = Table("outdated_blocks", metadata, _key("block"))
+
 keypoints = Table(
     "keypoints",
     metadata,
@@ -157,6 +178,7 @@ keypoints = Table(
     _required("kind", Text),
     _required("corrected", Boolean),
     _required("text", LargeBinary),
+    Column("origin", LargeBinary),  # JSON of whose words it holds; null for the speaker's own
     Index("keypoints_by_block", "block"),
     sqlite_autoincrement=True,
 )
@@ -406,5 +428,5 @@ extractions = Table(
 # These hold only numbers and ids, so an erasure has no words to clear from their files.
 WITHOUT_CONTENT = frozenset(
     {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
-    | {realms, statement_links, notices, extractions}
+    | {realms, statement_links, notices, extractions, outdated_blocks}
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memroute.clock import DAY, END, HOUR
+from memroute.originals import prose_in
 from memroute.store import Connection, messages
 from memroute.store.messages import Stored
 from memroute.topics.turn import WINDOW, Turn
@@ -106,4 +107,5 @@ class _Markers:
 
 def _as_turn(m: Stored) -> Turn:
     text = (m.text or b"").decode()
-    return Turn(m.key, m.author, m.name, text, m.terms.split(), m.traits, m.at, m.assistant, m.topic, m.previous)
+    terms, prose = m.terms.split(), text and prose_in(m, text)
+    return Turn(m.key, m.author, m.name, text, terms, m.traits, m.at, m.assistant, m.topic, m.previous, prose)

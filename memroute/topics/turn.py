@@ -17,3 +17,4 @@ class Turn:
     assistant: bool
     topic: int = 0  # 0 until placed
     previous: int = 0  # the key of the turn that this one follows, or 0
+    prose: str = ""  # the author's own words in `text`

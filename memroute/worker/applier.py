@@ -12,7 +12,8 @@ from memroute import clock, events
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import StorageError, describe_fault
-from memroute.extract.analysis import analyse
+from memroute.extract.analysis import analyse_message
+from memroute.extract.message_parts import Content, pack
 from memroute.extract.tokens import Trait
 from memroute.facts.recording import Recorder
 from memroute.store import Connection, Database, blocks, extractions, messages, names, state, stream, vectors
@@ -123,8 +124,10 @@ class Applier:
         event = events.EVENT.validate_json(entry.event)
         if not isinstance(event, events.Message):
             return _Job(entry, event, None)
-        analysis = analyse(event.text)
-        return _Job(entry, event, Said(entry, event, analysis, self._recorder.prepare(event, analysis, entry.at)))
+        text, markup = pack(Content(event.text, event.parts, event.files or None))
+        analysis = analyse_message(text, markup, forwarded=event.forwarded)
+        reading = self._recorder.prepare(event, analysis, entry.at)
+        return _Job(entry, event, Said(entry, event, text, markup, analysis, reading))
 
     def _plans(self, connection: Connection, said: dict[int, list[Said]]) -> dict[int, Plan]:
         if not said:
@@ -191,14 +194,18 @@ class Applier:
                 "thread": m.thread,
                 "reply_to": m.reply_to,
                 "decision": m.decision if turn.assistant else None,
+                "url": m.url or None,
+                "markup": markup,
+                "expires_at": m.expires_at and clock.to_micros(m.expires_at),
             }
-            for turn, (_, m, *_), text, block in zip(turns, said, texts, homes, strict=True)
+            for turn, (_, m, _, markup, *_), text, block in zip(turns, said, texts, homes, strict=True)
         )
         messages.add(connection, rows)
         messages.put_texts(connection, {turn.key: text for turn, text in zip(turns, texts, strict=True)})
         vectors.enqueue(connection, ((turn.at, turn.key) for turn in turns if turn.traits & Trait.SUBSTANCE.value))
         speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
-        names.add(connection, naming.learn(channel, turns, [each.analysis.tokens for each in said], speakers))
+        tokens = [each.analysis.of_prose.tokens for each in said]
+        names.add(connection, naming.learn(channel, turns, tokens, speakers))
         readings = {turn.key: each.reading for turn, each in zip(turns, said, strict=True)}
         self._recorder.read(connection, channel, said[0].message.channel, known, readings)
         return set(homes)

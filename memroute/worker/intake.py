@@ -6,14 +6,14 @@ be set aside: a lost `leave` would be a leak.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from memroute import clock, events
 from memroute.audience.directory import subject_of
 from memroute.events import EVENT, Event
 from memroute.facts import deciding
-from memroute.store import Connection, audit, changes, channels, erasures, messages, revisions, stream
+from memroute.store import Connection, audit, changes, channels, erasures, messages, reactions, revisions, stream
 from memroute.worker import naming, removal
 
 # The audit log is for what an operator or user chose. Platforms report membership all day.
@@ -40,16 +40,19 @@ class Admitted(NamedTuple):
 
 def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
     keys = channels.register(connection, dict.fromkeys(address for event in batch for address in _channels_in(event)))
-    chat, accepted = [], 0
+    chat, reacted, accepted = [], [], 0
     for event in batch:
         at = time_of(event)
         if isinstance(event, events.ChatEvent):
             chat.append(Dated(event, keys[event.channel], at))
+        elif isinstance(event, events.Reaction):
+            reacted.append((event, at))
         elif isinstance(event, events.FactEvent):
             accepted += deciding.record(connection, event, at, digest_of(event, at), actor)
         else:
             accepted += _record(connection, event, at, actor)
     admitted = admit(connection, chat, actor)
+    accepted += _react(connection, reacted, keys)
     new = [chat[position] for position in admitted.to_apply]
     stream.append(connection, (entry_for(*each, EVENT.dump_json(each.event, exclude_none=True)) for each in new))
     return Taken(len(batch), accepted + admitted.accepted, {each.channel for each in chat}, stream.head(connection))
@@ -113,6 +116,22 @@ def _record(
     return True
 
 
+def _react(connection: Connection, reacted: Sequence[tuple[events.Reaction, int]], keys: Mapping[str, int]) -> int:
+    """Returns how many were new. A reaction to an erased message, or by an erased person, is refused."""
+    ids, accepted = defaultdict(set), 0
+    for event, _ in reacted:
+        ids[keys[event.channel]].add(event.id)
+    gone = {channel: messages.erased_ids(connection, channel, its_ids) for channel, its_ids in ids.items()}
+    cutoffs = erasures.cutoffs_of(connection, {subject for event, _ in reacted for subject in _subjects_of(event)})
+    for event, at in reacted:
+        channel, total = keys[event.channel], 0 if event.removed else 1 if event.count is None else event.count
+        if event.id not in gone[channel] and not _is_cut_off(event, at, cutoffs):
+            # Platforms differ in whether they send the selector that makes ❤ an emoji.
+            emoji, author = event.emoji.replace("\ufe0f", "") or event.emoji, event.author or reactions.UNNAMED
+            accepted += reactions.put(connection, reactions.Reaction(channel, event.id, emoji, author, at, total))
+    return accepted
+
+
 def _admit_to_channel(
     connection: Connection, share: dict[int, Dated], cutoffs: dict[str, int], queued: set[tuple[int, str]], actor: str
 ) -> Admitted:
@@ -120,9 +139,10 @@ def _admit_to_channel(
     channel, address = chat[0].channel, chat[0].event.channel
     taken = messages.taken_ids(connection, channel, {event.id for event, _, _ in chat})
     changed = {event.id for event, _, _ in chat if not isinstance(event, events.Message)}
-    gone = (changed & taken) - messages.by_id(connection, channel, changed & taken).keys()
+    gone = messages.erased_ids(connection, channel, changed & taken)
     deleted = {event.id for event, _, _ in chat if isinstance(event, events.Delete)} - gone
     refused = {event.id for event, _, at in chat if event.id not in taken and _is_cut_off(event, at, cutoffs)}
+    refused |= {event.id for event, _, _ in chat if event.id not in taken and _has_expired(event)}
     seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
     waiting = stream.queued_changes(connection, channel, changed)
     seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
@@ -148,6 +168,15 @@ def _admit_to_channel(
     return Admitted(accepted, to_apply)
 
 
-def _is_cut_off(event: events.ChatEvent, at: int, cutoffs: dict[str, int]) -> bool:
-    subjects = (event.channel, event.author) if isinstance(event, events.Message) else (event.channel,)
-    return bool(cutoffs) and any(at <= cutoffs.get(subject, clock.BEGINNING) for subject in subjects)
+def _subjects_of(event: events.ChatEvent | events.Reaction) -> tuple[str, ...]:
+    author = event.author if isinstance(event, events.Message | events.Reaction) else None
+    return (event.channel, author) if author else (event.channel,)
+
+
+def _is_cut_off(event: events.ChatEvent | events.Reaction, at: int, cutoffs: dict[str, int]) -> bool:
+    return bool(cutoffs) and any(at <= cutoffs.get(subject, clock.BEGINNING) for subject in _subjects_of(event))
+
+
+def _has_expired(event: events.ChatEvent) -> bool:
+    expires_at = event.expires_at if isinstance(event, events.Message) else None
+    return expires_at is not None and clock.to_micros(expires_at) <= clock.now()

@@ -33,9 +33,9 @@ def learn(
         yield from (Name(alias, author, channel, "person", name) for alias in people.aliases_of(name))
     spoke_before = {later: earlier for earlier, later in pairwise(speakers)}
     for turn, words in zip(turns, tokens, strict=True):
-        if turn.assistant or turn.traits & Trait.FORWARDED.value:
+        if turn.assistant:
             continue
-        if turn.traits & Trait.FIRST_PERSON.value and (alias := people.self_introduction(turn.text)):
+        if turn.traits & Trait.FIRST_PERSON.value and (alias := people.self_introduction(turn.prose)):
             yield Name(alias, turn.author, channel, "person", turn.name, turn.key)
         # An unknown nickname hides the link from the topic model, so whoever spoke just before counts too.
         for author, name in {

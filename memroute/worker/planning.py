@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from memroute import events
-from memroute.extract.analysis import Analysis
-from memroute.extract.tokens import Trait
+from memroute.extract.analysis import MessageAnalysis
 from memroute.facts.recording import Reading
 from memroute.store import Connection, stream
 from memroute.topics.placement import Arrival, Placement, place
@@ -15,7 +14,9 @@ from memroute.topics.turn import Turn
 class Said(NamedTuple):
     entry: stream.Entry
     message: events.Message
-    analysis: Analysis
+    text: str  # with its files
+    markup: bytes | None
+    analysis: MessageAnalysis
     reading: Reading
 
 
@@ -41,12 +42,8 @@ def plan(
 ) -> Plan:
     said = sorted(said, key=lambda each: each.entry.at)
     turns = [
-        Turn(key, m.author, m.name or "", m.text, read.terms, _traits(m, read), entry.at, m.role == "assistant")
-        for key, (entry, m, read, _) in enumerate(said, first_key)
+        Turn(key, m.author, m.name or "", text, a.terms, a.traits, entry.at, m.role == "assistant", prose=a.prose)
+        for key, (entry, m, text, _, a, _) in enumerate(said, first_key)
     ]
     arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, *_) in zip(turns, said, strict=True)]
     return Plan(said, turns, place(connection, said[0].entry.channel, arrivals, is_pair=is_pair, give_way=give_way))
-
-
-def _traits(message: events.Message, read: Analysis) -> int:
-    return read.traits | Trait.FORWARDED.value * message.forwarded

@@ -108,7 +108,7 @@ class Relay:
                 its = by_channel[address]
                 taken[address] = messages.taken_ids(connection, channel, {event.id for event in its})
                 edited = taken[address] & {event.id for event in its if isinstance(event, events.Edit)}
-                gone[address] = edited - messages.by_id(connection, channel, edited).keys()
+                gone[address] = messages.erased_ids(connection, channel, edited)
         return [e for e in said if e.id not in (gone if isinstance(e, events.Edit) else taken)[e.channel]]
 
 

@@ -12,14 +12,17 @@ from memroute.extract import lexicon
 from memroute.facts import deciding, recording
 from memroute.store import (
     Connection,
+    Database,
     audit,
     blocks,
+    channels,
     decisions,
     erasures,
     keypoints,
     messages,
     names,
     provenance,
+    reactions,
     revisions,
     rulings,
     state,
@@ -36,6 +39,19 @@ _TELLING_RARITY = 0.4
 
 def erase_messages(connection: Connection, channel: int, address: str, ids: Collection[str], actor: str) -> None:
     open_receipt(connection, "message", [address, *sorted(ids)], remove_ids(connection, channel, address, ids), actor)
+
+
+def erase_expired(database: Database) -> None:
+    """Erase the messages that their platform has deleted by now."""
+    with database.read() as connection:
+        if not messages.expired(connection, clock.now()):
+            return
+    with database.write() as connection:
+        ids = defaultdict(list)
+        for message in messages.expired(connection, clock.now()):
+            ids[message.channel].append(message.id)
+        for channel, address in channels.addresses_of(connection, ids).items():
+            erase_messages(connection, channel, address, ids[channel], "memroute")
 
 
 def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str]) -> int:
@@ -56,6 +72,7 @@ def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
     """Drop whatever waits under these ids, and refuse it from now on."""
     stream.drop(connection, channel, ids)
     revisions.remove(connection, channel, ids)
+    reactions.remove_about(connection, channel, ids)
     rulings.remove_about(connection, channel, ids)
     messages.bar(connection, channel, ids)
 
@@ -91,6 +108,7 @@ def remove(
     recording.erase_drawing_on(connection, keys)
     if people or places:
         deciding.erase_decided_by(connection, people, places)
+        reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
     provenance.remove(connection, Kind.REPLY, keys)
     names.forget_taught_by(connection, keys)
     names.forget_unused(connection, {(message.author, message.channel) for message in doomed})

@@ -7,7 +7,7 @@ from memroute.extract.analysis import analyse
 from memroute.facts import recording
 from memroute.facts.claims import Reader
 from memroute.facts.recording import Reading, Recorder
-from memroute.originals import read_texts
+from memroute.originals import prose_in, read_texts
 from memroute.store import Connection, channels, messages, provenance, rulings, statements
 from memroute.store.messages import Stored, chronological
 from memroute.store.provenance import Kind
@@ -26,6 +26,18 @@ def after_edit(connection: Connection, recorder: Recorder, cold: ColdStore, edit
         read_again(connection, recorder, cold, [message], told)
 
 
+def after_upgrade(connection: Connection, recorder: Recorder, cold: ColdStore, mixed: Collection[int]) -> None:
+    """Take back what was read from quotations, previews and code as if their poster had said it. Nobody is told."""
+    read = [statement for statement in recording.drawing_on(connection, mixed) if statement.origin == Origin.READ]
+    inferred = [each for each in statements.of_messages(connection, mixed) if each.origin == Origin.LLM]
+    said = {m.key: m for m in messages.by_key(connection, {each.message for each in (*read, *inferred)})}
+    texts = read_texts(connection, cold, said.values())
+    prose = {key: prose_in(message, texts[key]) for key, message in said.items()}
+    recording.withdraw(connection, [each for each in inferred if each.quote.decode() not in prose[each.message]])
+    for message in sorted(said.values(), key=chronological):
+        read_again(connection, recorder, cold, [message], None)
+
+
 def read_again(
     connection: Connection, recorder: Recorder, cold: ColdStore, run: Sequence[Stored], told: Collection[int] | None
 ) -> None:
@@ -40,10 +52,14 @@ def read_again(
     before = [message for message in latest if chronological(message) < chronological(run[0])]
     said = [*reversed(before), *run]
     texts = read_texts(connection, cold, said)
-    turns = [Turn(m.key, m.author, m.name, texts[m.key], [], m.traits, m.at, m.assistant, m.topic) for m in said]
+    prose = {m.key: prose_in(m, texts[m.key]) for m in said}
+    turns = [
+        Turn(m.key, m.author, m.name, texts[m.key], [], m.traits, m.at, m.assistant, m.topic, prose=prose[m.key])
+        for m in said
+    ]
     given = {statement.message for statement in found if statement.given}
     readings = {
-        m.key: Reading(m.id, Reader(texts[m.key], analyse(texts[m.key]), m.at, recorder.zone))
+        m.key: Reading(m.id, Reader(prose[m.key], analyse(prose[m.key]), m.at, recorder.zone))
         for m in run
         if m.key not in given
     }

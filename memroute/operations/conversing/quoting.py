@@ -8,12 +8,13 @@ from typing import NamedTuple
 from memroute import clock
 from memroute.audience.gate import visible
 from memroute.extract.analysis import analyse
+from memroute.extract.message_parts import as_shown, credit, web_link
 from memroute.extract.tokens import Trait
 from memroute.operations.conversing.replying import Request
 from memroute.operations.facts import cards
 from memroute.operations.facts.viewing import own_identities
 from memroute.operations.parts import Parts
-from memroute.originals import read_texts
+from memroute.originals import pieces_in, prose_in, read_texts
 from memroute.results import Context, Item
 from memroute.store import Connection, channels, messages, provenance, state
 from memroute.store.messages import Stored
@@ -30,6 +31,7 @@ class Quote(NamedTuple):
     text: str
     assistant: bool = False
     superseded: bool = False
+    url: str | None = None
 
 
 class Bearing(NamedTuple):
@@ -60,7 +62,10 @@ def bearing_on(parts: Parts, context: Context, text: str, most: int) -> Bearing:
 def quote_items(parts: Parts, items: Sequence[Item]) -> list[Quote]:
     with parts.database.read() as connection:
         found = _first_sources(connection, items)
-    return [_quote(parts, m, item.text, m.name or item.speaker, item.superseded) for item, m in found]
+    return [
+        _quote(parts, m, item.text, (item.part == "own" and m.name) or item.speaker, item.superseded)
+        for item, m in found
+    ]
 
 
 def sources_of_last_answer(parts: Parts, request: Request) -> list[Quote] | None:
@@ -95,7 +100,9 @@ def own_words(parts: Parts, request: Request, most: int) -> list[Quote]:
         said = [m for identity in person for m in messages.latest_by(connection, identity, clock.END, _LOOK_BACK)]
         told = [m for m in said if m.traits & (Trait.SUBSTANCE | Trait.QUESTION | Trait.FORWARDED) == Trait.SUBSTANCE]
         told.sort(key=messages.chronological, reverse=True)
-        return _quotes(parts, connection, _shown(parts, connection, request, told)[:most])
+        latest = _shown(parts, connection, request, told)[:most]
+        texts = read_texts(connection, parts.cold, latest)
+        return [_quote(parts, m, prose, m.name or m.author) for m in latest if (prose := prose_in(m, texts[m.key]))]
 
 
 def transcript(parts: Parts, channel: str, reader: str, most: int) -> list[Quote]:
@@ -103,7 +110,9 @@ def transcript(parts: Parts, channel: str, reader: str, most: int) -> list[Quote
     with parts.database.read() as connection:
         scope = parts.gate.scope(connection, state.read(connection).audience, channel, reader)
         latest = messages.latest(connection, channels.keys_of(connection, [channel]).get(channel, 0), clock.END, most)
-        return _quotes(parts, connection, visible(connection, scope, latest[::-1]))
+        shown = visible(connection, scope, latest[::-1])
+        texts = read_texts(connection, parts.cold, shown)
+        return [_quote(parts, m, texts[m.key], m.name or m.author) for m in shown]
 
 
 def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[Item, Stored]]:
@@ -126,11 +135,17 @@ def _shown(parts: Parts, connection: Connection, request: Request, found: Sequen
 
 def _quotes(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[Quote]:
     texts = read_texts(connection, parts.cold, found)
-    return [_quote(parts, message, texts[message.key], message.name or message.author) for message in found]
+    return [
+        _quote(parts, m, as_shown(piece), credit(m.name or m.author, piece.origin))
+        for m in found
+        for piece in pieces_in(m, texts[m.key])
+    ]
 
 
 def _quote(parts: Parts, message: Stored, text: str, speaker: str, superseded: bool = False) -> Quote:
     room = parts.gate.room(message.channel)
     place = room.name or room.address.partition(":")[2]
     at = clock.to_datetime(message.at)
-    return Quote(room.address, place, message.id, speaker, at, text, message.assistant, superseded)
+    return Quote(
+        room.address, place, message.id, speaker, at, text, message.assistant, superseded, web_link(message.url)
+    )

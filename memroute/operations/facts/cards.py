@@ -7,6 +7,7 @@ from itertools import islice
 
 from memroute import clock
 from memroute.errors import InvalidInputError
+from memroute.extract.message_parts import web_link
 from memroute.extract.people import alias_of
 from memroute.extract.tokens import tokenize
 from memroute.facts import weighing
@@ -173,7 +174,8 @@ def _companions(parts: Parts, entity: Entity, mentions: Sequence[Stored]) -> lis
             inferred=True,
             fact=None,
             sources=[
-                Source(channel=parts.gate.room(m.channel).address, id=m.id) for m in together[name][:_SOURCES_CITED]
+                Source(channel=parts.gate.room(m.channel).address, id=m.id, url=web_link(m.url))
+                for m in together[name][:_SOURCES_CITED]
             ],
         )
         for name in often

@@ -17,7 +17,6 @@ from memroute.events import Words
 from memroute.extract.dates import find_periods
 from memroute.extract.sentences import split_sentences
 from memroute.extract.tokens import normalise
-from memroute.facts import recording
 from memroute.facts.claims import Relation, stated_claim
 from memroute.facts.records import ExtractionJob, JobState
 from memroute.facts.statements import Draft, Spoken, draft
@@ -26,7 +25,7 @@ from memroute.llm import Llm, LlmError
 from memroute.operations.facts.recalling import MAX_LIMIT
 from memroute.operations.facts.viewing import check_range
 from memroute.operations.parts import Parts
-from memroute.originals import read_texts
+from memroute.originals import prose_in, read_texts
 from memroute.router.explaining import block_ids
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job
@@ -118,8 +117,10 @@ def _run(parts: Parts, llm: Llm, job: Job) -> None:
         address = channels.addresses_of(connection, [block.channel])[block.channel]
         members = sorted(messages.in_blocks(connection, [job.block]), key=messages.chronological)
         given = statements.given_by(connection, [message.key for message in members])
-        own = [m for m in members if m.size and m.key not in given and recording.is_own_words(m.assistant, m.traits)]
-        texts = read_texts(connection, parts.cold, own)
+        unread = [m for m in members if m.key not in given and not m.assistant]
+        originals = read_texts(connection, parts.cold, unread)
+    texts = {m.key: prose_in(m, originals[m.key]) for m in unread}
+    own = [m for m in unread if texts[m.key]]
     drafts = _read(parts, llm, address, own, texts) if own else []
     with parts.write() as connection:
         if blocks.by_key(connection, [job.block])[job.block].version != block.version:

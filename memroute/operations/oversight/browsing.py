@@ -6,10 +6,11 @@ from itertools import accumulate
 
 from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError
+from memroute.extract.message_parts import OWN, credit, unpack, web_link
 from memroute.extract.people import aliases_of
 from memroute.operations.chat import parse_request
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.originals import read_texts
+from memroute.originals import pieces_in, read_texts
 from memroute.records import (
     BlockPage,
     BlockRecord,
@@ -20,10 +21,11 @@ from memroute.records import (
     TopicRecord,
     Version,
 )
+from memroute.results import MessagePart
 from memroute.router.explaining import block_ids
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
-from memroute.store import Connection, audit, blocks, channels, keypoints, messages, revisions, state
+from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, revisions, state
 from memroute.store.blocks import Block
 from memroute.store.messages import Stored
 from memroute.topics.labels import label_of
@@ -116,6 +118,7 @@ def search(
 
 def message_records(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[MessageRecord]:
     texts = read_texts(connection, parts.cold, found)
+    reacted = reactions.counts(connection, texts, clock.END)
     with parts.directory(connection):
         ids = block_ids(connection, parts.gate, {message.block for message in found})
     return [
@@ -125,14 +128,24 @@ def message_records(parts: Parts, connection: Connection, found: Sequence[Stored
             author=m.author,
             name=m.name or None,
             role="assistant" if m.assistant else "user",
-            text=texts[m.key],
+            text=unpack(texts[m.key], m.markup).text,
             at=clock.to_datetime(m.at),
             topic=m.topic,
             block=ids[m.block],
             tier="cold" if m.text is None else "hot",
+            url=web_link(m.url),
+            parts=_parts_of(m, texts[m.key]),
+            reactions=reacted.get(m.key, {}),
         )
         for m in found
     ]
+
+
+def _parts_of(message: Stored, text: str) -> list[MessagePart]:
+    pieces = pieces_in(message, text)
+    if all(origin == OWN for origin, _ in pieces):
+        return []
+    return [MessagePart(kind=kind, text=words, name=name, url=web_link(url)) for (kind, name, url), words in pieces]
 
 
 def block_records(connection: Connection, channel: str, found: Sequence[Block]) -> list[BlockRecord]:
@@ -143,7 +156,7 @@ def block_records(connection: Connection, channel: str, found: Sequence[Block]) 
         ids[message.block].append(message.id)
     for p in sorted(keypoints.in_blocks(connection, keys), key=lambda point: (said[point.message].at, point.message)):
         speaker, cited = (
-            said[p.message].name or said[p.message].author,
+            credit(said[p.message].name or said[p.message].author, p.origin),
             [said[key].id for key in p.sources if key in said],
         )
         points[p.block].append(

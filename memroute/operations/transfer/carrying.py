@@ -6,7 +6,9 @@ from datetime import datetime
 
 from memroute import clock
 from memroute.errors import StorageError
+from memroute.extract.message_parts import Origin
 from memroute.extract.people import alias_of
+from memroute.extract.tokens import Trait
 from memroute.importers import records
 from memroute.operations.facts.extracting import draft_inferred
 from memroute.operations.parts import Parts
@@ -188,6 +190,9 @@ def _restore_points(connection: Connection, record: records.Block, fresh: set[in
     present = keypoints.in_blocks(connection, homes)
     settled = {point.message for point in present if point.corrected}
     corrected = {point.message for point in record.keypoints if point.corrected}
+    # An earlier release's key points do not say whose words they hold, so those written just now stay.
+    unsure = {p.message for p in record.keypoints if not (p.origin or p.corrected)}
+    outdated |= {id for id in unsure - corrected if id in found and found[id].traits & Trait.MIXED.value}
     open_to_it = {
         id: m
         for id, m in found.items()
@@ -196,7 +201,16 @@ def _restore_points(connection: Connection, record: records.Block, fresh: set[in
     replaced = {m.key for m in open_to_it.values()}
     keypoints.remove(connection, [point.key for point in present if point.message in replaced])
     new = [
-        Point(0, m.block, m.key, p.kind, p.corrected, p.text, sorted({m.key, *(found[id].key for id in p.sources)}))
+        Point(
+            0,
+            m.block,
+            m.key,
+            p.kind,
+            p.corrected,
+            p.text,
+            sorted({m.key, *(found[id].key for id in p.sources)}),
+            Origin(*p.origin or ()),
+        )
         for p in record.keypoints
         if (m := open_to_it.get(p.message))
         and all(id in found and found[id].block == m.block and id not in outdated for id in p.sources)

@@ -12,6 +12,7 @@ from memroute.audience.directory import Directory
 from memroute.clock import to_datetime
 from memroute.coldstore import ColdStore
 from memroute.events import EVENT
+from memroute.extract.message_parts import unpack
 from memroute.extract.people import aliases_of
 from memroute.extract.tokens import Trait
 from memroute.facts.statements import claim_of, id_of
@@ -65,6 +66,7 @@ class Snapshot:
         for page in _pages(exporting.in_order(self.connection, self.part.selection)):
             yield from self._messages(page)
         yield from self._unapplied()
+        yield from self._reactions()
         for replies in in_batches(exporting.replies(self.connection, self.part.selection), _PAGE_BLOCKS):
             yield from self._sources(replies)
         yield from self._names()
@@ -113,13 +115,19 @@ class Snapshot:
         for m in said:
             versions = edited[m.channel].get(m.id, [])
             if versions and not (self.part.is_everything or m.author in self.part.person):
-                versions = versions[-1:]  # what someone took back by editing is for operators and auditors only
+                # What someone took back by editing is for operators and auditors only.
+                versions = [versions[-1]._replace(text=texts[m.key].encode(), markup=m.markup)]
+            first = (
+                unpack(versions[0].text.decode(), versions[0].markup) if versions else unpack(texts[m.key], m.markup)
+            )
             yield events.Message(
                 channel=self._address(m.channel),
                 id=m.id,
                 author=m.author,
                 name=m.name or None,
-                text=versions[0].text.decode() if versions else texts[m.key],
+                **first._asdict(),
+                url=m.url,
+                expires_at=to_datetime(m.expires_at) if m.expires_at else None,
                 at=to_datetime(m.at),
                 role="assistant" if m.assistant else "user",
                 reply_to=markers[m.key].reply_to,
@@ -130,13 +138,20 @@ class Snapshot:
             yield from (self._edit(m.channel, version) for version in versions if not version.original)
 
     def _edit(self, channel: int, version: Revision) -> events.Edit:
-        at, text = to_datetime(version.at), version.text.decode()
-        return events.Edit(channel=self._address(channel), id=version.id, text=text, at=at)
+        content = unpack(version.text.decode(), version.markup)
+        return events.Edit(
+            channel=self._address(channel), id=version.id, at=to_datetime(version.at), **content._asdict()
+        )
+
+    def _reactions(self) -> Iterator[events.Reaction]:
+        for channel, id, emoji, author, at, total in exporting.reactions_in(self.connection, self.part.selection):
+            who = {"author": author, "removed": not total} if author else {"count": total}
+            yield events.Reaction(channel=self._address(channel), id=id, emoji=emoji, at=to_datetime(at), **who)
 
     def _unapplied(self) -> Iterator[events.Event]:
         """These were acknowledged too."""
-        for channel, id, at, text in exporting.early_edits(self.connection, self.part.selection):
-            yield self._edit(channel, Revision(id, at, False, b"", text))
+        for channel, id, at, text, markup in exporting.early_edits(self.connection, self.part.selection):
+            yield self._edit(channel, Revision(id, at, False, b"", text, markup))
         for at, event in exporting.unapplied(self.connection, self.part.selection):
             yield EVENT.validate_json(event).model_copy(update={"at": to_datetime(at)})
 
@@ -205,10 +220,18 @@ class Snapshot:
         ids = exporting.ids_of(connection, {key for m in said for key in (m.key, m.topic, m.previous)})
         for m in said:
             members[m.block].append(records.Placed(id=m.id, topic=ids[m.topic], follows=ids.get(m.previous)))
+        mixed = {m.key for m in said if m.traits & Trait.MIXED.value}
         for p in keypoints.in_blocks(connection, keys):
             cited = [ids[source] for source in p.sources]
             points[p.block].append(
-                records.KeyPoint(message=ids[p.message], sources=cited, kind=p.kind, text=p.text, corrected=p.corrected)
+                records.KeyPoint(
+                    message=ids[p.message],
+                    sources=cited,
+                    kind=p.kind,
+                    text=p.text,
+                    corrected=p.corrected,
+                    origin=p.origin if p.message in mixed else None,
+                )
             )
         found = exporting.facts_found_in(connection, keys)
         for key, block in sorted(blocks.by_key(connection, keys).items()):

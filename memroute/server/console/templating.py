@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
+from memroute.extract.message_parts import describe
+
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 _SIZES = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 
@@ -39,3 +41,4 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"local": _local, "ago": _ago, "size": _size, "counted": _counted, "number": "{:,}".format}
+TEMPLATES.filters["origin"] = describe
