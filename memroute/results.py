@@ -34,7 +34,11 @@ Voice = Literal["own", "quote", "preview", "code", "file"]
 class Source(Result):
     channel: str
     id: str
-    url: str | None = Field(default=None, description="The message's permalink, if it has an http or https one.")
+    url: str | None = Field(
+        default=None,
+        exclude_if=lambda url: url is None,
+        description="The message's permalink, if it has an http or https one.",
+    )
 
 
 class MessagePart(Result):

@@ -268,7 +268,7 @@ async def test_an_export_that_was_cut_short_or_does_not_fit_says_so(office, tmp_
     with pytest.raises(InvalidInputError, match="imported as it is"):
         await office.import_history(path, into="ops")
     with pytest.raises(InvalidInputError, match="upgrade"):
-        await office.import_history(write_events(path, [{**start, "version": 3}, *rest]))
+        await office.import_history(write_events(path, [{**start, "version": start["version"] + 1}, *rest]))
     with pytest.raises(InvalidInputError, match="MEMROUTE_TIMEZONE=Asia/Shanghai"):
         await office.import_history(write_events(path, [{**start, "timezone": "Asia/Shanghai"}, *rest]))
     with pytest.raises(InvalidInputError, match="not known here"):

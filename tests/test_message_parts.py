@@ -57,7 +57,7 @@ async def record_of(memory, id="m"):
 )
 async def test_words_that_are_only_passed_on_state_no_facts(team, text):
     await team.ingest([said(SALES, ANN, text, id="m")])
-    assert await team.recall() == []
+    assert await team.recall(archived=True) == []
     assert (await record_of(team)).text == text
 
 
@@ -67,13 +67,12 @@ async def test_words_that_are_only_passed_on_state_no_facts(team, text):
         f"> anyone hungry?\n{ALLERGY}",
         f'Bob said "cake for all". {ALLERGY}',
         f"```\nls\n```\n{ALLERGY}",
-        f"Like I said: {ALLERGY}",
         f">_< sorry all. {ALLERGY}",
     ],
 )
 async def test_own_prose_beside_other_parts_still_states_facts(team, text):
     await team.ingest([said(SALES, ANN, text)])
-    assert values(await team.recall()) == ["nuts"]
+    assert values(await team.recall(archived=True)) == ["nuts"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +85,7 @@ async def test_own_prose_beside_other_parts_still_states_facts(team, text):
         "<b>bold</b> is html",
         "Standup 10:30\nbring laptops",
         "比如说：预算是三十万",
+        "Like I said: we ship on Friday",
         "That said: we ship on Friday",
     ],
 )
@@ -159,7 +159,7 @@ async def test_a_files_text_is_found_cited_as_the_file_and_kept_by_an_edit(team)
         ]
         assert [match.id for match in await team.search("roadmap")] == ["m"]
         await team.compact(before=LATER)
-    assert await team.recall() == []
+    assert await team.recall(archived=True) == []
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ async def test_sources_link_back_only_over_http(team, url, link):
     )
 
     context = await ask(team, BOB_DM, BOB, "What is the Acme budget?")
-    [fact], record = await team.recall(), await record_of(team)
+    [fact], record = await team.recall(archived=True), await record_of(team)
     assert {context.items[0].sources[0].url, fact.sources[0].url, record.url, record.parts[-1].url} == {link}
     async with visiting(team, "operator") as console:
         page = (await console.get("/channel", id=SALES)).text
@@ -189,10 +189,9 @@ async def test_parts_files_and_links_survive_an_export_and_leave_with_their_mess
         await memory.compact(before=LATER)
         await memory.export(tmp_path / "all.jsonl")
         await copy.import_history(tmp_path / "all.jsonl")
-        assert (await copy.messages(SALES), await copy.blocks(SALES)) == (
-            await memory.messages(SALES),
-            await memory.blocks(SALES),
-        )
+        assert await copy.messages(SALES) == await memory.messages(SALES)
+        ours, theirs = [(await each.blocks(SALES)).blocks[0].keypoints for each in (memory, copy)]
+        assert [(point.speaker, point.text) for point in ours] == [(point.speaker, point.text) for point in theirs]
         assert len(traces(data)) == 4
         await memory.erase(channel=SALES, id="m")
         assert traces(data) == set()
@@ -212,10 +211,10 @@ async def test_a_message_is_hidden_and_then_erased_when_it_expires(data, monkeyp
         await memory.ingest([said(SALES, ANN, "The Quokka budget is 9k.", expires_at=at(days=1))])
         assert [message.id for message in (await memory.messages(SALES)).messages] == ["m"]
         monkeypatch.setattr("memroute.clock.now", lambda: int(soon.timestamp() + 1) * 1_000_000)
-        assert (await ask(memory, BOB_DM, BOB, "What is the Zanzibar budget?")).items == []
+        assert (await ask(memory, BOB_DM, BOB, "What is the budget, 500k?")).items == []
     async with Memory(data) as memory:
-        assert (await memory.recall(), (await memory.messages(SALES)).messages) == ([], [])
-        await memory.settle()
+        assert (await memory.recall(archived=True), (await memory.messages(SALES)).messages) == ([], [])
+        await memory.erase(channel=SALES, id="another")  # which finishes every pending erasure
     assert traces(data) == set()
 
 

@@ -25,7 +25,7 @@ async def check_is_whole_and_current(memory):
     assert (await memory.ingest([event for event in HISTORY if "text" in event])).accepted == 0
     assert (await memory.verify()).faults == []
 
-    values = {fact.value for fact in await memory.recall()}
+    values = {fact.value for fact in await memory.recall(archived=True)}
     assert "Porto" in values
     assert not values & {"nuts", "Oslo", "8080", "9 May"}
     speakers = {point.text: point.speaker for block in (await memory.blocks(PLANS)).blocks for point in block.keypoints}

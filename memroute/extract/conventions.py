@@ -32,8 +32,10 @@ _DATE = r"\d{1,4}[-/.年] ?\d{1,2}[-/.月] ?\d{1,4}日?"
 
 _FENCE = regex.compile(r"```.*?(?:```|\Z)|^~~~.*?^~~~", regex.DOTALL | regex.MULTILINE)
 _FILE_LABEL = regex.compile(r"\[file: (?P<name>.+)\]$")
+# A title that repeats a link from further up, which is how a preview reads once it is flattened to text.
+_PREVIEW_TITLE = regex.compile(r".{1,300} \(https?://(?P<address>\S+?)/?\)$")
 # Not ">_<", ">= 3" or ">5 people".
-_QUOTE_MARK = regex.compile(r" {0,3}(?:[>＞] ?)++(?=$|(?<= )[^\d=]|[\p{L}\"“*@]\S|(?<= )\d.{0,40}\s\S+\s\S+\s)")
+_QUOTE_MARK = regex.compile(r" {0,3}(?:[>＞] ?)++(?=$|(?<= )[^\d=]|[\p{L}\"“*@]..|(?<= )\d.{0,40}\s\S+\s\S+\s)")
 _LOG = regex.compile(
     rf"""\s*(?:
       \[?(?:{_DATE}[T\s]|[A-Z][a-z]{{2}}\s+\d\d?\s)?\d\d:\d\d:\d\d.{{0,60}}?
@@ -81,7 +83,7 @@ _REPORTED = regex.compile(
 )
 # The author quotes themselves, or the verb belongs to a set phrase such as "that said:" or 比如说.
 _NOT_REPORTED = regex.compile(
-    r"(?i:i|we|that|having|being|enough|as)|.*[我咱如是话話来來实實再者般以白单單么麼样樣请請疑提]|我们"
+    r"(?i:(?:\w+ )?(?:i|we)|that|having|being|enough|as)|.*[我咱如是话話来來实實再者般以白单單么麼样樣请請疑提]|我们"
 )
 _IS_A_NAME = regex.compile(
     r"(?!(?:He|She|It|They|You|This|Who|Someone|Somebody|Everyone|The)\b)@?\p{Lu}.*|@.+"
@@ -120,6 +122,9 @@ def _whole_lines(text: str, start: int, end: int) -> Iterator[Span]:
         elif _MAIL.match(text, low, end):
             sender = _SENDER.search(text, low, min(end, low + 500))
             yield Span("quote", low, end, sender["name"].strip() if sender else None)
+            return
+        elif (link := _PREVIEW_TITLE.match(text, low, high)) and text.find(link["address"], start, low) >= 0:
+            yield Span("preview", low, end)
             return
         elif mark := _QUOTE_MARK.match(text, low, high):
             yield Span("quote", low, high, quoted_name if mark[0].count(">") < 2 else None)

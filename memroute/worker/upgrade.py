@@ -20,8 +20,7 @@ from memroute.worker import editing, rereading
 log = logging.getLogger(__name__)
 
 _BLOCKS_AT_ONCE = 200
-# Formats 1 and 2 put a Slack attachment on a line below the message: "Title (link)", or "Author: words" if shared.
-_SLACK_PREVIEW = regex.compile(r"\n[^\n]* \((?P<url>https?://\S+)\)$", regex.MULTILINE)
+# Formats 1 and 2 put a shared Slack message on a line below its poster's comment.
 _SLACK_SHARE = regex.compile(r"^(?P<name>[^\n:]{1,80}): ", regex.MULTILINE)
 
 
@@ -64,7 +63,7 @@ def _read_again(
     for message in found:
         text, markup = texts[message.key], message.markup
         if not markup and addresses[message.channel].startswith("slack:"):
-            markup = pack(Content(text, _slack_attachment(text, message.traits)))[1]
+            markup = pack(Content(text, _shared_message(text, message.traits)))[1]
         row = editing.analysed(text, markup, message.traits)
         if (row["terms"], row["traits"], markup) != (message.terms, message.traits, message.markup):
             rows.append({"message": message.key, **row})
@@ -81,12 +80,9 @@ def _read_again(
     rereading.after_upgrade(connection, recorder, cold, mixed)
 
 
-def _slack_attachment(text: str, traits: int) -> list[Part]:
+def _shared_message(text: str, traits: int) -> list[Part]:
     if traits & Trait.FORWARDED.value and len(shares := list(_SLACK_SHARE.finditer(text))) == 1 and shares[0].start():
         return [Part(kind="quote", start=shares[0].start(), end=len(text), name=shares[0]["name"])]
-    preview = _SLACK_PREVIEW.search(text)
-    if preview and preview["url"].partition("://")[2].rstrip("/") in text[: preview.start()]:
-        return [Part(kind="preview", start=preview.start() + 1, end=len(text))]
     return []
 
 
