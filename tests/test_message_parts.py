@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from memroute import Memory
 from memroute.errors import InvalidInputError
 from memroute.events import File, Part
-from memroute.extract.message_parts import Content, pack, pieces_of, spans_of, unpack
+from memroute.extract.message_parts import OWN, Content, pack, pieces_of, spans_of, unpack
 
 ALLERGY = "I am allergic to nuts"
 
@@ -91,6 +91,11 @@ async def test_own_prose_beside_other_parts_still_states_facts(team, text):
 )
 def test_ordinary_writing_is_the_authors_own(text):
     assert spans_of(text, None, forwarded=False) == []
+
+
+def test_one_line_that_may_address_somebody_is_not_put_in_their_mouth():
+    text = "<bob> thanks, that fixed it"
+    assert pieces_of(text, spans_of(text, None, forwarded=False)) == [(OWN, text)]
 
 
 async def test_a_preview_added_by_an_edit_is_searchable_and_is_not_the_posters(team):

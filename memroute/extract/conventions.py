@@ -71,7 +71,7 @@ _WROTE = regex.compile(
 
 _WHO = r"(?:@?\p{Lu}[\p{L}'-]{0,30}(?: \p{Lu}[\p{L}'-]{0,30})?|@?[\w.-]{1,30})"
 _SAYS = r"(?:said|says|wrote|writes|asked|asks|replied|answered|posted|texted|mentioned|(?:told|tells) (?:me|us))"
-_QUOTED = r"""(?:"(?P<words>[^"]{1,5000})"|“(?P<words>[^”]{1,5000})”|[「『](?P<words>[^」』]{1,5000})[」』])"""
+_QUOTED = r"""(?:"(?P<words>[^"]{1,5000})"|“(?P<words>[^“”]{1,5000})”|「(?P<words>[^「」]{1,5000})」)"""
 _SINGLY_QUOTED = r"['‘](?P<words>(?:[^'’\n]|(?<=\w)['’](?=\w)){1,1000})['’]"
 _REPORTING = regex.compile(rf"{_SAYS}|[说說问問写寫复覆讲講—–]|\s-\s")
 _REPORTED = regex.compile(
@@ -123,7 +123,9 @@ def _whole_lines(text: str, start: int, end: int) -> Iterator[Span]:
             sender = _SENDER.search(text, low, min(end, low + 500))
             yield Span("quote", low, end, sender["name"].strip() if sender else None)
             return
-        elif (link := _PREVIEW_TITLE.match(text, low, high)) and text.find(link["address"], start, low) >= 0:
+        elif (link := _PREVIEW_TITLE.match(text, low, high)) and link["address"] in text[
+            start : min(low, start + 5000)
+        ]:
             yield Span("preview", low, end)
             return
         elif mark := _QUOTE_MARK.match(text, low, high):
@@ -135,7 +137,9 @@ def _whole_lines(text: str, start: int, end: int) -> Iterator[Span]:
         elif _LOG.match(text, low, high) or (open_span and open_span.kind == "code" and text[low] in " \t"):
             yield (open_span := Span("code", low, high))
         elif chat := _CHAT_LINE.match(text, low, high) or (is_transcript and _BARE_CHAT_LINE.match(text, low, high)):
-            yield Span("quote", low, high, chat["name"].strip(), words_start=chat.end())
+            # By itself, "<bob> try this" is as often said to Bob as by him, so it stays as written and states nothing.
+            is_doubtful = len(lines) == 1 and text[low] == "<"
+            yield Span("quote", low, high, chat["name"].strip(), words_start=chat.end(), inline=is_doubtful)
             open_span = None
         elif high < end and (heading := _CHAT_HEADING.match(text, low, high) or _WROTE.match(text, low, high)):
             if not _NOT_REPORTED.fullmatch(quoted_name := heading["name"].strip()):
