@@ -17,7 +17,6 @@ TOKEN = "42:a-secret-token"
 BOT = {"id": 42, "is_bot": True, "first_name": "Memo", "username": "memo_bot"}
 ANN, BOB, CAT, EVE = 1, 2, 3, 9
 NAMES = {ANN: "Ann", BOB: "Bob", CAT: "Cat", EVE: "Eve"}
-_GIFTS = ("unlimited_gifts", "limited_gifts", "unique_gifts", "premium_subscription", "gifts_from_channels")
 
 
 def user(id):
@@ -35,7 +34,9 @@ class FakeTelegram(FakeServer):
     def __init__(self):
         self.updates, self.sent, self.calls = [], [], []
         self.groups, self.members, self.admins = {}, {}, defaultdict(set)
+        self.cached_counts, self.lost = {}, {}  # by chat: a count that is a minute old; the refusal of every call
         self.faults = defaultdict(list)
+        self.timers = {}
         self.webhook, self.privacy_mode = {}, False
         self.on_send = lambda: None
         self._numbers, self._arrived = itertools.count(1), asyncio.Event()
@@ -69,6 +70,22 @@ class FakeTelegram(FakeServer):
         self.deliver(message=(message := self.message(chat, author, text, **fields)))
         return message
 
+    def change_member(self, chat, person, old, new, by):
+        states = {
+            f"{when}_chat_member": {"status": status, "user": user(person)}
+            for when, status in (("old", old), ("new", new))
+        }
+        change = {"chat": self.chat(chat), "from": user(by), "date": int(time.time()), **states}
+        self.deliver(**{"my_chat_member" if person == BOT["id"] else "chat_member": change})
+
+    async def gather(self, id, *members, **fields):
+        """A group in which everyone has spoken."""
+        self.group(id, *members, **fields)
+        for member in members:
+            self.say(id, member, "morning all")
+        await self.confirmed()
+        return id
+
     async def confirmed(self):
         await until(lambda: not self.updates)
 
@@ -88,6 +105,8 @@ class FakeTelegram(FakeServer):
             if fault == "drop":
                 request.transport.abort()
             return await asyncio.Event().wait() if isinstance(fault, str) else fault
+        if (chat := int(form.get("chat_id", 0))) in self.lost:
+            return refusal(*self.lost[chat])
         result = await self._poll(form) if method == "getUpdates" else self._answer(method, form)
         return web.json_response({"ok": True, "result": result})
 
@@ -110,10 +129,11 @@ class FakeTelegram(FakeServer):
             case "getWebhookInfo":
                 return {"url": self.webhook.get("url", ""), "has_custom_certificate": False, "pending_update_count": 0}
             case "getChat":
-                gifts = dict.fromkeys(_GIFTS, False)
-                return {**self.chat(chat), "accent_color_id": 0, "max_reaction_count": 1, "accepted_gift_types": gifts}
+                # As an older server of one's own answers: without accepted_gift_types, which aiogram requires.
+                timer = {"message_auto_delete_time": self.timers[chat]} if chat in self.timers else {}
+                return {**self.chat(chat), "accent_color_id": 0, "max_reaction_count": 1, **timer}
             case "getChatMemberCount":
-                return len(self.members[chat]) + 1
+                return self.cached_counts.get(chat) or len(self.members[chat]) + 1
             case "getChatAdministrators":
                 return [{"status": "creator", "user": user(id), "is_anonymous": False} for id in self.admins[chat]]
             case "getChatMember":

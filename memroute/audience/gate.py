@@ -59,8 +59,8 @@ class Gate:
             for each in room.lineage:
                 if each.key not in scope.whole:
                     since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
-                    if each is not room and since == BEGINNING and room.history != "full":
-                        since = _own_history_since(connection, directory, each, speaker)
+                    if each is not room and since == BEGINNING and not room.history == each.history == "full":
+                        since = _former_history_since(connection, directory, each, speaker)
                     own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
             scope = confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
             return restrict(scope, channel, speaker, version)
@@ -109,6 +109,15 @@ class Gate:
                 self._directory.apply(change.event, change.at)
                 self._folded_until[change.subject] = change.at
         self._last_change = max(change.key for change in new)
+
+
+def _former_history_since(connection: Connection, directory: Directory, former: Room, speaker: str) -> int:
+    """Under a former id whose history newcomers do not get. Its list may be incomplete, but they came after it."""
+    person, now = directory.person(speaker), former.present
+    came_later = any(now.joined.get(identity, BEGINNING) > BEGINNING or identity in now.left for identity in person)
+    if came_later and person.isdisjoint(former.joined):
+        return END
+    return _own_history_since(connection, directory, former, speaker)
 
 
 def _own_history_since(connection: Connection, directory: Directory, room: Room, speaker: str) -> int:

@@ -120,8 +120,10 @@ def reads_since(room: Room, person: Person) -> int:
     if room.present is room:
         return since
     now = reads_since(room.present, person)
-    # Being on the new id's first list does not undo having joined the old one late.
-    return since if now == BEGINNING and room.present.history != "full" else now
+    if now != BEGINNING or room.history == room.present.history == "full":
+        return now
+    # What a channel hid from newcomers stays hidden under its new id, as in a Telegram group that became a supergroup.
+    return since
 
 
 def teams_with_access(room: Room) -> set[str]:

@@ -109,7 +109,7 @@ def phrase(key: str, language: Language, **values: object) -> str:
 
 
 def quoted(quotes: Sequence[Quote], language: Language, zone: ZoneInfo) -> str:
-    """A line for each, with who said it, where and when."""
+    """A line for each, with who said it, where and when, and its link. The chat apps make a bare link clickable."""
     lines = []
     for quote in quotes:
         text = one_line(quote.text)
@@ -117,5 +117,5 @@ def quoted(quotes: Sequence[Quote], language: Language, zone: ZoneInfo) -> str:
         place = f"{quote.channel.partition(':')[0]} {quote.place}"
         notes = [quote.speaker, place, f"{quote.at.astimezone(zone):%Y-%m-%d}"]
         notes += [phrase("superseded", language)] * quote.superseded
-        lines.append(f"• “{text}” ({one_line(', '.join(notes))})")
+        lines.append(f"• “{text}” ({one_line(', '.join(notes))}){f' {quote.url}' if quote.url else ''}")
     return "\n".join(lines)

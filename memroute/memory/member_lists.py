@@ -66,7 +66,7 @@ class _Progress:
     failed: set[str] = field(default_factory=set)  # channels
 
     def has_failed(self, checks: Collection[Check]) -> bool:
-        return any(check.channel in self.failed for check in checks)
+        return any(check.required and check.channel in self.failed for check in checks)
 
 
 class MemberLists:
@@ -146,8 +146,9 @@ class MemberLists:
         by_platform = [[check for check in new if check.platform == name] for name in {c.platform for c in new}]
         confirmed = await asyncio.gather(*(self._confirm(its, progress.deadline) for its in by_platform))
         for check in new.difference(*confirmed):
-            log.warning("cannot confirm who reads %s, so less is shown", check.channel)
-            progress.failed.add(check.channel)
+            if check.required:
+                log.warning("cannot confirm who reads %s, so less is shown", check.channel)
+                progress.failed.add(check.channel)
         if progress.has_failed(checks):
             return False
         return not await in_thread(confirming.has_narrowed, self._parts(), used, needed)
@@ -207,7 +208,8 @@ async def _ask_keeper(keeper: ListKeeper, checks: Collection[Check], deadline: f
             async with asyncio.timeout_at(deadline):
                 confirmed[check] = bool(await keeper.confirm(check.channel, check.members, whole=check.whole))
         except (MemrouteError, TimeoutError) as error:
-            log.warning("%s did not confirm %s: %s", keeper.name, check.channel, describe_fault(error) or "too slow")
+            level = logging.WARNING if check.required else logging.DEBUG
+            log.log(level, "%s did not confirm %s: %s", keeper.name, check.channel, describe_fault(error) or "too slow")
 
     await asyncio.gather(*map(ask, checks))
     return confirmed

@@ -52,6 +52,11 @@ def counts(connection: Connection, keys: Collection[int], until: int) -> dict[in
     return {key: dict(totals.most_common()) for key, totals in found.items()}
 
 
+def unnamed_emoji(connection: Connection, channel: int, id: str) -> list[str]:
+    query = select(_c.emoji).where(_c.channel == channel, _c.id == id, _c.author == UNNAMED, _c.total > 0)
+    return list(connection.execute(query).scalars())
+
+
 def remove_about(connection: Connection, channel: int, ids: Collection[str]) -> None:
     run_for(connection, delete(reactions).where(_c.channel == channel, _c.id.in_(MANY)), ids)
 

@@ -8,15 +8,15 @@ import orjson
 from aiogram import Bot
 from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.telegram import TelegramAPIServer
-from aiogram.methods import DeleteWebhook, GetMe, GetWebhookInfo, SetMyCommands, SetWebhook
+from aiogram.methods import DeleteWebhook, SetMyCommands, SetWebhook
 from aiogram.types import BotCommand
 from fastapi import HTTPException, Request, Response
 
 from memroute.adapters.base import Adapter, Finding, forever, read_delivery
-from memroute.adapters.telegram.api import UPDATES, GetRawUpdates, call
+from memroute.adapters.telegram.api import UPDATES, GetRawMe, GetRawUpdates, GetRawWebhookInfo, call
 from memroute.adapters.telegram.chats import TelegramChats
 from memroute.bot import Responder
-from memroute.platforms.telegram import Record
+from memroute.platforms.telegram import Record, object_at
 from memroute.settings import TelegramSettings
 
 PATH = "/hooks/telegram"
@@ -67,9 +67,9 @@ class TelegramAdapter(Adapter):
         await self._bot.session.close()
 
     async def examine(self) -> list[Finding]:
-        me, hook = await call(self._bot, GetMe()), await call(self._bot, GetWebhookInfo())
-        findings = [Finding(self.name, "ok", f"the token is that of @{me.username}")]
-        if not me.can_read_all_group_messages:
+        me, hook = object_at(await call(self._bot, GetRawMe())), object_at(await call(self._bot, GetRawWebhookInfo()))
+        findings = [Finding(self.name, "ok", f"the token is that of @{me.get('username')}")]
+        if not me.get("can_read_all_group_messages"):
             problem = (
                 "privacy mode is on: in a group where it is no admin, the bot sees only commands and replies to it"
             )
@@ -77,13 +77,13 @@ class TelegramAdapter(Adapter):
                 "make it an admin; or send /setprivacy to @BotFather, choose Disable, and add it to the group again"
             )
             findings.append(Finding(self.name, "warning", problem, remedy))
-        if hook.url and hook.url != self._webhook:
+        if hook.get("url") and hook["url"] != self._webhook:
             problem = "another program's webhook is set for this bot, and `memroute serve` will replace it"
             findings.append(
                 Finding(self.name, "warning", problem, "give memroute a bot of its own, or use the middleware")
             )
-        elif hook.last_error_message and hook.pending_update_count:
-            problem = f"Telegram cannot deliver to the webhook: {hook.last_error_message}"
+        elif hook.get("last_error_message") and hook.get("pending_update_count"):
+            problem = f"Telegram cannot deliver to the webhook: {hook['last_error_message']}"
             findings.append(Finding(self.name, "error", problem, f"check that {self._webhook} reaches this server"))
         return findings
 

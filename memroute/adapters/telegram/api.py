@@ -4,28 +4,62 @@ import asyncio
 from typing import Any, TypeVar
 
 from aiogram import Bot, exceptions
-from aiogram.methods import GetUpdates, Response, SendMessage, TelegramMethod
+from aiogram.methods import (
+    GetChat,
+    GetChatAdministrators,
+    GetChatMember,
+    GetMe,
+    GetUpdates,
+    GetWebhookInfo,
+    Response,
+    SendMessage,
+    TelegramMethod,
+)
 
 from memroute.bot import PlatformError
 
 T = TypeVar("T")
 
-# Telegram's default leaves out `chat_member`.
-UPDATES = ("message", "edited_message", "channel_post", "edited_channel_post", "chat_member", "my_chat_member")
-REFUSED, FORBIDDEN = "refused", "forbidden"
+# Telegram's default leaves out `chat_member` and the reactions.
+UPDATES = (
+    *("message", "edited_message", "channel_post", "edited_channel_post"),
+    *("chat_member", "my_chat_member", "message_reaction", "message_reaction_count"),
+)
+REFUSED, LOST, NOT_UNDERSTOOD = "refused", "lost", "not understood"
+CACHE_SECONDS = 65  # the Bot API server keeps a supergroup's details, its member count too, for a minute
+PATIENCE_SECONDS = 5  # for a call that an update needs: the updates of every chat wait meanwhile
 _RATE_LIMITS_WAITED_OUT = 5
+_NO_SUCH_CHAT = ("chat not found", "chat was deactivated", "chat was deleted", "channel_private", "channel_invalid")
 
 
+# These return plain JSON. aiogram's models refuse a whole answer that lacks a field which is newer than the server,
+# or that has a value which is newer than aiogram.
 class GetRawUpdates(GetUpdates):
-    """One update that aiogram cannot parse would otherwise fail its whole batch, again and again."""
-
     __returning__ = list[dict[str, Any]]
 
 
 class SendRawMessage(SendMessage):
-    """The result quotes the message that it answers, which may be just as unparseable."""
-
     __returning__ = dict[str, Any]
+
+
+class GetRawMe(GetMe):
+    __returning__ = dict[str, Any]
+
+
+class GetRawWebhookInfo(GetWebhookInfo):
+    __returning__ = dict[str, Any]
+
+
+class GetRawChat(GetChat):
+    __returning__ = dict[str, Any]
+
+
+class GetRawChatMember(GetChatMember):
+    __returning__ = dict[str, Any]
+
+
+class GetRawChatAdministrators(GetChatAdministrators):
+    __returning__ = list[dict[str, Any]]
 
 
 # Pydantic holds these weakly, and would build them again after a collection, in the middle of a reply.
@@ -59,7 +93,10 @@ def _translated(error: exceptions.AiogramError, method: str) -> PlatformError:
         case exceptions.TelegramConflictError():
             return PlatformError("another program is polling with this bot's token, or has set a webhook for it")
         case exceptions.TelegramForbiddenError():
-            return PlatformError(f"Telegram forbids {method}: {error.message}", code=FORBIDDEN)
+            return PlatformError(f"Telegram forbids {method}: {error.message}", code=LOST)
         case exceptions.TelegramBadRequest():
-            return PlatformError(f"Telegram refuses {method}: {error.message}", code=REFUSED)
+            code = LOST if any(words in error.message.lower() for words in _NO_SUCH_CHAT) else REFUSED
+            return PlatformError(f"Telegram refuses {method}: {error.message}", code=code)
+        case exceptions.ClientDecodeError() if isinstance(error.data, dict) and error.data.get("ok"):
+            return PlatformError(f"Telegram's answer to {method} is not understood", code=NOT_UNDERSTOOD)
     return PlatformError(f"Telegram cannot be reached for {method} ({type(error).__name__})", passing=True)

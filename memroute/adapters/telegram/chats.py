@@ -2,27 +2,29 @@
 
 import logging
 from collections.abc import AsyncIterator, Awaitable
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from aiogram import Bot
-from aiogram.methods import GetMe
 from aiogram.types import LinkPreviewOptions, ReplyParameters
 
 from memroute import clock
-from memroute.adapters.telegram.api import MovedError, SendRawMessage, call
-from memroute.adapters.telegram.readers import Readers, is_member
+from memroute.adapters.telegram.api import LOST, GetRawMe, MovedError, SendRawMessage, call
+from memroute.adapters.telegram.readers import Readers, chat_id, is_member
+from memroute.adapters.telegram.timers import Timers
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.limits import Window, split
-from memroute.events import Event, Message
+from memroute.events import Edit, Event, Message
 from memroute.operations.conversing import replying
 from memroute.operations.conversing.replying import Request
 from memroute.platforms import telegram
-from memroute.platforms.telegram import Me, Record
+from memroute.platforms.telegram import Me, Record, number_at, object_at, objects_at, string_at
 
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 4096  # UTF-16 units
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError)
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OverflowError, OSError, RecursionError)
+_NEW_DESCRIPTION = ("new_chat_title", "community_chat_added", "community_chat_removed")
 
 
 class Update(NamedTuple):
@@ -38,100 +40,137 @@ class TelegramChats:
     def __init__(self, responder: Responder, bot: Bot) -> None:
         self._responder, self._bot = responder, bot
         self._readers = Readers(responder, bot)
+        self._timers = Timers(responder, bot)
         self._me: Me | None = None
         self._each_chat, self._each_group, self._all_chats = Window(3, 3), Window(20, 60), Window(30, 1)
         responder.attach(self)
 
     async def identify(self) -> Me:
         if self._me is None:
-            user = await call(self._bot, GetMe())
-            self._me = Me(user.id, user.username or "")
+            user = object_at(await call(self._bot, GetRawMe()))
+            self._me = Me(self._bot.id, string_at(user, "username"))
         return self._me
 
     async def read(self, update: Record) -> Update:
         """A malformed update says nothing: delivering it again would only hold up all that follow."""
         me = await self.identify()
         try:
-            noting, said = self._parse(update, me)
+            step = self._parse(update, me)
         except _MALFORMED as error:
             log.error(
                 "passed over Telegram update %s, which is malformed (%s)", update.get("update_id"), type(error).__name__
             )
             return Update([])
-        if noting:
-            await noting
-        return said
+        return (await step if step else None) or Update([])
 
-    def _parse(self, update: Record, me: Me) -> tuple[Awaitable[None] | None, Update]:
+    def _parse(self, update: Record, me: Me) -> Awaitable[Update | None] | None:
+        """Reads the update at once, and returns the work that needs the store or Telegram."""
+        number = number_at(update, "update_id")
         if change := update.get("chat_member") or update.get("my_chat_member"):
-            return self._note_member(change, me), Update([])
+            return self._note_member(change, me, is_own=not update.get("chat_member"))
+        if change := update.get("message_reaction"):
+            return _ready(Update([*telegram.to_reactions(change, me.id, number)]))
+        if change := update.get("message_reaction_count"):
+            telegram.to_reaction_counts(change, me.id, ["?"], number)  # raises here if it is malformed
+            return self._read_counts(change, me, number)
         edited = update.get("edited_message") or update.get("edited_channel_post")
         record = edited or update.get("message") or update.get("channel_post")
         if not record or not telegram.has_one_audience(record):
-            return None, Update([])
-        message, words, heard = telegram.to_message(record, me.id), telegram.words_for(me, record), None
-        if message is None:
-            return self._note_notice(record), Update([])
-        if words is not None:
-            is_chinese = record.get("from", {}).get("language_code", "").startswith("zh")
-            heard = Heard(
-                message, words, record["chat"]["type"] == "private", message.thread, "zh" if is_chinese else None
-            )
-        if not edited:
-            said = Update([], heard) if heard else Update([message])
-        elif heard and self._responder.is_command(heard):
-            said = Update([])
-        else:  # with its message, in case that was said before the bot came
-            said = Update([message, telegram.to_edit(record, message, update.get("update_id"))])
-        return self._note_speaker(record), said
+            return None
+        if (message := telegram.to_message(record, me.id)) is None:
+            return self._note_notice(record)
+        heard = self._heard(record, message, me)
+        if edited and heard and self._responder.is_command(heard):
+            return None
+        # An edit comes with its message, in case that was said before the bot came.
+        edits = [telegram.to_edit(record, message, number)] if edited else []
+        return self._read_message(record, message, None if edited else heard, edits)
 
-    def _note_speaker(self, record: Record) -> Awaitable[None]:
-        chat = int(record["chat"]["id"])
-        if record["chat"]["type"] == "private":
-            return self._responder.declare_dm(telegram.address(chat), telegram.address(chat))
-        person = None if record.get("sender_chat") else record.get("from", {}).get("id")
-        return self._readers.note_speaker(chat, person, record["date"] * clock.SECOND)
+    def _heard(self, record: Record, message: Message, me: Me) -> Heard | None:
+        """A command that names no bot is for this one only if this one knows it."""
+        words, command = telegram.words_for(me, record), telegram.bare_command(record)
+        is_chinese = string_at(object_at(record, "from"), "language_code").startswith("zh")
+        is_direct, language = telegram.is_private(record["chat"]), "zh" if is_chinese else None
+        heard = Heard(message, (command or "") if words is None else words, is_direct, message.thread, language)
+        return heard if words is not None or self._responder.is_command(heard) else None
+
+    async def _read_message(self, record: Record, message: Message, heard: Heard | None, edits: list[Edit]) -> Update:
+        chat = record["chat"]["id"]
+        if telegram.is_private(record["chat"]):
+            await self._responder.declare_dm(message.channel, message.channel)
+        else:
+            person = None if record.get("sender_chat") else number_at(object_at(record, "from"), "id")
+            await self._readers.note_speaker(chat, person, int(record["date"]) * clock.SECOND)
+        message = await self.with_expiry(message)
+        return Update([], replace(heard, message=message)) if heard else Update([message, *edits])
+
+    async def _read_counts(self, change: Record, me: Me, number: int | None) -> Update:
+        channel = telegram.address(change["chat"]["id"])
+        id = telegram.message_id(change["chat"], change["message_id"], me.id)
+        known = await self._responder.call(replying.counted_emoji, channel, id)
+        return Update([*telegram.to_reaction_counts(change, me.id, known, number)])
+
+    async def with_expiry(self, message: Message) -> Message:
+        return await self._timers.with_expiry(chat_id(message.channel), message)
 
     def _note_notice(self, record: Record) -> Awaitable[None] | None:
-        chat, at = int(record["chat"]["id"]), record["date"] * clock.SECOND
-        if new := record.get("migrate_to_chat_id"):
-            return self._readers.note_move(chat, new, at)
-        if old := record.get("migrate_from_chat_id"):
-            return self._readers.note_move(old, chat, at)
-        if people := record.get("new_chat_members"):
-            return self._readers.note_joins(
-                chat, [person["id"] for person in people], record.get("from", {}).get("id"), at
-            )
-        if person := record.get("left_chat_member"):
-            return self._readers.note_leave(chat, person["id"], at)
-        return self._readers.note_change(chat, at) if record.get("new_chat_title") else None
-
-    def _note_member(self, change: Record, me: Me) -> Awaitable[None] | None:
-        chat, at, member = int(change["chat"]["id"]), change["date"] * clock.SECOND, change["new_chat_member"]
-        if change["chat"]["type"] == "private":
+        chat, at = int(record["chat"]["id"]), int(record["date"]) * clock.SECOND
+        if (timer := record.get("message_auto_delete_timer_changed")) is not None:
+            return self._timers.note_change(chat, number_at(object_at(timer), "message_auto_delete_time") or 0, at)
+        if telegram.is_private(record["chat"]):
             return None
-        if not is_member(member["status"], member.get("is_member")):
-            return self._readers.note_leave(chat, member["user"]["id"], at)
-        if member["user"]["id"] == me.id:
+        if new := number_at(record, "migrate_to_chat_id"):
+            return self._readers.note_move(chat, new, at)
+        if old := number_at(record, "migrate_from_chat_id"):
+            return self._readers.note_move(old, chat, at)
+        if record.get("new_chat_members"):
+            people = [id for person in objects_at(record, "new_chat_members") if (id := number_at(person, "id"))]
+            if not people:
+                return self._readers.note_unclear_change(chat, at)
+            return self._readers.note_joins(chat, people, number_at(object_at(record, "from"), "id"), at)
+        if record.get("community_chat_joined") is not None:
+            return self._readers.note_unclear_change(chat, at)
+        if person := number_at(object_at(record, "left_chat_member"), "id"):
+            return self._readers.note_leave(chat, person, at)
+        is_changed = any(record.get(key) is not None for key in (*_NEW_DESCRIPTION, "left_chat_member"))
+        return self._readers.note_change(chat, at) if is_changed else None
+
+    def _note_member(self, change: Record, me: Me, *, is_own: bool) -> Awaitable[None] | None:
+        if telegram.is_private(change["chat"]):
+            return None
+        chat, member = int(change["chat"]["id"]), object_at(change, "new_chat_member")
+        at = (number_at(change, "date") or 0) * clock.SECOND or clock.now()
+        person, is_in = me.id if is_own else number_at(object_at(member, "user"), "id"), is_member(member)
+        if person is None or is_in is None:
+            return self._readers.note_unclear_change(chat, at)
+        if not is_in:
+            return self._readers.note_leave(chat, person, at)
+        if person == me.id:
             return self._readers.note_change(chat, at)
         # Whoever asked to join chose to, although an admin let them in.
-        by = member["user"] if change.get("via_join_request") or change.get("invite_link") else change["from"]
-        return self._readers.note_joins(chat, [member["user"]["id"]], by["id"], at)
+        has_asked = change.get("via_join_request") or change.get("invite_link")
+        by = person if has_asked else number_at(object_at(change, "from"), "id")
+        were_outside = not is_member(object_at(change, "old_chat_member"))
+        return self._readers.note_joins(chat, [person], by, at, were_outside=were_outside)
 
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(piece.encode("utf-16-le")) // 2)
 
     async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
-        chat = _chat_id(request.channel)
+        chat = chat_id(request.channel)
         answered = None if request.direct else telegram.number_of(request.id)
         try:
             record = await self._send(chat, part, request.thread, answered)
         except MovedError as moved:
             await self._readers.note_move(chat, moved.to, clock.now())
             record = await self._send(moved.to, part, None, None)
+        except PlatformError as error:
+            if error.code == LOST and chat < 0:  # or the bot is only muted, which asking about the group tells
+                await self._readers.note_change(chat, clock.now())
+            raise
         if sent := telegram.to_message(record, self._bot.id):
             reply_to = request.id if request.id and sent.channel == request.channel else None
-            yield sent.model_copy(update={"reply_to": reply_to})
+            yield await self.with_expiry(sent.model_copy(update={"reply_to": reply_to}))
 
     async def _send(self, chat: int, text: str, topic: str | None, answered: int | None) -> dict[str, Any]:
         if chat < 0:
@@ -152,21 +191,16 @@ class TelegramChats:
         return cast(dict[str, Any], await call(self._bot, method))
 
     async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> bool:
-        await self._readers.confirm(_chat_id(channel), members, whole=whole)
+        await self._readers.confirm(chat_id(channel), members, whole=whole)
         return False  # not even an admin is told when a group turns public
 
     async def record(self, update: Update) -> None:
         """Telegram reports an edit for a reaction too, so one that changes nothing is dropped."""
         match update.events:
-            case [Message() as edited, _]:
-                stored = await self._responder.call(replying.text_of, edited.channel, edited.id)
-                if stored == edited.text:
-                    return
+            case [Message(), Edit() as edit] if await self._responder.call(replying.changes_nothing, edit):
+                return
         await self._responder.hear(*update)
 
 
-def _chat_id(channel: str) -> int:
-    try:
-        return int(channel.partition(":")[2])
-    except ValueError:
-        raise PlatformError(f"{channel} is not a Telegram chat's id") from None
+async def _ready(update: Update) -> Update:
+    return update

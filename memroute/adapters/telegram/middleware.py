@@ -8,14 +8,16 @@ from typing import Any
 
 from aiogram import Bot, Dispatcher, types
 from aiogram.client.session.middlewares.base import NextRequestMiddlewareType
-from aiogram.methods import Response, TelegramMethod
+from aiogram.exceptions import ClientDecodeError
+from aiogram.methods import GetUpdates, Response, TelegramMethod
+from pydantic import ValidationError
 
 from memroute.adapters.telegram.api import UPDATES
 from memroute.adapters.telegram.chats import TelegramChats, Update
 from memroute.bot import PlatformError, Responder
 from memroute.errors import StorageError
 from memroute.platforms import telegram
-from memroute.platforms.telegram import Record
+from memroute.platforms.telegram import Record, objects_at
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +36,12 @@ class AiogramMemory:
     def __init__(self, responder: Responder, dispatcher: Dispatcher, bot: Bot, *, commands: bool = True) -> None:
         self._responder, self._dispatcher, self._bot, self._commands = responder, dispatcher, bot, commands
         self._chats = TelegramChats(responder, bot)
+        self._unparsed: dict[int, Record] = {}  # by the update's number
         dispatcher.update.outer_middleware(self._record_update)
         dispatcher.message.middleware(self._hand_over_context)
         dispatcher.startup.register(self._resume)
         bot.session.middleware(self._record_reply)
+        bot.session.middleware(self._parse_singly)
 
     @property
     def allowed_updates(self) -> list[str]:
@@ -56,21 +60,42 @@ class AiogramMemory:
     async def _record_update(self, handler: _Next, update: types.TelegramObject, data: dict[str, Any]) -> Any:
         if data["bot"].id != self._bot.id:
             return await handler(update, data)
-        pause = 0.1
+        pause, unparsed = 0.1, self._unparsed.pop(getattr(update, "update_id", 0), None)
         while True:
             try:
-                is_command = await self._record(_as_record(update))
+                is_command = await self._record(unparsed or _as_record(update))
                 break
             except (StorageError, PlatformError) as error:  # aiogram would swallow it, and confirm the update
                 log.error("an update waits to be recorded: %s", error)
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
-        return None if is_command else await handler(update, data)
+        return None if is_command or unparsed else await handler(update, data)
 
     async def _record(self, record: Record) -> bool:
         events, heard = update = await self._chats.read(record)
         is_command = bool(heard and self._commands and self._responder.is_command(heard, but="help"))
         await self._chats.record(Update([*events, heard.message]) if heard and not is_command else update)
         return is_command
+
+    async def _parse_singly(
+        self, make_request: NextRequestMiddlewareType[Any], bot: Bot, method: TelegramMethod[Any]
+    ) -> Response[Any]:
+        """One update that aiogram cannot parse would fail its whole batch, again and again."""
+        try:
+            return await make_request(bot, method)
+        except ClientDecodeError as error:
+            is_batch = isinstance(method, GetUpdates) and isinstance(error.data, dict) and bot.id == self._bot.id
+            if not is_batch or not (records := objects_at(error.data, "result")):
+                raise
+            return [self._parsed(record) for record in records]  # type: ignore[return-value]
+
+    def _parsed(self, record: Record) -> types.Update:
+        """An empty update holds the place of one that aiogram refuses, which is recorded but reaches no handler."""
+        try:
+            return types.Update.model_validate(record, context={"bot": self._bot})
+        except ValidationError:
+            log.warning("aiogram cannot parse update %s, so it is only recorded", record["update_id"])
+            self._unparsed[record["update_id"]] = record
+            return types.Update(update_id=record["update_id"])
 
     async def _hand_over_context(self, handler: _Next, event: types.TelegramObject, data: dict[str, Any]) -> Any:
         if _PARAMETER not in data["handler"].params or data["bot"].id != self._bot.id:
@@ -98,7 +123,7 @@ class AiogramMemory:
                 if telegram.has_one_audience(record) and (message := telegram.to_message(record, bot.id)):
                     reply = message.model_copy(update={"role": "assistant", "decision": _decision.get()})
                     edits = [telegram.to_edit(record, reply)] if sent.edit_date else []
-                    await self._responder.hear([reply, *edits])
+                    await self._responder.hear([await self._chats.with_expiry(reply), *edits])
         return result  # type: ignore[no-any-return]
 
 

@@ -1,39 +1,76 @@
 """Who reads each Telegram chat, as far as that can be known.
 
 Telegram gives a count but no list. People are listed as they are seen, and a group is declared `members`
-only while that list accounts for the whole count. Otherwise it is `open`, and draws on nothing else.
+only while that list accounts for the whole count. Otherwise it is `open`, and draws on nothing else. A group
+that the bot has lost, or whose description it does not understand, is `closed`.
 """
 
 import asyncio
+import json
 import math
 import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from aiogram import Bot
-from aiogram.methods import GetChat, GetChatAdministrators, GetChatMember, GetChatMemberCount
+from aiogram.methods import GetChatMemberCount
 
 from memroute import clock
-from memroute.adapters.telegram.api import FORBIDDEN, REFUSED, MovedError, call
+from memroute.adapters.telegram.api import (
+    CACHE_SECONDS,
+    LOST,
+    NOT_UNDERSTOOD,
+    PATIENCE_SECONDS,
+    REFUSED,
+    GetRawChat,
+    GetRawChatAdministrators,
+    GetRawChatMember,
+    MovedError,
+    call,
+)
 from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder
 from memroute.clock import to_datetime
 from memroute.events import Channel, Event, Membership, Migrate
 from memroute.operations.conversing import replying, rosters
-from memroute.platforms.telegram import address
+from memroute.platforms.telegram import Record, address, number_at, object_at, string_at
+from memroute.platforms.text import clean_name
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
 _CALLS_AT_ONCE = 10
 _TRUST_REPORTS_SECONDS = 3600
-_SURVEY_AGAIN_SECONDS = 60
-_PATIENCE_SECONDS = 5  # the updates of every chat wait meanwhile
+# With any of these, people who have not joined can read a group.
+_PUBLIC_BY = ("username", "active_usernames", "linked_chat_id", "location", "community")
 
 
-def is_member(status: str, is_restricted_member: bool | None) -> bool:
-    return status in ("creator", "administrator", "member") or (status == "restricted" and bool(is_restricted_member))
+def is_member(member: Record) -> bool | None:
+    """None for a status that is not understood."""
+    status = member.get("status")
+    if status == "restricted":
+        return bool(member.get("is_member"))
+    return True if status in ("creator", "administrator", "member") else False if status in ("left", "kicked") else None
+
+
+def _latest_change(room: Room) -> int:
+    return max([room.declared_at or clock.BEGINNING, *room.joined.values(), *room.left.values()])
+
+
+def chat_id(channel: str) -> int:
+    try:
+        return int(channel.partition(":")[2])
+    except ValueError:
+        raise PlatformError(f"{channel} is not a Telegram chat's id") from None
+
+
+def _count_mark(chat: int) -> str:
+    return f"count of {address(chat)}"
+
+
+def _newcomers_mark(chat: int) -> str:
+    return f"newcomers to {address(chat)}"
 
 
 def _age(times: dict[int, float], chat: int) -> float:
@@ -66,25 +103,29 @@ class Readers:
             is_new = speaker is not None and speaker not in room.joined and room.left.get(speaker, 0) <= at
             is_large = self._counts.get(chat, 0) > MOST_CONFIRMED
             # What kept a group open may pass unreported, as when a silent member leaves.
-            is_due = room.readers == "open" and not is_large and _age(self._surveyed_at, chat) > _SURVEY_AGAIN_SECONDS
+            is_due = room.readers != "members" and not is_large and _age(self._surveyed_at, chat) > CACHE_SECONDS
             if not is_new and not is_due and room.declared_at is not None:
                 return
             survey = None if is_large else await self._try_survey(chat)
             # Joins change the count, so they have been here for as long as it has stood still.
-            since = min(at - 1, await self._steady_since(room, survey, at)) if survey else at - 1
+            since = min(at - 1, await self._steady_since(chat, survey, at)) if survey else at - 1
             joins = {speaker: max(since, room.left.get(speaker, 0) + 1)} if speaker and is_new else {}
             gone = set[str]()
             if survey and survey.count < len(room.joined) + len(joins) <= MOST_CONFIRMED:
                 with suppress(PlatformError, TimeoutError):  # the list then does not match, and the group is open
-                    async with asyncio.timeout(_PATIENCE_SECONDS):
+                    async with asyncio.timeout(PATIENCE_SECONDS):
                         gone = await self._absent(chat, room.joined)
             await self._declare(room, survey, at, joins, gone)
 
-    async def note_joins(self, chat: int, people: Collection[int], by: int | None, at: int) -> None:
+    async def note_joins(
+        self, chat: int, people: Collection[int], by: int | None, at: int, *, were_outside: bool = True
+    ) -> None:
         """Anyone can add others to a group, unasked. Unless a team vouches for that, they count once they speak,
         or a stranger could put words into their contexts."""
         async with self._locks[chat]:
             room = await self._room(chat)
+            if were_outside and (newcomers := set(people) - {self._bot.id}):
+                await self._note_newcomers(chat, newcomers, at)
             is_vouched = bool(room.trusted_by) or await self._responder.call(rosters.is_in_a_team, address(by or 0))
             new = {address(person) for person in people if person != self._bot.id} - room.joined.keys()
             new = {person for person in new if room.left.get(person, 0) < at}
@@ -95,14 +136,21 @@ class Readers:
         async with self._locks[chat]:
             room = await self._room(chat)
             if person == self._bot.id:
-                await self._abandon(room)
+                await self._close(chat)
             else:
+                await self._forget_newcomer(chat, person)
                 await self._declare(room, await self._try_survey(chat), at, {}, {address(person)})
 
     async def note_change(self, chat: int, at: int) -> None:
-        """The group's title, or the bot's standing in it, is new."""
+        """The group's title, its community, or the bot's standing in it, is new."""
         self._verified_at.pop(chat, None)
         await self.note_joins(chat, (), None, at)
+
+    async def note_unclear_change(self, chat: int, at: int) -> None:
+        """Telegram reported a change of members that is not understood. Somebody unknown may have joined."""
+        async with self._locks[chat]:
+            await self._note_newcomers(chat, {0}, at)
+        await self.note_change(chat, at)
 
     async def note_move(self, old: int, new: int, at: int) -> None:
         async with self._locks[new]:
@@ -124,13 +172,7 @@ class Readers:
 
     async def _confirm(self, chat: int, members: frozenset[str], whole: bool) -> None:
         room = await self._room(chat)
-        try:
-            survey = await self._survey(chat)
-        except PlatformError as error:
-            if error.code != FORBIDDEN:
-                raise
-            await self._abandon(room)
-            return
+        survey = await self._survey(chat)
         is_fresh = _age(self._verified_at, chat) < _TRUST_REPORTS_SECONDS
         is_level = survey.is_reported and is_fresh and survey.count == len(room.joined)
         doubtful = [] if is_level else sorted(room.joined.keys() if whole else members)
@@ -150,45 +192,85 @@ class Readers:
             return True  # the operator listed them, and Telegram cannot say
         try:
             async with self._calls:
-                found = await call(self._bot, GetChatMember(chat_id=chat, user_id=int(person)))
+                found = await call(self._bot, GetRawChatMember(chat_id=chat, user_id=int(person)))
         except PlatformError as error:
             if error.code == REFUSED and any(word in str(error).lower() for word in ("not found", "participant")):
                 return False
             raise
-        return is_member(found.status, getattr(found, "is_member", None))
+        return bool(is_member(object_at(found)))
 
     async def _survey(self, chat: int) -> _Survey:
-        info, count, admins = await asyncio.gather(
-            call(self._bot, GetChat(chat_id=chat)),
+        """Closes the group if it is lost or not understood."""
+        try:
+            return await self._ask(chat)
+        except PlatformError as error:
+            # A group that the bot has never been in may have come from an import, and keeps its grants.
+            if error.code == NOT_UNDERSTOOD or (error.code == LOST and await self._last_count(chat)):
+                await self._close(chat)
+            raise
+
+    async def _ask(self, chat: int) -> _Survey:
+        described, total, listed = await asyncio.gather(
+            call(self._bot, GetRawChat(chat_id=chat)),
             call(self._bot, GetChatMemberCount(chat_id=chat)),
-            call(self._bot, GetChatAdministrators(chat_id=chat)),
+            call(self._bot, GetRawChatAdministrators(chat_id=chat)),
         )
-        self._counts[chat], ids = count - 1, {admin.user.id for admin in admins}
+        info = object_at(described)
+        if info.get("type") not in ("group", "supergroup", "channel") or not total:
+            raise PlatformError(f"Telegram's description of {address(chat)} is not understood", code=NOT_UNDERSTOOD)
+        before, newcomers = await self._newcomers(chat)
+        count = self._counts[chat] = max(total - 1, before + len(newcomers))
+        admins = {id for each in cast(list[Record], listed or []) if (id := number_at(object_at(each, "user"), "id"))}
+        is_public = info["type"] == "channel" or any(info.get(key) not in (None, "", []) for key in _PUBLIC_BY)
         return _Survey(
-            title=info.title,
-            is_public=bool(info.username or info.active_usernames or info.linked_chat_id or info.type == "channel"),
-            history="full" if info.has_visible_history else "since_join",
-            count=count - 1,
-            admins=frozenset(map(address, ids - {self._bot.id})),
-            is_reported=self._bot.id in ids,
+            title=clean_name(string_at(info, "title")) or None,
+            is_public=is_public,
+            history="full" if info.get("has_visible_history") and info["type"] != "group" else "since_join",
+            count=count,
+            admins=frozenset(map(address, admins - {self._bot.id})),
+            is_reported=self._bot.id in admins,
         )
 
     async def _try_survey(self, chat: int) -> _Survey | None:
-        """Recording must go on when Telegram will not say; the group is then open, which shows the least."""
+        """Recording must go on when Telegram will not say; the group then draws on no other."""
         self._surveyed_at[chat] = time.monotonic()
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(PATIENCE_SECONDS):
                 return await self._survey(chat)
         except (PlatformError, TimeoutError):
             return None
 
-    async def _steady_since(self, room: Room, survey: _Survey, at: int) -> int:
-        name = f"count of {room.address}"
-        count, _, since = (await self._responder.call(replying.read_mark, name) or "").partition(" ")
-        if count == str(survey.count):
-            return int(since)
-        changed_at = clock.now() if count else at - clock.SECOND
-        await self._responder.call(replying.write_mark, name, f"{survey.count} {changed_at}")
+    async def _newcomers(self, chat: int) -> tuple[int, set[int]]:
+        """Those who joined so lately that a cached count may lack them, and the count before the first of them."""
+        before, people = json.loads(await self._responder.call(replying.read_mark, _newcomers_mark(chat)) or "[0, []]")
+        return before, set(people)
+
+    async def _note_newcomers(self, chat: int, people: set[int], at: int) -> None:
+        # Without an earlier count there is no cached one either.
+        if at > clock.now() - 2 * CACHE_SECONDS * clock.SECOND and (last := await self._last_count(chat)):
+            before, known = await self._newcomers(chat)
+            await self._keep_newcomers(chat, before if known else last[0], known | people)
+
+    async def _forget_newcomer(self, chat: int, person: int) -> None:
+        before, known = await self._newcomers(chat)
+        if person in known:
+            await self._keep_newcomers(chat, before, known - {person})
+
+    async def _keep_newcomers(self, chat: int, before: int, people: set[int]) -> None:
+        value = json.dumps([before, sorted(people)])
+        await self._responder.call(replying.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND)
+
+    async def _last_count(self, chat: int) -> tuple[int, int] | None:
+        """With the time since which it has stood."""
+        count, _, since = (await self._responder.call(replying.read_mark, _count_mark(chat)) or "").partition(" ")
+        return (int(count), int(since)) if count else None
+
+    async def _steady_since(self, chat: int, survey: _Survey, at: int) -> int:
+        last = await self._last_count(chat)
+        if last and last[0] == survey.count:
+            return last[1]
+        changed_at = clock.now() if last else at - clock.SECOND
+        await self._responder.call(replying.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
         return changed_at
 
     async def _declare(
@@ -197,7 +279,7 @@ class Readers:
         """Record these joins and absences, then what follows from them for the group as a whole."""
         events: list[Event] = []
         if survey:
-            await self._steady_since(room, survey, at)
+            await self._steady_since(chat_id(room.address), survey, at)
             if room.trusted_by:
                 joins = dict.fromkeys(survey.admins - room.joined.keys() - set(absent), at) | joins
         if room.declared_at is None:
@@ -215,22 +297,33 @@ class Readers:
             events.append(Membership.model_validate(fields))
         members = (room.joined.keys() | joins.keys()) - set(absent)
         is_complete = survey and not survey.is_public and len(members) == survey.count <= MOST_CONFIRMED
+        # Only Telegram's word opens a closed group again, and that must be dated after the closing.
+        is_closed = (await self._room(chat_id(room.address))).readers == "closed"
+        changed_at = max([declared_at, _latest_change(room), *(when for _, _, when in dated)])
         now = Channel(
             channel=room.address,
             readers="members" if is_complete else "open",
             name=survey.title if survey else room.name,
             members=tuple(sorted(members)),
             history=survey.history if survey else room.history,
-            at=to_datetime(1 + max([declared_at, *room.joined.values(), *room.left.values(), *(d[2] for d in dated)])),
+            at=to_datetime(max(changed_at + 1, clock.now()) if is_closed else changed_at + 1),
         )
-        if (now.readers, now.name, now.history) != (room.readers, room.name, room.history):
+        if (survey or not is_closed) and (now.readers, now.name, now.history) != (
+            room.readers,
+            room.name,
+            room.history,
+        ):
             events.append(now)
         await self._responder.hear(events)
 
-    async def _abandon(self, room: Room) -> None:
-        """Outside the group the bot learns of nobody's leaving, so its history opens to nobody by membership."""
-        if room.joined:
-            await self._responder.hear([Channel(channel=room.address, readers="open", history=room.history)])
+    async def _close(self, chat: int) -> None:
+        """Outside the group the bot learns of nobody's leaving, so nothing flows from it, whatever was granted."""
+        self._verified_at.pop(chat, None)
+        self._counts.pop(chat, None)
+        room = await self._room(chat)
+        if room.readers != "closed":
+            at = to_datetime(max(clock.now(), _latest_change(room) + 1))
+            await self._responder.hear([Channel(channel=room.address, readers="closed", at=at)])
 
     async def _room(self, chat: int) -> Room:
         return await self._responder.call(rosters.roster, address(chat))

@@ -2,13 +2,14 @@
 
 import secrets
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import jwt
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from memroute.errors import InvalidInputError
-from memroute.events import Name
+from memroute.events import whole_number_as_text
+from memroute.platforms.text import clean_name
 
 _AUDIENCE = "memroute"
 _GUEST = "guest-"
@@ -18,10 +19,12 @@ _GUEST_LIFETIME = timedelta(days=365)
 class Visitor(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    sub: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
-    name: Name | None = None
+    sub: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
+    name: Annotated[str | None, BeforeValidator(lambda name: clean_name(name) if isinstance(name, str) else None)] = (
+        None
+    )
     exp: float
-    guest: bool = False
+    guest: Annotated[bool, BeforeValidator(bool)] = False
 
     @property
     def identity(self) -> str:
@@ -40,7 +43,10 @@ def guest_token(secret: str) -> str:
 
 def read_token(secret: str, token: str) -> Visitor:
     try:
-        return Visitor.model_validate(jwt.decode(token, secret, ["HS256"], audience=_AUDIENCE))
+        # Many sites make `sub` a number, and a clock that runs ahead puts `iat` in the future.
+        unchecked: Any = dict.fromkeys(("verify_sub", "verify_jti", "verify_iat"), False)
+        claims = jwt.decode(token, secret, ["HS256"], unchecked, audience=_AUDIENCE)
+        return Visitor.model_validate(claims)
     except jwt.ExpiredSignatureError:
         raise InvalidInputError("the visitor's token has expired") from None
     except (jwt.InvalidTokenError, ValidationError):

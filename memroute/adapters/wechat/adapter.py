@@ -118,7 +118,7 @@ class WeChatAdapter(Adapter):
         with self.webhook():
             if message:
                 await self.responder.declare_dm(message.channel, message.author)
-                if fields["MsgType"] in ("text", "voice"):
+                if fields.get("MsgType") in ("text", "voice"):
                     await self.responder.hear([], Heard(message, message.text, direct=True))
                 else:
                     await self.responder.hear([message])

@@ -24,6 +24,7 @@ class Check(NamedTuple):
     channel: str
     members: frozenset[str]
     whole: bool
+    required: bool = True  # otherwise it only gives the adapter a chance to find that the channel is lost
 
     @property
     def platform(self) -> str:
@@ -49,7 +50,7 @@ class CheckRequest(Result):
 
 
 def checks_needed(parts: Parts, used: UsedScope, sources: Collection[str] | None) -> dict[int, set[Check]]:
-    """By key, each of these channels that is in the scope because of a member list. None means all of the scope."""
+    """What must be confirmed for each of these channels, by key, to be shown. None means all of the scope."""
     with parts.database.read() as connection, parts.directory(connection) as directory:
         audience = Audience(directory, directory.rooms[used.channel], used.speaker)
         here, readers = audience.room, frozenset[str]().union(*audience.people)
@@ -63,10 +64,9 @@ def checks_needed(parts: Parts, used: UsedScope, sources: Collection[str] | None
             if not audience.is_granted(source):
                 listed = [] if _is_dm(now) else [Check(now.address, readers.intersection(now.joined), False)]
                 needed[key] = {*whole, *listed}
-            elif _is_granted_as_public(source, here):
-                needed[key] = {Check(now.address, frozenset(), False)}
             else:
-                needed[key] = set()
+                is_required = _is_granted_as_public(source, here)
+                needed[key] = set() if _is_dm(now) else {Check(now.address, frozenset(), False, is_required)}
         return needed
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from memroute import clock
-from memroute.events import Event, Message, Trust
+from memroute.events import Edit, Event, Message, Trust
+from memroute.extract.message_parts import unpack
 from memroute.operations.parts import Parts
 from memroute.originals import read_texts
 from memroute.results import Result
-from memroute.store import Connection, channels, marks, messages
+from memroute.store import Connection, channels, marks, messages, reactions
 from memroute.worker import intake
 
 _OWED_FOR = clock.DAY  # an answer any later would only confuse
@@ -79,14 +80,31 @@ def text_of(parts: Parts, channel: str, id: str) -> str | None:
         return next(iter(read_texts(connection, parts.cold, found.values()).values()), None)
 
 
+def changes_nothing(parts: Parts, edit: Edit) -> bool:
+    """Whether the message already has this text, these parts and these files."""
+    with parts.database.read() as connection:
+        key = channels.keys_of(connection, [edit.channel]).get(edit.channel)
+        if not key or not (message := messages.by_id(connection, key, [edit.id]).get(edit.id)):
+            return False
+        now = unpack(read_texts(connection, parts.cold, [message])[message.key], message.markup)
+    return (now.text, now.parts or (), now.files or ()) == (edit.text, edit.parts or (), edit.files or ())
+
+
+def counted_emoji(parts: Parts, channel: str, id: str) -> list[str]:
+    """The emoji of a message's anonymous reactions."""
+    with parts.database.read() as connection:
+        key = channels.keys_of(connection, [channel]).get(channel)
+        return reactions.unnamed_emoji(connection, key, id) if key else []
+
+
 def read_mark(parts: Parts, name: str) -> str | None:
     with parts.database.read() as connection:
         return marks.get(connection, name)
 
 
-def write_mark(parts: Parts, name: str, value: str) -> None:
+def write_mark(parts: Parts, name: str, value: str, lasting: int | None = None) -> None:
     with parts.write() as connection:
-        marks.put(connection, name, value)
+        marks.put(connection, name, value, lasting)
 
 
 def apply_teams(parts: Parts) -> None:

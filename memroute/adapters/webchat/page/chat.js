@@ -32,7 +32,7 @@ const LONGEST_TEXT = 8000;
 const UNAUTHORIZED = 4401;
 const GUEST_KEY = "memroute-guest";
 const TYPING_MILLISECONDS = 30_000;
-const QUOTE = /^• “(.*)” \((.*)\)$/;
+const QUOTE = /^• “(.*)” \((.*?)\)(?: (https?:\/\/\S+))?$/i;
 
 const options = new URLSearchParams(location.hash.slice(1));
 const language = (options.get("lang") || navigator.language).startsWith("zh") ? "zh" : "en";
@@ -61,6 +61,12 @@ function make(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
+// It shows where it leads, since the address may come from anybody's message.
+function link(address) {
+  const url = new URL(address);
+  return Object.assign(make("a", "", url.host), { href: url.href, target: "_blank", rel: "noopener noreferrer" });
+}
+
 function bubble({ role, text }) {
   const paragraph = make("p", "", "");
   paragraph.dir = "auto";
@@ -69,7 +75,8 @@ function bubble({ role, text }) {
     const quote = role === "assistant" && line.match(QUOTE);
     if (quote) {
       const block = make("span", "quote", quote[1]);
-      block.append(make("small", "", quote[2]));
+      const source = block.appendChild(make("small", "", quote[2]));
+      if (quote[3] && URL.canParse(quote[3])) source.append(" · ", link(quote[3]));
       paragraph.append(block);
     } else {
       paragraph.append(afterText ? `\n${line}` : line);
