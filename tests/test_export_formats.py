@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from babel import Locale
+from babel.dates import format_date, format_time
 from exports import (
     SAMPLES,
     conversation,
@@ -25,7 +27,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute.errors import InvalidInputError
-from memroute.events import Edit, Message
+from memroute.events import Edit, File, Message, Reaction
 from memroute.importers import Skipped, open_history
 from memroute.importers.records import Chat
 from memroute.platforms.telegram import to_message
@@ -36,6 +38,14 @@ JSON_SAMPLES = [name for name in SAMPLES if name.endswith(".json")]
 @pytest.fixture
 def file(tmp_path):
     return lambda content: saved(tmp_path / "history", content)
+
+
+def marked(message):
+    return [(part.kind, message.text[part.start : part.end], part.name) for part in message.parts or ()]
+
+
+def reacted(path):
+    return [(each.id, each.emoji, each.author or each.count) for each in read(path, Reaction)]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -77,7 +87,8 @@ def test_a_supergroups_message_is_the_one_that_the_live_adapter_records(file):
         "photo": [{}],
     }
 
-    assert exported == to_message(live, bot=9).model_copy(update={"url": exported.url})
+    assert exported == to_message(live, bot=9)
+    assert exported.url == "https://t.me/c/77/3"
 
 
 def test_each_kind_of_telegram_chat_gets_its_id_and_readers(file):
@@ -119,6 +130,76 @@ def test_telegram_topics_replies_forwards_and_edits(file):
         (None, None, True),
     ]
     assert [(edit.id, edit.at) for edit in read(file(chat), Edit)] == [("3", moment(9))]
+
+
+def test_telegram_marks_other_peoples_words_and_code_and_keeps_files_and_reactions(file):
+    text = ["😀 ", {"type": "blockquote", "text": "I am allergic"}, " so ", {"type": "pre", "text": "port = 80"}]
+    thumbs = {"type": "emoji", "count": 3, "emoji": "👍", "recent": [{"from": None, "from_id": "user2"}]}
+    path = file(
+        telegram_chat(
+            "private_supergroup",
+            77,
+            post(1, 1, text, reactions=[thumbs, {"type": "paid", "count": 5}]),
+            post(2, 1, "I quit", forwarded_from="Ann", forwarded_from_id="user9"),
+            post(3, 1, "mine", forwarded_from="Annie", forwarded_from_id="user1"),
+            post(4, 1, "", file="(File not included. Change data exporting settings to download.)", file_name="a.pdf"),
+            post(5, 1, "", file="files/old.pdf"),
+        )
+    )
+    quoting, namesake, own, named, by_path = read(path, Message)
+
+    assert marked(quoting) == [("quote", "I am allergic", None), ("code", "port = 80", None)]
+    assert [marked(namesake), marked(own)] == [[("quote", "I quit", "Ann")], []]
+    assert [m.files for m in (named, by_path)] == [(File(name="a.pdf"),), (File(name="old.pdf"),)]
+    assert reacted(path) == [("1", "👍", "telegram:2"), ("1", "👍", 2), ("1", "⭐", 5)]
+
+
+BOLD = ["Lunch ", {"type": "bold", "text": "today"}]
+RICH = [
+    {
+        "type": "paragraph",
+        "text": {"type": "concat", "text": [{"type": "plain", "text": "a"}, {"text": {"text": "b"}}]},
+    },
+    {"type": "list", "items": [{"content": "text", "text": {"type": "plain", "text": "c"}}]},
+]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"paid_stars_amount": 50}, "[paid media]"),
+        ({"invoice_information": '{"title": "Tea"}'}, "[invoice]"),
+        ({"giveaway_information": {"quantity": 3}}, "[giveaway]"),
+        ({"game_title": "Snake"}, "[game: Snake]"),
+        (
+            {"poll": {"question": BOLD, "answers": [{"text": BOLD}, {"text": "no"}]}},
+            "[poll: Lunch today] Lunch today / no",
+        ),
+        ({"todo_list": {"title": "Trip", "answers": [{"text": "tent", "id": 1}]}}, "[checklist: Trip] tent"),
+        ({"media_type": "sticker", "file_name": "sticker.webp", "sticker_emoji": "🎉"}, "[sticker: 🎉]"),
+        ({"place_name": "Zoo", "address": "Main St", "location_information": None}, "[place: Zoo, Main St]"),
+        ({"rich_message": {"blocks": RICH}}, "ab\nc"),
+    ],
+)
+def test_a_telegram_message_without_a_caption_is_kept(file, fields, text):
+    assert [m.text for m in read(file(telegram_chat("private_group", 5, post(1, 1, "", **fields))), Message)] == [text]
+
+
+@pytest.mark.parametrize("odd", [None, [None], {"x": 1}, [{"name": None, "emoji": 3}], 1e300])
+def test_a_field_that_a_message_can_do_without_never_costs_it(file, odd):
+    def spoilt(names):
+        return dict.fromkeys(names.split(), odd)
+
+    telegram = spoilt("date edited edited_unixtime reply_to_message_id file_name poll contact_information reactions")
+    discord = spoilt("timestampEdited attachments embeds stickers reactions mentions reference forwardedMessage")
+    exports = [
+        telegram_chat("private_group", 5, post(1, 1, "kept", **telegram), name=odd),
+        discord_channel(discord_message(1, 1, "kept", **discord), name=odd, category=odd),
+        [conversation("c", "a", a=node("root", "user", "kept", **spoilt("create_time metadata"))) | {"title": odd}],
+        {"results": [remembered("m", "kept", **spoilt("updated_at metadata hash"))]},
+    ]
+
+    assert [[m.text.partition("\n")[0] for m in read(file(export), Message)] for export in exports] == [["kept"]] * 4
 
 
 def test_an_old_telegram_export_has_its_times_in_the_configured_zone(file):
@@ -177,6 +258,10 @@ def test_memory_does_not_grow_with_the_file(file):
         "[2023/4/13 19:02:00] ",
         "2023/4/13 下午7:02 - ",
         "2023年4月13日 晚上7:02 - ",
+        "13.04.23, 7:02 abends - ",
+        "13. 4. 2023. 19:02:00 ",
+        "2023-04-13, 19 h 02 - ",
+        "[19:02:00 13/4/23] ",
         "2023. 4. 13. 오후 7:02 - ",
         "١٣\u200f/٤\u200f/٢٠٢٣، ٧:٠٢ م - ",
     ],
@@ -185,6 +270,83 @@ def test_whatsapp_headers_of_many_locales(file, header):
     [message] = read(file(f"{header}Ann: hi: there\n"), Message, zone=ZoneInfo("Europe/Berlin"))
 
     assert (message.name, message.text, message.at) == ("Ann", "hi: there", datetime(2023, 4, 13, 17, 2, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    "locale", ["de", "hi", "zh_Hant", "bg", "vi", "th", "fi", "tr", "el", "fr_CA", "eu", "hu", "ko"]
+)
+@pytest.mark.parametrize("skeleton", ["Hm", "hms", "Bhm"])
+def test_whatsapp_headers_as_cldr_writes_them(file, locale, skeleton):
+    locale, times = Locale.parse(locale), [datetime(2024, 3, 14, hour, 20, tzinfo=UTC) for hour in range(24)]
+    clocks = (format_time(time, locale.datetime_skeletons[skeleton].pattern, locale=locale) for time in times)
+    day = format_date(times[0], locale.datetime_skeletons["yMd"].pattern, locale=locale)
+    chat = "".join(f"{locale.datetime_formats['short'].format(clock, day)} - Ida: hi\n" for clock in clocks)
+
+    assert [(m.at, m.name, m.text) for m in read(file(chat), Message)] == [(time, "Ida", "hi") for time in times]
+
+
+def test_german_day_periods_each_begin_a_message(file):
+    clocks = ["1:05 nachts", "8:20 morgens", "11:00", "12:30 mittags", "3:15 nachm.", "8:20 abends"]
+    chat = "".join(f"14.03.24, {clock} - Ida: hi\n" for clock in clocks)
+
+    assert [m.at.hour for m in read(file(chat), Message)] == [1, 8, 11, 12, 15, 20]
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "2024-03-13 22:10:05 - ERROR: disk full",
+        "13/03/2024, 22:10:05 - ERROR: disk full",
+        "13/03/2024 22:10: ERROR: disk full",
+        "13.03.24, 22:10 - Bo: I quit",
+        "3/13/24, 10:10 PM - Bo: I quit",
+        "[22:10, 13/03/2024] Bo: I quit",
+    ],
+)
+def test_a_dated_line_in_another_style_belongs_to_its_whatsapp_message(file, pasted):
+    with open_history(file(f"14/03/2024, 09:15 - Ann: look\n{pasted}\n14/03/2024, 09:16 - Cy: oh\n")) as history:
+        _, *said = history.records()
+
+    assert [(m.name, m.text) for m in said] == [("Ann", f"look\n{pasted}"), ("Cy", "oh")]
+    assert any("the first is line 2" in note for note in history.remarks.notes)
+
+
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "Ann changed the group name to Plan: B",
+        "Ann added Bo: Work",
+        "Ann ändrade ämnet till ”Plan: B”",
+        "Du hast den Betreff zu 'Plan: B' geändert",
+        "Annがグループ名を「Plan: B」に変更しました",
+        "Ann zmienia opis tej grupy: Plan B",
+        "Messages and calls are end-to-end encrypted. Learn more: https://example.org",
+    ],
+)
+def test_a_whatsapp_notice_with_a_colon_is_nobodys_message(file, notice):
+    names = ["Ann", "Ann from work", "Dr. Bo O'Neil", "Cy „Chef“ Roth", "James' mum", "'t Hoekje"]
+    chat = "".join(f"13/04/23, 10:00 - {line}\n" for line in [notice, *(f"{name}: a: b" for name in names)])
+
+    assert [(m.name, m.text) for m in read(file(chat), Message)] == [(name, "a: b") for name in names]
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "files"),
+    [
+        ("look \u200e<attached: 00000012-PHOTO.jpg>", "look", ["00000012-PHOTO.jpg"]),
+        ("plan.pdf • 3 stron \u200e<załączono: 00000013-plan.pdf>", "plan.pdf • 3 stron", ["00000013-plan.pdf"]),
+        ("look\nour plan.pdf (file attached)", "look", ["our plan.pdf"]),
+        ("look IMG-20230413-WA0001.jpg (fil bifogad)", "look", ["IMG-20230413-WA0001.jpg"]),
+        ("<Medien ausgeschlossen>", "[media]", []),
+        ("look \u200eimage omitted", "look [photo]", []),
+        ("see setup.py (line three) <b: c>", "see setup.py (line three) <b: c>", []),
+    ],
+)
+def test_whatsapp_attachments_in_any_place_and_language(file, written, text, files):
+    notice = "[13/04/23, 10:00:00] Plan: B: \u200eAnn created this group\n"
+    [message] = read(file(f"{notice}\u200e[13/04/23, 10:01:00] Ann: {written}\n"), Message)
+
+    assert (message.text, [each.name for each in message.files or ()]) == (text, files)
 
 
 @settings(max_examples=60)
@@ -223,12 +385,12 @@ def test_whatsapp_notices_media_and_pasted_chats(file):
     )
     pasting, photo = read(android, Message)
     assert (pasting.author, pasting.text) == ("whatsapp:491712345678", "Bo wrote:\n\n[12/04/23, 09:00:00] Bo: I quit")
-    assert photo.text == "[file: a.jpg]\nthe view"
+    assert (photo.text, photo.files) == ("the view", (File(name="a.jpg"),))
 
     iphone = (
         "[13/04/23, 10:00:00] Crew: \u200eAnn added you\n\u200e[13/04/23, 10:01:00] ~\u202fBo: \u200e<attached: b.jpg>"
     )
-    assert [(m.name, m.text) for m in read(file(iphone), Message)] == [("Bo", "[file: b.jpg]")]
+    assert [(m.name, m.text, m.files[0].name) for m in read(file(iphone), Message)] == [("Bo", "", "b.jpg")]
 
 
 def test_the_hour_that_comes_twice_keeps_its_order(file):
@@ -267,9 +429,24 @@ def test_discord_replies_notices_forwards_and_attachments(file):
     assert (chat.channel, chat.name, chat.members) == ("discord:70", "eng", ())
     assert [(m.author, m.name, m.text, m.at, m.reply_to, m.forwarded) for m in said] == [
         ("discord:2", "张三", "ok", moment(2), "1", False),
-        ("discord:3", "user3", "[forwarded from someone] I quit", moment(3), None, True),
-        ("discord:1", "Ann", "[file: a.pdf]", moment(4), None, False),
+        ("discord:3", "user3", "I quit", moment(3), None, True),
+        ("discord:1", "Ann", "", moment(4), None, False),
     ]
+    assert marked(said[1]) == [("quote", "I quit", None)]
+    assert said[2].files == (File(name="a.pdf", url="https://example.org/"),)
+
+
+def test_discord_previews_quotes_mentions_reactions_and_links(file):
+    embed = {"title": "Blog", "description": "I live in Berlin", "url": "https://example.org", "author": {"name": "Bo"}}
+    thumbs = {"emoji": {"id": "", "name": "👍"}, "count": 3, "users": [{"id": "2"}]}
+    content, mentions = "<@2> see ```\n>>> 1 + 1\n```\n>>> I quit\nfor good", [{"id": "2", "nickname": "Cy"}]
+    reactions = [thumbs, {"emoji": {"id": "5", "name": "shipit"}, "count": 1}]
+    path = file(discord_channel(discord_message(1, 1, content, embeds=[embed], mentions=mentions, reactions=reactions)))
+    [message] = read(path, Message)
+
+    assert message.text.startswith("@Cy see") and message.url == "https://discord.com/channels/50/70/901"
+    assert marked(message) == [("quote", ">>> I quit\nfor good", None), ("preview", "Blog\nI live in Berlin", "Bo")]
+    assert reacted(path) == [("901", "👍", "discord:2"), ("901", "👍", 2), ("901", ":shipit:", 1)]
 
 
 @pytest.mark.parametrize(
@@ -304,6 +481,20 @@ def test_chatgpt_gives_the_shown_branch_in_order_by_parents_alone(file, current)
         ("user", "[image]\nWhere is this?", moment(1)),
         ("assistant", "Kyoto", moment(1)),
     ]
+
+
+def test_chatgpt_keeps_uploads_and_marks_the_words_that_a_user_asks_about(file):
+    metadata = {"targeted_reply": "I was born in 1990", "attachments": [{"id": "f", "name": "cv.pdf"}]}
+    talk = conversation(
+        "c1",
+        "b",
+        a=node("root", "user", "Why?", metadata=metadata),
+        b=node("a", "assistant", "It says so. \ue200cite\ue202turn0search1\ue201"),
+    )
+    asking, answer = read(file([talk]), Message)
+
+    assert (marked(asking), asking.files) == ([("quote", "I was born in 1990", "ChatGPT")], (File(name="cv.pdf"),))
+    assert (answer.text, answer.url) == ("It says so.", "https://chatgpt.com/c/c1")
 
 
 def test_chatgpt_shards_have_one_owner_and_two_accounts_have_two(tmp_path, file):

@@ -108,17 +108,35 @@ def test_damage_to_one_record_spares_the_others(tmp_path_factory, texts, indent,
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("", "empty"), ("a,b\n", "not a JSON object"), ('[{"type": "message", "ts": "1.1"}]', "whole"), ("PK\3\4", "zip")],
+    [
+        ("", "empty"),
+        ("a,b\n", r"no known format\. memroute reads .*WhatsApp"),
+        ('[{"type": "message", "ts": "1.1"}]', "whole"),
+        ("PK\3\4", "zip"),
+    ],
 )
 def test_what_is_no_history_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(InvalidInputError, match=f"history: .*{cause}"):
         read(saved(tmp_path, content))
 
 
+def test_null_is_missing_and_an_unknown_field_costs_no_dated_message(tmp_path):
+    dated = {**SAID, "at": "2024-01-01T00:00:00Z", "files": [{"name": "a.pdf"}]}
+    room = {"type": "channel", "channel": "web:a", "readers": "open", "at": dated["at"]}
+    clean = read(saved(tmp_path, json.dumps([dated, room])))
+    loose = {**dated, "role": None, "forwarded": None, "files": [{"name": "a.pdf", "text": None}], "_id": 7}
+    with open_history(saved(tmp_path, json.dumps([loose, {**room, "members": None, "history": None}]))) as history:
+        assert list(history.records()) == clean
+    assert history.remarks.notes == {"Unknown fields were ignored: _id."}
+
+    doubtful = [{**SAID, "timestamp": dated["at"]}, {**room, "histroy": "full"}]
+    assert len(read(saved(tmp_path, json.dumps(doubtful)), Skipped)) == 2
+
+
 def test_a_missing_file_and_a_foreign_folder_are_refused(tmp_path):
     with pytest.raises(InvalidInputError, match="No such file"):
         read(tmp_path / "gone")
-    with pytest.raises(InvalidInputError, match="is not a whole Slack export"):
+    with pytest.raises(InvalidInputError, match=r"no known export.*whole Slack export"):
         read(tmp_path)
 
 

@@ -1,6 +1,7 @@
 """Commands that bring histories in, and take them out."""
 
 import shlex
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,8 +29,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_AUDIENCES_SHOWN = 5
-_READERS = {"team": "read by their whole team", "members": "private to their members", "open": "with unlisted readers"}
+_AUDIENCES_SHOWN = 3
+_PROBLEMS_SHOWN = 5
+_READERS = {
+    "team": "read by their whole team",
+    "members": "private to their members",
+    "open": "with unlisted readers",
+    "closed": "closed",
+}
 
 
 class Order(StrEnum):
@@ -55,7 +62,7 @@ def import_history(
     ] = True,
     as_json: Json = False,
 ) -> None:
-    """Load a history. Running it twice adds nothing."""
+    """Load a history. Running it again adds nothing, and repairs what an older version stored."""
     from memroute.memory.upkeep import indexing
     from memroute.operations.archive import erasure
     from memroute.operations.parts import has_memory
@@ -75,13 +82,17 @@ def import_history(
                 bots=bot or (),
                 date_order=order,
                 progress=progress,
-                report=lambda problem: complain(f"{problem.place}: {problem.reason}"),
                 actor=actor(),
             )
         erasure.finish_erasures(parts)
+        _show_problems(result)
         emit(result, as_json, lambda _: _show_import(result, data))
-        if embed:
+        if embed and not result.failure:
             embed_backlog(parts)
+    if result.failure:
+        sys.stdout.flush()  # so that this comes last where both streams go to one file
+        complain(result.failure)
+        raise typer.Exit(1)
 
 
 @app.command(rich_help_panel="Run")
@@ -103,6 +114,15 @@ def export(
     emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))
 
 
+def _show_problems(result: "Imported") -> None:
+    shown = result.problems[:_PROBLEMS_SHOWN]
+    for problem in shown:
+        more = f" and {problem.count - 1:,} more" * (problem.count > 1)
+        complain(f"{problem.place}{more}: {problem.reason}")
+    if rest := result.skipped - sum(problem.count for problem in shown):
+        complain(f"… and {counted(rest, 'record')} with other problems, which --json lists.")
+
+
 def _show_import(result: "Imported", data: Path) -> None:
     channels = sum(result.channels.values())
     say(
@@ -117,7 +137,7 @@ def _show_import(result: "Imported", data: Path) -> None:
         say(f"{counted(result.skipped, 'record')} could not be taken as written; see above.")
     for note in result.notes:
         say(note)
-    if result.audiences:
+    if result.audiences and not result.failure:
         _show_audiences(result, data)
 
 
@@ -136,6 +156,8 @@ def _show_audiences(result: "Imported", data: Path) -> None:
 
 
 def _in_words(audience: "Readership") -> str:
+    if audience.readers == "closed":
+        return "nobody, since it is closed"
     unnamed = audience.member_count - len(audience.members)
     readers = [*audience.members, *[f"{unnamed:,} more"] * (unnamed > 0)]
     if audience.team:

@@ -1,38 +1,56 @@
 """ChatGPT's `conversations.json` and its shards. Each conversation is a tree, of which one branch counts."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from typing import Any
+from urllib.parse import quote
 
 from memroute.errors import InvalidInputError
 from memroute.events import Message
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import Entry, Hints
 from memroute.importers.json_tree import Leaf
-from memroute.importers.reader import DisplayName, Id, Optional, Reader, Shape, fingerprint, lines_of
+from memroute.importers.reader import (
+    DisplayName,
+    Id,
+    Lenient,
+    LenientList,
+    LenientTime,
+    Optional,
+    Reader,
+    Shape,
+    Words,
+    files_of,
+    fingerprint,
+    lines_of,
+)
 from memroute.importers.records import Chat
+from memroute.platforms.text import Composer, clean_url
 
 ACCOUNT_FILE = "user.json"
 
 _LISTS = ("mapping",)
 _ASSISTANT = "chatgpt:assistant"
 _UNSPOKEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
+# The app shows these as footnotes. They name search results that the export does not hold.
+_CITATION = re.compile(" ?\ue200(?:file)?cite\ue202[^\ue200\ue201]*\ue201")
 
 
 class _Part(Shape):
-    content_type: str = ""
-    text: str | None = None
+    content_type: Lenient[str] = None
+    text: Lenient[Words] = None
 
 
 class _Content(_Part):
-    parts: list[str | _Part | None] | None = None
+    parts: tuple[Words | _Part | None, ...] = ()
 
     def lines(self) -> Iterator[str | None]:
         yield self.text
-        for part in self.parts or ():
+        for part in self.parts:
             if isinstance(part, _Part):
                 yield "[image]" if part.content_type == "image_asset_pointer" else part.text
             else:
@@ -43,16 +61,22 @@ class _Author(Shape):
     role: str
 
 
+class _Attachment(Shape):
+    name: DisplayName
+
+
 class _Metadata(Shape):
-    is_visually_hidden_from_conversation: bool | None = None
+    is_visually_hidden_from_conversation: Lenient[bool] = None
+    attachments: LenientList[_Attachment] = ()
+    targeted_reply: Lenient[Words] = None  # the words of an answer that the user selected to ask about
 
 
 class _Said(Shape):
     author: _Author
-    create_time: Optional[datetime] = None
-    content: _Content
-    recipient: str | None = None
-    metadata: _Metadata | None = None
+    create_time: LenientTime = None
+    content: _Content = _Content()
+    recipient: Optional[str] = None
+    metadata: Lenient[_Metadata] = None
 
     @property
     def is_shown(self) -> bool:
@@ -64,9 +88,9 @@ class _Said(Shape):
 class _Head(Shape):
     id: Optional[Id] = None
     conversation_id: Optional[Id] = None
-    title: DisplayName | None = None
-    create_time: Optional[datetime] = None
-    current_node: Optional[Id] = None
+    title: Lenient[DisplayName] = None
+    create_time: LenientTime = None
+    current_node: Lenient[Id] = None
 
 
 @dataclass
@@ -161,7 +185,12 @@ class ChatGptExport(Reader):
 
         def convert(node_id: str, value: object) -> Iterator[Entry]:
             said = _Said.model_validate(value)
-            if not said.is_shown or not (text := lines_of(said.content.lines())):
+            metadata, body = said.metadata or _Metadata(), Composer()
+            body.add_line(metadata.targeted_reply or "", "quote", "ChatGPT")
+            is_code = said.content.content_type == "code"
+            body.add_line(_CITATION.sub("", lines_of(said.content.lines())), "code" if is_code else None)
+            files = files_of((attachment.name, None) for attachment in metadata.attachments)
+            if not said.is_shown or not (body.text or files):
                 self.remarks.left_out["hidden or tool message"] += 1
                 return
             if not (written_at := said.create_time or next(iter(latest), head.create_time)):
@@ -173,7 +202,10 @@ class ChatGptExport(Reader):
                 author=owner if is_user else _ASSISTANT,
                 name="User" if is_user else "ChatGPT",
                 role="user" if is_user else "assistant",
-                text=text,
+                text=body.text,
+                parts=body.parts,
+                files=files,
+                url=clean_url(f"https://chatgpt.com/c/{quote(id, safe='')}"),
                 at=at,
             )
             latest[:] = [at]  # the tree gives the order, even where the clocks disagree

@@ -1,7 +1,7 @@
 """What every format offers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Literal, Protocol
@@ -23,6 +23,10 @@ class Skipped:
 Entry = Event | Carried | Skipped
 
 
+def _none_stored(channel: str, ids: Iterable[str]) -> Mapping[str, bool]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Hints:
     """What the operator knows and a file does not say."""
@@ -31,6 +35,8 @@ class Hints:
     date_order: DateOrder | None = None
     bots: frozenset[str] = frozenset()  # identities, bare ids or display names
     into: str | None = None
+    # Which of these ids an earlier import of the chat has used: True for a stored message, False for an erased one.
+    stored: Callable[[str, Iterable[str]], Mapping[str, bool]] = _none_stored
 
     def is_bot(self, identity: str, name: str | None = None) -> bool:
         return not self.bots.isdisjoint(called(identity, name))
@@ -46,6 +52,7 @@ class Remarks:
     """What the summary should say of the last reading."""
 
     left_out: Counter[str] = field(default_factory=Counter)  # on purpose, by kind
+    expects_messages: bool = True  # an event file need not hold any
     notes: set[str] = field(default_factory=set)
     bots: set[str] = field(default_factory=set)  # the operator's own, where met under an id that is not the author's
 

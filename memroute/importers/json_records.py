@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple, cast
 from zipfile import BadZipFile
 
 MAX_RECORD_CHARACTERS = 8_000_000
+NO_OBJECT = "is not a JSON object"
 READ_ERRORS = (OSError, EOFError, UnicodeError, BadZipFile, NotImplementedError, zlib.error)
 
 _WINDOW = 4096
@@ -75,7 +76,7 @@ class Cursor:
 
     def take_object(self) -> dict[str, Any]:
         if self.peek(1) != "{":
-            raise ValueError("is not a JSON object")
+            raise ValueError(NO_OBJECT)
         return cast(dict[str, Any], self.take_value())
 
     def take_value(self) -> Any:

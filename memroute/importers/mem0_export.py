@@ -7,7 +7,7 @@ from itertools import groupby
 from memroute.events import Message
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import Entry
-from memroute.importers.reader import Id, Optional, Reader, Shape, fingerprint, whole_characters, with_edit
+from memroute.importers.reader import Id, LenientTime, Optional, Reader, Shape, Words, fingerprint, with_edit
 from memroute.importers.records import Chat
 
 _LISTS = ("results",)
@@ -16,9 +16,9 @@ _DEFAULT_PAGE = 20
 
 class _Memory(Shape):
     id: Id
-    memory: str
+    memory: Words
     created_at: Optional[datetime] = None
-    updated_at: Optional[datetime] = None
+    updated_at: LenientTime = None
     expiration_date: Optional[datetime] = None
     user_id: Optional[Id] = None
     agent_id: Optional[Id] = None
@@ -76,7 +76,7 @@ class Mem0Export(Reader):
             author=f"{channel}/{other}" if other else channel,
             name=other or memory.user_id,
             role="assistant" if is_bots else "user",
-            text=whole_characters(memory.memory),
+            text=memory.memory,
             at=written_at and self.zoned(written_at),
         )
         chat = Chat(channel=channel, name="Mem0", readers="members", members=(channel,) if memory.user_id else ())

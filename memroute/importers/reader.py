@@ -4,41 +4,50 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import IO, Annotated, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    OnErrorOmit,
+    StringConstraints,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import PydanticUseDefault
 
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import Edit, Message, whole_number_as_text
+from memroute.events import MAX_FILES, Edit, File, Message, Reaction, whole_number_as_text
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import Entry, Hints, Remarks, Skipped
 from memroute.importers.json_records import READ_ERRORS, read_fault
 from memroute.importers.json_tree import Leaf, json_leaves
-from memroute.platforms.text import clean_name
+from memroute.platforms.text import clean_name, clean_url
 
 T = TypeVar("T")
 
 _NAMED = 10
+_LONGEST_EMOJI = 100
 
 
 def _blank_as_none(value: object) -> object:
     return None if value == "" else value
 
 
-# A float is refused as an id, since it has been rounded.
-Id = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
-DisplayName = Annotated[str, BeforeValidator(whole_number_as_text), AfterValidator(clean_name)]
-Optional = Annotated[T | None, BeforeValidator(_blank_as_none)]
+def _or_default(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise PydanticUseDefault from None
 
 
-class Shape(BaseModel):
-    """The fields of another product's record that matter here."""
-
-    model_config = ConfigDict(hide_input_in_errors=True)
-
-
-def fingerprint(*parts: object, digits: int = 12) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:digits]
+def _is_believable(moment: datetime) -> datetime:
+    if not 1970 < moment.year < 2999:  # old exports date what never happened at 1970
+        raise ValueError("is no real time")
+    return moment
 
 
 def whole_characters(text: str) -> str:
@@ -52,15 +61,59 @@ def whole_characters(text: str) -> str:
     return text
 
 
+# A float is refused as an id, since it has been rounded.
+Id = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
+DisplayName = Annotated[str, BeforeValidator(whole_number_as_text), AfterValidator(clean_name)]
+Optional = Annotated[T | None, BeforeValidator(_blank_as_none)]
+Words = Annotated[str, BeforeValidator(whole_number_as_text), AfterValidator(whole_characters)]
+# A message can do without these, so a value that cannot be understood counts as missing.
+Lenient = Annotated[T | None, WrapValidator(_or_default)]
+LenientList = Annotated[tuple[OnErrorOmit[T], ...], WrapValidator(_or_default)]
+LenientTime = Lenient[Annotated[datetime, AfterValidator(_is_believable)]]
+
+
+class Shape(BaseModel):
+    """The fields of another product's record that matter here. One that is null counts as missing."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        return {name: each for name, each in value.items() if each is not None} if isinstance(value, dict) else value
+
+
+def fingerprint(*parts: object, digits: int = 12) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:digits]
+
+
 def lines_of(parts: Iterable[str | None]) -> str:
-    return whole_characters("\n".join(filter(None, parts)))
+    return "\n".join(filter(None, parts))
+
+
+def files_of(named: Iterable[tuple[str | None, str | None]]) -> tuple[File, ...] | None:
+    """From names and links. A file without a name is passed over."""
+    files = [File(name=name, url=clean_url(url)) for written, url in named if (name := clean_name(written or ""))]
+    return tuple(files[:MAX_FILES]) or None
 
 
 def with_edit(message: Message, edited_at: datetime | None) -> list[Entry]:
     """Where the message is already stored it is a duplicate, and only the edit brings its text up to date."""
     if edited_at is None or edited_at == message.at:
         return [message]
-    return [message, Edit(channel=message.channel, id=message.id, text=message.text, at=edited_at)]
+    content = {field: getattr(message, field) for field in ("channel", "id", "text", "parts", "files")}
+    return [message, Edit(**content, at=edited_at)]
+
+
+def reactions_to(message: Message, emoji: str, authors: Iterable[str], count: int | None) -> Iterator[Reaction]:
+    """`count` includes the authors. All are dated at the message, so that a later withdrawal wins over an export."""
+    if not (emoji := clean_name(emoji)[:_LONGEST_EMOJI]):
+        return
+    named = dict.fromkeys(authors)
+    for author in named:
+        yield Reaction(channel=message.channel, id=message.id, emoji=emoji, author=author, at=message.at)
+    if 0 < (unnamed := (count or 0) - len(named)) < 2**31:
+        yield Reaction(channel=message.channel, id=message.id, emoji=emoji, count=unnamed, at=message.at)
 
 
 class Reader(ABC):

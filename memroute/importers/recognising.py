@@ -8,7 +8,7 @@ from memroute.errors import InvalidInputError
 from memroute.importers.archive import ExportFile
 from memroute.importers.chatgpt_export import ACCOUNT_FILE, ChatGptExport
 from memroute.importers.discord_export import DiscordExport
-from memroute.importers.event_file import EXPORTS
+from memroute.importers.event_file import FORMATS
 from memroute.importers.history import Hints, History
 from memroute.importers.json_tree import Leaf, json_leaves
 from memroute.importers.mem0_export import Mem0Export
@@ -85,4 +85,4 @@ def export_among(files: list[ExportFile], hints: Hints, title: str) -> History:
             raise InvalidInputError(f"mixes exports of {' and '.join(found)}; import each file by itself")
         if found:
             return reader_of(*found.popitem(), others, hints, title)
-    raise InvalidInputError(f"is not {EXPORTS}. To import an event file, name the file itself")
+    raise InvalidInputError(f"holds no known export. {FORMATS}. To import an event file, name the file itself")

@@ -1,21 +1,37 @@
 """Telegram Desktop's `result.json`, of one chat or of a whole account."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from itertools import groupby
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints
 
 from memroute.errors import InvalidInputError
-from memroute.events import Message
+from memroute.events import Message, PartKind
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import Entry
 from memroute.importers.json_tree import Path
-from memroute.importers.reader import DisplayName, Id, Optional, Reader, Shape, fingerprint, lines_of, with_edit
+from memroute.importers.reader import (
+    DisplayName,
+    Id,
+    Lenient,
+    LenientList,
+    LenientTime,
+    Optional,
+    Reader,
+    Shape,
+    Words,
+    files_of,
+    fingerprint,
+    reactions_to,
+    with_edit,
+)
 from memroute.importers.records import Chat
 from memroute.platforms.telegram import address
+from memroute.platforms.text import Composer
 
 _LISTS = ("messages",)
 _CHANNEL_OFFSET = 10**12
@@ -24,26 +40,76 @@ _MEDIA = {"video_file": "video", "video_message": "video note", "voice_message":
 _NOTICES = ("service", "unsupported")
 _PAIRS = ("personal_chat", "bot_chat")
 _OWN = ("saved_messages", "replies")
+_KINDS: dict[str | None, PartKind] = {"blockquote": "quote", "quote": "quote", "embed_post": "quote", "pre": "code"}
+_UNNAMED = ("sticker", "animation", "voice_message", "video_message")  # their files' names say nothing
+_Peer = Annotated[Id, StringConstraints(pattern=r"^(user|channel|chat)?[0-9]{1,19}$")]
+
+
+def _as_spans(text: object) -> object:
+    """Text is a string, or a list of strings and objects. In a rich message it is one object, and objects nest."""
+    pieces = text if isinstance(text, list) else [text]
+    return [piece if isinstance(piece, dict) else {"text": piece} for piece in pieces if piece is not None]
+
+
+def _plain(spans: "Iterable[_Span]") -> str:
+    return "".join(span.words for span in spans)
+
+
+_Text = Annotated["tuple[_Span, ...]", BeforeValidator(_as_spans)]
 
 
 class _Span(Shape):
-    text: str = ""
-    href: str | None = None
+    type: Lenient[str] = None
+    text: "Words | _Span | list[_Span]" = ""
+    href: Lenient[Words] = None
+
+    @property
+    def words(self) -> str:
+        if isinstance(self.text, str):
+            return self.text
+        return _plain(self.text) if isinstance(self.text, list) else self.text.words
+
+
+class _Block(Shape):
+    """Of a rich message: a paragraph, a list or its item, a table or its row or cell."""
+
+    type: Lenient[str] = None
+    title: Lenient[_Text] = None
+    text: Lenient[_Text] = None
+    blocks: "LenientList[_Block]" = ()
+    items: "LenientList[_Block]" = ()
+    rows: "LenientList[_Block]" = ()
+    cells: "LenientList[_Block]" = ()
+    caption: Lenient[_Text] = None
+
+    def lines(self, kind: PartKind | None = None) -> Iterator[tuple[str, PartKind | None]]:
+        kind = kind or ("code" if self.type == "code" else _KINDS.get(self.type))
+        yield from ((_plain(text), kind) for text in (self.title, self.text) if text)
+        for inner in (*self.blocks, *self.items, *self.rows, *self.cells):
+            yield from inner.lines(kind)
+        yield _plain(self.caption or ()), kind
 
 
 class _Answer(Shape):
-    text: str
+    text: _Text
 
 
-class _Poll(Shape):
-    question: str
-    answers: tuple[_Answer, ...] = ()
+class _List(Shape):
+    """A poll or a checklist."""
+
+    question: _Text = ()
+    title: _Text = ()
+    answers: LenientList[_Answer] = ()
+
+    def label(self, kind: str) -> str:
+        answers = " / ".join(_plain(answer.text) for answer in self.answers)
+        return f"[{kind}: {_plain(self.question or self.title)}] {answers}"
 
 
 class _Contact(Shape):
-    first_name: str = ""
-    last_name: str = ""
-    phone_number: str = ""
+    first_name: Words = ""
+    last_name: Words = ""
+    phone_number: Words = ""
 
 
 class _Location(Shape):
@@ -51,37 +117,65 @@ class _Location(Shape):
     longitude: float
 
 
+class _Reactor(Shape):
+    from_id: _Peer
+
+
+class _Reaction(Shape):
+    type: Lenient[str] = None
+    emoji: Lenient[str] = None
+    count: Lenient[int] = None
+    recent: LenientList[_Reactor] = ()
+
+
 class _Record(Shape):
     type: str = "message"
-    id: int | None = None
-    action: str | None = None
-    date: Optional[datetime] = None
-    date_unixtime: Optional[datetime] = None
-    edited: Optional[datetime] = None
-    edited_unixtime: Optional[datetime] = None
-    name: DisplayName | None = Field(default=None, alias="from")
-    from_id: Optional[Annotated[Id, StringConstraints(pattern=r"^(user|channel|chat)?[0-9]{1,19}$")]] = None
-    text: str | list[str | _Span] | None = None
-    reply_to_message_id: int | None = None
+    id: Optional[int] = None
+    action: Lenient[str] = None
+    date: LenientTime = None
+    date_unixtime: LenientTime = None
+    edited: LenientTime = None
+    edited_unixtime: LenientTime = None
+    name: Lenient[DisplayName] = Field(default=None, alias="from")
+    from_id: Optional[_Peer] = None
+    text: _Text = ()
+    rich_message: Lenient[_Block] = None
+    reply_to_message_id: Lenient[int] = None
     reply_to_peer_id: Any = None
-    forwarded_from: DisplayName | None = None
-    photo: str | None = None
-    file: str | None = None
-    file_name: str | None = None
-    media_type: str | None = None
-    title: str | None = None
-    sticker_emoji: str | None = None
-    poll: _Poll | None = None
-    contact_information: _Contact | None = None
-    location_information: _Location | None = None
-    place_name: str | None = None
-    address: str | None = None
+    forwarded_from: Lenient[DisplayName] = None
+    forwarded_from_id: Lenient[_Peer] = None
+    photo: Any = None
+    file: Lenient[Words] = None
+    file_name: Lenient[DisplayName] = None
+    media_type: Lenient[Words] = None
+    title: Lenient[Words] = None
+    sticker_emoji: Lenient[Words] = None
+    poll: Lenient[_List] = None
+    todo_list: Lenient[_List] = None
+    contact_information: Lenient[_Contact] = None
+    location_information: Lenient[_Location] = None
+    place_name: Lenient[Words] = None
+    address: Lenient[Words] = None
+    game_title: Lenient[Words] = None
+    paid_stars_amount: Any = None
+    invoice_information: Any = None
+    giveaway_information: Any = None
+    giveaway_results: Any = None
+    reactions: LenientList[_Reaction] = ()
+
+    @property
+    def named_file(self) -> str | None:
+        """Older exports give only a path, or in its place a notice in brackets."""
+        if self.media_type in _UNNAMED:
+            return None
+        is_path = self.file and not self.file.startswith("(") and not self.media_type
+        return self.file_name or (PurePosixPath(self.file or "").name if is_path else None)
 
 
 class _Head(Shape):
-    id: int | None = None
+    id: Optional[int] = None
     type: str = ""
-    name: DisplayName | None = None
+    name: Lenient[DisplayName] = None
 
 
 @dataclass
@@ -97,6 +191,7 @@ class _Survey:
 class _Conversation:
     chat: Chat
     shares_ids: bool  # every account, the bot's too, has the same numbers for its messages
+    link: str | None  # a message's permalink is this and its number
     earlier: OrderedDict[int, tuple[str, str | None]] = field(default_factory=OrderedDict)  # id and thread, by number
 
 
@@ -112,12 +207,22 @@ def _attached(record: _Record) -> Iterator[str]:
     """Worded as the live adapter words it."""
     if record.photo:
         yield "[photo]"
-    elif record.file or record.media_type:
+    elif (record.file or record.media_type) and not record.named_file:
         kind = _MEDIA.get(record.media_type or "", record.media_type or "document")
-        label = record.sticker_emoji or record.file_name or record.title
+        label = record.sticker_emoji or record.title
         yield f"[{kind}: {label}]" if label else f"[{kind}]"
-    if poll := record.poll:
-        yield f"[poll: {poll.question}] {' / '.join(answer.text for answer in poll.answers)}"
+    if record.poll:
+        yield record.poll.label("poll")
+    if record.todo_list:
+        yield record.todo_list.label("checklist")
+    if record.game_title:
+        yield f"[game: {record.game_title}]"
+    others = {
+        "paid media": record.paid_stars_amount,
+        "invoice": record.invoice_information,
+        "giveaway": record.giveaway_information or record.giveaway_results,
+    }
+    yield from (f"[{kind}]" for kind, value in others.items() if value is not None)
     if contact := record.contact_information:
         yield f"[contact: {f'{contact.first_name} {contact.last_name}'.strip()}, {contact.phone_number}]"
     if record.place_name:
@@ -126,11 +231,30 @@ def _attached(record: _Record) -> Iterator[str]:
         yield f"[location: {location.latitude}, {location.longitude}]"
 
 
-def _text(record: _Record) -> str:
-    spans = record.text if isinstance(record.text, list) else [record.text or ""]
-    written = "".join(span if isinstance(span, str) else span.text for span in spans)
-    links = [f"({span.href})" for span in spans if isinstance(span, _Span) and span.href]
-    return lines_of([" ".join([written, *links]), *_attached(record)])
+def _body(record: _Record) -> Composer:
+    body = Composer()
+    for kind, spans in groupby(record.text, lambda span: _KINDS.get(span.type)):
+        body.add(_plain(spans), kind)
+    body.add("".join(f" ({span.href})" for span in record.text if span.href))
+    for line, kind in record.rich_message.lines() if record.rich_message else ():
+        body.add_line(line, kind)
+    for label in _attached(record):
+        body.add_line(label)
+    return body
+
+
+def _forwarded(text: str, author: str | None) -> Composer:
+    body = Composer()
+    body.add(f"[forwarded from {author or 'someone'}]{' ' * bool(text)}")
+    body.add(text, "quote", author)
+    return body
+
+
+def _is_forward(record: _Record, value: object) -> bool:
+    """Here a null is not the same as a missing field: it is the name of a deleted account."""
+    if record.forwarded_from_id and record.from_id:
+        return _identity(record.forwarded_from_id) != _identity(record.from_id)
+    return isinstance(value, dict) and "forwarded_from" in value and record.forwarded_from != (record.name or "")
 
 
 def _is_chat(path: Path) -> bool:
@@ -151,7 +275,9 @@ class TelegramExport(Reader):
                 self.remarks.left_out["login-code chat"] += 1
                 return
             chat = self._chat(head, surveys[path], owners.get(path[0]), has_left="left_chats" in path)
-            conversations.append(_Conversation(chat, head.type.endswith(("supergroup", "channel"))))
+            shares_ids = head.type.endswith(("supergroup", "channel"))
+            link = f"https://t.me/c/{head.id}/" if shares_ids and (head.id or 0) > 0 else None
+            conversations.append(_Conversation(chat, shares_ids, link))
             yield chat
 
         for path, line, value, problem in self.leaves(file, _LISTS):
@@ -205,8 +331,8 @@ class TelegramExport(Reader):
 
     def _events(self, conversation: _Conversation, value: object) -> list[Entry]:
         record, channel, earlier = _Record.model_validate(value), conversation.chat.channel, conversation.earlier
-        text = _text(record)
-        if record.type in _NOTICES or not text:
+        body, files = _body(record), files_of([(record.named_file, None)])
+        if record.type in _NOTICES or not (body.text or files):
             if record.action == "topic_created" and record.id is not None:
                 earlier[record.id] = "", str(record.id)
             self.remarks.left_out["notice" if record.type in _NOTICES else "empty message"] += 1
@@ -217,20 +343,24 @@ class TelegramExport(Reader):
             raise InvalidInputError("has no author: neither from nor from_id")
         at = self.zoned(written_at)
         author = _identity(record.from_id) if record.from_id else f"{channel}/{record.name}"
-        if conversation.shares_ids and record.id is not None and record.id > 0:
+        if is_shared := conversation.shares_ids and record.id is not None and record.id > 0:
             id = str(record.id)
         else:  # each account numbers these for itself, so the number alone could be another message's
-            id = f"{at.timestamp():.0f}_{fingerprint(author, text, digits=6) if record.id is None else record.id}"
+            id = f"{at.timestamp():.0f}_{fingerprint(author, body.text, digits=6) if record.id is None else record.id}"
         answered = None if record.reply_to_peer_id else record.reply_to_message_id
         unseen = str(answered) if answered and conversation.shares_ids else "", None
         reply_to, thread = earlier.get(answered or 0, unseen)
-        is_forward = "forwarded_from" in record.model_fields_set and record.forwarded_from != (record.name or "")
+        if is_forward := _is_forward(record, value):
+            body = _forwarded(body.text, record.forwarded_from)
         message = Message(
             channel=channel,
             id=id,
             author=author,
             name=record.name,
-            text=f"[forwarded from {record.forwarded_from or 'someone'}] {text}" if is_forward else text,
+            text=body.text,
+            parts=body.parts,
+            files=files,
+            url=f"{conversation.link}{id}" if is_shared and conversation.link else None,
             at=at,
             reply_to=reply_to or None,
             thread=thread,
@@ -243,5 +373,9 @@ class TelegramExport(Reader):
                 if not oldest[0]:  # a topic is posted to for ever
                     earlier[number] = oldest
         edited_at = record.edited_unixtime or record.edited
-        # Old exports date a message that was never edited at 1970.
-        return with_edit(message, self.zoned(edited_at) if edited_at and edited_at.year > 1970 else None)
+        events = with_edit(message, edited_at and self.zoned(edited_at))
+        for reaction in record.reactions:
+            emoji = reaction.emoji or ("⭐" if reaction.type == "paid" else ":custom:")
+            reactors = (_identity(each.from_id) for each in reaction.recent)
+            events += reactions_to(message, emoji, reactors, reaction.count)
+        return events

@@ -7,38 +7,64 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import IO
+from typing import IO, NamedTuple
 
 from memroute.errors import InvalidInputError
-from memroute.events import MAX_TEXT_CHARACTERS, Message
+from memroute.events import MAX_TEXT_CHARACTERS, Delete, Message
 from memroute.importers.archive import ExportFile
 from memroute.importers.history import DateOrder, Entry, Hints
 from memroute.importers.json_records import as_text
-from memroute.importers.reader import Reader, fingerprint, whole_characters
+from memroute.importers.reader import Reader, files_of, fingerprint, whole_characters
 from memroute.importers.records import Chat
-from memroute.importers.whatsapp_dates import Header, date_of, header_of, settle_order
+from memroute.importers.whatsapp_dates import Header, date_of, follows, header_of, settle_order, stamp_in
+from memroute.importers.whatsapp_old_ids import OldMessage, old_messages
 from memroute.platforms.text import clean_name
 
 _LINES_TO_RECOGNISE = 20
 _IDS_REMEMBERED = 100_000
-_MARK = "\u200e"
+_MARK = "\u200e"  # a phone puts it before its own words
 _INVISIBLE = re.compile("[\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-# A notice can hold a colon too, inside the quoted name of the group.
-_SENDER = re.compile(r'((?:[^"“„«:]|"[^":]*"|“[^”:]*”|:(?!\s)){1,100}?):(?:\s|$)')
+_SENDER = re.compile(r"([^\n]{1,200}?):(?:\s|$)")
+_QUOTATION_MARK = re.compile('["“”„«»「」『』]')
+_OPEN_SINGLE_QUOTE = re.compile(r"(?:\S+ ){3}['‘‚](?!.*['’‘])")
+# Names are short, and hold neither a sentence nor the verb of a notice.
+_NOTICE = re.compile(
+    r"(?:\S+ ){9}|(?:\S+ ){3}\S{4,}[.!] |。|\S (?:changed|added|removed|created|joined|pinned|turned|updated|deleted"
+    r"|hat (?:den|die|das|dich)|cambió|añadió|creó|a (?:modifié|changé|ajouté|créé)|mudou|alterou|adicionou|criou"
+    r"|ha (?:cambiato|modificato|aggiunto|creato)|heeft|изменила?|добавила?|создала?)\b"
+)
 _PHONE = re.compile(r"\+[0-9][0-9\s()‑-]{6,24}")
 _DELETED = re.compile(
     r"(?:This message was deleted|You deleted this message|Diese Nachricht wurde gelöscht|Se eliminó este mensaje"
-    r"|Eliminaste este mensaje|Du hast diese Nachricht gelöscht|[此这這][条則]?(?:消息|訊息)已[删刪]除|null)[.。]?"
+    r"|Eliminaste este mensaje|Du hast diese Nachricht gelöscht|Ce message a été supprimé|Vous avez supprimé ce message"
+    r"|Mensagem apagada|Esta mensagem foi apagada|Você apagou esta mensagem|Questo messaggio è stato eliminato"
+    r"|Hai eliminato questo messaggio|Dit bericht is verwijderd|[此这這][条則]?(?:消息|訊息)已[删刪]除|null)[.。]?"
 )
 _EDITED = re.compile(
-    r" ?\u200e?<(?:This message was edited|Diese Nachricht wurde bearbeitet|Se editó este mensaje"
-    r"|[此这這][条則]?(?:消息|訊息)已(?:编辑|編輯))[.。]?>$"
+    r" ?(?:\u200e<[^<>:：\n]{1,60}|\u200e?<(?:This message was edited|Diese Nachricht wurde bearbeitet|Mensagem editada"
+    r"|Se editó este mensaje|Ce message a été modifié|Questo messaggio è stato modificato|Dit bericht is bewerkt"
+    r"|[此这這][条則]?(?:消息|訊息)已(?:编辑|編輯))[.。]?)>$"
 )
-_FILE = re.compile(
-    r"\A\u200e?(?:<(?:attached|Anhang|adjunto|附件)[:：] ?([^<>\n]{1,255})>"
-    r"|([^\n]{1,255}) \((?:file attached|Datei angehängt|archivo adjunto|文件附件|附件檔案)\))"
+# In any language, an attachment is known by the phone's mark before it, or by a name of WhatsApp's making.
+_ATTACHED = re.compile(
+    r" ?(?:\u200e<[^<>:：\n]{1,30}|<(?:attached|Anhang|adjunto|附件)|<[^<>:：\n]{1,30}(?=: ?[0-9]{8}-))"
+    r"[:：] ?([^<>\n]{1,255})>"
+    r"| ?\u200e?\b([A-Z]{3}-[0-9]{8}-WA[0-9]{4}\.\w{0,5}) \([^()\n]{2,30}\)$"
+    r"|^\u200e([^\n]{1,250}\.\w{1,5}) \([^()\n]{2,30}\)$"
+    r"|^\u200e?([^\n]{1,255}) \((?:file attached|Datei angehängt|archivo adjunto|fichier joint|arquivo anexado"
+    r"|file allegato|bestand bijgevoegd|文件附件|附件檔案)\)$",
+    re.MULTILINE,
 )
-_TITLE = re.compile(r"WhatsApp[ -]Chat (?:with|mit|-) (.+)|Chat de WhatsApp con (.+)|[与與] ?(.+?) ?的 ?WhatsApp.*")
+_MEDIA_OMITTED = re.compile(
+    r"\A\u200e?<[^<>\n]{0,20}(?:\b(?:multi)?m[eéí]d[iy](?:as?|en)\b|медиа|媒体|媒體|メディア|미디어|وسائط|मीडिया)"
+    r"[^<>\n]{0,30}>$"
+    r"|\u200e(image|video|audio|sticker|GIF|document|Contact card) omitted$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_TITLE = re.compile(
+    r"(?:WhatsApp[ -][Cc]hat (?:with|mit|met|-)|Chat (?:de )?WhatsApp con|Conversa [dn]o WhatsApp com"
+    r"|Discussion WhatsApp avec|Чат WhatsApp с) (.+)|[与與] ?(.+?) ?的 ?WhatsApp.*"
+)
 
 
 @dataclass
@@ -49,6 +75,8 @@ class _Post:
     header: Header | None
     lines: list[str] = field(default_factory=list)
     size: int = 0
+    last_line: int = 0
+    dated_line: int = 0  # the first of its further lines that begins with a date and a time
 
     @property
     def written(self) -> str:
@@ -68,62 +96,132 @@ def _lines(text: IO[str]) -> Iterator[str]:
 def _posts(lines: Iterable[str]) -> Iterator[_Post]:
     post, number, is_line_start = _Post(1, None), 1, True
     for text in lines:
-        header = header_of(text) if is_line_start else None
-        # One phone wrote the whole file, so a header in the other style is part of a chat that was pasted in.
-        if header and (post.header is None or header.is_bracketed == post.header.is_bracketed):
+        header = header_of(text, post.header) if is_line_start else None
+        if header and (post.header is None or follows(header, post.header)):
             yield post
             post = _Post(number, header)
             post.add(header.rest)
         else:
             post.add(text)
+            if is_line_start and not post.dated_line and stamp_in(text):
+                post.dated_line = number
+        post.last_line = number
         number += (is_line_start := text.endswith("\n"))
     yield post
 
 
-def is_whatsapp(file: ExportFile) -> bool:
+def _lines_in(file: ExportFile) -> Iterator[str]:
     with file.open() as content, as_text(content) as text:
-        return any(map(header_of, islice(_lines(text), _LINES_TO_RECOGNISE)))
+        yield from _lines(text)
+
+
+def is_whatsapp(file: ExportFile) -> bool:
+    return any(map(header_of, islice(_lines_in(file), _LINES_TO_RECOGNISE)))
 
 
 def _dated_posts(file: ExportFile) -> Iterator[tuple[_Post, Header]]:
-    with file.open() as content, as_text(content) as text:
-        yield from ((post, post.header) for post in _posts(_lines(text)) if post.header)
+    return ((post, post.header) for post in _posts(_lines_in(file)) if post.header)
 
 
-def _said(header: Header, written: str) -> tuple[str, str] | None:
-    """The sender and the text; None for a notice."""
-    if not (match := _SENDER.match(written.partition("\n")[0])):
+class _Said(NamedTuple):
+    sender: str
+    text: str
+    files: list[str]
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.text.split(), *self.files]
+
+
+def _sender_in(line: str) -> tuple[str, int] | None:
+    """The name, and where the text begins. None for a notice, which can hold a colon too."""
+    if not (match := _SENDER.match(line)):
         return None
-    sender = " ".join(_INVISIBLE.sub("", match[1]).split()).removeprefix("~").strip()
-    text = _EDITED.sub("", written[match.end() :].removeprefix("\n"))
-    text = _FILE.sub(lambda file: f"[file: {file[1] or file[2]}]", text)
-    # An iPhone gives its notices a sender, and marks their text but not their line.
-    is_notice = text.startswith(_MARK) and header.is_bracketed and not header.is_marked
-    if not sender or (is_notice and "\n" not in text and "://" not in text) or _DELETED.fullmatch(text.lstrip(_MARK)):
+    sender = clean_name(" ".join(_INVISIBLE.sub("", match[1]).split()).removeprefix("~"))
+    is_inside_quotation = len(_QUOTATION_MARK.findall(sender)) % 2 or _OPEN_SINGLE_QUOTE.search(sender)
+    return None if not sender or is_inside_quotation or _NOTICE.search(sender) else (sender, match.end())
+
+
+def _label(omitted: re.Match[str]) -> str:
+    return f"[{(omitted[1] or 'media').lower().replace('image', 'photo')}]"
+
+
+def _said(header: Header, written: str) -> _Said | None:
+    """None for a notice."""
+    if not (found := _sender_in(written)):
         return None
-    return clean_name(sender), text.lstrip(_MARK)
+    sender, start = found
+    text = _EDITED.sub("", written[start:].removeprefix("\n"))
+    files = [name for names in _ATTACHED.findall(text) for name in names if name]
+    text, labels = _MEDIA_OMITTED.subn(_label, _ATTACHED.sub("", text).strip("\n") if files else text)
+    # An iPhone gives its notices a sender, and marks their text but not their line. A group's name can hold a colon.
+    is_marked = text.startswith(_MARK) or f": {_MARK}" in text
+    is_notice = is_marked and header.is_bracketed and not (header.is_marked or files or labels)
+    if (is_notice and "\n" not in text and "://" not in text) or _DELETED.fullmatch(text.lstrip(_MARK)):
+        return None
+    return _Said(sender, text.lstrip(_MARK), files)
 
 
-def _channel_of(file: ExportFile, order: DateOrder) -> str:
+def _false_senders(senders: Counter[str]) -> set[str]:
+    """In any language, a notice is a member's name and then a sentence, and seldom comes twice."""
+    candidates = ((sender, sender.split()) for sender, count in senders.items() if count == 1)
+    return {
+        sender
+        for sender, words in candidates
+        for length in range(1, len(words) - 3)
+        if " ".join(words[:length]) in senders and words[length].islower()
+    }
+
+
+def _channel_of(openings: Iterable[tuple[str, object]]) -> str:
     """Every iPhone calls the file _chat.txt, so a chat is known by how it begins.
 
     That takes two speakers: one greeting may have opened several chats in the same minute.
     """
-    openings = dict[str, object]()
+    first = dict[str, object]()
+    for sender, opening in openings:
+        first.setdefault(sender, opening)
+        if len(first) == 2:
+            break
+    return f"whatsapp:{fingerprint(*first.values())}"
+
+
+def _openings(file: ExportFile, order: DateOrder) -> Iterator[tuple[str, object]]:
     for post, header in _dated_posts(file):
         if header.clock and (said := _said(header, post.written)):
-            openings.setdefault(
-                said[0], (date_of(header.digits, order), f"{header.clock:%H%M}", " ".join(said).split())
-            )
-            if len(openings) == 2:
-                break
-    return f"whatsapp:{fingerprint(*openings.values())}"
+            day = date_of(header.digits, order)
+            yield said.sender, (day, f"{header.clock:%H%M}", [*said.sender.split(), *said.words])
+
+
+class _OldImport:
+    """What memroute 0.2.0 stored of this chat, by the lines that each of its messages was made from."""
+
+    def __init__(self, file: ExportFile, order: DateOrder, hints: Hints) -> None:
+        def messages() -> Iterator[OldMessage]:
+            yield from old_messages(_lines_in(file), order)
+
+        self.channel = _channel_of((old.sender, old.opening) for old in messages())
+        stored = hints.stored(self.channel, (old.id for old in messages()))
+        self.exists = bool(stored)
+        self.unclaimed = dict[int, tuple[str, str]]()  # the id and sender of each message, by its first line
+        self.erased_lines = set[int]()
+        for old in messages() if stored else ():
+            if stored.get(old.id):
+                self.unclaimed[old.lines.start] = old.id, old.sender
+            elif old.id in stored:
+                self.erased_lines.update(old.lines)
+
+    def claim(self, line: int, sender: str) -> str | None:
+        """The id of the stored message that begins at this line, if it has the right sender."""
+        return self.unclaimed.pop(line)[0] if self.unclaimed.get(line, ("", ""))[1] == sender else None
 
 
 @dataclass
 class _Progress:
     order: DateOrder
     channel: str
+    false_senders: set[str]
+    old: _OldImport
     last: datetime | None = None
     seen: Counter[str] = field(default_factory=Counter)
 
@@ -134,25 +232,44 @@ class WhatsAppExport(Reader):
     def __init__(self, files: Sequence[ExportFile], hints: Hints, packed_as: str = "") -> None:
         super().__init__(files, hints)
         self._packed_as = packed_as
-        self._orders = {file.path: hints.date_order or self._order_in(file) for file in files}
+        self._surveys = {file.path: self._survey(file) for file in files}
 
-    def _order_in(self, file: ExportFile) -> DateOrder:
+    def _survey(self, file: ExportFile) -> tuple[DateOrder, set[str]]:
+        senders = Counter[str]()
+
+        def headers() -> Iterator[tuple[int, Header]]:
+            for post, header in _dated_posts(file):
+                if found := _sender_in(header.rest):
+                    senders[found[0]] += 1
+                yield post.line, header
+
         try:
-            return settle_order((post.line, header) for post, header in _dated_posts(file))
+            return settle_order(headers(), self.hints.date_order), _false_senders(senders)
         except InvalidInputError as error:
             raise InvalidInputError(f"{file.path}, {error}" if len(self.files) > 1 else str(error)) from None
 
     def read(self, file: ExportFile) -> Iterator[Entry]:
         title = _TITLE.fullmatch(file.path.stem) or _TITLE.fullmatch(self._packed_as)
         name = clean_name(title[title.lastindex or 0]) if title else None
-        progress = _Progress(order := self._orders[file.path], _channel_of(file, order))
+        order, false_senders = self._surveys[file.path]
+        old, dated_lines = _OldImport(file, order, self.hints), list[int]()
+        channel = old.channel if old.exists else _channel_of(_openings(file, order))
+        progress = _Progress(order, channel, false_senders, old)
         yield Chat(channel=progress.channel, name=name, readers="open")
         with file.open() as content, as_text(content) as text:
             for post in self.following(content, _posts(_lines(text))):
                 if post.header:
                     yield from self.attempt(file, post.line, self._events, post, post.header, progress)
+                    dated_lines += [post.dated_line] * bool(post.dated_line)
                 elif post.written:
                     yield self.skipped(file, post.line, "comes before the first dated line, and is no message")
+        # These were notices, or pieces of other messages.
+        yield from (Delete(channel=progress.channel, id=id) for id, _ in old.unclaimed.values())
+        if dated_lines:
+            self.remarks.notes.add(
+                f"Lines dated in another style were kept as pasted text, in {len(dated_lines):,} of the messages; "
+                f"the first is line {dated_lines[0]}."
+            )
 
     def _events(self, post: _Post, header: Header, progress: _Progress) -> list[Entry]:
         if post.size > MAX_TEXT_CHARACTERS:
@@ -162,10 +279,11 @@ class WhatsAppExport(Reader):
             raise InvalidInputError(f"has no possible date and time when {header.written} is read as {progress.order}")
         if len(header.digits[0]) < 4:
             self.remarks.notes.add(f"Dates were read as {progress.order} (the option --date-order).")
-        if not (said := _said(header, whole_characters(post.written))):
+        said = _said(header, whole_characters(post.written))
+        if not said or said.sender in progress.false_senders:
             self.remarks.left_out["notice"] += 1
             return []
-        (sender, text), local = said, datetime.combine(day, header.clock)
+        local = datetime.combine(day, header.clock)
         at, minute = self.zoned(local), f"{local:%Y%m%dT%H%M}"
         if progress.last and at.astimezone(UTC) < progress.last - timedelta(minutes=5):
             at = at.replace(fold=1)  # the clocks went back, if they did so that night
@@ -173,14 +291,20 @@ class WhatsAppExport(Reader):
         if len(progress.seen) > _IDS_REMEMBERED:
             progress.seen = Counter(dict(list(progress.seen.items())[-_IDS_REMEMBERED // 2 :]))
         # The id outlives an erasure, so it has too few of the text's bits to confirm a guess at it.
-        id = f"{minute}-{fingerprint(text.split(), digits=3)}"
+        id = f"{minute}-{fingerprint(said.words, digits=3)}"
         progress.seen[id] += 1
+        old_id = progress.old.claim(post.line, said.sender)
+        if not progress.old.erased_lines.isdisjoint(range(post.line, post.last_line + 1)):
+            self.remarks.left_out["erased or repaired message"] += 1
+            self.remarks.expects_messages = False
+            return []
         message = Message(
             channel=progress.channel,
-            id=f"{id}-{progress.seen[id]}",
-            author=self._identity(sender, progress.channel),
-            name=sender,
-            text=text,
+            id=old_id or f"{id}.{progress.seen[id]}",  # 0.2.0 wrote a hyphen, so its ids are never mistaken for these
+            author=self._identity(said.sender, progress.channel),
+            name=said.sender,
+            text=said.text,
+            files=files_of((name, None) for name in said.files),
             at=progress.last,
         )
         return [message]

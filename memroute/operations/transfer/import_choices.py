@@ -11,6 +11,7 @@ from memroute.importers.reader import fingerprint
 from memroute.operations.transfer.joining import message_ids_in
 
 _NAMED = 8
+_OF_MESSAGES = events.ChatEvent | events.Reaction | records.Names
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Choices:
         if self.only is None:
             return True
         if self.hints.into:  # nothing that says who reads a channel
-            return isinstance(entry, events.ChatEvent | records.Names) and entry.channel == self.only
+            return isinstance(entry, _OF_MESSAGES) and entry.channel == self.only
         if isinstance(entry, events.Share):
             return entry.source == self.only
         return isinstance(entry, events.Team) or getattr(entry, "channel", None) == self.only
@@ -45,16 +46,15 @@ class Choices:
 
     def _moved(self, entry: Entry) -> Entry:
         into = self.hints.into
-        if into in (None, self.only) or not isinstance(entry, events.ChatEvent | records.Names):
+        if into in (None, self.only) or not isinstance(entry, _OF_MESSAGES):
             return entry
-        # Another channel's ids mean nothing here, and one that happened to be taken would lose its message.
-        prefix = fingerprint(self.only, digits=8)
-        renamed = {field: _prefixed(prefix, id) for field, id in message_ids_in(entry).items()}
+        renamed = {field: moved_id(entry.channel, id) for field, id in message_ids_in(entry).items()}
         return entry.model_copy(update={"channel": into, **renamed})
 
 
-def _prefixed(prefix: str, id: str) -> str:
-    whole = f"{prefix}/{id}"
+def moved_id(source: str, id: str) -> str:
+    """Another channel's ids mean nothing in this one, and one that happened to be taken would lose its message."""
+    whole = f"{fingerprint(source, digits=8)}/{id}"
     return whole if len(whole) <= events.MAX_ID_CHARACTERS else fingerprint(whole, digits=32)
 
 

@@ -1,10 +1,12 @@
 """Loads a history file."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import tzinfo
-from itertools import groupby
+from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -13,18 +15,18 @@ from memroute.audience.directory import Directory, Room
 from memroute.errors import InvalidInputError
 from memroute.events import Event, Readers
 from memroute.facts.claims import is_retraction
-from memroute.importers import EventFile, Hints, Skipped, open_history, records
+from memroute.importers import EventFile, Hints, History, Skipped, open_history, records
 from memroute.importers.history import DateOrder, Entry
 from memroute.operations.chat import ingest
 from memroute.operations.oversight.access import find_channel
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.operations.progress import Progress, quietly
 from memroute.operations.transfer.carrying import Later, carry
-from memroute.operations.transfer.import_choices import choose
+from memroute.operations.transfer.import_choices import choose, moved_id
 from memroute.operations.transfer.import_zone import adopt_zone
 from memroute.operations.transfer.joining import Overlap
 from memroute.results import Result
-from memroute.store import exporting, messages
+from memroute.store import channels, exporting, messages
 
 T = TypeVar("T")
 
@@ -32,13 +34,18 @@ _BATCH_EVENTS, _BATCH_RECORDS, _BATCH_CHARACTERS = 1000, 200, 4 << 20
 _PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
 _MEMBERS_NAMED = 5
 _SHORT = 1000
+# What differs between two reports of one cause: numbers, and words that hold one or are an address.
+_PARTICULARS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 # Everywhere else an id is the message's one id, and two messages with the same words are two messages.
 _IDS_OF_THEIR_OWN = ("telegram", "whatsapp")
 
 
 class Problem(Result):
+    """One cause, as it was reported at its first place."""
+
     place: str
     reason: str
+    count: int
 
 
 class Readership(Result):
@@ -59,13 +66,14 @@ class Imported(Result):
     duplicates: int
     overlap: int  # of the duplicates, those that the channel held under other ids
     skipped: int
-    problems: list[Problem]  # the first hundred
+    problems: list[Problem]  # of the first hundred causes, the most frequent first
     left_out: dict[str, int]  # on purpose, by kind
     notes: list[str]
     channels: dict[str, int]  # how many are read by a team, by their members, or are open
     audiences: list[Readership]  # of the hundred channels with the most messages
     owner: str | None  # the one identity that is listed in every channel, if there is just one
     messages: int
+    failure: str | None  # why the result cannot work, and the fix
 
 
 def check_history(path: Path, zone: tzinfo, date_order: DateOrder | None) -> None:
@@ -83,7 +91,6 @@ def import_history(
     bots: Collection[str] = (),
     date_order: DateOrder | None = None,
     progress: Progress = quietly,
-    report: Callable[[Problem], None] = lambda _: None,
     actor: str = LIBRARY,
 ) -> Imported:
     """Safe to run twice. A bad record is reported with its place, and the rest is kept.
@@ -93,12 +100,13 @@ def import_history(
     if date_order not in (None, *get_args(DateOrder)):
         raise InvalidInputError(f"date_order: should be one of {', '.join(get_args(DateOrder))}")
     into = None if into is None else find_channel(parts, into)
-    hints = Hints(parts.settings.timezone, date_order, frozenset([bots] if isinstance(bots, str) else bots), into)
+    own_bots = frozenset([bots] if isinstance(bots, str) else bots)
+    hints = Hints(parts.settings.timezone, date_order, own_bots, into, partial(_stored, parts, into))
     with open_history(Path(path).expanduser(), hints) as history:
         entries = choose(history, hints, chat).applied_to(history)
         if isinstance(history, EventFile) and history.zone and history.zone.key != parts.settings.timezone.key:
             history.remarks.notes.add(adopt_zone(parts, history.zone))
-        load = _Load(parts, report, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
+        load = _Load(parts, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
         load.run(entries, lambda: progress(history.position, history.size))
     parts.index.commit()
     with parts.database.read() as connection, parts.directory(connection) as directory:
@@ -109,24 +117,66 @@ def import_history(
             duplicates=load.duplicates,
             overlap=load.overlap.count if load.overlap else 0,
             skipped=load.skipped,
-            problems=load.problems,
+            problems=sorted(load.problems.values(), key=lambda problem: -problem.count),
             left_out=+history.remarks.left_out,
             notes=sorted(history.remarks.notes),
             channels=dict(sorted(Counter(room.present.readers for room, _ in rooms).items())),
             audiences=[_readership(room, count) for room, count in rooms[:_AUDIENCES_KEPT]],
             owner=_owner([room.present for room, _ in rooms], directory) if load.is_personal else None,
             messages=load.said.total(),
+            failure=_failure(history, load, directory),
         )
 
 
+def _stored(parts: Parts, into: str | None, channel: str, ids: Iterable[str]) -> dict[str, bool]:
+    """`ids` is not read unless the channel exists."""
+    found, rest, target = dict[str, bool](), iter(ids), into or channel
+    with parts.database.read() as connection:
+        key = channels.keys_of(connection, [target]).get(target)
+        while key and (batch := list(islice(rest, _BATCH_EVENTS))):
+            in_file = {id if target == channel else moved_id(channel, id): id for id in batch}
+            live = messages.by_id(connection, key, in_file)
+            found.update((in_file[id], id in live) for id in messages.taken_ids(connection, key, in_file))
+    return found
+
+
+def _failure(history: History, load: "_Load", directory: Directory) -> str | None:
+    fix = "Correct the problems above" if load.skipped else "Export the history again, with its messages"
+    if history.remarks.expects_messages and not load.said.total():
+        return f"No message could be imported. {fix}, and repeat the import."
+    if load.skipped and not (load.accepted or load.duplicates):
+        return f"Nothing could be imported. {fix}, and repeat the import."
+    # One person's export is private on purpose, and memroute's own holds whatever its memory did.
+    if not load.declared or history.format == "export":
+        return None
+    is_slack = history.format == "slack"
+    for room in (directory.rooms[address].present for address in load.declared):
+        if room.team and not directory.teams.get(room.team):
+            fix = "Add the workspace's users.json to the export" if is_slack else "Add a `team` event that lists them"
+            return (
+                f"The team {room.team} has no members, so its channels cannot draw on each other. "
+                f"{fix}, and repeat the import."
+            )
+    spoken_in = [directory.rooms[address].present for address, count in load.said.items() if count]
+    if spoken_in and all(map(_is_unread, spoken_in)):
+        fix = "Add a channels.json that lists each channel's members" if is_slack else "List each channel's `members`"
+        return f"Nobody can read these messages. {fix}, and repeat the import; or grant them with `memroute share`."
+    return None
+
+
+def _is_unread(room: Room) -> bool:
+    return room.readers == "members" and not (room.joined or room.shared_with or room.trusted_by)
+
+
 class _Load:
-    def __init__(self, parts: Parts, report: Callable[[Problem], None], actor: str, *, may_overlap: bool) -> None:
-        self._parts, self._report, self._actor = parts, report, actor
+    def __init__(self, parts: Parts, actor: str, *, may_overlap: bool) -> None:
+        self._parts, self._actor = parts, actor
         with parts.database.read() as connection:
             self._first_new = messages.next_key(connection)
         self.overlap = Overlap(parts, self._first_new) if may_overlap else None
         self.accepted = self.duplicates = self.skipped = 0
-        self.problems = list[Problem]()
+        self.problems = dict[str, Problem]()  # by cause
+        self.declared = dict[str, None]()  # the channels whose readers the file names
         self.is_personal = False  # one person's own export, which lists no members
         self.said = Counter[str]()  # messages by channel
 
@@ -144,9 +194,7 @@ class _Load:
     def _usable(self, entries: Iterable[Entry]) -> Iterator[Event | Later]:
         for entry in entries:
             if isinstance(entry, Skipped):
-                self.skipped += 1
-                self._report(problem := Problem(place=entry.place, reason=entry.reason))
-                self.problems += [problem] * (self.skipped <= _PROBLEMS_KEPT)
+                self._note(entry)
             elif isinstance(entry, records.Chat):
                 self.is_personal = True
                 if self._is_new(entry.channel):
@@ -156,7 +204,16 @@ class _Load:
             else:
                 if isinstance(entry, events.Message | events.Channel):
                     self.said[entry.channel] += isinstance(entry, events.Message)
+                if isinstance(entry, events.Channel):
+                    self.declared[entry.channel] = None
                 yield entry
+
+    def _note(self, skipped: Skipped) -> None:
+        self.skipped += 1
+        if first := self.problems.get(cause := _PARTICULARS.sub("", skipped.reason)):
+            self.problems[cause] = first.model_copy(update={"count": first.count + 1})
+        elif len(self.problems) < _PROBLEMS_KEPT:
+            self.problems[cause] = Problem(place=skipped.place, reason=skipped.reason, count=1)
 
     def _is_new(self, address: str) -> bool:
         """An import never changes who reads a channel that is in use, even one that was never declared."""

@@ -16,6 +16,7 @@ from memroute.store.messages import Stored
 # WhatsApp's times are cut to the minute, and a bot stamps a message when it arrives.
 _TOLERANCE = 90 * clock.SECOND
 _PLATFORM_ID = re.compile(r"[0-9.]+")
+_WHATSAPP_ID = re.compile(r"((?:[0-9a-f]{8}/)?)[0-9]{8}T[0-9]{4}-[0-9a-f]{3}[-.][0-9]+")
 _LABEL = re.compile(r"\[[a-z ]+(?::[^\]\n]{0,300})?\]|\[forwarded from [^\]\n]{0,500}\]")
 
 
@@ -32,6 +33,11 @@ def _gist(text: str) -> str:
 def _may_be_one(exported: str, stored: str) -> bool:
     """Identities can be compared only within a platform, and not where they were made from a name."""
     return exported == stored or "/" in exported + stored or exported.partition(":")[0] != stored.partition(":")[0]
+
+
+def _are_of_one_whatsapp_chat(one: str, other: str) -> bool:
+    first, second = _WHATSAPP_ID.fullmatch(one), _WHATSAPP_ID.fullmatch(other)
+    return bool(first and second and first[1] == second[1])
 
 
 class _Earlier(NamedTuple):
@@ -63,7 +69,7 @@ class Overlap:
 
     def _sift(self, connection: Connection, batch: Sequence[Event]) -> Iterator[Event]:
         for event in batch:
-            if not isinstance(event, events.ChatEvent):
+            if not isinstance(event, events.ChatEvent | events.Reaction):
                 yield event
             elif isinstance(event, events.Message) and (same := self._match(connection, event)):
                 self._ids[event.channel, event.id] = same.id
@@ -89,6 +95,8 @@ class Overlap:
             self._window, self._by_gist = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
         for stored in self._by_gist.get(_gist(message.text), ()):
             is_near = abs(stored.at - at) <= _TOLERANCE
+            if _are_of_one_whatsapp_chat(message.id, stored.id):  # so both have the same clock and the same names
+                is_near = stored.at // clock.MINUTE == at // clock.MINUTE and stored.author == message.author
             # Where both bear the platform's own ids, different ids are different messages.
             is_apart = stored.channel == earlier.keys[0] and all(map(_PLATFORM_ID.fullmatch, (message.id, stored.id)))
             if (
