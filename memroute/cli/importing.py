@@ -131,6 +131,8 @@ def _show_import(result: "Imported", data: Path) -> None:
     )
     if result.overlap:
         say(f"Already there under other ids: {counted(result.overlap, 'message')}.")
+    if result.repaired:
+        say(f"Repaired: {counted(result.repaired, 'message')} that an earlier import had misread.")
     if result.left_out:
         say(f"Left out: {', '.join(counted(number, kind) for kind, number in result.left_out.items())}.")
     if result.skipped:

@@ -114,6 +114,11 @@ class _Reaction(_Shape):
     count: Lenient[int] = None
     users: LenientList[_User] = ()
 
+    @property
+    def given(self) -> tuple[str, list[str], int | None]:
+        emoji = f":{self.emoji.name}:" if self.emoji.id else self.emoji.name
+        return emoji, [_address(user.id) for user in self.users], self.count
+
 
 class _Record(_Content):
     id: Id
@@ -230,7 +235,4 @@ class DiscordExport(Reader):
             forwarded=bool(forward),
         )
         events = with_edit(message, record.timestamp_edited and self.zoned(record.timestamp_edited))
-        for reaction in record.reactions:
-            emoji = f":{reaction.emoji.name}:" if reaction.emoji.id else reaction.emoji.name
-            events += reactions_to(message, emoji, (_address(user.id) for user in reaction.users), reaction.count)
-        return events
+        return [*events, *reactions_to(message, (each.given for each in record.reactions))]

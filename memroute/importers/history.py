@@ -53,6 +53,7 @@ class Remarks:
 
     left_out: Counter[str] = field(default_factory=Counter)  # on purpose, by kind
     expects_messages: bool = True  # an event file need not hold any
+    has_names: bool = True  # without them, its text is no better than what is stored
     notes: set[str] = field(default_factory=set)
     bots: set[str] = field(default_factory=set)  # the operator's own, where met under an id that is not the author's
 

@@ -2,8 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import IO, Annotated, Any, TypeVar
 
 from pydantic import (
@@ -105,15 +107,19 @@ def with_edit(message: Message, edited_at: datetime | None) -> list[Entry]:
     return [message, Edit(**content, at=edited_at)]
 
 
-def reactions_to(message: Message, emoji: str, authors: Iterable[str], count: int | None) -> Iterator[Reaction]:
-    """`count` includes the authors. All are dated at the message, so that a later withdrawal wins over an export."""
-    if not (emoji := clean_name(emoji)[:_LONGEST_EMOJI]):
-        return
-    named = dict.fromkeys(authors)
-    for author in named:
-        yield Reaction(channel=message.channel, id=message.id, emoji=emoji, author=author, at=message.at)
-    if 0 < (unnamed := (count or 0) - len(named)) < 2**31:
-        yield Reaction(channel=message.channel, id=message.id, emoji=emoji, count=unnamed, at=message.at)
+def reactions_to(message: Message, given: Iterable[tuple[str, Iterable[str], int | None]]) -> Iterator[Reaction]:
+    """From each emoji with its authors, and a count that includes them. Custom emoji may share a name.
+
+    All are dated at the message, so that a later withdrawal wins over an export.
+    """
+    named, unnamed = dict[tuple[str, str], None](), Counter[str]()
+    for written, authors, count in given:
+        if emoji := clean_name(written)[:_LONGEST_EMOJI]:
+            named |= (its_own := dict.fromkeys((emoji, author) for author in authors))
+            unnamed[emoji] += max((count or 0) - len(its_own), 0)
+    reaction = partial(Reaction, channel=message.channel, id=message.id, at=message.at)
+    yield from (reaction(emoji=emoji, author=author) for emoji, author in named)
+    yield from (reaction(emoji=emoji, count=count) for emoji, count in unnamed.items() if 0 < count < 2**31)
 
 
 class Reader(ABC):

@@ -30,7 +30,7 @@ from memroute.importers.reader import (
     with_edit,
 )
 from memroute.importers.records import Chat
-from memroute.platforms.telegram import address
+from memroute.platforms.telegram import address, permalink
 from memroute.platforms.text import Composer
 
 _LISTS = ("messages",)
@@ -41,7 +41,7 @@ _NOTICES = ("service", "unsupported")
 _PAIRS = ("personal_chat", "bot_chat")
 _OWN = ("saved_messages", "replies")
 _KINDS: dict[str | None, PartKind] = {"blockquote": "quote", "quote": "quote", "embed_post": "quote", "pre": "code"}
-_UNNAMED = ("sticker", "animation", "voice_message", "video_message")  # their files' names say nothing
+_UNNAMED = ("sticker", "voice_message", "video_message")  # their files' names say nothing
 _Peer = Annotated[Id, StringConstraints(pattern=r"^(user|channel|chat)?[0-9]{1,19}$")]
 
 
@@ -127,6 +127,11 @@ class _Reaction(Shape):
     count: Lenient[int] = None
     recent: LenientList[_Reactor] = ()
 
+    @property
+    def given(self) -> tuple[str, list[str], int | None]:
+        emoji = self.emoji or ("⭐" if self.type == "paid" else ":custom:")
+        return emoji, [_identity(each.from_id) for each in self.recent], self.count
+
 
 class _Record(Shape):
     type: str = "message"
@@ -191,7 +196,7 @@ class _Survey:
 class _Conversation:
     chat: Chat
     shares_ids: bool  # every account, the bot's too, has the same numbers for its messages
-    link: str | None  # a message's permalink is this and its number
+    number: int  # the Bot API's id of a supergroup or channel, and 0 for any other chat
     earlier: OrderedDict[int, tuple[str, str | None]] = field(default_factory=OrderedDict)  # id and thread, by number
 
 
@@ -243,13 +248,6 @@ def _body(record: _Record) -> Composer:
     return body
 
 
-def _forwarded(text: str, author: str | None) -> Composer:
-    body = Composer()
-    body.add(f"[forwarded from {author or 'someone'}]{' ' * bool(text)}")
-    body.add(text, "quote", author)
-    return body
-
-
 def _is_forward(record: _Record, value: object) -> bool:
     """Here a null is not the same as a missing field: it is the name of a deleted account."""
     if record.forwarded_from_id and record.from_id:
@@ -276,8 +274,8 @@ class TelegramExport(Reader):
                 return
             chat = self._chat(head, surveys[path], owners.get(path[0]), has_left="left_chats" in path)
             shares_ids = head.type.endswith(("supergroup", "channel"))
-            link = f"https://t.me/c/{head.id}/" if shares_ids and (head.id or 0) > 0 else None
-            conversations.append(_Conversation(chat, shares_ids, link))
+            number = -(_CHANNEL_OFFSET + head.id) if shares_ids and head.id and head.id > 0 else 0
+            conversations.append(_Conversation(chat, shares_ids, number))
             yield chat
 
         for path, line, value, problem in self.leaves(file, _LISTS):
@@ -351,7 +349,8 @@ class TelegramExport(Reader):
         unseen = str(answered) if answered and conversation.shares_ids else "", None
         reply_to, thread = earlier.get(answered or 0, unseen)
         if is_forward := _is_forward(record, value):
-            body = _forwarded(body.text, record.forwarded_from)
+            text, body = body.text, Composer()
+            body.add(text, "quote", record.forwarded_from)
         message = Message(
             channel=channel,
             id=id,
@@ -360,7 +359,7 @@ class TelegramExport(Reader):
             text=body.text,
             parts=body.parts,
             files=files,
-            url=f"{conversation.link}{id}" if is_shared and conversation.link else None,
+            url=permalink(conversation.number, int(id), topic=thread) if is_shared else None,
             at=at,
             reply_to=reply_to or None,
             thread=thread,
@@ -374,8 +373,4 @@ class TelegramExport(Reader):
                     earlier[number] = oldest
         edited_at = record.edited_unixtime or record.edited
         events = with_edit(message, edited_at and self.zoned(edited_at))
-        for reaction in record.reactions:
-            emoji = reaction.emoji or ("⭐" if reaction.type == "paid" else ":custom:")
-            reactors = (_identity(each.from_id) for each in reaction.recent)
-            events += reactions_to(message, emoji, reactors, reaction.count)
-        return events
+        return [*events, *reactions_to(message, (each.given for each in record.reactions))]

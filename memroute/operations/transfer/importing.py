@@ -25,6 +25,7 @@ from memroute.operations.transfer.carrying import Later, carry
 from memroute.operations.transfer.import_choices import choose, moved_id
 from memroute.operations.transfer.import_zone import adopt_zone
 from memroute.operations.transfer.joining import Overlap
+from memroute.operations.transfer.repairing import Repairer
 from memroute.results import Result
 from memroute.store import channels, exporting, messages
 
@@ -38,6 +39,8 @@ _SHORT = 1000
 _PARTICULARS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 # Everywhere else an id is the message's one id, and two messages with the same words are two messages.
 _IDS_OF_THEIR_OWN = ("telegram", "whatsapp")
+# In an event file, as over the API, a repeat changes nothing. Mem0's memories have no markup to misread.
+_REPAIRABLE = ("slack", "telegram", "whatsapp", "discord", "chatgpt")
 
 
 class Problem(Result):
@@ -65,6 +68,7 @@ class Imported(Result):
     accepted: int
     duplicates: int
     overlap: int  # of the duplicates, those that the channel held under other ids
+    repaired: int  # stored messages that an earlier import had misread
     skipped: int
     problems: list[Problem]  # of the first hundred causes, the most frequent first
     left_out: dict[str, int]  # on purpose, by kind
@@ -106,7 +110,7 @@ def import_history(
         entries = choose(history, hints, chat).applied_to(history)
         if isinstance(history, EventFile) and history.zone and history.zone.key != parts.settings.timezone.key:
             history.remarks.notes.add(adopt_zone(parts, history.zone))
-        load = _Load(parts, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
+        load = _Load(parts, history, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
         load.run(entries, lambda: progress(history.position, history.size))
     parts.index.commit()
     with parts.database.read() as connection, parts.directory(connection) as directory:
@@ -116,6 +120,7 @@ def import_history(
             accepted=load.accepted,
             duplicates=load.duplicates,
             overlap=load.overlap.count if load.overlap else 0,
+            repaired=len(load.repairer.repaired) if load.repairer else 0,
             skipped=load.skipped,
             problems=sorted(load.problems.values(), key=lambda problem: -problem.count),
             left_out=+history.remarks.left_out,
@@ -169,11 +174,14 @@ def _is_unread(room: Room) -> bool:
 
 
 class _Load:
-    def __init__(self, parts: Parts, actor: str, *, may_overlap: bool) -> None:
-        self._parts, self._actor = parts, actor
+    def __init__(self, parts: Parts, history: History, actor: str, *, may_overlap: bool) -> None:
+        self._parts, self._history, self._actor = parts, history, actor
         with parts.database.read() as connection:
             self._first_new = messages.next_key(connection)
         self.overlap = Overlap(parts, self._first_new) if may_overlap else None
+        self.repairer = None
+        if history.format in _REPAIRABLE:
+            self.repairer = Repairer(parts, self._first_new, is_second_hand=history.format == "telegram")
         self.accepted = self.duplicates = self.skipped = 0
         self.problems = dict[str, Problem]()  # by cause
         self.declared = dict[str, None]()  # the channels whose readers the file names
@@ -228,9 +236,11 @@ class _Load:
             return not is_known and exporting.span(connection, room.key) is None
 
     def _ingest(self, batch: list[Event]) -> None:
-        accepted = ingest(
-            self._parts, self.overlap.without(batch) if self.overlap else batch, actor=self._actor
-        ).accepted
+        kept = self.overlap.without(batch) if self.overlap else batch
+        new = self.repairer.without_known_edits(kept) if self.repairer else kept
+        accepted = ingest(self._parts, new, actor=self._actor).accepted
+        if self.repairer and self._history.remarks.has_names:
+            self.repairer.repair(kept)
         self.accepted += accepted
         self.duplicates += len(batch) - accepted
 
@@ -239,14 +249,14 @@ def _batches(entries: Iterable[T], most: int) -> Iterator[list[T]]:
     batch, size = list[T](), 0
     for entry in entries:
         # A batch is applied channel by channel, and "scratch that" may take back what was said in another.
-        if batch and isinstance(entry, events.Message) and len(entry.text) < _SHORT and is_retraction(entry.text):
+        retracts = isinstance(entry, events.Message) and len(entry.text) < _SHORT and is_retraction(entry.text)
+        # Parted from its edit, an edited message would look misread.
+        edits_last = isinstance(entry, events.Edit) and batch and isinstance(batch[-1], events.Message)
+        if batch and (retracts or len(batch) >= most or size >= _BATCH_CHARACTERS) and not edits_last:
             yield batch
             batch, size = [], 0
         batch.append(entry)
-        size += len(getattr(entry, "text", ""))
-        if len(batch) >= most or size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
+        size += len(getattr(entry, "text", "")) + sum(len(file.text) for file in getattr(entry, "files", None) or ())
     if batch:
         yield batch
 
