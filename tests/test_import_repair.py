@@ -96,7 +96,7 @@ async def import_again(memory, tmp_path):
 async def test_a_repaired_store_is_as_good_as_a_fresh_import(memory, import_again, tmp_path, is_compacted):
     if is_compacted:
         await memory.compact(moment(10**7))
-    async with memroute.Memory(tmp_path / "fresh", settings={"store": None, "stream": None, "cold": None}) as fresh:
+    async with memroute.Memory(tmp_path / "fresh") as fresh:
         for path in write_exports(tmp_path):
             await fresh.import_history(path)
         expected = await state_of(fresh)

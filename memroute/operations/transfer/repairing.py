@@ -108,7 +108,9 @@ class Repairer:
         parts, fixed = self._parts, [fix.message for fix in fixes]
         reworded = [fix.message for fix in fixes if fix.content]
         homes, keys = {message.block for message in reworded}, {message.key for message in reworded}
-        corrections = [p for p in keypoints.in_blocks(connection, homes) if p.corrected and keys.intersection(p.sources)]
+        corrections = [
+            p for p in keypoints.in_blocks(connection, homes) if p.corrected and keys.intersection(p.sources)
+        ]
         old_names = {m.key: m.name for m in messages.by_key(connection, [message.key for message in fixed])}
         to_read = [message for message in fixed if message.key in keys or message.name != old_names[message.key]]
         messages.change(connection, ({"message": m.key, "name": m.name, "url": m.url} for m in fixed))
@@ -147,13 +149,17 @@ class Repairer:
 
 
 def _turn(m: Stored, text: str) -> Turn:
-    return Turn(m.key, m.author, m.name, text, [], m.traits, m.at, m.assistant, previous=m.previous, prose=prose_in(m, text))
+    return Turn(
+        m.key, m.author, m.name, text, [], m.traits, m.at, m.assistant, previous=m.previous, prose=prose_in(m, text)
+    )
 
 
 def _position_of(event: events.Message | events.Edit, versions: Sequence[Revision]) -> int | None:
     """Of the stored edit that was made at the time of this one. The original is at 0."""
     at = clock.to_micros(event.at) if isinstance(event, events.Edit) and event.at else None
-    return max((place for place, version in enumerate(versions) if not version.original and version.at == at), default=None)
+    return max(
+        (place for place, version in enumerate(versions) if not version.original and version.at == at), default=None
+    )
 
 
 def _reworded(versions: Sequence[Revision], exported: Sequence[events.Message | events.Edit]) -> list[Revision]:
