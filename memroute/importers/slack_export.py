@@ -103,6 +103,7 @@ class SlackExport:
     def records(self) -> Iterator[Entry]:
         self.position, self.remarks = 0, Remarks()
         workspace = Workspace({file.path.name: self._entries(file) for file in self._lists})
+        self.remarks.has_names = bool(workspace.directory.people)
         at = self._latest_time()
         yield from workspace.problems
         for stray in self._strays:
