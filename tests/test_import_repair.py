@@ -105,7 +105,7 @@ async def test_a_repaired_store_is_as_good_as_a_fresh_import(memory, import_agai
     assert await state_of(memory) == expected
     assert "@Ann the invoice" in (await ask(memory, "slack:C1", "slack:U1", "is the invoice export fixed?")).text
     assert "Porto" in (await ask(memory, "slack:C2", "slack:U2", "What did Zabriskie say?")).text
-    assert (await memory.verify()).problems == []
+    assert (await memory.verify()).faults == []
 
     assert [(result.accepted, result.repaired) for result in await import_again()] == [(0, 0)] * 4
     assert await state_of(memory) == expected
@@ -126,7 +126,7 @@ async def test_a_deleted_message_stays_gone(memory, import_again, words):
     await memory.ingest([{"type": "delete", **misread(words)}])
     await import_again()
 
-    assert await memory.search(words) == []
+    assert words not in str(await state_of(memory))
 
 
 async def test_an_erased_whatsapp_chat_stays_gone(memory, import_again):

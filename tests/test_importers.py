@@ -210,7 +210,7 @@ def test_a_folder_and_zips_as_other_tools_write_them_read_the_same(tmp_path, exp
     assert read(saved(tmp_path, unflagged)) == clean
 
 
-@pytest.mark.parametrize("groups", [b"<html>", b"", [{"id": "G1", "name": "机密", "members": "U1"}]])
+@pytest.mark.parametrize("groups", [b"<html>", b"", [{"name": "机密", "members": ["U1"]}]])
 def test_an_unreadable_index_leaves_its_folders_with_no_readers(tmp_path, export, groups):
     export.files["groups.json"] = groups
     path = export.write_zip(tmp_path / "export.zip")
