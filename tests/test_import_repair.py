@@ -74,7 +74,8 @@ async def state_of(memory):
         name = "whatsapp" if channel.channel.startswith("whatsapp:") else channel.channel
         assert name not in state
         state[name] = (channel.name, channel.readers, channel.team, channel.members, said, versions)
-    return state | {"facts": sorted((fact.subject, fact.attribute, fact.value) for fact in await memory.recall())}
+    facts = await memory.recall(archived=True)
+    return state | {"facts": sorted((fact.subject, fact.attribute, fact.value) for fact in facts)}
 
 
 async def texts(memory, words):
@@ -101,6 +102,7 @@ async def test_a_repaired_store_is_as_good_as_a_fresh_import(memory, import_agai
             await fresh.import_history(path)
         expected = await state_of(fresh)
 
+    assert {("Pylon", "owner", "Ann"), ("Ida", "lives in", "Zwickau")} <= set(expected["facts"])
     assert all(result.repaired and not result.failure for result in await import_again())
     assert await state_of(memory) == expected
     assert "@Ann the invoice" in (await ask(memory, "slack:C1", "slack:U1", "is the invoice export fixed?")).text
