@@ -62,4 +62,4 @@ def pieces_in(message: Stored, text: str) -> list[Piece]:
 
 
 def prose_in(message: Stored, text: str) -> str:
-    return own_prose(text, spans_in(message, text))
+    return own_prose(text, spans_in(message, text), has_secrets=bool(message.traits & Trait.SECRET.value))

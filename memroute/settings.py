@@ -158,6 +158,7 @@ class Settings(BaseSettings):
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     metrics_token: Annotated[_Secret, Field(min_length=16)] | None = None
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
+    mask_secrets: bool = True
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo("UTC"))
     store: StoreSettings | None = None
     stream: StreamSettings | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from chat import ask
 from command_line import run
-from format_2 import ANN, ASK, BOB, HISTORY, PLANS
+from format_2 import ANN, ASK, BOB, HISTORY, PASTED_KEY, PLANS
 
 from memroute import Memory
 
@@ -24,6 +24,11 @@ async def check_is_whole_and_current(memory):
     assert len(await memory.versions(PLANS, "edited")) == 2
     assert (await memory.ingest([event for event in HISTORY if "text" in event])).accepted == 0
     assert (await memory.verify()).faults == []
+
+    deploying = await ask(memory, ASK, BOB, "What is the deploy key?")
+    assert "The deploy key is [secret]" in deploying.text
+    assert await memory.search(PASTED_KEY[4:].lower()) == []
+    assert PASTED_KEY[4:] not in str([deploying, await memory.recall(archived=True), await memory.topics(PLANS)])
 
     values = {fact.value for fact in await memory.recall(archived=True)}
     assert "Porto" in values

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memroute.bot.phrases import language_of, phrase, quoted
+from memroute.extract.secrets import find_secrets, replace
 from memroute.llm import Llm
 from memroute.operations.conversing import quoting
 from memroute.operations.parts import Parts
@@ -36,9 +37,9 @@ Handler = Callable[[Question], Awaitable[str | None]]
 async def by_llm(parts: Parts, llm: Llm, question: Question) -> str:
     rules = _RULES.format(today=datetime.now(parts.settings.timezone))
     system = f"{parts.settings.bot.instructions}\n\n{rules}"
-    return await llm.answer(
-        [{"role": "system", "content": system}, *question.context.to_messages(question.text[:_LONGEST_QUESTION])]
-    )
+    text = replace(question.text, find_secrets(question.text)) if parts.settings.mask_secrets else question.text
+    messages = question.context.to_messages(text[:_LONGEST_QUESTION])
+    return await llm.answer([{"role": "system", "content": system}, *messages])
 
 
 def by_quoting(parts: Parts, question: Question) -> str:

@@ -12,9 +12,11 @@ from memroute.compaction import written
 from memroute.compaction.details import dropped_details
 from memroute.compaction.keypoints import GENERATOR, Said, pick_keypoints
 from memroute.compaction.segments import Segments
-from memroute.extract.message_parts import credit
+from memroute.extract.message_parts import Piece, credit
+from memroute.extract.secrets import without_secrets
 from memroute.llm import Llm, LlmError
-from memroute.originals import pieces_in, read_texts
+from memroute.masking import Masker
+from memroute.originals import read_texts
 from memroute.settings import CompactionSettings
 from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews
 from memroute.store.blocks import Block
@@ -60,6 +62,7 @@ class Compactor:
     traffic: Traffic
     llm: Llm | None
     stopping: threading.Event
+    mask_secrets: bool
 
     @property
     def generator(self) -> str:
@@ -114,6 +117,8 @@ class Compactor:
         with self.database.read() as connection:
             read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
             members, texts = self._read(connection, read, outcome)
+            masker = Masker(connection, self.cold, enabled=self.mask_secrets)
+            pieces = {m.key: masker.pieces(m, texts[m.key]) for said in members.values() for m in said}
             addresses = channels.addresses_of(connection, {block.channel for block in read.values()})
         points, dropped = {}, {}
         for key, said in sorted(members.items(), key=lambda item: read[item[0]].held_until):
@@ -122,8 +127,8 @@ class Compactor:
             self.traffic.answering.give_way()
             self.traffic.ingesting.give_way()
             try:
-                points[key] = self._keypoints(key, said, texts)
-                dropped[key] = sum(_count_dropped(m.key, texts[m.key], points[key]) for m in said)
+                points[key] = self._keypoints(key, said, pieces)
+                dropped[key] = sum(_count_dropped(m.key, without_secrets(texts[m.key]), points[key]) for m in said)
             except LlmError as error:
                 log.warning(
                     "block %s#%s waits for a later run: %s", addresses[read[key].channel], read[key].number, error
@@ -165,9 +170,9 @@ class Compactor:
                 del members[key]
         return members, texts
 
-    def _keypoints(self, block: int, members: Sequence[Stored], texts: Mapping[int, str]) -> list[Point]:
+    def _keypoints(self, block: int, members: Sequence[Stored], cut: Mapping[int, list[Piece]]) -> list[Point]:
         """Each piece of a message goes in as a turn of its own, so that no point mixes two voices."""
-        pieces = [(m, piece) for m in members for piece in pieces_in(m, texts[m.key])]
+        pieces = [(m, piece) for m in members for piece in cut[m.key]]
         last_turn = {m.key: number for number, (m, _) in enumerate(pieces, 1)}
         turns = [
             Said(number, credit(m.name or m.author, origin), text, m.assistant, last_turn.get(m.previous, 0))

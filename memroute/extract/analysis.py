@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from memroute.extract.entities import find_entities
 from memroute.extract.message_parts import own_prose, spans_of
+from memroute.extract.secrets import find_secrets, replace
 from memroute.extract.tokens import Token, Trait, tokenize
 
 
@@ -30,7 +31,7 @@ def warm_up() -> None:
 
 
 class MessageAnalysis(NamedTuple):
-    """Every part of a message is searchable, but only its author's own prose states facts or teaches names."""
+    """All of a message but its credentials is searchable. Only its author's own prose states facts or teaches names."""
 
     terms: list[str]
     traits: int
@@ -39,7 +40,9 @@ class MessageAnalysis(NamedTuple):
 
 
 def analyse_message(text: str, markup: bytes | None, *, forwarded: bool) -> MessageAnalysis:
-    whole, spans = analyse(text), spans_of(text, markup, forwarded=forwarded)
+    secrets, spans = find_secrets(text), spans_of(text, markup, forwarded=forwarded)
+    whole = analyse(replace(text, secrets, " "))
     traits = whole.traits | Trait.FORWARDED.value * forwarded | Trait.MIXED.value * bool(spans)
-    prose = own_prose(text, spans)
-    return MessageAnalysis(whole.terms, traits, prose, analyse(prose) if spans else whole)
+    traits |= Trait.SECRET.value * bool(secrets)
+    prose = own_prose(text, spans, has_secrets=bool(secrets))
+    return MessageAnalysis(whole.terms, traits, prose, analyse(prose) if spans or secrets else whole)

@@ -12,6 +12,7 @@ import regex
 
 from memroute.events import File, Part
 from memroute.extract.conventions import Span, find_spans
+from memroute.extract.secrets import mask_keys
 from memroute.results import MessagePart, Voice
 
 _FORWARD_LABEL = regex.compile(r"\[forwarded from (?P<name>[^\]\n]+)\] ?")
@@ -85,12 +86,12 @@ def spans_of(text: str, markup: bytes | None, *, forwarded: bool) -> list[Span]:
     return [*spans, *find_spans(text, position, length), *(Span(*file) for file in files or ())]
 
 
-def own_prose(text: str, spans: Sequence[Span]) -> str:
-    """The text with a line break in place of each span, so that no sentence runs across one."""
-    if not spans:
-        return text
-    starts, ends = (0, *(span.end for span in spans)), (*(span.start for span in spans), len(text))
-    return "\n".join(text[start:end] for start, end in zip(starts, ends, strict=True)).strip()
+def own_prose(text: str, spans: Sequence[Span], *, has_secrets: bool) -> str:
+    """The text with a line break in place of each span, so that no sentence runs across one. Keys are masked."""
+    if spans:
+        starts, ends = (0, *(span.end for span in spans)), (*(span.start for span in spans), len(text))
+        text = "\n".join(text[start:end] for start, end in zip(starts, ends, strict=True)).strip()
+    return mask_keys(text) if has_secrets else text
 
 
 def pieces_of(text: str, spans: Sequence[Span]) -> list[Piece]:

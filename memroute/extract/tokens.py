@@ -23,9 +23,10 @@ class Trait(IntFlag):
     TIME = 8
     NUMBER = 16
     SUBSTANCE = 32  # more than grammar and pleasantries
-    # The two below are of a message; no token has them.
+    # Those below are of a message; no token has them.
     FORWARDED = 64
     MIXED = 128  # it holds more than its author's own prose
+    SECRET = 256  # it holds a credential
 
 
 class Token(NamedTuple):

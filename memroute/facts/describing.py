@@ -32,10 +32,10 @@ class Describer:
         return Fact(
             id=id_of(run.first.key),
             subject=self.subject(run),
-            attribute=run.claim.attribute,
+            attribute=self._masked(run.claim.attribute, run.best),
             value=self.value(run),
             kind=run.claim.kind,
-            text=run.first.quote.decode(),
+            text=self._masked(run.first.quote.decode(), run.first),
             status=run.status,
             trust=max(map(trust_of, run.members), key=weighing.BELIEF.__getitem__),
             said_by=run.first.author,
@@ -54,11 +54,15 @@ class Describer:
 
     def subject(self, run: Run) -> str:
         if not run.claim.about_speaker:
-            return run.claim.subject
+            return self._masked(run.claim.subject, run.best)
         return self._speaker(run.best) if run.best.subject == run.best.author else run.best.subject
 
     def value(self, run: Run) -> str:
-        return run.claim.value or self._speaker(run.best)
+        claim = run.claim
+        if run.best.given:  # its message may say anything, so only the attribute tells that this is a credential
+            label = f"{claim.subject} {claim.attribute}: "
+            return self._viewer.masker.mask(label + claim.value).split(": ", label.count(": "))[-1]
+        return self._masked(claim.value, run.best) or self._speaker(run.best)
 
     def sources(self, members: Sequence[Statement]) -> list[Source]:
         keys = (key for m in members for key in sorted(self._sources[m.key], key=lambda key: key != m.message))
@@ -83,7 +87,7 @@ class Describer:
             fact=id_of(run.first.key),
             other=None,
             by=member.author,
-            text=member.quote.decode(),
+            text=self._masked(member.quote.decode(), member),
             sources=self.sources([member]),
         )
 
@@ -94,9 +98,13 @@ class Describer:
             fact=ids[ruling.fact],
             other=None if ruling.other is None else ids.get(ruling.other, id_of(ruling.other)),
             by=ruling.author,
-            text=ruling.reason.decode(),
+            text=self._viewer.masker.mask(ruling.reason.decode()),
             sources=[self._source(ruling.message)] if ruling.message else [],
         )
+
+    def _masked(self, text: str, statement: Statement) -> str:
+        keys = sorted(self._sources[statement.key], key=lambda key: key != statement.message)
+        return self._viewer.masker.mask(text, *(self._messages[key] for key in keys))
 
     def _speaker(self, statement: Statement) -> str:
         return self._messages[statement.message].name or statement.author

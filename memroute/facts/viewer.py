@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from memroute.audience.directory import Room
 from memroute.clock import END
+from memroute.masking import Masker
 from memroute.prompting import ASSISTANT
 from memroute.scope import Scope
 from memroute.store import Connection
@@ -15,6 +16,7 @@ from memroute.store.statements import Origin, Statement
 @dataclass(frozen=True)
 class Viewer:
     connection: Connection
+    masker: Masker
     scope: Scope | None  # None for an operator. Its `until` is not read: the two times below stand in for it
     person: Callable[[str], frozenset[str]]
     now: int

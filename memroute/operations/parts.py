@@ -151,8 +151,10 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
             fact_reader=fact_reader,
             enrichment=enrichment,
             segments=segments,
-            compactor=Compactor(database, cold, segments, traffic, llm, stopping),
-            router=Router(gate, index, cold, settings.timezone, lambda: enrichment.embedder, count_tokens),
+            compactor=Compactor(database, cold, segments, traffic, llm, stopping, settings.mask_secrets),
+            router=Router(
+                gate, index, cold, settings.timezone, lambda: enrichment.embedder, count_tokens, settings.mask_secrets
+            ),
             stopping=stopping,
         )
         stack.callback(parts.save_decisions)

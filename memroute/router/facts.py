@@ -42,7 +42,7 @@ class Updater:
         as_of = None if sight.scope.until == clock.END else sight.scope.until
         # What was said after `as_of` may tell of what held by then.
         self._scope = replace(sight.scope, until=clock.END)
-        self._viewer = Viewer(sight.connection, self._scope, sight.gate.person, sight.at, as_of)
+        self._viewer = Viewer(sight.connection, sight.masker, self._scope, sight.gate.person, sight.at, as_of)
         self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
         self._notes: dict[int, _Note] = {}  # by statement
         self._noted: set[int] = set()  # the messages of those

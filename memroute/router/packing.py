@@ -10,6 +10,8 @@ from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.extract.analysis import analyse
 from memroute.extract.message_parts import as_shown, describe
+from memroute.extract.secrets import PLACEHOLDER
+from memroute.extract.tokens import Trait
 from memroute.originals import Texts, pieces_in
 from memroute.results import ItemKind
 from memroute.router.excerpts import excerpts
@@ -95,6 +97,8 @@ class Packer:
         pieces = pieces_in(message, text)
         texts = [as_shown(piece) for piece in pieces]
         if message.size > size:
+            if message.traits & Trait.SECRET.value:  # the page masks every line, but a cut could split a credential
+                texts = [self._sight.masker.mask(each, message) for each in texts]
             labels = sum(len(describe(origin).encode()) + _LINE_OVERHEAD for origin, _ in pieces[1:3])
             texts = excerpts(texts, max(size - labels, size // 2), self._query, vectors if texts == [text] else None)
         lines = [
@@ -148,6 +152,8 @@ class Packer:
             return False
         if message.key in self._corrected:
             return True
+        if any(PLACEHOLDER.search(line.text) for line in points):  # the question may ask for that password
+            return False
         kept, said = set(analyse(" ".join(line.text for line in points)).terms), set(message.terms.split())
         matched = said & self._query.weights.keys()
         is_mostly_kept = len(kept & said) >= _MOSTLY * len(said)

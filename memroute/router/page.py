@@ -17,6 +17,7 @@ from memroute import clock
 from memroute.audience.gate import Gate
 from memroute.extract.message_parts import OWN, Origin, credit, web_link
 from memroute.extract.tokens import Trait
+from memroute.masking import Masker
 from memroute.results import Item, ItemKind, Source
 from memroute.store.messages import Stored, chronological
 
@@ -79,7 +80,10 @@ class _Tally(NamedTuple):
 class Page:
     """What would be the same on every line is said once: repeats would otherwise take a third of a small budget."""
 
-    def __init__(self, budget: int, channel: str, gate: Gate, zone: ZoneInfo, count_tokens: CountTokens | None) -> None:
+    def __init__(
+        self, budget: int, channel: str, gate: Gate, zone: ZoneInfo, count_tokens: CountTokens | None, masker: Masker
+    ) -> None:
+        self._masker = masker
         self._budget, self._platform, self._gate, self._zone = budget, channel.partition(":")[0], gate, zone
         self._count: Callable[[str], float] = count_tokens or (lambda text: len(text.encode()) / BYTES_PER_TOKEN)
         self._bearers: dict[str, frozenset[str]] = {}
@@ -105,6 +109,8 @@ class Page:
             message = line.message
             if (who := (message.author, message.name, message.assistant)) not in self._speakers:
                 self._speakers[who] = self._speaker(message)
+            line.text = self._masker.mask(line.text, *line.sources)
+            line.origin = self._masker.mask_origin(line.origin, message)
             origin = line.origin._replace(name=_plain(line.origin.name)) if line.origin.name else line.origin
             line.text, line.speaker = one_line(line.text), credit(self._speakers[who], origin)
         heading, was = self._heading(line), self._tally

@@ -13,6 +13,7 @@ from memroute.extract.analysis import analyse
 from memroute.extract.dates import Period, find_periods
 from memroute.extract.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
 from memroute.extract.people import alias_of
+from memroute.extract.secrets import without_secrets
 from memroute.extract.sentences import split_sentences
 from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
 
@@ -126,6 +127,7 @@ class Question:
 
 
 def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
+    text = without_secrets(text)  # or they would reach the explanation as terms
     if len(text) > _CHARACTERS_READ:
         text = f"{text[: _CHARACTERS_READ // 2]}\n{text[-_CHARACTERS_READ // 2 :]}"
     text = normalise(text)

@@ -13,6 +13,7 @@ from memroute.coldstore import ColdStore
 from memroute.extract.embedding import Embedder
 from memroute.facts.weighing import Usage
 from memroute.index import Index
+from memroute.masking import Masker
 from memroute.results import Context, ContextRequest
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
@@ -46,6 +47,7 @@ class Router:
     zone: ZoneInfo
     embedder: Callable[[], Embedder | None]
     count_tokens: CountTokens | None
+    mask_secrets: bool
     journal: Journal = field(default_factory=Journal)
     _pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(thread_name_prefix="memroute-meaning"))
     usage: Usage = field(default_factory=Usage)
@@ -63,7 +65,7 @@ class Router:
             ranking = rank(sight, query, request.budget, [conversation.echo.key] if conversation.echo else [])
             verdict = trigger.judge(query, ranking)
 
-        page = Page(request.budget, request.channel, self.gate, self.zone, self.count_tokens)
+        page = Page(request.budget, request.channel, self.gate, self.zone, self.count_tokens, sight.masker)
         packer = Packer(sight, self.cold, query, page, request.budget)
         packer.add_latest("recent", conversation.recent, _RECENT_SHARE)
         if question.resumes or question.leans_back or not request.text:
@@ -118,15 +120,18 @@ class Router:
         if request.as_of:
             scope = replace(scope, until=clock.to_micros(request.as_of))
         at = clock.to_micros(request.at) if request.at else clock.now()
-        return Sight(
-            connection, self.index.view(connection, now), self.gate, scope, room.key if room else None, speaker, at
-        )
+        view, masker = self.index.view(connection, now), self.masker(connection, request.text)
+        return Sight(connection, view, self.gate, scope, room.key if room else None, speaker, at, masker)
 
     def operators_sight(self, connection: Connection, now: State, channels: Sequence[int] | None) -> Sight:
         """Every channel, or the given ones, whoever reads them."""
         with self.gate.directory(connection, now.audience) as directory:
             scope = Scope(frozenset(directory.rooms_by_key if channels is None else channels))
-        return Sight(connection, self.index.view(connection, now), self.gate, scope, None, frozenset(), clock.now())
+        view, masker = self.index.view(connection, now), self.masker(connection)
+        return Sight(connection, view, self.gate, scope, None, frozenset(), clock.now(), masker)
+
+    def masker(self, connection: Connection, question: str = "") -> Masker:
+        return Masker(connection, self.cold, question, enabled=self.mask_secrets)
 
     def query(self, sight: Sight, now: State, question: Question, topic: Sequence[Stored] = ()) -> Query:
         query, embedder = make_query(sight, question, topic), self.embedder()

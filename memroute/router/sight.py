@@ -8,6 +8,7 @@ from memroute.audience.gate import Gate, visible
 from memroute.clock import END
 from memroute.index import Hit, View
 from memroute.index.engine import Search
+from memroute.masking import Masker
 from memroute.scope import Scope
 from memroute.store import Connection, messages
 from memroute.store.blocks import author_term
@@ -25,6 +26,7 @@ class Sight:
     channel: int | None  # where the reply goes; None if nothing is known of that channel
     speaker: frozenset[str]  # with their linked identities
     at: int
+    masker: Masker
     _counts: dict[str, int] = field(default_factory=dict)
 
     @cached_property

@@ -7,6 +7,7 @@ import time
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.extract import embedding
 from memroute.extract.embedding import Embedder, ModelError
+from memroute.extract.secrets import without_secrets
 from memroute.extract.tokens import Trait, tokenize
 from memroute.extract.trained import TrainedEntities
 from memroute.originals import read_texts
@@ -130,7 +131,7 @@ class Enrichment:
 
     def _text_of(self, connection: Connection, message: Stored) -> str:
         try:
-            return read_texts(connection, self._cold, [message])[message.key]
+            return without_secrets(read_texts(connection, self._cold, [message])[message.key])
         except DamagedSegmentError as error:
             log.error("message %r goes without a vector: %s", message.id, error)
             return ""

@@ -12,7 +12,7 @@ from memroute.extract.message_parts import Content, pack
 from memroute.extract.tokens import Trait
 from memroute.facts.recording import Recorder
 from memroute.originals import Texts, pieces_in
-from memroute.store import Connection, Database, blocks, channels, keypoints, messages, names, state
+from memroute.store import Connection, Database, blocks, channels, decisions, keypoints, messages, names, state, vectors
 from memroute.store.batches import in_batches
 from memroute.store.messages import Stored
 from memroute.worker import editing, rereading
@@ -59,7 +59,7 @@ def _read_again(
     connection: Connection, cold: ColdStore, recorder: Recorder, found: Sequence[Stored], texts: Mapping[int, str]
 ) -> None:
     addresses = channels.addresses_of(connection, {message.channel for message in found})
-    rows, mixed = [], []
+    rows, mixed, with_secrets = [], [], []
     for message in found:
         text, markup = texts[message.key], message.markup
         if not markup and addresses[message.channel].startswith("slack:"):
@@ -69,15 +69,27 @@ def _read_again(
             rows.append({"message": message.key, **row})
         if row["traits"] & Trait.MIXED.value:
             mixed.append(message.key)
+        if row["traits"] & ~message.traits & Trait.SECRET.value:
+            with_secrets.append(message)
     if not rows:
         return
     messages.change(connection, rows)
     changed = {row["message"] for row in rows}
     blocks.refresh(connection, {message.block for message in found if message.key in changed})
     state.outdate_indexes(connection)  # the old terms must leave the index's files
-    names.forget_taught_by(connection, mixed)
+    _forget_secrets(connection, with_secrets)
+    misread = {*mixed, *(message.key for message in with_secrets)}
+    names.forget_taught_by(connection, misread)
     _attribute_keypoints(connection, mixed, texts)
-    rereading.after_upgrade(connection, recorder, cold, mixed)
+    rereading.after_upgrade(connection, recorder, cold, misread)
+
+
+def _forget_secrets(connection: Connection, found: Sequence[Stored]) -> None:
+    """Vectors and explanations were made from the whole text. Key points and facts are masked when they are shown."""
+    if found:
+        vectors.remove(connection, [message.key for message in found])
+        vectors.enqueue(connection, [(message.at, message.key) for message in found])
+        decisions.scrub(connection, {message.block for message in found}, ())
 
 
 def _shared_message(text: str, traits: int) -> list[Part]:

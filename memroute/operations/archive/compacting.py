@@ -74,7 +74,7 @@ def restore_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockRec
             )
             blocks.refresh(connection, [found.key])
             audit.record(connection, actor, "restore-block", block=block)
-            [record] = block_records(connection, block.rpartition("#")[0], [find_block(connection, block)])
+            [record] = block_records(parts, connection, block.rpartition("#")[0], [find_block(connection, block)])
         parts.segments.sweep()
     return record
 
@@ -91,14 +91,14 @@ def correct_keypoint(parts: Parts, block: str, keypoint: int, text: str, *, acto
             raise NotFoundError(f"{block} has no key point {keypoint}; `memroute audit` shows their numbers")
         keypoints.correct(connection, keypoint, text)
         audit.record(connection, actor, "correct", block=block, keypoint=keypoint)
-        return block_records(connection, block.rpartition("#")[0], [found])[0]
+        return block_records(parts, connection, block.rpartition("#")[0], [found])[0]
 
 
 def audit_block(parts: Parts, block: str, *, actor: str = LIBRARY) -> BlockAudit:
     """Key points beside originals, with what was dropped."""
     with parts.database.read() as connection:
         found = find_block(connection, block)
-        [record] = block_records(connection, block.rpartition("#")[0], [found])
+        [record] = block_records(parts, connection, block.rpartition("#")[0], [found])
         said = sorted(messages.in_blocks(connection, [found.key]), key=messages.chronological)
         try:
             originals, fault = message_records(parts, connection, said), None

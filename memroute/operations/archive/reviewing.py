@@ -36,7 +36,9 @@ def review_queue(parts: Parts, limit: int = 25, offset: int = 0) -> list[Loss]:
         records: dict[int, BlockRecord] = {}
         for channel, address in channels.addresses_of(connection, by_channel).items():
             its = by_channel[channel]
-            records.update(zip((block.key for block in its), block_records(connection, address, its), strict=True))
+            records.update(
+                zip((block.key for block in its), block_records(parts, connection, address, its), strict=True)
+            )
     return [
         Loss(block=records[key], dropped=count, text_bytes=found[key].size, kept_bytes=kept_bytes(records[key]))
         for key, count in dropped.items()

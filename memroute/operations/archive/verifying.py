@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from memroute import clock
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
+from memroute.extract.secrets import PLACEHOLDER
 from memroute.operations.oversight.browsing import numbers_in
 from memroute.operations.parts import COLD_FOLDER, STORE_FILE, Parts
 from memroute.operations.progress import Progress, quietly
@@ -88,5 +89,9 @@ def _faults_in(cold: ColdStore, block: Block, said: Sequence[Stored], points: Se
     for point in points:
         if point.message not in point.sources or not {message.key for message in said}.issuperset(point.sources):
             yield f"key point {point.key} cites a message that is not in the block"
-        elif quotes and point.message not in corrected and point.text not in texts.get(point.message, ""):
+        elif quotes and point.message not in corrected and not _is_quotation(point.text, texts.get(point.message, "")):
             yield f"key point {point.key} is not a quotation of its source"
+
+
+def _is_quotation(point: str, source: str) -> bool:
+    return all(stretch in source for stretch in PLACEHOLDER.split(point))

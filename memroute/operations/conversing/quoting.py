@@ -14,7 +14,7 @@ from memroute.operations.conversing.replying import Request
 from memroute.operations.facts import cards
 from memroute.operations.facts.viewing import own_identities
 from memroute.operations.parts import Parts
-from memroute.originals import pieces_in, prose_in, read_texts
+from memroute.originals import prose_in, read_texts
 from memroute.results import Context, Item
 from memroute.store import Connection, channels, messages, provenance, state
 from memroute.store.messages import Stored
@@ -101,8 +101,9 @@ def own_words(parts: Parts, request: Request, most: int) -> list[Quote]:
         told = [m for m in said if m.traits & (Trait.SUBSTANCE | Trait.QUESTION | Trait.FORWARDED) == Trait.SUBSTANCE]
         told.sort(key=messages.chronological, reverse=True)
         latest = _shown(parts, connection, request, told)[:most]
-        texts = read_texts(connection, parts.cold, latest)
-        return [_quote(parts, m, prose, m.name or m.author) for m in latest if (prose := prose_in(m, texts[m.key]))]
+        texts, masker = read_texts(connection, parts.cold, latest), parts.router.masker(connection)
+        prose = {m.key: masker.mask(prose_in(m, texts[m.key]), m) for m in latest}
+        return [_quote(parts, m, prose[m.key], m.name or m.author) for m in latest if prose[m.key]]
 
 
 def transcript(parts: Parts, channel: str, reader: str, most: int) -> list[Quote]:
@@ -134,11 +135,11 @@ def _shown(parts: Parts, connection: Connection, request: Request, found: Sequen
 
 
 def _quotes(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[Quote]:
-    texts = read_texts(connection, parts.cold, found)
+    texts, masker = read_texts(connection, parts.cold, found), parts.router.masker(connection)
     return [
         _quote(parts, m, as_shown(piece), credit(m.name or m.author, piece.origin))
         for m in found
-        for piece in pieces_in(m, texts[m.key])
+        for piece in masker.pieces(m, texts[m.key])
     ]
 
 

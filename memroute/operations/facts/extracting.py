@@ -15,6 +15,7 @@ from memroute.compaction.written import as_data, proposed_in
 from memroute.errors import InvalidInputError, StorageError
 from memroute.events import Words
 from memroute.extract.dates import find_periods
+from memroute.extract.secrets import PLACEHOLDER
 from memroute.extract.sentences import split_sentences
 from memroute.extract.tokens import normalise
 from memroute.facts.claims import Relation, stated_claim
@@ -118,8 +119,8 @@ def _run(parts: Parts, llm: Llm, job: Job) -> None:
         members = sorted(messages.in_blocks(connection, [job.block]), key=messages.chronological)
         given = statements.given_by(connection, [message.key for message in members])
         unread = [m for m in members if m.key not in given and not m.assistant]
-        originals = read_texts(connection, parts.cold, unread)
-    texts = {m.key: prose_in(m, originals[m.key]) for m in unread}
+        originals, masker = read_texts(connection, parts.cold, unread), parts.router.masker(connection)
+        texts = {m.key: masker.mask(prose_in(m, originals[m.key]), m) for m in unread}
     own = [m for m in unread if texts[m.key]]
     drafts = _read(parts, llm, address, own, texts) if own else []
     with parts.write() as connection:
@@ -134,7 +135,8 @@ def _run(parts: Parts, llm: Llm, job: Job) -> None:
 def _read(parts: Parts, llm: Llm, address: str, own: Sequence[Stored], texts: dict[int, str]) -> list[Draft]:
     chat = as_data([Said(m.key, m.name or m.author, texts[m.key], False, m.previous) for m in own])
     answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": chat}])
-    proposed = proposed_in(answer, "facts")[:_MOST_FACTS]
+    # A masked value is no fact, and would supersede the password that the rules have read.
+    proposed = [entry for entry in proposed_in(answer, "facts")[:_MOST_FACTS] if not PLACEHOLDER.search(str(entry))]
     drafts = [found for entry in proposed if (found := _borne_out(parts, entry, address, own, texts))]
     if proposed and not drafts:
         raise LlmError(f"none of the LLM's {len(proposed)} facts is borne out by the messages that it cites")

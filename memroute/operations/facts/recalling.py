@@ -51,7 +51,8 @@ def recall(
     """
     check_range("limit", limit, MAX_LIMIT)
     is_asked_for, is_wanted = bool(text.strip() or subject), _having(attribute)
-    with parts.traffic.answering.occupied(), viewing(parts, channel, speaker, as_of, known_at) as viewer:
+    question = text.strip() or f"{subject or ''} {attribute or ''}"
+    with parts.traffic.answering.occupied(), viewing(parts, channel, speaker, as_of, known_at, question) as viewer:
         if is_asked_for:
             matches = _matches(parts, viewer, text, subject, speaker, has_links=channel is None)
         else:  # sifted before they are folded, or a rare attribute would fold every fact

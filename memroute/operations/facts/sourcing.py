@@ -39,7 +39,7 @@ def originals(
 ) -> list[MessageRecord]:
     """These messages in full, hot or cold, each with up to `around` on either side in its block; oldest first.
 
-    One that `speaker` may not be shown in `channel` is left out, like one that does not exist.
+    Credentials are masked. One that `speaker` may not be shown in `channel` is left out, like one that does not exist.
     """
     wanted = checked(Wanted, sources=sources, around=around)
     request = parse_request(channel=channel, speaker=speaker, text="")
@@ -55,6 +55,6 @@ def originals(
             block = [other for other in near if other.block == message.block]
             place = block.index(message)
             shown.update(block[max(0, place - wanted.around) : place + wanted.around + 1])
-        records = message_records(parts, connection, sorted(shown, key=messages.chronological))
+        records = message_records(parts, connection, sorted(shown, key=messages.chronological), sight.masker)
     note_reading(parts, actor, records)
     return records

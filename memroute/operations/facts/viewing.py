@@ -50,14 +50,21 @@ def check_range(name: str, number: int, most: int) -> None:
 
 @contextmanager
 def viewing(
-    parts: Parts, channel: str | None, speaker: str | None, as_of: When = None, known_at: When = None
+    parts: Parts,
+    channel: str | None,
+    speaker: str | None,
+    as_of: When = None,
+    known_at: When = None,
+    question: str = "",
 ) -> Iterator[Viewer]:
+    """A password is shown only if `question` asks for it."""
     given = checked(_Standpoint, channel=channel, speaker=speaker, as_of=as_of, known_at=known_at)
     if speaker and not channel:
         raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
     with parts.database.read() as connection:
         viewer = Viewer(
             connection,
+            parts.router.masker(connection, question),
             _scope(parts, connection, channel, speaker),
             parts.gate.person,
             clock.now(),

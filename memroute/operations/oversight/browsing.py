@@ -8,9 +8,10 @@ from memroute import clock
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.extract.message_parts import OWN, credit, unpack, web_link
 from memroute.extract.people import aliases_of
+from memroute.masking import Masker
 from memroute.operations.chat import parse_request
 from memroute.operations.parts import LIBRARY, Parts
-from memroute.originals import pieces_in, read_texts
+from memroute.originals import read_texts
 from memroute.records import (
     BlockPage,
     BlockRecord,
@@ -57,7 +58,7 @@ def list_blocks(parts: Parts, channel: str, cursor: str | None = None) -> BlockP
             connection, channels.keys_of(connection, [channel]).get(channel, 0), after, _PAGE_BLOCKS + 1
         )
         page = found[:_PAGE_BLOCKS]
-        records = block_records(connection, channel, page)
+        records = block_records(parts, connection, channel, page)
     return BlockPage(blocks=records, next=str(page[-1].number) if len(page) < len(found) else None)
 
 
@@ -81,7 +82,9 @@ def list_topics(parts: Parts, channel: str, limit: int = 30) -> list[TopicRecord
             connection, blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
         ):
             members[message.topic].append(message)
-        records = [_topic_record(connection, sorted(said, key=messages.chronological)) for said in members.values()]
+        records = [
+            _topic_record(parts, connection, sorted(said, key=messages.chronological)) for said in members.values()
+        ]
     return sorted(records, key=lambda record: record.last_at, reverse=True)
 
 
@@ -109,14 +112,19 @@ def search(
         best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
             :limit
         ]
-        records = message_records(parts, connection, [ranking.messages[position] for position in best])
+        hits = [ranking.messages[position] for position in best]
+        records = message_records(parts, connection, hits, router.masker(connection, text))
     note_reading(parts, actor, records)
     return [
         Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
     ]
 
 
-def message_records(parts: Parts, connection: Connection, found: Sequence[Stored]) -> list[MessageRecord]:
+def message_records(
+    parts: Parts, connection: Connection, found: Sequence[Stored], masker: Masker | None = None
+) -> list[MessageRecord]:
+    """Without a masker, the originals whole, as auditors read them."""
+    masker = masker or Masker(connection, parts.cold, enabled=False)
     texts = read_texts(connection, parts.cold, found)
     reacted = reactions.counts(connection, texts, clock.END)
     with parts.directory(connection):
@@ -128,28 +136,28 @@ def message_records(parts: Parts, connection: Connection, found: Sequence[Stored
             author=m.author,
             name=m.name or None,
             role="assistant" if m.assistant else "user",
-            text=unpack(texts[m.key], m.markup).text,
+            text=masker.mask(unpack(texts[m.key], m.markup).text, m),
             at=clock.to_datetime(m.at),
             topic=m.topic,
             block=ids[m.block],
             tier="cold" if m.text is None else "hot",
             url=web_link(m.url),
-            parts=_parts_of(m, texts[m.key]),
+            parts=_parts_of(m, texts[m.key], masker),
             reactions=reacted.get(m.key, {}),
         )
         for m in found
     ]
 
 
-def _parts_of(message: Stored, text: str) -> list[MessagePart]:
-    pieces = pieces_in(message, text)
+def _parts_of(message: Stored, text: str, masker: Masker) -> list[MessagePart]:
+    pieces = masker.pieces(message, text)
     if all(origin == OWN for origin, _ in pieces):
         return []
     return [MessagePart(kind=kind, text=words, name=name, url=web_link(url)) for (kind, name, url), words in pieces]
 
 
-def block_records(connection: Connection, channel: str, found: Sequence[Block]) -> list[BlockRecord]:
-    keys = [block.key for block in found]
+def block_records(parts: Parts, connection: Connection, channel: str, found: Sequence[Block]) -> list[BlockRecord]:
+    keys, masker = [block.key for block in found], parts.router.masker(connection)
     said = {m.key: m for m in sorted(messages.in_blocks(connection, keys), key=messages.chronological)}
     ids, points = defaultdict(list), defaultdict(list)
     for message in said.values():
@@ -159,8 +167,9 @@ def block_records(connection: Connection, channel: str, found: Sequence[Block]) 
             credit(said[p.message].name or said[p.message].author, p.origin),
             [said[key].id for key in p.sources if key in said],
         )
+        text = masker.mask(p.text, *(said[key] for key in p.sources if key in said))
         points[p.block].append(
-            KeyPointRecord(id=p.key, text=p.text, kind=p.kind, speaker=speaker, corrected=p.corrected, messages=cited)
+            KeyPointRecord(id=p.key, text=text, kind=p.kind, speaker=speaker, corrected=p.corrected, messages=cited)
         )
     return [
         BlockRecord(
@@ -202,14 +211,16 @@ def numbers_in(cursor: str, count: int) -> list[int]:
     return list(map(int, pieces))
 
 
-def _topic_record(connection: Connection, said: list[Stored]) -> TopicRecord:
+def _topic_record(parts: Parts, connection: Connection, said: list[Stored]) -> TopicRecord:
     names = {message.author: message.name for message in said if not message.assistant}
-    opening = said[:_MESSAGES_LABELLED]
-    hot = [message.text.decode() for message in opening if message.text is not None]
+    opening, masker = said[:_MESSAGES_LABELLED], parts.router.masker(connection)
     points = keypoints.in_blocks(connection, {message.block for message in opening if message.text is None})
+    cited = {m.key: m for m in messages.by_key(connection, {key for point in points for key in point.sources})}
+    texts = [masker.mask(point.text, *(cited[key] for key in point.sources)) for point in points]
+    texts += [masker.mask(m.text.decode(), m) for m in opening if m.text is not None]
     return TopicRecord(
         topic=said[0].topic,
-        label=label_of([*(point.text for point in points), *hot], frozenset().union(*map(aliases_of, names.values()))),
+        label=label_of(texts, frozenset().union(*map(aliases_of, names.values()))),
         participants=[name or author for author, name in names.items()],
         messages=len(said),
         first_message=said[0].id,
