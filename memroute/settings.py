@@ -124,6 +124,7 @@ class SlackSettings(_Section):
     bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
     app_token: Annotated[_Secret, _shaped(r"xapp-[\w-]+", "an app-level token, which starts with xapp-")] | None = None
     signing_secret: _Secret | None = None
+    team_id: str | None = None
     join_public_channels: bool = False
     backfill_days: Annotated[float, Field(ge=0, le=10_000)] = 90
     api_url: _Url = "https://slack.com/api"

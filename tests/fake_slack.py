@@ -1,5 +1,6 @@
 """Slack's Web API and Socket Mode on the loopback interface, for the real Bolt to talk to."""
 
+import asyncio
 import itertools
 import time
 from collections import defaultdict
@@ -23,12 +24,15 @@ def rate_limited():
 
 
 class FakeSlack(FakeServer):
-    """Every list comes in pages of two. `faults[method]` lists the responses that its next calls get."""
+    """Every list comes in pages of two. `faults[method]` lists the responses that its next calls get, and
+    the calls of a method in `stalled` are not answered until it is taken out."""
 
     def __init__(self):
         self.users, self.channels, self.members, self.history = {}, {}, {}, defaultdict(list)
         self.sent, self.calls, self.acknowledged = [], [], set()
         self.faults, self.scopes = defaultdict(list), set(SCOPES)
+        self.stalled, self.unjoinable = set(), set()
+        self.org_teams = None  # with an org-wide token, the workspaces that it reaches
         self.socket, self.connections = None, 0
         self.on_send = lambda: None
         self._numbers, self._last = itertools.count(1), 0
@@ -63,6 +67,17 @@ class FakeSlack(FakeServer):
         self.history[channel].append(message)
         return {**message, "channel": channel, "channel_type": "im" if channel[0] == "D" else "channel"}
 
+    def remove(self, event):
+        """From the history, with no event. Returns the event that Slack would send."""
+        [message] = [m for m in self.history[event["channel"]] if m["ts"] == event["ts"]]
+        self.history[event["channel"]].remove(message)
+        deletion = {"subtype": "message_deleted", "deleted_ts": message["ts"], "previous_message": message}
+        return {"type": "message", "channel": event["channel"], "ts": self.ts(), "hidden": True, **deletion}
+
+    def change(self, event, **fields):
+        """In the history, with no event."""
+        next(m for m in self.history[event["channel"]] if m["ts"] == event["ts"]).update(fields)
+
     def payload(self, event):
         event = {"event_ts": self.ts(), **event}
         return {"type": "event_callback", "team_id": "T1", "event_id": f"Ev{next(self._numbers)}", "event": event}
@@ -95,13 +110,31 @@ class FakeSlack(FakeServer):
         expected = APP_TOKEN if method == "apps.connections.open" else BOT_TOKEN
         if request.headers.get("Authorization") != f"Bearer {expected}":
             return error("invalid_auth")
+        while method in self.stalled:
+            await asyncio.sleep(0.01)
         if self.faults[method]:
             return self.faults[method].pop(0)
         form = {**request.query, **form}
-        if "channel" in form and form["channel"] not in self.channels:
-            return error("channel_not_found")
+        if code := self._refusal(method, form):
+            return error(code)
         headers = {"x-oauth-scopes": ",".join(self.scopes)}
         return web.json_response({"ok": True, **self._answer(method, form)}, headers=headers)
+
+    def _refusal(self, method, form):
+        channel = form.get("channel")
+        if channel is not None and channel not in self.channels:
+            return "channel_not_found"
+        match method:
+            case "users.list" | "users.conversations" | "conversations.list" if self.org_teams:
+                return form.get("team_id") not in self.org_teams and "missing_argument"
+            case "users.info":
+                return form["user"] not in self.users and "user_not_found"
+            case "conversations.join":
+                return channel in self.unjoinable and "method_not_supported_for_channel_type"
+            case "conversations.history":
+                return not self.channels[channel].get("is_member", True) and "not_in_channel"
+            case "conversations.replies":
+                return all(m["ts"] != form["ts"] for m in self.history[channel]) and "thread_not_found"
 
     async def _converse(self, request):
         socket = web.WebSocketResponse()
@@ -117,7 +150,11 @@ class FakeSlack(FakeServer):
         since = [m for m in self.history[channel] if float(m["ts"]) > float(form.get("oldest", 0))]
         match method:
             case "auth.test":
-                return {"team_id": "T1", "team": "Acme", "user_id": ME, "bot_id": "B1", "user": "memo"}
+                org = {"team_id": "E1", "enterprise_id": "E1", "is_enterprise_install": True} if self.org_teams else {}
+                bot = {"user_id": ME, "bot_id": "B1", "user": "memo"}
+                return {"url": "https://acme.slack.com/", "team_id": "T1", "team": "Acme", **bot, **org}
+            case "auth.teams.list":
+                return _page(form, "teams", [{"id": id, "name": id} for id in self.org_teams])
             case "apps.connections.open":
                 return {"url": f"{self.url.replace('http', 'ws')}/socket"}
             case "users.list":
@@ -136,8 +173,12 @@ class FakeSlack(FakeServer):
             case "conversations.members":
                 return _page(form, "members", self.members[channel])
             case "conversations.history":
-                latest = {m["thread_ts"]: {"latest_reply": m["ts"]} for m in self.history[channel] if "thread_ts" in m}
-                roots = [{**m, **latest.get(m["ts"], {})} for m in since if "thread_ts" not in m]
+                threads = {}
+                for reply in (m for m in self.history[channel] if m.get("thread_ts")):
+                    count = threads.get(reply["thread_ts"], {}).get("reply_count", 0) + 1
+                    threads[reply["thread_ts"]] = {"latest_reply": reply["ts"], "reply_count": count}
+                roots = [{**m, **threads.get(m["ts"], {})} for m in since if not m.get("thread_ts")]
+                roots = sorted((m for m in roots if m["ts"] < form.get("latest", "9")), key=lambda m: m["ts"])
                 return _page(form, "messages", roots[::-1])
             case "conversations.replies":
                 return _page(form, "messages", [m for m in since if form["ts"] in (m["ts"], m.get("thread_ts"))])
@@ -147,6 +188,11 @@ class FakeSlack(FakeServer):
                 thread = {"thread_ts": form["thread_ts"]} if form.get("thread_ts") else {}
                 message = self.post(channel, ME, form["text"], bot_id="B1", **thread)
                 return {"channel": channel, "ts": message["ts"], "message": message}
+            case "chat.startStream" | "chat.appendStream" | "chat.stopStream":
+                ts = form.get("ts") or self.post(channel, ME, "", bot_id="B1", thread_ts=form["thread_ts"])["ts"]
+                return {"channel": channel, "ts": ts}
+            case "chat.delete":
+                return {"channel": channel, "ts": form["ts"]}
         raise web.HTTPNotFound
 
 

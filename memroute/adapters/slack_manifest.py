@@ -4,29 +4,31 @@ from typing import Any
 
 PATH = "/hooks/slack"
 JOIN_SCOPE = "channels:join"
+REACTION_SCOPE = "reactions:read"  # it came with the events for deleted channels, so it also marks a current manifest
 SCOPES = (
     *(f"{kind}:{access}" for kind in ("channels", "groups", "im", "mpim") for access in ("history", "read")),
     "app_mentions:read",
     "chat:write",
     "users:read",
+    REACTION_SCOPE,
 )
-# Events after which a channel's readers are fetched again.
-CHANNEL_EVENTS = (
-    "member_joined_channel",
-    "member_left_channel",
-    "channel_created",
-    "channel_shared",
-    "channel_unshared",
-    "channel_rename",
-    "group_rename",
-    "channel_left",
-    "group_left",
-)
+# After these, a channel's readers may be fewer or less certain than before.
+NARROWING_EVENTS = ("channel_shared", "channel_left", "group_left")
+DELETION_EVENTS = ("channel_deleted", "group_deleted")
+CHANNEL_EVENTS = ("channel_created", "channel_unshared", "channel_rename", "group_rename")
 EVENTS = (
     *(f"message.{kind}" for kind in ("channels", "groups", "im", "mpim")),
+    *NARROWING_EVENTS,
+    *DELETION_EVENTS,
     *CHANNEL_EVENTS,
     "app_mention",
+    "app_uninstalled",
     "channel_id_changed",
+    "member_joined_channel",
+    "member_left_channel",
+    "reaction_added",
+    "reaction_removed",
+    "tokens_revoked",
     "team_join",
     "user_change",
 )

@@ -60,7 +60,7 @@ class Directory:
 
     def add_user(self, user: Record) -> None:
         """Take in a record of `users.json` or `users.list`."""
-        self.people[user["id"]] = _display_name(user.get("profile"), user) or user["id"]
+        self.people[user["id"]] = _display_name(user.get("profile"), user) or self.people.get(user["id"], user["id"])
         if user.get("is_bot") or user.get("is_app_user"):
             self.bots.add(user["id"])
 
@@ -102,6 +102,19 @@ def time_of(ts: object) -> datetime:
     if not match:
         raise InvalidInputError('ts: should be a string such as "1712000000.000100"')
     return to_datetime(int(match[1]) * SECOND + int((match[2] or "").ljust(6, "0")))
+
+
+def ts_of(micros: int) -> str:
+    return f"{micros // SECOND}.{micros % SECOND:06}"
+
+
+def is_ts(value: str) -> bool:
+    """Whether it has the form of Slack's message ids. A program may have stored others in the same channel."""
+    return "." in value and bool(_TS.fullmatch(value))
+
+
+def is_after(micros: int, ts: str) -> bool:
+    return is_ts(ts) and time_of(ts) >= to_datetime(micros)
 
 
 def permalink(record: Record, channel_id: str, directory: Directory) -> str | None:
@@ -399,7 +412,6 @@ def _events(record: Record, channel_id: str, directory: Directory) -> list[Messa
             url=permalink(record, channel_id, directory),
             at=at,
             thread=None if record.get("thread_ts") in (ts, "") else record.get("thread_ts"),
-            forwarded=any(map(_is_shared_message, _records(record.get("attachments")))),
         )
     ]
     if _TS.fullmatch(edited_ts := string_in(record, "edited", "ts")):

@@ -169,6 +169,26 @@ def blocks_after(connection: Connection, message: Stored, until: int, limit: int
     return list(found.scalars())
 
 
+def earliest(connection: Connection, channels: Collection[int]) -> int | None:
+    query = select(func.min(_c.at)).where(_c.channel.in_(channels), _c.block.is_not(None))
+    at: int | None = connection.execute(query).scalar_one()
+    return at
+
+
+def ids_between(
+    connection: Connection, channels: Collection[int], times: tuple[int, int], threads: tuple[str, str]
+) -> list[tuple[int, str, str | None, bool]]:
+    """The channel, id, thread and whether it has markup: of replies by their thread's id, and of others by time."""
+    query = select(_c.channel, _c.id, _c.thread, _c.markup.is_not(None))
+    query = query.where(_c.channel.in_(channels), _c.block.is_not(None))
+    roots = query.where(_c.thread.is_(None), _c.at >= times[0], _c.at < times[1])
+    replies = query.where(_c.thread >= threads[0], _c.thread < threads[1])
+    return [
+        (channel, id, thread, bool(marked))
+        for channel, id, thread, marked in connection.execute(roots.union_all(replies))
+    ]
+
+
 def first_spoke(connection: Connection, channel: int, authors: Collection[str], since: int) -> int | None:
     query = select(func.min(_c.at)).where(_c.author.in_(authors), _c.channel + 0 == channel, _c.at >= since)
     at: int | None = connection.execute(query).scalar_one()

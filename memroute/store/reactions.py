@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
-from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_for
+from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_for
 from memroute.store.tables import messages, reactions
 
 UNNAMED = ""  # the author of a row that counts those whom the platform does not name
@@ -55,6 +55,11 @@ def counts(connection: Connection, keys: Collection[int], until: int) -> dict[in
 def unnamed_emoji(connection: Connection, channel: int, id: str) -> list[str]:
     query = select(_c.emoji).where(_c.channel == channel, _c.id == id, _c.author == UNNAMED, _c.total > 0)
     return list(connection.execute(query).scalars())
+
+
+def about(connection: Connection, channel: int, ids: Collection[str]) -> list[Reaction]:
+    query = select(reactions).where(_c.channel == channel, _c.id.in_(MANY))
+    return list(map(Reaction._make, rows_for(connection, query, ids)))
 
 
 def remove_about(connection: Connection, channel: int, ids: Collection[str]) -> None:

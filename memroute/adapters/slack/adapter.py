@@ -1,6 +1,7 @@
 """Receives Slack's events, by Socket Mode or HTTP, and acknowledges each only once it is written."""
 
 import asyncio
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -14,18 +15,20 @@ from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute.adapters.base import Adapter, Finding, forever, read_delivery
-from memroute.adapters.slack.api import QUIET, call
+from memroute.adapters.slack.api import QUIET, call, identify
 from memroute.adapters.slack.backfill import Backfill
-from memroute.adapters.slack.chats import SlackChats
-from memroute.adapters.slack_manifest import JOIN_SCOPE, PATH, SCOPES
+from memroute.adapters.slack.chats import SlackChats, channel_of
+from memroute.adapters.slack_manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
 from memroute.bot import PlatformError, Responder
 from memroute.bot.platform import describe
+from memroute.platforms.slack import address
 from memroute.settings import SlackSettings
 
 _CONNECT_SECONDS = 30
 _WATCH_SECONDS = 0.1
-_RECONCILE_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 60
+_RECONCILE_SECONDS, _COMPARE_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 86400, 60
 _BACKFILL = "slack backfill"
+_EVERYTHING = "*"
 
 
 class SlackAdapter(Adapter):
@@ -36,9 +39,9 @@ class SlackAdapter(Adapter):
         super().__init__(responder, token.rpartition("-")[0])  # without the part that changes when it is reissued
         self._settings = settings
         self._client = self._new_client(token)
-        self._chats = SlackChats(responder, self._client)
+        self._chats = SlackChats(responder, self._client, settings.team_id)
         self._backfill = Backfill(responder, self._chats, settings)
-        self._joined: asyncio.Queue[str | None] = asyncio.Queue()  # a channel to fetch, or None for all
+        self._missed: asyncio.Queue[str] = asyncio.Queue()  # channels to catch up with
         # Bolt's defaults acknowledge before the listener has run, and drop events while auth.test fails.
         self._app = AsyncApp(
             client=self._new_client(None),
@@ -56,11 +59,12 @@ class SlackAdapter(Adapter):
 
     async def run(self) -> None:
         self._client.session = self._client.session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30))
-        workspace = (await self._chats.identify()).workspace
+        workspace = await self._chats.workspace()
+        workspace.forget()
         socket = await self._connect() if self._settings.app_token else None
         workspace.forget()
         workspace.is_listening = True
-        catching_up = asyncio.create_task(self._keep_level())
+        catching_up = asyncio.create_task(self._keep_catching_up())
         try:
             await self.responder.resume(self._chats)
             self.note_working()
@@ -78,16 +82,26 @@ class SlackAdapter(Adapter):
                 await socket.close_async()  # type: ignore[no-untyped-call]
 
     async def close(self) -> None:
+        await self._chats.stop()
         if self._client.session:
             await self._client.session.close()
 
     async def examine(self) -> list[Finding]:
-        found = await call(self._client, "auth.test")
-        findings = [Finding(self.name, "ok", f"the bot token is that of @{found['user']} in {found['team']}")]
-        granted = {scope.strip() for scope in found.headers.get("x-oauth-scopes", "").split(",")}
-        if missing := {*SCOPES, *[JOIN_SCOPE] * self._settings.join_public_channels} - granted:
+        me = await identify(self._client, self._settings.team_id)
+        findings = [Finding(self.name, "ok", f"the bot token is that of @{me.name} in the workspace {me.team}")]
+        if missing := {*SCOPES, *[JOIN_SCOPE] * self._settings.join_public_channels} - me.scopes - {REACTION_SCOPE}:
             remedy = "add them under OAuth & Permissions, then reinstall the app"
             findings.append(Finding(self.name, "error", f"scopes are missing: {', '.join(sorted(missing))}", remedy))
+        else:
+            for method in ("users.list", "users.conversations"):
+                try:
+                    await call(self._client, method, team_id=me.team, limit=1)
+                except PlatformError as error:
+                    findings.append(Finding(self.name, "error", f"{error}, so no channel can draw on another"))
+        if not me.has_all_events:
+            text = "the app's manifest is out of date, so Slack reports neither reactions nor deleted channels"
+            remedy = "paste the output of `memroute slack-manifest` under App Manifest, reinstall the app and restart"
+            findings.append(Finding(self.name, "warning", text, remedy))
         if self._settings.app_token:
             try:
                 await self._socket_url()
@@ -118,29 +132,43 @@ class SlackAdapter(Adapter):
             raise
         return socket
 
-    async def _keep_level(self) -> None:
-        loop = asyncio.get_running_loop()
-        channel, due = None, loop.time()
+    async def _keep_catching_up(self) -> None:
+        """Invitations come first, then the hourly pass and retries. Comparisons fill the time in between."""
+        loop, backfill = asyncio.get_running_loop(), self._backfill
+        pass_due = compare_due = loop.time()
+        retry_due, fault, noted = math.inf, None, None
         while True:
-            try:
-                if channel:
-                    await self._backfill.channel(channel)
-                else:
-                    await self._backfill.everything()
-                    self.responder.note_fault(_BACKFILL, None)
-                    due = loop.time() + _RECONCILE_SECONDS
-            except Exception as error:
-                self.responder.note_fault(_BACKFILL, describe(error))
-                due = loop.time() + _AFTER_FAILURE_SECONDS
-            channel = None
+            channel = ""
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(due):
-                    channel = await self._joined.get()
-            if channel is None:
-                (await self._chats.identify()).workspace.forget()
+                async with asyncio.timeout_at(0 if backfill.comparisons else min(pass_due, retry_due)):
+                    channel = await self._missed.get()
+            if channel == _EVERYTHING:
+                pass_due = compare_due = min(pass_due, loop.time() + _AFTER_FAILURE_SECONDS)
+            elif channel:
+                await backfill.channels([channel], compare=True)
+            elif (now := loop.time()) >= pass_due:
+                try:
+                    await backfill.everything(compare=now >= compare_due)
+                except Exception as error:
+                    self.note_failure(error)
+                    fault, pass_due = describe(error), loop.time() + _AFTER_FAILURE_SECONDS
+                else:
+                    self.note_working()
+                    fault, pass_due = None, loop.time() + _RECONCILE_SECONDS
+                    compare_due = now + _COMPARE_SECONDS if now >= compare_due else compare_due
+            elif now >= retry_due:
+                await backfill.retry()
+                retry_due = math.inf
+            elif backfill.comparisons:
+                await backfill.compare_more()
+            if backfill.has_passing_failures():
+                retry_due = min(retry_due, loop.time() + _AFTER_FAILURE_SECONDS)
+            failures = (f"{address(id)}: {describe(error)}" for id, error in backfill.failures.items())
+            if (current := fault or next(failures, None)) != noted or not current:
+                self.responder.note_fault(_BACKFILL, noted := current)
 
     async def _authorize(self) -> AuthorizeResult:
-        me = await self._chats.identify()
+        me = (await self._chats.workspace()).me
         return AuthorizeResult(enterprise_id=None, team_id=me.team, bot_user_id=me.user, bot_token=self._client.token)
 
     async def _receive(self, body: dict[str, Any]) -> BoltResponse:
@@ -148,16 +176,18 @@ class SlackAdapter(Adapter):
         event = body.get("event") or {}
         with self.recording():
             await self.responder.hear(*await self._chats.read(event))
-        if event.get("type") == "member_joined_channel" and event["user"] == (await self._chats.identify()).user:
-            self._joined.put_nowait(event["channel"])
-        elif event.get("type") == "channel_created":
-            await self._backfill.join(event["channel"]["id"])
-        elif body.get("type") == "app_rate_limited":  # Slack has dropped events
-            self._joined.put_nowait(None)
+        workspace, kind = await self._chats.workspace(), event.get("type")
+        is_invitation = kind == "member_joined_channel" and event.get("user") == workspace.me.user
+        if is_invitation or (kind == "channel_created" and self._settings.join_public_channels):
+            self._missed.put_nowait(channel_of(event))
+        elif body.get("type") == "app_rate_limited":  # Slack is dropping events
+            workspace.forget()
+            self._missed.put_nowait(_EVERYTHING)
         return BoltResponse(status=200)
 
     async def _fail(self, error: Exception) -> BoltResponse:
         self.note_failure(error)
+        self._missed.put_nowait(_EVERYTHING)  # Slack gives up after three more tries
         return BoltResponse(status=500)
 
     async def _receive_request(self, request: Request) -> Response:

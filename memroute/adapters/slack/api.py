@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, NamedTuple
 
 import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
+from memroute.adapters.slack_manifest import REACTION_SCOPE
 from memroute.bot import PlatformError
+from memroute.platforms.slack import Directory, Record, is_ts, string_in
 
 # The SDK's own log lines quote bodies and socket tickets. Its failures reach the log through PlatformError.
 QUIET = logging.Logger("slack", logging.CRITICAL + 1)
@@ -25,7 +27,46 @@ _BAD_TOKEN = (
     "token_expired",
     "not_allowed_token_type",
 )
-_PASSING = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
+_PASSING = (
+    "internal_error",
+    "fatal_error",
+    "service_unavailable",
+    "request_timeout",
+    "ratelimited",
+    "fetch_members_failed",
+)
+_LOST = (
+    "channel_not_found",
+    "not_in_channel",
+    "access_denied",
+    "no_permission",
+    "team_access_not_granted",
+    "ekm_access_denied",
+    "method_not_supported_for_channel_type",
+    "not_understood",  # our own, for an answer that does not say who reads the channel
+)
+
+
+class Identity(NamedTuple):
+    """The bot, and the one workspace that it serves."""
+
+    team: str
+    user: str
+    bot: str
+    name: str
+    url: str
+    is_org_wide: bool
+    scopes: frozenset[str]
+
+    @property
+    def has_all_events(self) -> bool:
+        return REACTION_SCOPE in self.scopes
+
+
+class MessagePage(NamedTuple):
+    messages: list[Record]
+    has_more: bool
+    is_limited: bool  # the workspace's plan hides older messages
 
 
 async def call(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncSlackResponse:
@@ -43,18 +84,77 @@ async def call(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncSl
     raise PlatformError(f"Slack keeps limiting {method}", passing=True)
 
 
-async def pages(client: AsyncWebClient, method: str, key: str, **arguments: Any) -> AsyncIterator[list[Any]]:
+async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
+    found = await call(client, "auth.test")
+    team, user = string_in(found.data, "team_id"), string_in(found.data, "user_id")
+    if not user:
+        raise PlatformError("Slack does not say whose token slack.bot_token is", passing=True)
+    # An org-wide token on Enterprise Grid gives the organisation's id in place of a workspace's.
+    is_org_wide = bool(found.get("is_enterprise_install")) or team in ("", found.get("enterprise_id"))
+    teams = (
+        [each["id"] for each in await collect_records(client, "auth.teams.list", "teams")] if is_org_wide else [team]
+    )
+    if team_id not in teams and (team_id or len(teams) != 1):
+        if not teams:
+            raise PlatformError("the Slack app is in no workspace; add it to one in the organisation's settings")
+        raise PlatformError(f"set slack.team_id to the workspace to serve, one of: {', '.join(teams)}")
+    url, scopes = string_in(found.data, "url"), {key.lower(): value for key, value in found.headers.items()}
+    return Identity(
+        team=team_id or teams[0],
+        user=user,
+        bot=string_in(found.data, "bot_id") or user,
+        name=string_in(found.data, "user") or user,
+        url=url if url.startswith("https://") else Directory.url,
+        is_org_wide=is_org_wide,
+        scopes=frozenset(map(str.strip, scopes.get("x-oauth-scopes", "").split(","))),
+    )
+
+
+async def _pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncIterator[AsyncSlackResponse]:
     """A page may be short, or empty, and still not be the last."""
     cursor = None
     while True:
-        response = await call(client, method, cursor=cursor, **{"limit": _PAGE, **arguments})
-        yield response[key] or []
-        if not (cursor := (response["response_metadata"] or {}).get("next_cursor")):
+        yield (response := await call(client, method, cursor=cursor, **{"limit": _PAGE, **arguments}))
+        if not (cursor := _next_cursor(response)):
             return
 
 
+def _next_cursor(response: AsyncSlackResponse) -> str:
+    return string_in(response.data, "response_metadata", "next_cursor")
+
+
 async def collect(client: AsyncWebClient, method: str, key: str, **arguments: Any) -> list[Any]:
-    return [entry async for page in pages(client, method, key, **arguments) for entry in page]
+    return [entry async for page in _pages(client, method, **arguments) for entry in page.get(key) or ()]
+
+
+async def collect_records(client: AsyncWebClient, method: str, key: str, **arguments: Any) -> list[Record]:
+    """The entries that have an id."""
+    return [entry for entry in await collect(client, method, key, **arguments) if string_in(entry, "id")]
+
+
+async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncGenerator[MessagePage]:
+    async for page in _pages(client, method, **arguments):
+        # A list that is missing or cut short must not pass for one whose messages were deleted.
+        if not isinstance(page.get("messages"), list) or (page.get("has_more") and not _next_cursor(page)):
+            raise PlatformError(f"Slack's answer to {method} is incomplete", passing=True)
+        messages = [each for each in page["messages"] if is_ts(string_in(each, "ts"))]
+        yield MessagePage(messages, bool(_next_cursor(page)), bool(page.get("is_limited")))
+
+
+async def fetch_thread(client: AsyncWebClient, channel: str, ts: str, **arguments: Any) -> list[Record]:
+    """A message and its replies. Empty if it no longer exists."""
+    try:
+        pages = message_pages(client, "conversations.replies", channel=channel, ts=ts, **arguments)
+        return [message async for page in pages for message in page.messages]
+    except PlatformError as error:
+        if error.code != "thread_not_found":
+            raise
+        return []
+
+
+def is_channel_lost(error: PlatformError) -> bool:
+    """Whether Slack will not describe the channel to the bot, which asking again will not change."""
+    return error.code in _LOST
 
 
 def _translated(response: object, method: str) -> PlatformError:

@@ -1,36 +1,46 @@
 """Slack's side of the reply loop, shared by the adapter and the middleware: events in, answers out."""
 
 import asyncio
+import json
 import logging
-from collections.abc import AsyncIterator
-from contextlib import suppress
+import re
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
-from memroute.adapters.slack.api import call
-from memroute.adapters.slack.workspace import Workspace, is_out_of_reach
-from memroute.adapters.slack_manifest import CHANNEL_EVENTS
+from memroute.adapters.slack.api import call, identify, is_channel_lost
+from memroute.adapters.slack.workspace import Workspace
+from memroute.adapters.slack_manifest import CHANNEL_EVENTS, DELETION_EVENTS, NARROWING_EVENTS
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.limits import Window, split
 from memroute.errors import InvalidInputError
-from memroute.events import Delete, Event, Message, Migrate
+from memroute.events import Event, Message, Migrate
 from memroute.operations.conversing.replying import Request
-from memroute.platforms.slack import Record, address, message_events, readable, time_of
+from memroute.platforms.slack import (
+    MessageEvent,
+    Record,
+    address,
+    is_after,
+    is_ts,
+    message_events,
+    permalink,
+    reaction_events,
+    readable,
+    string_in,
+    time_of,
+)
 
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 4000
-_NEW_READERS = ("channel_convert_to_private", "channel_convert_to_public", "channel_name", "group_name")
-
-
-class Identity(NamedTuple):
-    team: str
-    user: str
-    bot: str
-    name: str
-    workspace: Workspace
+_STILL_ANSWERED = clock.HOUR
+_MOST_NAMES_LOOKED_UP = 10
+_REFRESHING_NOTICES = ("channel_convert_to_public", "channel_name", "group_name")
+_MENTION = re.compile(r"<@(\w+)")
+_URL = re.compile(r"(https?://(?:[\w\-.~:/?#@!$&*+,;=%]|\([\w\-.,%]*\))+(?<![.,:;!?*]))", re.ASCII)
+_PERMALINK = re.compile(r"https://(?:[\w-]+\.)*slack(?:-gov)?\.com/(?:archives|files)/.*")
 
 
 class Said(NamedTuple):
@@ -41,106 +51,172 @@ class Said(NamedTuple):
 class SlackChats:
     name = "slack"
 
-    def __init__(self, responder: Responder, client: AsyncWebClient) -> None:
-        self._responder, self.client = responder, client
-        self._me: Identity | None = None
+    def __init__(self, responder: Responder, client: AsyncWebClient, team_id: str | None = None) -> None:
+        self._responder, self.client, self._team_id = responder, client, team_id
+        self._workspace: Workspace | None = None
         self._identifying = asyncio.Lock()
         self._each_channel = Window(3, 3)
         responder.attach(self)
 
-    async def identify(self) -> Identity:
+    async def workspace(self) -> Workspace:
         async with self._identifying:
-            if self._me is None:
-                found = await call(self.client, "auth.test")
-                workspace = Workspace(self._responder, self.client, found["team_id"], found["user_id"])
-                self._me = Identity(found["team_id"], found["user_id"], found["bot_id"], found["user"], workspace)
-            return self._me
+            if self._workspace is None:
+                self._workspace = Workspace(self._responder, self.client, await identify(self.client, self._team_id))
+            return self._workspace
+
+    async def stop(self) -> None:
+        if self._workspace:
+            await self._workspace.stop()
 
     async def read(self, event: Record) -> Said:
-        """What an event says, once its channel's readers are up to date."""
-        me, kind = await self.identify(), event.get("type")
-        channel = event.get("channel") or ""
-        channel = channel if isinstance(channel, str) else channel["id"]
+        """What an event says, once the readers that it affects are up to date."""
+        workspace, kind, channel = await self.workspace(), event.get("type"), channel_of(event)
         try:
-            if kind in ("team_join", "user_change"):
-                await me.workspace.note_user(event["user"]["id"])
-            elif kind == "channel_id_changed":
-                old, new = event["old_channel_id"], event["new_channel_id"]
-                await self._responder.hear(
-                    [Migrate(channel=address(old), to=address(new), at=time_of(event["event_ts"]))]
-                )
-                await me.workspace.refresh(new)
-            elif kind in ("member_joined_channel", "member_left_channel"):
-                at = time_of(event["event_ts"]) if "event_ts" in event else clock.to_datetime(clock.now())
-                await me.workspace.note_member(channel, event["user"], "join" if "joined" in kind else "leave", at)
-            elif kind in CHANNEL_EVENTS or event.get("subtype") in _NEW_READERS:
-                await me.workspace.refresh(channel)
+            await self._update_readers(workspace, event, channel)
         except PlatformError as error:
-            if not is_out_of_reach(error):
+            if not is_channel_lost(error):
                 raise
-        if kind not in ("message", "app_mention"):
+        if kind in ("reaction_added", "reaction_removed") and event.get("user") != workspace.me.user:
+            return Said([*await self._relocated(reaction_events(event), string_in(event, "item", "channel"))])
+        if kind not in ("message", "app_mention") or not channel:
             return Said([])
-        if not me.workspace.is_known(channel):
-            try:
-                await me.workspace.refresh(channel)
-            except PlatformError as error:  # recording goes on; nothing opens by this list until it is confirmed
-                log.warning("cannot tell who reads %s: %s", address(channel), error)
-        return await self.read_message(event, channel, is_dm=event.get("channel_type") == "im")
+        await workspace.prepare(channel, _people_in(event))
+        return await self._read_message(event, channel, is_dm=event.get("channel_type") == "im")
 
-    async def read_message(self, record: Record, channel: str, *, is_dm: bool) -> Said:
-        me = await self.identify()
-        inner = record.get("message") or record
-        if user := inner.get("user"):
-            with suppress(PlatformError):  # a name is not worth a message
-                await me.workspace.meet(user)
+    async def _update_readers(self, workspace: Workspace, event: Record, channel: str) -> None:
+        kind, subtype, ts = event.get("type"), event.get("subtype"), string_in(event, "event_ts")
+        at = time_of(ts) if is_ts(ts) else clock.to_datetime(clock.now())
+        if kind in ("team_join", "user_change") and string_in(event, "user", "id"):
+            await workspace.note_user(event["user"])
+        elif kind == "app_uninstalled" or (kind == "tokens_revoked" and _revokes(event, workspace.me.user)):
+            await workspace.close_all()
+        elif kind == "channel_id_changed":
+            if (old := string_in(event, "old_channel_id")) and (new := string_in(event, "new_channel_id")):
+                await self._responder.hear([Migrate(channel=address(old), to=address(new), at=at)])
+                await workspace.close(new)
+                await workspace.refresh(new)
+        elif not channel:
+            return
+        elif kind in DELETION_EVENTS:
+            await workspace.close(channel)
+        elif kind in NARROWING_EVENTS or subtype == "channel_convert_to_private":
+            await workspace.close(channel)  # first, since Slack's answer may be slow or never come
+            await workspace.refresh(channel)
+        elif kind in ("member_joined_channel", "member_left_channel") and (user := string_in(event, "user")):
+            await workspace.note_member(channel, user, "join" if "joined" in kind else "leave", at)
+        elif (
+            kind in (*CHANNEL_EVENTS, "member_joined_channel", "member_left_channel") or subtype in _REFRESHING_NOTICES
+        ):
+            await workspace.refresh(channel)
+
+    async def convert(self, record: Record, channel: str) -> list[MessageEvent]:
+        workspace = await self.workspace()
         try:
-            events = message_events(record, channel, me.workspace.directory)
+            events = message_events(record, channel, workspace.directory)
         except InvalidInputError as error:
             log.error("passed over a malformed message in %s: %s", address(channel), error)
-            return Said([])
-        if inner.get("user") == me.user or inner.get("bot_id") == me.bot:
+            return []
+        inner = record["message"] if isinstance(record.get("message"), dict) else record
+        if inner.get("user") == workspace.me.user or inner.get("bot_id") == workspace.me.bot:
             # The bot's own words are recorded as they are sent, with what they drew on.
-            events = [event for event in events if isinstance(event, Delete)]
-        if not events:
-            return Said([])
-        # What was said before the channel's id changed is stored under the id of that time.
-        if former := await me.workspace.former_id_at(channel, clock.to_micros(time_of(events[0].id))):
-            return Said([event.model_copy(update={"channel": former}) for event in events])
-        message, text, mention = events[0], record.get("text") or "", f"<@{me.user}>"
-        is_meant = is_dm or mention in text or f"<@{me.user}|" in text
-        if not isinstance(message, Message) or not is_meant or message.author != address(record.get("user", "")):
+            events = [event for event in events if event.type in ("delete", "reaction")]
+        own = address(workspace.me.user)
+        return await self._relocated([e for e in events if not (e.type == "reaction" and e.author == own)], channel)
+
+    async def _relocated(self, events: Sequence[MessageEvent], channel: str) -> list[MessageEvent]:
+        """What was said before the channel's id changed is stored under the id of that time."""
+        if events and is_ts(events[0].id):
+            workspace = await self.workspace()
+            if former := await workspace.former_id_at(channel, clock.to_micros(time_of(events[0].id))):
+                return [event.model_copy(update={"channel": former}) for event in events]
+        return list(events)
+
+    async def _read_message(self, record: Record, channel: str, *, is_dm: bool) -> Said:
+        workspace, events = await self.workspace(), await self.convert(record, channel)
+        if not events or not isinstance(message := events[0], Message) or message.channel != address(channel):
             return Said([*events])
-        if record["user"] in me.workspace.directory.bots:
+        text, user = string_in(record, "text"), string_in(record, "user")
+        rest, mentions = re.subn(rf"<@{re.escape(workspace.me.user)}(?:\|[^<>]*)?>", "", text)
+        if not (is_dm or mentions) or message.author != address(user) or user in workspace.directory.bots:
             return Said([*events])
-        words = readable(text.replace(mention, ""), me.workspace.directory).strip(" ,:，：")
-        thread = record.get("thread_ts") or (None if is_dm else record["ts"])
-        heard = Heard(message, words, is_dm, thread)
+        words = readable(rest, workspace.directory).strip(" ,:，：")
+        heard = Heard(message, words, is_dm, record.get("thread_ts") or (None if is_dm else record["ts"]))
         return Said([] if self._responder.is_command(heard) else [*events[1:]], heard)
+
+    async def record_missed(self, records: list[Record], channel: str, *, is_dm: bool, was_outage: bool) -> None:
+        """Store messages that were fetched from the history, and answer the recent ones that were meant for the bot."""
+        workspace, batch = await self.workspace(), list[Event]()
+        for record in records:
+            await workspace.prepare(channel, _people_in(record))
+            events, heard = await self._read_message(record, channel, is_dm=is_dm)
+            if heard and is_after(clock.now() - (_STILL_ANSWERED if was_outage else clock.MINUTE), record["ts"]):
+                await self._responder.hear([*batch, *events], heard)
+                batch = []
+            else:
+                batch += [heard.message] if heard and not self._responder.is_command(heard) else []
+                batch += events
+        await self._responder.hear(batch)
 
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(_escaped(piece)))
 
     async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
-        me, channel = await self.identify(), request.channel.partition(":")[2]
+        workspace, channel = await self.workspace(), request.channel.partition(":")[2]
         await self._each_channel.enter(channel)
         # Slack fetches a link to unfurl it, and a model can be talked into writing secrets into one.
         plain = dict.fromkeys(("mrkdwn", "unfurl_links", "unfurl_media"), "false")
         sent = await call(
-            self.client, "chat.postMessage", channel=channel, text=_escaped(part), thread_ts=request.thread, **plain
+            self.client,
+            "chat.postMessage",
+            channel=channel,
+            text=_escaped(part),
+            blocks=_blocks(part),
+            thread_ts=request.thread,
+            **plain,
         )
         yield Message(
             channel=request.channel,
             id=sent["ts"],
-            author=address(me.bot),
-            name=me.name,
+            author=address(workspace.me.bot),
+            name=workspace.me.name,
+            url=permalink({"ts": sent["ts"], "thread_ts": request.thread}, channel, workspace.directory),
             text=part,
             at=time_of(sent["ts"]),
             thread=request.thread,
             reply_to=request.id or None,
         )
 
-    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> None:
-        await (await self.identify()).workspace.confirm(channel.partition(":")[2])
+    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> bool:
+        return await (await self.workspace()).confirm(channel.partition(":")[2])
+
+
+def channel_of(event: Record) -> str:
+    return string_in(event, "channel") or string_in(event, "channel", "id")
+
+
+def _revokes(event: Record, bot_user: str) -> bool:
+    tokens = event.get("tokens")
+    return isinstance(tokens, dict) and bot_user in (tokens.get("bot") or ())
+
+
+def _people_in(record: Record) -> list[str]:
+    author = string_in(record, "message", "user") or string_in(record, "user")
+    mentioned = _MENTION.findall(string_in(record, "message", "text") or string_in(record, "text"))
+    return list(dict.fromkeys(filter(None, [author, *mentioned])))[:_MOST_NAMES_LOOKED_UP]
+
+
+def _blocks(text: str) -> str | None:
+    """The text with short links in place of Slack's long permalinks, if it has any. Slack reads no markup in it."""
+    pieces = _URL.split(text)
+    if not any(map(_PERMALINK.fullmatch, pieces[1::2])):
+        return None
+    elements = []
+    for position, piece in enumerate(pieces):
+        if position % 2:  # only a link into Slack may hide its address behind a label
+            elements.append({"type": "link", "url": piece, "text": "Slack ↗" if _PERMALINK.fullmatch(piece) else piece})
+        elif piece:
+            elements.append({"type": "text", "text": piece})
+    return json.dumps([{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": elements}]}])
 
 
 def _escaped(text: str) -> str:
