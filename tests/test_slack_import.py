@@ -112,3 +112,15 @@ async def test_a_channel_whose_readers_are_not_understood_is_closed(export, memo
     await memory.import_history(export.write_zip(tmp_path / "second.zip"))
 
     assert await known(memory, "C2", "U1") == set()
+
+
+def test_an_answer_comes_with_its_reactions_and_a_link_to_slack(export, data, tmp_path):
+    ts = export.say(
+        "C1", "U2", "ZX-404 is patched", reactions=[{"name": "white_check_mark", "count": 2, "users": ["U1"]}]
+    )
+    run_json("import", export.write_zip(tmp_path / "export.zip"), "--data", data)
+    context = run_json("context", "is ZX-404 fixed?", "--channel", "general", "--speaker", "Ann", "--data", data)
+
+    [item] = [item for item in context["items"] if "ZX-404" in item["text"]]
+    assert item["reactions"] == {"✅": 2} and "✅" in context["text"]
+    assert item["sources"][0]["url"] == f"https://slack.com/archives/C1/p{ts.replace('.', '')}"
