@@ -24,7 +24,7 @@ from memroute.operations.archive import backup, compacting, erasure
 from memroute.settings import load_settings
 from memroute.store import dialect
 
-STEPS = ((dialect, "commit"), (ColdStore, "put"), (os, "fsync"), (os, "pwrite"), (shutil, "rmtree"))
+STEPS = ((dialect, "commit"), (ColdStore, "put"), (os, "fsync"), (shutil, "rmtree"))
 UNSPOILT, SPOILT = 0, 3
 
 

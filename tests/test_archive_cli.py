@@ -58,7 +58,7 @@ def test_erase_asks_first_and_restore_says_what_it_applied(run, data, tmp_path):
     assert not traces(data)
     assert ANN in run("receipts")
 
-    assert "anything erased since the backup is back" in run("restore", file, folder=tmp_path / "without")
+    assert "no erasure was applied" in run("restore", file, "--no-receipts", folder=tmp_path / "without")
     assert "Applied 1 erasure" in run("restore", file, "--receipts", data, folder=tmp_path / "with")
     with opened(tmp_path / "with") as parts:
         assert originals(parts) == texts_of(history(), but=ANN)

@@ -1,6 +1,9 @@
 """Crashes, a full disk and damaged segments: nothing acknowledged is lost, and what is erased stays gone."""
 
+import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -110,6 +113,48 @@ def test_a_killed_restore_can_be_run_again_and_never_brings_the_erased_back(data
             assert originals(parts) == texts_of(history(), but=ANN)
             erasure.finish_erasures(parts)
         assert traces(folder / "new") == set()
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without a name")
+@pytest.mark.parametrize("command", ["backup", "export"])
+def test_a_killed_backup_or_export_leaves_nothing_in_the_target_folder(data, tmp_path, command):
+    prepare(data, cold=False)
+    (target := tmp_path / "target").mkdir()
+    dies_when_all_is_written = """
+import os, signal, memroute.cli, memroute.operations.parts
+memroute.operations.parts.audit_copy = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+memroute.cli.main()"""
+
+    arguments = [sys.executable, "-c", dies_when_all_is_written, command, target / "copy", "--data", data]
+    assert subprocess.run(arguments, timeout=60).returncode == -signal.SIGKILL
+    assert list(target.iterdir()) == []
+
+
+def test_a_full_or_read_only_disk_fails_readiness_but_not_backups_and_exports(tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace")
+    source, scratch = tmp_path / "source", tmp_path / "scratch"
+    scratch.mkdir()
+    with opened(source / "closed") as parts:
+        chat.ingest(parts, history())
+        compacting.compact(parts, LATER)
+        shutil.copytree(parts.folder, source / "crashed", ignore=shutil.ignore_patterns("*-shm"))  # all is in the log
+
+    command = ["unshare", "-rm", sys.executable, Path(__file__).with_name("bad_disk.py"), source, scratch]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    assert result.returncode == 0, result.stderr
+    copied = {f"{state}, {disk}": [0, 0] for state in ("closed", "crashed") for disk in ("read-only", "full")}
+    assert json.loads(result.stdout) == copied | {"serving, full": [503, 503], "serving, freed": [200, 200]}
+    assert {path.suffix for path in scratch.iterdir() if path.is_file()} == {".tar", ".jsonl"}
+    backups = list(scratch.glob("*.tar"))
+    assert len(backups) == 5
+    for file in backups:
+        backup.restore(file, file.with_suffix(""), load_settings(source), no_receipts=True)
+        with opened(file.with_suffix("")) as parts:
+            assert originals(parts) == texts_of(history())
+        lines = map(json.loads, file.with_suffix(".jsonl").read_text().splitlines())
+        assert texts_of(lines) == texts_of(history())
 
 
 DAMAGE = {

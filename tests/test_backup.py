@@ -6,6 +6,7 @@ import threading
 import pytest
 from archive import ANN, BOB, KEY, LATER, OPS, PLANS, flip, history, opened, originals, recall, texts_of, traces
 from chat import at, said
+from command_line import run
 
 from memroute.errors import InvalidInputError, MemrouteError, StorageError
 from memroute.operations import chat
@@ -38,7 +39,7 @@ def key(monkeypatch):
 
 
 def restore(file, folder, *receipts):
-    return backup.restore(file, folder, load_settings(folder), receipts)
+    return backup.restore(file, folder, load_settings(folder), receipts, no_receipts=not receipts)
 
 
 def test_a_restored_memory_answers_as_before(file, new):
@@ -119,11 +120,21 @@ def test_a_missing_or_unreadable_receipt_stops_the_restore(file, new, tmp_path):
     assert not new.exists()
 
 
+def test_a_restore_with_no_receipts_is_refused_unless_the_old_folder_shows_that_there_are_none(data, file, new):
+    (elsewhere := file.with_name("empty")).mkdir()
+    for options in ([], ["--receipts", elsewhere]):
+        code, _, error = run("restore", file, "--data", new, *options)
+        assert code == 1 and "--no-receipts" in error
+        assert not new.exists()
+
+    assert run("restore", file, "--data", new, "--receipts", data).code == 0
+
+
 def test_with_a_key_a_backup_is_encrypted_and_needs_that_key(key, file, new, monkeypatch):
     assert not [word for word in (b"SQLite", b"slack:", b"zanzibar") if word in file.read_bytes()]
     for wrong in ({"encryption_key": None}, {"encryption_key": "another long key"}):
         with pytest.raises(StorageError, match="key"):
-            backup.restore(file, new, Settings(**wrong))
+            backup.restore(file, new, Settings(**wrong), no_receipts=True)
 
     restore(file, new)
 

@@ -247,3 +247,41 @@ async def test_serve_makes_a_private_token_and_stops_cleanly_on_sigterm(data):
     assert stat.S_IMODE((data / "token").stat().st_mode) == 0o600
     async with Memory(data) as memory, client_of(create_app(memory), token) as api:
         assert (await api.get(f"/v1/decisions/{decision}")).json()["shown"] == [{"channel": DM, "id": "1"}]
+
+
+async def test_a_token_without_the_role_is_refused_before_its_body_is_read(api):
+    async def body():
+        raise AssertionError("the body was read")
+        yield
+
+    headers = bearer(await token_for(api, "auditor"))
+    for route in ("events", "erase", "facts/remember", "tokens"):
+        assert (await api.post(f"/v1/{route}", content=body(), headers=headers)).status_code == 403
+
+
+async def test_an_event_that_the_token_may_not_send_is_refused_before_its_fields_are_checked(api):
+    batch = {"events": [{"type": "channel", "channel": DM, "readers": "members", "members": [1] * 1000}]}
+    headers = bearer(await token_for(api, "bot", channels=[DM]))
+
+    assert (await api.post("/v1/events", json=batch, headers=headers)).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("events", b'{"events": [' + b"{}," * 600_000),
+        ("events", b'{"events": [{"members": [' + b"1," * 4_100_000),
+        ("context", b"{" + b'"a\\\\": 1,' * 60_000),
+    ],
+    ids=["objects", "entries", "fields"],
+)
+async def test_a_body_with_too_many_values_is_refused_unparsed(api, route, body):
+    reply = await api.post(f"/v1/{route}", content=body, headers={"Content-Type": "application/json"})
+
+    assert (reply.status_code, "send it in parts" in reply.json()["detail"]) == (413, True)
+
+
+async def test_json_inside_a_text_counts_as_no_values(api):
+    text = '{"a\\":[1,2]},' * 40_000 + "\\"
+
+    assert (await api.post("/v1/context", json=QUESTION | {"text": text})).status_code == 200

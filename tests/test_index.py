@@ -1,17 +1,20 @@
 """One contract for both engines."""
 
+import os
 import shutil
 
+import numpy as np
 import pytest
 from chat import ask, at, room, said
 
-from memroute import Memory
+from memroute import Memory, StorageError
 from memroute.clock import BEGINNING
-from memroute.index import View
+from memroute.index import View, checksums, signs, tantivy_engine
 from memroute.index.engine import Search, open_engine
 from memroute.index.overlay import Overlay
 from memroute.scope import NOTHING, Reach, Scope
 from memroute.store.blocks import Content
+from memroute.store.vectors import Embedded
 
 ENGINES = ("tantivy", "whoosh")
 ANN, NOTES, HERE = "web:ann", "web:notes", "web:here"
@@ -159,6 +162,86 @@ async def test_a_damaged_index_is_built_again(engine, data, damage, is_behind):
 
     async with Memory(data) as memory:
         assert await recalls(memory)
+
+
+def generation(data):
+    [words] = (data / "index").glob("*/words")
+    return words.parent
+
+
+def zero_a_page(path, start=None):
+    with path.open("r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        start = file.seek(size // 2 // 4096 * 4096 if start is None else start)
+        file.write(bytes(min(4096, size - start)))
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+async def test_a_zeroed_page_in_any_file_changes_no_answer(engine, data, is_open):
+    async with Memory(data) as memory:
+        await memory.ingest(HISTORY)
+        await memory.reindex()
+        assert await recalls(memory)
+        suffixes = {path.suffix for path in generation(data).glob("words/*.*") if path.stat().st_size} - {".json"}
+        assert len(suffixes) >= 2
+        for suffix in suffixes:
+            if not is_open:
+                await memory.close()
+            damaged = generation(data)
+            zero_a_page(next(damaged.glob(f"words/*{suffix}")))
+
+            assert await recalls(await memory.open())
+            assert generation(data) != damaged
+
+
+async def test_verify_finds_and_repairs_damage_that_changed_no_date(engine, memory, data, monkeypatch):
+    await memory.ingest(HISTORY)
+    await memory.reindex()
+    assert (await memory.verify()).faults == []
+    victim = max(generation(data).glob("words/*"), key=lambda path: path.stat().st_size)
+    before, stat = victim.stat(), type(victim).stat
+    zero_a_page(victim)
+    monkeypatch.setattr(type(victim), "stat", lambda path, **more: before if path == victim else stat(path, **more))
+
+    [fault] = (await memory.verify()).faults
+    assert f"{victim.name} fails its checksum" in fault
+    assert (await memory.verify()).faults == []
+    assert await recalls(memory)
+
+
+@pytest.mark.parametrize("is_lasting", [False, True])
+async def test_a_panic_in_a_search_builds_the_index_again_once(memory, data, monkeypatch, is_lasting):
+    await memory.ingest(HISTORY)
+    await memory.reindex()
+    first, top = generation(data), tantivy_engine._Snapshot._top
+
+    def panicking(snapshot, query, limit, **more):
+        return top(snapshot, query, 0 if is_lasting or first.exists() else limit, **more)  # Tantivy panics at 0
+
+    monkeypatch.setattr(tantivy_engine._Snapshot, "_top", panicking)
+    seen = set()
+    for _ in range(2):
+        if is_lasting:
+            with pytest.raises(StorageError, match="even on a new index"):
+                await recalls(memory)
+        else:
+            assert await recalls(memory)
+        seen.add(generation(data))
+    assert len(seen - {first}) == len(seen) == 1
+
+
+@pytest.mark.parametrize("rows", [5, 20_000])
+def test_the_vectors_checksums_survive_an_append_but_not_damage(tmp_path, rows):
+    path, vector = tmp_path / "signs.bin", np.ones(64, dtype=np.int8).tobytes()
+    embedded = [Embedded(key, key, 1, key, vector) for key in range(1, rows + 1)]
+    signs.append(path, 0, 64, embedded, lambda: None)
+    taken = checksums.Checksums().take(tmp_path, signs.stretches(path, rows, 64))
+    signs.append(path, rows, 64, embedded, lambda: None)
+    checksums.Checksums().check(tmp_path, taken)
+
+    zero_a_page(path, 3 * 8 * 16_384)
+    with pytest.raises(checksums.DamagedIndexError):
+        checksums.Checksums().check(tmp_path, taken)
 
 
 async def test_the_index_may_be_deleted_while_in_use(engine, memory, data):

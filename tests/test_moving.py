@@ -144,7 +144,7 @@ def test_a_backup_of_format_1_restores_and_is_upgraded(request, tmp_path, where)
     file, folder = tmp_path / "backup.tar", tmp_path / "new"
     file.write_bytes(gzip.decompress(Path(__file__).with_name("format_1_backup.tar.gz").read_bytes()))
 
-    backup.restore(file, folder, load_settings(folder))
+    backup.restore(file, folder, load_settings(folder), no_receipts=True)
 
     with opened(folder) as parts, parts.database.read() as connection:
         assert originals(parts) == texts_of(history()) | dict.fromkeys(["chat-1", "r1"], "It is 4,300 euros.")

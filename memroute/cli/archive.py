@@ -193,7 +193,7 @@ def backup(
     """Write the whole memory to one file. It is safe while the server runs."""
     from memroute.operations.archive import backup as backups
 
-    with opened(data) as parts, progress_bar("Backing up") as progress:
+    with opened(data, to_copy=True) as parts, progress_bar("Backing up") as progress:
         result = backups.backup(parts, path, progress=progress, actor=actor())
     how = "encrypted" if result.encrypted else "not encrypted"
     emit(
@@ -210,6 +210,9 @@ def restore(
     receipts: Annotated[
         list[str] | None, typer.Option(help="The old data folder, a copy of its `erasures`, or the old cold.url.")
     ] = None,
+    no_receipts: Annotated[
+        bool, typer.Option("--no-receipts", help="There are none. Whatever was erased since the backup comes back.")
+    ] = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
@@ -218,7 +221,9 @@ def restore(
     from memroute.settings import load_settings
 
     with progress_bar("Restoring"):
-        result = backups.restore(path, data, load_settings(data), receipts or (), actor=actor())
+        result = backups.restore(
+            path, data, load_settings(data), receipts or (), no_receipts=no_receipts, actor=actor()
+        )
     emit(result, as_json, _show_restore)
 
 
@@ -296,4 +301,4 @@ def _show_restore(result: "Restored") -> None:
     if result.receipts_found:
         say(f"Applied {counted(result.erasures_applied, 'erasure')} made since the backup.")
     else:
-        say("No receipts were at hand, so anything erased since the backup is back. --receipts names their folder.")
+        say("There were no receipts, so no erasure was applied.")

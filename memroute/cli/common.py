@@ -33,13 +33,15 @@ _zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 
 
 @contextmanager
-def opened(data: Path, *, create: bool = False) -> Iterator["Parts"]:
+def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterator["Parts"]:
+    """`to_copy` opens even a memory whose disk is full or read-only."""
     from memroute.operations.parts import open_parts
     from memroute.settings import load_settings
+    from memroute.store import is_writable
 
     if not create:
         check_folder(data)
-    with open_parts(data, load_settings(data)) as parts:
+    with open_parts(data, load_settings(data), read_only=to_copy and not is_writable(data)) as parts:
         use_zone(parts.settings.timezone)
         yield parts
 

@@ -108,7 +108,7 @@ def export(
     """Write everything, one channel or one person to an event file, which `import` reads."""
     from memroute.operations.transfer import exporting
 
-    with opened(data) as parts, progress_bar("Exporting") as progress:
+    with opened(data, to_copy=True) as parts, progress_bar("Exporting") as progress:
         result = exporting.export(parts, path, channel=channel, person=person, progress=progress, actor=actor())
     summary = f"Wrote {counted(result.messages, 'message')} to {result.path} ({counted(result.bytes, 'byte')})."
     emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))

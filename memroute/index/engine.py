@@ -51,6 +51,20 @@ class Engine(Protocol):
     def snapshot(self) -> Snapshot: ...
 
 
+class _PanicsAsErrors:
+    """A panic in Rust arrives as a BaseException, which `except Exception` lets through. It cannot be imported."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if type(error).__name__ == "PanicException":
+            raise ValueError("the search engine panicked") from error
+
+
+panics_as_errors = _PanicsAsErrors()
+
+
 def open_engine(name: str, folder: Path, *, create: bool = False) -> Engine:
     """A missing or damaged index is an OSError or a ValueError, here or in `snapshot`; never an empty index."""
     if name == "tantivy":

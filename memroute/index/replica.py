@@ -2,7 +2,8 @@
 
 Whichever process holds the lock commits, then writes the manifest with its place in the change
 feed. A crash between the two only repeats work. Neither engine can really forget a term, so an
-erasure builds a new generation and removes the old one.
+erasure builds a new generation and removes the old one. So does damage, which shows in the
+manifest's checksums or as a fault in a search.
 """
 
 import logging
@@ -10,7 +11,10 @@ import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -18,14 +22,18 @@ from pydantic import BaseModel, ValidationError
 from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import signs
-from memroute.index.engine import Engine, open_engine, searchable
+from memroute.index.checksums import Checksum, Checksums, Stretch
+from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
 from memroute.index.overlay import Overlay
 from memroute.index.view import View
+from memroute.scope import Scope
 from memroute.store import Connection, Database, blocks, state, vectors
 from memroute.store.state import State
 from memroute.traffic import Traffic
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
 
@@ -36,6 +44,7 @@ class Manifest(BaseModel):
     model: str
     generation: str
     purged: int
+    checksums: list[Checksum]
     feed: int = 0
     blocks_written: int = 0
     terms_written: int = 0
@@ -53,6 +62,32 @@ class Manifest(BaseModel):
         return int(self.model.rpartition("/")[2])
 
 
+class _RepairingSnapshot:
+    """Asks again, of a new index, when the engine fails."""
+
+    def __init__(self, snapshot: Snapshot, repair: Callable[[], Snapshot]) -> None:
+        self.of_engine, self._repair = snapshot, repair
+
+    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+        return self._ask(lambda snapshot: snapshot.size(scope, without))
+
+    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+        return self._ask(lambda snapshot: snapshot.count(term, scope, without))
+
+    def search(self, search: Search) -> list[Hit]:
+        return self._ask(lambda snapshot: snapshot.search(search))
+
+    def _ask(self, question: Callable[[Snapshot], T]) -> T:
+        with suppress(OSError, ValueError), panics_as_errors:
+            return question(self.of_engine)
+        self.of_engine = self._repair()
+        try:
+            with panics_as_errors:
+                return question(self.of_engine)
+        except (OSError, ValueError) as error:  # its message may quote a term
+            raise StorageError(f"a search failed even on a new index: {type(error).__name__}") from error
+
+
 class Index:
     def __init__(self, folder: Path, engine: str, database: Database, traffic: Traffic) -> None:
         self._folder, self._engine_name, self._database, self._traffic = folder, engine, database, traffic
@@ -62,6 +97,8 @@ class Index:
         self._view: View | None = None
         self._viewed: Manifest | None = None
         self._fresh_until = 0
+        self._checksums = Checksums()
+        self._built_after_fault: str | None = None  # a generation
         manifest = self._manifest()  # before the store is read, since another process may be moving both on
         with database.read() as connection:
             if manifest and manifest.feed > state.read(connection).feed:  # the store was put back to an older copy
@@ -116,24 +153,64 @@ class Index:
         with self._writing, self._database.read() as connection:
             self._build(connection, state.read(connection), advance)
 
+    def verify(self) -> list[str]:
+        """Read every file again, since a failing disk changes no file's date. A damaged index is built again."""
+        with self._writing:
+            manifest = self._manifest()
+            if manifest is None:
+                return []  # the next search builds one
+            try:
+                Checksums().check(self._folder / manifest.generation, manifest.checksums)
+            except (OSError, ValueError) as error:
+                log.warning("the index is damaged; building it again: %s", error)
+                self.rebuild()
+                return [f"the index was damaged, and has been built again: {error}"]
+        return []
+
     def _committed_view(self, now: State) -> View:
         manifest = self._manifest()
         if manifest is None or not manifest.follows(now):
             raise FileNotFoundError(self._folder / _MANIFEST)
-        if self._view is None or manifest != self._viewed:
-            home = self._folder / manifest.generation
-            if self._engine is None or self._engine[0] != manifest.generation:
-                self._engine = manifest.generation, open_engine(manifest.engine, home / _WORDS)
+        home = self._folder / manifest.generation
+        if self._view and manifest == self._viewed:
+            # An engine reads its JSON files only on opening, and a commit in progress replaces them.
+            mapped = (checksum for checksum in manifest.checksums if not checksum.stretch.name.endswith(".json"))
+            self._checksums.check(home, mapped, are_open=True)
+        else:
+            self._checksums.check(home, manifest.checksums)
+            self._checksums.keep_only(home, manifest.checksums)
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
             rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
             nearby = signs.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
             if self._view and self._viewed and self._viewed.has_words_of(manifest):
                 self._view = self._view._replace(signs=nearby)
             else:
-                self._view = View(self._engine[1].snapshot(), Overlay(), usual_length, nearby, manifest.model)
+                snapshot = _RepairingSnapshot(self._snapshot(manifest), partial(self._repair, manifest.generation))
+                self._view = View(snapshot, Overlay(), usual_length, nearby, manifest.model)
                 self._fresh_until = manifest.feed
             self._viewed = manifest
         return self._view
+
+    def _snapshot(self, manifest: Manifest) -> Snapshot:
+        with panics_as_errors:
+            if self._engine is None or self._engine[0] != manifest.generation:
+                words = self._folder / manifest.generation / _WORDS
+                self._engine = manifest.generation, open_engine(manifest.engine, words)
+            return self._engine[1].snapshot()
+
+    def _repair(self, failed: str) -> Snapshot:
+        """Replace the generation in which a search failed, unless another caller has done so already."""
+        with self._reading, self._writing:
+            manifest = self._manifest()
+            if failed == self._built_after_fault:
+                self.verify()  # or a question that no index can answer would cost a build each time
+            elif manifest is None or manifest.generation == failed:
+                log.warning("a search failed in the index in %s; building it again", self._folder)
+                self.rebuild()
+            if (manifest := self._manifest()) is None:
+                raise StorageError(f"the index in {self._folder} was removed while it was being repaired")
+            self._built_after_fault = manifest.generation
+            return self._snapshot(manifest)
 
     def _repaired_view(self, now: State) -> View:
         try:
@@ -159,8 +236,10 @@ class Index:
             model=now.model,
             generation=secrets.token_hex(6),
             purged=now.purged,
+            checksums=[],
         )
         try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
             (self._folder / manifest.generation / _WORDS).mkdir(parents=True)
             self._extend(connection, now, manifest, replace=False, advance=advance)
         except MemrouteError:
@@ -180,6 +259,7 @@ class Index:
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         home, last_vector = self._folder / manifest.generation, vectors.head(connection)
+        self._checksums.check(home, manifest.checksums)  # or the new checksums would vouch for the damage
         if replace and now.feed == manifest.feed and last_vector <= manifest.last_vector:
             return
 
@@ -192,17 +272,29 @@ class Index:
                 yield content
 
         if now.feed > manifest.feed or not replace:
-            open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
+            with panics_as_errors:
+                open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
             manifest.vector_rows = signs.append(
                 home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded, self._traffic.answering.give_way
             )
         manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
+        rows = manifest.vector_rows
+        vector_stretches = signs.stretches(home / _SIGNS, rows, manifest.dimensions) if rows else []
+        manifest.checksums = self._checksums.take(home, [*_word_files(home), *vector_stretches])
+        self._checksums.keep_only(home, manifest.checksums)
         write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())
 
     def _remove_other_generations(self) -> None:
         manifest = self._manifest()
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             if path.is_dir() and (manifest is None or path.name != manifest.generation):
                 shutil.rmtree(path)
+
+
+def _word_files(home: Path) -> Iterator[Stretch]:
+    """Empty files are locks."""
+    for path in sorted((home / _WORDS).iterdir()):
+        if path.is_file() and (size := path.stat().st_size):
+            yield Stretch(f"{_WORDS}/{path.name}", 0, size)

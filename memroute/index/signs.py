@@ -17,6 +17,7 @@ from memroute.extract.embedding import Vector
 from memroute.index import bits, cells
 from memroute.index.bits import AT, BITS, CHANNEL, MESSAGE, Pages, Rows
 from memroute.index.cells import CELL_ROWS, CELLS, RUN_ROWS
+from memroute.index.checksums import Stretch
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
 from memroute.store.vectors import Embedded
@@ -50,6 +51,19 @@ def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded],
         pages[-CELLS:] = cells.sort(np.hstack(list(full)).T, give_way)
         pages.flush()
     return rows
+
+
+def stretches(path: Path, rows: int, dimensions: int) -> list[Stretch]:
+    """The bytes that a search of the first `rows` rows can read. Appending changes none of them."""
+    runs, (full_pages, last_rows) = rows // RUN_ROWS, divmod(rows, _PAGE_ROWS)
+    first_page, fields = runs * RUN_ROWS // _PAGE_ROWS, _pages_shape(rows, dimensions)[1]
+    page_bytes = 8 * fields * _PAGE_ROWS
+    found = [
+        Stretch(_CELLS_FILE, 0, 8 * math.prod(_cells_shape(runs, dimensions))),
+        Stretch(path.name, first_page * page_bytes, (full_pages - first_page) * page_bytes),
+        Stretch(path.name, full_pages * page_bytes, 8 * last_rows, count=fields, stride=8 * _PAGE_ROWS),
+    ]
+    return [stretch for stretch in found if stretch.length]
 
 
 class Signs:

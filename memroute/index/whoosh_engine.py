@@ -77,7 +77,7 @@ class _Snapshot:
         return self._count(query.Term("terms", term), scope, without)
 
     def _count(self, wanted: Any, scope: Scope | None, without: frozenset[int]) -> int:
-        with self._lock:
+        with self._lock, _reading():
             if self._left_out[0] != without:
                 self._left_out = without, {self._searcher.document_number(block=str(key)) for key in without}
             found = self._searcher.docs_for_query(query.And([wanted, *_filters(scope)]) if scope else wanted)
@@ -89,7 +89,7 @@ class _Snapshot:
             required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
         terms = [query.Term("terms", term, boost=weight) for term, weight in search.weights.items()]
         order = {"sortedby": "last_at", "reverse": True} if search.newest else {}
-        with self._lock:
+        with self._lock, _reading():
             allowed = set(self._searcher.docs_for_query(query.And(required))) if required else None
             if allowed is not None and not allowed:  # Whoosh reads an empty filter as "everything"
                 return []

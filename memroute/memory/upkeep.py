@@ -27,6 +27,7 @@ _TICK_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
+_VERIFY_INDEX_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
 _REST_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
@@ -99,7 +100,7 @@ def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> Non
         except Exception as error:
             fault = describe_fault(error)
             if parts.faults.get(name) != fault:
-                log.error("the %s job failed and will be tried again: %s", name, fault)
+                log.error("the %s job failed and will be tried again: %s", name, fault, exc_info=True)
             _note(parts, name, fault)
             rest, retry = retry, min(2 * retry, _SLOWEST_RETRY_SECONDS)
 
@@ -144,7 +145,7 @@ def _erase(parts: Parts) -> float:
 class _Indexing:
     def __init__(self, parts: Parts) -> None:
         self._index = parts.index
-        self._words_level_at = self._vectors_level_at = time.monotonic()
+        self._words_level_at = self._vectors_level_at = self._verified_at = time.monotonic()
 
     def step(self) -> float:
         (changed, has_vectors), now = self._index.lag(), time.monotonic()
@@ -153,6 +154,9 @@ class _Indexing:
         if commits:
             self._index.commit(only_vectors=not commits_words)
             self._index.refresh()
+        if now - self._verified_at > _VERIFY_INDEX_SECONDS:
+            self._verified_at = now
+            self._index.verify()
         if commits_words or not changed:
             self._words_level_at = time.monotonic()
         if commits or not has_vectors:

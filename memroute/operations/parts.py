@@ -1,10 +1,12 @@
 """The parts of one open memory, and how they are put together."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,7 @@ from memroute.compaction.segments import Segments
 from memroute.errors import StorageError, needing_extra
 from memroute.facts import outbox
 from memroute.facts.recording import Recorder
+from memroute.files import make_private
 from memroute.index import Index
 from memroute.index.attendance import Attendance
 from memroute.llm import Llm
@@ -26,7 +29,7 @@ from memroute.router import journal
 from memroute.router.page import CountTokens
 from memroute.router.routing import Router
 from memroute.settings import Settings, load_settings
-from memroute.store import Connection, Database, state
+from memroute.store import Connection, Database, audit, state
 from memroute.traffic import Traffic
 from memroute.worker.applier import Applier
 from memroute.worker.enrichment import Enrichment
@@ -37,7 +40,9 @@ from memroute.worker.upgrade import read_outdated_blocks
 if TYPE_CHECKING:
     from memroute.worker.relay import Relay
 
-STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER = "memroute.db", "cold", "erasures"
+log = logging.getLogger(__name__)
+
+STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER, INDEX_FOLDER = "memroute.db", "cold", "erasures", "index"
 SNAPSHOT_FILE, SNAPSHOT_LOCK = "backup-in-progress.db", "snapshot.lock"
 LIBRARY = "library"  # the actor in the audit log where the caller names none
 
@@ -86,7 +91,22 @@ class Parts:
 
 
 def has_memory(folder: Path) -> bool:
-    return (folder / STORE_FILE).exists() or load_settings(folder).store is not None
+    return (folder / STORE_FILE).exists() or any(_remains(folder)) or load_settings(folder).store is not None
+
+
+def _remains(folder: Path) -> Iterator[Path]:
+    """Files that a memory leaves beside its store."""
+    patterns = (f"{COLD_FOLDER}/*.zst*", f"{RECEIPTS_FOLDER}/*.json", f"{INDEX_FOLDER}/manifest.json")
+    return chain.from_iterable(map(folder.glob, patterns))
+
+
+def audit_copy(parts: Parts, actor: str, action: str, **details: object) -> None:
+    """Log a backup or an export. A store that takes no writes must not stop one, so the process's log stands in."""
+    try:
+        with parts.write() as connection:
+            audit.record(connection, actor, action, **details)
+    except StorageError as error:
+        log.warning("the %s by %s is not in the audit log: %s", action, actor, error)
 
 
 def open_cold_store(folder: Path, settings: Settings) -> ColdStore:
@@ -106,14 +126,21 @@ def _purge(folder: Path, index: Index) -> None:
 
 
 @contextmanager
-def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | None = None) -> Iterator[Parts]:
-    """Starts no background work."""
+def open_parts(
+    folder: Path, settings: Settings, count_tokens: CountTokens | None = None, *, read_only: bool = False
+) -> Iterator[Parts]:
+    """Starts no background work. `read_only` is for copying a memory off a full or read-only disk."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not settings.store:
+            placing.check_store_has_not_gone(folder / STORE_FILE, _remains(folder))
+        for name in () if read_only else (STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER, INDEX_FOLDER):
+            with suppress(PermissionError):  # it is another user's, who shares it on purpose
+                make_private(folder / name)  # the data folder itself may be open to all, and is the operator's
     except OSError as error:
         raise StorageError(f"{folder} cannot be the data folder: {error.strerror}") from None
     with ExitStack() as stack:
-        database = Database(settings.store or folder / STORE_FILE)
+        database = Database(settings.store or folder / STORE_FILE, read_only=read_only)
         stack.callback(database.close)
         if database.is_shared:
             placing.check_nothing_is_left_behind(folder / STORE_FILE, database)
@@ -121,12 +148,12 @@ def open_parts(folder: Path, settings: Settings, count_tokens: CountTokens | Non
         placing.pair(database, cold, is_remote=settings.cold is not None)
         llm = Llm.of(settings.llm) if settings.llm else None
         traffic, gate, stopping = Traffic(), Gate(), threading.Event()
-        index = Index(folder / "index", settings.index.engine, database, traffic)
+        index = Index(folder / INDEX_FOLDER, settings.index.engine, database, traffic)
         enrichment = Enrichment(settings, database, cold, traffic)
         segments = Segments(database, cold)
         recorder = Recorder(settings.timezone, gate, traffic.answering.give_way)
         fact_reader = llm if settings.llm and settings.llm.extract_facts else None
-        if settings.webhook:
+        if settings.webhook and not read_only:
             with database.write() as connection:
                 outbox.expect_webhook(connection)
         applier = Applier(database, gate, cold, traffic, recorder, llm_reads=fact_reader is not None)

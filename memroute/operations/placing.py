@@ -1,6 +1,7 @@
 """Keeps a store, its cold store and a data folder from being mixed up with another memory's."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -31,6 +32,17 @@ def pair(database: Database, cold: ColdStore, *, is_remote: bool) -> None:
         raise
     except StorageError as error:  # chat goes on without it, and it is checked before anything is written there
         log.warning("starting without the cold store: %s", error)
+
+
+def check_store_has_not_gone(file: Path, remains: Iterable[Path]) -> None:
+    """A folder that has held a memory must not start a new, empty one. `remains` are files that only a memory makes."""
+    # In this order, since another process may be starting a new memory here.
+    if (left := next(iter(remains), None)) and not (file.exists() and file.stat().st_size):
+        raise StorageError(
+            f"{file} is {'empty' if file.exists() else 'missing'}, but {left} shows that this folder has held a "
+            f"memory. Put the file back, or restore a backup into a new folder with --receipts {file.parent}. "
+            "If the store has moved to PostgreSQL, set store.url. A new memory needs an empty folder"
+        )
 
 
 def check_nothing_is_left_behind(file: Path, database: Database) -> None:

@@ -1,12 +1,11 @@
 """Quick looks at a memory, for readiness and metrics. Unlike status, none lists or counts what is stored."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from memroute import clock
 from memroute.operations.parts import Parts
-from memroute.store import erasures, extractions, state, stream
+from memroute.store import erasures, extractions, stream
 
 
 class Backlog(NamedTuple):
@@ -31,10 +30,5 @@ def backlog(parts: Parts) -> Backlog:
 
 def checks(parts: Parts) -> dict[str, Callable[[], None]]:
     """By what each checks. One raises a StorageError if that cannot be used."""
-    store = partial(_check_store, parts)
+    store = parts.database.check_writable
     return {"store": store, "stream": parts.relay.partitions.check if parts.relay else store, "cold": parts.cold.check}
-
-
-def _check_store(parts: Parts) -> None:
-    with parts.database.read() as connection:
-        state.read(connection)

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from memroute.events import Address, Delete, Edit, Event, Message, Text, parse_events
+from memroute.events import EVENT, Address, Delete, Edit, Event, Message, Reaction, Text, parse_events
 from memroute.operations.chat import MAX_EVENTS
 from memroute.operations.facts.sourcing import Wanted
 from memroute.records import Ingested, Match, MessageRecord, Status
@@ -16,6 +16,9 @@ from memroute.server.guard import Anyone, Asker, Caller, Teller
 
 router = APIRouter(prefix="/v1", tags=["bots"])
 
+_TYPES = tuple(EVENT.json_schema()["discriminator"]["mapping"])
+_OF_ONE_SPEAKER = ("message", "reaction")
+_CHAT = (*_OF_ONE_SPEAKER, "edit", "delete")
 _OPERATORS_ONLY = ("share", "unshare", "trust", "untrust", "entity", "unentity", "move", "merge", "ruling")
 
 
@@ -42,13 +45,12 @@ class OriginalsRequest(Wanted, Request):
 @router.post("/events")
 async def post_events(batch: EventBatch, caller: Teller) -> Ingested:
     """Answers once the events are durable and searchable. One invalid event rejects the batch."""
+    _check_types(caller, batch.events)
+    events = batch.events
     if caller.is_limited:
-        _check_limits(caller, await asyncio.to_thread(parse_events, batch.events))
-    elif caller.role == "bot":
-        for position, event in enumerate(batch.events):
-            if isinstance(event, dict) and event.get("type") in _OPERATORS_ONLY:
-                raise HTTPException(403, f"events[{position}]: {event['type']} needs a token with the role operator")
-    return await caller.memory.ingest(batch.events, actor=caller.name)
+        events = await asyncio.to_thread(parse_events, events)
+        _check_places(caller, events)
+    return await caller.memory.ingest(events, actor=caller.name)
 
 
 @router.post("/context")
@@ -77,18 +79,32 @@ async def get_status(caller: Anyone) -> Status:
     return await caller.memory.status()
 
 
-def _check_limits(caller: Caller, events: Sequence[Event]) -> None:
-    """A limited token sends only chat.
+def _check_types(caller: Caller, unparsed: Sequence[object]) -> None:
+    """Before the events are validated, which costs far more. A limited token sends only chat.
 
     Every other event can change what flows into a channel. Even a member list of the token's own would: a bot with a
     wider token could then answer there from those members' other chats, for this token to read.
     """
+    for position, event in enumerate(unparsed):
+        kind = event.get("type") if isinstance(event, dict) else None
+        if kind not in _TYPES:
+            continue  # validation names the fault
+        # An edit or a delete may be of anybody's message.
+        if caller.is_limited and kind not in (_OF_ONE_SPEAKER if caller.speaker else _CHAT):
+            raise HTTPException(403, f"events[{position}]: {kind} needs a token that is neither limited nor bound")
+        if caller.role == "bot" and kind in _OPERATORS_ONLY:
+            raise HTTPException(403, f"events[{position}]: {kind} needs a token with the role operator")
+
+
+def _check_places(caller: Caller, events: Sequence[Event]) -> None:
     for position, event in enumerate(events):
         place = f"events[{position}]: "
         if isinstance(event, Message):
             is_reply = event.role == "assistant"
             caller.check(event.channel, caller.speaker if is_reply and caller.speaker else event.author, place)
-        elif isinstance(event, Edit | Delete) and not caller.speaker:  # it may be anybody's message
+        elif isinstance(event, Reaction):
+            caller.check(event.channel, event.author or "any:one", place)
+        elif isinstance(event, Edit | Delete):
             caller.check(event.channel, "any:one", place)
         else:
             raise HTTPException(403, f"{place}{event.type} needs a token that is neither limited nor bound")

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,6 +25,10 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
+# Parsed JSON can take thirty times its bytes, and each wrong value becomes an error object. So values are counted.
+_BULK_ROUTES = ("/v1/events", "/v1/chat/completions")
+_MOST_IN_BULK, _MOST_ELSEWHERE = (500_000, 4_000_000), (50_000, 50_000)  # objects, lists and fields; list entries
+_SCANNED_AT_ONCE = 1 << 16
 _OPENAI_ROUTES = ("/v1/chat/completions", "/v1/models")
 
 
@@ -93,6 +98,38 @@ def refusal(scope: Scope, status: int, cause: str, headers: Mapping[str, str] | 
     return JSONResponse(body, status, headers)
 
 
+class _BodyMeter:
+    """Refuses a body as soon as it has too many bytes or JSON values, without parsing it."""
+
+    def __init__(self, path: str) -> None:
+        self._most_structures, self._most_entries = _MOST_IN_BULK if path.endswith(_BULK_ROUTES) else _MOST_ELSEWHERE
+        self._bytes = self._structures = self._entries = 0
+        self._is_in_string, self._open_escape = False, b""
+
+    def add(self, chunk: bytes) -> None:
+        self._bytes += len(chunk)
+        if self._bytes > MAX_BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        for start in range(0, len(chunk), _SCANNED_AT_ONCE):
+            syntax = self._outside_strings(chunk[start : start + _SCANNED_AT_ONCE])
+            self._structures += sum(map(syntax.count, b"{[:"))
+            self._entries += syntax.count(b",")
+            if self._structures > self._most_structures or self._entries > self._most_entries:
+                raise HTTPException(
+                    413,
+                    f"the request is over the limit of {self._most_structures:,} JSON objects, lists and fields, or "
+                    f"of {self._most_entries:,} entries; send it in parts",
+                )
+
+    def _outside_strings(self, piece: bytes) -> bytes:
+        piece = (self._open_escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._open_escape = b"\\" if piece.endswith(b"\\") else b""
+        runs = piece.split(b'"')
+        outside = runs[self._is_in_string :: 2]
+        self._is_in_string ^= len(runs) % 2 == 0
+        return b"".join(outside)
+
+
 class Guard:
     def __init__(self, app: ASGIApp, memory: Memory) -> None:
         self._app, self._memory = app, memory
@@ -112,14 +149,14 @@ class Guard:
             return await refusal(scope, 401, cause, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return await refusal(scope, 413, _TOO_LARGE)(scope, receive, send)
-        received = 0
+        meter = _BodyMeter(scope["path"])
 
         async def receive_within_limit() -> Message:
-            nonlocal received
+            # FastAPI reads and parses a body before it runs the route's dependencies. The route is known by now.
+            for needs in _needs_of(scope):
+                needs.check(caller)
             message = await receive()
-            received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
+            meter.add(message.get("body", b""))
             return message
 
         scope["memroute.caller"] = caller
@@ -147,11 +184,20 @@ class _Needs(HTTPBearer):
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         caller: Caller = request.scope["memroute.caller"]
+        self.check(caller)
+        return caller
+
+    def check(self, caller: Caller) -> None:
         if caller.role not in self._roles:
             raise HTTPException(403, f"this needs a token with the role {' or '.join(self._roles)}")
         if caller.is_limited and not self._checks_limits:
             raise HTTPException(403, "this reaches beyond single channels, so a limited or bound token cannot call it")
-        return caller
+
+
+def _needs_of(scope: Scope) -> list[_Needs]:
+    route = scope.get("route")
+    dependencies = route.dependant.dependencies if isinstance(route, APIRoute) else []
+    return [dependency.call for dependency in dependencies if isinstance(dependency.call, _Needs)]
 
 
 Anyone = Annotated[Caller, Depends(_Needs("operator", "auditor", "bot"))]

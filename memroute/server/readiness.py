@@ -60,7 +60,7 @@ class Readiness:
         return dict(zip(self._probes, await asyncio.gather(*map(self._works, self._probes)), strict=True))
 
     async def get_readiness(self) -> JSONResponse:
-        """200 while the store and the stream work and the node is not stopping."""
+        """200 while the store and the stream take writes and the node is not stopping."""
         return await self._answer(is_standing_by=False)
 
     async def get_adapters_readiness(self) -> JSONResponse:

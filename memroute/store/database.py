@@ -1,27 +1,42 @@
 """Opens the store, checks its format, and hands out transactions and locks."""
 
+import secrets
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from sqlalchemy import Connection, inspect, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from memroute.errors import NewerDataError, needing_extra
+from memroute.errors import NewerDataError, StorageError, needing_extra
 from memroute.settings import StoreSettings
-from memroute.store import copying, dialect, tables
+from memroute.store import copying, dialect, marks, tables
 from memroute.store.dialect.sqlite import Sqlite
 from memroute.store.locks import Lock
 
+_DISTRUST_SECONDS = 3  # after a failed write, since a full disk may still take a small one
+_TRIAL_MARK, _TRIAL_BYTES = "trial write", 1 << 18
+
 
 class Database:
-    def __init__(self, place: Path | StoreSettings) -> None:
-        self._backend = _backend(place)
+    def __init__(self, place: Path | StoreSettings, *, read_only: bool = False) -> None:
+        """`read_only` opens a SQLite file even on a full or read-only disk. Every write then fails."""
+        self._backend = _backend(place, read_only=read_only)
         self.name = self._backend.name
         self.is_shared = not isinstance(place, Path)  # between machines
+        self._failed_write: tuple[float, str] | None = None  # when, and why
         with ExitStack() as stack:
             stack.callback(self._backend.close)
-            with self.lock("memroute"):
-                self._bring_up_to_date()
+            if not read_only:
+                with self.lock(dialect.OPENING_LOCK):
+                    self._bring_up_to_date()
+            elif self._format() < tables.FORMAT:
+                raise StorageError(
+                    f"{self.name} must be upgraded, but its disk is full or read-only. Copy the data folder to "
+                    "another disk and use the copy"
+                )
             self._closing = stack.pop_all()
 
     def close(self) -> None:
@@ -35,9 +50,31 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Commits durably on leaving, or rolls back on an error."""
-        with self._backend.explaining(), self._backend.writing() as connection:
-            yield connection
-            dialect.commit(connection)
+        with self._backend.explaining():
+            try:
+                with self._backend.writing() as connection:
+                    yield connection
+                    dialect.commit(connection)
+            except DBAPIError as error:
+                cause = self._backend.explain(error)
+                if isinstance(cause, StorageError) and not isinstance(error, IntegrityError):
+                    self._failed_write = time.monotonic(), str(cause)
+                raise
+
+    def check_writable(self) -> None:
+        """Raise a StorageError unless the store takes writes. It tries one only after another has failed."""
+        with self.read() as connection:
+            connection.execute(select(tables.state.c.format))
+            self._backend.check_writable(connection)
+        if failed := self._failed_write:
+            at, cause = failed
+            if time.monotonic() - at < _DISTRUST_SECONDS:
+                raise StorageError(cause)
+            with self.write() as connection:
+                marks.put(connection, _TRIAL_MARK, secrets.token_urlsafe(_TRIAL_BYTES))
+                marks.remove(connection, _TRIAL_MARK)
+            if self._failed_write is failed:
+                self._failed_write = None
 
     def lock(self, name: str) -> Lock:
         return self._backend.lock(name)
@@ -72,33 +109,43 @@ class Database:
                 copying.copy(source, target)
             copy.outwait_readers()  # which empties the log, so that the one file is the whole store
 
+    def nameless_copy(self, folder: Path) -> AbstractContextManager[BinaryIO]:
+        """One moment of the store, in an open file on that folder's disk, of which a crash leaves nothing."""
+        if not isinstance(self._backend, Sqlite):
+            raise StorageError(f"a copy of {self.name} needs room in the data folder; name another with --data")
+        return self._backend.nameless_copy(folder)
+
     def fill(self, connection: Connection, source: Connection, advance: Callable[[int, int], None]) -> int:
         """Put another store's rows in place of this one's, in the caller's transaction. Returns how many."""
         rows = copying.copy(source, connection, advance)
         self._backend.fit_copied_rows(connection)
         return rows
 
-    def _bring_up_to_date(self) -> None:
+    def _format(self) -> int:
+        """0 for a new store. A newer one is refused."""
         with self.read() as connection:
             exists = inspect(connection).has_table(tables.state.name)
-            found = connection.execute(select(tables.state.c.format)).scalar_one() if exists else 0
+            found: int = connection.execute(select(tables.state.c.format)).scalar_one() if exists else 0
         if found > tables.FORMAT:
             raise NewerDataError(
                 f"{self.name} has data format {found}, from a newer memroute; this one reads up to "
                 f"format {tables.FORMAT}. Upgrade memroute. Nothing was changed."
             )
-        if found < tables.FORMAT:
+        return found
+
+    def _bring_up_to_date(self) -> None:
+        if (found := self._format()) < tables.FORMAT:
             from memroute.store.migrations import upgrade  # Alembic is slow to import and seldom needed
 
             with self.write() as connection:
                 upgrade(connection)
-                if not exists:
+                if not found:
                     self._backend.fit_new_schema(connection)
 
 
-def _backend(place: Path | StoreSettings) -> dialect.Backend:
+def _backend(place: Path | StoreSettings, *, read_only: bool) -> dialect.Backend:
     if isinstance(place, Path):
-        return Sqlite(place)
+        return Sqlite(place, read_only=read_only)
     with needing_extra("cluster", "store.url"):
         from memroute.store.dialect.postgres import Postgres
     return Postgres(place.url.get_secret_value(), place.rewrite_mb * 1e6)

@@ -5,16 +5,18 @@ The index is left out, since it is rebuilt.
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock
 
 from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.errors import InvalidInputError, StorageError
-from memroute.files import move_durably
+from memroute.files import appearing_when_whole, move_durably
 from memroute.index.attendance import forget_nodes
 from memroute.operations import placing
 from memroute.operations.archive import backup_file, erasure, moving
@@ -26,6 +28,7 @@ from memroute.operations.parts import (
     SNAPSHOT_LOCK,
     STORE_FILE,
     Parts,
+    audit_copy,
     open_parts,
     remove_snapshot,
 )
@@ -46,7 +49,7 @@ class BackedUp(Result):
     bytes: int
     segments: int
     encrypted: bool
-    faults: list[str]  # segments that were missing or damaged, and are so in the backup too
+    faults: list[str]  # missing or damaged segments and unfinished erasures, which are so in the backup too
 
 
 class Restored(Result):
@@ -63,39 +66,65 @@ def backup(parts: Parts, path: Path | str, *, progress: Progress = quietly, acto
         raise InvalidInputError(f"{path} exists already; name a new file, since a backup never overwrites")
     parts.cold.check()
     parts.cold.check_key()  # or a forgotten key would give a backup in the clear
-    erasure.finish_erasures(parts)
-    with _failing_as(f"the backup cannot be written to {path}"), parts.segments.lock, ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent)))
-        # The plain copy stays in the data folder, where erasure removes any that a crash leaves.
-        snapshot = parts.folder / SNAPSHOT_FILE
-        stack.enter_context(FileLock(parts.folder / SNAPSHOT_LOCK))
-        remove_snapshot(parts.folder)
-        stack.callback(remove_snapshot, parts.folder)
-        parts.database.copy_to(snapshot)
+    try:
+        erasure.finish_erasures(parts)
+    except StorageError as error:  # a disk in trouble is when a backup is needed most
+        faults.append(f"this backup holds the data of an unfinished erasure, which a restore clears: {error}")
+    with (
+        _failing_as(f"the backup cannot be written to {path}"),
+        parts.segments.lock,
+        appearing_when_whole(path) as file,
+        _snapshot(parts, path.parent) as store,
+    ):
         with parts.database.read() as connection:
             segments = blocks.segments(connection)
-        backup_file.pack(scratch / path.name, key, snapshot, _contents(parts, segments, faults, progress))
+        backup_file.pack(file, key, store, _contents(parts, segments, faults, progress))
         parts.segments.lock.confirm()  # or segments may have been replaced since the snapshot
-        move_durably(scratch / path.name, path)
-    with parts.write() as connection:
-        audit.record(connection, actor, "backup", segments=len(segments))
+        audit_copy(parts, actor, "backup", segments=len(segments))
     return BackedUp(
         path=str(path), bytes=path.stat().st_size, segments=len(segments), encrypted=bool(key), faults=faults
     )
 
 
+@contextmanager
+def _snapshot(parts: Parts, target_folder: Path) -> Iterator[BinaryIO]:
+    """The copy is not encrypted, so it goes to the target's disk only if the data folder cannot take it."""
+    with ExitStack() as stack:
+        try:
+            with ExitStack() as attempt:
+                attempt.enter_context(FileLock(parts.folder / SNAPSHOT_LOCK))
+                remove_snapshot(parts.folder)
+                attempt.callback(remove_snapshot, parts.folder)  # after a crash, the next erasure does
+                parts.database.copy_to(parts.folder / SNAPSHOT_FILE)
+                file: BinaryIO = attempt.enter_context((parts.folder / SNAPSHOT_FILE).open("rb"))
+                stack.push(attempt.pop_all())
+        except (OSError, StorageError):
+            if parts.database.is_shared:
+                raise
+            file = stack.enter_context(parts.database.nameless_copy(target_folder))
+        yield file
+
+
 def restore(
-    path: Path, folder: Path, settings: Settings, receipts: Iterable[Path | str] = (), *, actor: str = LIBRARY
+    path: Path,
+    folder: Path,
+    settings: Settings,
+    receipts: Iterable[Path | str] = (),
+    *,
+    no_receipts: bool = False,
+    actor: str = LIBRARY,
 ) -> Restored:
     """Unpack a backup into a folder that has no store, and apply the erasures made since it was taken.
 
-    Receipts are looked for in the folder itself and in each of `receipts`. Where the settings name PostgreSQL or S3,
+    Receipts are looked for in the folder itself and in each of `receipts`. Without them erased data would come back,
+    so the restore is refused unless `no_receipts` says that there are none. Where the settings name PostgreSQL or S3,
     which must be empty, the memory is then moved there.
     """
+    gather = partial(receipt_files.gather, folder, list(receipts), may_be_none=no_receipts)
     if not (settings.store or settings.cold):
-        return _restore_here(path, folder, settings, receipts, actor)
+        return _restore_here(path, folder, settings, gather, actor)
     moving.check_target_is_empty(settings)
-    restored = _restore_here(path, folder, settings.model_copy(update=dict.fromkeys(_URLS)), receipts, actor)
+    restored = _restore_here(path, folder, settings.model_copy(update=dict.fromkeys(_URLS)), gather, actor)
     try:
         moving.move(folder, settings, actor=actor)
     except StorageError as error:
@@ -108,11 +137,13 @@ def restore(
     return restored
 
 
-def _restore_here(path: Path, folder: Path, settings: Settings, receipts: Iterable[Path | str], actor: str) -> Restored:
+def _restore_here(
+    path: Path, folder: Path, settings: Settings, gather: Callable[[], list[Receipt]], actor: str
+) -> Restored:
     # SQLite would play a log that it finds into the restored store.
     if left := [name for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm") if (folder / name).exists()]:
         raise _occupied(folder, left[0])
-    found = {receipt.id: receipt for receipt in receipt_files.gather(folder, receipts)}
+    found = {receipt.id: receipt for receipt in gather()}
     with _failing_as(f"{path} cannot be restored into {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):  # of a restore that was killed

@@ -6,24 +6,21 @@ import tarfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO
 
 from memroute.coldstore import ColdStore, decrypting, encrypting, is_encrypted
 from memroute.errors import InvalidInputError
-from memroute.files import private
 from memroute.operations.parts import COLD_FOLDER, STORE_FILE
 
 _CHECKSUMS = "SHA256SUMS"
 _PIECE_BYTES = 1 << 20
 
 
-def pack(path: Path, key: str | None, store: Path, segments: Iterable[tuple[str, bytes]]) -> None:
+def pack(file: BinaryIO, key: str | None, store: BinaryIO, segments: Iterable[tuple[str, bytes]]) -> None:
     with ExitStack() as layers:
-        file = layers.enter_context(open(path, "wb", opener=private))
         stream = layers.enter_context(encrypting(file, key)) if key else file
         archive = layers.enter_context(tarfile.open(fileobj=stream, mode="w|"))
-        with store.open("rb") as content:
-            checksums = [_add(archive, STORE_FILE, content)]
+        checksums = [_add(archive, STORE_FILE, store)]
         checksums += [_add(archive, f"{COLD_FOLDER}/{name}", io.BytesIO(data)) for name, data in segments]
         _add(archive, _CHECKSUMS, io.BytesIO(b"".join(checksums)))
 

@@ -1,6 +1,6 @@
 """Copies of erasures' receipts outside the store, for a restore of an older backup to apply."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,7 +17,7 @@ def file_in_folder(data: Path, receipts: Iterable[Receipt]) -> None:
     folder = data / RECEIPTS_FOLDER
     try:
         for receipt in receipts:
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
             write_durably(folder / f"{receipt.id}.json", _content(receipt))
     except OSError as error:
         raise StorageError(f"a receipt cannot be written in {folder}: {error.strerror}") from None
@@ -31,18 +31,33 @@ def file_in_bucket(settings: Settings, receipts: Iterable[Receipt]) -> None:
             bucket.put(f"{receipt.id}.json", _content(receipt))
 
 
-def gather(data: Path, places: Iterable[Path | str]) -> Iterator[Receipt]:
-    """The data folder's own, and those in each place: a data folder, a folder of receipts, or a cold store's URL."""
-    yield from _in_folder(data / RECEIPTS_FOLDER)
+def gather(data: Path, places: Sequence[Path | str], *, may_be_none: bool) -> list[Receipt]:
+    """The data folder's own, and those in each place: a data folder, a folder of receipts, or a cold store's URL.
+
+    Finding none is an error, unless a memory's own folder or bucket shows that nothing was ever erased.
+    """
+    found = list(_in_folder(data / RECEIPTS_FOLDER))
     for place in places:
         if isinstance(place, str) and place.startswith("s3://"):
-            yield from _in_bucket(place)
+            found += _in_bucket(place)
+            may_be_none = True
             continue
         folder = Path(place)
         if not folder.is_dir():
             raise InvalidInputError(f"the receipts folder {folder} does not exist")
-        is_data_folder = any((folder / name).exists() for name in (RECEIPTS_FOLDER, STORE_FILE))
-        yield from _in_folder(folder / RECEIPTS_FOLDER if is_data_folder else folder)
+        found += _in_folder(folder / RECEIPTS_FOLDER if _is_data_folder(folder) else folder)
+        may_be_none |= _is_data_folder(folder)
+    if not (found or may_be_none):
+        raise InvalidInputError(
+            "no erasure receipts were found, so a restore would bring back whatever was erased since the backup. "
+            "Name the old data folder or a copy of its `erasures` with --receipts, or pass --no-receipts if there "
+            "are none"
+        )
+    return found
+
+
+def _is_data_folder(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (RECEIPTS_FOLDER, STORE_FILE))
 
 
 def _in_folder(folder: Path) -> Iterator[Receipt]:

@@ -22,7 +22,7 @@ _FAULTS_KEPT = 200
 
 
 def verify(parts: Parts, progress: Progress = quietly) -> Verified:
-    """Read every cold block back, and hold each key point against its sources."""
+    """Check the store and the index, read every cold block back, and hold each key point against its sources."""
     faults = [f"the store: {fault}" for fault in parts.database.check()]
     with parts.database.read() as connection:
         total, after, checked, cited = blocks.count_compacted(connection), 0, 0, 0
@@ -31,7 +31,7 @@ def verify(parts: Parts, progress: Progress = quietly) -> Verified:
     if parts.settings.cold and any((parts.folder / COLD_FOLDER).glob("*.zst*")):
         faults.append(f"erasure does not reach {parts.folder / COLD_FOLDER}, from before the move; remove it")
     parts.cold.check()
-    faults += _strays(parts)
+    faults += _strays(parts) + parts.index.verify()
     while True:
         with parts.database.read() as connection:
             batch = {block.key: block for block in blocks.compacted(connection, after, _BLOCKS_AT_ONCE)}

@@ -12,6 +12,7 @@ from memroute.errors import MemrouteError
 from memroute.store.locks import Lock
 
 LOCK_WAIT_SECONDS = 120
+OPENING_LOCK = "memroute"
 
 
 class Backend(ABC):
@@ -42,6 +43,10 @@ class Backend(ABC):
 
     @abstractmethod
     def check(self, connection: Connection) -> list[str]: ...
+
+    @abstractmethod
+    def check_writable(self, connection: Connection) -> None:
+        """Raise a StorageError if it is plain, without trying, that a write would fail."""
 
     @abstractmethod
     def explain(self, error: DBAPIError) -> MemrouteError:

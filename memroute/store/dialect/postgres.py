@@ -110,6 +110,11 @@ class Postgres(Backend):
         unsafe = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'"
         return [f"{name} is off, so a power cut can damage it" for name in connection.exec_driver_sql(unsafe).scalars()]
 
+    def check_writable(self, connection: Connection) -> None:
+        refuses = "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean"
+        if connection.exec_driver_sql(refuses).scalar_one():
+            raise StorageError(f"{self.name} is read-only")
+
     def explain(self, error: DBAPIError) -> MemrouteError:
         cause = str(error.orig).partition("\n")[0]  # further lines quote rows
         if isinstance(error.orig, ProgramLimitExceeded | DataError):  # trying again would never help

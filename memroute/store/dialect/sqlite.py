@@ -1,25 +1,27 @@
 """The store in one file."""
 
+import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from memroute.errors import StorageError
-from memroute.store import dialect
-from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend
+from memroute.files import create_privately, private
+from memroute.store import dialect, tables
+from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, Backend
 from memroute.store.locks import Lock
-from memroute.store.pages import PageFile
 
 _PRAGMAS = (
-    "journal_mode = WAL",
     "synchronous = FULL",  # an acknowledged event survives a power cut
     "secure_delete = ON",
     "temp_store = MEMORY",  # no text in files outside the data folder
@@ -27,35 +29,46 @@ _PRAGMAS = (
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 33554432",
 )
+_LEAST_FREE_BYTES = 1 << 20
+_TURN_SECONDS = 0.2  # after which a scrub lets writers in, as soon as its table is done
+_SCHEMA = (
+    "SELECT sql FROM sqlite_master WHERE type IN ('table', 'index') AND name NOT LIKE 'sqlite%' ORDER BY type DESC"
+)
 
 
 class Sqlite(Backend):
-    def __init__(self, path: Path) -> None:
-        self.name, self._path = f"the store at {path}", path
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.name, self._path, self._is_read_only = f"the store at {path}", path, read_only
+        self._options, self._closing = "mode=ro" if read_only else "mode=rw", ExitStack()
+        self._unshared_since: list[tuple[int, int]] | None = None
         self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
+            "sqlite://",
+            creator=self._connect,
+            poolclass=QueuePool,
             isolation_level="AUTOCOMMIT",  # the driver would begin transactions late, and never for reads
-            connect_args={"timeout": LOCK_WAIT_SECONDS},
             hide_parameters=True,  # errors hold no message text
             pool_size=4,
             max_overflow=-1,
             pool_use_lifo=True,  # the connection used last has the warmest cache
         )
-        event.listen(self._engine, "connect", _configure)
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
         self._writing = threading.Lock()
         with _failing(self.name):
-            self._pages = PageFile.open(path)
+            if read_only:
+                self._find_way_to_read()
+            else:
+                create_privately(path)
 
     def close(self) -> None:
         self._engine.dispose()
-        self._pages.close()
+        self._closing.close()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         with self._engine.connect() as connection:  # the pool rolls back whatever is left open
             connection.exec_driver_sql("BEGIN")
             yield connection
+        self._check_nobody_wrote()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -64,16 +77,27 @@ class Sqlite(Backend):
             yield connection
 
     def lock(self, name: str) -> Lock:
-        return _LockFile(self._path.with_name(f"{quote(name, safe='')}.lock"))
+        return _LockFile(self._path.with_name(f"{quote(name, safe='')}.lock"), is_optional=self._is_read_only)
 
     def outwait_readers(self) -> None:
         self._persist(_empty_log)
 
     def scrub(self) -> None:
-        """Writers wait while the store is read through once."""
-        self._persist(self._wipe)
-        with _failing(self.name):
-            self._pages.sync()
+        """Write each table anew. Writers get their turn between tables.
+
+        `secure_delete` is not enough: when SQLite moves rows between pages, it leaves old copies in their unused
+        space. VACUUM would clear those too, but it copies the whole store at once, outside the data folder.
+        """
+        waiting = [table.name for table in tables.metadata.tables.values() if table not in tables.WITHOUT_CONTENT]
+        while waiting:
+            with self._writing, _failing(self.name), self._with_scratch() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                until = time.monotonic() + _TURN_SECONDS
+                while waiting and time.monotonic() < until:
+                    _rewrite(connection, waiting.pop())
+                dialect.commit(connection)
+            time.sleep(0.1 if waiting else 0)  # as long as another process sleeps between its tries for the lock
+        self._persist(_empty_log)
 
     def size(self, connection: Connection) -> int:
         return sum(file.stat().st_size for file in self._path.parent.glob(f"{self._path.name}*"))
@@ -81,12 +105,89 @@ class Sqlite(Backend):
     def check(self, connection: Connection) -> list[str]:
         return [fault for fault in connection.exec_driver_sql("PRAGMA quick_check(10)").scalars() if fault != "ok"]
 
+    def check_writable(self, connection: Connection) -> None:
+        if not is_writable(self._path.parent):
+            raise StorageError(f"the disk of {self._path} is full or read-only")
+
     def explain(self, error: DBAPIError) -> StorageError:
         return StorageError(f"{self.name} failed: {error.orig}")
 
     def copy_to(self, path: Path) -> None:
+        create_privately(path)
         with self._engine.connect() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+        self._check_nobody_wrote()
+
+    @contextmanager
+    def nameless_copy(self, folder: Path) -> Iterator[BinaryIO]:
+        """A copy in a file that loses its name before anything is written to it, so that a crash leaves nothing."""
+        path = folder / f"memroute-{os.urandom(8).hex()}"
+        with open(path, "x+b", opener=private) as file:
+            try:
+                with closing(sqlite3.connect(path)) as copy, closing(self._connect()) as source:
+                    copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+                    path.unlink()
+                    source.backup(copy)
+            except sqlite3.Error as error:
+                path.unlink(missing_ok=True)
+                raise StorageError(f"{self.name} cannot be copied to {folder}: {error}") from None
+            self._check_nobody_wrote()
+            yield file
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = f"{self._path.absolute().as_uri()}?{self._options}"
+        connection = sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT_SECONDS, check_same_thread=False)
+        with ExitStack() as on_error:
+            on_error.callback(connection.close)
+            if self._unshared_since:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
+            elif not self._is_read_only:
+                connection.execute("PRAGMA journal_mode = WAL")
+            for pragma in _PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+            on_error.pop_all()
+        return connection
+
+    def _find_way_to_read(self) -> None:
+        """Connections coordinate through a `-shm` file. If it cannot be made, then nobody has the store open."""
+        with suppress(sqlite3.DatabaseError), closing(self._connect()) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_master")
+            return
+        self._closing.enter_context(self.lock(OPENING_LOCK))  # and nobody may open it until this is closed
+        self._unshared_since = self._file_states()
+        has_log = len(self._unshared_since) > 1
+        self._options = "mode=ro&vfs=unix-none" if has_log else "mode=ro&immutable=1"
+
+    def _file_states(self) -> list[tuple[int, int]]:
+        states = (file.stat() for file in (self._path, Path(f"{self._path}-wal")) if file.exists())
+        return [(state.st_size, state.st_mtime_ns) for state in states if state.st_size]
+
+    def _check_nobody_wrote(self) -> None:
+        """A folder that is read-only here may be writable elsewhere, and then no lock keeps writers out."""
+        if self._unshared_since and self._unshared_since != self._file_states():
+            raise StorageError(f"{self.name} was changed while it was being read; try again")
+
+    @contextmanager
+    def _with_scratch(self) -> Iterator[Connection]:
+        """A connection to which an empty store is attached as `scratch`. The next scrub removes one left by a crash."""
+        scratch = Path(f"{self._path}-scratch")
+        scratch.unlink(missing_ok=True)
+        with ExitStack() as stack:
+            stack.callback(scratch.unlink, missing_ok=True)
+            create_privately(scratch)
+            connection = stack.enter_context(self._engine.connect())
+            stack.callback(connection.invalidate)  # detaches the file, and rolls back after an error
+            # With the same indexes on both sides, SQLite copies them in order instead of building them.
+            schema = connection.exec_driver_sql(_SCHEMA).scalars().all()
+            try:
+                with closing(sqlite3.connect(scratch)) as empty:
+                    empty.executescript(";".join(["PRAGMA journal_mode = OFF", "PRAGMA synchronous = OFF", *schema]))
+            except sqlite3.Error as error:
+                raise StorageError(f"{scratch} cannot be written: {error}") from None
+            connection.exec_driver_sql("ATTACH ? AS scratch", (str(scratch),))
+            for pragma in ("journal_mode", "synchronous", "secure_delete"):
+                connection.exec_driver_sql(f"PRAGMA scratch.{pragma} = OFF")
+            yield connection
 
     def _persist(self, attempt: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
@@ -97,36 +198,34 @@ class Sqlite(Backend):
             time.sleep(0.1)
         raise StorageError(f"another process has been reading {self._path} for minutes")
 
-    def _wipe(self, connection: Connection) -> bool:
-        """False if another connection is in the way."""
-        if not _empty_log(connection):
-            return False
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        if Path(f"{self._path.resolve()}-wal").stat().st_size:
-            return False
-        self._pages.wipe()
-        # A cached page would bring the old bytes back. Any commit makes the other connections drop theirs.
-        connection.exec_driver_sql("PRAGMA user_version = 0")
-        dialect.commit(connection)
-        connection.invalidate()
-        return True
-
 
 class _LockFile(Lock):
-    def __init__(self, path: Path) -> None:
+    """An optional one counts as held where its file cannot be made, as on a read-only disk."""
+
+    def __init__(self, path: Path, *, is_optional: bool) -> None:
         super().__init__()
-        self._file = FileLock(path, thread_local=False)
+        self._file, self._is_optional, self._is_waived = FileLock(path, thread_local=False), is_optional, False
 
     def is_held(self) -> bool:
-        return self._file.is_locked
+        return self._file.is_locked or self._is_waived
 
     def _try(self) -> bool:
-        with _failing(f"the lock {self._file.lock_file}"), suppress(Timeout):
+        try:
             self._file.acquire(blocking=False)
-        return self._file.is_locked
+        except Timeout:
+            return False
+        except OSError as error:
+            if not self._is_optional:
+                raise StorageError(f"the lock {self._file.lock_file} failed: {error.strerror}") from None
+            self._is_waived = True
+        return True
 
     def _give_back(self) -> None:
         self._file.release()
+
+
+def is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES
 
 
 def is_open_elsewhere(path: Path) -> bool:
@@ -139,9 +238,12 @@ def is_open_elsewhere(path: Path) -> bool:
     return False
 
 
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    for pragma in _PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
+def _rewrite(connection: Connection, table: str) -> None:
+    """Emptying a table zeroes all its pages, and those of its indexes."""
+    # OR ROLLBACK, or SQLite would keep a journal of the whole statement in memory.
+    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO scratch.{table} SELECT * FROM main.{table}")
+    connection.exec_driver_sql(f"DELETE FROM main.{table}")
+    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO main.{table} SELECT * FROM scratch.{table}")
 
 
 def _empty_log(connection: Connection) -> bool:
