@@ -372,7 +372,7 @@ async def test_an_org_wide_token_serves_one_workspace_and_says_when_it_must_be_n
 
 
 async def test_reactions_come_and_go_and_messages_link_back(live, slack):
-    asked = await slack.say(slack.channel("C1", "UANN"), "UANN", "drop Safari 15?", blocks=None, thread_ts=None)
+    asked = await slack.say(slack.channel("C1", "UANN"), "UANN", "we drop Safari 15", blocks=None, thread_ts=None)
     item = {"type": "message", "channel": "C1", "ts": asked["ts"]}
     for kind, user in (("added", "UBOB"), ("added", "UCAT"), ("removed", "UBOB"), ("added", ME)):
         await slack.deliver({"type": f"reaction_{kind}", "user": user, "reaction": "+1", "item": item})
@@ -381,6 +381,8 @@ async def test_reactions_come_and_go_and_messages_link_back(live, slack):
     [message] = (await live.memory.messages("slack:C1")).messages
     assert message.reactions == {"👍": 1}
     assert message.url == f"https://acme.slack.com/archives/C1/p{asked['ts'].replace('.', '')}"
+    assert message.url in await slack.ask(slack.dm("UBOB"), "UBOB", "do we drop Safari 15?")
+    assert message.url in slack.sent[0]["blocks"]
 
 
 async def test_only_links_into_slack_get_a_label_and_none_is_unfurled(data, slack):
