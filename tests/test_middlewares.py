@@ -45,6 +45,22 @@ async def test_an_aiogram_bot_gets_contexts_and_its_replies_are_traced(data, mem
     assert await texts(memory, "telegram:1") == [QUESTION]
 
 
+async def test_an_update_that_aiogram_cannot_parse_is_recorded_and_holds_up_no_other(
+    data, memory, telegram, monkeypatch
+):
+    dispatcher, main = Dispatcher(), example("aiogram_bot")["main"]
+    monkeypatch.setitem(main.__globals__, "Dispatcher", lambda: dispatcher)
+    telegram.say(ANN, ANN, SECRET, forward_origin={"type": "hologram", "date": 1})
+    telegram.say(ANN, ANN, document={"file_name": "q3.pdf"})  # aiogram requires its ids
+    telegram.say(ANN, ANN, QUESTION)
+    async with in_background(main(telegram.client(), data)):
+        await telegram.confirmed()
+        await dispatcher.stop_polling()
+
+    assert len(telegram.sent) == 1 and SECRET in telegram.sent[0]["text"]
+    assert [part.name for part in (await memory.messages("telegram:1")).messages[1].parts] == ["q3.pdf"]
+
+
 async def test_a_bolt_app_gets_contexts_and_acknowledges_only_what_is_written(data, memory, monkeypatch):
     async with FakeSlack() as slack:
         app = AsyncApp(client=AsyncWebClient(BOT_TOKEN, base_url=f"{slack.url}/api/"))

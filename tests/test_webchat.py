@@ -1,9 +1,12 @@
 import asyncio
+import time
 from datetime import timedelta
 
 import httpx
+import jwt
 import pytest
 from browser import browser, page  # noqa: F401
+from chat import room, said
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 from live import WEB_SECRET, Visitor, fail_writing, hosting, serving, until
@@ -96,3 +99,36 @@ async def test_an_embedded_page_shows_text_as_text_and_sends_again_what_was_not_
             await live.idle()
         await page.goto("about:blank")
         assert await until(lambda: failures) and await live.texts("web:ann") == [markup, "记下了。"]
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"sub": 42},
+        {"name": None, "guest": None, "jti": 7},
+        {"name": {"first": "Ann"}},
+        {"name": "A" * 600},
+        {"iat": 2**32},
+    ],
+)
+async def test_a_claim_that_is_not_needed_never_costs_the_visit(live, claims):
+    token = jwt.encode({"sub": "42", "aud": "memroute", "exp": time.time() + 60, **claims}, WEB_SECRET, "HS256")
+    async with Visitor(live.url, token) as visitor:
+        await visitor.ask(SECRET)
+
+    assert SECRET in await live.texts("web:42")
+
+
+async def test_the_page_links_to_a_source_only_by_http_or_https(live, page):  # noqa: F811
+    urls = {"Atlas": "https://wiki.example/notes?page=(1)", "Borealis": "javascript:alert(1)"}
+    notes = [said("web:notes", "web:ann", f"The {name} vault is in Leeds", url=url) for name, url in urls.items()]
+    await live.memory.ingest([room("web:notes", "web:ann"), *notes])
+    await page.goto(f"{live.url}/chat/#token={ANN}")
+    await page.get_by_role("textbox").fill("where are the Atlas vault and the Borealis vault?")
+    await page.get_by_role("button", name="Send").click()
+    await page.locator(".quote", has_text="Borealis").wait_for()
+
+    [link] = await page.locator("#messages a").all()
+    assert (await link.get_attribute("href"), await link.inner_text()) == (urls["Atlas"], "wiki.example")
+    assert await link.get_attribute("rel") == "noopener noreferrer"
+    await page.goto("about:blank")

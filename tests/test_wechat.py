@@ -9,6 +9,8 @@ from aiohttp import web
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from live import FakeServer, fail_writing, serving
 
+from memroute.platforms.wechat import to_message
+
 AES_KEY = base64.b64encode(bytes(range(32))).decode().rstrip("=")
 SECRET = "阿特拉斯项目的预算是三十万"
 
@@ -115,3 +117,20 @@ async def test_an_answer_keeps_to_five_messages_of_2048_bytes_and_holds_no_marku
 async def test_a_wrong_secret_is_named(data, wechat):
     async with serving(data, wechat={**wechat.settings, "app_secret": "stale"}) as live:
         assert "wechat.app_secret is wrong" in (await live.memory.status()).faults["wechat"]
+
+
+def test_a_shared_link_is_the_pages_words_and_a_file_keeps_its_name():
+    sent = {"FromUserName": "oZhang", "CreateTime": "1", "MsgId": "1"}
+    link = to_message({**sent, "MsgType": "link", "Title": "我住在柏林", "Description": "", "Url": "https://a.example"})
+    file = to_message({**sent, "MsgType": "file", "Title": "预算.xlsx"})
+
+    assert [(part.kind, link.text[part.start : part.end]) for part in link.parts] == [("preview", link.text)]
+    assert link.parts[0].url == "https://a.example" and [each.name for each in file.files] == ["预算.xlsx"]
+
+
+@pytest.mark.parametrize("field", ["CreateTime", "MsgId", "MsgType"])
+def test_an_empty_field_is_a_missing_one_and_costs_no_message(field):
+    sent = {"FromUserName": "oZhang", "CreateTime": "1", "MsgId": "1", "MsgType": "text", "Content": SECRET}
+    message = to_message({**sent, field: ""})
+
+    assert message.text == SECRET and message == to_message({name: sent[name] for name in sent if name != field})

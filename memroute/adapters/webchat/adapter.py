@@ -167,7 +167,8 @@ class WebChat(Adapter):
                 {"id": q.id, "role": "assistant" if q.assistant else "user", "text": q.text, "at": q.at.isoformat()}
                 for q in await self.responder.call(quoting.transcript, channel, channel, _REPLAYED)
             ]
-            await socket.send_json({"type": "ready", "token": new_token, "messages": replay + fresh})
+            messages = {frame["id"]: frame for frame in replay + fresh}  # an answer may be recorded meanwhile
+            await socket.send_json({"type": "ready", "token": new_token, "messages": [*messages.values()]})
             while True:
                 await self._take(socket, visitor, _Said.model_validate_json(await _next_frame(socket)))
         finally:
