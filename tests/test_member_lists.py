@@ -100,6 +100,15 @@ async def test_the_http_api_the_proxy_and_mcp_confirm_on_a_node_without_the_adap
                 assert await is_shown(path), path
 
 
+async def test_a_node_of_a_cluster_has_another_nodes_adapter_confirm(cluster, tmp_path, telegram):
+    async with serving(tmp_path / "a", telegram=telegram.settings), Memory(tmp_path / "b", roles=["api"]) as node:
+        read = ways_to_read(node, await tell_the_secret(telegram))["recall"]
+        assert await finds_it(read)
+
+        telegram.members[-100].remove(BOB)
+        assert not await finds_it(read)
+
+
 async def test_once_the_adapter_has_stopped_only_grants_and_later_declarations_flow(data, telegram):
     async with serving(data, telegram=telegram.settings):
         await tell_the_secret(telegram)
@@ -117,6 +126,15 @@ async def test_once_the_adapter_has_stopped_only_grants_and_later_declarations_f
         later = datetime.now(UTC) + timedelta(minutes=1)
         await memory.ingest([room("telegram:-100", "telegram:1", "telegram:2", at=later)])
         assert await finds_it(read)
+
+
+async def test_reads_that_come_together_share_their_calls_to_telegram(data, telegram):
+    async with serving(data, telegram=telegram.settings) as live:
+        read = ways_to_read(live.memory, await tell_the_secret(telegram))["recall"]
+        telegram.calls.clear()
+
+        assert all(await asyncio.gather(*(finds_it(read) for _ in range(20))))
+        assert telegram.calls.count("getChatMember") < 20
 
 
 async def test_someone_who_left_unreported_cannot_change_the_groups_facts(data, telegram):

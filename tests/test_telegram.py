@@ -223,7 +223,7 @@ async def test_an_admin_bot_trusts_telegrams_reports_and_a_removed_one_trusts_no
         assert "7291" in await telegram.ask(group, ANN, QUESTION)
     assert telegram.calls.count("getChatMember") == 4
 
-    telegram.faults["getChat"] = [refusal(403, "Forbidden: bot was kicked") for _ in telegram.groups]
+    telegram.lost = dict.fromkeys(telegram.groups, (403, "Forbidden: bot was kicked from the supergroup chat"))
     assert "7291" not in await telegram.ask(BOB, BOB, QUESTION)
     assert (await live.memory.channel("telegram:-200")).readers == "closed"
 
@@ -513,6 +513,14 @@ async def test_an_edit_that_only_marks_a_quotation_takes_back_the_fact(live, tel
     telegram.deliver(edited_message={**message, "entities": entities, "edit_date": message["date"] + 1})
 
     assert "nuts" not in await telegram.ask(ANN, ANN, "/me")
+
+
+async def test_a_handler_is_told_the_name_of_a_file_that_came_without_words(data, telegram):
+    async def echo(question):
+        return question.text
+
+    async with serving(data, echo, telegram=telegram.settings):
+        assert await telegram.ask(ANN, ANN, None, document={"file_name": "q3.pdf"}) == "[file: q3.pdf]"
 
 
 async def test_answers_and_why_link_back_to_their_sources(live, telegram):

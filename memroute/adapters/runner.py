@@ -1,7 +1,7 @@
 """Runs the adapters that the settings name, side by side, on one node at a time.
 
 Sharing them out would take more than one poller for each bot: member lists, limits on replies and the web chat's
-sockets are all kept in the process, and a reply on one platform confirms lists on the others.
+sockets are all kept in the process. Other processes have it confirm lists through the store.
 """
 
 import asyncio

@@ -14,6 +14,7 @@ from memroute.bot.limits import Window
 from memroute.bot.phrases import language_of, phrase
 from memroute.bot.platform import Heard, Platform, PlatformError, describe
 from memroute.events import Event
+from memroute.extract.message_parts import Content, pack
 from memroute.facts.records import Notice
 from memroute.llm import Llm, LlmError
 from memroute.memory.facade import Memory, in_thread
@@ -130,16 +131,17 @@ class Responder:
             command=command and command.name,
             argument=command and command.argument,
         )
+        text, _ = pack(Content(message.text, files=message.files))  # as it is stored, with its files' names
         try:
             is_new = await self.call(replying.receive, request, message, events)
         except Exception:
             # The debt may be on disk although applying failed, and the platform's retry will then be a duplicate.
             with suppress(Exception):
                 if await self.call(replying.read_mark, request.mark):
-                    self._start(request, message.text)
+                    self._start(request, text)
             raise
         if is_new:
-            self._start(request, message.text)
+            self._start(request, text)
 
     async def context(self, channel: str, speaker: str, text: str) -> Context:
         """`Memory.context`, with the bot's budget."""

@@ -90,8 +90,8 @@ class TelegramChats:
         """A command that names no bot is for this one only if this one knows it."""
         words, command = telegram.words_for(me, record), telegram.bare_command(record)
         is_chinese = string_at(object_at(record, "from"), "language_code").startswith("zh")
-        is_direct, language = telegram.is_private(record["chat"]), "zh" if is_chinese else None
-        heard = Heard(message, (command or "") if words is None else words, is_direct, message.thread, language)
+        said, is_direct = (command or "") if words is None else words, telegram.is_private(record["chat"])
+        heard = Heard(message, said, is_direct, message.thread, "zh" if is_chinese else None)
         return heard if words is not None or self._responder.is_command(heard) else None
 
     async def _read_message(self, record: Record, message: Message, heard: Heard | None, edits: list[Edit]) -> Update:

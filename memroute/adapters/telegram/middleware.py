@@ -37,6 +37,7 @@ class AiogramMemory:
         self._responder, self._dispatcher, self._bot, self._commands = responder, dispatcher, bot, commands
         self._chats = TelegramChats(responder, bot)
         self._unparsed: dict[int, Record] = {}  # by the update's number
+        self._has_resumed = False
         dispatcher.update.outer_middleware(self._record_update)
         dispatcher.message.middleware(self._hand_over_context)
         dispatcher.startup.register(self._resume)
@@ -56,6 +57,7 @@ class AiogramMemory:
 
     async def _resume(self) -> None:
         await self._responder.resume(self._chats)
+        self._has_resumed = True
 
     async def _record_update(self, handler: _Next, update: types.TelegramObject, data: dict[str, Any]) -> Any:
         if data["bot"].id != self._bot.id:
@@ -71,6 +73,8 @@ class AiogramMemory:
         return None if is_command or unparsed else await handler(update, data)
 
     async def _record(self, record: Record) -> bool:
+        if not self._has_resumed:  # a program that feeds updates itself may never signal startup
+            await self._resume()
         events, heard = update = await self._chats.read(record)
         is_command = bool(heard and self._commands and self._responder.is_command(heard, but="help"))
         await self._chats.record(Update([*events, heard.message]) if heard and not is_command else update)

@@ -94,6 +94,7 @@ class Readers:
         self._counts: dict[int, int] = {}
         self._surveyed_at: dict[int, float] = {}
         self._verified_at: dict[int, float] = {}
+        self._last_confirmed: dict[int, tuple[float, frozenset[str], bool]] = {}  # when it began, and what it asked
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def note_speaker(self, chat: int, person: int | None, at: int) -> None:
@@ -163,9 +164,15 @@ class Readers:
     async def confirm(self, chat: int, members: frozenset[str], *, whole: bool) -> None:
         if chat > 0:  # a DM's readers never change
             return
+        asked_at = time.monotonic()
         try:
             async with self._locks[chat]:
-                await self._confirm(chat, members, whole)
+                # Callers that waited together share the next check, which is as fresh as their own would be.
+                began_at, confirmed, was_whole = self._last_confirmed.get(chat, (-math.inf, members, whole))
+                if began_at <= asked_at or not members <= confirmed or whole > was_whole:
+                    began_at = time.monotonic()
+                    await self._confirm(chat, members, whole)
+                    self._last_confirmed[chat] = began_at, members, whole
         except MovedError as moved:
             await self.note_move(chat, moved.to, clock.now())
             await self.confirm(moved.to, members, whole=whole)
@@ -242,7 +249,8 @@ class Readers:
 
     async def _newcomers(self, chat: int) -> tuple[int, set[int]]:
         """Those who joined so lately that a cached count may lack them, and the count before the first of them."""
-        before, people = json.loads(await self._responder.call(replying.read_mark, _newcomers_mark(chat)) or "[0, []]")
+        stored = await self._responder.call(replying.read_mark, _newcomers_mark(chat))
+        before, people = json.loads(stored or "[0, []]")
         return before, set(people)
 
     async def _note_newcomers(self, chat: int, people: set[int], at: int) -> None:

@@ -56,7 +56,8 @@ class Timers:
         self._ask_at[chat] = time.monotonic() + _ASK_AGAIN_SECONDS
 
     async def _changes(self, chat: int) -> dict[int, int]:
-        return dict(json.loads(await self._responder.call(replying.read_mark, _mark(chat)) or "[]"))
+        stored = await self._responder.call(replying.read_mark, _mark(chat))
+        return dict(json.loads(stored or "[]"))
 
 
 def _mark(chat: int) -> str:

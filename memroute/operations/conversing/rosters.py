@@ -36,9 +36,9 @@ def is_in_a_team(parts: Parts, identity: str) -> bool:
 
 
 def isolated(parts: Parts) -> tuple[list[Room], str]:
-    """The channels that draw on no other, and the team that they would most likely be trusted into."""
+    """The channels, closed ones aside, that draw on no other, and the team most likely to trust them."""
     with parts.database.read() as connection, parts.directory(connection) as directory:
-        rooms = [room for room in directory.rooms.values() if room.successor is None]
+        rooms = [room for room in directory.rooms.values() if room.successor is None and not room.is_closed]
         alone = []
         for room in rooms if len(rooms) > 1 else ():
             scope, own = Audience(directory, room, None).scope(), {each.key for each in room.lineage}
