@@ -72,6 +72,15 @@ async def test_the_same_words_under_two_of_a_supergroups_ids_are_two_messages(me
     assert await texts(memory, channel) == ["ok", "ok"]
 
 
+async def test_a_second_accounts_export_adds_only_what_the_first_lacks(memory, tmp_path):
+    first = telegram_chat("private_group", 5, post(2, 1, "", photo="a.jpg"))
+    second = telegram_chat("private_group", 5, post(1, 1, "", game_title="Go"), post(2, 1, "", photo="a.jpg", id=70))
+    for chat in (first, second):
+        await memory.import_history(saved(tmp_path / "x", chat))
+
+    assert await texts(memory, GROUP) == ["[game: Go]", "[photo]"]
+
+
 async def test_into_joins_a_chat_to_a_live_channel_even_where_that_is_compacted(memory, tmp_path):
     heard = [said("web:crew", "web:bo", "ok", "2024-04-13T10:01:40Z"), said("web:crew", "web:bo", "bye")]
     await memory.ingest([room("web:crew", "web:bo", name="crew"), *heard])

@@ -12,6 +12,7 @@ from exports import discord_channel, discord_message, moment, post, saved, teleg
 from slack_export import SlackExport
 
 import memroute
+from memroute.operations.transfer.import_choices import moved_id
 
 MISREAD = [json.loads(line) for line in Path(__file__).with_name("misread_events.jsonl").read_bytes().splitlines()]
 WHATSAPP = """14.03.24, 9:15 vorm. - Bo: Guten Morgen
@@ -129,6 +130,22 @@ async def test_a_deleted_message_stays_gone(memory, import_again, words):
     await import_again()
 
     assert words not in str(await state_of(memory))
+
+
+async def test_a_whatsapp_chat_that_was_joined_to_a_channel_is_repaired_there(memory, tmp_path):
+    source = misread("Zwickau")["channel"]
+    joined = [
+        event
+        | {"channel": "web:crew", "id": moved_id(source, event["id"]), "author": f"whatsapp:web:crew/{event['name']}"}
+        for event in MISREAD
+        if event["type"] == "message" and event["channel"] == source
+    ]
+    await memory.ingest(joined)
+    await memory.import_history(saved(tmp_path / "chat.txt", WHATSAPP), into="web:crew")
+    found = (await memory.messages("web:crew")).messages
+
+    assert [message.name for message in found] == ["Bo", "Ida", "Cy", "Bo", "Bo", "Ida", "Bo"]
+    assert found[0].text == "Guten Morgen"
 
 
 async def test_an_erased_whatsapp_chat_stays_gone(memory, import_again):

@@ -116,7 +116,7 @@ def reactions_to(message: Message, given: Iterable[tuple[str, Iterable[str], int
     for written, authors, count in given:
         if emoji := clean_name(written)[:_LONGEST_EMOJI]:
             named |= (its_own := dict.fromkeys((emoji, author) for author in authors))
-            unnamed[emoji] += max((count or 0) - len(its_own), 0)
+            unnamed[emoji] += max((1 if count is None else count) - len(its_own), 0)
     reaction = partial(Reaction, channel=message.channel, id=message.id, at=message.at)
     yield from (reaction(emoji=emoji, author=author) for emoji, author in named)
     yield from (reaction(emoji=emoji, count=count) for emoji, count in unnamed.items() if 0 < count < 2**31)

@@ -151,9 +151,11 @@ def _said(header: Header, written: str) -> _Said | None:
     if not (found := _sender_in(written)):
         return None
     sender, start = found
-    text = _EDITED.sub("", written[start:].removeprefix("\n"))
-    files = [name for names in _ATTACHED.findall(text) for name in names if name]
-    text, labels = _MEDIA_OMITTED.subn(_label, _ATTACHED.sub("", text).strip("\n") if files else text)
+    text, files, labels = written[start:].removeprefix("\n"), [], 0
+    if _MARK in text or ">" in text or ")\n" in f"{text}\n":  # the patterns are slow, and most messages need none
+        text = _EDITED.sub("", text)
+        files = [name for names in _ATTACHED.findall(text) for name in names if name]
+        text, labels = _MEDIA_OMITTED.subn(_label, _ATTACHED.sub("", text).strip("\n") if files else text)
     # An iPhone gives its notices a sender, and marks their text but not their line. A group's name can hold a colon.
     is_marked = text.startswith(_MARK) or f": {_MARK}" in text
     is_notice = is_marked and header.is_bracketed and not (header.is_marked or files or labels)

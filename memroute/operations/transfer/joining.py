@@ -16,6 +16,7 @@ from memroute.store.messages import Stored
 # WhatsApp's times are cut to the minute, and a bot stamps a message when it arrives.
 _TOLERANCE = 90 * clock.SECOND
 _PLATFORM_ID = re.compile(r"[0-9.]+")
+_TELEGRAM_EXPORT_ID = re.compile(r"(?:[0-9a-f]{8}/)?[0-9]+_-?[0-9]+")
 _WHATSAPP_ID = re.compile(r"((?:[0-9a-f]{8}/)?)[0-9]{8}T[0-9]{4}-[0-9a-f]{3}[-.][0-9]+")
 _LABEL = re.compile(r"\[[a-z ]+(?::[^\]\n]{0,300})?\]|\[forwarded from [^\]\n]{0,500}\]")
 
@@ -35,9 +36,14 @@ def _may_be_one(exported: str, stored: str) -> bool:
     return exported == stored or "/" in exported + stored or exported.partition(":")[0] != stored.partition(":")[0]
 
 
-def _are_of_one_whatsapp_chat(one: str, other: str) -> bool:
-    first, second = _WHATSAPP_ID.fullmatch(one), _WHATSAPP_ID.fullmatch(other)
-    return bool(first and second and first[1] == second[1])
+def _is_near(exported: events.Message, at: int, stored: Stored) -> bool:
+    """Two exports of one chat have the same clock, so they need no tolerance."""
+    one, other = _WHATSAPP_ID.fullmatch(exported.id), _WHATSAPP_ID.fullmatch(stored.id)
+    if one and other and one[1] == other[1]:
+        return stored.at // clock.MINUTE == at // clock.MINUTE and stored.author == exported.author
+    if all(map(_TELEGRAM_EXPORT_ID.fullmatch, (exported.id, stored.id))):
+        return stored.at == at
+    return abs(stored.at - at) <= _TOLERANCE
 
 
 class _Earlier(NamedTuple):
@@ -94,13 +100,10 @@ class Overlap:
         if self._window != (window := (earlier.keys[0], at // _TOLERANCE)):
             self._window, self._by_gist = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
         for stored in self._by_gist.get(_gist(message.text), ()):
-            is_near = abs(stored.at - at) <= _TOLERANCE
-            if _are_of_one_whatsapp_chat(message.id, stored.id):  # so both have the same clock and the same names
-                is_near = stored.at // clock.MINUTE == at // clock.MINUTE and stored.author == message.author
             # Where both bear the platform's own ids, different ids are different messages.
             is_apart = stored.channel == earlier.keys[0] and all(map(_PLATFORM_ID.fullmatch, (message.id, stored.id)))
             if (
-                is_near
+                _is_near(message, at, stored)
                 and not is_apart
                 and stored.key not in self._matched
                 and _may_be_one(message.author, stored.author)
