@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import regex
 
-from memroute.extract import lexicon
+from memroute.extract import languages, lexicon
 from memroute.extract.tokens import CAPITALISED, SENTENCE_END, UNSPACED, Token, Trait
 
 if TYPE_CHECKING:
@@ -32,6 +32,14 @@ _BEFORE = {
 _AFTER = {"project": ("project",), "customer": ("inc", "inc.", "ltd", "llc", "gmbh", "corp", "corp.")}
 _CUES = frozenset({"calling"}.union(*_BEFORE.values(), *_AFTER.values()))
 
+# First names that are otherwise read as grammar or as a date, so that only the words around them show a person.
+NAMES_AND_WORDS = frozenset({"will", "may", "april", "june", "august"})
+_BEFORE_A_PERSON = frozenset({"did", "does", "has", "can", "could", "would", "should", "ask", "asked", "tell", "told"})
+_AFTER_A_PERSON = frozenset({"'s", "is", "was", "has", "had", "will", "can", "and", ","})
+_BEFORE_A_DATE = frozenset(
+    {"in", "on", "by", "of", "for", "until", "since", "before", "after", "the", "this", "last", "next", "early", "late"}
+)
+
 _CHINESE_NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "nt", "nz"})
 _CHINESE_BEFORE = {"代号": "project", "项目": "project", "客户": "customer"}
 _CHINESE_AFTER = {"项目": "project"} | dict.fromkeys(
@@ -48,17 +56,40 @@ def is_entity(term: str) -> bool:
 def name_term(tokens: Sequence[Token]) -> str:
     """The term under which these tokens, read as one name, are indexed."""
     if UNSPACED.match(tokens[0].text):
-        return "name:" + "".join(token.text for token in tokens)
+        return "name:" + "".join(token.lower for token in tokens)
     return "name:" + "_".join(term for token in tokens for term in token.terms if not is_entity(term))
 
 
 def find_entities(text: str, tokens: Sequence[Token]) -> list[str]:
     found = list(_capitalised(tokens))
-    if not _CUES.isdisjoint([token.lower for token in tokens]):
+    words = {token.lower for token in tokens}
+    if not _CUES.isdisjoint(words):
         found += _cued(tokens)
+    if not NAMES_AND_WORDS.isdisjoint(words):
+        found += (f"name:{token.lower}" for place, token in enumerate(tokens) if is_used_as_name(tokens, place))
     if not text.isascii():
         found += _chinese(text, tokens)
     return found
+
+
+def is_used_as_name(tokens: Sequence[Token], place: int) -> bool:
+    """Whether one of `NAMES_AND_WORDS` stands here for a person: "ask Will", but not "Will it?" or "in May"."""
+    token = tokens[place]
+    if token.lower not in NAMES_AND_WORDS:
+        return False
+    opens = place == 0 or tokens[place - 1].tag == SENTENCE_END
+    before = "" if opens else tokens[place - 1].lower
+    after = tokens[place + 1].lower if place + 1 < len(tokens) else ""
+    if token.lower != "will" and (before in _BEFORE_A_DATE or before[:1].isdigit() or after[:1].isdigit()):
+        return False
+    if before in _BEFORE_A_PERSON:
+        return True
+    if not token.text.istitle():
+        return False
+    acts = after.endswith("ed") or lexicon.is_irregular(after) or after in ("says", "thinks", "wants", "needs")
+    if token.lower == "will":
+        return not opens or acts or after in _AFTER_A_PERSON
+    return acts or before in ("with", "thanks") or after == "'s"
 
 
 def _is_rare(token: Token) -> bool:
@@ -121,15 +152,15 @@ def _matcher() -> tuple["Matcher", "Vocab"]:
 
 
 def _chinese(text: str, tokens: Sequence[Token]) -> Iterator[str]:
-    yield from (f"name:{name}" for name in _BRACKETED.findall(text))
+    yield from (f"name:{name}" for name in map(languages.simplify, _BRACKETED.findall(text)))
     for place, token in enumerate(tokens):
         if token.tag in _CHINESE_NAME_TAGS and len(token.text) > 1 and _is_rare(token):
             yield name_term([token])
         for cues, step in ((_CHINESE_BEFORE, 1), (_CHINESE_AFTER, -1)):
-            if token.text in cues and 0 <= place + step < len(tokens):
+            if token.lower in cues and 0 <= place + step < len(tokens):
                 name = tokens[place + step]
                 if len(name.text) > 1 and _is_rare(name) and not name.traits & Trait.NUMBER:
-                    yield from _with_kind(cues[token.text], name_term([name]))
+                    yield from _with_kind(cues[token.lower], name_term([name]))
 
 
 def _with_kind(kind: str, name: str) -> set[str]:

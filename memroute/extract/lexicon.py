@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 
 import Stemmer
 import wordfreq
+
+from memroute.extract import languages
 
 
 def _words(listing: str) -> frozenset[str]:
@@ -84,13 +85,15 @@ _UNLISTED_ZIPF = 2.5
 def stem(word: str) -> str:
     """The term that a lower-case word is indexed under."""
     # A stemmer is cheap to make and unsafe to share between threads.
-    return str(Stemmer.Stemmer("english", 0).stemWord(_IRREGULAR.get(word, word)))
+    stemmer = Stemmer.Stemmer("english" if word.isascii() else languages.stemmer_for(word), 0)
+    return str(stemmer.stemWord(_IRREGULAR.get(word, word))) or word
 
 
 def stems(words: Sequence[str]) -> dict[str, str]:
     """The same for many words at once."""
     stemmed = Stemmer.Stemmer("english", 0).stemWords([_IRREGULAR.get(word, word) for word in words])
-    return dict(zip(words, stemmed, strict=True))
+    pairs = zip(words, stemmed, strict=True)
+    return {word: english if word.isascii() else stem(languages.fold(word) or word) for word, english in pairs}
 
 
 def rarity(term: str) -> float:
@@ -102,18 +105,9 @@ def is_known_word(term: str) -> bool:
     return term in _rarities()
 
 
-def related(term: str) -> frozenset[str]:
-    """Other Chinese words for much the same thing."""
-    return _related().get(term, frozenset())
-
-
-@cache
-def _related() -> dict[str, frozenset[str]]:
-    lines = files(__package__).joinpath("related_zh.txt").read_text(encoding="utf-8").splitlines()
-    found: dict[str, frozenset[str]] = {}
-    for group in (_words(line) for line in lines if not line.startswith("#")):
-        found |= {word: found.get(word, frozenset()) | group - {word} for word in group}
-    return found
+def is_irregular(word: str) -> bool:
+    """Whether it is a form such as "said" or "went"."""
+    return word in _IRREGULAR
 
 
 @cache

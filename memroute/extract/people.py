@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import regex
 
-from memroute.extract import lexicon
+from memroute.extract import dictionary, languages, lexicon
 from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise
 
 _PARTS = regex.compile(r"\p{Han}+|[[\p{L}\p{M}\p{N}]--\p{Han}]+", regex.V1)
@@ -27,19 +27,26 @@ def alias_of(name: str) -> str:
 
 @lru_cache(maxsize=20_000)
 def aliases_of(display_name: str) -> frozenset[str]:
-    """The whole name, its parts, and for Chinese the nicknames that custom makes of it."""
+    """The whole name, its parts, and for Chinese its pinyin and its customary nicknames."""
     whole = alias_of(display_name)
     parts = whole.split()[:4]
     aliases = {whole, "".join(parts)}
     for part in parts:
         if UNSPACED.match(part):
-            aliases.update(_chinese_nicknames(part))
+            aliases.update(_chinese_nicknames(part), _chinese_nicknames(simplified := languages.simplify(part)))
+            aliases.update(romanised(simplified))
         elif not part.isdigit() and part not in _TITLES:
-            aliases.add(part)
+            aliases.update((part, languages.fold(part)))
     if display_name.istitle() and parts and parts[0].isascii() and parts[0].isalpha():
         shortened = (parts[0][:length] for length in range(3, min(6, len(parts[0]) - 1)))  # Tobi, for Tobias
         aliases.update(short for short in shortened if lexicon.rarity(lexicon.stem(short)) >= _RARE)
     return frozenset(alias for alias in aliases if len(alias) > 1 and alias not in _TITLES)
+
+
+def romanised(name: str) -> tuple[str, ...]:
+    """The aliases under which a Chinese name is written in English: "peng yuqing" and "yuqing peng"."""
+    pinyin = dictionary.romanise(name) if name not in _TITLES else None
+    return (pinyin, " ".join(reversed(pinyin.split()))) if pinyin else ()
 
 
 def _chinese_nicknames(name: str) -> Iterator[str]:

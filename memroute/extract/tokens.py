@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import regex
 
-from memroute.extract import lexicon
+from memroute.extract import languages, lexicon
 
 if TYPE_CHECKING:
     from spacy.tokenizer import Tokenizer
@@ -31,7 +31,7 @@ class Trait(IntFlag):
 
 class Token(NamedTuple):
     text: str
-    lower: str
+    lower: str  # for Chinese, in simplified characters
     terms: tuple[str, ...]
     traits: int
     tag: str  # "Aa" for a capitalised word, "." for the end of a sentence, rjieba's part of speech for Chinese
@@ -46,7 +46,6 @@ _URL = regex.compile(r"(?:https?://(?:www\.)?|www\.)([^\s\p{Cc}<>|\"?#]+)", rege
 _TICKET = regex.compile(r"[a-z][a-z0-9]{1,9}-\d{1,7}|#\d{2,7}")
 _VERSION = regex.compile(r"v(\d+(?:\.\d+){0,3})|(\d+(?:\.\d+){2})")
 _ORDINAL = regex.compile(r"(\d+)(?:st|nd|rd|th)")
-_LATIN_ACCENTS = regex.compile(r"(?<=[a-z])\p{Mn}+")
 _QUESTION_MARKS = frozenset({"?", "吗", "呢", "什么", "怎么", "多少", "是不是", "有没有"})
 _LONGEST_CHUNK = 200  # spaCy's affix patterns take quadratic time in a run without spaces
 _LONGEST_TERM = 64
@@ -134,10 +133,11 @@ def _word(text: str) -> Token:
 def _terms(lower: str) -> tuple[str, ...]:
     if lower in lexicon.FUNCTION_WORDS:
         return ()
-    if not lower.isascii():  # people type "jose" for "José"
-        lower = unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", lower)))
-    words = (_ORDINAL.sub(r"\1", word).replace(",", "") for word in _WORD.findall(lower))
-    return tuple(lexicon.stem(word[:_LONGEST_TERM]) for word in words if word not in lexicon.FUNCTION_WORDS)
+    folded = lower if lower.isascii() else languages.fold(lower)
+    words = [_ORDINAL.sub(r"\1", word).replace(",", "")[:_LONGEST_TERM] for word in _WORD.findall(folded)]
+    if not folded.isascii():
+        words += [part for word in words for part in languages.without_affixes(word)]
+    return tuple(lexicon.stem(word) for word in words if word not in lexicon.FUNCTION_WORDS)
 
 
 def _traits(lower: str, terms: tuple[str, ...]) -> int:
@@ -153,9 +153,10 @@ def _traits(lower: str, terms: tuple[str, ...]) -> int:
 
 def _unspaced(run: str) -> list[Token]:
     """Words, and every pair of characters too: rjieba cuts a name differently in different company."""
+    written, run = run, languages.simplify(run)
     if not _HAN.fullmatch(run):
         pairs = tuple(run[start : start + 2] for start in range(max(1, len(run) - 1)))
-        return [Token(run, run, pairs, int(Trait.SUBSTANCE), "")]
+        return [Token(written, run, pairs, int(Trait.SUBSTANCE), "")]
     import rjieba  # which loads its dictionary
 
     tokens, end = [], 0
@@ -165,7 +166,7 @@ def _unspaced(run: str) -> list[Token]:
         straddling = run[end - 1 : end + 1]
         if len(straddling) == 2 and not _is_grammar(straddling):
             token = Token(word, word, (*token.terms, straddling), token.traits, tag)
-        tokens.append(token)
+        tokens.append(token if written == run else token._replace(text=written[end - len(word) : end]))
     return tokens
 
 
