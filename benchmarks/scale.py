@@ -72,7 +72,7 @@ def _lend_vectors(data: Path) -> None:
     """Give every waiting message one of the vectors made so far. Embedding a million takes twenty minutes."""
     with open_parts(data, Settings()) as parts:
         with parts.database.read() as connection:
-            lent = itertools.cycle([each.data for each in vectors.after(connection, 0)])
+            lent = itertools.cycle([vectors.Vectors(each.model, each.data) for each in vectors.after(connection, 0)])
             waiting = [(at, key) for at, key in connection.execute(select(tables.backlog))]
         for batch in in_batches(waiting, 50_000):
             with parts.database.write() as connection:

@@ -27,6 +27,7 @@ from memroute.events import Address
 
 FILE_NAME = "memroute.toml"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class _Section(BaseModel):
@@ -41,6 +42,14 @@ class EmbeddingSettings(_Section):
     enabled: bool = True
     model: str = DEFAULT_MODEL
     revision: str | None = None
+    multilingual: str | None = None  # empty for none; if not set, the default model's companion
+
+    @property
+    def multilingual_model(self) -> str:
+        """The model for messages that are not in English. Empty if `model` reads them all."""
+        if self.multilingual is None:
+            return MULTILINGUAL_MODEL if self.model == DEFAULT_MODEL else ""
+        return self.multilingual
 
 
 class EntitySettings(_Section):

@@ -13,7 +13,7 @@ from chat import ask, at, room, said, workspace
 from command_line import run_json, write_events
 
 from memroute import Memory, MemrouteError, Settings
-from memroute.extract import embedding
+from memroute.extract import embedding, model_files
 from memroute.settings import DEFAULT_MODEL
 
 ANN, BOB = "slack:ann", "slack:bob"
@@ -30,7 +30,7 @@ HISTORY = [
 
 @pytest.fixture(scope="module")
 def model():
-    return embedding.local_model(DEFAULT_MODEL, None) or embedding.fetch_model(DEFAULT_MODEL, None)
+    return model_files.local_model(DEFAULT_MODEL, None) or model_files.fetch_model(DEFAULT_MODEL, None)
 
 
 def with_model(name=DEFAULT_MODEL, **more):

@@ -127,7 +127,7 @@ def test_erasure_reaches_what_a_person_was_called(parts, data):
 def test_erasure_reaches_vectors(parts, data):
     vector = b"a vector stands for its text"
     with parts.write() as connection:
-        vectors.put(connection, dict.fromkeys(messages.keys_from(connection, [ANN], None), vector))
+        vectors.put(connection, dict.fromkeys(messages.keys_from(connection, [ANN], None), vectors.Vectors(0, vector)))
     assert vector in everything_in(data)
 
     erasure.erase(parts, person=ANN)

@@ -3,30 +3,23 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
+from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memroute.errors import MemrouteError
+from memroute.extract.model_files import GRAPHS, POOLING, SENTENCEPIECE, TOKENIZER, ModelError, graph_in
 from memroute.extract.sentences import split_sentences
-from memroute.settings import DEFAULT_MODEL
 
 Vector = NDArray[np.float32]
 
-_DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
-DEFAULT_NAME = "afdb6f1a0e45b715/384"  # `Embedder.name` of the default model
-_GRAPHS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-_TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
 _MOST_TOKENS = 128
 _PASSAGE_BYTES = 320
 # A model that lacks a text's script gives every such text much the same vector.
 _MOST_UNKNOWN = 0.15
-
-
-class ModelError(MemrouteError):
-    """A model cannot be fetched or loaded."""
 
 
 class Embedder:
@@ -35,39 +28,56 @@ class Embedder:
     def __init__(self, folder: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
-        import tokenizers
 
         onnxruntime.disable_telemetry_events()
-        graph = _graph_in(folder)
+        graph = graph_in(folder)
         if graph is None:
-            raise ModelError(f"{folder} needs {_TOKENIZER} and one of {', '.join(_GRAPHS)}")
+            raise ModelError(f"{folder} needs {TOKENIZER} and one of {', '.join(GRAPHS)}")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the other cores are for answering
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-            tokenizer = tokenizers.Tokenizer.from_file(str(folder / _TOKENIZER))
-            tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MOST_TOKENS)
-            self._tokenizer = tokenizer.compile()
-            self._unknown = self._tokenizer.encode("\U000e01ef\U00013000", add_special_tokens=False).ids[-1:]
-            pooling = json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).exists() else {}
+            self._encode = _load_tokenizer(folder)
+            self._unknown = self._encode("\U000e01ef\U00013000")[1:-1][-1:]
+            pooling = json.loads((folder / POOLING).read_bytes()) if (folder / POOLING).exists() else {}
             self._first_token_only = bool(pooling.get("pooling_mode_cls_token"))
             self._inputs = [each.name for each in self._session.get_inputs()]
-            self.dimensions = len(self._run(self._tokenizer.encode("a").ids))
+            self.dimensions = len(self._run(self._encode("a")))
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ModelError(f"the model in {folder} cannot be loaded: {error}") from error
         with graph.open("rb") as file:
             fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         self.name = f"{fingerprint}{'-first' * self._first_token_only}/{self.dimensions}"
+        self.reads_chinese = self._ids("会议推迟到星期五") is not None
 
     def embed(self, text: str) -> Vector | None:
         """A unit vector, or None for a text that the model cannot read.
 
         One text a run: a quantised model gives a text different vectors in different company.
         """
-        ids = self._tokenizer.encode(text[: 8 * _MOST_TOKENS]).ids
-        if len(ids) <= 2 or sum(map(ids.count, self._unknown)) > _MOST_UNKNOWN * (len(ids) - 2):
-            return None
-        return self._run(ids)
+        return None if (ids := self._ids(text)) is None else self._run(ids)
+
+    def standardise(self, cosines: Vector, query: Vector) -> Vector:
+        """Cosines with the query as standard deviations above chance, which mean the same for every model."""
+        centre, spread = self._chance
+        scores: Vector = (cosines - np.einsum("i,i->", centre, query)) / spread
+        return scores
+
+    @cached_property
+    def _chance(self) -> tuple[Vector, np.float32]:
+        """The mean vector of unrelated lines, and the spread of their cosines with one another.
+
+        The lines are fixed. A history's own would be too few in a small one, and would include hidden messages.
+        """
+        lines = files(__package__).joinpath("reference.txt").read_text(encoding="utf-8").splitlines()[1:]
+        vectors = np.array([self._run(self._encode(line)) for line in lines if line.isascii() != self.reads_chinese])
+        cosines = np.einsum("ik,jk->ij", vectors, vectors)[np.triu_indices(len(vectors), 1)]
+        return vectors.mean(axis=0), cosines.std()
+
+    def _ids(self, text: str) -> list[int] | None:
+        ids = self._encode(text[: 8 * _MOST_TOKENS])
+        is_readable = len(ids) > 2 and sum(map(ids.count, self._unknown)) <= _MOST_UNKNOWN * (len(ids) - 2)
+        return ids if is_readable else None
 
     def _run(self, ids: list[int]) -> Vector:
         tokens = np.array([ids], dtype=np.int64)
@@ -104,66 +114,24 @@ def similarities(data: bytes, query: Vector) -> Vector:
     return cosines
 
 
-def best_similarities(data: Mapping[int, bytes], query: Vector) -> dict[int, float]:
-    """For each message, the cosine of its closest passage."""
-    if not data:
-        return {}
-    starts = np.cumsum([0, *map(len, data.values())])[:-1] // len(query)
-    best = np.maximum.reduceat(similarities(b"".join(data.values()), query), starts)
-    return dict(zip(data, best.tolist(), strict=True))
+def best_similarities(data: Collection[bytes], query: Vector) -> Vector:
+    """For each message's vectors, the cosine of its closest passage."""
+    starts = np.cumsum([0, *map(len, data)])[:-1] // len(query)
+    return np.maximum.reduceat(similarities(b"".join(data), query), starts)
 
 
-def local_model(model: str, revision: str | None) -> Path | None:
-    """The model's folder, if it is on this machine already."""
-    if (folder := Path(model).expanduser()).is_dir():
-        return folder
-    if model.startswith(("/", ".", "~")):
-        raise ModelError(f"embeddings.model names the folder {model}, which does not exist")
-    from huggingface_hub.constants import HF_HUB_CACHE
+def _load_tokenizer(folder: Path) -> Callable[[str], list[int]]:
+    """From a text to its ids, with those that mark its start and end."""
+    if (folder / TOKENIZER).is_file():
+        import tokenizers
 
-    # A commit's place in the cache is documented, and the hub's client is slow to import.
-    revision = _pinned(model, revision)
-    folder = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}", "snapshots", revision or "main")
-    if (folder / _TOKENIZER).is_file() and _graph_in(folder):
-        return folder
-    from huggingface_hub import try_to_load_from_cache
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MOST_TOKENS)
+        compiled = tokenizer.compile()
+        return lambda text: list(compiled.encode(text).ids)
+    from sentencepiece import SentencePieceProcessor
 
-    try:
-        found = try_to_load_from_cache(model, _TOKENIZER, revision=revision)
-    except ValueError as error:
-        raise ModelError(f"embeddings.model is neither a folder nor a model's name: {error}") from None
-    return Path(found).parent if isinstance(found, str) and _graph_in(Path(found).parent) else None
-
-
-def fetch_model(model: str, revision: str | None) -> Path:
-    """Download from Hugging Face into its cache, with its progress bar."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import HfApi, hf_hub_download
-
-    revision = _pinned(model, revision)
-    try:
-        files = [_GRAPHS[0]]
-        if model != DEFAULT_MODEL:
-            offered = {
-                file.rfilename for file in HfApi().model_info(model, revision=revision, timeout=20).siblings or ()
-            }
-            files = [name for name in _GRAPHS if name in offered][:1]
-            if not files:
-                raise FileNotFoundError("it has no ONNX file; export it to a folder and name that")
-            files += offered & {_POOLING}
-        for name in files:
-            hf_hub_download(model, name, revision=revision)
-        return Path(hf_hub_download(model, _TOKENIZER, revision=revision)).parent  # last: it marks the rest as there
-    except Exception as error:  # the hub's client lets its HTTP library's errors through
-        raise ModelError(
-            f"{model} could not be fetched: {str(error).splitlines()[0] if str(error) else error!r}"
-        ) from error
-
-
-def _pinned(model: str, revision: str | None) -> str | None:
-    return revision or (_DEFAULT_REVISION if model == DEFAULT_MODEL else None)
-
-
-def _graph_in(folder: Path) -> Path | None:
-    graphs = (folder / name for name in _GRAPHS if (folder / name).is_file())
-    return next(graphs, None) if (folder / _TOKENIZER).is_file() else None
+    # XLM-RoBERTa's vocabulary takes 55 MB in this form and 390 MB as tokenizer.json. That model numbers the start
+    # 0, the end 2 and the unknown 3, and every other piece one higher than SentencePiece does.
+    pieces = SentencePieceProcessor(str(folder / SENTENCEPIECE))
+    return lambda text: [0, *(piece + 1 if piece else 3 for piece in pieces.encode(text)[: _MOST_TOKENS - 2]), 2]

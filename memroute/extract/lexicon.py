@@ -105,6 +105,16 @@ def is_known_word(term: str) -> bool:
     return term in _rarities()
 
 
+def is_spelt_right(word: str) -> bool:
+    """Whether it is one of the 30,000 commonest English words, as written."""
+    return word in _spellings()
+
+
+@cache
+def _spellings() -> frozenset[str]:
+    return frozenset(wordfreq.iter_wordlist("en", "small"))
+
+
 def is_irregular(word: str) -> bool:
     """Whether it is a form such as "said" or "went"."""
     return word in _IRREGULAR

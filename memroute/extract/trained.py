@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from memroute.extract.embedding import ModelError
 from memroute.extract.entities import LONGEST_NAME_WORDS, name_term
+from memroute.extract.model_files import ModelError
 from memroute.extract.tokens import UNSPACED, tokenize
 
 _NAMING_LABELS = frozenset({"PERSON", "PER", "ORG", "PRODUCT", "EVENT", "FAC", "GPE", "LOC", "WORK_OF_ART", "MISC"})

@@ -11,6 +11,7 @@ from memroute.errors import InvalidInputError
 from memroute.scope import Scope
 from memroute.store.blocks import Content
 
+CHINESE = "script:han"  # a term of every block that has Chinese in it
 _HAN = re.compile("[\u3400-\u9fff]")
 
 
@@ -82,7 +83,8 @@ def searchable(content: Content) -> Content:
     """A Chinese word is also found by each of its characters, which words of like meaning often share."""
     if content.terms.isascii():
         return content
-    return content._replace(terms=" ".join([content.terms, *set(_HAN.findall(content.terms))]))
+    characters = set(_HAN.findall(content.terms))
+    return content._replace(terms=" ".join([content.terms, *characters, CHINESE])) if characters else content
 
 
 def idf(holding: int, total: int) -> float:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -39,6 +39,7 @@ _MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
 
 
 class Manifest(BaseModel):
+    layout: Literal[2]  # an index from before this one is built again
     store: str
     engine: str
     model: str
@@ -231,6 +232,7 @@ class Index:
 
     def _build(self, connection: Connection, now: State, advance: Callable[[int], None] = lambda _: None) -> None:
         manifest = Manifest(
+            layout=2,
             store=now.store,
             engine=self._engine_name,
             model=now.model,

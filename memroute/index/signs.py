@@ -20,7 +20,7 @@ from memroute.index.cells import CELL_ROWS, CELLS, RUN_ROWS
 from memroute.index.checksums import Stretch
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
-from memroute.store.vectors import Embedded
+from memroute.store.vectors import MAIN, MODELS, Embedded
 
 _CELLS_FILE = "cells.bin"
 _PAGE_ROWS = 16_384
@@ -35,7 +35,7 @@ def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded],
     runs = rows // RUN_ROWS
     for batch in in_batches(embedded, _PAGE_ROWS):
         vectors = np.frombuffer(b"".join(each.data for each in batch), dtype=np.int8).reshape(-1, dimensions)
-        about = np.array([(each.message, each.channel, each.at) for each in batch], dtype=np.int64)
+        about = np.array([(each.message, _slot(each.channel, each.model), each.at) for each in batch], dtype=np.int64)
         passages = [len(each.data) // dimensions for each in batch]
         new = np.hstack([np.repeat(about, passages, axis=0), bits.pack(vectors)])
         pages = _grown(path, _pages_shape(rows + len(new), dimensions))
@@ -74,10 +74,18 @@ class Signs:
         wanted = path.with_name(_CELLS_FILE), _cells_shape(runs, dimensions)
         if self._sorted is None or self._sorted.source != wanted:
             self._sorted = _Sorted(*wanted) if runs else None
+        slots = _distinct(self._unsorted[:, CHANNEL].ravel()[: self._unsorted_rows])
+        slots |= self._sorted.slots if self._sorted else set()
+        self._channels = [{slot // len(MODELS) for slot in slots if slot % len(MODELS) == model} for model in MODELS]
 
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[int]:
-        """The keys of the messages in the scope that lie closest."""
-        search = _Search(vector, scope, _SECOND_LOOK * limit)
+    def models_in(self, scope: Scope) -> list[int]:
+        """The models that made the vectors in the scope's channels."""
+        held = enumerate(self._channels)
+        return [model for model, keys in held if not (keys.isdisjoint(scope.whole) and keys.isdisjoint(scope.partial))]
+
+    def nearest(self, vector: Vector, scope: Scope, limit: int, model: int = MAIN) -> list[int]:
+        """The keys of the messages in the scope that lie closest, of those that this model embedded."""
+        search = _Search(vector, scope, _SECOND_LOOK * limit, model)
         unsorted = self._unsorted[:, :, : self._unsorted_rows]
         found = search.closest(unsorted, np.arange(len(unsorted)), self._unsorted_rows)
         if self._sorted:
@@ -87,9 +95,9 @@ class Signs:
 
 
 class _Search:
-    def __init__(self, vector: Vector, scope: Scope, limit: int) -> None:
+    def __init__(self, vector: Vector, scope: Scope, limit: int, model: int) -> None:
         self.vector, self._limit, self._until = vector, limit, scope.until
-        keys = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64)
+        keys = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64) * len(MODELS) + model
         self._since = np.full(keys.max() + 2, END)  # the last entry stands for every higher key
         self._since[keys] = BEGINNING
         self._since[keys[len(scope.whole) :]] = [reach.since for reach in scope.partial.values()]
@@ -119,6 +127,7 @@ class _Sorted:
     def __init__(self, path: Path, shape: tuple[int, int, int]) -> None:
         self.source, whole = (path, shape), _mapped(path, shape)
         self._cells = whole[:, :, :-1]
+        self.slots = _distinct(self._cells[:, CHANNEL].ravel())
         # Each is one page. The second tells how much of the history a scope covers.
         self._centres, each = whole[:, :, -1].T[None].copy(), np.arange(len(whole))
         self._sample = whole[each, :BITS, each % CELL_ROWS].T[None].copy()
@@ -132,6 +141,15 @@ class _Sorted:
         wanted = int(_CELLS_SEARCHED * math.sqrt(len(self._cells) / readable))
         nearest = np.argsort(bits.distances(self._centres, only_page, search.vector)[0], kind="stable")
         return search.closest(self._cells, nearest[:wanted])
+
+
+def _slot(channel: int, model: int) -> int:
+    """The field for the channel holds the model too, so that one look-up applies the scope and chooses the model."""
+    return channel * len(MODELS) + model
+
+
+def _distinct(slots: NDArray[np.int64]) -> set[int]:
+    return set(np.flatnonzero(np.bincount(slots)).tolist())
 
 
 def _pages_shape(rows: int, dimensions: int) -> tuple[int, int, int]:

@@ -38,5 +38,9 @@ class View(NamedTuple):
         hits += self.fresh.search(search, self.usual_length)
         return heapq.nlargest(search.limit, hits, key=lambda hit: (0 if search.newest else hit.score, hit.last_at))
 
-    def nearest(self, vector: Vector, scope: Scope, limit: int) -> list[int]:
-        return self.signs.nearest(vector, scope, limit) if self.signs and scope else []
+    def nearest(self, vector: Vector, scope: Scope, limit: int, model: int) -> list[int]:
+        return self.signs.nearest(vector, scope, limit, model) if self.signs and scope else []
+
+    def models_in(self, scope: Scope) -> list[int]:
+        """The models that made the vectors in the scope's channels."""
+        return self.signs.models_in(scope) if self.signs else []

@@ -180,7 +180,7 @@ def open_parts(
             segments=segments,
             compactor=Compactor(database, cold, segments, traffic, llm, stopping, settings.mask_secrets),
             router=Router(
-                gate, index, cold, settings.timezone, lambda: enrichment.embedder, count_tokens, settings.mask_secrets
+                gate, index, cold, settings.timezone, enrichment.embedders_for, count_tokens, settings.mask_secrets
             ),
             stopping=stopping,
         )

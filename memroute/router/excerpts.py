@@ -10,6 +10,7 @@ from memroute.extract import embedding, lexicon
 from memroute.extract.sentences import LONGEST_SENTENCE
 from memroute.extract.tokens import normalise
 from memroute.router.query import Query
+from memroute.store.vectors import Vectors
 
 GAP = " … "
 
@@ -20,7 +21,7 @@ _NUMBER_OR_DAY = re.compile(r"\d|[二三四五六七八九十百千万两]|[昨�
 _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
 
 
-def excerpts(texts: Sequence[str], size: int, query: Query, vectors: bytes | None) -> list[str]:
+def excerpts(texts: Sequence[str], size: int, query: Query, vectors: Vectors | None) -> list[str]:
     """Whole sentences from each of a message's pieces, at most `size` bytes in all. One with none comes back empty.
 
     `vectors` are those of the passages, if the message is a single piece.
@@ -28,7 +29,7 @@ def excerpts(texts: Sequence[str], size: int, query: Query, vectors: bytes | Non
     is_huge = sum(map(len, texts)) > _CHARACTERS_READ
     read = _around_matches(texts, query) if is_huge else texts
     passages = [(number, passage) for number, text in enumerate(read) for passage in embedding.passages(text)]
-    closeness = embedding.similarities(vectors, query.vector).tolist() if vectors and query.vector is not None else []
+    closeness = query.meaning.passage_cosines(vectors) if vectors and query.meaning else []
     closeness = [] if is_huge else closeness
     closeness += [min(closeness, default=0.0)] * (len(passages) - len(closeness))
     sentences = [

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from memroute.clock import DAY
-from memroute.extract import embedding, lexicon
-from memroute.extract.embedding import Embedder, Vector
+from memroute.extract import lexicon
 from memroute.extract.entities import is_entity
 from memroute.index import Hit
 from memroute.index.engine import Search
@@ -14,6 +13,7 @@ from memroute.router.sight import Sight
 from memroute.store import messages, vectors
 from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
+from memroute.store.vectors import Vectors
 
 # People tell of a day in the days after it.
 TOLD_WITHIN = 7 * DAY
@@ -29,10 +29,15 @@ _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an ope
 @dataclass
 class Gathered:
     messages: dict[int, Stored] = field(default_factory=dict)
-    vectors: dict[int, bytes] = field(default_factory=dict)
-    cosines: dict[int, float] = field(default_factory=dict)  # with the question
+    vectors: dict[int, Vectors] = field(default_factory=dict)
+    closeness: dict[int, float] = field(default_factory=dict)  # to the question, in standard deviations above chance
     withheld: dict[int, int] = field(default_factory=dict)  # block to channel
     blocks: set[int] = field(default_factory=set)
+
+    @property
+    def cosines(self) -> dict[int, float]:
+        """The closeness as the cosine that the default model would give."""
+        return {key: 0.08 + 0.09 * score for key, score in self.closeness.items()}
 
 
 class Gatherer:
@@ -43,9 +48,9 @@ class Gatherer:
         self._vectors_read: set[int] = set()
 
     def gather(self) -> None:
-        sight, query, limit = self._sight, self._query, self.limit
+        sight, query, meaning, limit = self._sight, self._query, self._query.meaning, self.limit
         # ONNX Runtime and NumPy let go of the interpreter, so meaning is searched beside the words.
-        nearest = query.meaning.pool.submit(self._nearest, query.meaning.embedder) if query.meaning else None
+        nearest = meaning.pool.submit(meaning.nearest, sight.view, sight.scope, limit) if meaning else None
         weights = query.search_weights(sight)
         best = self._best(weights)
         hits = best[:limit]
@@ -58,10 +63,9 @@ class Gatherer:
             hits += sight.search(Search({rare: 1}, sight.scope, limit // 6, newest=True))
         self._read(hit.block for hit in hits)
         if nearest:
-            if not (nearest.done() and nearest.result()[0] is None):
-                self._read_vectors()  # rather than wait
-            query.vector, keys = nearest.result()
-            self._read(self._close_in_meaning(keys))
+            self._read_vectors()  # rather than wait
+            for keys in nearest.result():
+                self._read(self._close_in_meaning(keys))
         if self.has_room:  # blocks are small where chat is slow
             self._read(hit.block for hit in best)
         if self.has_room and (characters := query.characters()):
@@ -109,10 +113,6 @@ class Gatherer:
         counts = {term: self._sight.blocks_holding(term) for term in weights if term in named}
         return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
 
-    def _nearest(self, embedder: Embedder) -> tuple[Vector | None, list[int]]:
-        vector = embedder.embed(self._query.text_to_embed())
-        return vector, [] if vector is None else self._sight.view.nearest(vector, self._sight.scope, self.limit)
-
     def _close_in_meaning(self, nearest: list[int]) -> list[int]:
         """Keep the nearest messages, and return the blocks of the very nearest."""
         sight = self._sight
@@ -139,7 +139,7 @@ class Gatherer:
         self.found.vectors |= vectors.of(self._sight.connection, unread)
 
     def _compare_meaning(self) -> None:
-        if (vector := self._query.vector) is not None:
+        if meaning := self._query.meaning:
             self._read_vectors()
-            new = {key: data for key, data in self.found.vectors.items() if key not in self.found.cosines}
-            self.found.cosines |= embedding.best_similarities(new, vector)
+            new = {key: data for key, data in self.found.vectors.items() if key not in self.found.closeness}
+            self.found.closeness |= meaning.closeness(new)

@@ -1,16 +1,20 @@
 """The people and things that a question names, as far as this audience knows of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
+from memroute.clock import END
 from memroute.extract import lexicon
-from memroute.extract.people import aliases_of
-from memroute.extract.tokens import tokenize
+from memroute.extract.entities import NAMES_AND_WORDS, is_used_as_name
+from memroute.extract.languages import HAN, fold
+from memroute.extract.people import aliases_of, romanised
+from memroute.extract.tokens import Token, tokenize
 from memroute.router.question import Phrase, Question
 from memroute.router.sight import Sight
-from memroute.scope import NOTHING
+from memroute.scope import NOTHING, WHOLE
 from memroute.store import messages, names
 from memroute.store.names import EVERYWHERE, Usage
 
@@ -35,14 +39,16 @@ class Named(NamedTuple):
     emphasis: dict[str, float]  # the question's, less the terms of people's names
 
 
-def recognise(sight: Sight, question: Question) -> Named:
+def recognise(sight: Sight, question: Question, tokens: Sequence[Token]) -> Named:
     named, by_alias = Named([], {}, {}, dict(question.emphasis)), defaultdict(list)
-    for name in _visible(sight, names.usages_called(sight.connection, {phrase.alias for phrase in question.phrases})):
+    phrases = list(_phrases(question, tokens))
+    for name in _visible(sight, names.usages_called(sight.connection, {phrase.alias for phrase in phrases})):
         by_alias[name.alias].append(name)
-    matched = [phrase for phrase in question.phrases if phrase.alias in by_alias]
+    matched = [phrase for phrase in phrases if phrase.alias in by_alias]
+    matched = list({phrase.text: phrase for phrase in matched}.values())
     matched = [p for p in matched if not any(p.alias != other.alias and p.alias in other.alias for other in matched)]
     for phrase in matched[:_MOST_NAMED]:
-        _add(sight, named, phrase, by_alias[phrase.alias])
+        _add(sight, question, named, phrase, by_alias[phrase.alias])
     # A customer who never writes here is still 鲁大勇 in one message and 老鲁 in the next.
     for stranger in [name for name in question.chinese_names if name in named.emphasis][:_MOST_NAMED]:
         nicknames = filter(None, map(telling_term, aliases_of(stranger)))
@@ -50,15 +56,32 @@ def recognise(sight: Sight, question: Question) -> Named:
     return named
 
 
+def _phrases(question: Question, tokens: Sequence[Token]) -> Iterator[Phrase]:
+    """The question's, also as they would be written in pinyin or without accents, and names that look like words."""
+    for phrase in question.phrases:
+        if phrase.alias in NAMES_AND_WORDS:
+            continue
+        if not phrase.alias.isascii() and not lexicon.is_known_word(phrase.alias):
+            spellings = romanised(phrase.alias) if HAN.fullmatch(phrase.alias) else [fold(phrase.alias)]
+            yield from (phrase._replace(alias=spelling) for spelling in spellings)
+        yield phrase  # last, so that it is preferred
+    for place, token in enumerate(tokens):
+        if is_used_as_name(tokens, place):
+            name = f"name:{token.lower}"
+            yield Phrase(token.text, token.lower, name, (name, *token.terms), True)
+
+
 def telling_term(alias: str) -> str | None:
     """The one term by which a name is best known in a text."""
     if not alias.isascii() and len(alias) == 2:
         return alias
+    if alias in NAMES_AND_WORDS:
+        return f"name:{alias}"
     terms = [term for token in tokenize(alias) for term in token.terms if len(term) > 1]
     return max(terms, key=lambda term: (lexicon.rarity(term), len(term)), default=None)
 
 
-def _add(sight: Sight, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -> None:
+def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -> None:
     people = {sight.gate.person(name.target) for name in bearers if name.kind == "person"}
     identities = set[str]().union(*people)
     things = {name.target: name.kind for name in bearers if name.kind != "person"}
@@ -71,6 +94,8 @@ def _add(sight: Sight, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -
         return
     is_rare = max(map(lexicon.rarity, phrase.terms)) >= _UNMISTAKABLE
     certain = phrase.marked or is_rare or " " in phrase.alias or not phrase.alias.isascii()
+    if phrase.alias in NAMES_AND_WORDS:  # then it is not a month
+        question.periods[:] = [period for period in question.periods if period.phrase != phrase.text]
     mentions = {term for term in terms if term in phrase.terms or lexicon.rarity(term) >= _UNMISTAKABLE}
     named.people.append(Person(phrase.text, identities, certain, mentions))
     if certain:
@@ -81,9 +106,20 @@ def _add(sight: Sight, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -
 def _visible(sight: Sight, found: Iterable[Usage]) -> list[Usage]:
     """A name learned where this audience cannot read means nothing to it."""
     scope, plain, taught = sight.scope, list[Usage](), defaultdict[tuple[str, str], list[Usage]](list)
+
+    @cache
+    def is_shown(channel: int, author: str, label: str) -> bool:
+        """Where only part of a channel is visible, somebody must have written under the name in that part."""
+        if channel == EVERYWHERE or ((reach := scope.reach(channel)) == WHOLE and scope.until == END):
+            return True
+        return reach != NOTHING and names.is_borne(sight.connection, channel, author, label, reach.since, scope.until)
+
     for name in found:
-        if any(channel == EVERYWHERE or scope.reach(channel) != NOTHING for channel in name.channels()):
-            (taught[name.alias, name.target] if name.source else plain).append(name)
+        if name.source:
+            if any(scope.reach(channel) != NOTHING for channel in name.channels()):
+                taught[name.alias, name.target].append(name)
+        elif any(is_shown(channel, name.target, name.label) for channel in name.channels()):
+            plain.append(name)
     # The latest, since a channel that is open in part is open from some time on.
     lessons = [name for each in taught.values() for name in each[-_LESSONS_CHECKED:]]
     readable = {m.key for m in sight.visible(messages.by_key(sight.connection, {name.source for name in lessons}))}

@@ -21,6 +21,7 @@ from memroute.router.ranking import Ranking
 from memroute.router.sight import Sight
 from memroute.store import keypoints, messages
 from memroute.store.messages import Stored
+from memroute.store.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Packer:
             if misfits > _MISFITS_TRIED:
                 return
 
-    def _add_original(self, kind: ItemKind, message: Stored, size: int, vectors: bytes | None) -> bool:
+    def _add_original(self, kind: ItemKind, message: Stored, size: int, vectors: Vectors | None) -> bool:
         text = self._text_of(message)
         if text is None:
             self._read_points([message])

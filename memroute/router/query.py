@@ -2,17 +2,18 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
 
 from memroute.extract import lexicon
-from memroute.extract.embedding import Embedder, Vector
+from memroute.extract.embedding import Embedder
 from memroute.extract.entities import is_entity
-from memroute.extract.tokens import UNSPACED
+from memroute.extract.tokens import UNSPACED, tokenize
 from memroute.index.engine import idf
+from memroute.router.expansion import corrected, expand, in_english
+from memroute.router.meaning import Meaning
 from memroute.router.naming import Person, recognise
 from memroute.router.question import Question
 from memroute.router.sight import Sight
@@ -27,36 +28,31 @@ _RELATED_IN_SEARCH = 0.4
 _PERSON_IN_SEARCH = 0.25
 
 
-class Meaning(NamedTuple):
-    embedder: Embedder
-    pool: Executor
-
-
 @dataclass
 class Query:
     question: Question
     weights: dict[str, float]  # of keywords, including those that no block holds
-    synonyms: dict[str, set[str]]  # from the operator's aliases
+    synonyms: dict[str, set[str]]  # each counts as its term: aliases, translations, corrections of typos
     people: list[Person]
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
     blocks: int  # about how many it is set against
-    model: str  # that made the vectors
+    related: dict[str, frozenset[str]]  # Chinese words of similar meaning
+    corrections: dict[str, str]  # of typos
     borrowed: list[str] = field(default_factory=list)
-    meaning: Meaning | None = None  # where the index has vectors of this process's model
-    vector: Vector | None = None  # once the candidates are gathered
+    meaning: Meaning | None = None  # where the index has vectors of this process's models
 
-    def text_to_embed(self) -> str:
-        """People say "I" of themselves, so the name of a person asked about only draws in those who address them."""
-        text = self.question.text
+    def embed_with(self, sight: Sight, embedders: Sequence[Embedder], pool: Executor) -> None:
+        text = corrected(self.question.text, self.corrections)
+        # People say "I" of themselves, so the name of a person asked about only draws in those who address them.
         for person in self.people:
-            if person.certain and person.called.isascii():
-                text = text.replace(f"{person.called}'s", "my").replace(person.called, "I")
-        return " ".join([*self.borrowed, text])
-
-    @cached_property
-    def related(self) -> dict[str, frozenset[str]]:
-        return {term: others for term in self.weights if (others := lexicon.related(term))}
+            if person.certain and UNSPACED.match(person.called):
+                text = text.replace(person.called, "我")
+            elif person.certain:
+                name = rf"(?<![A-Za-z]){re.escape(person.called)}('s)?(?![A-Za-z])"
+                text = re.sub(name, lambda found: "my" if found[1] else "I", text)
+        text = " ".join([*self.borrowed, text])
+        self.meaning = Meaning(embedders, pool, text, in_english(sight, text))
 
     def characters(self) -> dict[str, float]:
         """Chinese words that mean much the same often share a character."""
@@ -66,9 +62,9 @@ class Query:
     def search_weights(self, sight: Sight) -> dict[str, float]:
         weights = {term: weight for term, weight in self.weights.items() if sight.blocks_holding(term)}
         for term, others in self.synonyms.items():
-            weights |= dict.fromkeys(others, self.weights[term])
+            weights = {other: min(self.weights[term], weigh(sight, other)) for other in sorted(others)} | weights
         for term, related in self.related.items():
-            weights = dict.fromkeys(related, _RELATED_IN_SEARCH * self.weights[term]) | weights
+            weights = dict.fromkeys(sorted(related), _RELATED_IN_SEARCH * self.weights[term]) | weights
         weights |= {term: weigh(sight, term) / 2 for term in self.names}
         for person in self.people:
             authors = person.identities if len(person.identities) <= _MOST_AUTHORS or not weights else ()
@@ -78,17 +74,21 @@ class Query:
         return weights
 
 
-def weigh(sight: Sight, term: str) -> float:
+def weigh(sight: Sight, term: str, synonyms: Collection[str] = ()) -> float:
     """Rare in the language and rare in this history both count: a small history makes every word look rare."""
     total = sight.blocks + 1
-    return math.sqrt(0.15 + lexicon.rarity(term)) * (
-        0.1 + idf(max(1, sight.blocks_holding(term)), total) / idf(1, total)
-    )
+    holding = min(sum(map(sight.blocks_holding, {term, *synonyms})), sight.blocks)
+    return math.sqrt(0.15 + lexicon.rarity(term)) * (0.1 + idf(max(1, holding), total) / idf(1, total))
 
 
 def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Query:
     """`topic` holds the latest messages of the conversation, newest first, for a follow-up to borrow from."""
-    people, synonyms, listed, emphasis = recognise(sight, question)
+    tokens = tokenize(question.text)
+    people, synonyms, listed, emphasis = recognise(sight, question, tokens)
+    expansion = expand(sight, question.text, tokens, emphasis)
+    emphasis |= expansion.emphasis
+    for term, others in expansion.same.items():
+        synonyms[term] = others | synonyms.get(term, set())
     entities: dict[str, tuple[str, tuple[str, ...]]] = {
         term: (term.partition(":")[2], (term,)) for term in emphasis if is_entity(term) and term[:5] != "name:"
     }
@@ -102,9 +102,9 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     keywords = heapq.nlargest(4 * _MOST_TERMS, keywords, key=lambda term: emphasis[term] * lexicon.rarity(term))
     # A word that no block holds counts against every match, unless it hardly counted anyway.
     weights = {
-        t: emphasis[t] * weigh(sight, t)
+        t: emphasis[t] * weigh(sight, t, expansion.same.get(t, ()))
         for t in keywords
-        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms or lexicon.related(t)
+        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms or t in expansion.related
     }
     if len(weights) > _MOST_TERMS:
         kept = heapq.nlargest(
@@ -119,7 +119,8 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
         listed,
         entities,
         sight.blocks,
-        sight.view.model,
+        {term: others for term, others in expansion.related.items() if term in weights},
+        expansion.corrections,
     )
     if question.leans_back and not entities and not listed:
         _borrow(sight, query, topic)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import regex
 
-from memroute.extract import lexicon
+from memroute.extract import languages, lexicon
 from memroute.extract.analysis import analyse
 from memroute.extract.dates import Period, find_periods
 from memroute.extract.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
@@ -130,7 +130,7 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
     text = without_secrets(text)  # or they would reach the explanation as terms
     if len(text) > _CHARACTERS_READ:
         text = f"{text[: _CHARACTERS_READ // 2]}\n{text[-_CHARACTERS_READ // 2 :]}"
-    text = normalise(text)
+    text = languages.simplify(normalise(text))
     tokens, terms, traits = analyse(text)
     pieces = [piece for sentence in split_sentences(text) for piece in _SECOND_QUESTION.split(sentence)]
     asked = "\n".join(filter(_ASKS.search, pieces))

@@ -22,7 +22,7 @@ from memroute.router.facts import Updater
 from memroute.router.journal import Entry, Journal
 from memroute.router.packing import Packer
 from memroute.router.page import CountTokens, Page
-from memroute.router.query import Meaning, Query, make_query
+from memroute.router.query import Query, make_query
 from memroute.router.question import Question, read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
@@ -45,7 +45,7 @@ class Router:
     index: Index
     cold: ColdStore
     zone: ZoneInfo
-    embedder: Callable[[], Embedder | None]
+    embedders_for: Callable[[str], Sequence[Embedder]]
     count_tokens: CountTokens | None
     mask_secrets: bool
     journal: Journal = field(default_factory=Journal)
@@ -134,9 +134,10 @@ class Router:
         return Masker(connection, self.cold, question, enabled=self.mask_secrets)
 
     def query(self, sight: Sight, now: State, question: Question, topic: Sequence[Stored] = ()) -> Query:
-        query, embedder = make_query(sight, question, topic), self.embedder()
-        if embedder and embedder.name == now.model == sight.view.model and question.is_searchable and sight.scope:
-            query.meaning = Meaning(embedder, self._pool)
+        query = make_query(sight, question, topic)
+        embedders = min(self.embedders_for(now.model), self.embedders_for(sight.view.model), key=len)
+        if embedders and question.is_searchable and sight.scope:
+            query.embed_with(sight, embedders, self._pool)
         return query
 
     def _note(self, working: Working, now: State, read: Sequence[Stored]) -> None:

@@ -3,7 +3,6 @@
 import math
 
 from memroute.extract import lexicon
-from memroute.extract.embedding import DEFAULT_NAME
 from memroute.extract.tokens import Trait
 from memroute.results import Trigger
 from memroute.router.query import Query
@@ -93,7 +92,6 @@ def weigh_evidence(query: Query, ranking: Ranking, signals: Signals) -> dict[str
             ranking.strongest("in_the_period").max() == 1 and (question.refers_back or question.asks)
         ),
     }
-    # Each model has its own idea of "close", and the constants were fitted to the default one's.
-    if signals.cosines is not None and query.model == DEFAULT_NAME:
+    if signals.cosines is not None:
         evidence["is close in meaning"] = float(ranking.strongest("meaning").max())
     return evidence

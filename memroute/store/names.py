@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Text, bindparam, cast, delete, exists, func, literal, select
 
-from memroute.clock import BEGINNING
+from memroute.clock import BEGINNING, END
 from memroute.store import dialect
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import messages, names
@@ -28,6 +28,7 @@ class Usage(NamedTuple):
     alias: str
     target: str
     kind: str
+    label: str
     source: int
     listed_channels: str
 
@@ -39,12 +40,12 @@ _c, _m = names.c, messages.c
 _ADD = dialect.insert_new(names)
 _CALLED = select(names).where(_c.alias.in_(MANY)).order_by(_c.alias, _c.target, _c.channel)
 _OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _c.alias)
-_USED = _c.alias, _c.target, _c.kind, _c.source
+_USED = _c.alias, _c.target, _c.kind, _c.label, _c.source
 _USAGES = select(*_USED, func.aggregate_strings(cast(_c.channel, Text), " ")).group_by(*_USED).order_by(*_USED)
 _USAGES_CALLED, _USAGES_OF = _USAGES.where(_c.alias.in_(MANY)), _USAGES.where(_c.target.in_(MANY))
 _BORNE = select(_m.key).where(
     _m.author == bindparam("author"),
-    _m.at >= bindparam("since"),
+    _m.at.between(bindparam("since"), bindparam("until")),
     _m.channel + 0 == bindparam("channel"),
     _m.name == bindparam("name"),
 )
@@ -70,9 +71,11 @@ def usages_of(connection: Connection, targets: Collection[str]) -> list[Usage]:
     return list(map(Usage._make, rows_for(connection, _USAGES_OF, targets)))
 
 
-def is_borne(connection: Connection, channel: int, author: str, name: str, since: int = BEGINNING) -> bool:
+def is_borne(
+    connection: Connection, channel: int, author: str, name: str, since: int = BEGINNING, until: int = END
+) -> bool:
     """Whether they have written there under this display name."""
-    wanted = {"channel": channel, "author": author, "name": name, "since": since}
+    wanted = {"channel": channel, "author": author, "name": name, "since": since, "until": until}
     return connection.execute(_BORNE.limit(1), wanted).first() is not None
 
 

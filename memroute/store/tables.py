@@ -33,7 +33,7 @@ state = Table(
     _required("feed", BigInteger),  # the highest `blocks.version`
     _required("audience", BigInteger),  # rises with every new row of `channels` or `changes`
     _required("purged", BigInteger),  # an index built before this place in the feed may hold erased words
-    _required("model", Text),  # what made the vectors, as fingerprint/dimensions
+    _required("model", Text),  # what made the vectors, as fingerprint/dimensions; two are joined by +
     _required("pipelines", Text),  # the trained pipelines that have added entities
     _required("compacted_at", BigInteger),  # when the schedule last ran to its end
 )
@@ -218,12 +218,22 @@ vectors = Table(
     _key(),
     Column("message", BigInteger, nullable=False, unique=True),
     _required("data", LargeBinary),  # one row of int8 for each passage of the message
+    Column("model", Integer, nullable=False, server_default="0"),  # 1 for the multilingual one
     sqlite_autoincrement=True,
 )
 
 # Messages that the trained models have yet to read.
 backlog = Table(
     "backlog",
+    metadata,
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    Column("message", BigInteger, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+)
+
+# Messages that are not in English and wait for the multilingual model.
+postponed = Table(
+    "postponed",
     metadata,
     Column("at", BigInteger, primary_key=True, autoincrement=False),
     Column("message", BigInteger, primary_key=True, autoincrement=False),
@@ -428,5 +438,5 @@ extractions = Table(
 # These hold only numbers and ids, so an erasure has no words to clear from their files.
 WITHOUT_CONTENT = frozenset(
     {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
-    | {realms, statement_links, notices, extractions, outdated_blocks}
+    | {realms, statement_links, notices, extractions, postponed, outdated_blocks}
 )

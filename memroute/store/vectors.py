@@ -3,11 +3,20 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select
 
 from memroute.store import dialect
 from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
-from memroute.store.tables import backlog, messages, vectors
+from memroute.store.tables import backlog, messages, postponed, vectors
+
+MAIN, MULTILINGUAL = MODELS = range(2)
+
+
+class Vectors(NamedTuple):
+    """One message's."""
+
+    model: int
+    data: bytes
 
 
 class Embedded(NamedTuple):
@@ -16,18 +25,22 @@ class Embedded(NamedTuple):
     channel: int
     at: int
     data: bytes
+    model: int = MAIN
 
 
 _c, _m = vectors.c, messages.c
-_OF = select(_c.message, _c.data).where(_c.message.in_(MANY_KEYS)).order_by(_c.message)
-_AFTER = select(_c.key, _c.message, _m.channel, _m.at, _c.data).join(messages, _m.key == _c.message)
+_OF = select(_c.message, _c.model, _c.data).where(_c.message.in_(MANY_KEYS)).order_by(_c.message)
+_AFTER = select(_c.key, _c.message, _m.channel, _m.at, _c.data, _c.model).join(messages, _m.key == _c.message)
 _AFTER = _AFTER.where(_c.key > bindparam("after")).order_by(_c.key)
-_ENQUEUE = dialect.insert_new(backlog)
-_DEQUEUE = delete(backlog).where(backlog.c.at == bindparam("said_at"), backlog.c.message == bindparam("key"))
+_ENQUEUE, _POSTPONE = dialect.insert_new(backlog), dialect.insert_new(postponed)
+_DEQUEUE = [
+    delete(queue).where(queue.c.at == bindparam("said_at"), queue.c.message == bindparam("key"))
+    for queue in (backlog, postponed)
+]
 
 
-def of(connection: Connection, keys: Collection[int]) -> dict[int, bytes]:
-    return {message: data for message, data in rows_for_keys(connection, _OF, keys)}  # noqa: C416
+def of(connection: Connection, keys: Collection[int]) -> dict[int, Vectors]:
+    return {message: Vectors(model, data) for message, model, data in rows_for_keys(connection, _OF, keys)}
 
 
 def after(connection: Connection, key: int) -> Iterator[Embedded]:
@@ -39,17 +52,17 @@ def head(connection: Connection) -> int:
     return key
 
 
-def put(connection: Connection, data: Mapping[int, bytes]) -> None:
+def put(connection: Connection, data: Mapping[int, Vectors]) -> None:
     remove(connection, data)
-    run_each(connection, insert(vectors), ({"message": key, "data": value} for key, value in data.items()))
+    run_each(connection, insert(vectors), ({"message": key, **value._asdict()} for key, value in data.items()))
 
 
 def remove(connection: Connection, keys: Collection[int]) -> None:
     run_for(connection, delete(vectors).where(_c.message.in_(MANY)), keys)
 
 
-def remove_all(connection: Connection) -> None:
-    connection.execute(delete(vectors))
+def remove_all(connection: Connection, model: int) -> None:
+    connection.execute(delete(vectors).where(_c.model == model))
 
 
 def enqueue(connection: Connection, waiting: Iterable[tuple[int, int]]) -> None:
@@ -58,7 +71,23 @@ def enqueue(connection: Connection, waiting: Iterable[tuple[int, int]]) -> None:
 
 
 def dequeue(connection: Connection, done: Iterable[tuple[int, int]]) -> None:
-    run_each(connection, _DEQUEUE, ({"said_at": at, "key": key} for at, key in done))
+    rows = [{"said_at": at, "key": key} for at, key in done]
+    for statement in _DEQUEUE:
+        run_each(connection, statement, rows)
+
+
+def postpone(connection: Connection, waiting: Iterable[tuple[int, int]]) -> None:
+    run_each(connection, _POSTPONE, ({"at": at, "message": key} for at, key in waiting))
+
+
+def resume_postponed(connection: Connection) -> None:
+    is_queued = exists().where(backlog.c.at == postponed.c.at, backlog.c.message == postponed.c.message)
+    connection.execute(insert(backlog).from_select(["at", "message"], select(postponed).where(~is_queued)))
+    connection.execute(delete(postponed))
+
+
+def count_postponed(connection: Connection, most: int) -> int:
+    return len(connection.execute(select(postponed.c.message).limit(most)).all())
 
 
 def enqueue_all(connection: Connection, with_trait: int) -> None:

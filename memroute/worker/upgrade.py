@@ -9,6 +9,7 @@ import regex
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.events import Part
 from memroute.extract.message_parts import Content, pack
+from memroute.extract.people import aliases_of
 from memroute.extract.tokens import Trait
 from memroute.facts.recording import Recorder
 from memroute.originals import Texts, pieces_in
@@ -71,6 +72,10 @@ def _read_again(
             mixed.append(message.key)
         if row["traits"] & ~message.traits & Trait.SECRET.value:
             with_secrets.append(message)
+    # A name in Chinese or with accents is now also known in simplified characters, in pinyin and without them.
+    speakers = {(m.author, m.channel, m.name) for m in found if not (m.assistant or m.name.isascii())}
+    for author, channel, name in speakers:
+        names.add(connection, (names.Name(alias, author, channel, "person", name) for alias in aliases_of(name)))
     if not rows:
         return
     messages.change(connection, rows)

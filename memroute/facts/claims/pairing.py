@@ -7,7 +7,7 @@ The anchors are the terms that the two share. What each has of its own, next to 
 from typing import NamedTuple
 
 from memroute.clock import DAY
-from memroute.extract.lexicon import rarity, related
+from memroute.extract.lexicon import rarity
 from memroute.facts.claims.model import Claim
 from memroute.facts.claims.terms import IMPLIED
 
@@ -27,7 +27,7 @@ class _Side(NamedTuple):
 def mentions(claim: Claim, term: str) -> bool:
     if term.isascii() or term[0] in "~#":
         return f" {term} " in claim.context
-    return term in claim.context.replace(" ", "") or any(word in claim.context for word in related(term))
+    return term in claim.context.replace(" ", "")
 
 
 def _weight(terms: list[str]) -> float:

@@ -32,4 +32,15 @@ def upgrade() -> None:
     )
     op.create_table("outdated_blocks", sa.Column("block", KEY, nullable=False), sa.PrimaryKeyConstraint("block"))
     op.execute("INSERT INTO outdated_blocks (block) SELECT key FROM blocks WHERE messages > 0")
+    op.add_column("vectors", sa.Column("model", sa.Integer(), nullable=False, server_default="0"))
+    op.create_table(
+        "postponed",
+        sa.Column("at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("message", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("at", "message"),
+        sqlite_with_rowid=False,
+    )
+    # Every message with substance (trait 32) is looked at again. Those in English keep their vectors.
+    op.execute("DELETE FROM backlog")
+    op.execute("INSERT INTO backlog (at, message) SELECT at, key FROM messages WHERE traits & 32 <> 0")
     op.execute("UPDATE state SET format = 3")

@@ -1,0 +1,189 @@
+"""Other terms for a question's words: translations, other forms of a word, and corrections of typos.
+
+Only terms that a visible message holds are chosen, so hidden messages have no effect on them.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from string import ascii_lowercase
+
+from memroute.extract import dictionary, languages, lexicon
+from memroute.extract.tokens import Token, tokenize
+from memroute.index.engine import CHINESE
+from memroute.router.sight import Sight
+
+_MOST_WORDS = 24  # of a long text, only the rarest are looked up
+_MOST_TRIED, _MOST_KEPT = 16, 5  # alternatives for one word
+_LEAST_STRENGTH = 0.3
+_LEAST_EMPHASIS = 0.5  # below it are pleasantries, dates and chance pairs of characters
+_MOST_TYPOS = 4
+_TYPO_LETTERS = range(4, 21)
+_LONG_WORD = 6  # letters. Shorter words are too often one slip away from another word.
+_GRAMMAR = 0.1
+_CHARACTERS_TRANSLATED = 300
+_ENGLISH_GRAMMAR = {"我": "I", "我们": "we", "咱们": "we", "谁": "who", "为什么": "why", "多少": "how much"}
+
+
+@dataclass
+class Expansion:
+    same: dict[str, set[str]] = field(default_factory=dict)  # each group counts as its one term of the question
+    related: dict[str, frozenset[str]] = field(default_factory=dict)  # Chinese words of similar meaning
+    corrections: dict[str, str] = field(default_factory=dict)  # by the word as it was typed
+    emphasis: dict[str, float] = field(default_factory=dict)  # for terms that count otherwise than they seemed to
+
+    def add(self, term: str, others: Iterable[str]) -> None:
+        if others := set(others) - {term}:
+            self.same.setdefault(term, set()).update(others)
+
+
+def expand(sight: Sight, text: str, tokens: Sequence[Token], emphasis: Mapping[str, float]) -> Expansion:
+    found = Expansion()
+    words = {term: token for token in tokens for term in token.terms if emphasis.get(term, 0) >= _LEAST_EMPHASIS}
+    words = {term: words[term] for term in sorted(words, key=lexicon.rarity, reverse=True)[:_MOST_WORDS]}
+    spaced = {term: token for term, token in words.items() if token.lower.isalpha() and not _is_chinese(term)}
+    if language := languages.latin_language(text):
+        _add_forms(sight, found, spaced, language)
+    else:
+        _add_corrections(sight, found, {term: token for term, token in spaced.items() if token.text.isascii()})
+    if not language and spaced and _has_chinese(sight):
+        for term, token in spaced.items():
+            meant = lexicon.stem(found.corrections.get(token.text, token.lower))
+            found.add(term, _held(sight, _strong(dictionary.to_chinese(meant))))
+    for term, token in words.items():
+        if _is_chinese(term):
+            _add_chinese(sight, found, term, token)
+    return found
+
+
+def corrected(text: str, corrections: Mapping[str, str]) -> str:
+    return re.sub("[A-Za-z]+", lambda word: corrections.get(word[0], word[0]), text) if corrections else text
+
+
+def in_english(sight: Sight, text: str) -> str:
+    """Chinese put into English word by word. That is enough for a model to tell what it is about."""
+    if not languages.HAN.search(text):
+        return text
+    words = []
+    for token in tokenize(text[:_CHARACTERS_TRANSLATED]):
+        if not _is_chinese(token.lower):
+            words += [token.text] if token.text.isascii() else []
+        elif token.lower in lexicon.FUNCTION_WORDS:
+            words += [_ENGLISH_GRAMMAR[token.lower]] if token.lower in _ENGLISH_GRAMMAR else []
+        elif name := _pinyin(token):
+            words.append(name)
+        else:
+            for word in dictionary.split(token.lower):
+                words += () if word in lexicon.FUNCTION_WORDS else _likeliest_sense(sight, word)
+    return " ".join(words)
+
+
+def _likeliest_sense(sight: Sight, word: str) -> tuple[str, ...]:
+    """The first that the history uses: 导出 is "to derive" before it is "to export"."""
+    senses = dictionary.senses(word)[:_MOST_TRIED]
+    used = (sense for sense in senses if all(_holds(sight, lexicon.stem(each)) for each in sense))
+    return next(used, senses[0] if senses else ())
+
+
+def _add_chinese(sight: Sight, found: Expansion, term: str, token: Token) -> None:
+    if term == token.lower and (name := _pinyin(token)):
+        found.add(term, _held(sight, [lexicon.stem(name.split()[-1])]))
+        return
+    # The pairs within a longer word are terms themselves, so only a short word is taken apart.
+    parts = dictionary.split(term) if term == token.lower and len(term) == 2 else [term]
+    for part in parts:
+        if part not in lexicon.FUNCTION_WORDS:
+            found.add(term, _held(sight, _strong(dictionary.to_english(part))))
+    if _has_chinese(sight) and (related := _held(sight, dictionary.synonyms(term))):
+        found.related[term] = frozenset(related)
+
+
+def _pinyin(token: Token) -> str | None:
+    is_name = token.tag.startswith("nr") and not dictionary.senses(token.lower)
+    return dictionary.romanise(token.lower) if is_name else None
+
+
+def _strong(translations: Mapping[str, float]) -> list[str]:
+    """The likeliest first."""
+    strong = [term for term, strength in translations.items() if strength >= _LEAST_STRENGTH]
+    return sorted(strong, key=lambda term: lexicon.rarity(term) / 2 - translations[term])
+
+
+def _add_forms(sight: Sight, found: Expansion, words: Mapping[str, Token], language: str) -> None:
+    for term, token in words.items():
+        if languages.is_grammar(token.lower, language):
+            found.emphasis[term] = _GRAMMAR
+        else:
+            forms = (lexicon.stem(languages.fold(form)) for form in languages.forms(token.lower, language))
+            found.add(term, _held(sight, forms))
+
+
+def _add_corrections(sight: Sight, found: Expansion, words: Mapping[str, Token]) -> None:
+    """Only words that the history lacks are in doubt. The typo may be the question's or the history's."""
+    doubtful = (term for term, token in words.items() if len(token.text) in _TYPO_LETTERS and not _holds(sight, term))
+    for term in islice(doubtful, 2 * _MOST_TYPOS):
+        token = words[term]
+        if lexicon.is_known_word(term):
+            slips = lexicon.stems(list(_slips(token.lower))).values() if len(token.lower) >= _LONG_WORD else ()
+            found.add(term, (slip for slip in slips if not lexicon.is_known_word(slip) and _holds(sight, slip)))
+        elif len(found.corrections) < _MOST_TYPOS and (meant := _correction(sight, token)):
+            found.corrections[token.text] = meant
+            if meant in lexicon.FUNCTION_WORDS:
+                found.emphasis[term] = _GRAMMAR
+            else:
+                found.add(term, _held(sight, [lexicon.stem(meant)]))
+
+
+def _correction(sight: Sight, token: Token) -> str | None:
+    """The word one keystroke away: one of the history's if possible, or else an everyday one."""
+    word = token.lower
+    is_long = len(word) >= _LONG_WORD
+    # In a short word, only two swapped letters or a dropped one are taken for a typo.
+    edits = [*_swaps(word), *_insertions(word), *(_other_edits(word) if is_long else ())]
+    known = sorted(filter(lexicon.is_spelt_right, edits), key=lambda edit: lexicon.rarity(lexicon.stem(edit)))
+    if meant := next((edit for edit in known if _holds(sight, lexicon.stem(edit))), None):
+        return meant
+    stems = lexicon.stems([edit for edit in edits if not lexicon.is_spelt_right(edit)]) if len(word) > 4 else {}
+    held = {stem for stem in set(stems.values()) if _holds(sight, stem)}
+    if meant := next((edit for edit, stem in stems.items() if stem in held), None):
+        return meant
+    everyday = [edit for edit in known if is_long or edit in lexicon.FUNCTION_WORDS]
+    return everyday[0] if everyday and token.text.islower() else None
+
+
+def _slips(word: str) -> Iterator[str]:
+    yield from _swaps(word)
+    yield from (word[:place] + word[place + 1 :] for place in range(1, len(word)))
+
+
+def _swaps(word: str) -> Iterator[str]:
+    return (word[:place] + word[place + 1] + word[place] + word[place + 2 :] for place in range(len(word) - 1))
+
+
+def _insertions(word: str) -> Iterator[str]:
+    return (word[:place] + letter + word[place:] for place in range(1, len(word) + 1) for letter in ascii_lowercase)
+
+
+def _other_edits(word: str) -> Iterator[str]:
+    """A letter too many, or a wrong one. The first letter is seldom wrong."""
+    for place in range(1, len(word)):
+        yield from (word[:place] + letter + word[place + 1 :] for letter in ("", *ascii_lowercase))
+
+
+def _held(sight: Sight, terms: Iterable[str]) -> Collection[str]:
+    return list(islice((term for term in islice(terms, _MOST_TRIED) if _holds(sight, term)), _MOST_KEPT))
+
+
+def _holds(sight: Sight, term: str) -> bool:
+    """Most terms tried are nowhere in the index, which is far quicker to find out."""
+    return bool(sight.view.count(term) and sight.blocks_holding(term))
+
+
+def _has_chinese(sight: Sight) -> bool:
+    """This only spares the work of looking, so it need not keep to the scope."""
+    return sight.view.count(CHINESE) > 0
+
+
+def _is_chinese(word: str) -> bool:
+    return bool(languages.HAN.fullmatch(word))
