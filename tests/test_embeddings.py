@@ -1,4 +1,4 @@
-"""With the real default model, which the first run fetches."""
+"""With the real default models, which the first run fetches."""
 
 import http.server
 import os
@@ -7,14 +7,16 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 import spacy
-from chat import ask, at, room, said, workspace
+from chat import ask, at, everything_in, room, said, workspace
 from command_line import run_json, write_events
 
 from memroute import Memory, MemrouteError, Settings
 from memroute.extract import embedding, model_files
-from memroute.settings import DEFAULT_MODEL
+from memroute.index import bits
+from memroute.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 
 ANN, BOB = "slack:ann", "slack:bob"
 ENG, ASK = "slack:eng", "slack:ask"
@@ -26,6 +28,8 @@ HISTORY = [
     said(ENG, BOB, "The lift smells of soup again.", at(days=1)),
     said(ENG, BOB, "ok thanks", at(days=2)),
 ]
+CAT = "我家的猫最近不吃东西，带去宠物诊所打了一针"
+CHINESE = [said(ENG, ANN, CAT, at(days=3), id="cat"), said(ENG, BOB, "停车场周五封闭施工", at(days=4))]
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +37,13 @@ def model():
     return model_files.local_model(DEFAULT_MODEL, None) or model_files.fetch_model(DEFAULT_MODEL, None)
 
 
+@pytest.fixture(scope="module")
+def multilingual(model):
+    return model_files.local_model(MULTILINGUAL_MODEL, None) or model_files.fetch_model(MULTILINGUAL_MODEL, None)
+
+
 def with_model(name=DEFAULT_MODEL, **more):
-    return Settings(embeddings={"enabled": True, "model": str(name)}, **more)
+    return Settings(embeddings={"enabled": True, "model": str(name), **more})
 
 
 @pytest.fixture
@@ -122,6 +131,91 @@ async def test_a_change_of_model_embeds_everything_again(data, tmp_path, model, 
 
     assert texts_embedded.count(INCIDENT) == 2
     assert INCIDENT in context.text
+
+
+async def nearest(memory, question):
+    return [item.text for item in (await ask(memory, ASK, BOB, question, budget=45)).items]
+
+
+async def test_chinese_matches_by_meaning_and_english_keeps_its_vectors(embedded, multilingual, texts_embedded):
+    assert (await embedded.status()).embeddings == f"on: {DEFAULT_MODEL}"
+    await embedded.ingest(CHINESE)
+    await embedded.wait_for_embeddings()
+
+    assert INCIDENT not in texts_embedded
+    assert MULTILINGUAL_MODEL in (await embedded.status()).embeddings
+    assert CAT in await nearest(embedded, "咱们谁的小动物生病看过兽医来着？")
+    assert CAT in await nearest(embedded, "Whose kitten was ill and had to see the vet?")
+    assert INCIDENT in await nearest(embedded, PARAPHRASE)
+    assert not await nearest(embedded, "蒙古的首都是哪里")
+
+
+async def test_erasure_reaches_the_multilingual_vectors(embedded, data, multilingual):
+    await embedded.ingest(CHINESE)
+    await embedded.wait_for_embeddings()
+    vector = embedding.quantise(embedding.Embedder(multilingual).embed(CAT))
+    signs = bits.pack(np.frombuffer(vector, np.int8)[None])[0, 0].tobytes()
+    assert vector in everything_in(data) and signs in everything_in(data)
+
+    await embedded.erase(person=ANN)
+
+    assert vector not in everything_in(data) and signs not in everything_in(data)
+
+
+async def test_the_multilingual_model_is_fetched_only_for_a_history_that_needs_it(data, model, monkeypatch):
+    asked = []
+
+    def refuse(name, revision):
+        asked.append(name)
+        raise model_files.ModelError(f"{name} could not be fetched")
+
+    monkeypatch.setattr(model_files, "fetch_model", refuse)
+    async with Memory(data, with_model(multilingual="somebody/absent")) as memory:
+        await memory.ingest([*HISTORY, *CHINESE])
+        await memory.wait_for_embeddings()
+        assert not asked
+        await memory.ingest([said(ENG, BOB, f"第{number}批货物已经入库", at(days=5)) for number in range(20)])
+        await memory.wait_for_embeddings()
+        status = await memory.status()
+
+        assert (asked, status.background) == (["somebody/absent"], 0)
+        assert status.embeddings.endswith("match by words alone: somebody/absent could not be fetched")
+        assert CAT in await nearest(memory, "宠物诊所")
+        assert INCIDENT in await nearest(memory, PARAPHRASE)
+
+
+async def test_messages_that_waited_for_the_multilingual_model_are_embedded_once(data, multilingual, texts_embedded):
+    for name in ("", MULTILINGUAL_MODEL, MULTILINGUAL_MODEL):
+        texts_embedded.clear()
+        async with Memory(data, with_model(multilingual=name)) as memory:
+            await memory.ingest([*HISTORY, *CHINESE])
+            await memory.wait_for_embeddings()
+            found = await nearest(memory, "咱们谁的小动物生病看过兽医来着？")
+
+        assert (CAT in found) == bool(name)
+    assert CAT not in texts_embedded
+
+
+def test_a_built_graph_puts_translations_together(multilingual):
+    embedder = embedding.Embedder(multilingual)
+    cat, chinese, invoice = map(embedder.embed, ["my cat is sick", "我的猫生病了", "the invoice export timed out"])
+
+    assert cat @ chinese > 0.9
+    assert abs(invoice @ chinese) < 0.2
+
+
+async def test_only_a_whole_name_is_embedded_as_its_bearer_would_say_it(embedded, texts_embedded):
+    await ask(embedded, ASK, BOB, "What did Ann say about the Annual report and Ann's invioce?")
+
+    assert texts_embedded == ["What did I say about the Annual report and my invoice?"]
+
+
+async def test_weights_that_cannot_be_converted_are_refused_by_name(data, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
+
+    with pytest.raises(MemrouteError, match="only a plain BERT encoder"):
+        await Memory(data, with_model(tmp_path)).open()
 
 
 async def test_a_folder_that_holds_no_model_is_refused_by_name(data, tmp_path):

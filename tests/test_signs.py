@@ -63,3 +63,12 @@ def test_an_index_without_its_cells_is_refused_so_that_it_is_built_again(vectors
         signs.Signs(path, rows, DIMENSIONS)
     with pytest.raises(FileNotFoundError):
         append(path, vectors, rows, ROWS)
+
+
+def test_each_model_is_searched_apart(vectors, tmp_path):
+    embedded = (Embedded(key, key, key % 3, key, vectors[key].tobytes(), key % 3 == 2) for key in range(300))
+    found = signs.Signs(path := tmp_path / "signs.bin", signs.append(path, 0, DIMENSIONS, embedded, bool), DIMENSIONS)
+
+    assert {key % 3 for key in found.nearest(vectors[0].astype(np.float32), EVERYWHERE, 50, model=1)} == {2}
+    assert {key % 3 for key in found.nearest(vectors[2].astype(np.float32), EVERYWHERE, 50, model=0)} == {0, 1}
+    assert [found.models_in(Scope(frozenset(keys))) for keys in ({0}, {2}, {1, 2}, {7})] == [[0], [1], [0, 1], []]
