@@ -49,8 +49,7 @@ class Gatherer:
 
     def gather(self) -> None:
         sight, query, meaning, limit = self._sight, self._query, self._query.meaning, self.limit
-        # ONNX Runtime and NumPy let go of the interpreter, so meaning is searched beside the words.
-        nearest = meaning.pool.submit(meaning.nearest, sight.view, sight.scope, limit) if meaning else None
+        nearest = meaning.nearest(sight.view, sight.scope, limit) if meaning else None
         weights = query.search_weights(sight)
         best = self._best(weights)
         hits = best[:limit]

@@ -1,7 +1,7 @@
 """A question's vector for each embedding model, and how close stored messages are to it."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from memroute.extract import embedding
 from memroute.extract.embedding import Embedder, Vector
 from memroute.index import View
 from memroute.scope import Scope
-from memroute.store.vectors import Vectors
+from memroute.store.vectors import MAIN, Vectors
 
 
 @dataclass
@@ -20,13 +20,23 @@ class Meaning:
     embedders: Sequence[Embedder]  # by the number that the store gives each model
     pool: Executor
     text: str
-    english: str  # for a model that reads only English: the text, or a Chinese one word by word
+    english: Callable[[], str]  # for a model that reads only English: the text, or a Chinese one word by word
     _vectors: dict[int, Vector | None] = field(default_factory=dict)
 
-    def nearest(self, view: View, scope: Scope, limit: int) -> list[list[int]]:
-        """For each model, the keys of the closest messages in the scope."""
-        vectors = ((model, self._vector(model)) for model in view.models_in(scope))
-        return [view.nearest(vector, scope, limit, model) for model, vector in vectors if vector is not None]
+    def nearest(self, view: View, scope: Scope, limit: int) -> Future[list[list[int]]]:
+        """For each model, the keys of the closest messages in the scope.
+
+        ONNX Runtime and NumPy release the interpreter, so this runs in another thread while words are searched.
+        """
+        models = view.models_in(scope)
+        if MAIN in models:
+            self.english()  # it may read the store, which only this thread can do; it keeps its result
+
+        def search() -> list[list[int]]:
+            vectors = ((model, self._vector(model)) for model in models)
+            return [view.nearest(vector, scope, limit, model) for model, vector in vectors if vector is not None]
+
+        return self.pool.submit(search)
 
     def closeness(self, stored: Mapping[int, Vectors]) -> dict[int, float]:
         """For each message, by how many standard deviations its best passage is closer than unrelated text."""
@@ -53,5 +63,5 @@ class Meaning:
             return None
         if model not in self._vectors:
             embedder = self.embedders[model]
-            self._vectors[model] = embedder.embed(self.text if embedder.reads_chinese else self.english)
+            self._vectors[model] = embedder.embed(self.text if embedder.reads_chinese else self.english())
         return self._vectors[model]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import cache
 
 from memroute.extract import lexicon
 from memroute.extract.embedding import Embedder
@@ -52,7 +53,7 @@ class Query:
                 name = rf"(?<![A-Za-z]){re.escape(person.called)}('s)?(?![A-Za-z])"
                 text = re.sub(name, lambda found: "my" if found[1] else "I", text)
         text = " ".join([*self.borrowed, text])
-        self.meaning = Meaning(embedders, pool, text, in_english(sight, text))
+        self.meaning = Meaning(embedders, pool, text, cache(lambda: in_english(sight, text)))
 
     def characters(self) -> dict[str, float]:
         """Chinese words that mean much the same often share a character."""
