@@ -21,7 +21,9 @@ def analyse(text: str) -> Analysis:
     for token in tokens:
         terms += token.terms
         traits |= token.traits
-    terms += find_entities(text, tokens)
+    if entities := find_entities(text, tokens):
+        terms += entities
+        traits |= Trait.SUBSTANCE.value  # "Will" is grammar until it is known to be a name
     return Analysis(tokens, terms, traits)
 
 
