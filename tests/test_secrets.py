@@ -101,6 +101,7 @@ def test_a_key_is_known_by_its_label_or_its_place(text):
         '{{"password": "{}"}}',
         "Server=db;User Id=sa;Password={};Encrypt=true",
         "password {}",
+        "The temporary password is:\n```\n{}\n```",
         "use {} as the password",
         "login is admin / {}",
         "mysql -u root -p{} app",
@@ -114,6 +115,11 @@ def test_a_password_is_known_by_the_words_around_it(text):
     for password in (PASSWORD, WIFI, "88886666", "p@ss!word"):
         assert masked(text.format(password)) == text.format("[password]")
     assert masked(text.format("[password]")) == text.format("[password]")
+
+
+@pytest.mark.parametrize("text", ["The password I set for you is {}.", "密码我改了，新的是 {}"])
+def test_an_unmistakable_password_may_come_later_in_its_sentence(text):
+    assert masked(text.format(WIFI)) == text.format("[password]")
 
 
 @pytest.mark.parametrize("password", ["sunflower", "correct-horse-battery", "purple monkey dishwasher", "芝麻开门2026"])
@@ -131,6 +137,8 @@ def test_a_password_may_be_ordinary_words(password):
         "The door code is 4821, and the door password is 773311",
         "门禁密码是482913",
         "my password is wrong",
+        "The password page is broken, see AUTH-1234, and password hashing is argon2id",
+        "first pass: 120ms, and the cache key is " + noise(32, "0123456789abcdef"),
         "the password is in 1Password",
         "The password is case sensitive. Passwords are rotated every 90 days",
         "you need a password to unmount",

@@ -52,7 +52,7 @@ _MORE_FORMATS = (
 )
 _KEY_CHARACTERS = re.compile(r"[\w.~+/=%:|-]*[\w=]", re.ASCII)
 _WEBHOOK = _compile(r"/(?:api/webhooks/\d{1,25}|bot/v2/hook)/(?P<value>[\w-]{20,}+)")  # Discord and Feishu
-_IN_URL = _compile(r"://[^\s:/@]{0,200}+:(?!\d{1,5}/)(?P<value>[^\s@]{1,200}+(?:@[^\s@/,]{1,100}+(?=@)){0,5})@")
+_IN_URL = _compile(r"://[^\s:/@]{0,200}+:(?!\d{1,5}[/?#])(?P<value>[^\s@]{1,200}+(?:@[^\s@/,]{1,100}+(?=@)){0,5})@")
 _KEY_FILE = re.compile(r"PRIVATE KEY(?: BLOCK)? ?----|PuTTY-User-Key-File")
 _PRIVATE_KEY = re.compile(
     r"-{4,5} ?BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
@@ -65,7 +65,8 @@ _BASE64_LINE = re.compile(r"[A-Za-z0-9+/=]{40,}+")
 PASSWORD_WORDS = r"""(?:pass(?:word|wd|phrase|code)s?|pass\ word|(?<![a-z])(?:pwd?|psk)|(?:wi-?fi|wpa2?|wep)\ key)
     (?![a-z])|密[码碼]|口令"""
 _LABEL = _compile(
-    rf"""(?P<password>{PASSWORD_WORDS}|identified\ by|(?<![a-z])pass(?=["']?\ ?[:=])|(?<=wifi\ )pass\b)
+    rf"""(?P<password>{PASSWORD_WORDS}|identified\ by|(?<![a-z])pass(?=["']?\ ?[:=]|\ \w+[!@#$%^&*]\w)
+        |(?<=wifi\ )pass\b)
     | (?P<key>(?:secret|token|(?:api|access|secret|private|app|auth|account|signing|license)[\ _-]?key|credential)s?
         (?![a-z])|bearer(?=\ )|authorization["']?:\ ?["']?basic|(?<=[?&])sig(?:nature)?(?==)|[密秘私][钥鑰]|令牌)
     | (?P<bare_key>(?<![a-z])key(?![a-z]))"""
@@ -78,7 +79,7 @@ _VERB = r"""(?:\ (?:is|was|are|should\ be|will\ be|remains|(?:has\ been\ |is\ |w
     | [，,\ ]?(?:现在|現在|目前|已经?|还|還|就|也|都|默认|统一|应该){0,2}
         (?:[是为為]|(?:修改|更新|重置|设置|改|换|換|设|設|变)了?[成为為到]了?|[改换換]了[，,]?(?:现在|新的)?是?)"""
 _SIGN = r"(?:=>|->|:=|[:=：＝→]|[-–—](?=\ ))"
-_VALUE = r"""(?:```\s?|[`"'“‘「『])(?P<quoted>[^`"'”’」』\n]{1,200}+)[`"'”’」』] | (?P<plain>[!-~！-＋－-～]++)"""
+_VALUE = r"""(?:```\s?|[`"'“‘「『])(?P<quoted>[^`"'”’」』\n]{1,200}+)\n?[`"'”’」』] | (?P<plain>[!-~！-＋－-～]++)"""
 # In order of preference. The last has nothing between the label and the value.
 _AFTER_LABEL = [
     _compile(rf"""["']?{_GAP}{_SIGN}{_GAP}(?:{_VALUE})"""),
@@ -86,6 +87,13 @@ _AFTER_LABEL = [
     _compile(rf"{_PURPOSE}(?:(?:{_VERB}){_GAP}{_SIGN}?|\ ?{_SIGN}){_GAP}(?:{_VALUE})"),
     _compile(rf"(?:(?<![a-z])|(?=[?,]?\ ))[?？,，]?{_GAP}(?:(?:it['’]?s|it\ is|use|try|用)\ ?)?(?:{_VALUE})"),
 ]
+# "The password I set for you is ...". Anything may come between, so the value must be unmistakable.
+_LATER_IN_SENTENCE = _compile(
+    r"""(?:\ (?:i|we|you|he|she|they|that|for|of|to|on)\ |[我你他她已改，])[^\n.?。？]{0,60}?(?:\ is\ |[是为：]\ ?|:\ )
+    (?P<value>(?=[!-~]{0,80}[a-z])(?=[!-~]{0,80}(?:\d\d|[!@#$%^&*]\w))[!-~]{8,80}+)"""
+)
+_TICKET = re.compile(r"[A-Z]{2,10}-\d{1,6}")
+_NOT_A_CREDENTIAL = _compile(r"\b(?:cache|primary|foreign|hash|idempotency|object|partition|public|host|gpg|pgp)\ $")
 _BEFORE_LABEL = _compile(
     r"(?<![!-~])(?P<value>[!-~]{6,80})\ (?:is|as|for)\ (?:the|my|our|your)(?:\ [\w-]{1,20}){0,3}\ $"
 )
@@ -111,9 +119,10 @@ _NAME = _compile(
 )
 # A variable, a path, an address or a stand-in, given in place of a credential.
 _REFERENCE = _compile(
-    r"""\$\{?[a-z_]+\}?$|\$[({]|%\w+%$|[<\[{(].*[>\]})]$|[<\[{][\w-]+$|[*x.•_#-]+$|~?/[\w.-]+/|\w+://|pass(?:word)?$|(?:os|process)\.env
+    r"""\$\{\w+\}?$|(?-i:\$[A-Z_]+$)|\$pass\w*$|\$[({]|%\w+%$|[<\[{(].*[>\]})]$|[<\[{][\w-]+$|[*x.•_#-]+$|~?/[\w.-]+/|\w+://|pass(?:word)?$|(?:os|process)\.env
     |[a-z_.]+[(\[](?:["']|$)
-    |(?-i:[A-Z]+(?:_[A-Z]+)+$)|your|\d+(?:\.\d+){2,3}$|(?-i:[A-Z]{2,10})-\d{1,6}$|(?:1password|sha-?\d+|utf-?8|base64)$"""
+    |(?-i:[A-Z]+(?:_[A-Z]+)+$)|your(?:[_-]|pass|api|key|token)|\d{4}-\d\d-\d\d$
+    |\d+(?:\.\d+){2,3}$|(?:1password|sha-?\d+|utf-?8|base64)$"""
 )
 _CLAUSE_END = _compile(r"\ *(?:$|[\n,.;!()，。；！]|[^\x00-\x7f])|\ (?:and|but|btw|now|for|if|so|all|with|-)\ ")
 _PHRASE = _compile(r"[a-z]{2,20}(?:\ [a-z]{2,20}){1,6}(?=\ *(?:$|[\n,.;!]))")
@@ -277,9 +286,11 @@ def _key_after(text: str, label: re.Match[str]) -> Secret | None:
     for start, value, _, is_announced in _values_after(text, label):
         if _REFERENCE.match(value) or len(value) < (20 if label["bare_key"] or not is_announced else 8):
             continue
-        # A bare "key" may be a GPG fingerprint, a cache key or a path. It counts as a setting, or if it is not hex.
+        # A bare "key" may also be a GPG fingerprint, a UUID or a cache key.
         is_setting = text[max(0, label.start() - 1)] in "_?&"
-        if label["bare_key"] and not is_setting and not (_is_random(value) and re.search("[g-wyzG-WYZ]", value)):
+        is_token = len(value) in (32, 64) or re.search("[g-wyzG-WYZ]", value)
+        is_named = _NOT_A_CREDENTIAL.search(text, max(0, label.start() - 15), label.start())
+        if label["bare_key"] and not is_setting and (is_named or not (is_token and _is_random(value))):
             continue
         if _is_random(value) or (is_announced and text[label.end()] == "=" and not _CODE.match(value)):
             rest = _KEY_CHARACTERS.match(text, start)  # it may be longer than what the pattern was shown
@@ -299,7 +310,9 @@ def _password_at(text: str, label: re.Match[str]) -> Secret | None:
     if _DOOR_BEFORE.search(before[-20:]) or _DOOR_AFTER.match(text, label.end()):
         return None
     for start, value, is_quoted, is_announced in _values_after(text, label):
-        if _REFERENCE.match(value):
+        if _REFERENCE.match(value) or (not is_announced and _TICKET.fullmatch(value)):
+            continue
+        if label[0].lower() == "pass" and (value[0].isdigit() and not value.isdigit()):  # "first pass: 120ms"
             continue
         # "Set the password to sunflower" gives one, and "a password to unmount" does not.
         if text[label.end() : start] == " to " and not _CHANGE.search(before[-50:]):
@@ -311,7 +324,9 @@ def _password_at(text: str, label: re.Match[str]) -> Secret | None:
             return Secret(start, start + len(value), "secret" if is_in_url else "password")
     if (chinese := _CHINESE_VALUE.match(text, label.end())) and _is_plain_password(text, chinese.start(1), chinese[1]):
         return Secret(*chinese.span(1), "password")
-    if (found := _BEFORE_LABEL.search(before)) and _looks_like_password(found["value"]):
+    if (later := _LATER_IN_SENTENCE.match(text, label.end())) and _is_unannounced_password(later["value"]):
+        return Secret(later.start("value"), later.start("value") + len(_trimmed(later["value"])), "password")
+    if (found := _BEFORE_LABEL.search(before)) and _is_unannounced_password(found["value"]):
         offset = label.start() - len(before)
         return Secret(offset + found.start("value"), offset + found.end("value"), "password")
     return None
@@ -330,7 +345,7 @@ def find_bare_password(text: str) -> list[Secret]:
     """The value in a short answer such as "it's hunter2". It is a password only if one was asked for."""
     found = _BARE_ANSWER.match(text)
     value = _trimmed(found["value"]) if found else ""
-    if found and _looks_like_password(value):
+    if found and _is_unannounced_password(value):
         return [Secret(found.start("value"), found.start("value") + len(value), "password")]
     return []
 
@@ -338,6 +353,10 @@ def find_bare_password(text: str) -> list[Secret]:
 def _looks_like_password(word: str) -> bool:
     is_mixed = re.search(r"[A-Za-z]", word) and re.search(r"\d|[!@#$%^&*]\w", word)
     return len(word) >= 6 and bool(word.isdigit() or is_mixed) and not (_REFERENCE.match(word) or _NAME.fullmatch(word))
+
+
+def _is_unannounced_password(word: str) -> bool:
+    return _looks_like_password(word := _trimmed(word)) and not _TICKET.fullmatch(word)
 
 
 def _is_plain_password(text: str, start: int, word: str) -> bool:
