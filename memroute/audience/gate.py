@@ -47,17 +47,20 @@ class Gate:
         with self._lock:
             return self._directory.person(identity)
 
-    def scope(self, connection: Connection, version: int, channel: str, speaker: str) -> Scope:
-        """Everything that may be shown when `speaker` is answered in `channel`."""
+    def scope(self, connection: Connection, version: int, channel: str, speaker: str | None) -> Scope:
+        """Everything that may be shown when `speaker` is answered in `channel`; without one, to all its readers."""
         with self.directory(connection, version) as directory:
             room = directory.rooms.get(channel)
             if room is None or room.is_closed:
                 return Scope()
             room = room.successor or room
-            scope = self._scope(room.address, self._if_unlisted(room, speaker))
+            scope = self._scope(room.address, speaker and self._if_unlisted(room, speaker))
+            if not speaker and not self._audience(room.address, None).is_listed:
+                # Where nobody can list the readers, a channel still reads itself.
+                scope = replace(scope, whole=scope.whole | {each.key for each in room.lineage})
             own = {}
             for each in room.lineage:
-                if each.key not in scope.whole:
+                if speaker and each.key not in scope.whole:
                     since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
                     if each is not room and since == BEGINNING and not room.history == each.history == "full":
                         since = _former_history_since(connection, directory, each, speaker)
@@ -140,7 +143,12 @@ def visible(connection: Connection, scope: Scope, found: Sequence[Stored]) -> li
     """The messages that the scope allows. Everything that is shown passes through here."""
     whole, until, now = scope.whole, scope.until, clock.now()
     current = (m for m in found if m.at <= until and (m.expires_at is None or m.expires_at > now))
-    return [m for m in current if m.channel in whole or _allowed(connection, scope, m)]
+    return [m for m in current if (m.channel in whole and not _is_correction(m)) or _allowed(connection, scope, m)]
+
+
+def _is_correction(message: Stored) -> bool:
+    """A person's correction of another channel's fact repeats its subject, so it is shown only where that fact is."""
+    return message.traced and not message.assistant
 
 
 def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:
@@ -151,7 +159,7 @@ def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:
             reach = scope.reach(each.channel)
             if each.at < reach.since:
                 return False
-            if each.assistant and each.at < reach.replies_since:
+            if _is_correction(each) or (each.assistant and each.at < reach.replies_since):
                 if not each.traced:
                     return False
                 carried.append(each.key)

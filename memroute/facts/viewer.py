@@ -1,14 +1,15 @@
 """Whose eyes the facts are seen through, and when."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from memroute.audience.directory import Room
+from memroute.audience.gate import visible
 from memroute.clock import END
 from memroute.masking import Masker
 from memroute.prompting import ASSISTANT
 from memroute.scope import Scope
-from memroute.store import Connection
+from memroute.store import Connection, messages
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Origin, Statement
 
@@ -22,13 +23,20 @@ class Viewer:
     now: int
     as_of: int | None = None  # what held then, by all that is known
     known_at: int = END  # what had been said by then
+    _sees_source: dict[int, bool] = field(default_factory=dict)  # by the message of a given fact
 
     def sees(self, statement: Statement) -> bool:
         """A statement draws only on messages of one channel, so the earliest of them decides."""
         if statement.origin == Origin.NOTED and self.scope is not None:
             # Nobody knows what the model drew on, so no grant carries its note.
             return self.scope.reach(statement.channel).replies_since <= statement.at <= self.known_at
-        return statement.at <= self.known_at and self.reads(statement.channel, statement.first_at)
+        is_read = statement.at <= self.known_at and self.reads(statement.channel, statement.first_at)
+        if not (is_read and statement.given) or self.scope is None:
+            return is_read
+        if statement.message not in self._sees_source:  # it may correct a fact of another channel
+            found = messages.by_key(self.connection, [statement.message])
+            self._sees_source[statement.message] = bool(visible(self.connection, replace(self.scope, until=END), found))
+        return self._sees_source[statement.message]
 
     def heeds(self, ruling: Ruling) -> bool:
         if ruling.author == ASSISTANT and ruling.within is not None and self.scope is not None:

@@ -1,10 +1,11 @@
 """The log of what people decided. A subject's events, in order of time, give its present state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, select
 
+from memroute import clock
 from memroute.events import EVENT, Event
 from memroute.store import dialect, state
 from memroute.store.tables import changes
@@ -35,6 +36,19 @@ def after(connection: Connection, key: int) -> list[Change]:
 
 def about(connection: Connection, subject: str) -> list[Change]:
     return _where(connection, changes.c.subject == subject)
+
+
+def dated_after(connection: Connection, subject: str, at: int) -> list[Change]:
+    return _where(connection, (changes.c.subject == subject) & (changes.c.at > at))
+
+
+def redate(connection: Connection, found: Iterable[Change], at: int) -> None:
+    """Each gets a new key, so that followers of the log read it again. A repeat of it is still a repeat."""
+    for change in found:
+        its_row = changes.c.key == change.key
+        digest = connection.execute(select(changes.c.digest).where(its_row)).scalar_one()
+        connection.execute(delete(changes).where(its_row))
+        add(connection, change.subject, at, digest, change.event.model_copy(update={"at": clock.to_datetime(at)}))
 
 
 def rewrite(connection: Connection, subject: str, events: Mapping[int, Event]) -> None:

@@ -85,7 +85,7 @@ def in_order(connection: Connection, wanted: Selection) -> Iterator[tuple[int, i
 
 
 def replies(connection: Connection, wanted: Selection) -> Iterator[int]:
-    query = select(_m.key).where(_m.assistant, wanted.takes(_m.channel, _m.author)).order_by(_m.key)
+    query = select(_m.key).where(_m.assistant | _m.traced, wanted.takes(_m.channel, _m.author)).order_by(_m.key)
     yield from _scan(connection, query).scalars()
 
 

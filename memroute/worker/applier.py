@@ -193,7 +193,7 @@ class Applier:
                 "terms": messages.pack_terms(turn.terms),
                 "thread": m.thread,
                 "reply_to": m.reply_to,
-                "decision": m.decision if turn.assistant else None,
+                "decision": m.decision if turn.assistant or m.fact else None,
                 "url": m.url or None,
                 "markup": markup,
                 "expires_at": m.expires_at and clock.to_micros(m.expires_at),

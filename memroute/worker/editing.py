@@ -11,10 +11,10 @@ from memroute.extract.message_parts import Content, pack, unpack
 from memroute.extract.tokens import Trait
 from memroute.facts.recording import Recorder
 from memroute.originals import read_texts
-from memroute.store import Connection, keypoints, messages, names, revisions, vectors
+from memroute.store import Connection, keypoints, messages, names, provenance, revisions, vectors
 from memroute.store.revisions import Revision
 from memroute.topics.regrouping import merge_topics, move_message
-from memroute.worker import rereading
+from memroute.worker import removal, rereading
 from memroute.worker.intake import digest_of
 
 
@@ -28,7 +28,7 @@ def bring_up_to_date(
     connection: Connection, cold: ColdStore, recorder: Recorder, channel: int, ids: Collection[str]
 ) -> set[int]:
     """Give these messages their latest text, and return the blocks that changed. An edit may have come first."""
-    edited, changed = revisions.of(connection, channel, ids), {}
+    edited, changed, rewritten = revisions.of(connection, channel, ids), {}, {}
     for id, message in messages.by_id(connection, channel, edited).items():
         text, versions = read_texts(connection, cold, [message])[message.key], edited[id]
         if not versions[0].original:
@@ -37,8 +37,12 @@ def bring_up_to_date(
         if pack(latest := latest_content(versions)) != (text, message.markup):
             replace_content(connection, message, latest)
             changed[message.key] = message.block
+            rewritten[message.key] = text, pack(latest)[0]
     if changed:
         rereading.after_edit(connection, recorder, cold, changed)
+    for key, (old, new) in rewritten.items():
+        if replies := provenance.drawing_on(connection, provenance.Kind.REPLY, [key]):
+            removal.erase_quotes_of_removed(connection, replies, [old], new)
     return set(changed.values())
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from memroute import clock, events
 from memroute.audience.directory import subject_of
+from memroute.audience.withdrawals import overrule_future_grants
 from memroute.events import EVENT, Event
 from memroute.facts import deciding
 from memroute.store import Connection, audit, changes, channels, erasures, messages, reactions, revisions, stream
@@ -107,6 +108,8 @@ def _record(
         subject = naming.subject_of(event.name) if isinstance(event, events.Entity) else f"topics {event.channel}"
     if not changes.add(connection, subject, at, digest_of(event, at), event):
         return False
+    if isinstance(event, events.AudienceEvent):
+        overrule_future_grants(connection, event, at)
     if isinstance(event, events.Entity):
         naming.apply_operators_list(connection, event.name)
     elif isinstance(event, _AUDITED):

@@ -9,6 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from memroute import clock
 from memroute.extract import lexicon
+from memroute.extract.analysis import analyse
+from memroute.extract.secrets import find_secrets
+from memroute.extract.tokens import Trait
 from memroute.facts import deciding, recording
 from memroute.store import (
     Connection,
@@ -54,6 +57,32 @@ def erase_expired(database: Database) -> None:
             erase_messages(connection, channel, address, ids[channel], "memroute")
 
 
+def erase_quotes_of_removed(
+    connection: Connection, replies: Collection[int], earlier: Iterable[str], text: str
+) -> None:
+    """A message that read `earlier` now reads `text`. Erase those of its `replies` that repeat a removed word.
+
+    Later replies that drew on such a reply and repeat it in turn go too.
+    """
+    before = "\n".join(earlier)
+    removed = {term for term in analyse(before).terms if ":" not in term} - set(analyse(text).terms)
+    # A credential is not among a reply's terms.
+    lost_secret = any(before[start:end] not in text for start, end, _ in find_secrets(before))
+    doomed, keys = dict[int, Stored](), set(replies)
+    while keys:
+        layer = {
+            m.key: m
+            for m in messages.by_key(connection, keys)
+            if not removed.isdisjoint(m.terms.split()) or (lost_secret and m.traits & Trait.SECRET.value)
+        }
+        doomed |= layer
+        keys = provenance.drawing_on(connection, Kind.REPLY, layer) - doomed.keys()
+    for channel, address in channels.addresses_of(connection, {m.channel for m in doomed.values()}).items():
+        here = [message for message in doomed.values() if message.channel == channel]
+        _empty(connection, here, ())
+        open_receipt(connection, "message", [address, *sorted(m.id for m in here)], len(here), "memroute")
+
+
 def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str]) -> int:
     found = list(messages.by_id(connection, channel, ids).values())
     bar(connection, channel, ids)
@@ -96,6 +125,14 @@ def remove(
     places = [place for place, person in askers if place and not person]
     found = list({*found, *messages.by_key(connection, statements.given_about(connection, people) if people else ())})
     doomed = [*found, *replies_drawing_on(connection, found)]
+    _empty(connection, doomed, askers)
+    if people or places:
+        deciding.erase_decided_by(connection, people, places)
+        reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
+    return len(doomed)
+
+
+def _empty(connection: Connection, doomed: Sequence[Stored], askers: Collection[tuple[str | None, str | None]]) -> None:
     keys, homes = [message.key for message in doomed], {message.block for message in doomed}
     if doomed or askers:
         decisions.scrub(connection, homes, askers)
@@ -106,9 +143,6 @@ def remove(
     vectors.dequeue(connection, ((message.at, message.key) for message in doomed))
     keypoints.remove_citing(connection, keys)
     recording.erase_drawing_on(connection, keys)
-    if people or places:
-        deciding.erase_decided_by(connection, people, places)
-        reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
     provenance.remove(connection, Kind.REPLY, keys)
     names.forget_taught_by(connection, keys)
     names.forget_unused(connection, {(message.author, message.channel) for message in doomed})
@@ -116,7 +150,6 @@ def remove(
         connection, {block.segment for block in blocks.by_key(connection, homes).values() if block.segment}
     )
     blocks.refresh(connection, homes)
-    return len(doomed)
 
 
 def replies_drawing_on(connection: Connection, found: Sequence[Stored]) -> list[Stored]:

@@ -1,13 +1,17 @@
 """Ties the bot's replies to the messages that their contexts showed, and to those that they answer."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from itertools import pairwise
 
-from memroute.store import Connection, channels, decisions, messages, provenance
+from memroute import clock
+from memroute.store import Connection, channels, decisions, messages, provenance, revisions
 from memroute.store.messages import Stored
 from memroute.store.unknown_sources import UNKNOWN
 from memroute.worker import removal
 
 _LOOK_BACK = 50  # messages of the asker's
+_EDIT_TIME_ERROR = 2 * clock.SECOND  # platforms round the time of an edit
 
 
 def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None:
@@ -30,6 +34,19 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
         addresses = channels.addresses_of(connection, {message.channel for message in late})
         for message in late:
             removal.erase_messages(connection, message.channel, addresses[message.channel], [message.id], "memroute")
+    for reply, decision, _ in replies:
+        if reply.key in traced:
+            _erase_if_edited_meanwhile(connection, reply, traced[reply.key], askers[decision][1])
+
+
+def _erase_if_edited_meanwhile(connection: Connection, reply: Stored, sources: set[int], asked_at: int) -> None:
+    """A source may be edited while the reply is being written, and so before the two are tied together."""
+    ids = defaultdict(list)
+    for source in messages.by_key(connection, sources):
+        ids[source.channel].append(source.id)
+    for versions in (each for channel in ids for each in revisions.of(connection, channel, ids[channel]).values()):
+        if earlier := [old.text.decode() for old, new in pairwise(versions) if new.at > asked_at - _EDIT_TIME_ERROR]:
+            removal.erase_quotes_of_removed(connection, [reply.key], earlier, versions[-1].text.decode())
 
 
 def _answered_by(connection: Connection, reply: Stored, to: str | None, asker: str, asked_at: int) -> set[int]:

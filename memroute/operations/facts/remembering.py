@@ -28,8 +28,10 @@ from memroute.operations.facts.recalling import history
 from memroute.operations.facts.viewing import When, checked, find_fact, viewing
 from memroute.operations.parts import LIBRARY, Parts
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
-from memroute.store import channels, messages, statements
+from memroute.store import channels, decisions, messages, provenance, statements
+from memroute.store.decisions import Decision
 from memroute.store.statements import Origin, Statement
+from memroute.store.unknown_sources import UNKNOWN
 
 _MOST_NAMED = 100  # of one fact's statements
 
@@ -108,7 +110,9 @@ def improve(
             held_from=held_from,
             many=adds,
         )
-        other = _state(parts, new, home, speaker, author, actor).id
+        is_elsewhere = home not in [room.address for room in parts.gate.room(stated.channel).lineage]
+        decision = _record_sources(parts, stated, home, by_model) if is_elsewhere else None
+        other = _state(parts, new, home, speaker, author, actor, decision=decision).id
     _rule(parts, fact, action, other, reason, channel, speaker, author, actor)
     return history(parts, fact, channel=channel, speaker=speaker)
 
@@ -169,6 +173,18 @@ def _most_widely_read(parts: Parts, run: Run) -> Statement:
     return max([run.best, *run.members], key=readers)
 
 
+def _record_sources(parts: Parts, stated: Statement, channel: str, by_model: bool) -> str:
+    """A new value repeats the subject of the old one. Through this decision, erasure and the audience rule reach it."""
+    id = secrets.token_hex(8)
+    with parts.write() as connection:
+        cited = provenance.sources(connection, provenance.Kind.STATEMENT, [stated.key])[stated.key]
+        if not cited:
+            raise NotFoundError(f"there is no fact {id_of(stated.key)}")
+        sources = [*cited, UNKNOWN] if by_model else [*cited]  # nobody knows what else a model drew on
+        decisions.add(connection, [Decision(id, clock.now(), channel, "", 0, sources, [], None)])
+    return id
+
+
 def _author(speaker: str | None, actor: str, by_model: bool = False) -> str:
     return ASSISTANT if by_model else speaker or f"operator:{actor}"
 
@@ -182,11 +198,11 @@ def _state(
     actor: str,
     id: str | None = None,
     at: When = None,
+    decision: str | None = None,
 ) -> Fact:
     place = {"channel": channel, "id": id or f"fact-{secrets.token_hex(8)}", "author": author, "at": at}
-    message = checked(
-        events.Message, **place, text=wording(fact), fact=fact, role="assistant" if author == ASSISTANT else "user"
-    )
+    role = "assistant" if author == ASSISTANT else "user"
+    message = checked(events.Message, **place, text=wording(fact), fact=fact, role=role, decision=decision)
     with viewing(parts, None, None) as viewer:
         room = channels.keys_of(viewer.connection, [channel]).get(channel)
         latest = messages.latest_by(viewer.connection, author, clock.END, 1)

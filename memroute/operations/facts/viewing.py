@@ -11,8 +11,6 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from memroute import clock
-from memroute.audience.confirmation import restrict
-from memroute.audience.rule import Audience
 from memroute.errors import InvalidInputError, NotFoundError, describe_problems
 from memroute.events import Address, Moment
 from memroute.facts.entities import evident_person
@@ -20,7 +18,6 @@ from memroute.facts.fold import Run, fold
 from memroute.facts.viewer import Viewer, is_alone_in
 from memroute.operations.parts import Parts
 from memroute.router.sight import Sight
-from memroute.scope import Scope
 from memroute.store import Connection, state, statements
 
 When = datetime | str | None
@@ -62,10 +59,13 @@ def viewing(
     if speaker and not channel:
         raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
     with parts.database.read() as connection:
+        version = state.read(connection).audience
+        with parts.gate.directory(connection, version):  # an operator's view needs the latest links too
+            scope = parts.gate.scope(connection, version, channel, speaker) if channel else None
         viewer = Viewer(
             connection,
             parts.router.masker(connection, question),
-            _scope(parts, connection, channel, speaker),
+            scope,
             parts.gate.person,
             clock.now(),
             clock.to_micros(given.as_of) if given.as_of else None,
@@ -101,18 +101,3 @@ def find_fact(viewer: Viewer, id: str) -> Run:
     if run := fold(viewer, statements.by_key(viewer.connection, [key])).get(key):
         return run
     raise NotFoundError(f"there is no fact {id}")
-
-
-def _scope(parts: Parts, connection: Connection, channel: str | None, speaker: str | None) -> Scope | None:
-    if channel and speaker:
-        return parts.gate.scope(connection, state.read(connection).audience, channel, speaker)
-    with parts.directory(connection) as directory:
-        if channel is None:
-            return None
-        if (room := directory.rooms.get(channel)) is None:
-            return Scope()
-        audience = Audience(directory, room.successor or room, None)
-        scope = audience.scope()
-        # Where nobody can list the readers, a channel still reads itself.
-        scope = scope if audience.is_listed else replace(scope, whole=scope.whole | {each.key for each in room.lineage})
-        return restrict(scope, channel, None, state.read(connection).audience)

@@ -112,7 +112,7 @@ def _add_names(connection: Connection, channel: int, record: records.Names) -> N
 
 def _trace(connection: Connection, channel: int, record: records.Sources, actor: str) -> None:
     reply = messages.by_id(connection, channel, [record.id]).get(record.id)
-    if reply is None or not reply.assistant:
+    if reply is None or not (reply.assistant or statements.given_by(connection, [reply.key])):
         return
     sources = list[Stored]()
     for address, key in channels.keys_of(connection, record.drew_on).items():
