@@ -15,7 +15,11 @@ from chat import ask, at, said, workspace
 from fake_llm import FakeLlm
 
 from memroute import Memory, clock
+from memroute.bot import answers
 from memroute.extract.secrets import find_secrets, replace
+from memroute.llm import Llm
+from memroute.operations.conversing import quoting
+from memroute.operations.conversing.replying import Request
 from memroute.settings import Settings
 
 ANN, BOB, OPS, ASK = "slack:ann", "slack:bob", "slack:ops", "slack:ask"
@@ -289,6 +293,21 @@ async def test_a_notice_of_a_new_password_does_not_give_it(memory):
     [notice] = await memory.notices()
     assert "[password]" in notice.text
     assert not leaks(notice, secrets=[WIFI, "Marigold7755"])
+
+
+async def test_the_bot_neither_quotes_a_credential_nor_passes_one_to_its_llm(memory):
+    await memory.ingest(HISTORY)
+    text = f"Which port does Kestrel run on? I tried {KEY}"
+    question = answers.Question(ASK, BOB, text, await ask(memory, ASK, BOB, text))
+    quoted = answers.by_quoting(memory.parts, question)
+    await memory.ingest([said(ASK, "slack:bot", quoted, role="assistant", decision=question.context.decision)])
+    request = Request(channel=ASK, id="why", speaker=ANN, direct=False)
+    why, own = quoting.sources_of_last_answer(memory.parts, request), quoting.own_words(memory.parts, request, 10)
+    with FakeLlm("5433") as llm:
+        await answers.by_llm(memory.parts, Llm(llm.url, "m", None), question)
+
+    for shown in (quoted, why, own, llm.requests[0].body):
+        assert ("5433" in str(shown), leaks(shown)) == (True, [])
 
 
 async def test_the_llms_jobs_get_masked_text(data):
