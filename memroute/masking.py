@@ -40,7 +40,7 @@ class _Credentials(NamedTuple):
 
     hidden: dict[str, Kind]
     shown: set[str]  # the passwords that the question asks for
-    words: dict[str, Kind]  # the words of the hidden ones that occur nowhere else in the message
+    words: dict[str, Kind]  # the words of the hidden ones that occur nowhere else in the message, in lower case
     other_words: set[str]
 
 
@@ -102,8 +102,8 @@ class Masker:
             shown = {text[start:end] for start, end, _ in self._asked_among(text, found, message)}
             shown -= {text[start:end] for start, end, kind in found if kind == "secret"}
             hidden = {text[start:end]: kind for start, end, kind in found if text[start:end] not in shown}
-            others = set(_WORD.findall(" ".join([replace(text, found, " "), *shown])))
-            words = {w: kind for value, kind in hidden.items() for w in _WORD.findall(value) if w not in others}
+            others = set(_WORD.findall(" ".join([replace(text, found, " "), *shown]).lower()))
+            words = {w: kind for value, kind in hidden.items() for w in _WORD.findall(value.lower()) if w not in others}
             self._credentials[message.key] = _Credentials(hidden, shown, words, others)
         return self._credentials[message.key]
 
@@ -125,10 +125,10 @@ def _pieces(text: str, credentials: _Credentials) -> Iterator[Secret]:
     """Words of a hidden credential. The first and the last word of a text may also have been cut in the middle."""
     last: Secret | None = None
     for word in _WORD.finditer(text):
-        kind = credentials.words.get(word[0])
+        kind = credentials.words.get(lower := word[0].lower())
         is_at_edge = word.start() == 0 or word.end() == len(text)
-        if kind is None and is_at_edge and word[0] not in credentials.other_words and len(word[0]) >= _SHORTEST_PIECE:
-            kind = next((its_kind for whole, its_kind in credentials.words.items() if word[0] in whole), None)
+        if kind is None and is_at_edge and lower not in credentials.other_words and len(word[0]) >= _SHORTEST_PIECE:
+            kind = next((its_kind for whole, its_kind in credentials.words.items() if lower in whole), None)
         if kind is None or (len(word[0]) < _SHORTEST_PIECE and word[0] != text):
             continue
         is_joined = last and word.start() - last.end <= _SHORTEST_PIECE

@@ -141,6 +141,7 @@ def test_a_password_may_be_ordinary_words(password):
         "The door code is 4821, and the door password is 773311",
         "门禁密码是482913",
         "my password is wrong",
+        "one finding: password reset links expire late.",
         "The password page is broken, see AUTH-1234, and password hashing is argon2id",
         "first pass: 120ms, and the cache key is " + noise(32, "0123456789abcdef"),
         "the password is in 1Password",
@@ -179,8 +180,9 @@ HISTORY = [
     said(OPS, ANN, f"Kestrel replica: postgres://app:{noise(12)}@replica/app", at(3), id="url"),
     said(OPS, ANN, "Kestrel settings", at(4), id="file", files=[{"name": ".env", "text": f"API_KEY={noise(30)}"}]),
     said(OPS, ANN, f"The guest wifi password is {WIFI}.", at(5), id="wifi"),
+    said(OPS, ANN, "雪豹数据库密码是Qh#" + "2024db，端口5433", at(6), id="chinese"),
 ]
-NEVER_ASKED_FOR = [PASSWORD, "Tr0ub4", KEY[4:], noise(12), noise(30), *(line[:20] for line in KEY_LINES)]
+NEVER_ASKED_FOR = [PASSWORD, "Tr0ub4", "2024db", KEY[4:], noise(12), noise(30), *(line[:20] for line in KEY_LINES)]
 
 
 def leaks(*shown, secrets=(*NEVER_ASKED_FOR, WIFI)):
@@ -195,7 +197,7 @@ async def test_no_way_of_reading_shows_a_credential_that_was_not_asked_for(memor
         await memory.compact()
     questions = ["Which port does Kestrel run on?", "What is the Kestrel deploy key?", "Kestrel signing certificate?"]
     contexts = [await memory.context(text=text, budget=size, **HERE) for text in questions for size in (60, 150, 2000)]
-    facts = await memory.recall(**HERE)
+    facts = await memory.recall(archived=True, **HERE)
 
     assert not leaks(
         contexts,
@@ -207,6 +209,7 @@ async def test_no_way_of_reading_shows_a_credential_that_was_not_asked_for(memor
         await memory.originals([{"channel": OPS, "id": "pem"}], around=10, **HERE),
         await memory.card("Kestrel", **HERE),
         await memory.graph("Kestrel", **HERE),
+        await memory.known_entities(**HERE),
         await memory.blocks(OPS),
         await memory.topics(OPS),
         await memory.explain((await ask(memory, OPS, BOB, f"and is {KEY} right?")).decision),
@@ -215,7 +218,7 @@ async def test_no_way_of_reading_shows_a_credential_that_was_not_asked_for(memor
     assert (line.text, line.sources[0].id) == ("The Kestrel deploy key is [secret]", "key")
     assert "5433" in contexts[2].text
     assert not [text for text in (KEY, KEY[4:].lower(), noise(12), KEY_LINES[3], WIFI) if await memory.search(text)]
-    assert [m.text for m in (await memory.messages(OPS)).messages][:6] == [e["text"] for e in HISTORY if "text" in e]
+    assert [m.text for m in (await memory.messages(OPS)).messages][:7] == [e["text"] for e in HISTORY if "text" in e]
     assert (await memory.verify()).faults == []
 
 
@@ -331,4 +334,6 @@ async def test_one_setting_turns_masking_off_and_what_was_derived_meanwhile_is_m
 
     async with Memory(data) as memory:
         context = await ask(memory, ASK, BOB, "Tell me about Kestrel")
-        assert not leaks(context, await memory.blocks(OPS), await memory.topics(OPS), await memory.recall())
+        assert not leaks(
+            context, await memory.blocks(OPS), await memory.topics(OPS), await memory.recall(archived=True)
+        )

@@ -74,7 +74,8 @@ _LABEL = _compile(
 _GAP = r"[\s*\u3000]{0,4}"
 _PURPOSE = r"(?:\ (?:for|of|to|on|at|in)(?:\ [\w@.'/-]{1,40}+){1,6}?|\ ?[(（][^)）\n]{1,40}[)）])"
 _VERB = r"""(?:\ (?:is|was|are|should\ be|will\ be|remains|(?:has\ been\ |is\ |was\ |got\ )?(?:now\ )?
-        (?:changed|set|reset|updated|rotated))|['’]s)(?:\ (?:now|still|just|actually|currently|back))?(?:\ to)?\b
+        (?:changed|set|reset|updated|rotated)(?=\ to\b|\ back\b|\ ?[:=]))
+        |['’]s)(?:\ (?:now|still|just|actually|currently|back))?(?:\ to)?\b
     | \ to\b
     | [，,\ ]?(?:现在|現在|目前|已经?|还|還|就|也|都|默认|统一|应该){0,2}
         (?:[是为為]|(?:修改|更新|重置|设置|改|换|換|设|設|变)了?[成为為到]了?|[改换換]了[，,]?(?:现在|新的)?是?)"""

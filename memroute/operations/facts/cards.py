@@ -9,6 +9,7 @@ from memroute import clock
 from memroute.errors import InvalidInputError
 from memroute.extract.message_parts import web_link
 from memroute.extract.people import alias_of
+from memroute.extract.secrets import PLACEHOLDER
 from memroute.extract.tokens import tokenize
 from memroute.facts import weighing
 from memroute.facts.describing import Describer
@@ -96,6 +97,7 @@ def known_entities(
                 last_at=clock.to_datetime(max(run.members[-1].at for run in runs)),
             )
             for handle, runs in listed.items()
+            if not PLACEHOLDER.search(describer.subject(runs[0]))  # its handle would give the password away
         ]
 
 
