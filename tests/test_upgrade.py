@@ -44,9 +44,8 @@ async def check_is_whole_and_current(memory):
 @pytest.mark.parametrize("where", ["plain_environment", "cluster"])
 async def test_a_backup_of_format_2_restores_and_its_messages_get_their_parts(request, tmp_path, where):
     request.getfixturevalue(where)
-    (tmp_path / "erasures").mkdir()
     file = unpacked("format_2_backup.tar", tmp_path)
-    assert run("restore", file, "--data", tmp_path / "new", "--receipts", tmp_path / "erasures").code == 0
+    assert run("restore", file, "--data", tmp_path / "new", "--no-receipts").code == 0
 
     async with Memory(tmp_path / "new") as memory:
         await check_is_whole_and_current(memory)
