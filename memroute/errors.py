@@ -40,6 +40,26 @@ def describe_fault(error: Exception) -> str:
     return str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
 
 
+def stack_of(error: BaseException | None) -> BaseException | None:
+    """For a log record's `exc_info`: the stacks of the error and its causes, without their messages.
+
+    A message may quote a chat, and a host program's log handlers would print it.
+    """
+    first: BaseException | None = None
+    last, seen = first, set[int]()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        bare: BaseException = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})()
+        bare.with_traceback(error.__traceback__)
+        if last is None:
+            first = bare
+        else:
+            last.__cause__ = bare
+        last = bare
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    return first
+
+
 def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's findings as `events[3].at: why`, without the offending values."""
     lines = []

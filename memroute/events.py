@@ -28,6 +28,7 @@ MAX_URL_CHARACTERS = 4000
 MAX_PARTS = 1000
 MAX_FILES = 100
 
+_MOST_PROBLEMS_READ = 1000
 _ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
 
 
@@ -62,7 +63,7 @@ Name = Annotated[str, StringConstraints(max_length=MAX_ID_CHARACTERS), AfterVali
 Text = Annotated[str, StringConstraints(max_length=MAX_TEXT_CHARACTERS)]
 Url = Annotated[str, StringConstraints(max_length=MAX_URL_CHARACTERS), AfterValidator(_check_storable)]
 Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
-Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS)]
+Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS, fail_fast=True)]
 Words = Annotated[Name, StringConstraints(strip_whitespace=True)]
 FactId = Annotated[str, StringConstraints(pattern=r"^[0-7][0-9a-f]{15}$")]
 Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
@@ -286,7 +287,7 @@ class Link(_Change):
     """These identities are one person."""
 
     type: Literal["link"] = "link"
-    identities: Annotated[tuple[Address, ...], Field(min_length=2, max_length=1000)]
+    identities: Annotated[tuple[Address, ...], Field(min_length=2, max_length=1000, fail_fast=True)]
 
 
 class Unlink(_Change):
@@ -326,7 +327,7 @@ class Entity(_Change):
     type: Literal["entity", "unentity"] = "entity"
     name: Label = Field(description="The entity's name; for a person, their identity.")
     kind: Literal["project", "customer", "person", "name"] = "name"
-    aliases: Annotated[tuple[Label, ...], Field(max_length=100)] = ()
+    aliases: Annotated[tuple[Label, ...], Field(max_length=100, fail_fast=True)] = ()
 
     @model_validator(mode="after")
     def _person_is_an_identity(self) -> Self:
@@ -379,6 +380,9 @@ def parse_event(raw: Event | Mapping[str, Any], *place: str | int) -> Event:
     try:
         return EVENT.validate_python(raw)
     except ValidationError as error:
+        if error.error_count() > _MOST_PROBLEMS_READ:  # each would become a dict
+            problem = {"loc": place, "msg": f"has {error.error_count():,} unknown or invalid fields"}
+            raise InvalidInputError(describe_problems([problem])) from None
         # The first step of pydantic's path is the event's type, which is no field.
         problems = [
             {"msg": _reason(problem), "loc": (*place, *(problem["loc"][1:] or _field_of(problem)))}

@@ -1,5 +1,6 @@
 """What the operations return, besides contexts and facts. A client imports these without the engine behind them."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -15,6 +16,16 @@ ErasureKind = Literal["person", "channel", "message"]
 class Ingested(Result):
     accepted: int
     duplicates: int
+    ignored: int = 0  # about a message that was erased or, for a move or a merge, is unknown
+
+    @classmethod
+    def of(cls, offered: int, accepted: int, ignored: int) -> "Ingested":
+        return cls(accepted=accepted, duplicates=offered - accepted - ignored, ignored=ignored)
+
+    @classmethod
+    def total(cls, batches: Iterable["Ingested"]) -> "Ingested":
+        counts = list(batches)
+        return cls(**{field: sum(getattr(batch, field) for batch in counts) for field in cls.model_fields})
 
 
 class SetAsideEvent(Result):

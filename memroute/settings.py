@@ -92,7 +92,7 @@ _Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, su
 
 class StoreSettings(_Section):
     url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
-    rewrite_mb: Annotated[float, Field(ge=0)] = 100
+    rewrite_mb: Annotated[float, Field(ge=0)] | None = None
 
 
 class StreamSettings(_Section):

@@ -52,12 +52,12 @@ class Traffic:
     def __init__(self) -> None:
         self.answering = Lane()
         self.ingesting = Lane()
-        self.events = Counter(accepted=0, duplicate=0)  # that this process has acknowledged
+        self.events = Counter(accepted=0, duplicate=0, ignored=0)  # that this process has acknowledged
         self._counting = threading.Lock()
 
-    def count_events(self, offered: int, accepted: int) -> None:
+    def count_events(self, offered: int, accepted: int, ignored: int) -> None:
         with self._counting:
-            self.events.update(accepted=accepted, duplicate=offered - accepted)
+            self.events.update(accepted=accepted, duplicate=offered - accepted - ignored, ignored=ignored)
 
     def wait_for_lull(self) -> None:
         """For work that only improves answers. Under unbroken load it still gets a turn now and then."""

@@ -189,7 +189,7 @@ def test_a_bad_address_or_token_is_refused_at_once(url, token):
 async def test_more_events_than_one_request_takes_are_sent_in_several(client):
     event = Message(channel=DM, id="again", author=ANN, text="ok")
 
-    assert dict(await client.ingest([event] * 10_001)) == {"accepted": 1, "duplicates": 10_000}
+    assert dict(await client.ingest([event] * 10_001)) == {"accepted": 1, "duplicates": 10_000, "ignored": 0}
 
 
 def test_a_context_opens_the_last_user_turn_and_changes_nothing_else():

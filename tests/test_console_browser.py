@@ -9,6 +9,7 @@ from chat import ask, at, everything_in, room, said, workspace
 from live import serving
 
 from memroute.cli.showcase import fill
+from memroute.store import stream
 
 expect = pytest.importorskip("playwright.async_api").expect
 
@@ -169,9 +170,11 @@ async def test_markup_stays_text_and_fits_a_narrow_screen(live, console):
             room("web:other", author),
             {"type": "share", "source": channel, "team": channel},
             said(channel, author, text, name=markup, id=markup),
-            {"type": "move", "channel": channel, "id": f"no{markup}"},
         ]
     )
+    with memory.parts.database.write() as connection:  # an entry that will be set aside
+        stream.append(connection, [stream.Entry(0, 1, f"no{markup}", None, 0, b"{")])
+    await memory.retry()
     await memory.compact(datetime.fromisoformat(at(days=1)))
     fact = await memory.remember("Zephyr", "depends on", markup, channel=channel, speaker=author)
     await memory.improve(fact.id, "contradict", value="Ledger")

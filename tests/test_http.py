@@ -121,7 +121,7 @@ async def test_events_in_and_context_originals_and_explanation_out(api):
     async def get(route, **parameters):
         return (await api.get(f"/v1/{route}", params=parameters)).raise_for_status().json()
 
-    assert taken.json() == {"accepted": 3, "duplicates": 1}
+    assert taken.json() == {"accepted": 3, "duplicates": 1, "ignored": 0}
     assert edit["text"] in context["text"]
     assert len(context["text"].encode()) / 4 <= context["tokens"] <= 60
     assert context["items"][0]["sources"] == [{"channel": DM, "id": "1"}]

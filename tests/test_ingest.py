@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import random
 import signal
 import sqlite3
 import subprocess
@@ -13,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute import InvalidInputError, Memory, MemrouteError, NotFoundError
+from memroute.extract.analysis import analyse
+from memroute.index import replica
 
 DM, ANN = "web:dm", "web:ann"
 
@@ -37,9 +40,9 @@ def in_store(data, statement):
 async def test_a_repeated_id_changes_nothing_even_after_a_restart(data):
     first, second = said(DM, ANN, "first", id="7"), said(DM, ANN, "second", id=7)
     async with Memory(data) as memory:
-        assert dict(await memory.ingest([first, second])) == {"accepted": 1, "duplicates": 1}
+        assert dict(await memory.ingest([first, second])) == {"accepted": 1, "duplicates": 1, "ignored": 0}
     async with Memory(data) as memory:
-        assert dict(await memory.ingest([second])) == {"accepted": 0, "duplicates": 1}
+        assert dict(await memory.ingest([second])) == {"accepted": 0, "duplicates": 1, "ignored": 0}
         assert (await memory.ingest([second | {"channel": "web:other"}])).accepted == 1
         assert await texts(memory) == ["first"]
 
@@ -177,6 +180,7 @@ async def test_a_message_that_keeps_failing_is_set_aside_and_can_be_retried(memo
     assert await texts(memory) == ["before", "after"]
     assert (status.pending, [(event.channel, event.id) for event in status.set_aside_events]) == (0, [(DM, "bad")])
     assert "zebrafish" not in status.model_dump_json() + caplog.text
+    assert "in _add_messages" in caplog.text
     assert (await memory.ingest([bad])).duplicates == 1
 
     in_store(data, "DROP TRIGGER fail")
@@ -296,3 +300,57 @@ async def test_a_delete_takes_the_explanations_that_read_it_or_answered_it(memor
     await memory.ingest([delete("1")])
 
     assert [why.id for why in await memory.decisions()] == [unrelated.decision]
+
+
+async def test_an_erased_message_sent_again_is_counted_as_ignored(memory):
+    kept, deleted = said(DM, ANN, "kept", id="1"), said(DM, ANN, "deleted", id="2")
+    await memory.ingest([kept, deleted, delete("2")])
+    await memory.erase(person="web:bob")
+
+    again = [kept, deleted, edit("2", "edited"), said(DM, "web:bob", "from before"), delete("2")]
+    assert dict(await memory.ingest(again)) == {"accepted": 0, "duplicates": 2, "ignored": 3}
+    assert await texts(memory) == ["kept"]
+
+
+async def test_a_move_of_an_unknown_message_is_counted_as_ignored_and_can_be_sent_again(memory):
+    move = {"type": "move", "channel": DM, "id": "2", "into": "1", "at": at(5)}
+
+    assert (await memory.ingest([said(DM, ANN, "one", id="1"), move, move | {"id": "1", "into": "3"}])).ignored == 2
+    assert (await memory.status()).set_aside == 0
+    assert (await memory.ingest([said(DM, ANN, "two", id="2"), move])).accepted == 2
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        ({"type": "team", "team": "web:t", "members": [1] * 100_000}, r"members\[0\]: [^;]*$"),
+        ({"type": "link", "identities": [ANN, ANN, *[1] * 500]}, r"identities\[2\]: [^;]*$"),
+        (delete("1") | dict.fromkeys(map(str, range(5000))), "5,000 unknown or invalid fields"),
+    ],
+    ids=["members", "identities", "fields"],
+)
+async def test_an_event_with_many_faults_costs_no_more_than_one(memory, event, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        await memory.ingest([event])
+
+
+def test_a_huge_text_keeps_few_terms_but_its_words_are_found():
+    chance = random.Random(0)
+    filler = "".join(
+        chance.choices(
+            "发票导出超时修好项目预算客户数据迁移审核通过" + "".join(map(chr, range(0x5000, 0x5200))), k=100_000
+        )
+    )
+
+    terms = analyse(f"{filler}。饕餮项目在 Zanzibar 上线").terms
+
+    assert {"饕餮", "zanzibar"} <= set(terms)
+    assert len(set(terms)) <= 20_000
+
+
+async def test_a_large_backlog_is_committed_instead_of_being_searched_in_memory(memory, monkeypatch):
+    monkeypatch.setattr(replica, "_MOST_OVERLAID_CHARACTERS", 10)
+    await memory.ingest([said(DM, ANN, "Project Quillon ships with the zebrafish", id="1")])
+
+    assert [match.id for match in await memory.search("zebrafish")] == ["1"]
+    assert memory.parts.index.lag()[0] == 0

@@ -14,6 +14,7 @@ from manual import ROOT
 from prometheus_client.parser import text_string_to_metric_families
 
 from memroute.server import readiness
+from memroute.store import stream
 
 TOKEN, METRICS_TOKEN = "the-first-operators-token", "only-for-prometheus"
 HISTORY = [room("web:quillon", "web:ann"), said("web:quillon", "web:ann", "Quillon ships on May 9", id="1")]
@@ -56,6 +57,9 @@ async def test_requests_are_counted_by_template_and_no_label_holds_an_id(data):
         await live.call("/console/sign-in?next=quillon")
         await live.call("/healthz", "PURGE")
         await live.memory.ingest([{"type": "move", "channel": "web:quillon", "id": "no such message"}])
+        with live.memory.parts.database.write() as connection:
+            stream.append(connection, [stream.Entry(0, 1, "unreadable", None, 0, b"{")])
+        await live.memory.retry()
 
         found = await scrape(live)
 
@@ -69,7 +73,7 @@ async def test_requests_are_counted_by_template_and_no_label_holds_an_id(data):
         ("other", "/healthz", "405"): 1,
     }
     assert found["http_request_duration_seconds_count", "POST", "/v1/events"] == 2
-    assert (found["events_total", "accepted"], found["events_total", "duplicate"]) == (2, 1)
+    assert [found["events_total", outcome] for outcome in ("accepted", "duplicate", "ignored")] == [1, 1, 1]
     assert (found["pending_events",], found["set_aside_events",]) == (0, 1)
     assert "quillon" not in str(found).lower()
 

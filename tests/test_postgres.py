@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
+from alembic import command
 from archive import ANN, BOB, history, opened, recall
 from chat import at, room, said, workspace
 from engines import PASSWORD, Postgres
@@ -20,8 +21,9 @@ from memroute.operations import chat
 from memroute.operations.facts import notifying, recalling
 from memroute.operations.oversight import browsing
 from memroute.settings import StoreSettings
-from memroute.store import Database, marks, names, state
+from memroute.store import Database, marks, names, state, tables
 from memroute.store.dialect import postgres, postgres_lock, postgres_session
+from memroute.store.migrations.versions import format_3
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -155,6 +157,40 @@ def test_both_engines_give_the_same_answers(request, tmp_path):
     request.getfixturevalue("cluster")
     assert answers(tmp_path / "node") == expected
     assert "Atlas" in expected[0]
+
+
+def test_an_upgraded_store_has_the_same_indexes_as_a_new_one(database, postgres_server, monkeypatch):
+    def indexes(store):
+        with store.read() as connection:
+            query = "SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = current_schema()"
+            return dict(connection.exec_driver_sql(query).all())
+
+    def as_first_released(config, _head):
+        upgrade(config, "1")
+        format_3.fit_to_postgres(config.attributes["connection"])
+
+    url, upgrade = postgres_server.new_url(), command.upgrade
+    with monkeypatch.context() as earlier:
+        earlier.setattr(command, "upgrade", as_first_released)
+        Database(StoreSettings(url=url)).close()
+
+    with closing(Database(StoreSettings(url=url))) as upgraded:
+        new = indexes(database)
+        assert indexes(upgraded) == new
+    postgres_server.drop(url)
+    assert "(at, key, channel) WHERE definite" in new["statements_to_list"]
+    assert "(expires_at, key) WHERE" in new["messages_by_expiry"]
+    assert {index.name for table in tables.metadata.tables.values() for index in table.indexes} <= new.keys()
+
+
+def test_a_read_only_server_is_not_writable(database, store_url):
+    database.check_writable()
+    with database.write() as connection:
+        name = connection.exec_driver_sql("SELECT current_database()").scalar_one()
+        connection.exec_driver_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+
+    with closing(Database(StoreSettings(url=store_url))) as reader, pytest.raises(StorageError, match="read-only"):
+        reader.check_writable()
 
 
 def test_a_restart_loses_locks_but_no_commit_and_no_later_call(database, postgres_server):

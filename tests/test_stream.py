@@ -179,7 +179,8 @@ async def test_erasure_reaches_the_streams_files(data):
             assert all(b"zebrafish" in path.read_bytes() for path in server.folder.rglob("dump.rdb"))
             await api.erase(person=ANN)
             edit = {"type": "edit", "channel": DM, "id": "1", "text": "zebrafish!"}
-            assert (await api.ingest([said(DM, ANN, "zebrafish", id="1"), edit])).duplicates == 2
+            unseen = said(DM, ANN, "zebrafish, from an older export", id="0")
+            assert (await api.ingest([said(DM, ANN, "zebrafish", id="1"), edit, unseen])).ignored == 3
             assert await texts(api, DM) == ["stays"]
             assert b"zebrafish" not in everything_in(server.folder) + everything_in(data)
 

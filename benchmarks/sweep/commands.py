@@ -76,7 +76,7 @@ def commands(server: Server, data: Path, scratch: Path, sample: Sample, variable
         yield run("export, a person", scratch / "person.jsonl", "--person", sample.person)
         yield run("export", scratch / "all.jsonl", is_whole=True)
         yield run("backup", scratch / "backup.tar.gz", is_whole=True)
-        yield run("restore", scratch / "backup.tar.gz", folder=scratch / "restored", is_whole=True)
+        yield run("restore", scratch / "backup.tar.gz", "--no-receipts", folder=scratch / "restored", is_whole=True)
         for name in ("facts rebuild", "reindex", "compact", "verify"):
             yield run(name, is_whole=True)
         yield run("erase", "--person", sample.own_person, "--yes", is_whole=True)

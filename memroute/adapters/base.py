@@ -13,6 +13,7 @@ from fastapi import APIRouter, HTTPException, Request
 
 from memroute.bot import Responder
 from memroute.bot.platform import describe
+from memroute.errors import stack_of
 from memroute.results import Result
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class Adapter(ABC):
             return
         fault = describe(error)
         if (self.health.state, self.health.last_error) != ("failing", fault):
-            log.error("%s failed and will be tried again: %s", self.name, fault)
+            log.error("%s failed and will be tried again: %s", self.name, fault, exc_info=stack_of(error))
         self.responder.memory.parts.faults[self.name] = fault
         self._update(state="failing", last_error=fault, last_error_at=datetime.now(UTC))
 

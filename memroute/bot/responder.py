@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
@@ -13,6 +14,7 @@ from memroute.bot.answers import Handler, Question
 from memroute.bot.limits import Window
 from memroute.bot.phrases import language_of, phrase
 from memroute.bot.platform import Heard, Platform, PlatformError, describe
+from memroute.errors import stack_of
 from memroute.events import Event
 from memroute.extract.message_parts import Content, pack
 from memroute.facts.records import Notice
@@ -251,7 +253,7 @@ class Responder:
     def note_fault(self, job: str, fault: str | None) -> None:
         """For the log and for status. None clears it."""
         if fault:
-            log.error("%s: %s", job, fault)
+            log.error("%s: %s", job, fault, exc_info=stack_of(sys.exception()))
             self.memory.parts.faults[job] = fault
         else:
             self.memory.parts.faults.pop(job, None)

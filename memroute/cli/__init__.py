@@ -33,6 +33,9 @@ def _check_arguments() -> None:
 def main() -> None:
     # A batch makes many objects and few cycles. At Python's defaults, collecting them takes a tenth of a long ingest.
     gc.set_threshold(100_000, 20, 20)
+    # The command owns its process, as the library does not. BLAS's threads would only spin on the other cores.
+    for name in ("OPENBLAS_NUM_THREADS", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
+        os.environ.setdefault(name, "1")
     atexit.register(gc.freeze)  # or leaving would walk every library's objects, several times
     try:
         _check_arguments()

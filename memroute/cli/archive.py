@@ -68,7 +68,7 @@ def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None
 
 @app.command(rich_help_panel=_PANEL)
 def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """Check every checksum and citation. Exits 1 on a fault."""
+    """Check the store, the index, and every checksum and citation. Exits 1 on a fault."""
     from memroute.operations.archive import verifying
 
     with opened(data) as parts, progress_bar("Verifying") as progress:
@@ -302,3 +302,4 @@ def _show_restore(result: "Restored") -> None:
         say(f"Applied {counted(result.erasures_applied, 'erasure')} made since the backup.")
     else:
         say("There were no receipts, so no erasure was applied.")
+    say("Tokens, shares and members are as they were at the backup. Repeat any later revocation before you serve.")

@@ -129,6 +129,8 @@ def _show_import(result: "Imported", data: Path) -> None:
         f"{result.format}: {counted(result.messages, 'message')} in {counted(channels, 'channel')}; "
         f"{counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}."
     )
+    if result.ignored:
+        say(f"Ignored, since their messages were erased or are unknown: {counted(result.ignored, 'event')}.")
     if result.overlap:
         say(f"Already there under other ids: {counted(result.overlap, 'message')}.")
     if result.repaired:

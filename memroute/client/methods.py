@@ -55,7 +55,7 @@ class Client(Connection):
     async def ingest(self, events: Iterable[Event | Mapping[str, Any]]) -> Ingested:
         """Returns once the events are durable and searchable. One invalid event rejects them all."""
         taken = [await self._ingest(batch) for batch in _in_requests(parse_events(events))]
-        return Ingested(accepted=sum(t.accepted for t in taken), duplicates=sum(t.duplicates for t in taken))
+        return Ingested.total(taken)
 
     @route("POST", "events")
     async def _ingest(self, events: list[Event]) -> Ingested: ...

@@ -8,7 +8,7 @@ from apscheduler.triggers.cron import CronTrigger
 
 from memroute import clock
 from memroute.compaction.compactor import Compactor, due
-from memroute.errors import InvalidInputError, describe_fault
+from memroute.errors import InvalidInputError, describe_fault, stack_of
 from memroute.settings import Settings
 from memroute.store import state
 
@@ -61,7 +61,7 @@ class Schedule:
                 self._report(next(iter(outcome.failures.values()), None))
         except Exception as error:  # APScheduler would log it whole
             fault = describe_fault(error)
-            log.error("compaction failed, and will run again as scheduled: %s", fault)
+            log.error("compaction failed, and will run again as scheduled: %s", fault, exc_info=stack_of(error))
             self._report(fault)
 
 

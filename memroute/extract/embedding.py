@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -16,18 +17,31 @@ from memroute.extract.sentences import split_sentences
 
 Vector = NDArray[np.float32]
 
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _MOST_TOKENS = 128
 _PASSAGE_BYTES = 320
 # A model that lacks a text's script gives every such text much the same vector.
 _MOST_UNKNOWN = 0.15
 
 
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """ONNX Runtime reads this variable as it starts. Afterwards the host program's environment is as it was."""
+    is_ours = _NO_TELEMETRY not in os.environ
+    os.environ.setdefault(_NO_TELEMETRY, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop(_NO_TELEMETRY, None)
+
+
 class Embedder:
     """Safe to share between threads."""
 
     def __init__(self, folder: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
+        with _without_telemetry():
+            import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         graph = graph_in(folder)
@@ -36,7 +50,8 @@ class Embedder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the other cores are for answering
         try:
-            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            with _without_telemetry():
+                self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
             self._encode = _load_tokenizer(folder)
             self._unknown = self._encode("\U000e01ef\U00013000")[1:-1][-1:]
             pooling = json.loads((folder / POOLING).read_bytes()) if (folder / POOLING).exists() else {}

@@ -1,7 +1,6 @@
 """Finds an embedding model on this machine, or fetches it. A model without an ONNX file gets one built, once."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,10 +61,11 @@ def local_model(model: str, revision: str | None) -> Path | None:
 
 def fetch_model(model: str, revision: str | None) -> Path:
     """Download from Hugging Face into its cache, with its progress bar."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
     revision = revision or _REVISIONS.get(model)
+    # The hub's client has only this switch, for the whole process, so the host program's choice is put back.
+    has_telemetry, constants.HF_HUB_DISABLE_TELEMETRY = not constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         files = _FILES.get(model) or _files_needed(model, revision)
         # The tokenizer comes last, because it marks the rest as there.
@@ -74,6 +74,9 @@ def fetch_model(model: str, revision: str | None) -> Path:
         raise ModelError(
             f"{model} could not be fetched: {str(error).splitlines()[0] if str(error) else error!r}"
         ) from error
+    finally:
+        if has_telemetry:
+            constants.HF_HUB_DISABLE_TELEMETRY = False
     return _build(folder, _built_folder(model, revision), files[-1]) if _WEIGHTS in files else folder
 
 

@@ -58,7 +58,7 @@ class Names(Record):
     channel: Address
     person: Address
     name: Name
-    aliases: Annotated[tuple[Label, ...], Field(max_length=1000)]
+    aliases: Annotated[tuple[Label, ...], Field(max_length=1000, fail_fast=True)]
 
 
 class Sources(Record):
@@ -67,7 +67,7 @@ class Sources(Record):
     type: Literal["sources"] = "sources"
     channel: Address
     id: MessageId
-    drew_on: dict[Address, list[MessageId]]
+    drew_on: dict[Address, Annotated[list[MessageId], Field(fail_fast=True)]]
     complete: bool
 
 
@@ -78,7 +78,7 @@ class Inference(Record):
     channel: Address
     id: MessageId
     at: Moment
-    drew_on: Annotated[list[MessageId], Field(max_length=1000)] = []
+    drew_on: Annotated[list[MessageId], Field(max_length=1000, fail_fast=True)] = []
     quote: Text
     subject: Name
     attribute: Label
@@ -108,7 +108,7 @@ class Placed(Record):
 
 class KeyPoint(Record):
     message: MessageId
-    sources: list[MessageId]
+    sources: Annotated[list[MessageId], Field(fail_fast=True)]
     kind: Label
     text: Text
     corrected: bool = False
@@ -122,9 +122,9 @@ class Block(Record):
     type: Literal["block"] = "block"
     channel: Address
     at: Moment
-    messages: Annotated[list[Placed], Field(min_length=1, max_length=1000)]
+    messages: Annotated[list[Placed], Field(min_length=1, max_length=1000, fail_fast=True)]
     generator: Label | None = None
-    keypoints: list[KeyPoint] = []
+    keypoints: Annotated[list[KeyPoint], Field(fail_fast=True)] = []
     inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
 
 

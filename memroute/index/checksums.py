@@ -13,12 +13,12 @@ class DamagedIndexError(ValueError):
 
 
 class Stretch(NamedTuple):
-    """Bytes of a file that never change once they are committed: `count` runs of `length`, one each `stride`."""
+    """Bytes of a file that never change once they are committed: so many `runs` of `length`, one each `stride`."""
 
     name: str
     start: int
     length: int
-    count: int = 1
+    runs: int = 1
     stride: int = 0
 
 
@@ -63,7 +63,7 @@ class Checksums:
 def _read_crc(path: Path, stretch: Stretch) -> int:
     crc = 0
     with path.open("rb") as file:
-        for run in range(stretch.count):
+        for run in range(stretch.runs):
             file.seek(stretch.start + run * stretch.stride)
             for done in range(0, stretch.length, _PIECE_BYTES):
                 crc = zlib.crc32(file.read(min(_PIECE_BYTES, stretch.length - done)), crc)

@@ -10,7 +10,7 @@ import logging
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
+_MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
 
 
 class Manifest(BaseModel):
@@ -114,7 +115,10 @@ class Index:
                 with self._writing:
                     view = self._repaired_view(now)
             if now.feed > self._fresh_until:
-                changed = blocks.changed_since(connection, self._fresh_until)
+                if (changed := _unless_too_many(blocks.changed_since(connection, self._fresh_until))) is None:
+                    with self._writing:
+                        self.commit()
+                        return self._repaired_view(now)
                 view = self._view = view._replace(fresh=view.fresh.with_changes(changed))
                 self._fresh_until = now.feed
             return view
@@ -293,6 +297,16 @@ class Index:
         for path in self._folder.glob("*"):
             if path.is_dir() and (manifest is None or path.name != manifest.generation):
                 shutil.rmtree(path)
+
+
+def _unless_too_many(contents: Iterable[blocks.Content]) -> list[blocks.Content] | None:
+    """None if committing them is cheaper than searching them in memory."""
+    found, size = [], 0
+    for content in contents:
+        found.append(content)
+        if (size := size + len(content.terms)) > _MOST_OVERLAID_CHARACTERS:
+            return None
+    return found
 
 
 def _word_files(home: Path) -> Iterator[Stretch]:

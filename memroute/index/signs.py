@@ -61,7 +61,7 @@ def stretches(path: Path, rows: int, dimensions: int) -> list[Stretch]:
     found = [
         Stretch(_CELLS_FILE, 0, 8 * math.prod(_cells_shape(runs, dimensions))),
         Stretch(path.name, first_page * page_bytes, (full_pages - first_page) * page_bytes),
-        Stretch(path.name, full_pages * page_bytes, 8 * last_rows, count=fields, stride=8 * _PAGE_ROWS),
+        Stretch(path.name, full_pages * page_bytes, 8 * last_rows, runs=fields, stride=8 * _PAGE_ROWS),
     ]
     return [stretch for stretch in found if stretch.length]
 

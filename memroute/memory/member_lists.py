@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from pydantic import BaseModel
 
 from memroute.audience.confirmation import ScopeLog, UsedScope, logging_scopes
-from memroute.errors import MemrouteError, NotFoundError, StorageError, describe_fault
+from memroute.errors import MemrouteError, NotFoundError, StorageError, describe_fault, stack_of
 from memroute.memory.threads import in_thread
 from memroute.operations.conversing import confirming
 from memroute.operations.conversing.confirming import Check, CheckRequest
@@ -187,7 +187,9 @@ class MemberLists:
                     parts.faults.pop(job, None)
                 except Exception as error:
                     if parts.faults.get(job) != (fault := describe_fault(error)):
-                        log.error("%s cannot be confirmed for other processes: %s", job, fault)
+                        log.error(
+                            "%s cannot be confirmed for other processes: %s", job, fault, exc_info=stack_of(error)
+                        )
                     parts.faults[job] = fault
                     await asyncio.sleep(_AFTER_FAILURE_SECONDS)
         finally:

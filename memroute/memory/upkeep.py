@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from memroute.compaction.schedule import Schedule
-from memroute.errors import describe_fault
+from memroute.errors import describe_fault, stack_of
 from memroute.operations import chat
 from memroute.operations.archive.erasure import finish_erasures
 from memroute.operations.facts import extracting, notifying
@@ -100,7 +100,7 @@ def _repeat(parts: Parts, stopping: threading.Event, name: str, job: Job) -> Non
         except Exception as error:
             fault = describe_fault(error)
             if parts.faults.get(name) != fault:
-                log.error("the %s job failed and will be tried again: %s", name, fault, exc_info=True)
+                log.error("the %s job failed and will be tried again: %s", name, fault, exc_info=stack_of(error))
             _note(parts, name, fault)
             rest, retry = retry, min(2 * retry, _SLOWEST_RETRY_SECONDS)
 

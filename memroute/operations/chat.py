@@ -25,34 +25,46 @@ MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 def ingest(parts: Parts, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:
     """Returns once the events are durable and searchable. One invalid event rejects them all."""
     with parts.traffic.ingesting.occupied():
-        valid, accepted = parse_events(events), 0
-        for batch in in_batches(valid, MAX_EVENTS):
-            accepted += _over_redis(parts, parts.relay, batch, actor) if parts.relay else _here(parts, batch, actor)
-    parts.traffic.count_events(len(valid), accepted)
-    return Ingested(accepted=accepted, duplicates=len(valid) - accepted)
+        valid, relay = parse_events(events), parts.relay
+        total = Ingested.total(
+            _over_redis(parts, relay, batch, actor) if relay else _here(parts, batch, actor)
+            for batch in in_batches(valid, MAX_EVENTS)
+        )
+    parts.traffic.count_events(len(valid), total.accepted, total.ignored)
+    return total
 
 
-def _here(parts: Parts, batch: Sequence[Event], actor: str) -> int:
+def _here(parts: Parts, batch: Sequence[Event], actor: str) -> Ingested:
     if not batch:
-        return 0
+        return Ingested.of(0, 0, 0)
     with parts.write() as connection:
         taken = intake.take(connection, batch, actor)
     # Applying before acknowledging means that no context call ever waits for a backlog.
     parts.applier.drain(taken.channels, taken.last)
-    return taken.accepted
+    return Ingested.of(taken.offered, taken.accepted, taken.ignored)
 
 
-def _over_redis(parts: Parts, relay: "Relay", batch: Sequence[Event], actor: str) -> int:
+def _over_redis(parts: Parts, relay: "Relay", batch: Sequence[Event], actor: str) -> Ingested:
     """Only chat text waits for a worker. A leave or a delete takes effect even when there is none."""
-    deleted = {(event.channel, event.id) for event in batch if isinstance(event, Delete)}
+    with parts.database.read() as connection:  # text that will not be kept must not reach Redis's files
+        unwanted = intake.cut_off_among(connection, batch)
+    unwanted |= {(event.channel, event.id) for event in batch if isinstance(event, Delete)}
     first, said, last = list[Event](), list[Message | Edit](), list[Event]()
     for event in map(_stamped, batch):
-        if isinstance(event, Message | Edit) and (event.channel, event.id) not in deleted:
+        if isinstance(event, Message | Edit) and (event.channel, event.id) not in unwanted:
             said.append(event)
         else:
             (last if isinstance(event, Regroup) else first).append(event)
     parts.save_decisions()  # for the worker to trace replies by
-    return _here(parts, first, actor) + relay.send(said) + _here(parts, last, actor)
+    return Ingested.total([_here(parts, first, actor), _send(parts, relay, said), _here(parts, last, actor)])
+
+
+def _send(parts: Parts, relay: "Relay", said: Sequence[Message | Edit]) -> Ingested:
+    accepted, ignored = relay.send(said), 0
+    if accepted < len(said):  # a worker reports only how many were new
+        with parts.database.read() as connection:
+            ignored = min(intake.count_erased(connection, said), len(said) - accepted)
+    return Ingested.of(len(said), accepted, ignored)
 
 
 def _stamped(event: Event) -> Event:

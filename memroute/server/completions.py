@@ -26,7 +26,7 @@ class Options(BaseModel):
 
 
 class Conversation(BaseModel):
-    messages: list[ChatMessage]
+    messages: Annotated[list[ChatMessage], Field(fail_fast=True)]
     memroute: Options = Options()
 
 

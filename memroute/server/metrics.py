@@ -82,7 +82,7 @@ class Metrics:
 
     def _of_this_node(self) -> Iterator[Metric]:
         events = CounterMetricFamily("memroute_events", "Events that this node acknowledged.", labels=["outcome"])
-        for outcome in ("accepted", "duplicate"):
+        for outcome in ("accepted", "duplicate", "ignored"):
             events.add_metric([outcome], self._parts.traffic.events[outcome])
         yield events
         failing = dict.fromkeys(list(self._parts.faults), 1)

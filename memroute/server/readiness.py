@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 
 from memroute.adapters.runner import Adapters
 from memroute.bot.platform import describe
-from memroute.errors import StorageError
+from memroute.errors import StorageError, stack_of
 from memroute.memory.facade import Memory
 from memroute.operations import vitals
 
@@ -85,7 +85,7 @@ class Readiness:
             await self._probes[name].read()
         except Exception as error:
             if name not in self._failing:
-                log.error("the %s check fails: %s", name, describe(error))
+                log.error("the %s check fails: %s", name, describe(error), exc_info=stack_of(error))
             self._failing.add(name)
             return False
         if name in self._failing:

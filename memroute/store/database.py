@@ -1,5 +1,6 @@
 """Opens the store, checks its format, and hands out transactions and locks."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -134,13 +135,11 @@ class Database:
         return found
 
     def _bring_up_to_date(self) -> None:
-        if (found := self._format()) < tables.FORMAT:
+        if self._format() < tables.FORMAT:
             from memroute.store.migrations import upgrade  # Alembic is slow to import and seldom needed
 
             with self.write() as connection:
                 upgrade(connection)
-                if not found:
-                    self._backend.fit_new_schema(connection)
 
 
 def _backend(place: Path | StoreSettings, *, read_only: bool) -> dialect.Backend:
@@ -148,4 +147,4 @@ def _backend(place: Path | StoreSettings, *, read_only: bool) -> dialect.Backend
         return Sqlite(place, read_only=read_only)
     with needing_extra("cluster", "store.url"):
         from memroute.store.dialect.postgres import Postgres
-    return Postgres(place.url.get_secret_value(), place.rewrite_mb * 1e6)
+    return Postgres(place.url.get_secret_value(), math.inf if place.rewrite_mb is None else place.rewrite_mb * 1e6)

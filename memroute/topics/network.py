@@ -44,16 +44,17 @@ class Scorer:
         self._rows = range(first, first + _ROWS_AT_ONCE)
         rows = slice(first, self._rows.stop)
         own, pairs, real = features.own[rows], features.pairs[rows], features.real[rows]
-        networks, by_turn = len(weights["own.bias"]), pairs.shape[:2]
 
         turn = np.maximum(self._linear("own", own), 0)
-        paired = (pairs.reshape(real.size, -1) @ weights["pair.weight"]).reshape(networks, *by_turn, -1)
+        # One product for each turn. A single large one would wake BLAS's threads, which then spin on other cores.
+        paired = pairs @ weights["pair.weight"][:, None]
         paired += (self._linear("own_pair", turn) + weights["pair.bias"])[:, :, None]
-        links = self._linear("link", np.maximum(paired, 0, out=paired).reshape(networks, real.size, -1))
-        self._links = np.maximum(links, 0, out=links).reshape(networks, *by_turn, -1)
+        links = np.maximum(paired, 0, out=paired) @ weights["link.weight"][:, None]
+        links += weights["link.bias"][:, None]
+        self._links = np.maximum(links, 0, out=links)
         self._links[:, ~real] = 0
         room = np.concatenate([turn, self._links.max(2)], 2)
-        self._judged = (links @ self._of_candidate).reshape(networks, *by_turn, -1)
+        self._judged = links @ self._of_candidate[:, None]
         self._judged += (self._linear("room", room) + weights["topic.bias"] + weights["history.bias"])[:, :, None]
         fresh = self._linear("fresh_score", np.maximum(self._linear("fresh", room), 0))
         self._fresh: list[float] = fresh.mean(0)[:, 0].tolist()

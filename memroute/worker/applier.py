@@ -3,15 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache
 from typing import NamedTuple, Protocol
-
-from threadpoolctl import ThreadpoolController
 
 from memroute import clock, events
 from memroute.audience.gate import Gate
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
-from memroute.errors import StorageError, describe_fault
+from memroute.errors import StorageError, describe_fault, stack_of
 from memroute.extract.analysis import analyse_message
 from memroute.extract.message_parts import Content, pack
 from memroute.extract.tokens import Trait
@@ -27,11 +24,11 @@ from memroute.worker.tracing import trace_replies
 log = logging.getLogger(__name__)
 
 BATCH = 500  # keeps each transaction short, so that an import does not starve a chat
+_BATCH_BYTES = 1 << 20  # analysed text takes up to a hundred times its size
 _ATTEMPTS = 3
 _QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
 _OF_ONE_EVENT = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayError)  # only an edit reads cold text
 _WAITS_FOR_COLD_STORE = "it needs the cold store, and is applied as soon as that is back"
-_thread_pools = cache(ThreadpoolController)
 
 
 class Source(Protocol):
@@ -90,33 +87,34 @@ class Applier:
 
     def apply(self, source: Source, entries: Sequence[stream.Entry], attempt: int = 1) -> set[int]:
         """Apply each entry or set it aside. Returns the keys of those that the source gave up."""
+        half = len(entries) // 2
+        if half and sum(len(entry.event) for entry in entries) > _BATCH_BYTES:
+            return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
         try:
             return self._apply(source, entries) if entries else set()
         except Exception as error:
             if isinstance(error, StorageError) and not isinstance(error, _OF_ONE_EVENT):
                 raise  # every other event would fail too, so it waits on the stream
-            if half := len(entries) // 2:
+            if half:
                 return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
             if attempt < _ATTEMPTS:
                 return self.apply(source, entries, attempt + 1)
             cause = _WAITS_FOR_COLD_STORE if isinstance(error, ColdStoreAwayError) else describe_fault(error)
-            return self.set_aside(source, entries[0], cause)
+            return self.set_aside(source, entries[0], cause, error)
 
-    def set_aside(self, source: Source, entry: stream.Entry, cause: str) -> set[int]:
-        log.error("set aside an event about message %r: %s", entry.id, cause)
+    def set_aside(self, source: Source, entry: stream.Entry, cause: str, error: Exception | None = None) -> set[int]:
+        log.error("set aside an event about message %r: %s", entry.id, cause, exc_info=stack_of(error))
         with self._database.write() as connection:
             return source.set_aside(connection, entry, cause)
 
     def _apply(self, source: Source, entries: Sequence[stream.Entry]) -> set[int]:
-        # The models' matrices are large enough for BLAS to wake its threads, which then spin on another core.
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            jobs = list(map(self._read, entries))
-            with self._database.read() as connection:
-                planned_at, plans = state.read(connection).feed, self._plans(connection, _said_by_channel(jobs))
-            with self._database.write() as connection:
-                mine = source.claim(connection, entries)
-                jobs = [job for job in jobs if job.entry.key in mine]
-                self._store(connection, jobs, self._current(connection, plans, planned_at, _said_by_channel(jobs)))
+        jobs = list(map(self._read, entries))
+        with self._database.read() as connection:
+            planned_at, plans = state.read(connection).feed, self._plans(connection, _said_by_channel(jobs))
+        with self._database.write() as connection:
+            mine = source.claim(connection, entries)
+            jobs = [job for job in jobs if job.entry.key in mine]
+            self._store(connection, jobs, self._current(connection, plans, planned_at, _said_by_channel(jobs)))
         return mine
 
     def _read(self, entry: stream.Entry) -> _Job:

@@ -24,6 +24,7 @@ _AUDITED = (events.Link, events.Unlink, events.Share, events.Trust, events.Regro
 class Taken(NamedTuple):
     offered: int
     accepted: int
+    ignored: int  # about a message that was erased or, for a move, is unknown
     channels: set[int]  # those that may have entries on the stream
     last: int
 
@@ -36,6 +37,7 @@ class Dated(NamedTuple):
 
 class Admitted(NamedTuple):
     accepted: int
+    ignored: int
     to_apply: list[int]  # positions in what was offered
 
 
@@ -53,10 +55,11 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
         else:
             accepted += _record(connection, event, at, actor)
     admitted = admit(connection, chat, actor)
-    accepted += _react(connection, reacted, keys)
+    new_reactions, ignored_reactions = _react(connection, reacted, keys)
+    accepted, ignored = accepted + admitted.accepted + new_reactions, admitted.ignored + ignored_reactions
     new = [chat[position] for position in admitted.to_apply]
     stream.append(connection, (entry_for(*each, EVENT.dump_json(each.event, exclude_none=True)) for each in new))
-    return Taken(len(batch), accepted + admitted.accepted, {each.channel for each in chat}, stream.head(connection))
+    return Taken(len(batch), accepted, ignored, {each.channel for each in chat}, stream.head(connection))
 
 
 def admit(connection: Connection, chat: Sequence[Dated], actor: str) -> Admitted:
@@ -66,9 +69,28 @@ def admit(connection: Connection, chat: Sequence[Dated], actor: str) -> Admitted
         by_channel[dated.channel][position] = dated
     said = [dated.event for dated in chat if isinstance(dated.event, events.Message)]
     cutoffs = erasures.cutoffs_of(connection, {*(each.event.channel for each in chat), *(each.author for each in said)})
-    queued = stream.queued_messages(connection, {message.id for message in said})
+    named = {id for event, _, _ in chat if isinstance(event, events.Regroup) for id in _ids_in(event)}
+    queued = stream.queued_messages(connection, {*(message.id for message in said), *named})
     shares = [_admit_to_channel(connection, share, cutoffs, queued, actor) for share in by_channel.values()]
-    return Admitted(sum(s.accepted for s in shares), [position for s in shares for position in s.to_apply])
+    to_apply = [position for share in shares for position in share.to_apply]
+    return Admitted(sum(share.accepted for share in shares), sum(share.ignored for share in shares), to_apply)
+
+
+def cut_off_among(connection: Connection, batch: Sequence[Event]) -> set[tuple[str, str]]:
+    """The channels and ids of the messages and edits that date from before their author or channel was erased."""
+    said = [event for event in batch if isinstance(event, events.Message | events.Edit)]
+    cutoffs = erasures.cutoffs_of(connection, {subject for event in said for subject in _subjects_of(event)})
+    return {(event.channel, event.id) for event in said if _is_cut_off(event, time_of(event), cutoffs)}
+
+
+def count_erased(connection: Connection, said: Sequence[events.Message | events.Edit]) -> int:
+    """How many of these are about a message that was erased, or was refused because its author or channel was."""
+    ids = defaultdict(list)
+    for event in said:
+        ids[event.channel].append(event.id)
+    keys = channels.keys_of(connection, ids)
+    gone = {address: messages.erased_ids(connection, key, set(ids[address])) for address, key in keys.items()}
+    return sum(event.id in gone.get(event.channel, ()) for event in said)
 
 
 def time_of(event: Event) -> int:
@@ -119,9 +141,11 @@ def _record(
     return True
 
 
-def _react(connection: Connection, reacted: Sequence[tuple[events.Reaction, int]], keys: Mapping[str, int]) -> int:
-    """Returns how many were new. A reaction to an erased message, or by an erased person, is refused."""
-    ids, accepted = defaultdict(set), 0
+def _react(
+    connection: Connection, reacted: Sequence[tuple[events.Reaction, int]], keys: Mapping[str, int]
+) -> tuple[int, int]:
+    """Returns how many were new, and how many were ignored: those to an erased message or by an erased person."""
+    ids, accepted, ignored = defaultdict(set), 0, 0
     for event, _ in reacted:
         ids[keys[event.channel]].add(event.id)
     gone = {channel: messages.erased_ids(connection, channel, its_ids) for channel, its_ids in ids.items()}
@@ -132,7 +156,9 @@ def _react(connection: Connection, reacted: Sequence[tuple[events.Reaction, int]
             # Platforms differ in whether they send the selector that makes ❤ an emoji.
             emoji, author = event.emoji.replace("\ufe0f", "") or event.emoji, event.author or reactions.UNNAMED
             accepted += reactions.put(connection, reactions.Reaction(channel, event.id, emoji, author, at, total))
-    return accepted
+        else:
+            ignored += 1
+    return accepted, ignored
 
 
 def _admit_to_channel(
@@ -142,16 +168,21 @@ def _admit_to_channel(
     channel, address = chat[0].channel, chat[0].event.channel
     taken = messages.taken_ids(connection, channel, {event.id for event, _, _ in chat})
     changed = {event.id for event, _, _ in chat if not isinstance(event, events.Message)}
-    gone = messages.erased_ids(connection, channel, changed & taken)
+    gone = messages.erased_ids(connection, channel, taken)
     deleted = {event.id for event, _, _ in chat if isinstance(event, events.Delete)} - gone
     refused = {event.id for event, _, at in chat if event.id not in taken and _is_cut_off(event, at, cutoffs)}
     refused |= {event.id for event, _, _ in chat if event.id not in taken and _has_expired(event)}
     seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
     waiting = stream.queued_changes(connection, channel, changed)
     seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
-    accepted, to_apply = len(deleted), []
+    unknown = _unknown_in_moves(connection, chat, queued)
+    accepted, ignored, to_apply = len(deleted), 0, []
     for position, (event, _, at) in share.items():
-        if event.id in gone or event.id in refused or isinstance(event, events.Delete):
+        if isinstance(event, events.Delete):
+            continue
+        is_astray = isinstance(event, events.Regroup) and not unknown.isdisjoint(_ids_in(event))
+        if event.id in gone or event.id in refused or is_astray:
+            ignored += 1
             continue
         if isinstance(event, events.Message):
             is_new = event.id not in taken and (channel, event.id) not in queued
@@ -168,7 +199,19 @@ def _admit_to_channel(
         removal.bar(connection, channel, refused)
     if deleted:
         removal.erase_messages(connection, channel, address, deleted, actor)
-    return Admitted(accepted, to_apply)
+    return Admitted(accepted, ignored, to_apply)
+
+
+def _unknown_in_moves(connection: Connection, chat: Sequence[Dated], queued: set[tuple[int, str]]) -> set[str]:
+    """The ids that moves and merges name, and that are neither stored, nor on the stream, nor in this batch."""
+    named = {id for event, _, _ in chat if isinstance(event, events.Regroup) for id in _ids_in(event)}
+    named -= {event.id for event, _, _ in chat if isinstance(event, events.Message)}
+    channel = chat[0].channel
+    return {id for id in named if (channel, id) not in queued} - messages.by_id(connection, channel, named).keys()
+
+
+def _ids_in(event: events.Regroup) -> set[str]:
+    return {event.id, event.into or event.id}
 
 
 def _subjects_of(event: events.ChatEvent | events.Reaction) -> tuple[str, ...]:

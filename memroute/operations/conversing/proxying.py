@@ -88,7 +88,7 @@ def apply_replies(parts: Parts, accepted: Sequence[intake.Taken]) -> None:
     with parts.traffic.ingesting.occupied():
         for taken in accepted:
             parts.applier.drain(taken.channels, taken.last)
-            parts.traffic.count_events(taken.offered, taken.accepted)
+            parts.traffic.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
 def _recorded(connection: Connection, turns: Turns) -> list[Stored]:

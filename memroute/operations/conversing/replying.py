@@ -125,7 +125,7 @@ def apply_teams(parts: Parts) -> None:
 def _apply(parts: Parts, taken: intake.Taken) -> None:
     """Here, and not by a worker over Redis: the message had to share a transaction with its debt."""
     parts.applier.drain(taken.channels, taken.last)
-    parts.traffic.count_events(taken.offered, taken.accepted)
+    parts.traffic.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
 def _bar(connection: Connection, channel: str, id: str) -> bool:

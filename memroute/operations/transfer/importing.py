@@ -67,6 +67,7 @@ class Imported(Result):
     format: str
     accepted: int
     duplicates: int
+    ignored: int  # events about messages that were erased, which stay gone
     overlap: int  # of the duplicates, those that the channel held under other ids
     repaired: int  # stored messages that an earlier import had misread
     skipped: int
@@ -119,6 +120,7 @@ def import_history(
             format=history.format,
             accepted=load.accepted,
             duplicates=load.duplicates,
+            ignored=load.ignored,
             overlap=load.overlap.count if load.overlap else 0,
             repaired=len(load.repairer.repaired) if load.repairer else 0,
             skipped=load.skipped,
@@ -149,7 +151,7 @@ def _failure(history: History, load: "_Load", directory: Directory) -> str | Non
     fix = "Correct the problems above" if load.skipped else "Export the history again, with its messages"
     if history.remarks.expects_messages and not load.said.total():
         return f"No message could be imported. {fix}, and repeat the import."
-    if load.skipped and not (load.accepted or load.duplicates):
+    if load.skipped and not (load.accepted or load.duplicates or load.ignored):
         return f"Nothing could be imported. {fix}, and repeat the import."
     # One person's export is private on purpose, and memroute's own holds whatever its memory did.
     if not load.declared or history.format == "export":
@@ -182,7 +184,7 @@ class _Load:
         self.repairer = None
         if history.format in _REPAIRABLE:
             self.repairer = Repairer(parts, self._first_new, is_second_hand=history.format == "telegram")
-        self.accepted = self.duplicates = self.skipped = 0
+        self.accepted = self.duplicates = self.ignored = self.skipped = 0
         self.problems = dict[str, Problem]()  # by cause
         self.declared = dict[str, None]()  # the channels whose readers the file names
         self.is_personal = False  # one person's own export, which lists no members
@@ -238,11 +240,12 @@ class _Load:
     def _ingest(self, batch: list[Event]) -> None:
         kept = self.overlap.without(batch) if self.overlap else batch
         new = self.repairer.without_known_edits(kept) if self.repairer else kept
-        accepted = ingest(self._parts, new, actor=self._actor).accepted
+        counts = ingest(self._parts, new, actor=self._actor)
         if self.repairer and self._history.remarks.has_names:
             self.repairer.repair(kept)
-        self.accepted += accepted
-        self.duplicates += len(batch) - accepted
+        self.accepted += counts.accepted
+        self.ignored += counts.ignored
+        self.duplicates += len(batch) - counts.accepted - counts.ignored
 
 
 def _batches(entries: Iterable[T], most: int) -> Iterator[list[T]]:

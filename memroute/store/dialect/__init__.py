@@ -52,9 +52,6 @@ class Backend(ABC):
     def explain(self, error: DBAPIError) -> MemrouteError:
         """The driver's error as memroute's, with no row's values in it."""
 
-    def fit_new_schema(self, connection: Connection) -> None:  # noqa: B027
-        """After the migrations have made the tables."""
-
     def fit_copied_rows(self, connection: Connection) -> None:  # noqa: B027
         """After rows have been put in with keys of their own."""
 

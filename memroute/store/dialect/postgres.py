@@ -121,9 +121,6 @@ class Postgres(Backend):
             return InvalidInputError(f"PostgreSQL cannot hold a value: {type(error.orig).__name__}")
         return StorageError(f"{self.name} failed: {cause}")
 
-    def fit_new_schema(self, connection: Connection) -> None:
-        postgres_sql.fit_new_schema(connection)
-
     def fit_copied_rows(self, connection: Connection) -> None:
         postgres_sql.fit_copied_rows(connection)
 

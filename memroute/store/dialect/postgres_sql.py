@@ -20,19 +20,6 @@ URL = "postgresql+memroute://"
 registry.register("postgresql.memroute", __name__, "Dialect")
 
 _ESCAPED = re.compile("\x01([\x01\x02])")
-# A b-tree refuses a row of over 2,704 bytes, which two ids or names together can exceed.
-_FOR_LONG_VALUES = """
-    ALTER TABLE names DROP CONSTRAINT names_pkey;
-    CREATE UNIQUE INDEX names_once ON names (md5(alias), md5(target), channel);
-    CREATE INDEX names_by_alias ON names USING spgist (alias);
-    ALTER TABLE marks DROP CONSTRAINT marks_pkey;
-    CREATE UNIQUE INDEX marks_once ON marks (md5(name));
-    CREATE INDEX marks_by_name ON marks USING spgist (name);
-    ALTER TABLE subscriptions DROP CONSTRAINT subscriptions_pkey;
-    CREATE UNIQUE INDEX subscriptions_once ON subscriptions (channel, md5(subject));
-    DROP INDEX changes_by_subject;
-    CREATE INDEX changes_by_subject ON changes USING spgist (subject);
-"""
 
 
 class _AnyText(String):
@@ -76,24 +63,6 @@ class Dialect(PGDialect_psycopg):
     statement_compiler = _Statements
     ddl_compiler = _Tables
     colspecs = {**PGDialect_psycopg.colspecs, String: _AnyText}  # noqa: RUF012
-
-
-def fit_new_schema(connection: Connection) -> None:
-    quoted = connection.dialect.identifier_preparer.quote
-    for table in metadata.tables.values():
-        keys = [key.name for key in table.primary_key if not isinstance(key.type, Text)]
-        for index in table.indexes:
-            if not index.unique:  # as in SQLite, it ends with the row's key, by which the queries break ties
-                columns = ", ".join(map(quoted, dict.fromkeys([*index.columns.keys(), *keys])))
-                where = index.dialect_options["postgresql"]["where"]
-                connection.exec_driver_sql(
-                    f"DROP INDEX {index.name}; CREATE INDEX {index.name} ON {table.name} ({columns})"
-                    + ("" if where is None else f" WHERE {where}")
-                )
-        for column in table.columns:
-            if column.type.python_type in (str, bytes):  # the planner's samples would outlive an erasure
-                connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER {quoted(column.name)} SET STATISTICS 0")
-    connection.exec_driver_sql(_FOR_LONG_VALUES)
 
 
 def fit_copied_rows(connection: Connection) -> None:
