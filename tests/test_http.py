@@ -285,3 +285,9 @@ async def test_json_inside_a_text_counts_as_no_values(api):
     text = '{"a\\":[1,2]},' * 40_000 + "\\"
 
     assert (await api.post("/v1/context", json=QUESTION | {"text": text})).status_code == 200
+
+
+async def test_a_batch_with_many_unknown_fields_is_one_fault(api):
+    reply = await api.post("/v1/events", json={"events": []} | dict.fromkeys(map(str, range(1000))))
+
+    assert (reply.status_code, reply.json()["detail"]) == (422, "body: should have only the field `events`")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
 from memroute.events import EVENT, Address, Delete, Edit, Event, Message, Reaction, Text, parse_events
 from memroute.operations.chat import MAX_EVENTS
@@ -16,6 +16,7 @@ from memroute.server.guard import Anyone, Asker, Caller, Teller
 
 router = APIRouter(prefix="/v1", tags=["bots"])
 
+_MOST_FIELDS_NAMED = 100
 _TYPES = tuple(EVENT.json_schema()["discriminator"]["mapping"])
 _OF_ONE_SPEAKER = ("message", "reaction")
 _CHAT = (*_OF_ONE_SPEAKER, "edit", "delete")
@@ -28,6 +29,14 @@ class Request(BaseModel):
 
 class EventBatch(Request):
     events: Annotated[list[SkipValidation[Event]], Field(max_length=MAX_EVENTS)]  # `ingest` validates them
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, body: object) -> object:
+        """This route admits a large body, and each unknown field would become an error object."""
+        if isinstance(body, dict) and len(body) > _MOST_FIELDS_NAMED:
+            raise ValueError("should have only the field `events`")
+        return body
 
 
 class SearchRequest(Request):
