@@ -21,7 +21,6 @@ _WORD = re.compile(r"[a-z]{2,}")
 _LONGEST_SENSE = 3  # words; a longer one explains and does not translate
 _LONGEST_WORD = 6  # characters
 _LATER_SENSE = 0.85  # how much each sense counts against the one before it
-_MAIN_SENSE = 0.7
 
 _stem = lru_cache(maxsize=20_000)(lexicon.stem)
 
@@ -40,13 +39,6 @@ def to_english(word: str) -> dict[str, float]:
 def to_chinese(term: str) -> dict[str, float]:
     """The words that translate an English term, each with a strength of up to 1. The commonest come first."""
     return _reversed().get(term, {})
-
-
-def synonyms(word: str) -> list[str]:
-    """Other Chinese words whose first meanings include one of this word's. The commonest come first."""
-    meanings = (term for term, strength in to_english(word).items() if strength >= _MAIN_SENSE)
-    others = (other for term in meanings for other, strength in to_chinese(term).items() if strength >= _MAIN_SENSE)
-    return sorted(set(others) - {word}, key=lambda other: (lexicon.rarity(other), other))
 
 
 def split(word: str) -> Iterator[str]:

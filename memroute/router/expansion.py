@@ -29,7 +29,6 @@ _ENGLISH_GRAMMAR = {"我": "I", "我们": "we", "咱们": "we", "谁": "who", "�
 @dataclass
 class Expansion:
     same: dict[str, set[str]] = field(default_factory=dict)  # each group counts as its one term of the question
-    related: dict[str, frozenset[str]] = field(default_factory=dict)  # Chinese words of similar meaning
     corrections: dict[str, str] = field(default_factory=dict)  # by the word as it was typed
     emphasis: dict[str, float] = field(default_factory=dict)  # for terms that count otherwise than they seemed to
 
@@ -87,16 +86,8 @@ def _likeliest_sense(sight: Sight, word: str) -> tuple[str, ...]:
 
 
 def _add_chinese(sight: Sight, found: Expansion, term: str, token: Token) -> None:
-    if term == token.lower and (name := _pinyin(token)):
-        found.add(term, _held(sight, [lexicon.stem(name.split()[-1])]))
-        return
-    # The pairs within a longer word are terms themselves, so only a short word is taken apart.
-    parts = dictionary.split(term) if term == token.lower and len(term) == 2 else [term]
-    for part in parts:
-        if part not in lexicon.FUNCTION_WORDS:
-            found.add(term, _held(sight, _strong(dictionary.to_english(part))))
-    if _has_chinese(sight) and (related := _held(sight, dictionary.synonyms(term))):
-        found.related[term] = frozenset(related)
+    name = _pinyin(token) if term == token.lower else None
+    found.add(term, _held(sight, [lexicon.stem(name.split()[-1])] if name else _strong(dictionary.to_english(term))))
 
 
 def _pinyin(token: Token) -> str | None:
@@ -140,8 +131,13 @@ def _correction(sight: Sight, token: Token) -> str | None:
     word = token.lower
     is_long = len(word) >= _LONG_WORD
     # In a short word, only two swapped letters or a dropped one are taken for a typo.
-    edits = [*_swaps(word), *_insertions(word), *(_other_edits(word) if is_long else ())]
-    known = sorted(filter(lexicon.is_spelt_right, edits), key=lambda edit: lexicon.rarity(lexicon.stem(edit)))
+    likely = dict.fromkeys([*_swaps(word), *_insertions(word)])
+    edits = [*likely, *(_other_edits(word) if is_long else ())]
+    known = sorted(
+        filter(lexicon.is_spelt_right, edits), key=lambda edit: (edit not in likely, lexicon.rarity(lexicon.stem(edit)))
+    )
+    if known and known[0] in likely:
+        known = [edit for edit in known if edit in likely]  # "catring" is "catering", even if only "caring" is held
     if meant := next((edit for edit in known if _holds(sight, lexicon.stem(edit))), None):
         return meant
     stems = lexicon.stems([edit for edit in edits if not lexicon.is_spelt_right(edit)]) if len(word) > 4 else {}

@@ -1,5 +1,6 @@
 """Asks the index for the few blocks worth reading, and reads what the audience may see of them."""
 
+import heapq
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -112,11 +113,16 @@ class Gatherer:
         counts = {term: self._sight.blocks_holding(term) for term in weights if term in named}
         return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
 
-    def _close_in_meaning(self, nearest: list[int]) -> list[int]:
-        """Keep the nearest messages, and return the blocks of the very nearest."""
-        sight = self._sight
+    def _close_in_meaning(self, shortlist: list[int]) -> list[int]:
+        """Keep the messages that are nearest by their full vectors, and return the blocks of the very nearest."""
+        sight, meaning = self._sight, self._query.meaning
+        stored = vectors.of(sight.connection, shortlist)
+        closeness = meaning.closeness(stored) if meaning else {}
+        nearest = heapq.nlargest(self.limit, closeness, key=closeness.__getitem__)
         found = {message.key: message for message in sight.visible(messages.by_key(sight.connection, nearest))}
         self.found.messages |= found
+        self.found.vectors |= {key: stored[key] for key in found}
+        self._vectors_read |= found.keys()
         return [found[key].block for key in nearest if key in found][: self.limit // 4]
 
     def _read(self, blocks: Iterable[int]) -> None:

@@ -12,6 +12,9 @@ from memroute.index import View
 from memroute.scope import Scope
 from memroute.store.vectors import MAIN, Vectors
 
+# The index compares one bit for each dimension, which often misplaces a close message by a few dozen ranks.
+_SHORTLIST = 4
+
 
 @dataclass
 class Meaning:
@@ -24,7 +27,7 @@ class Meaning:
     _vectors: dict[int, Vector | None] = field(default_factory=dict)
 
     def nearest(self, view: View, scope: Scope, limit: int) -> Future[list[list[int]]]:
-        """For each model, the keys of the closest messages in the scope.
+        """For each model, a shortlist of keys that should hold the `limit` closest messages in the scope.
 
         ONNX Runtime and NumPy release the interpreter, so this runs in another thread while words are searched.
         """
@@ -34,7 +37,11 @@ class Meaning:
 
         def search() -> list[list[int]]:
             vectors = ((model, self._vector(model)) for model in models)
-            return [view.nearest(vector, scope, limit, model) for model, vector in vectors if vector is not None]
+            return [
+                view.nearest(vector, scope, _SHORTLIST * limit, model)
+                for model, vector in vectors
+                if vector is not None
+            ]
 
         return self.pool.submit(search)
 

@@ -25,7 +25,6 @@ _MOST_TERMS = 40
 _MOST_AUTHORS = 12  # under one name, to be searched for beside the words
 _BORROWED = 0.8
 _MOST_BORROWED = 4
-_RELATED_IN_SEARCH = 0.4
 _PERSON_IN_SEARCH = 0.25
 
 
@@ -38,9 +37,9 @@ class Query:
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
     blocks: int  # about how many it is set against
-    related: dict[str, frozenset[str]]  # Chinese words of similar meaning
     corrections: dict[str, str]  # of typos
     borrowed: list[str] = field(default_factory=list)
+    related: dict[str, frozenset[str]] = field(default_factory=dict)
     meaning: Meaning | None = None  # where the index has vectors of this process's models
 
     def embed_with(self, sight: Sight, embedders: Sequence[Embedder], pool: Executor) -> None:
@@ -64,8 +63,6 @@ class Query:
         weights = {term: weight for term, weight in self.weights.items() if sight.blocks_holding(term)}
         for term, others in self.synonyms.items():
             weights = {other: min(self.weights[term], weigh(sight, other)) for other in sorted(others)} | weights
-        for term, related in self.related.items():
-            weights = dict.fromkeys(sorted(related), _RELATED_IN_SEARCH * self.weights[term]) | weights
         weights |= {term: weigh(sight, term) / 2 for term in self.names}
         for person in self.people:
             authors = person.identities if len(person.identities) <= _MOST_AUTHORS or not weights else ()
@@ -105,7 +102,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     weights = {
         t: emphasis[t] * weigh(sight, t, expansion.same.get(t, ()))
         for t in keywords
-        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms or t in expansion.related
+        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms
     }
     if len(weights) > _MOST_TERMS:
         kept = heapq.nlargest(
@@ -120,7 +117,6 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
         listed,
         entities,
         sight.blocks,
-        {term: others for term, others in expansion.related.items() if term in weights},
         expansion.corrections,
     )
     if question.leans_back and not entities and not listed:
