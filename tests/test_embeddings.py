@@ -1,17 +1,19 @@
 """With the real default models, which the first run fetches."""
 
+import gzip
 import http.server
 import os
 import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import spacy
 from chat import ask, at, everything_in, room, said, workspace
-from command_line import run_json, write_events
+from command_line import run, run_json, write_events
 
 from memroute import Memory, MemrouteError, Settings
 from memroute.extract import embedding, model_files
@@ -170,7 +172,8 @@ async def test_the_multilingual_model_is_fetched_only_for_a_history_that_needs_i
         raise model_files.ModelError(f"{name} could not be fetched")
 
     monkeypatch.setattr(model_files, "fetch_model", refuse)
-    async with Memory(data, with_model(multilingual="somebody/absent")) as memory:
+    monkeypatch.setattr(model_files, "local_model", lambda name, _: model if name == DEFAULT_MODEL else None)
+    async with Memory(data, with_model()) as memory:
         await memory.ingest([*HISTORY, *CHINESE])
         await memory.wait_for_embeddings()
         assert not asked
@@ -178,8 +181,8 @@ async def test_the_multilingual_model_is_fetched_only_for_a_history_that_needs_i
         await memory.wait_for_embeddings()
         status = await memory.status()
 
-        assert (asked, status.background) == (["somebody/absent"], 0)
-        assert status.embeddings.endswith("match by words alone: somebody/absent could not be fetched")
+        assert (asked, status.background) == ([MULTILINGUAL_MODEL], 0)
+        assert status.embeddings.endswith(f"match by words alone: {MULTILINGUAL_MODEL} could not be fetched")
         assert CAT in await nearest(memory, "宠物诊所")
         assert INCIDENT in await nearest(memory, PARAPHRASE)
 
@@ -194,6 +197,41 @@ async def test_messages_that_waited_for_the_multilingual_model_are_embedded_once
 
         assert (CAT in found) == bool(name)
     assert CAT not in texts_embedded
+
+
+async def test_a_stray_message_loads_the_multilingual_model_only_if_the_settings_name_it(data, multilingual):
+    chatter = [said(ENG, BOB, "ok", at(number, days=6)) for number in range(400)]
+    for chosen in (None, MULTILINGUAL_MODEL):
+        async with Memory(data, with_model(multilingual=chosen)) as memory:
+            await memory.ingest([*HISTORY, *chatter, *CHINESE])
+            await memory.wait_for_embeddings()
+
+            assert ("too few messages" in (await memory.status()).embeddings) == (chosen is None)
+
+
+async def test_a_store_of_format_2_gets_vectors_for_its_chinese(tmp_path, multilingual):
+    backup = tmp_path / "backup.tar"
+    backup.write_bytes(gzip.decompress(Path(__file__).with_name("format_2_backup.tar.gz").read_bytes()))
+    assert run("restore", backup, "--data", tmp_path / "old", "--no-receipts").code == 0
+    async with Memory(tmp_path / "old", with_model()) as memory:
+        await memory.wait_for_embeddings()
+
+        assert "数据库迁移定在周五。" in await nearest(memory, "Which weekday is the DB switchover?")
+
+
+async def test_hidden_messages_do_not_change_what_is_close(tmp_path, multilingual):
+    async def answers(folder, hidden):
+        async with Memory(tmp_path / folder, with_model()) as memory:
+            await memory.ingest([*HISTORY, *CHINESE, room("slack:dm", ANN), *hidden])
+            await memory.wait_for_embeddings()
+            asked = [
+                await ask(memory, ASK, BOB, text, at=at(days=9)) for text in (PARAPHRASE, "宠物生病", "短信发重了")
+            ]
+        return [context.text for context in asked]
+
+    hidden = [said("slack:dm", ANN, text, at(n)) for n in range(15) for text in (f"Spam text {n}", f"小狗{n}号病了")]
+
+    assert await answers("mixed", hidden) == await answers("alone", [])
 
 
 def test_a_built_graph_puts_translations_together(multilingual):

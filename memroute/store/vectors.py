@@ -87,7 +87,14 @@ def resume_postponed(connection: Connection) -> None:
 
 
 def count_postponed(connection: Connection, most: int) -> int:
-    return len(connection.execute(select(postponed.c.message).limit(most)).all())
+    first = select(postponed.c.message).limit(most).subquery()
+    return connection.execute(select(func.count()).select_from(first)).scalar_one()
+
+
+def newest_message(connection: Connection) -> int:
+    """Its key, which is a quick estimate of how many messages there are."""
+    key: int = connection.execute(select(func.coalesce(func.max(_m.key), 0))).scalar_one()
+    return key
 
 
 def enqueue_all(connection: Connection, with_trait: int) -> None:

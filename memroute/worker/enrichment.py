@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 _BATCH = 200
 _BATCH_SECONDS = 0.5
 _FETCH_AGAIN_SECONDS = 600
-_WORTH_FETCHING = 20  # messages in other languages; a stray one should not start a download of 470 MB
+# A few stray messages in other languages are not worth a download of 470 MB, or a second model for every question.
+_WORTH_FETCHING, _WORTH_LOADING_SHARE, _ALWAYS_WORTH_IT = 20, 0.01, 500
+_TOO_FEW = "too few messages need a second model"
 _NOT_FETCHED = "the model has not been fetched yet"
 # The bot's replies are long and mostly restate; their openings say what they are about.
 _MOST_PASSAGES = {False: 12, True: 2}
@@ -73,6 +75,7 @@ class Enrichment:
         self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
         self._adopted: Sequence[Embedder] | None = None
         self._main = self._multilingual = None
+        self._is_multilingual_chosen = bool(settings.embeddings.multilingual)
         if (chosen := settings.embeddings).enabled:
             self._main = _Model(chosen.model, chosen.revision)
             if self._main.folder:
@@ -104,8 +107,7 @@ class Enrichment:
             return f"on: {main.name}, and {other.name} for other languages than English"
         with self._database.read() as connection:
             if other and vectors.count_postponed(connection, 1):
-                few = f"their model is fetched once there are {_WORTH_FETCHING} such messages"
-                reason = other.problem or (_NOT_FETCHED if self._awaited(connection) else few)
+                reason = other.problem or (_NOT_FETCHED if self._awaited(connection) else _TOO_FEW)
                 return f"on: {main.name}; other languages than English match by words alone: {reason}"
         return f"on: {main.name}"
 
@@ -140,9 +142,11 @@ class Enrichment:
             return self._main
         if (other := self._multilingual) is None or other.embedder:
             return None
-        enough = 1 if other.folder else _WORTH_FETCHING
-        is_used = _model_names(state.read(connection).model)[MULTILINGUAL]
-        return other if is_used or vectors.count_postponed(connection, enough) == enough else None
+        if _model_names(state.read(connection).model)[MULTILINGUAL]:
+            return other
+        share = min(int(_WORTH_LOADING_SHARE * vectors.newest_message(connection)), _ALWAYS_WORTH_IT)
+        enough = 1 if self._is_multilingual_chosen else max(share, 1 if other.folder else _WORTH_FETCHING)
+        return other if vectors.count_postponed(connection, enough) == enough else None
 
     def _wanted(self, embedders: Sequence[Embedder], now: State) -> tuple[str, str]:
         names = [embedder.name for embedder in embedders]
