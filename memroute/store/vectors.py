@@ -91,12 +91,6 @@ def count_postponed(connection: Connection, most: int) -> int:
     return connection.execute(select(func.count()).select_from(first)).scalar_one()
 
 
-def newest_message(connection: Connection) -> int:
-    """Its key, which is a quick estimate of how many messages there are."""
-    key: int = connection.execute(select(func.coalesce(func.max(_m.key), 0))).scalar_one()
-    return key
-
-
 def enqueue_all(connection: Connection, with_trait: int) -> None:
     connection.execute(delete(backlog))
     worth_reading = select(_m.at, _m.key).where(_m.traits.bitwise_and(with_trait) != 0)

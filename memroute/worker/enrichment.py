@@ -144,7 +144,7 @@ class Enrichment:
             return None
         if _model_names(state.read(connection).model)[MULTILINGUAL]:
             return other
-        share = min(int(_WORTH_LOADING_SHARE * vectors.newest_message(connection)), _ALWAYS_WORTH_IT)
+        share = min(int(_WORTH_LOADING_SHARE * messages.next_key(connection)), _ALWAYS_WORTH_IT)
         enough = 1 if self._is_multilingual_chosen else max(share, 1 if other.folder else _WORTH_FETCHING)
         return other if vectors.count_postponed(connection, enough) == enough else None
 
