@@ -17,9 +17,9 @@ from fastembed.common.model_description import ModelSource, PoolingType
 from benchmarks.corpora import Message, Question
 from benchmarks.scoring import Context, line_of, pack
 from benchmarks.system import System
-from memroute.extract.embedding import Vector
 from memroute.settings import DEFAULT_MODEL
 from memroute.store.batches import in_batches
+from memroute.text.embedding import Vector
 
 _SHORT_LINE_TOKENS = 10  # asking for a result per so many tokens fills any budget
 _FUSION_CONSTANT = 60  # the usual one of reciprocal rank fusion

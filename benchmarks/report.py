@@ -39,8 +39,8 @@ def _table(rows: Sequence[Row]) -> str:
     return str(tabulate(rows, headers="keys", tablefmt="github", intfmt=","))
 
 
-def write(out: Path, parts: Iterable[str]) -> None:
-    measured = {part: rows for part in parts if (rows := load(out, part))}
+def write(out: Path, services: Iterable[str]) -> None:
+    measured = {part: rows for part in services if (rows := load(out, part))}
     (out / "results.md").write_text("\n".join(f"## {part}\n\n{_table(rows)}\n" for part, rows in measured.items()))
     if charted := {title: measured[part] for part, title in _CHARTED.items() if part in measured}:
         _draw(charted, out / "recall.svg")

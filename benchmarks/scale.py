@@ -18,7 +18,7 @@ from benchmarks.options import Options, Row
 from benchmarks.server import Server, command, environment, serving
 from benchmarks.timing import seconds
 from memroute import Settings
-from memroute.operations.parts import open_parts
+from memroute.services import open_services
 from memroute.store import tables, vectors
 from memroute.store.batches import in_batches
 
@@ -70,12 +70,12 @@ def _while_embedding(data: Path, asked: Sequence[Question]) -> Iterator[Row]:
 
 def _lend_vectors(data: Path) -> None:
     """Give every waiting message one of the vectors made so far. Embedding a million takes twenty minutes."""
-    with open_parts(data, Settings()) as parts:
-        with parts.database.read() as connection:
+    with open_services(data, Settings()) as services:
+        with services.database.read() as connection:
             lent = itertools.cycle([vectors.Vectors(each.model, each.data) for each in vectors.after(connection, 0)])
             waiting = [(at, key) for at, key in connection.execute(select(tables.backlog))]
         for batch in in_batches(waiting, 50_000):
-            with parts.database.write() as connection:
+            with services.database.write() as connection:
                 vectors.put(connection, {key: next(lent) for _, key in batch})
                 vectors.dequeue(connection, batch)
 

@@ -9,7 +9,7 @@ from benchmarks.corpora import Message, Question
 from benchmarks.options import Options, Row
 from benchmarks.system import NAMES, System, opened
 from benchmarks.timing import percentiles, seconds, time_each
-from memroute.results import DEFAULT_BUDGET
+from memroute.models import DEFAULT_BUDGET
 
 MESSAGES, QUESTIONS, WARM_UP = 20_000, 200, 5
 

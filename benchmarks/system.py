@@ -56,7 +56,7 @@ class Memroute(System):
 
     def finish(self) -> None:
         self.run(self.memory.wait_for_embeddings())
-        enrichment = self.memory.parts.enrichment
+        enrichment = self.memory.services.enrichment
         if enrichment.problem:
             raise SystemExit(f"memroute's embeddings are {enrichment.describe()}")
 

@@ -19,17 +19,15 @@ from benchmarks.options import Options, Row
 from benchmarks.scoring import Score, count_tokens, score, words
 from benchmarks.system import Memroute
 from benchmarks.timing import percentiles, seconds, time_each
-from memroute import Settings, clock
+from memroute import Settings, background, clock
+from memroute.api import chat
 from memroute.coldstore import ColdStore, Original
 from memroute.compaction import keypoints
-from memroute.memory import upkeep
-from memroute.operations import chat
-from memroute.operations.parts import open_parts
-from memroute.records import BlockRecord
-from memroute.results import DEFAULT_BUDGET
+from memroute.models import DEFAULT_BUDGET, BlockRecord
 from memroute.router import trigger
+from memroute.services import open_services
 from memroute.store.batches import in_batches
-from memroute.topics import blocks
+from memroute.topics import placement
 
 _SMALL_TALK = Path(__file__).parents[1] / "training" / "small_talk.txt"
 _SMALL_BUDGET = 250
@@ -41,11 +39,11 @@ _OPENINGS = 200
 def block_size(options: Options) -> Iterator[Row]:
     histories, bytes_a_message = (
         read_locomo(options.folder, options.histories),
-        blocks.MOST_BYTES / blocks.MOST_MESSAGES,
+        placement.MOST_BYTES / placement.MOST_MESSAGES,
     )
-    for size, label in _marked((3, 6, 12, 24, 48), blocks.MOST_MESSAGES):
+    for size, label in _marked((3, 6, 12, 24, 48), placement.MOST_MESSAGES):
         small, usual, processor = list[Score](), list[Score](), 0.0
-        with patch.multiple(blocks, MOST_MESSAGES=size, MOST_BYTES=round(size * bytes_a_message)):
+        with patch.multiple(placement, MOST_MESSAGES=size, MOST_BYTES=round(size * bytes_a_message)):
             for history in histories:
                 with _remembering(history.messages) as system:
                     small += _scores(system, history.questions, _SMALL_BUDGET)
@@ -101,16 +99,16 @@ def index_commits(options: Options) -> Iterator[Row]:
     batches = list(in_batches(team.events(messages), _LIVE_BATCH))
     questions = irc.questions(options.folder, min(len(batches), 1000))
     settings = Settings.model_validate({"embeddings": {"enabled": False}})
-    for limit, label in _marked((1, 30, 150, 600, 3000), upkeep.COMMIT_AT_BLOCKS):
+    for limit, label in _marked((1, 30, 150, 600, 3000), background.COMMIT_AT_BLOCKS):
         writing, commits, behind, times = 0.0, list[float](), list[int](), list[float]()
-        with TemporaryDirectory() as scratch, open_parts(Path(scratch), settings) as parts:
+        with TemporaryDirectory() as scratch, open_services(Path(scratch), settings) as services:
             for number, batch in enumerate(batches):
-                writing += sum(time_each(lambda events: chat.ingest(parts, events), [batch]))
-                if parts.index.lag()[0] >= limit:
-                    commits.append(seconds(parts.index.commit))
-                behind.append(parts.index.lag()[0])
+                writing += sum(time_each(lambda events: chat.ingest(services, events), [batch]))
+                if services.index.lag()[0] >= limit:
+                    commits.append(seconds(services.index.commit))
+                behind.append(services.index.lag()[0])
                 request = team.request(questions[number % len(questions)])
-                times += time_each(lambda fields: chat.context(parts, **fields), [request])
+                times += time_each(lambda fields: chat.context(services, **fields), [request])
         yield {
             "commit at changed blocks": label,
             "commits": len(commits),
@@ -132,7 +130,7 @@ def keypoint_size(options: Options) -> Iterator[Row]:
                     done = system.run(system.memory.compact(datetime.now(UTC)))
                     sizes.append((done.keypoint_bytes or 0, done.text_bytes))
                     kept += _answer_words_kept(_blocks(system, history.messages), history.questions)
-                    cold = system.memory.parts.cold
+                    cold = system.memory.services.cold
                     with patch.object(cold, "read", wraps=cold.read) as reading:
                         scores += _scores(system, history.questions, DEFAULT_BUDGET)
                     thawed += reading.call_count

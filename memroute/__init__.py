@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from memroute.client.methods import Client
+    from memroute.client import Client
     from memroute.errors import (
         ForbiddenError,
         InvalidInputError,
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
         StorageError,
         UnreachableError,
     )
-    from memroute.memory.facade import Memory
-    from memroute.results import Context, Explanation, Item
+    from memroute.memory import Memory
+    from memroute.models import Context, Explanation, Item
     from memroute.settings import Settings
 
 __all__ = [

@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
-from memroute.extract.message_parts import Origin, Piece
-from memroute.extract.password_questions import asked_passwords, passwords_asked_for
-from memroute.extract.secrets import (
+from memroute.originals import Texts, pieces_in
+from memroute.store import Connection, messages, provenance
+from memroute.store.messages import Stored
+from memroute.text.parts import Origin, Piece
+from memroute.text.password_questions import asked_passwords, passwords_asked_for
+from memroute.text.secrets import (
     PLACEHOLDER,
     Kind,
     Secret,
@@ -24,10 +27,7 @@ from memroute.extract.secrets import (
     replace,
     without_secrets,
 )
-from memroute.extract.tokens import Trait
-from memroute.originals import Texts, pieces_in
-from memroute.store import Connection, messages, provenance
-from memroute.store.messages import Stored
+from memroute.text.tokens import Trait
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
-from memroute.extract.conventions import Span
-from memroute.extract.message_parts import OWN, Piece, own_prose, pieces_of, spans_of
-from memroute.extract.tokens import Trait
 from memroute.store import Connection, blocks
 from memroute.store.blocks import Block
 from memroute.store.messages import Stored
+from memroute.text.parts import OWN, Piece, Span, own_prose, pieces_of, spans_of
+from memroute.text.tokens import Trait
 
 
 def frame_of(block: Block) -> Frame | None:

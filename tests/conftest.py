@@ -2,12 +2,12 @@ import inspect
 import os
 import shutil
 
-import engines
 import pytest
-from facts_chat import TEAM
 from hypothesis import HealthCheck, settings
 
 from memroute import Memory
+from tests.support import engines
+from tests.support.facts_chat import TEAM
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")

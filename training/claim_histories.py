@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memroute.clock import DAY, to_micros
-from memroute.extract.tokens import normalise
+from memroute.text.tokens import normalise
 
 _IRC_LINE = re.compile(r"\[\d\d:\d\d\] +<(.*?)> (.*)")
 _START = to_micros(datetime(2026, 1, 1, tzinfo=UTC))

@@ -23,8 +23,6 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from memroute.clock import DAY
-from memroute.extract.analysis import analyse
-from memroute.extract.tokens import normalise, tokenize
 from memroute.facts.claims import Claim, read_claims
 from memroute.facts.claims.clauses import read_clauses
 from memroute.facts.claims.gist import passage_features
@@ -33,6 +31,8 @@ from memroute.facts.claims.message import Message
 from memroute.facts.claims.pairing import pair_features
 from memroute.facts.claims.spotting import word_features
 from memroute.facts.claims.weights import gist_weights, pair_trees, value_weights
+from memroute.text.analysis import analyse
+from memroute.text.tokens import normalise, tokenize
 
 RIVALS_A_KEY, MOST_RIVALS = 20, 30
 CHATTER_FOR_VALUES, CHATTER_FOR_GISTS = 8, 2  # one message in this many

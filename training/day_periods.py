@@ -14,8 +14,8 @@ from babel import Locale, localedata
 from babel.core import get_cldr_version, get_global
 from babel.dates import get_period_id
 
-from memroute.importers import whatsapp_dates
-from memroute.importers.whatsapp_dates import letters_of
+from memroute.transfer.formats import whatsapp_dates
+from memroute.transfer.formats.whatsapp_dates import letters_of
 
 _FIELDS = re.compile(r"'([^']*)'|[A-Za-z]+|\{\d\}|[:/]")
 

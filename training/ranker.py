@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from memroute.operations import chat, health
-from memroute.operations.parts import open_parts
-from memroute.operations.transfer import importing
+from memroute.api import chat, status
 from memroute.router import ranking, trigger
 from memroute.router.question import read_question
+from memroute.services import open_services
 from memroute.settings import Settings
 from memroute.store import state
+from memroute.transfer import history_import
 
 WEIGHTS_FILE = Path(ranking.__file__).with_name("weights.json")
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
@@ -63,11 +63,11 @@ def read_cases(folder: Path, weight: float, *, embeddings: bool) -> list[Case]:
         chatter = [{"text": line, "evidence": []} for line in lines if line.isascii() == is_english]
         questions += [asked | said for asked, said in zip(cycle(questions), chatter)]
     share, cases = weight / sum(bool(asked["evidence"]) for asked in questions), []
-    with open_parts(folder / "memory", Settings(embeddings={"enabled": embeddings})) as parts:
-        importing.import_history(parts, folder / "events.jsonl")
-        health.wait_for_embeddings(parts)
-        with parts.database.read() as connection:
-            now, router = state.read(connection), parts.router
+    with open_services(folder / "memory", Settings(embeddings={"enabled": embeddings})) as services:
+        history_import.import_history(services, folder / "events.jsonl")
+        status.wait_for_embeddings(services)
+        with services.database.read() as connection:
+            now, router = state.read(connection), services.router
             for asked in questions:
                 cited = {(source["channel"], source["id"]) for source in asked.pop("evidence")}
                 request = chat.parse_request(**asked)
@@ -75,7 +75,7 @@ def read_cases(folder: Path, weight: float, *, embeddings: bool) -> list[Case]:
                 query = router.query(sight, now, read_question(request.text, sight.at, router.zone))
                 ranked = ranking.rank(sight, query, request.budget)
                 if ranked.signals and query.question.is_searchable:
-                    found = np.array([(parts.gate.room(m.channel).address, m.id) in cited for m in ranked.messages])
+                    found = np.array([(services.gate.room(m.channel).address, m.id) in cited for m in ranked.messages])
                     is_certain = trigger.certain_reason(query, ranked, ranked.signals)
                     evidence = None if is_certain else trigger.weigh_evidence(query, ranked, ranked.signals)
                     cases.append(Case(share, ranked.parts, found / max(1, len(cited)), not cited, evidence))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from memroute.extract import lexicon
-from memroute.extract.analysis import analyse
+from memroute.text import lexicon
+from memroute.text.analysis import analyse
 from memroute.topics.turn import Turn
 
 _LINE = re.compile(r"\[(\d\d):(\d\d)\] +(?:<(.*?)>|\* (\S+))\s?(.*)")

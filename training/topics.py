@@ -17,9 +17,8 @@ from topic_logs import Log, quieter, read_logs, team_room
 from torch import Tensor, nn
 
 from memroute.topics.features import CANDIDATES, HISTORY_FEATURES, Features, history_of
-from memroute.topics.network import Scorer, Weights, choose
+from memroute.topics.model import Scorer, Untangler, Weights, choose
 from memroute.topics.turn import WINDOW
-from memroute.topics.untangle import Untangler
 
 NETWORKS = 3
 EPOCHS = 8

@@ -14,7 +14,7 @@ from fastapi import APIRouter, HTTPException, Request
 from memroute.bot import Responder
 from memroute.bot.platform import describe
 from memroute.errors import stack_of
-from memroute.results import Result
+from memroute.models import Result
 
 log = logging.getLogger(__name__)
 
@@ -94,13 +94,13 @@ class Adapter(ABC):
 
     async def stand_by(self) -> None:
         """Another process receives now, or soon will."""
-        self.responder.memory.parts.faults.pop(self.name, None)
+        self.responder.memory.services.faults.pop(self.name, None)
         self._update(state="standby")
 
     def note_working(self) -> None:
         if self._receiving and self.health.state != "running":
             log.info("%s is running", self.name)
-            self.responder.memory.parts.faults.pop(self.name, None)
+            self.responder.memory.services.faults.pop(self.name, None)
             self._update(state="running")
 
     def note_failure(self, error: BaseException) -> None:
@@ -109,7 +109,7 @@ class Adapter(ABC):
         fault = describe(error)
         if (self.health.state, self.health.last_error) != ("failing", fault):
             log.error("%s failed and will be tried again: %s", self.name, fault, exc_info=stack_of(error))
-        self.responder.memory.parts.faults[self.name] = fault
+        self.responder.memory.services.faults[self.name] = fault
         self._update(state="failing", last_error=fault, last_error_at=datetime.now(UTC))
 
     def check_receiving(self) -> None:

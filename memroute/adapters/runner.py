@@ -14,7 +14,7 @@ from importlib import import_module
 from memroute.adapters.base import Adapter, Finding, Health
 from memroute.bot import Handler, PlatformError, Responder
 from memroute.errors import InvalidInputError, StorageError, needing_extra
-from memroute.memory.facade import Memory
+from memroute.memory import Memory
 from memroute.settings import Role
 from memroute.store.locks import Lock
 
@@ -60,7 +60,7 @@ class Adapters:
         async with self.responder:
             try:
                 if self.loaded:
-                    locks = [memory.parts.database.lock(_lock_name(adapter)) for adapter in self.loaded]
+                    locks = [memory.services.database.lock(_lock_name(adapter)) for adapter in self.loaded]
                     if await self._take(locks):
                         self._start()
                     else:
@@ -95,7 +95,7 @@ class Adapters:
             await self._give_up(at_once=False)
 
     async def _take(self, locks: Sequence[Lock]) -> bool:
-        faults = self.responder.memory.parts.faults
+        faults = self.responder.memory.services.faults
         try:
             self._held = await asyncio.to_thread(_all_or_none, locks)
             faults.pop(_TASK, None)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memroute.bot.phrases import language_of, phrase, quoted
-from memroute.extract.secrets import find_secrets, replace
+from memroute.bot.quotes import bearing_on
 from memroute.llm import Llm
-from memroute.operations.conversing import quoting
-from memroute.operations.parts import Parts
-from memroute.results import Context
+from memroute.models import Context
+from memroute.services import Services
+from memroute.text.secrets import find_secrets, replace
 
 _MOST_QUOTED = 5
 _LONGEST_QUESTION = 16_000  # characters; bounds what one message can cost
@@ -34,17 +34,17 @@ class Question:
 Handler = Callable[[Question], Awaitable[str | None]]
 
 
-async def by_llm(parts: Parts, llm: Llm, question: Question) -> str:
-    rules = _RULES.format(today=datetime.now(parts.settings.timezone))
-    system = f"{parts.settings.bot.instructions}\n\n{rules}"
-    text = replace(question.text, find_secrets(question.text)) if parts.settings.mask_secrets else question.text
+async def by_llm(services: Services, llm: Llm, question: Question) -> str:
+    rules = _RULES.format(today=datetime.now(services.settings.timezone))
+    system = f"{services.settings.bot.instructions}\n\n{rules}"
+    text = replace(question.text, find_secrets(question.text)) if services.settings.mask_secrets else question.text
     messages = question.context.to_messages(text[:_LONGEST_QUESTION])
     return await llm.answer([{"role": "system", "content": system}, *messages])
 
 
-def by_quoting(parts: Parts, question: Question) -> str:
+def by_quoting(services: Services, question: Question) -> str:
     language = language_of(question.text)
-    is_question, quotes = quoting.bearing_on(parts, question.context, question.text, _MOST_QUOTED)
+    is_question, quotes = bearing_on(services, question.context, question.text, _MOST_QUOTED)
     if not quotes:
         return phrase("nothing" if is_question else "noted", language)
-    return f"{phrase('remembered', language)}\n{quoted(quotes, language, parts.settings.timezone)}"
+    return f"{phrase('remembered', language)}\n{quoted(quotes, language, services.settings.timezone)}"

@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from memroute.api import erasure
+from memroute.bot import self_service
+from memroute.bot.pending_replies import Request
 from memroute.bot.phrases import phrase, quoted
-from memroute.operations.archive import erasure
-from memroute.operations.conversing import quoting, self_service
-from memroute.operations.conversing.quoting import Quote
-from memroute.operations.conversing.replying import Request
-from memroute.operations.parts import Parts
+from memroute.bot.quotes import Quote, own_card, own_words, sources_of_last_answer
+from memroute.services import Services
 
 _QUOTES_SHOWN = 8
 _LONGEST_COMMAND = 200
@@ -53,17 +53,17 @@ def parse(words: str) -> Command | None:
     return None
 
 
-def run(parts: Parts, request: Request) -> Outcome:
+def run(services: Services, request: Request) -> Outcome:
     if request.direct or request.command in _ANYWHERE:
-        return _COMMANDS[str(request.command)](_Call(parts, request))
+        return _COMMANDS[str(request.command)](_Call(services, request))
     if request.command == "link" and request.argument:
-        self_service.cancel_code(parts, request.argument)
+        self_service.cancel_code(services, request.argument)
         return Outcome(phrase("code_cancelled", request.language))
     return Outcome(phrase("dm_only", request.language))
 
 
 class _Call(NamedTuple):
-    parts: Parts
+    services: Services
     request: Request
 
     def say(self, key: str, **values: object) -> Outcome:
@@ -76,7 +76,7 @@ class _Call(NamedTuple):
             return Outcome("")
         lines = [
             self.say(heading).text,
-            quoted(quotes[:_QUOTES_SHOWN], self.request.language, self.parts.settings.timezone),
+            quoted(quotes[:_QUOTES_SHOWN], self.request.language, self.services.settings.timezone),
         ]
         if len(quotes) > _QUOTES_SHOWN:
             lines.append(self.say("more", count=len(quotes) - _QUOTES_SHOWN).text)
@@ -120,9 +120,9 @@ def _unshare(call: _Call) -> Outcome:
 
 def _about_me(call: _Call) -> Outcome:
     parts, request = call
-    facts = quoting.own_card(parts, request)
+    facts = own_card(parts, request)
     told = {(fact.channel, fact.id, fact.text) for fact in facts}
-    said = [q for q in quoting.own_words(parts, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
+    said = [q for q in own_words(parts, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
     sections = [call.quote("about_you", facts), call.quote("you_said", said)]
     if not any(section.text for section in sections):
         sections = [call.say("unknown_person")]
@@ -132,7 +132,7 @@ def _about_me(call: _Call) -> Outcome:
 
 
 def _why(call: _Call) -> Outcome:
-    sources = quoting.sources_of_last_answer(call.parts, call.request)
+    sources = sources_of_last_answer(call.parts, call.request)
     if sources is None:
         return call.say("no_answer")
     listed = call.quote("sources", sources)

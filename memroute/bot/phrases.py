@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 import regex
 
-from memroute.operations.conversing.quoting import Quote
-from memroute.operations.conversing.replying import Language
+from memroute.bot.pending_replies import Language
+from memroute.bot.quotes import Quote
 from memroute.router.page import one_line
 
 _HAN = regex.compile(r"\p{Han}")

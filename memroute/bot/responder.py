@@ -9,21 +9,18 @@ from contextlib import suppress
 from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from memroute.bot import answers, commands
+from memroute.bot import answers, commands, pending_replies, rosters
 from memroute.bot.answers import Handler, Question
-from memroute.bot.limits import Window
+from memroute.bot.pending_replies import Request
 from memroute.bot.phrases import language_of, phrase
-from memroute.bot.platform import Heard, Platform, PlatformError, describe
+from memroute.bot.platform import Heard, Platform, PlatformError, Window, describe
 from memroute.errors import stack_of
 from memroute.events import Event
-from memroute.extract.message_parts import Content, pack
-from memroute.facts.records import Notice
 from memroute.llm import Llm, LlmError
-from memroute.memory.facade import Memory, in_thread
-from memroute.operations.conversing import replying, rosters
-from memroute.operations.conversing.replying import Request
-from memroute.operations.parts import Parts
-from memroute.results import Context
+from memroute.memory import Memory, in_thread
+from memroute.models import Context, Notice
+from memroute.services import Services
+from memroute.text.parts import Content, pack
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +62,7 @@ class Responder:
         self._llm_calls = asyncio.Semaphore(_LLM_CALLS_AT_ONCE)
 
     async def __aenter__(self) -> Self:
-        await self.call(replying.apply_teams)
+        await self.call(pending_replies.apply_teams)
         if llm := self.memory.settings.llm:
             self._llm = Llm.of(llm)
         return self
@@ -92,8 +89,8 @@ class Responder:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def call(self, operation: Callable[Concatenate[Parts, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await in_thread(operation, self.memory.parts, *args, **kwargs)
+    async def call(self, operation: Callable[Concatenate[Services, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(operation, self.memory.services, *args, **kwargs)
 
     def attach(self, platform: Platform, *, has_groups: bool = True) -> None:
         """Without groups, a platform has no member lists to confirm."""
@@ -107,7 +104,7 @@ class Responder:
         if self._settings.replies:
             if all(herald.get_name() != platform.name for herald in self._heralds):
                 self._heralds.append(asyncio.create_task(self._post_notices(platform), name=platform.name))
-            for request in await self.call(replying.owed, platform.name):
+            for request in await self.call(pending_replies.owed, platform.name):
                 self._start(request, None)
 
     async def declare_dm(self, channel: str, person: str) -> None:
@@ -135,11 +132,11 @@ class Responder:
         )
         text, _ = pack(Content(message.text, files=message.files))  # as it is stored, with its files' names
         try:
-            is_new = await self.call(replying.receive, request, message, events)
+            is_new = await self.call(pending_replies.receive, request, message, events)
         except Exception:
             # The debt may be on disk although applying failed, and the platform's retry will then be a duplicate.
             with suppress(Exception):
-                if await self.call(replying.read_mark, request.mark):
+                if await self.call(pending_replies.read_mark, request.mark):
                     self._start(request, text)
             raise
         if is_new:
@@ -165,7 +162,7 @@ class Responder:
         async with turn:
             try:
                 # One that was found on disk may have been answered since, by the task that was under way.
-                if text is None and not await self.call(replying.read_mark, request.mark):
+                if text is None and not await self.call(pending_replies.read_mark, request.mark):
                     return
                 await self._deliver(platform, request, await self._compose(request, None if has_waited else text))
             except Exception as error:
@@ -174,7 +171,7 @@ class Responder:
                 self.note_fault(job, None)
 
     async def _compose(self, request: Request, text: str | None) -> _Reply:
-        person = min(self.memory.parts.gate.person(request.speaker))
+        person = min(self.memory.services.gate.person(request.speaker))
         windows = [(self._commands, person)] if request.command else [(self._each_person, person), (self._everyone, "")]
         if wait := max(window.wait(key) for window, key in windows):
             notice = phrase("slow_down", request.language, minutes=math.ceil(wait / 60))
@@ -197,7 +194,7 @@ class Responder:
         return _Reply(outcome.text)
 
     async def _ask_handler(self, request: Request, text: str | None) -> _Reply:
-        if text is None and (text := await self.call(replying.text_of, request.channel, request.id)) is None:
+        if text is None and (text := await self.call(pending_replies.text_of, request.channel, request.id)) is None:
             return _Reply(None)
         context = await self.context(request.channel, request.speaker, text)
         return _Reply(await self._handler(Question(request.channel, request.speaker, text, context)), context.decision)
@@ -207,7 +204,7 @@ class Responder:
             return await self.call(answers.by_quoting, question)
         try:
             async with self._llm_calls:
-                answer = await answers.by_llm(self.memory.parts, self._llm, question)
+                answer = await answers.by_llm(self.memory.services, self._llm, question)
         except LlmError as error:
             self.note_fault("llm", str(error))
             apology = phrase("no_model", language_of(question.text))
@@ -235,17 +232,19 @@ class Responder:
     async def _deliver(self, platform: Platform, request: Request, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")
         if not parts:
-            await self.call(replying.settle, request)
+            await self.call(pending_replies.settle, request)
         for part in parts:
             for pause in (*_SEND_PAUSES, None):
                 try:
                     async for sent in platform.send(request, part):
                         answer = sent.model_copy(update={"role": "assistant", "decision": reply.decision})
-                        await asyncio.shield(self.call(replying.settle, request, answer, keep=bool(reply.decision)))
+                        await asyncio.shield(
+                            self.call(pending_replies.settle, request, answer, keep=bool(reply.decision))
+                        )
                     break
                 except PlatformError as error:
                     if not error.passing:
-                        await self.call(replying.settle, request)
+                        await self.call(pending_replies.settle, request)
                     if not error.passing or pause is None:
                         raise
                     await asyncio.sleep(pause)
@@ -254,6 +253,6 @@ class Responder:
         """For the log and for status. None clears it."""
         if fault:
             log.error("%s: %s", job, fault, exc_info=stack_of(sys.exception()))
-            self.memory.parts.faults[job] = fault
+            self.memory.services.faults[job] = fault
         else:
-            self.memory.parts.faults.pop(job, None)
+            self.memory.services.faults.pop(job, None)

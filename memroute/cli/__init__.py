@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memroute.cli import access, archive, asking, facts, importing, mcp, running, serving, setting_up
+from memroute.cli import access, archive, facts, query, serve, setup, status, transfer
 from memroute.cli.common import complain
 from memroute.errors import InvalidInputError, MemrouteError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print chat text
 )
-for group in (setting_up, serving, mcp, importing, running, asking, facts, access, archive):
+for group in (setup, serve, serve, transfer, status, query, facts, access, archive):
     app.add_typer(group.app)
 
 

@@ -8,21 +8,34 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from memroute.cli import tokens
-from memroute.cli.common import DEFAULT_DATA, Channel, Data, Json, actor, counted, emit, opened, say, table
-from memroute.cli.flows import show_channel, show_channels
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Channel,
+    Data,
+    Json,
+    actor,
+    counted,
+    day,
+    emit,
+    how_to_open,
+    opened,
+    say,
+    table,
+)
 from memroute.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from memroute.operations.parts import Parts
-    from memroute.records import Ingested
+    from memroute.models import Ingested
+    from memroute.services import Services
+if TYPE_CHECKING:
+    from memroute.models import ChannelDetail, ChannelList, ChannelRecord
+
 
 _PANEL = "Decide who sees what"
 
 app = typer.Typer()
 team = typer.Typer(help="List teams, or change an operator's own.", no_args_is_help=True)
 entity = typer.Typer(help="Teach names and aliases.", no_args_is_help=True)
-for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
-    app.add_typer(group, name=name, rich_help_panel=_PANEL)
 
 To = Annotated[str | None, typer.Option(help="A channel.")]
 ToTeam = Annotated[str | None, typer.Option("--team", help="A team.")]
@@ -30,6 +43,10 @@ ToPerson = Annotated[str | None, typer.Option(help="A person.")]
 InTeam = Annotated[str, typer.Option("--team", help="A team, such as slack:T01 or team:founders.")]
 TeamName = Annotated[str, typer.Argument(metavar="TEAM", help="Such as team:founders.")]
 People = Annotated[list[str], typer.Argument(help="Identities, such as slack:U7.")]
+
+
+for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
+    app.add_typer(group, name=name, rich_help_panel=_PANEL)
 
 
 class Kind(StrEnum):
@@ -47,13 +64,13 @@ def channels(
     as_json: Json = False,
 ) -> None:
     """Show who reads each channel and what it can draw on."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
+    with opened(data) as services:
         if channel:
-            emit(access.describe_channel(parts, channel, limit), as_json, lambda found: show_channel(found, data))
+            emit(access.describe_channel(services, channel, limit), as_json, lambda found: show_channel(found, data))
         else:
-            emit(access.list_channels(parts, limit), as_json, show_channels)
+            emit(access.list_channels(services, limit), as_json, show_channels)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -85,26 +102,26 @@ def unshare(
 @app.command(rich_help_panel=_PANEL)
 def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Count a channel as inside a team: it is shared with the team, and receives what the team may read."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
-        address = access.channel_address(parts, channel)
-        event = {"type": "trust", "channel": address, "team": _known_team(parts, team)}
-        _decide(parts, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions.")
+    with opened(data) as services:
+        address = access.channel_address(services, channel)
+        event = {"type": "trust", "channel": address, "team": _known_team(services, team)}
+        _decide(services, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions.")
 
 
 @app.command(rich_help_panel=_PANEL)
 def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw a trust."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
-        found = access.describe_channel(parts, channel, 0)
+    with opened(data) as services:
+        found = access.describe_channel(services, channel, 0)
         _must_be_among(team, found.trusted_by, f"{found.channel} is not trusted by {team}")
         _overturn(
-            parts,
+            services,
             {"type": "untrust", "channel": found.channel, "team": team},
-            lambda: team in access.describe_channel(parts, found.channel, 0).trusted_by,
+            lambda: team in access.describe_channel(services, found.channel, 0).trusted_by,
             as_json,
             "The trust is withdrawn.",
         )
@@ -118,8 +135,8 @@ def link(
     as_json: Json = False,
 ) -> None:
     """Say that several identities are one person."""
-    from memroute.importers import read_links
-    from memroute.operations.oversight import access
+    from memroute.api import access
+    from memroute.transfer.formats import read_links
 
     if identities and len(set(identities)) < 2:
         raise typer.BadParameter("name two or more identities, such as slack:U7 telegram:42")
@@ -127,17 +144,17 @@ def link(
         *(read_links(csv) if csv else ()),
         *([{"type": "link", "identities": identities}] if identities else ()),
     ]
-    with opened(data, create=bool(links)) as parts:
+    with opened(data, create=bool(links)) as services:
         if links or csv:
             _decide(
-                parts,
+                services,
                 links,
                 as_json,
                 f"Linked the identities of {len(links):,} {'person' if len(links) == 1 else 'people'}.",
             )
         else:
             emit(
-                access.list_links(parts),
+                access.list_links(services),
                 as_json,
                 lambda people: table(["One person"], ([", ".join(p)] for p in people)),
             )
@@ -146,24 +163,24 @@ def link(
 @app.command(rich_help_panel=_PANEL)
 def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take one identity out of its person."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
+    with opened(data) as services:
 
         def is_linked() -> bool:
-            return any(identity in person for person in access.list_links(parts))
+            return any(identity in person for person in access.list_links(services))
 
         if not is_linked():
             raise NotFoundError(f"{identity} is not linked to anyone")
         _overturn(
-            parts, {"type": "unlink", "identity": identity}, is_linked, as_json, f"{identity} stands alone again."
+            services, {"type": "unlink", "identity": identity}, is_linked, as_json, f"{identity} stands alone again."
         )
 
 
 @team.command("list")
 def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the teams and their members."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
     def show(teams: dict[str, list[str]]) -> None:
         table(
@@ -171,42 +188,45 @@ def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
             ((name, len(m), ", ".join(m[:20]) + "…" * (len(m) > 20)) for name, m in teams.items()),
         )
 
-    with opened(data) as parts:
-        emit(access.list_teams(parts), as_json, show)
+    with opened(data) as services:
+        emit(access.list_teams(services), as_json, show)
 
 
 @team.command("add")
 def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Add people to a team, making it if it is new."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data, create=True) as parts:
-        members = {*access.list_teams(parts).get(name, ()), *(access.find_person(parts, person) for person in people)}
-        _set_team(parts, name, members, as_json)
+    with opened(data, create=True) as services:
+        members = {
+            *access.list_teams(services).get(name, ()),
+            *(access.find_person(services, person) for person in people),
+        }
+        _set_team(services, name, members, as_json)
 
 
 @team.command("remove")
 def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take people out of a team."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
+    with opened(data) as services:
         members, leaving = (
-            access.list_teams(parts)[_known_team(parts, name)],
-            [access.find_person(parts, p) for p in people],
+            access.list_teams(services)[_known_team(services, name)],
+            [access.find_person(services, p) for p in people],
         )
         for person in leaving:
             _must_be_among(person, members, f"{person} is not in {name}")
-        _set_team(parts, name, set(members) - set(leaving), as_json)
+        _set_team(services, name, set(members) - set(leaving), as_json)
 
 
 @entity.command("list")
 def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the entities that operators have added."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
-        found = access.list_entities(parts)
+    with opened(data) as services:
+        found = access.list_entities(services)
     emit(
         found,
         as_json,
@@ -223,69 +243,71 @@ def add_entity(
     as_json: Json = False,
 ) -> None:
     """Add an entity, or more aliases to one. They apply to the history so far too."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data, create=True) as parts:
-        known = next((each for each in access.list_entities(parts) if each.name == name), None)
+    with opened(data, create=True) as services:
+        known = next((each for each in access.list_entities(services) if each.name == name), None)
         called = list(dict.fromkeys([*(known.aliases if known else ()), *(aliases or ())]))
         its_kind = kind.value if kind else known.kind if known else "person" if ":" in name else "name"
         event = {"type": "entity", "name": name, "kind": its_kind, "aliases": called}
-        _decide(parts, [event], as_json, f"{name} is known{', also as ' * bool(called)}{', '.join(called)}.")
+        _decide(services, [event], as_json, f"{name} is known{', also as ' * bool(called)}{', '.join(called)}.")
 
 
 @entity.command("remove")
 def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw an entity and its aliases."""
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
-    with opened(data) as parts:
-        _must_be_among(name, [each.name for each in access.list_entities(parts)], f"no operator has added {name}")
-        _decide(parts, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
+    with opened(data) as services:
+        _must_be_among(name, [each.name for each in access.list_entities(services)], f"no operator has added {name}")
+        _decide(services, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
 
 
 def _share(
     verb: str, source: str, to: str | None, team: str | None, person: str | None, data: Path, as_json: bool
 ) -> None:
-    from memroute.operations.oversight import access
+    from memroute.api import access
 
     if [to, team, person].count(None) != 2:
         raise typer.BadParameter("name exactly one of --to, --team and --person")
-    with opened(data) as parts:
-        found = access.describe_channel(parts, source, 0)
+    with opened(data) as services:
+        found = access.describe_channel(services, source, 0)
         if to:
-            field, receiver = "target", access.channel_address(parts, to)
+            field, receiver = "target", access.channel_address(services, to)
         elif team:
-            field, receiver = "team", _known_team(parts, team) if verb == "share" else team
+            field, receiver = "team", _known_team(services, team) if verb == "share" else team
         else:
-            field, receiver = "person", access.find_person(parts, person or "")
+            field, receiver = "person", access.find_person(services, person or "")
         event = {"type": verb, "source": found.channel, field: receiver}
         if verb == "share":
-            return _decide(parts, [event], as_json, f"{found.channel} is now shared with {receiver}.")
+            return _decide(services, [event], as_json, f"{found.channel} is now shared with {receiver}.")
         _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
         return _overturn(
-            parts,
+            services,
             event,
-            lambda: receiver in access.describe_channel(parts, found.channel, 0).shared_with,
+            lambda: receiver in access.describe_channel(services, found.channel, 0).shared_with,
             as_json,
             f"{found.channel} is no longer shared with {receiver}.",
         )
 
 
-def _decide(parts: "Parts", events: Sequence[Any], as_json: bool, done: str) -> None:
-    emit(_record(parts, events), as_json, lambda _: say(done))
+def _decide(services: "Services", events: Sequence[Any], as_json: bool, done: str) -> None:
+    emit(_record(services, events), as_json, lambda _: say(done))
 
 
-def _record(parts: "Parts", events: Sequence[Any]) -> "Ingested":
+def _record(services: "Services", events: Sequence[Any]) -> "Ingested":
+    from memroute.api import chat
     from memroute.events import parse_event
-    from memroute.operations import chat
 
     # Checked here, so that an error names the field and no place in a batch that the user never saw.
-    return chat.ingest(parts, [parse_event(event) for event in events], actor=actor())
+    return chat.ingest(services, [parse_event(event) for event in events], actor=actor())
 
 
-def _overturn(parts: "Parts", event: dict[str, Any], stands: Callable[[], bool], as_json: bool, done: str) -> None:
+def _overturn(
+    services: "Services", event: dict[str, Any], stands: Callable[[], bool], as_json: bool, done: str
+) -> None:
     """Changes take effect in order of their dates, so one from a wrong clock can outrank this one."""
-    result = _record(parts, [event])
+    result = _record(services, [event])
     if stands():
         raise InvalidInputError(
             f"nothing changed: another event outranks this one, as one dated in the future does; "
@@ -294,22 +316,22 @@ def _overturn(parts: "Parts", event: dict[str, Any], stands: Callable[[], bool],
     emit(result, as_json, lambda _: say(done))
 
 
-def _set_team(parts: "Parts", name: str, members: set[str], as_json: bool) -> None:
-    from memroute.operations.oversight import access
+def _set_team(services: "Services", name: str, members: set[str], as_json: bool) -> None:
+    from memroute.api import access
 
     _overturn(
-        parts,
+        services,
         {"type": "team", "team": name, "members": sorted(members)},
-        lambda: set(access.list_teams(parts)[name]) != members,
+        lambda: set(access.list_teams(services)[name]) != members,
         as_json,
         f"{name} has {counted(len(members), 'member')}.",
     )
 
 
-def _known_team(parts: "Parts", name: str) -> str:
-    from memroute.operations.oversight import access
+def _known_team(services: "Services", name: str) -> str:
+    from memroute.api import access
 
-    _must_be_among(name, list(access.list_teams(parts)), f"there is no team {name}; `memroute team add` makes one")
+    _must_be_among(name, list(access.list_teams(services)), f"there is no team {name}; `memroute team add` makes one")
     return name
 
 
@@ -317,3 +339,54 @@ def _must_be_among(wanted: str, known: Sequence[str], problem: str) -> None:
     """An undo that matches nothing must not look as if it had worked."""
     if wanted not in known:
         raise NotFoundError(problem + (f" (there is: {', '.join(known[:10])})" if known else ""))
+
+
+def _readers(channel: "ChannelRecord") -> str:
+    if channel.readers == "members":
+        return counted(channel.members, "member")
+    if channel.readers == "closed":
+        return "nobody (closed)"
+    return f"team {channel.team}" if channel.team else "open" if channel.declared else "undeclared"
+
+
+def show_channels(listing: "ChannelList") -> None:
+    rows = (
+        (
+            c.channel,
+            c.name or "",
+            _readers(c),
+            f"{c.messages:,}",
+            counted(c.draws_on, "other"),
+            ", ".join(c.shared_with + c.trusted_by),
+        )
+        for c in listing.channels
+    )
+    table(("Channel", "Name", "Read by", "Messages", "Draws on", "Shared with"), rows)
+    if listing.total > len(listing.channels):
+        say(f"The {len(listing.channels)} most recently active of {listing.total:,}; --limit shows more.", dim=True)
+    say("`memroute channels CHANNEL` names what is blocked, by whom, and the command that opens it.", dim=True)
+
+
+def show_channel(channel: "ChannelDetail", data: Path) -> None:
+    say(
+        f"{channel.channel} {channel.name or ''}: read by {_readers(channel)}, {counted(channel.messages, 'message')}",
+        bold=True,
+    )
+    listed = {"Members": channel.member_list, "Shared with": channel.shared_with, "Trusted by": channel.trusted_by}
+    for heading, names in listed.items():
+        if names:
+            say(f"{heading}: {', '.join(names[:20])}{'…' * (len(names) > 20)}")
+    for heading, total, flows in (
+        ("Draws on", channel.draws_on, channel.open_flows),
+        ("Blocked from", channel.blocked, channel.blocked_flows),
+    ):
+        say(f"\n{heading} {counted(total, 'channel')}", bold=True)
+        for flow in flows:
+            how = (
+                f" by {flow.through}" if flow.through == "grant" else f" since {day(flow.since)}" if flow.since else ""
+            )
+            say(f"  {flow.source} {flow.name or ''}{how}".rstrip())
+            if flow.blocked_by:
+                say(f"    {flow.blocked_by}. {how_to_open(flow.command or '', data)}", dim=True)
+        if total > len(flows):
+            say(f"  and {total - len(flows):,} more; --limit shows them.", dim=True)

@@ -24,8 +24,8 @@ from memroute.cli.common import (
 from memroute.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from memroute.operations.archive.backup import Restored
-    from memroute.records import AuditPage, BlockAudit, BlockRecord, Compacted
+    from memroute.models import AuditPage, BlockAudit, BlockRecord, Compacted
+    from memroute.transfer.backup import Restored
 
 _PANEL = "Compact, audit and erase"
 
@@ -46,11 +46,11 @@ def compact(
     as_json: Json = False,
 ) -> None:
     """Shrink old blocks to key points, and move their originals to the cold store."""
-    from memroute.operations.archive import compacting
+    from memroute.api import compaction
 
-    with opened(data) as parts, progress_bar("Compacting") as progress:
-        result = compacting.compact(
-            parts, moment(parts, before, "--before"), dry_run=dry_run, progress=progress, actor=actor()
+    with opened(data) as services, progress_bar("Compacting") as progress:
+        result = compaction.compact(
+            services, moment(services, before, "--before"), dry_run=dry_run, progress=progress, actor=actor()
         )
     _finish_compaction(result, as_json)
 
@@ -58,10 +58,10 @@ def compact(
 @app.command(rich_help_panel=_PANEL)
 def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show a block's key points beside its originals, with what was dropped."""
-    from memroute.operations.archive import compacting
+    from memroute.api import compaction
 
-    with opened(data) as parts:
-        result = compacting.audit_block(parts, id, actor=actor())
+    with opened(data) as services:
+        result = compaction.audit_block(services, id, actor=actor())
     emit(result, as_json, _show_audit)
     raise typer.Exit(bool(result.fault))
 
@@ -69,10 +69,10 @@ def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None
 @app.command(rich_help_panel=_PANEL)
 def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Check the store, the index, and every checksum and citation. Exits 1 on a fault."""
-    from memroute.operations.archive import verifying
+    from memroute.api import audit as audit_api
 
-    with opened(data) as parts, progress_bar("Verifying") as progress:
-        result = verifying.verify(parts, progress)
+    with opened(data) as services, progress_bar("Verifying") as progress:
+        result = audit_api.verify(services, progress)
     checked = f"{counted(result.blocks, 'cold block')} and {counted(result.keypoints, 'key point')}"
     emit(
         result,
@@ -90,10 +90,10 @@ def list_blocks(
     as_json: Json = False,
 ) -> None:
     """List a channel's blocks."""
-    from memroute.operations.oversight import access, browsing
+    from memroute.api import access, messages
 
-    with opened(data) as parts:
-        page = browsing.list_blocks(parts, access.find_channel(parts, channel), cursor)
+    with opened(data) as services:
+        page = messages.list_blocks(services, access.find_channel(services, channel), cursor)
     rows = ((b.id, b.kind, day(b.first_at), len(b.messages), len(b.keypoints)) for b in page.blocks)
     emit(page, as_json, lambda _: table(("Block", "Kind", "From", "Messages", "Key points"), rows))
     if page.next:
@@ -109,28 +109,28 @@ def correct_keypoint(
     as_json: Json = False,
 ) -> None:
     """Replace a key point's text. It is then served in place of the original."""
-    from memroute.operations.archive import compacting
+    from memroute.api import compaction
 
-    with opened(data) as parts:
-        emit(compacting.correct_keypoint(parts, id, keypoint, text, actor=actor()), as_json, _show_block)
+    with opened(data) as services:
+        emit(compaction.correct_keypoint(services, id, keypoint, text, actor=actor()), as_json, _show_block)
 
 
 @block.command()
 def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Write a block's key points again. Corrected ones stay."""
-    from memroute.operations.archive import compacting
+    from memroute.api import compaction
 
-    with opened(data) as parts:
-        _finish_compaction(compacting.recompact(parts, id, actor=actor()), as_json)
+    with opened(data) as services:
+        _finish_compaction(compaction.recompact(services, id, actor=actor()), as_json)
 
 
 @block.command("restore")
 def restore_block(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Bring a block's originals back to the hot tier, and drop its key points."""
-    from memroute.operations.archive import compacting
+    from memroute.api import compaction
 
-    with opened(data) as parts:
-        emit(compacting.restore_block(parts, id, actor=actor()), as_json, _show_block)
+    with opened(data) as services:
+        emit(compaction.restore_block(services, id, actor=actor()), as_json, _show_block)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -143,13 +143,15 @@ def erase(
     as_json: Json = False,
 ) -> None:
     """Erase a person, a channel or a message from every file. It cannot be undone."""
-    from memroute.operations.archive import erasure
-    from memroute.operations.oversight import access
+    from memroute.api import access, erasure
 
-    with opened(data) as parts:
-        person, channel = person and access.find_person(parts, person), channel and access.find_channel(parts, channel)
+    with opened(data) as services:
+        person, channel = (
+            person and access.find_person(services, person),
+            channel and access.find_channel(services, channel),
+        )
         if not yes:
-            plan = erasure.plan_erasure(parts, person=person, channel=channel, id=message)
+            plan = erasure.plan_erasure(services, person=person, channel=channel, id=message)
             whose = channel if message else ", ".join(plan.subjects)
             complain(
                 f"This erases {counted(plan.messages, 'message')} of {whose} in "
@@ -157,17 +159,17 @@ def erase(
             )
             typer.confirm("Erase for good?", abort=True, err=True)
         with progress_bar("Erasing"):
-            receipt = erasure.erase(parts, person=person, channel=channel, id=message, actor=actor())
+            receipt = erasure.erase(services, person=person, channel=channel, id=message, actor=actor())
     emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
 
 
 @app.command("receipts", rich_help_panel=_PANEL)
 def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the erasures, and whether each has finished."""
-    from memroute.operations.archive import erasure
+    from memroute.api import erasure
 
-    with opened(data) as parts:
-        found = erasure.list_receipts(parts)
+    with opened(data) as services:
+        found = erasure.list_receipts(services)
     rows = ((r.id, day(r.at), r.kind, _brief(r.subjects), r.messages, day(r.finished_at) or "not yet") for r in found)
     emit(found, as_json, lambda _: table(("Receipt", "When", "Kind", "Of", "Messages", "Finished"), rows))
 
@@ -180,10 +182,10 @@ def log(
     as_json: Json = False,
 ) -> None:
     """Show who did what, newest first."""
-    from memroute.operations.archive import verifying
+    from memroute.api import audit as audit_api
 
-    with opened(data) as parts:
-        emit(verifying.audit_log(parts, cursor, limit), as_json, _show_log)
+    with opened(data) as services:
+        emit(audit_api.audit_log(services, cursor, limit), as_json, _show_log)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -191,10 +193,10 @@ def backup(
     path: Annotated[Path, typer.Argument(help="A new file.")], data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Write the whole memory to one file. It is safe while the server runs."""
-    from memroute.operations.archive import backup as backups
+    from memroute.transfer import backup as backups
 
-    with opened(data, to_copy=True) as parts, progress_bar("Backing up") as progress:
-        result = backups.backup(parts, path, progress=progress, actor=actor())
+    with opened(data, to_copy=True) as services, progress_bar("Backing up") as progress:
+        result = backups.backup(services, path, progress=progress, actor=actor())
     how = "encrypted" if result.encrypted else "not encrypted"
     emit(
         result,
@@ -217,8 +219,8 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Unpack a backup into a new data folder, and apply the erasures made since."""
-    from memroute.operations.archive import backup as backups
     from memroute.settings import load_settings
+    from memroute.transfer import backup as backups
 
     with progress_bar("Restoring"):
         result = backups.restore(
@@ -230,14 +232,14 @@ def restore(
 @app.command(rich_help_panel=_PANEL)
 def move(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Copy the folder's memory to the PostgreSQL database and the bucket that the settings name."""
-    from memroute.operations.archive import moving
     from memroute.server.address import find_server
     from memroute.settings import load_settings
+    from memroute.transfer import move_to_cluster
 
     if find_server(data):
         raise InvalidInputError(f"stop the server of {data} first, or what it takes in from now on would stay behind")
     with progress_bar("Moving") as progress:
-        moved = moving.move(data, load_settings(data), progress=progress, actor=actor())
+        moved = move_to_cluster.move(data, load_settings(data), progress=progress, actor=actor())
     lines = [f"Copied {counted(moved.rows, 'row')} and {counted(moved.segments, 'cold segment')}, and read them back."]
     lines += [f"Erasure no longer reaches {path}. Remove it once all is well." for path in moved.left_behind]
     emit(moved, as_json, lambda _: say("\n".join(lines)))

@@ -1,23 +1,30 @@
 """What the commands share: options, opening the memory, and printing."""
 
+import asyncio
 import getpass
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
 
 import typer
 
-from memroute.errors import InvalidInputError, NotFoundError
+from memroute.errors import ForbiddenError, InvalidInputError, NotFoundError, UnreachableError
+from memroute.server.address import Address, find_server
 
 if TYPE_CHECKING:
-    from memroute.operations.parts import Parts
+    from memroute.services import Services
+if TYPE_CHECKING:
+    from memroute.client import Client
+    from memroute.memory import Memory
+
 
 T = TypeVar("T")
 
@@ -31,23 +38,25 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 # Times are shown in the zone in which they are typed: that of the memory opened last.
 _zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 
+_ANSWER_SECONDS = 30
+
 
 @contextmanager
-def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterator["Parts"]:
+def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterator["Services"]:
     """`to_copy` opens even a memory whose disk is full or read-only."""
-    from memroute.operations.parts import open_parts
+    from memroute.services import open_services
     from memroute.settings import load_settings
     from memroute.store import is_writable
 
     if not create:
         check_folder(data)
-    with open_parts(data, load_settings(data), read_only=to_copy and not is_writable(data)) as parts:
-        use_zone(parts.settings.timezone)
-        yield parts
+    with open_services(data, load_settings(data), read_only=to_copy and not is_writable(data)) as services:
+        use_zone(services.settings.timezone)
+        yield services
 
 
 def check_folder(data: Path) -> None:
-    from memroute.operations.parts import has_memory
+    from memroute.services import has_memory
 
     if not has_memory(data):
         raise NotFoundError(
@@ -66,8 +75,8 @@ def actor() -> str:
         return "cli"
 
 
-def moment(parts: "Parts", written: str | None, option: str) -> datetime | None:
-    return typed_time(written, option, parts.settings.timezone)
+def moment(services: "Services", written: str | None, option: str) -> datetime | None:
+    return typed_time(written, option, services.settings.timezone)
 
 
 def typed_time(written: str | None, option: str, zone: tzinfo | None = None) -> datetime | None:
@@ -139,3 +148,37 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task(label, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)
+
+
+class Reached(NamedTuple):
+    memory: "Memory | Client"
+    signed: dict[str, Any]  # the arguments that name the reader in the audit log; a server goes by the token
+
+    async def viewer(self, channel: str | None, speaker: str | None) -> dict[str, Any]:
+        """Either may be a name."""
+        return {
+            "channel": channel and await self.memory.find_channel(channel),
+            "speaker": speaker and await self.memory.find_person(speaker),
+        }
+
+
+def read_through(data: Path, read: Callable[[Reached], Coroutine[Any, Any, T]]) -> T:
+    """`read` must change nothing: it is run again on the folder itself if the server fails to answer."""
+    if server := find_server(data):
+        use_zone(ZoneInfo(server.timezone))
+        with suppress(UnreachableError, ForbiddenError):  # it is starting or stopping, or is in another container
+            return asyncio.run(_ask(server, read))
+    from memroute.memory import Memory
+
+    with opened(data) as services:
+        return asyncio.run(read(Reached(Memory.over(services), {"actor": actor()})))
+
+
+async def _ask(server: Address, read: Callable[[Reached], Coroutine[Any, Any, T]]) -> T:
+    import httpx
+
+    from memroute.client import Client
+
+    direct = httpx.AsyncHTTPTransport()  # past any proxy that the environment names
+    async with Client(server.url, server.token, timeout=_ANSWER_SECONDS, transport=direct) as client:
+        return await read(Reached(client, {}))

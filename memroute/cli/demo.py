@@ -1,5 +1,8 @@
 """A small invented history, and a few questions put to it through the real pipeline."""
 
+import asyncio
+import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,12 +10,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from memroute.cli.common import counted, say
+from pydantic import SecretStr
+
+from memroute.api import chat
+from memroute.cli import demo_history as history
+from memroute.cli.common import counted, emit, say
 from memroute.errors import InvalidInputError
-from memroute.operations import chat
-from memroute.operations.parts import STORE_FILE, Parts, open_parts
-from memroute.results import Context, Explanation, Result
-from memroute.settings import Settings
+from memroute.memory import Memory
+from memroute.models import Context, Explanation, Result
+from memroute.server.node import serve
+from memroute.services import STORE_FILE, Services, open_services
+from memroute.settings import EmbeddingSettings, Settings, WebChatSettings
 
 _NAMES = {"slack:zhang": "Zhang San", "telegram:zhang": "张三", "slack:li": "Li Si", "slack:wang": "Wang Wu"}
 _ZHANG_DM, _LI_DM = "telegram:dm-zhang", "slack:dm-li"
@@ -25,6 +33,22 @@ _HISTORY = (  # days ago, channel, author, text
     (8, "slack:sales", "slack:wang", "The Acme budget is 500k."),
     (2, "slack:general", "slack:li", "Acme budget is now 300k."),
     (3, _ZHANG_DM, "telegram:zhang", "Between us: Atlas will slip a month, because the gateway vendor went bankrupt."),
+)
+
+_ACTOR = "demo"
+_QUESTIONS = (  # channel, speaker, text, and the bot's reply where it is recorded
+    ("slack:general", "tom", "thanks!", None),
+    ("slack:eng", "maya", "Why was Checkout down?", None),
+    ("slack:eng", "priya", "How many hosts did the script from Marcus cover?", None),
+    ("slack:sales", "chen", "浦东试点有几台收银机？", None),
+    ("slack:leads", "maya", "What is the Atlas budget?", None),
+    ("slack:general", "priya", "What is the Atlas budget?", None),
+    (history.PILOT, "zhou", "海星项目的预算是多少？", None),
+    ("slack:general", "wang", "Where is the offsite?", None),
+    ("slack:eng", "tom", "How many writes can Ledger take?", None),
+    ("slack:sales", "wang", "鲜邻超市首批有多少家门店？", "首批是 62 家门店。"),
+    (history.LI_DM, "li", "Does Zhang San think Atlas will slip?", "He moved its launch to April 11."),
+    ("slack:eng", "priya", "When is the Atlas launch?", "April 11. It moved from March 14."),
 )
 
 
@@ -47,8 +71,8 @@ def new_folder(data: Path | None) -> Iterator[Path]:
 
 
 def play(data: Path | None) -> list[Scene]:
-    with new_folder(data) as folder, open_parts(folder, Settings()) as parts:
-        return list(_scenes(parts))
+    with new_folder(data) as folder, open_services(folder, Settings()) as services:
+        return list(_scenes(services))
 
 
 def show(scenes: list[Scene]) -> None:
@@ -63,16 +87,16 @@ def show(scenes: list[Scene]) -> None:
             say(f"   Operators alone are told: withheld {', '.join(withheld.blocks)}, as {withheld.reason}.", dim=True)
 
 
-def _scenes(parts: Parts) -> Iterator[Scene]:
+def _scenes(services: Services) -> Iterator[Scene]:
     def ask(title: str, channel: str, speaker: str, text: str) -> Scene:
-        context = chat.context(parts, channel=channel, speaker=speaker, text=text)
-        explanation = chat.explain(parts, context.decision)
+        context = chat.context(services, channel=channel, speaker=speaker, text=text)
+        explanation = chat.explain(services, context.decision)
         return Scene(title=title, channel=channel, speaker=speaker, text=text, context=context, explanation=explanation)
 
-    chat.ingest(parts, _events())
+    chat.ingest(services, _events())
     question = "How is Zhang San getting on with Atlas?"
     yield ask("Li Si mentions Zhang San: #eng is loaded, and Zhang San's DM is not.", _LI_DM, "slack:li", question)
-    chat.ingest(parts, [{"type": "share", "source": _ZHANG_DM, "person": "slack:li"}])
+    chat.ingest(services, [{"type": "share", "source": _ZHANG_DM, "person": "slack:li"}])
     yield ask("Zhang San shares his DM with Li Si, who asks again.", _LI_DM, "slack:li", question)
     yield ask(
         "The share is to Li Si alone, so a team channel still gets none of it.", "slack:general", "slack:li", question
@@ -106,3 +130,55 @@ def _events() -> Iterator[dict[str, Any]]:
             "text": text,
             "at": at,
         }
+
+
+def run(data: Path | None, port: int, as_json: bool) -> None:
+    with new_folder(data) as folder:
+        memory = Memory(folder, _settings())
+
+        async def ready(port: int) -> None:
+            await fill(memory)
+            operator = await memory.create_token(_ACTOR, "operator", actor=_ACTOR)
+            emit({"link": f"http://127.0.0.1:{port}/console/sign-in#token={operator.token}"}, as_json, _show)
+            sys.stdout.flush()
+
+        asyncio.run(serve(memory, "127.0.0.1", port, ready))
+
+
+async def fill(memory: Memory) -> None:
+    now = datetime.now(UTC)
+    await memory.ingest(history.events(), actor=_ACTOR)
+    for days in (44, 36, 30):
+        await memory.compact(now - timedelta(days=days), actor=_ACTOR)
+    await memory.erase(channel="slack:general", id="slip", actor=_ACTOR)
+    venue = await memory.remember("Offsite", "venue", "Harbour Hall", channel="slack:general", speaker="slack:maya")
+    await memory.improve(
+        venue.id, "contradict", value="Lakeside Lodge", channel="slack:general", speaker="slack:li", actor=_ACTOR
+    )
+    # An operator's slip: there is no such message, so the event is set aside.
+    await memory.ingest([{"type": "move", "channel": "slack:eng", "id": "9041"}], actor=_ACTOR)
+    for number, (channel, speaker, text, reply) in enumerate(_QUESTIONS):
+        context = await memory.context(channel=channel, speaker=history.PEOPLE[speaker][0], text=text, budget=400)
+        if reply:
+            question = history.message_of(f"q{number}", channel, speaker, text, datetime.now(UTC))
+            answer = {"id": f"a{number}", "author": "slack:bot", "name": "Bot", "role": "assistant", "text": reply}
+            await memory.ingest([question, question | answer | {"decision": context.decision}])
+
+
+def _show(result: dict[str, str]) -> None:
+    say("The console is open on an invented history. This link signs you in; Ctrl-C ends the demo.")
+    say(result["link"], bold=True)
+    say("One event was set aside on purpose, so that the overview has a failure to show.", dim=True)
+
+
+def _settings() -> Settings:
+    """Whatever the environment says, an invented history reaches no platform, model or webhook."""
+    return Settings(
+        telegram=None,
+        slack=None,
+        wechat=None,
+        llm=None,
+        webhook=None,
+        embeddings=EmbeddingSettings(enabled=False),
+        webchat=WebChatSettings(secret=SecretStr(secrets.token_urlsafe(32))),
+    )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from memroute.cli import fact_tables
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
@@ -14,18 +13,34 @@ from memroute.cli.common import (
     Json,
     actor,
     counted,
+    day,
     emit,
     moment,
     opened,
     progress_bar,
     say,
+    table,
     typed_time,
 )
 
 if TYPE_CHECKING:
-    from memroute.client.methods import Client
-    from memroute.memory.facade import Memory
-    from memroute.operations.parts import Parts
+    from memroute.client import Client
+    from memroute.memory import Memory
+    from memroute.services import Services
+if TYPE_CHECKING:
+    from memroute.models import (
+        Card,
+        Conflict,
+        Edge,
+        ExtractionJob,
+        Fact,
+        Graph,
+        History,
+        KnownEntity,
+        Source,
+        Subscribed,
+    )
+
 
 T = TypeVar("T")
 
@@ -33,7 +48,6 @@ app = typer.Typer()
 upkeep = typer.Typer(help="Facts' subjects, the LLM's jobs, subscriptions and rebuilding.", no_args_is_help=True)
 
 _PANEL = "Facts"
-app.add_typer(upkeep, name="facts", rich_help_panel=_PANEL)
 
 FactId = Annotated[str, typer.Argument(help="A fact's id, as `memroute recall` lists it.")]
 Within = Annotated[str | None, typer.Option("--channel", help="As seen in this channel. Default: everything.")]
@@ -41,6 +55,9 @@ Speaker = Annotated[str | None, typer.Option(help="As this person, in --channel.
 AsOf = Annotated[str | None, typer.Option(help="What held then, by all that is known.")]
 HeldFrom = Annotated[str | None, typer.Option(help="Since when the value holds. Default: now.")]
 Limit = Annotated[int, typer.Option()]
+
+
+app.add_typer(upkeep, name="facts", rich_help_panel=_PANEL)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -58,22 +75,22 @@ def remember(
     as_json: Json = False,
 ) -> None:
     """Record a fact, in place of any earlier value."""
-    from memroute.operations.facts import remembering
+    from memroute.api import fact_changes
 
-    with opened(data) as parts:
-        fact = remembering.remember(
-            parts,
+    with opened(data) as services:
+        fact = fact_changes.remember(
+            services,
             subject,
             attribute,
             value,
-            held_from=moment(parts, held_from, "--held-from"),
-            expires_at=moment(parts, expires, "--expires"),
+            held_from=moment(services, held_from, "--held-from"),
+            expires_at=moment(services, expires, "--expires"),
             lasting=lasting,
             many=many,
             actor=actor(),
-            **_viewer(parts, channel, speaker),
+            **_viewer(services, channel, speaker),
         )
-    emit(fact, as_json, fact_tables.show_fact)
+    emit(fact, as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -106,7 +123,7 @@ def recall(
             **viewer,
         ),
     )
-    emit(facts, as_json, fact_tables.show_facts)
+    emit(facts, as_json, show_facts)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -123,14 +140,14 @@ def improve(
     as_json: Json = False,
 ) -> None:
     """Correct a fact, or settle a conflict. A retraction brings back the value before."""
-    from memroute.operations.facts import remembering
+    from memroute.api import fact_changes
 
-    with opened(data) as parts:
-        since, viewer = moment(parts, held_from, "--held-from"), _viewer(parts, channel, speaker)
-        chain = remembering.improve(
-            parts, fact, action, value=value, other=other, held_from=since, reason=reason, actor=actor(), **viewer
+    with opened(data) as services:
+        since, viewer = moment(services, held_from, "--held-from"), _viewer(services, channel, speaker)
+        chain = fact_changes.improve(
+            services, fact, action, value=value, other=other, held_from=since, reason=reason, actor=actor(), **viewer
         )
-    emit(chain, as_json, fact_tables.show_history)
+    emit(chain, as_json, show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -143,11 +160,11 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Retire a fact. Its messages stay; `erase` removes those."""
-    from memroute.operations.facts import remembering
+    from memroute.api import fact_changes
 
-    with opened(data) as parts:
-        retired = remembering.forget(parts, fact, reason, actor=actor(), **_viewer(parts, channel, speaker))
-    emit(retired, as_json, fact_tables.show_fact)
+    with opened(data) as services:
+        retired = fact_changes.forget(services, fact, reason, actor=actor(), **_viewer(services, channel, speaker))
+    emit(retired, as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -158,10 +175,10 @@ def pin(
     as_json: Json = False,
 ) -> None:
     """Keep a fact from fading and from being archived."""
-    from memroute.operations.facts import remembering
+    from memroute.api import fact_changes
 
-    with opened(data) as parts:
-        emit(remembering.pin(parts, fact, pinned=not undo, actor=actor()), as_json, fact_tables.show_fact)
+    with opened(data) as services:
+        emit(fact_changes.pin(services, fact, pinned=not undo, actor=actor()), as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -170,13 +187,13 @@ def history(
 ) -> None:
     """Show a fact's earlier and later values, and the evidence for each."""
     chain = _read(data, channel, speaker, lambda memory, viewer: memory.history(fact, **viewer))
-    emit(chain, as_json, fact_tables.show_history)
+    emit(chain, as_json, show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
 def conflicts(limit: Limit = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the pairs of values that wait for a decision."""
-    emit(_read(data, None, None, lambda memory, _: memory.conflicts(limit=limit)), as_json, fact_tables.show_conflicts)
+    emit(_read(data, None, None, lambda memory, _: memory.conflicts(limit=limit)), as_json, show_conflicts)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -192,7 +209,7 @@ def card(
     found = _read(
         data, channel, speaker, lambda memory, viewer: memory.card(name, as_of=typed_time(as_of, "--as-of"), **viewer)
     )
-    emit(found, as_json, fact_tables.show_card)
+    emit(found, as_json, show_card)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -206,16 +223,16 @@ def graph(
 ) -> None:
     """Show an entity's relations, and who a change to it would affect."""
     found = _read(data, channel, speaker, lambda memory, viewer: memory.graph(name, hops=hops, **viewer))
-    emit(found, as_json, fact_tables.show_graph)
+    emit(found, as_json, show_graph)
 
 
 @upkeep.command()
 def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List who and what the latest facts are about."""
-    from memroute.operations.facts import cards
+    from memroute.api import entities
 
-    with opened(data) as parts:
-        emit(cards.known_entities(parts, limit=limit), as_json, fact_tables.show_subjects)
+    with opened(data) as services:
+        emit(entities.known_entities(services, limit=limit), as_json, show_subjects)
 
 
 @upkeep.command()
@@ -227,12 +244,12 @@ def jobs(
     as_json: Json = False,
 ) -> None:
     """List the LLM's readings of blocks."""
-    from memroute.operations.facts import extracting
+    from memroute.api import fact_extraction
 
-    with opened(data) as parts:
+    with opened(data) as services:
         if run:
-            extracting.extract_facts(parts)
-        emit(extracting.extraction_jobs(parts, state=state, limit=limit), as_json, fact_tables.show_jobs)
+            fact_extraction.extract_facts(services)
+        emit(fact_extraction.extraction_jobs(services, state=state, limit=limit), as_json, show_jobs)
 
 
 @upkeep.command()
@@ -244,31 +261,30 @@ def subscribe(
     as_json: Json = False,
 ) -> None:
     """Have the bot tell a channel when a fact that it may see changes."""
-    from memroute.operations.facts import notifying
-    from memroute.operations.oversight import access
+    from memroute.api import access, notices
 
-    with opened(data) as parts:
-        change = notifying.unsubscribe if undo else notifying.subscribe
-        change(parts, access.find_channel(parts, channel), subject, actor=actor())
-        emit(notifying.subscriptions(parts), as_json, fact_tables.show_subscriptions)
+    with opened(data) as services:
+        change = notices.unsubscribe if undo else notices.subscribe
+        change(services, access.find_channel(services, channel), subject, actor=actor())
+        emit(notices.subscriptions(services), as_json, show_subscriptions)
 
 
 @upkeep.command()
 def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the channels that are told of changes."""
-    from memroute.operations.facts import notifying
+    from memroute.api import notices
 
-    with opened(data) as parts:
-        emit(notifying.subscriptions(parts), as_json, fact_tables.show_subscriptions)
+    with opened(data) as services:
+        emit(notices.subscriptions(services), as_json, show_subscriptions)
 
 
 @upkeep.command()
 def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Read every message for facts again. What people decided is kept."""
-    from memroute.operations.facts.rebuilding import rebuild_facts
+    from memroute.api.fact_extraction import rebuild_facts
 
-    with opened(data) as parts, progress_bar("Reading") as progress:
-        count = rebuild_facts(parts, progress)
+    with opened(data) as services, progress_bar("Reading") as progress:
+        count = rebuild_facts(services, progress)
     emit({"messages": count}, as_json, lambda _: say(f"Read {counted(count, 'message')}."))
 
 
@@ -278,7 +294,7 @@ def _read(
     speaker: str | None,
     read: "Callable[[Memory | Client, dict[str, Any]], Awaitable[T]]",
 ) -> T:
-    from memroute.cli.reaching import Reached, read_through
+    from memroute.cli.common import Reached, read_through
 
     async def ask(reached: Reached) -> T:
         return await read(reached.memory, await reached.viewer(channel, speaker))
@@ -286,10 +302,87 @@ def _read(
     return read_through(data, ask)
 
 
-def _viewer(parts: "Parts", channel: str | None, speaker: str | None) -> dict[str, Any]:
-    from memroute.operations.oversight import access
+def _viewer(services: "Services", channel: str | None, speaker: str | None) -> dict[str, Any]:
+    from memroute.api import access
 
     return {
-        "channel": channel and access.find_channel(parts, channel),
-        "speaker": speaker and access.find_person(parts, speaker),
+        "channel": channel and access.find_channel(services, channel),
+        "speaker": speaker and access.find_person(services, speaker),
     }
+
+
+def show_fact(fact: "Fact") -> None:
+    show_facts([fact])
+
+
+def show_facts(facts: list["Fact"]) -> None:
+    if not facts:
+        return say("No facts.")
+    rows = (
+        (f.id, f.subject, f.attribute, f.value, _state(f), day(f.held_from), day(f.held_until), _cited(f.sources[:2]))
+        for f in facts
+    )
+    return table(("id", "subject", "attribute", "value", "status", "from", "until", "sources"), rows)
+
+
+def show_history(history: "History") -> None:
+    show_facts(history.facts)
+    say()
+    rows = ((day(s.at), s.action, s.fact, s.by or "", s.text, _cited(s.sources)) for s in history.steps)
+    table(("at", "step", "fact", "by", "words", "sources"), rows)
+
+
+def show_conflicts(conflicts: list["Conflict"]) -> None:
+    if not conflicts:
+        return say("No conflicts.")
+    sides = ([f"{f.id}  {day(f.learned_at)}\n{f.text}" for f in (c.earlier, c.later)] for c in conflicts)
+    table(("earlier", "later"), sides, lines=True)
+    return say("Settle one with `memroute improve LOSER supersede --other WINNER`, or with coexist or merge.", dim=True)
+
+
+def show_card(card: "Card") -> None:
+    say(f"{card.name} ({card.kind})", bold=True)
+    if others := [*card.aliases, *card.identities]:
+        say(f"Also: {', '.join(others)}")
+    if card.discussed_in:
+        places = (
+            f"{place.name or place.channel} ({counted(place.messages, 'message')})" for place in card.discussed_in
+        )
+        say(f"Discussed in: {', '.join(places)}")
+    show_facts([*card.facts, *card.versions])
+
+
+def show_graph(graph: "Graph") -> None:
+    if not graph.edges:
+        return say(f"No relations of {graph.name} are known.")
+    table(
+        ("relation", "basis", "sources"),
+        ((_told(e), "inferred" if e.inferred else "stated", _cited(e.sources)) for e in graph.edges),
+    )
+    say()
+    return table(("affected", "because"), ((a.name, "; ".join(map(_told, a.path))) for a in graph.affected))
+
+
+def show_subjects(entities: list["KnownEntity"]) -> None:
+    table(("name", "facts", "last stated"), ((e.name, e.facts, day(e.last_at)) for e in entities))
+
+
+def show_jobs(jobs: list["ExtractionJob"]) -> None:
+    rows = ((job.block, job.state, job.attempts, job.facts, job.error or "") for job in jobs)
+    table(("block", "state", "attempts", "facts", "error"), rows)
+
+
+def show_subscriptions(subscriptions: list["Subscribed"]) -> None:
+    table(("channel", "subject", "since"), ((s.channel, s.subject or "(all)", day(s.since)) for s in subscriptions))
+
+
+def _state(fact: "Fact") -> str:
+    return ", ".join([fact.status, *["pinned"] * fact.pinned, *["archived"] * fact.archived])
+
+
+def _cited(sources: list["Source"]) -> str:
+    return ", ".join(f"{source.channel} {source.id}" for source in sources)
+
+
+def _told(edge: "Edge") -> str:
+    return f"{edge.source} {edge.relation.replace('_', ' ')} {edge.target}"

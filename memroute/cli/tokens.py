@@ -19,10 +19,10 @@ class Role(StrEnum):
 @app.command("list")
 def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the named tokens."""
-    from memroute.operations import tokens
+    from memroute.api import tokens
 
-    with opened(data) as parts:
-        found = tokens.list_tokens(parts)
+    with opened(data) as services:
+        found = tokens.list_tokens(services)
     rows = (
         (
             t.name,
@@ -49,17 +49,16 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    from memroute.operations import tokens
-    from memroute.operations.oversight import access
+    from memroute.api import access, tokens
 
-    with opened(data, create=True) as parts:
+    with opened(data, create=True) as services:
         new = tokens.create_token(
-            parts,
+            services,
             name,
             role.value,
-            channels=[access.channel_address(parts, each) for each in only] if only else None,
-            channel=channel and access.channel_address(parts, channel),
-            speaker=speaker and access.find_person(parts, speaker),
+            channels=[access.channel_address(services, each) for each in only] if only else None,
+            channel=channel and access.channel_address(services, channel),
+            speaker=speaker and access.find_person(services, speaker),
             actor=actor(),
         )
     emit(new, as_json, lambda _: say(new.token))
@@ -68,8 +67,8 @@ def create_token(
 @app.command("revoke")
 def revoke_token(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Revoke a token. A running server refuses it at once."""
-    from memroute.operations import tokens
+    from memroute.api import tokens
 
-    with opened(data) as parts:
-        tokens.revoke_token(parts, name, actor=actor())
+    with opened(data) as services:
+        tokens.revoke_token(services, name, actor=actor())
     emit({"revoked": name}, as_json, lambda _: say(f"{name} is revoked."))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from memroute.extract.sentences import split_sentences
+from memroute.text.sentences import split_sentences
 
 Span = tuple[int, int]
 

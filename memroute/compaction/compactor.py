@@ -5,24 +5,28 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from apscheduler.triggers.cron import CronTrigger
 
 from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError, Original
-from memroute.compaction import written
+from memroute.compaction import llm_keypoints
 from memroute.compaction.details import dropped_details
 from memroute.compaction.keypoints import GENERATOR, Said, pick_keypoints
 from memroute.compaction.segments import Segments
-from memroute.extract.message_parts import Piece, credit
-from memroute.extract.secrets import without_secrets
+from memroute.errors import InvalidInputError, describe_fault, stack_of
 from memroute.llm import Llm, LlmError
 from memroute.masking import Masker
 from memroute.originals import read_texts
-from memroute.settings import CompactionSettings
-from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews
+from memroute.priority import Traffic
+from memroute.settings import CompactionSettings, Settings
+from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews, state
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import Stored
-from memroute.traffic import Traffic
+from memroute.text.parts import Piece, credit
+from memroute.text.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,9 @@ _SEGMENT_MESSAGES = 2000
 _SEGMENT_BLOCKS_WITH_LLM = 10
 _FAILURES_TOLERATED = 5
 _PASSES = 3
+
+# A script that opens the memory for a moment should not start a long job.
+CATCH_UP_AFTER = timedelta(seconds=60)
 
 
 @dataclass
@@ -66,7 +73,7 @@ class Compactor:
 
     @property
     def generator(self) -> str:
-        return written.generator_name(self.llm) if self.llm else GENERATOR
+        return llm_keypoints.generator_name(self.llm) if self.llm else GENERATOR
 
     def compact(
         self,
@@ -179,7 +186,7 @@ class Compactor:
             for number, (m, (origin, text)) in enumerate(pieces, 1)
         ]
         points = []
-        for point in written.write_keypoints(self.llm, turns) if self.llm else pick_keypoints(turns):
+        for point in llm_keypoints.write_keypoints(self.llm, turns) if self.llm else pick_keypoints(turns):
             message, piece = pieces[point.message - 1]
             sources = list(dict.fromkeys(pieces[number - 1][0].key for number in point.sources))
             points.append(Point(0, block, message.key, point.kind, False, point.text, sources, piece.origin))
@@ -208,3 +215,67 @@ def _count_dropped(message: int, text: str, points: Sequence[Point]) -> int:
 def _original(m: Stored, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:
     role = "assistant" if m.assistant else "user"
     return Original(m.key, addresses[m.channel], m.id, m.author, m.name or None, m.at, role, texts[m.key])
+
+
+class Schedule:
+    def __init__(self, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]) -> None:
+        from apscheduler.schedulers.background import BackgroundScheduler  # slow to import, and no command needs it
+
+        self._settings, self._compactor, self._report = settings.compaction, compactor, report
+        self._turn = compactor.database.lock("compaction")
+        self._trigger = _trigger(settings)
+        self._scheduler = BackgroundScheduler(
+            timezone=settings.timezone, job_defaults={"misfire_grace_time": None, "coalesce": True}
+        )
+
+    def start(self) -> None:
+        if self._trigger is None:
+            return
+        with self._compactor.database.read() as connection:
+            last = clock.to_datetime(state.read(connection).compacted_at)
+        now = datetime.now(UTC)
+        first = self._trigger.get_next_fire_time(None, now)
+        if self._trigger.get_next_fire_time(None, last) <= now:
+            first = min(first, now + CATCH_UP_AFTER)
+        self._scheduler.add_job(self._run, self._trigger, name="compaction", next_run_time=first)
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        if self._scheduler.running:
+            self._scheduler.shutdown()
+
+    def _run(self) -> None:
+        database = self._compactor.database
+        try:
+            with self._turn.if_free() as is_mine:
+                if not is_mine:
+                    log.debug("another process is compacting")
+                    return
+                with database.read() as connection:
+                    chosen = due(connection, self._settings)
+                outcome = self._compactor.compact(chosen, "schedule")
+                if not self._compactor.stopping.is_set():
+                    with database.write() as connection:
+                        state.note_compaction(connection, clock.now())
+                self._report(next(iter(outcome.failures.values()), None))
+        except Exception as error:  # APScheduler would log it whole
+            fault = describe_fault(error)
+            log.error("compaction failed, and will run again as scheduled: %s", fault, exc_info=stack_of(error))
+            self._report(fault)
+
+
+def _trigger(settings: Settings) -> CronTrigger | None:
+    crontab = settings.compaction.schedule.strip().lower()
+    if crontab == "off":
+        return None
+    try:
+        if any(character.isdigit() for character in "".join(crontab.split()[4:5])):
+            raise ValueError("write the day of the week by name, such as mon-fri")  # APScheduler counts from Monday
+        trigger = CronTrigger.from_crontab(crontab, timezone=settings.timezone)
+        if trigger.get_next_fire_time(None, datetime.now(UTC)) is None:
+            raise ValueError("that day never comes")
+        return trigger
+    except ValueError as error:
+        raise InvalidInputError(
+            f"compaction.schedule should be `off` or a crontab line like `0 3 * * *`: {error}"
+        ) from None

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from memroute.compaction.worth import DATE_WORDS, NUMBER_WORDS
-from memroute.extract import lexicon
-from memroute.extract.analysis import analyse
-from memroute.extract.entities import is_entity
-from memroute.extract.tokens import CAPITALISED, UNSPACED, normalise, tokenize
+from memroute.compaction.clause_score import DATE_WORDS, NUMBER_WORDS
+from memroute.text import lexicon
+from memroute.text.analysis import analyse
+from memroute.text.entities import is_entity
+from memroute.text.tokens import CAPITALISED, UNSPACED, normalise, tokenize
 
 _QUANTITY = re.compile(rf"\d+(?:[.,:]\d+)*|{DATE_WORDS.pattern}|{NUMBER_WORDS.pattern}", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from memroute.compaction.clause_score import Reading, kind_of, read_clause, worth
 from memroute.compaction.clauses import split_clauses
-from memroute.compaction.worth import Reading, kind_of, read_clause, worth
-from memroute.extract.tokens import tokenize
+from memroute.text.tokens import tokenize
 
 GENERATOR = "extractive/1"
 KINDS = ("decision", "fact", "number", "date", "commitment", "question")

@@ -3,8 +3,8 @@
 from memroute import clock, events
 from memroute.facts import outbox
 from memroute.facts.claims import Verdict
-from memroute.facts.records import Change
 from memroute.facts.statements import digest
+from memroute.models import Change
 from memroute.store import Connection, audit, channels, erasures, messages, notices, rulings, statements
 from memroute.store.notices import Subscription
 from memroute.store.rulings import Ruling

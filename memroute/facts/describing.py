@@ -3,17 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from memroute import clock
-from memroute.extract.message_parts import web_link
 from memroute.facts import weighing
 from memroute.facts.fold import Run
-from memroute.facts.records import Fact, Step
 from memroute.facts.statements import id_of, trust_of
 from memroute.facts.viewer import Viewer
-from memroute.results import Source
+from memroute.models import Fact, Source, Step
 from memroute.store import channels, messages, provenance
 from memroute.store.provenance import Kind
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Origin, Statement
+from memroute.text.parts import web_link
 
 
 class Describer:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from memroute.clock import BEGINNING, END
-from memroute.extract.people import alias_of
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import handle_of, is_identity, prefix_of_parts
 from memroute.facts.viewer import Viewer
 from memroute.store import messages, names, statements
 from memroute.store.names import EVERYWHERE, Name
 from memroute.store.statements import Statement
+from memroute.text.people import alias_of
 
 _MOST_STATEMENTS = 300  # under one handle
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from memroute.facts.claims import Claim
 from memroute.facts.gathering import CONFIRMS, REPLACES, gather
-from memroute.facts.records import Status
 from memroute.facts.statements import claim_of, expiry_of
 from memroute.facts.viewer import Viewer
+from memroute.models import FactStatus
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Link, Origin, Statement
 
@@ -31,7 +31,7 @@ class Run:
     is_followed: bool = True  # false where a brief fold stopped short, so that it may not really stand
     held_from: int = 0
     held_until: int | None = None
-    status: Status = "current"
+    status: FactStatus = "current"
 
     @property
     def first(self) -> Statement:

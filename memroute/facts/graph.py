@@ -6,9 +6,9 @@ from typing import NamedTuple
 from memroute.facts.describing import Describer
 from memroute.facts.entities import Entity, relations_of
 from memroute.facts.fold import Run
-from memroute.facts.records import Affected, Edge
 from memroute.facts.statements import id_of
 from memroute.facts.viewer import Viewer
+from memroute.models import Affected, Edge
 
 _MOST_NODES = 200
 

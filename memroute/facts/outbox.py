@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from memroute import clock
-from memroute.facts.records import Change
 from memroute.facts.statements import handle_of, is_within
-from memroute.store import Connection, marks, notices, statements
+from memroute.models import Change
+from memroute.store import Connection, kv, notices, statements
 from memroute.store.notices import WEBHOOK
 from memroute.store.statements import Statement
 
@@ -15,7 +15,7 @@ _WEBHOOK_MARK = "webhook"
 
 def expect_webhook(connection: Connection) -> None:
     """Noted in the store, so that a command run without the server's settings queues for it too."""
-    marks.put(connection, _WEBHOOK_MARK, "configured", KEPT_FOR)
+    kv.put(connection, _WEBHOOK_MARK, "configured", KEPT_FOR)
 
 
 def announce(connection: Connection, changed: Sequence[Statement], change: Change, at: int | None = None) -> None:
@@ -23,7 +23,7 @@ def announce(connection: Connection, changed: Sequence[Statement], change: Chang
     if not changed:
         return
     subscriptions, queued = notices.active_subscriptions(connection), list[tuple[str, int, str]]()
-    webhook = [WEBHOOK] if marks.get(connection, _WEBHOOK_MARK) else []
+    webhook = [WEBHOOK] if kv.get(connection, _WEBHOOK_MARK) else []
     for statement in changed:
         # An import of old history is no news to a channel.
         listening = [each for each in subscriptions if each.at <= (at or statement.at)]

@@ -8,10 +8,9 @@ from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from memroute.audience.confirmation import logging_scopes
-from memroute.audience.gate import Gate
+from memroute.audience.visibility import Gate
 from memroute.clock import DAY
 from memroute.events import Message, Stated
-from memroute.extract.analysis import MessageAnalysis
 from memroute.facts import outbox
 from memroute.facts.claims import Reader, Verdict, is_retraction, retracts
 from memroute.facts.linking import add_and_link
@@ -22,6 +21,7 @@ from memroute.store import Connection, messages, notices, provenance, rulings, s
 from memroute.store.provenance import Kind
 from memroute.store.rulings import Ruling
 from memroute.store.statements import Statement
+from memroute.text.analysis import MessageAnalysis
 
 _EARLIER = 3
 _SAME_SITTING = 2 * DAY

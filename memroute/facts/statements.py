@@ -11,10 +11,10 @@ import regex
 
 from memroute import clock
 from memroute.events import Stated
-from memroute.extract.people import alias_of
 from memroute.facts.claims import Claim, stated_claim
-from memroute.facts.records import Trust
+from memroute.models import Trust
 from memroute.store.statements import Filed, Origin, Statement
+from memroute.text.people import alias_of
 
 _LONGEST_QUOTE = 400
 _IDENTITY = regex.compile(r"[a-z][\w-]*:\S+")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from memroute.audience.directory import Room
-from memroute.audience.gate import visible
+from memroute.audience.visibility import visible
 from memroute.clock import END
 from memroute.masking import Masker
 from memroute.prompting import ASSISTANT

@@ -11,9 +11,9 @@ from memroute.audience.directory import Directory
 from memroute.audience.rule import Audience
 from memroute.clock import DAY
 from memroute.facts.fold import Run
-from memroute.facts.records import Trust
 from memroute.facts.statements import claim_of, trust_of
 from memroute.facts.viewer import Viewer
+from memroute.models import Trust
 from memroute.scope import NOTHING
 from memroute.store import Connection, statements
 

@@ -1,35 +1,30 @@
-"""This machine's copy of the index: a folder that follows the store.
-
-Whichever process holds the lock commits, then writes the manifest with its place in the change
-feed. A crash between the two only repeats work. Neither engine can really forget a term, so an
-erasure builds a new generation and removes the old one. So does damage, which shows in the
-manifest's checksums or as a fault in a search.
-"""
+"""This machine's copy of the index: a folder that follows the store, with checksums against damage."""
 
 import logging
 import secrets
 import shutil
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
-from memroute.index import signs
-from memroute.index.checksums import Checksum, Checksums, Stretch
+from memroute.index import vector_index
 from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
-from memroute.index.overlay import Overlay
-from memroute.index.view import View
+from memroute.index.view import Overlay, View
+from memroute.priority import Traffic
 from memroute.scope import Scope
 from memroute.store import Connection, Database, blocks, state, vectors
 from memroute.store.state import State
-from memroute.traffic import Traffic
+
+_PIECE_BYTES = 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +32,68 @@ T = TypeVar("T")
 
 _MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
 _MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
+
+
+class DamagedIndexError(ValueError):
+    """A file of the index is not as it was written."""
+
+
+class Stretch(NamedTuple):
+    """Bytes of a file that never change once they are committed: so many `runs` of `length`, one each `stride`."""
+
+    name: str
+    start: int
+    length: int
+    runs: int = 1
+    stride: int = 0
+
+
+class Checksum(NamedTuple):
+    stretch: Stretch
+    crc: int
+
+
+class Checksums:
+    """Reads a file again only when the file system says that it has changed, so a check is cheap enough to repeat."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, Stretch], tuple[tuple[int, ...], int]] = {}
+
+    def take(self, folder: Path, stretches: Iterable[Stretch]) -> list[Checksum]:
+        return [Checksum(stretch, self._crc(folder, stretch)) for stretch in stretches]
+
+    def check(self, folder: Path, expected: Iterable[Checksum], *, are_open: bool = False) -> None:
+        """Files that `are_open` may have been removed by a later commit, which does their readers no harm."""
+        for stretch, crc in expected:
+            try:
+                if self._crc(folder, stretch) != crc:
+                    raise DamagedIndexError(f"{folder / stretch.name} fails its checksum")
+            except FileNotFoundError:
+                if not are_open:
+                    raise
+
+    def keep_only(self, folder: Path, current: Iterable[Checksum]) -> None:
+        wanted = {(folder, stretch) for stretch, _ in current}
+        self._known = {key: known for key, known in self._known.copy().items() if key in wanted}
+
+    def _crc(self, folder: Path, stretch: Stretch) -> int:
+        path = folder / stretch.name
+        status = path.stat()
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        known = self._known.get((folder, stretch))
+        if known is None or known[0] != stamp:
+            known = self._known[folder, stretch] = stamp, _read_crc(path, stretch)
+        return known[1]
+
+
+def _read_crc(path: Path, stretch: Stretch) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        for run in range(stretch.runs):
+            file.seek(stretch.start + run * stretch.stride)
+            for done in range(0, stretch.length, _PIECE_BYTES):
+                crc = zlib.crc32(file.read(min(_PIECE_BYTES, stretch.length - done)), crc)
+    return crc
 
 
 class Manifest(BaseModel):
@@ -186,7 +243,7 @@ class Index:
             self._checksums.keep_only(home, manifest.checksums)
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
             rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
-            nearby = signs.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
+            nearby = vector_index.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
             if self._view and self._viewed and self._viewed.has_words_of(manifest):
                 self._view = self._view._replace(signs=nearby)
             else:
@@ -282,12 +339,12 @@ class Index:
                 open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
-            manifest.vector_rows = signs.append(
+            manifest.vector_rows = vector_index.append(
                 home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded, self._traffic.answering.give_way
             )
         manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
         rows = manifest.vector_rows
-        vector_stretches = signs.stretches(home / _SIGNS, rows, manifest.dimensions) if rows else []
+        vector_stretches = vector_index.stretches(home / _SIGNS, rows, manifest.dimensions) if rows else []
         manifest.checksums = self._checksums.take(home, [*_word_files(home), *vector_stretches])
         self._checksums.keep_only(home, manifest.checksums)
         write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())

@@ -1,13 +1,69 @@
-"""What one call searches: the index's last commit, and on top the blocks that have changed since."""
+"""What one call searches: the index's last commit, and on top of it the blocks that have changed since."""
 
 import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from memroute.extract.embedding import Vector
-from memroute.index.engine import Hit, Search, Snapshot
-from memroute.index.overlay import Overlay
-from memroute.index.signs import Signs
+from memroute.index.engine import Hit, Search, Snapshot, searchable
+from memroute.index.vector_index import Signs
 from memroute.scope import Scope
+from memroute.store.blocks import Content
+from memroute.text.embedding import Vector
+
+_K1, _B = 1.2, 0.75  # as in both engines
+
+
+class _Block(NamedTuple):
+    key: int
+    channel: int
+    first_at: int
+    last_at: int
+    length: int
+
+    def is_in(self, scope: Scope | None) -> bool:
+        return scope is None or scope.touches(self.channel, self.first_at, self.last_at)
+
+
+class Overlay:
+    """One moment of them. Later moments add to the same lists of terms, and each passes over what is not its own."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, _Block] = {}
+        self._holders: defaultdict[str, list[tuple[_Block, int]]] = defaultdict(list)
+        self.keys = frozenset[int]()
+
+    def with_changes(self, contents: Iterable[Content]) -> "Overlay":
+        later = Overlay()
+        later._blocks, later._holders = dict(self._blocks), self._holders
+        for content in contents:
+            terms = searchable(content).terms.split()
+            block = later._blocks[content.key] = _Block(*content[:4], len(terms))
+            for term, times in Counter(terms).items():
+                later._holders[term].append((block, times))
+        later.keys = frozenset(later._blocks)
+        return later
+
+    def size(self, scope: Scope | None) -> int:
+        return sum(block.is_in(scope) for block in self._blocks.values() if block.length)
+
+    def count(self, term: str, scope: Scope | None) -> int:
+        return sum(block.is_in(scope) for block, _ in self._holding(term)) if term in self._holders else 0
+
+    def search(self, search: Search, usual_length: float) -> list[Hit]:
+        scores = {} if search.weights else {block: 0.0 for block in self._blocks.values() if block.length}
+        for term, weight in search.weights.items():
+            for block, times in self._holding(term):
+                norm = _K1 * (1 - _B + _B * block.length / usual_length)
+                scores[block] = scores.get(block, 0) + weight * (_K1 + 1) * times / (times + norm)
+        return [
+            Hit(*block[:4], score)
+            for block, score in scores.items()
+            if block.last_at >= search.start and block.first_at <= search.end and block.is_in(search.scope)
+        ]
+
+    def _holding(self, term: str) -> Iterator[tuple[_Block, int]]:
+        return (each for each in self._holders.get(term, ()) if self._blocks.get(each[0].key) is each[0])
 
 
 class View(NamedTuple):

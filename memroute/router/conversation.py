@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from memroute.clock import BEGINNING, MINUTE
-from memroute.extract import lexicon
-from memroute.extract.entities import is_entity
-from memroute.extract.people import aliases_of
 from memroute.index.engine import Search
-from memroute.results import TopicWeights
+from memroute.models import TopicWeights
 from memroute.router.naming import telling_term
 from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store import messages
 from memroute.store.blocks import author_term
 from memroute.store.messages import Stored, chronological
+from memroute.text import lexicon
+from memroute.text.entities import is_entity
+from memroute.text.people import aliases_of
 
 _WINDOW = 80
 _MOST_RECENT = 30

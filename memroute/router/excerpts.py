@@ -6,11 +6,11 @@ from itertools import accumulate
 
 import regex
 
-from memroute.extract import embedding, lexicon
-from memroute.extract.sentences import LONGEST_SENTENCE
-from memroute.extract.tokens import normalise
 from memroute.router.query import Query
 from memroute.store.vectors import Vectors
+from memroute.text import embedding, lexicon
+from memroute.text.sentences import LONGEST_SENTENCE
+from memroute.text.tokens import normalise
 
 GAP = " … "
 

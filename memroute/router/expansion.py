@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from string import ascii_lowercase
 
-from memroute.extract import dictionary, languages, lexicon
-from memroute.extract.tokens import Token, tokenize
 from memroute.index.engine import CHINESE
 from memroute.router.sight import Sight
+from memroute.text import dictionary, languages, lexicon
+from memroute.text.tokens import Token, tokenize
 
 _MOST_WORDS = 24  # of a long text, only the rarest are looked up
 _MOST_TRIED, _MOST_KEPT = 16, 5  # alternatives for one word

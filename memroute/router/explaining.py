@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from memroute import clock
-from memroute.audience.gate import Gate
-from memroute.results import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
+from memroute.audience.visibility import Gate
+from memroute.models import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
 from memroute.router.conversation import Conversation
 from memroute.router.page import Line
 from memroute.router.query import Query

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from memroute import clock
-from memroute.audience.gate import visible
-from memroute.extract.message_parts import OWN
+from memroute.audience.visibility import visible
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
@@ -21,6 +20,7 @@ from memroute.store import messages, provenance, statements
 from memroute.store.messages import Stored
 from memroute.store.provenance import Kind
 from memroute.store.statements import Statement
+from memroute.text.parts import OWN
 
 _MOST_BROUGHT = 2  # later values for one outdated one, and likewise rivals
 _ROUNDS = 3  # a later message may itself hold something outdated

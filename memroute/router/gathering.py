@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from memroute.clock import DAY
-from memroute.extract import lexicon
-from memroute.extract.entities import is_entity
 from memroute.index import Hit
 from memroute.index.engine import Search
 from memroute.router.query import Query
@@ -15,6 +13,8 @@ from memroute.store import messages, vectors
 from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
 from memroute.store.vectors import Vectors
+from memroute.text import lexicon
+from memroute.text.entities import is_entity
 
 # People tell of a day in the days after it.
 TOLD_WITHIN = 7 * DAY

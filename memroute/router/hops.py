@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 
 from memroute.clock import DAY
-from memroute.extract import lexicon
-from memroute.extract.entities import is_entity
 from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS
 from memroute.router.query import Query
 from memroute.router.signals import Floats, Signals, relative
 from memroute.store.messages import Stored
+from memroute.text import lexicon
+from memroute.text.entities import is_entity
 
 _LEADERS, _MOST_BRIDGES = 2, 8
 _MOST_COMPARED = 200  # terms of a long message

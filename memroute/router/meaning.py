@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memroute.extract import embedding
-from memroute.extract.embedding import Embedder, Vector
 from memroute.index import View
 from memroute.scope import Scope
 from memroute.store.vectors import MAIN, Vectors
+from memroute.text import embedding
+from memroute.text.embedding import Embedder, Vector
 
 # The index compares one bit for each dimension, which often misplaces a close message by a few dozen ranks.
 _SHORTLIST = 4

@@ -7,16 +7,16 @@ from functools import cache
 from typing import NamedTuple
 
 from memroute.clock import END
-from memroute.extract import lexicon
-from memroute.extract.entities import NAMES_AND_WORDS, is_used_as_name
-from memroute.extract.languages import HAN, fold
-from memroute.extract.people import aliases_of, romanised
-from memroute.extract.tokens import Token, tokenize
 from memroute.router.question import Phrase, Question
 from memroute.router.sight import Sight
 from memroute.scope import NOTHING, WHOLE
 from memroute.store import messages, names
 from memroute.store.names import EVERYWHERE, Usage
+from memroute.text import lexicon
+from memroute.text.entities import NAMES_AND_WORDS, is_used_as_name
+from memroute.text.languages import HAN, fold
+from memroute.text.people import aliases_of, romanised
+from memroute.text.tokens import Token, tokenize
 
 _MOST_NAMED = 6
 _MOST_NAMESAKES = 4  # of a name that more people bear, their other names say nothing about the one who is meant

@@ -8,12 +8,8 @@ import numpy as np
 
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
-from memroute.extract.analysis import analyse
-from memroute.extract.message_parts import as_shown, describe
-from memroute.extract.secrets import PLACEHOLDER
-from memroute.extract.tokens import Trait
+from memroute.models import ItemKind
 from memroute.originals import Texts, pieces_in
-from memroute.results import ItemKind
 from memroute.router.excerpts import excerpts
 from memroute.router.page import BYTES_PER_TOKEN, Line, Page
 from memroute.router.query import Query
@@ -22,6 +18,10 @@ from memroute.router.sight import Sight
 from memroute.store import keypoints, messages
 from memroute.store.messages import Stored
 from memroute.store.vectors import Vectors
+from memroute.text.analysis import analyse
+from memroute.text.parts import as_shown, describe
+from memroute.text.secrets import PLACEHOLDER
+from memroute.text.tokens import Trait
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from zoneinfo import ZoneInfo
 import regex
 
 from memroute import clock
-from memroute.audience.gate import Gate
-from memroute.extract.message_parts import OWN, Origin, credit, web_link
-from memroute.extract.tokens import Trait
+from memroute.audience.visibility import Gate
 from memroute.masking import Masker
-from memroute.results import Item, ItemKind, Source
+from memroute.models import Item, ItemKind, Source
 from memroute.store.messages import Stored, chronological
+from memroute.text.parts import OWN, Origin, credit, web_link
+from memroute.text.tokens import Trait
 
 CountTokens = Callable[[str], int]
 BYTES_PER_TOKEN = 4

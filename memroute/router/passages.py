@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import regex
 
-from memroute.extract.sentences import split_sentences
 from memroute.facts.statements import claim_of
 from memroute.router.page import one_line
 from memroute.store.statements import Statement
+from memroute.text.sentences import split_sentences
 
 Span = tuple[int, int]
 

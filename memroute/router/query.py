@@ -8,10 +8,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cache
 
-from memroute.extract import lexicon
-from memroute.extract.embedding import Embedder
-from memroute.extract.entities import is_entity
-from memroute.extract.tokens import UNSPACED, tokenize
 from memroute.index.engine import idf
 from memroute.router.expansion import corrected, expand, in_english
 from memroute.router.meaning import Meaning
@@ -20,6 +16,10 @@ from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store.blocks import author_term
 from memroute.store.messages import Stored
+from memroute.text import lexicon
+from memroute.text.embedding import Embedder
+from memroute.text.entities import is_entity
+from memroute.text.tokens import UNSPACED, tokenize
 
 _MOST_TERMS = 40
 _MOST_AUTHORS = 12  # under one name, to be searched for beside the words

@@ -8,14 +8,14 @@ from zoneinfo import ZoneInfo
 
 import regex
 
-from memroute.extract import languages, lexicon
-from memroute.extract.analysis import analyse
-from memroute.extract.dates import Period, find_periods
-from memroute.extract.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
-from memroute.extract.people import alias_of
-from memroute.extract.secrets import without_secrets
-from memroute.extract.sentences import split_sentences
-from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
+from memroute.text import languages, lexicon
+from memroute.text.analysis import analyse
+from memroute.text.dates import Period, find_periods
+from memroute.text.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
+from memroute.text.people import alias_of
+from memroute.text.secrets import without_secrets
+from memroute.text.sentences import split_sentences
+from memroute.text.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
 
 _CHARACTERS_READ = 8000  # of a longer text, half from each end
 _MOST_PHRASES = 400

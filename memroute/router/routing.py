@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
 from memroute import clock
-from memroute.audience.gate import Gate
+from memroute.audience.visibility import Gate
 from memroute.coldstore import ColdStore
-from memroute.extract.embedding import Embedder
 from memroute.facts.weighing import Usage
 from memroute.index import Index
 from memroute.masking import Masker
-from memroute.results import Context, ContextRequest
+from memroute.models import Context, ContextRequest
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
 from memroute.router.explaining import Highlights, Working, block_ids
@@ -31,6 +30,7 @@ from memroute.store import Connection, reactions, state
 from memroute.store.decisions import Decision
 from memroute.store.messages import Stored
 from memroute.store.state import State
+from memroute.text.embedding import Embedder
 from memroute.topics.placement import SILENCE
 
 # Shares of the budget, while something recalled competes for it.

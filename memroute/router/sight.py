@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from memroute.audience.gate import Gate, visible
+from memroute.audience.visibility import Gate, visible
 from memroute.clock import END
 from memroute.index import Hit, View
 from memroute.index.engine import Search

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memroute.clock import DAY
-from memroute.extract import lexicon
-from memroute.extract.entities import is_entity
-from memroute.extract.tokens import UNSPACED, Trait
 from memroute.router.gathering import TOLD_WITHIN, Gathered
 from memroute.router.holdings import Flags, Holdings
 from memroute.router.query import Query
 from memroute.store.messages import Stored, chronological
+from memroute.text import lexicon
+from memroute.text.entities import is_entity
+from memroute.text.tokens import UNSPACED, Trait
 
 Floats = NDArray[np.float64]
 
@@ -57,9 +57,9 @@ class Signals:
 
     def parts(self) -> list[Floats]:
         """The terms' weights for each thing asked. A term that is in no part, as a borrowed one, is in all."""
-        parts = self._query.question.parts
-        shared = {term: float(all(term not in part for part in parts)) for term in self._query.weights}
-        return [self.weights * [part.get(term, everywhere) for term, everywhere in shared.items()] for part in parts]
+        services = self._query.question.parts
+        shared = {term: float(all(term not in part for part in services)) for term in self._query.weights}
+        return [self.weights * [part.get(term, everywhere) for term, everywhere in shared.items()] for part in services]
 
     @cached_property
     def holds_nearby(self) -> Flags:

@@ -2,12 +2,12 @@
 
 import math
 
-from memroute.extract import lexicon
-from memroute.extract.tokens import Trait
-from memroute.results import Trigger
+from memroute.models import Trigger
 from memroute.router.query import Query
 from memroute.router.ranking import WEIGHTS, Ranking
 from memroute.router.signals import Signals
+from memroute.text import lexicon
+from memroute.text.tokens import Trait
 
 THRESHOLD = 0.0  # in log-odds
 _DOUBT = 3.0  # how much surer the words must be when the meaning disagrees

@@ -10,16 +10,16 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from memroute.adapters.runner import Adapters
+from memroute.api.chat import MAX_EVENTS
 from memroute.bot import Handler
 from memroute.errors import MemrouteError, describe_problems
 from memroute.events import MAX_TEXT_CHARACTERS
-from memroute.memory.facade import Memory
-from memroute.operations.chat import MAX_EVENTS
+from memroute.memory import Memory
 from memroute.server import bot_routes, fact_routes, mcp_routes, operator_routes
 from memroute.server.console import create_console
 from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal, status_of
 from memroute.server.metrics import Metrics, Timing
-from memroute.server.proxy import Proxy
+from memroute.server.proxy.routes import Proxy
 from memroute.server.readiness import Readiness
 from memroute.settings import Role
 

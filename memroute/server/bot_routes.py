@@ -7,11 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
+from memroute.api.chat import MAX_EVENTS
+from memroute.api.originals import Wanted
 from memroute.events import EVENT, Address, Delete, Edit, Event, Message, Reaction, Text, parse_events
-from memroute.operations.chat import MAX_EVENTS
-from memroute.operations.facts.sourcing import Wanted
-from memroute.records import Ingested, Match, MessageRecord, Status
-from memroute.results import Context, ContextRequest
+from memroute.models import Context, ContextRequest, Ingested, Match, MessageRecord, Status
 from memroute.server.guard import Anyone, Asker, Caller, Teller
 
 router = APIRouter(prefix="/v1", tags=["bots"])

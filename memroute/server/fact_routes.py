@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from memroute.events import Address, FactId, Improvement, MessageId, Moment, Name, Reason, Stated, Text
-from memroute.facts.records import (
+from memroute.models import (
     Card,
     Conflict,
     ExtractionJob,

@@ -14,12 +14,11 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memroute.audience.confinement import confined_to, covers
+from memroute.api.tokens import FIRST_OPERATOR, first_operators_token
+from memroute.audience.token_limits import confined_to, covers
 from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
-from memroute.facts.records import Card
-from memroute.memory.facade import Memory
-from memroute.operations.tokens import FIRST_OPERATOR, first_operators_token
-from memroute.records import Role
+from memroute.memory import Memory
+from memroute.models import Card, Role
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +132,7 @@ class _BodyMeter:
 class Guard:
     def __init__(self, app: ASGIApp, memory: Memory) -> None:
         self._app, self._memory = app, memory
-        self._first_token = first_operators_token(memory.parts).encode()
+        self._first_token = first_operators_token(memory.services).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, Request, Response
 from starlette.types import Receive, Scope, Send
 
+from memroute.api.chat import parse_request
 from memroute.errors import NotFoundError
-from memroute.operations.chat import parse_request
 from memroute.server.guard import Asker, Caller, own_header
 
 if TYPE_CHECKING:

@@ -13,14 +13,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from memroute.api.originals import MOST_AROUND, MOST_SOURCES
 from memroute.errors import MemrouteError
 from memroute.events import Improvement
-from memroute.extract.message_parts import describe
-from memroute.facts.records import Card, Fact, History
-from memroute.operations.facts.sourcing import MOST_AROUND, MOST_SOURCES
-from memroute.records import MessageRecord
-from memroute.results import DEFAULT_BUDGET, MAX_BUDGET, MessagePart, Result, Source
+from memroute.models import DEFAULT_BUDGET, MAX_BUDGET, Card, Fact, History, MessagePart, MessageRecord, Result, Source
 from memroute.server.guard import Caller
+from memroute.text.parts import describe
 
 P = ParamSpec("P")
 T = TypeVar("T")

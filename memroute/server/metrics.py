@@ -18,10 +18,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memroute.adapters.base import State
 from memroute.adapters.runner import Adapters
+from memroute.api.status import Backlog, backlog
+from memroute.api.tokens import first_operators_token
 from memroute.errors import StorageError
-from memroute.memory.facade import Memory
-from memroute.operations import vitals
-from memroute.operations.tokens import first_operators_token
+from memroute.memory import Memory
 from memroute.server.guard import bearer_token
 from memroute.server.readiness import Probe, Readiness
 
@@ -35,14 +35,14 @@ _UNROUTED = "other"
 
 class Metrics:
     def __init__(self, memory: Memory, adapters: Adapters, readiness: Readiness) -> None:
-        parts = memory.parts
-        self._parts, self._adapters, self._readiness = parts, adapters, readiness
+        services = memory.services
+        self._services, self._adapters, self._readiness = services, adapters, readiness
         # Neither is looked up in the store, whose outage is when metrics are needed most.
-        self._tokens = [first_operators_token(parts).encode()]
+        self._tokens = [first_operators_token(services).encode()]
         if token := memory.settings.metrics_token:
             self._tokens.append(token.get_secret_value().encode())
-        self._stored = Probe(partial(vitals.backlog, parts))
-        self._relayed = Probe(lambda: parts.relay.partitions.backlog().length if parts.relay else 0)
+        self._stored = Probe(partial(backlog, services))
+        self._relayed = Probe(lambda: services.relay.partitions.backlog().length if services.relay else 0)
         self._readings: list[Metric] = []
         self._registry = registry = CollectorRegistry()
         labels = ["method", "route"]
@@ -83,9 +83,9 @@ class Metrics:
     def _of_this_node(self) -> Iterator[Metric]:
         events = CounterMetricFamily("memroute_events", "Events that this node acknowledged.", labels=["outcome"])
         for outcome in ("accepted", "duplicate", "ignored"):
-            events.add_metric([outcome], self._parts.traffic.events[outcome])
+            events.add_metric([outcome], self._services.traffic.events[outcome])
         yield events
-        failing = dict.fromkeys(list(self._parts.faults), 1)
+        failing = dict.fromkeys(list(self._services.faults), 1)
         yield _by("task_failing", "Present while it fails; the log has the cause.", "task", failing)
         states = GaugeMetricFamily("memroute_adapter_state", "1 for its present state.", labels=["adapter", "state"])
         healths = self._adapters.health()
@@ -132,7 +132,7 @@ async def _unless_away(probe: Probe[T]) -> T | None:
         return None
 
 
-def _of_the_backlog(stored: vitals.Backlog, relayed: int | None) -> Iterator[Metric]:
+def _of_the_backlog(stored: Backlog, relayed: int | None) -> Iterator[Metric]:
     if relayed is not None:
         yield _gauge("pending_events", "Events not yet applied.", stored.events + relayed)
     yield _gauge("pending_erasures", "Erasures not yet gone from every file.", stored.erasures)

@@ -11,9 +11,9 @@ from contextlib import nullcontext
 import uvicorn
 from fastapi import FastAPI
 
+from memroute.api.tokens import TOKEN_FILE
 from memroute.errors import InvalidInputError
-from memroute.memory.facade import Memory
-from memroute.operations.tokens import TOKEN_FILE
+from memroute.memory import Memory
 from memroute.server.address import announced, url_of
 from memroute.server.app import create_app
 from memroute.settings import Role
@@ -71,7 +71,9 @@ async def serve(
                 await ready(port)
             gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
             # Without the API it has nothing for a command, and must leave the place to a node that has.
-            announcing = announced(memory.parts.folder, host, port, settings.timezone.key) if has_api else nullcontext()
+            announcing = (
+                announced(memory.services.folder, host, port, settings.timezone.key) if has_api else nullcontext()
+            )
             with announcing as app.state.local_token:
                 await server.serve([listener])
     log.info("stopped")
@@ -79,9 +81,9 @@ async def serve(
 
 def _greet(memory: Memory, url: str) -> None:
     log.info("listening on %s as %s", url, ", ".join(role for role in Role if role in memory.roles))
-    log.info("embeddings are %s", memory.parts.enrichment.describe())
+    log.info("embeddings are %s", memory.services.enrichment.describe())
     if Role.API in memory.roles:
-        where = "MEMROUTE_TOKEN" if memory.settings.token else memory.parts.folder / TOKEN_FILE
+        where = "MEMROUTE_TOKEN" if memory.settings.token else memory.services.folder / TOKEN_FILE
         log.info("the console is at %s/console/, and the first operator's token is in %s", url, where)
     if Role.ADAPTERS in memory.roles and memory.settings.webchat:
         log.info("the web chat is at %s/chat/", url)

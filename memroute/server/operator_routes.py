@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 
 from memroute.events import Address, MessageId, Moment, Name, Text
-from memroute.records import (
+from memroute.models import (
     AuditPage,
     BlockAudit,
     BlockPage,
@@ -15,6 +15,7 @@ from memroute.records import (
     Compacted,
     EntityRecord,
     ErasurePlan,
+    Explanation,
     MessagePage,
     NewToken,
     Receipt,
@@ -25,7 +26,6 @@ from memroute.records import (
     Verified,
     Version,
 )
-from memroute.results import Explanation
 from memroute.server.bot_routes import Request
 from memroute.server.guard import Operator, Reader
 

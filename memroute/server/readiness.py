@@ -11,10 +11,10 @@ from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
 from memroute.adapters.runner import Adapters
+from memroute.api.status import checks
 from memroute.bot.platform import describe
 from memroute.errors import StorageError, stack_of
-from memroute.memory.facade import Memory
-from memroute.operations import vitals
+from memroute.memory import Memory
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Readiness:
     def __init__(self, memory: Memory, adapters: Adapters) -> None:
         self.is_draining = False
         self._adapters = adapters
-        self._probes = {name: Probe(check) for name, check in vitals.checks(memory.parts).items()}
+        self._probes = {name: Probe(check) for name, check in checks(memory.services).items()}
         self._failing: set[str] = set()
         self.router = APIRouter(tags=["monitoring"], responses={503: {"description": "Send it no traffic."}})
         self.router.add_api_route("/readyz", self.get_readiness)

@@ -1,24 +1,29 @@
 """Opens the store, checks its format, and hands out transactions and locks."""
 
+import hashlib
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from sqlalchemy import Connection, inspect, select
+from sqlalchemy import Connection, Table, delete, insert, inspect, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from memroute.errors import NewerDataError, StorageError, needing_extra
 from memroute.settings import StoreSettings
-from memroute.store import copying, dialect, marks, tables
+from memroute.store import dialect, kv, tables
+from memroute.store.batches import in_batches
 from memroute.store.dialect.sqlite import Sqlite
 from memroute.store.locks import Lock
+from memroute.store.tables import metadata
 
 _DISTRUST_SECONDS = 3  # after a failed write, since a full disk may still take a small one
 _TRIAL_MARK, _TRIAL_BYTES = "trial write", 1 << 18
+
+_ROWS_AT_ONCE = 500
 
 
 class Database:
@@ -72,8 +77,8 @@ class Database:
             if time.monotonic() - at < _DISTRUST_SECONDS:
                 raise StorageError(cause)
             with self.write() as connection:
-                marks.put(connection, _TRIAL_MARK, secrets.token_urlsafe(_TRIAL_BYTES))
-                marks.remove(connection, _TRIAL_MARK)
+                kv.put(connection, _TRIAL_MARK, secrets.token_urlsafe(_TRIAL_BYTES))
+                kv.remove(connection, _TRIAL_MARK)
             if self._failed_write is failed:
                 self._failed_write = None
 
@@ -107,7 +112,7 @@ class Database:
             return
         with closing(Database(path)) as copy:
             with self.read() as source, copy.write() as target:
-                copying.copy(source, target)
+                copy(source, target)
             copy.outwait_readers()  # which empties the log, so that the one file is the whole store
 
     def nameless_copy(self, folder: Path) -> AbstractContextManager[BinaryIO]:
@@ -118,7 +123,7 @@ class Database:
 
     def fill(self, connection: Connection, source: Connection, advance: Callable[[int, int], None]) -> int:
         """Put another store's rows in place of this one's, in the caller's transaction. Returns how many."""
-        rows = copying.copy(source, connection, advance)
+        rows = copy(source, connection, advance)
         self._backend.fit_copied_rows(connection)
         return rows
 
@@ -148,3 +153,27 @@ def _backend(place: Path | StoreSettings, *, read_only: bool) -> dialect.Backend
     with needing_extra("cluster", "store.url"):
         from memroute.store.dialect.postgres import Postgres
     return Postgres(place.url.get_secret_value(), math.inf if place.rewrite_mb is None else place.rewrite_mb * 1e6)
+
+
+def copy(source: Connection, target: Connection, advance: Callable[[int, int], None] = lambda *_: None) -> int:
+    """Put the source's rows in place of the target's, read them back, and return how many there are."""
+    total = 0
+    for done, table in enumerate(metadata.tables.values(), 1):
+        target.execute(delete(table))
+        written, names = 0, table.columns.keys()
+        for batch in in_batches(_rows(source, table), _ROWS_AT_ONCE):
+            target.execute(insert(table), [dict(zip(names, row, strict=True)) for row in batch])
+            written, total = written + sum(map(_digest, batch)), total + len(batch)
+        if sum(map(_digest, _rows(target, table))) != written:
+            raise StorageError(f"the copy of the table {table.name} reads back differently from how it was written")
+        advance(done, len(metadata.tables))
+    return total
+
+
+def _rows(connection: Connection, table: Table) -> Iterator[Sequence[Any]]:
+    return iter(connection.execute(select(table), execution_options={"yield_per": _ROWS_AT_ONCE}))
+
+
+def _digest(row: Sequence[Any]) -> int:
+    """A number, so that a table's sum does not depend on the order of its rows."""
+    return int.from_bytes(hashlib.blake2b(repr(tuple(row)).encode(), digest_size=16).digest())

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
-from memroute.extract.message_parts import OWN, Origin
 from memroute.store import provenance
 from memroute.store.batches import MANY, rows_for, run_for
 from memroute.store.provenance import Kind
 from memroute.store.tables import keypoints
+from memroute.text.parts import OWN, Origin
 
 
 class Point(NamedTuple):

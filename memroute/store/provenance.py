@@ -1,13 +1,18 @@
 """Which messages each derived thing draws on."""
 
+import json
 from collections.abc import Collection, Iterable
 from enum import IntEnum
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, select, update
 
-from memroute.store import dialect
+from memroute.store import decisions, dialect, tables
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import provenance
+
+UNKNOWN = 0
+
+_SET_SOURCES = update(tables.decisions).where(tables.decisions.c.id == bindparam("decision"))
 
 
 class Kind(IntEnum):
@@ -42,3 +47,10 @@ def drawing_on(connection: Connection, kind: Kind, messages: Collection[int]) ->
 
 def remove(connection: Connection, kind: Kind, items: Collection[int]) -> None:
     run_for(connection, delete(provenance).where(_OF_KIND, _c.item.in_(MANY)), items, of_kind=kind.value)
+
+
+def add_to_decision(connection: Connection, id: str) -> bool:
+    """For every reply that names the decision from now on. False if the decision is not in the store."""
+    if (known := decisions.sources(connection, [id]).get(id)) is not None:
+        connection.execute(_SET_SOURCES, {"decision": id, "sources": json.dumps([*known, UNKNOWN])})
+    return known is not None

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from memroute.store import dialect, provenance
 from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
-from memroute.store.dialect.repeating import Repeated
+from memroute.store.dialect.batched_query import Repeated
 from memroute.store.provenance import Kind
 from memroute.store.tables import realms, statement_links, statement_terms, statements
 

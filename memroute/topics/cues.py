@@ -9,9 +9,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from memroute.extract import lexicon
-from memroute.extract.people import alias_of, aliases_of
-from memroute.extract.tokens import Trait, normalise
+from memroute.text import lexicon
+from memroute.text.people import alias_of, aliases_of
+from memroute.text.tokens import Trait, normalise
 from memroute.topics.turn import Turn
 
 Floats = NDArray[np.float32]

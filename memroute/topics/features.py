@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memroute.extract import lexicon
-from memroute.extract.analysis import analyse
+from memroute.text import lexicon
+from memroute.text.analysis import analyse
 from memroute.topics.cues import CUES, Floats, Reading, cues_of, mentions_of
 from memroute.topics.turn import WINDOW, Turn
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from memroute.extract import lexicon
-from memroute.extract.analysis import analyse
-from memroute.extract.tokens import Trait
+from memroute.text import lexicon
+from memroute.text.analysis import analyse
+from memroute.text.tokens import Trait
 
 _WORDS = 4
 _CHARACTERS_READ = 1000

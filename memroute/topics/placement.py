@@ -9,15 +9,19 @@ from typing import NamedTuple
 
 from memroute.clock import DAY, END, HOUR
 from memroute.originals import prose_in
-from memroute.store import Connection, messages
+from memroute.store import Connection, blocks, messages
+from memroute.store.blocks import Block
 from memroute.store.messages import Stored
+from memroute.topics.model import Untangler
 from memroute.topics.turn import WINDOW, Turn
-from memroute.topics.untangle import Untangler
 
 SILENCE = 3 * HOUR  # ends a sitting of two people, and any block
 _LATEST_ANSWER = 2 * DAY
 # A larger room counts as a two-person chat once only two have spoken for this many turns.
 _TURNS_OF_TWO = 20
+
+MOST_MESSAGES = 12
+MOST_BYTES = 4000
 
 
 @dataclass(slots=True)
@@ -109,3 +113,55 @@ def _as_turn(m: Stored) -> Turn:
     text = (m.text or b"").decode()
     terms, prose = m.terms.split(), text and prose_in(m, text)
     return Turn(m.key, m.author, m.name, text, terms, m.traits, m.at, m.assistant, m.topic, m.previous, prose)
+
+
+def assign_blocks(connection: Connection, channel: int, turns: Sequence[Turn], sizes: Sequence[int]) -> list[int]:
+    """The block of each placed turn. The caller refreshes these blocks once it has added the messages."""
+    last = blocks.last_of_topics(connection, {turn.topic for turn in turns if turn.topic != turn.key})
+    next_key, next_number = blocks.next_key_and_number(connection, channel)
+    new: list[Block] = []
+    assigned = []
+    for turn, size in zip(turns, sizes, strict=True):
+        block = last.get(turn.topic)
+        if block is None or not _has_room(block, turn.at, size):
+            block = Block(next_key + len(new), channel, next_number + len(new), turn.topic, first_at=turn.at)
+            new.append(block)
+        last[turn.topic] = block._replace(messages=block.messages + 1, size=block.size + size, last_at=turn.at)
+        assigned.append(block.key)
+    blocks.add(connection, new)
+    return assigned
+
+
+def _has_room(block: Block, at: int, size: int) -> bool:
+    is_near = block.first_at - SILENCE < at < block.last_at + SILENCE
+    return is_near and block.segment is None and block.messages < MOST_MESSAGES and block.size + size <= MOST_BYTES
+
+
+def merge_topics(connection: Connection, topic: int, into: int) -> None:
+    _make_topic(connection, messages.in_topics(connection, [topic, into]))
+
+
+def move_message(connection: Connection, message: Stored, into: int | None) -> None:
+    """Into another topic, or with None into one of its own."""
+    if into == message.topic:
+        return
+    if message.key == message.topic:  # those who stay need another first message
+        _make_topic(connection, [m for m in messages.in_topics(connection, [message.topic]) if m.key != message.key])
+    home = blocks.by_key(connection, [message.block])[message.block]
+    if home.messages > 1 and home.segment is None:  # a compacted block stays whole, beside its segment
+        key, number = blocks.next_key_and_number(connection, message.channel)
+        blocks.add(connection, [Block(key, message.channel, number, message.key)])
+        messages.change(connection, [{"message": message.key, "block": key}])
+        blocks.refresh(connection, [home.key, key])
+        message = message._replace(block=key)
+    messages.change(connection, [{"message": message.key, "previous": 0}])
+    _make_topic(connection, [message, *messages.in_topics(connection, [into] if into else [])])
+
+
+def _make_topic(connection: Connection, members: Sequence[Stored]) -> None:
+    if members:
+        topic = min(member.key for member in members)
+        messages.change(connection, ({"message": m.key, "topic": topic} for m in members if m.topic != topic))
+        homes = {member.block for member in members}
+        blocks.change(connection, ({"block": key, "topic": topic} for key in homes))
+        blocks.refresh(connection, homes)  # so that whoever is placing messages by the old topics starts again

@@ -16,12 +16,12 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute.adapters.base import Adapter, Finding, forever, read_delivery
 from memroute.adapters.slack.api import QUIET, call, identify
-from memroute.adapters.slack.backfill import Backfill
+from memroute.adapters.slack.catch_up import Backfill
 from memroute.adapters.slack.chats import SlackChats, channel_of
-from memroute.adapters.slack_manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
+from memroute.adapters.slack.converter import address
+from memroute.adapters.slack.manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
 from memroute.bot import PlatformError, Responder
 from memroute.bot.platform import describe
-from memroute.platforms.slack import address
 from memroute.settings import SlackSettings
 
 _CONNECT_SECONDS = 30

@@ -10,9 +10,9 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from memroute.adapters.slack_manifest import REACTION_SCOPE
+from memroute.adapters.slack.converter import Directory, Record, is_ts, string_in
+from memroute.adapters.slack.manifest import REACTION_SCOPE
 from memroute.bot import PlatformError
-from memroute.platforms.slack import Directory, Record, is_ts, string_in
 
 # The SDK's own log lines quote bodies and socket tickets. Its failures reach the log through PlatformError.
 QUIET = logging.Logger("slack", logging.CRITICAL + 1)

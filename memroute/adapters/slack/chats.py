@@ -11,14 +11,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
 from memroute.adapters.slack.api import call, identify, is_channel_lost
-from memroute.adapters.slack.workspace import Workspace
-from memroute.adapters.slack_manifest import CHANNEL_EVENTS, DELETION_EVENTS, NARROWING_EVENTS
-from memroute.bot import Heard, PlatformError, Responder
-from memroute.bot.limits import Window, split
-from memroute.errors import InvalidInputError
-from memroute.events import Event, Message, Migrate
-from memroute.operations.conversing.replying import Request
-from memroute.platforms.slack import (
+from memroute.adapters.slack.converter import (
     MessageEvent,
     Record,
     address,
@@ -31,6 +24,13 @@ from memroute.platforms.slack import (
     string_in,
     time_of,
 )
+from memroute.adapters.slack.manifest import CHANNEL_EVENTS, DELETION_EVENTS, NARROWING_EVENTS
+from memroute.adapters.slack.workspace import Workspace
+from memroute.bot import Heard, PlatformError, Responder
+from memroute.bot.pending_replies import Request
+from memroute.bot.platform import Window, split
+from memroute.errors import InvalidInputError
+from memroute.events import Event, Message, Migrate
 
 log = logging.getLogger(__name__)
 

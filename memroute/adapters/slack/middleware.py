@@ -11,9 +11,9 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from memroute.adapters.slack.chats import SlackChats
+from memroute.adapters.slack.converter import Record, message_events, string_in
 from memroute.bot import Responder
 from memroute.events import Delete, Edit, Event, Message
-from memroute.platforms.slack import Record, message_events, string_in
 
 
 class BoltMemory(AsyncMiddleware):

@@ -12,14 +12,14 @@ from typing import Any, Literal
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
+from memroute.adapters.slack import catch_up
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
+from memroute.adapters.slack.converter import Directory, Record, address, string_in
 from memroute.audience.directory import Room
-from memroute.bot import PlatformError, Responder
+from memroute.bot import PlatformError, Responder, pending_replies, rosters
 from memroute.bot.platform import describe
 from memroute.events import Channel, Membership, Team
-from memroute.operations.conversing import reconciling, replying, rosters
-from memroute.platforms.slack import Directory, Record, address, string_in
-from memroute.platforms.text import clean_name
+from memroute.text.composer import clean_name
 
 log = logging.getLogger(__name__)
 
@@ -188,8 +188,8 @@ class Workspace:
             was = (room.readers, room.team, room.name, room.history, set(room.joined))
             if room.declared_at is None or was != (now.readers, now.team, now.name, now.history, set(now.members)):
                 await self._responder.hear([now])
-            if not await self._responder.call(replying.read_mark, _mark(room)):
-                await self._responder.call(replying.write_mark, _mark(room), self.me.team)
+            if not await self._responder.call(pending_replies.read_mark, _mark(room)):
+                await self._responder.call(pending_replies.write_mark, _mark(room), self.me.team)
             self._fetched_at[channel] = time.monotonic()
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
@@ -200,7 +200,8 @@ class Workspace:
         if room.team:
             return room.team == address(self.me.team)
         marks = [
-            await self._responder.call(replying.read_mark, name) for name in (_mark(room), fetch_mark(room.address))
+            await self._responder.call(pending_replies.read_mark, name)
+            for name in (_mark(room), fetch_mark(room.address))
         ]
         return any(marks)
 
@@ -234,7 +235,7 @@ class Workspace:
 
     async def rooms(self) -> dict[str, Room]:
         """Every stored Slack channel, by its present id."""
-        rooms = await self._responder.call(reconciling.channels_of, "slack")
+        rooms = await self._responder.call(catch_up.channels_of, "slack")
         return {room.address.partition(":")[2]: room for room in rooms}
 
     async def _describe(self, channel: str) -> tuple[Record, list[str]]:

@@ -9,16 +9,14 @@ from aiogram import Bot
 from aiogram.types import LinkPreviewOptions, ReplyParameters
 
 from memroute import clock
+from memroute.adapters.telegram import converter
 from memroute.adapters.telegram.api import LOST, GetRawMe, MovedError, SendRawMessage, call
-from memroute.adapters.telegram.readers import Readers, chat_id, is_member
-from memroute.adapters.telegram.timers import Timers
-from memroute.bot import Heard, PlatformError, Responder
-from memroute.bot.limits import Window, split
+from memroute.adapters.telegram.converter import Me, Record, number_at, object_at, objects_at, string_at
+from memroute.adapters.telegram.readers import Readers, Timers, chat_id, is_member
+from memroute.bot import Heard, PlatformError, Responder, pending_replies
+from memroute.bot.pending_replies import Request
+from memroute.bot.platform import Window, split
 from memroute.events import Edit, Event, Message
-from memroute.operations.conversing import replying
-from memroute.operations.conversing.replying import Request
-from memroute.platforms import telegram
-from memroute.platforms.telegram import Me, Record, number_at, object_at, objects_at, string_at
 
 log = logging.getLogger(__name__)
 
@@ -69,34 +67,34 @@ class TelegramChats:
         if change := update.get("chat_member") or update.get("my_chat_member"):
             return self._note_member(change, me, is_own=not update.get("chat_member"))
         if change := update.get("message_reaction"):
-            return _ready(Update([*telegram.to_reactions(change, me.id, number)]))
+            return _ready(Update([*converter.to_reactions(change, me.id, number)]))
         if change := update.get("message_reaction_count"):
-            telegram.to_reaction_counts(change, me.id, ["?"], number)  # raises here if it is malformed
+            converter.to_reaction_counts(change, me.id, ["?"], number)  # raises here if it is malformed
             return self._read_counts(change, me, number)
         edited = update.get("edited_message") or update.get("edited_channel_post")
         record = edited or update.get("message") or update.get("channel_post")
-        if not record or not telegram.has_one_audience(record):
+        if not record or not converter.has_one_audience(record):
             return None
-        if (message := telegram.to_message(record, me.id)) is None:
+        if (message := converter.to_message(record, me.id)) is None:
             return self._note_notice(record)
         heard = self._heard(record, message, me)
         if edited and heard and self._responder.is_command(heard):
             return None
         # An edit comes with its message, in case that was said before the bot came.
-        edits = [telegram.to_edit(record, message, number)] if edited else []
+        edits = [converter.to_edit(record, message, number)] if edited else []
         return self._read_message(record, message, None if edited else heard, edits)
 
     def _heard(self, record: Record, message: Message, me: Me) -> Heard | None:
         """A command that names no bot is for this one only if this one knows it."""
-        words, command = telegram.words_for(me, record), telegram.bare_command(record)
+        words, command = converter.words_for(me, record), converter.bare_command(record)
         is_chinese = string_at(object_at(record, "from"), "language_code").startswith("zh")
-        said, is_direct = (command or "") if words is None else words, telegram.is_private(record["chat"])
+        said, is_direct = (command or "") if words is None else words, converter.is_private(record["chat"])
         heard = Heard(message, said, is_direct, message.thread, "zh" if is_chinese else None)
         return heard if words is not None or self._responder.is_command(heard) else None
 
     async def _read_message(self, record: Record, message: Message, heard: Heard | None, edits: list[Edit]) -> Update:
         chat = record["chat"]["id"]
-        if telegram.is_private(record["chat"]):
+        if converter.is_private(record["chat"]):
             await self._responder.declare_dm(message.channel, message.channel)
         else:
             person = None if record.get("sender_chat") else number_at(object_at(record, "from"), "id")
@@ -105,10 +103,10 @@ class TelegramChats:
         return Update([], replace(heard, message=message)) if heard else Update([message, *edits])
 
     async def _read_counts(self, change: Record, me: Me, number: int | None) -> Update:
-        channel = telegram.address(change["chat"]["id"])
-        id = telegram.message_id(change["chat"], change["message_id"], me.id)
-        known = await self._responder.call(replying.counted_emoji, channel, id)
-        return Update([*telegram.to_reaction_counts(change, me.id, known, number)])
+        channel = converter.address(change["chat"]["id"])
+        id = converter.message_id(change["chat"], change["message_id"], me.id)
+        known = await self._responder.call(pending_replies.counted_emoji, channel, id)
+        return Update([*converter.to_reaction_counts(change, me.id, known, number)])
 
     async def with_expiry(self, message: Message) -> Message:
         return await self._timers.with_expiry(chat_id(message.channel), message)
@@ -117,7 +115,7 @@ class TelegramChats:
         chat, at = int(record["chat"]["id"]), int(record["date"]) * clock.SECOND
         if (timer := record.get("message_auto_delete_timer_changed")) is not None:
             return self._timers.note_change(chat, number_at(object_at(timer), "message_auto_delete_time") or 0, at)
-        if telegram.is_private(record["chat"]):
+        if converter.is_private(record["chat"]):
             return None
         if new := number_at(record, "migrate_to_chat_id"):
             return self._readers.note_move(chat, new, at)
@@ -136,7 +134,7 @@ class TelegramChats:
         return self._readers.note_change(chat, at) if is_changed else None
 
     def _note_member(self, change: Record, me: Me, *, is_own: bool) -> Awaitable[None] | None:
-        if telegram.is_private(change["chat"]):
+        if converter.is_private(change["chat"]):
             return None
         chat, member = int(change["chat"]["id"]), object_at(change, "new_chat_member")
         at = (number_at(change, "date") or 0) * clock.SECOND or clock.now()
@@ -158,7 +156,7 @@ class TelegramChats:
 
     async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
         chat = chat_id(request.channel)
-        answered = None if request.direct else telegram.number_of(request.id)
+        answered = None if request.direct else converter.number_of(request.id)
         try:
             record = await self._send(chat, part, request.thread, answered)
         except MovedError as moved:
@@ -168,7 +166,7 @@ class TelegramChats:
             if error.code == LOST and chat < 0:  # or the bot is only muted, which asking about the group tells
                 await self._readers.note_change(chat, clock.now())
             raise
-        if sent := telegram.to_message(record, self._bot.id):
+        if sent := converter.to_message(record, self._bot.id):
             reply_to = request.id if request.id and sent.channel == request.channel else None
             yield await self.with_expiry(sent.model_copy(update={"reply_to": reply_to}))
 
@@ -197,7 +195,7 @@ class TelegramChats:
     async def record(self, update: Update) -> None:
         """Telegram reports an edit for a reaction too, so one that changes nothing is dropped."""
         match update.events:
-            case [Message(), Edit() as edit] if await self._responder.call(replying.changes_nothing, edit):
+            case [Message(), Edit() as edit] if await self._responder.call(pending_replies.changes_nothing, edit):
                 return
         await self._responder.hear(*update)
 

@@ -12,12 +12,12 @@ from aiogram.exceptions import ClientDecodeError
 from aiogram.methods import GetUpdates, Response, TelegramMethod
 from pydantic import ValidationError
 
+from memroute.adapters.telegram import converter
 from memroute.adapters.telegram.api import UPDATES
 from memroute.adapters.telegram.chats import TelegramChats, Update
+from memroute.adapters.telegram.converter import Record, objects_at
 from memroute.bot import PlatformError, Responder
 from memroute.errors import StorageError
-from memroute.platforms import telegram
-from memroute.platforms.telegram import Record, objects_at
 
 log = logging.getLogger(__name__)
 
@@ -105,8 +105,8 @@ class AiogramMemory:
         if _PARAMETER not in data["handler"].params or data["bot"].id != self._bot.id:
             return await handler(event, data)
         record = _as_record(event)
-        message, channel = telegram.to_message(record, self._bot.id), telegram.address(record["chat"]["id"])
-        if not telegram.has_one_audience(record):
+        message, channel = converter.to_message(record, self._bot.id), converter.address(record["chat"]["id"])
+        if not converter.has_one_audience(record):
             channel += "/apart"  # never declared, so its context is empty
         speaker, text = (message.author, message.text) if message else (channel, "")
         context = await self._responder.context(channel, speaker, text)
@@ -124,9 +124,9 @@ class AiogramMemory:
         for sent in result if isinstance(result, list) else [result]:
             if isinstance(sent, types.Message) and bot.id == self._bot.id:
                 record = _as_record(sent)
-                if telegram.has_one_audience(record) and (message := telegram.to_message(record, bot.id)):
+                if converter.has_one_audience(record) and (message := converter.to_message(record, bot.id)):
                     reply = message.model_copy(update={"role": "assistant", "decision": _decision.get()})
-                    edits = [telegram.to_edit(record, reply)] if sent.edit_date else []
+                    edits = [converter.to_edit(record, reply)] if sent.edit_date else []
                     await self._responder.hear([await self._chats.with_expiry(reply), *edits])
         return result  # type: ignore[no-any-return]
 

@@ -7,12 +7,14 @@ that the bot has lost, or whose description it does not understand, is `closed`.
 
 import asyncio
 import json
+import logging
 import math
 import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal, cast
 
 from aiogram import Bot
@@ -31,19 +33,24 @@ from memroute.adapters.telegram.api import (
     MovedError,
     call,
 )
+from memroute.adapters.telegram.converter import Record, address, number_at, object_at, string_at
 from memroute.audience.directory import Room
-from memroute.bot import PlatformError, Responder
+from memroute.bot import PlatformError, Responder, pending_replies, rosters
+from memroute.bot.platform import describe
 from memroute.clock import to_datetime
-from memroute.events import Channel, Event, Membership, Migrate
-from memroute.operations.conversing import replying, rosters
-from memroute.platforms.telegram import Record, address, number_at, object_at, string_at
-from memroute.platforms.text import clean_name
+from memroute.events import Channel, Event, Membership, Message, Migrate
+from memroute.text.composer import clean_name
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
 _CALLS_AT_ONCE = 10
 _TRUST_REPORTS_SECONDS = 3600
 # With any of these, people who have not joined can read a group.
 _PUBLIC_BY = ("username", "active_usernames", "linked_chat_id", "location", "community")
+
+log = logging.getLogger(__name__)
+
+_ASK_AGAIN_SECONDS = 3600  # changes come as notices, but one may have been missed
+_CHANGES_KEPT = 10
 
 
 def is_member(member: Record) -> bool | None:
@@ -249,7 +256,7 @@ class Readers:
 
     async def _newcomers(self, chat: int) -> tuple[int, set[int]]:
         """Those who joined so lately that a cached count may lack them, and the count before the first of them."""
-        stored = await self._responder.call(replying.read_mark, _newcomers_mark(chat))
+        stored = await self._responder.call(pending_replies.read_mark, _newcomers_mark(chat))
         before, people = json.loads(stored or "[0, []]")
         return before, set(people)
 
@@ -266,11 +273,15 @@ class Readers:
 
     async def _keep_newcomers(self, chat: int, before: int, people: set[int]) -> None:
         value = json.dumps([before, sorted(people)])
-        await self._responder.call(replying.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND)
+        await self._responder.call(
+            pending_replies.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND
+        )
 
     async def _last_count(self, chat: int) -> tuple[int, int] | None:
         """With the time since which it has stood."""
-        count, _, since = (await self._responder.call(replying.read_mark, _count_mark(chat)) or "").partition(" ")
+        count, _, since = (await self._responder.call(pending_replies.read_mark, _count_mark(chat)) or "").partition(
+            " "
+        )
         return (int(count), int(since)) if count else None
 
     async def _steady_since(self, chat: int, survey: _Survey, at: int) -> int:
@@ -278,7 +289,7 @@ class Readers:
         if last and last[0] == survey.count:
             return last[1]
         changed_at = clock.now() if last else at - clock.SECOND
-        await self._responder.call(replying.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
+        await self._responder.call(pending_replies.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
         return changed_at
 
     async def _declare(
@@ -335,3 +346,50 @@ class Readers:
 
     async def _room(self, chat: int) -> Room:
         return await self._responder.call(rosters.roster, address(chat))
+
+
+class Timers:
+    """A timer applies to the messages that are sent while it is set, so the times of its changes are kept."""
+
+    def __init__(self, responder: Responder, bot: Bot) -> None:
+        self._responder, self._bot = responder, bot
+        self._ask_at: dict[int, float] = {}
+
+    async def with_expiry(self, chat: int, message: Message) -> Message:
+        if time.monotonic() >= self._ask_at.get(chat, 0):
+            await self._ask(chat)
+        sent_at = message.at or clock.to_datetime(clock.now())
+        seconds = _timer_at(await self._changes(chat), clock.to_micros(sent_at))
+        return message.model_copy(update={"expires_at": sent_at + timedelta(seconds=seconds)}) if seconds else message
+
+    async def note_change(self, chat: int, seconds: int, at: int) -> None:
+        changes = await self._changes(chat)
+        if _timer_at(changes, at) != seconds:
+            latest = sorted({**changes, at: seconds}.items())[-_CHANGES_KEPT:]
+            await self._responder.call(pending_replies.write_mark, _mark(chat), json.dumps(latest))
+
+    async def _ask(self, chat: int) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                info = await call(self._bot, GetRawChat(chat_id=chat))
+        except (PlatformError, TimeoutError) as error:
+            log.warning("cannot ask for the auto-delete timer of %s: %s", address(chat), describe(error))
+            self._ask_at[chat] = time.monotonic() + CACHE_SECONDS * isinstance(error, TimeoutError)
+            return
+        # The answer may come from a cache, and must not outrank a notice that is newer.
+        since = clock.now() - CACHE_SECONDS * clock.SECOND if await self._changes(chat) else 0
+        await self.note_change(chat, number_at(object_at(info), "message_auto_delete_time") or 0, since)
+        self._ask_at[chat] = time.monotonic() + _ASK_AGAIN_SECONDS
+
+    async def _changes(self, chat: int) -> dict[int, int]:
+        stored = await self._responder.call(pending_replies.read_mark, _mark(chat))
+        return dict(json.loads(stored or "[]"))
+
+
+def _mark(chat: int) -> str:
+    return f"timer of {address(chat)}"
+
+
+def _timer_at(changes: dict[int, int], at: int) -> int:
+    """In seconds; 0 for none."""
+    return max(((since, seconds) for since, seconds in changes.items() if since <= at), default=(0, 0))[1]

@@ -1,4 +1,4 @@
-"""Serves the chat page, and one WebSocket for each open copy of it. A visitor's chat is their DM with the bot."""
+"""Serves the chat page and its WebSocket. A visitor's chat is their DM with the bot."""
 
 import asyncio
 import html
@@ -6,23 +6,27 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
+import jwt
 from fastapi import HTTPException, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from memroute.adapters.base import Adapter, Finding, forever
-from memroute.adapters.webchat.visitors import Visitor, guest_token, read_token
-from memroute.bot import Heard, Responder
-from memroute.bot.limits import Window
+from memroute.bot import Heard, Responder, quotes
+from memroute.bot.pending_replies import Request
+from memroute.bot.platform import Window
 from memroute.errors import InvalidInputError, MemrouteError, describe_problems
-from memroute.events import Message
-from memroute.operations.conversing import quoting
-from memroute.operations.conversing.replying import Request
+from memroute.events import Message, whole_number_as_text
 from memroute.settings import WebChatSettings
+from memroute.text.composer import clean_name
+
+_AUDIENCE = "memroute"
+_GUEST = "guest-"
+_GUEST_LIFETIME = timedelta(days=365)
 
 LONGEST_TEXT = 8000
 UNAUTHORIZED, MALFORMED, TRY_AGAIN = 4401, 4400, 1013  # closing codes
@@ -33,6 +37,49 @@ _ASSETS = {"chat.css": "text/css", "chat.js": "text/javascript", "embed.js": "te
 _BOT = "webchat:bot"  # outside `web:`, so that no visitor can bear it
 
 Frame = dict[str, Any]
+
+
+class Visitor(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sub: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
+    name: Annotated[str | None, BeforeValidator(lambda name: clean_name(name) if isinstance(name, str) else None)] = (
+        None
+    )
+    exp: float
+    guest: Annotated[bool, BeforeValidator(bool)] = False
+
+    @property
+    def identity(self) -> str:
+        """Also the address of their chat."""
+        return f"web:{self.sub}"
+
+
+def visitor_token(secret: str, visitor: str, name: str | None = None, lifetime: timedelta = timedelta(hours=12)) -> str:
+    """Sign this on your server for a user who is logged in. They become `web:<visitor>`."""
+    return _signed(secret, lifetime, sub=visitor, name=name)
+
+
+def guest_token(secret: str) -> str:
+    return _signed(secret, _GUEST_LIFETIME, sub=_GUEST + secrets.token_hex(12), name="Guest", guest=True)
+
+
+def read_token(secret: str, token: str) -> Visitor:
+    try:
+        # Many sites make `sub` a number, and a clock that runs ahead puts `iat` in the future.
+        unchecked: Any = dict.fromkeys(("verify_sub", "verify_jti", "verify_iat"), False)
+        claims = jwt.decode(token, secret, ["HS256"], unchecked, audience=_AUDIENCE)
+        return Visitor.model_validate(claims)
+    except jwt.ExpiredSignatureError:
+        raise InvalidInputError("the visitor's token has expired") from None
+    except (jwt.InvalidTokenError, ValidationError):
+        raise InvalidInputError(
+            "the visitor's token needs sub, exp and aud=memroute, signed HS256 with the secret"
+        ) from None
+
+
+def _signed(secret: str, lifetime: timedelta, **claims: object) -> str:
+    return jwt.encode({"aud": _AUDIENCE, "exp": datetime.now(UTC) + lifetime, **claims}, secret, "HS256")
 
 
 class _Hello(BaseModel):
@@ -165,7 +212,7 @@ class WebChat(Adapter):
             fresh = [_frame(answer) for answer in self._unrecorded.values() if answer.channel == channel]
             replay = [
                 {"id": q.id, "role": "assistant" if q.assistant else "user", "text": q.text, "at": q.at.isoformat()}
-                for q in await self.responder.call(quoting.transcript, channel, channel, _REPLAYED)
+                for q in await self.responder.call(quotes.transcript, channel, channel, _REPLAYED)
             ]
             messages = {frame["id"]: frame for frame in replay + fresh}  # an answer may be recorded meanwhile
             await socket.send_json({"type": "ready", "token": new_token, "messages": [*messages.values()]})

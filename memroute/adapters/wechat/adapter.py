@@ -1,27 +1,31 @@
 """Records each follower's message before WeChat is told `success`, and answers through the customer-service API."""
 
 import asyncio
+import base64
+import hashlib
+import hmac
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import httpx
 import orjson
+from cryptography.hazmat.primitives import padding
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from defusedxml import ElementTree
 from fastapi import HTTPException, Request
 from fastapi.responses import PlainTextResponse
 
 from memroute.adapters.base import Adapter, Finding, forever, read_delivery
-from memroute.adapters.wechat.envelope import decrypt, fields_of, is_signed
-from memroute.bot import Heard, PlatformError, Responder
-from memroute.bot.limits import split
+from memroute.bot import Heard, PlatformError, Responder, pending_replies
+from memroute.bot.platform import split
 from memroute.errors import InvalidInputError
-from memroute.events import Message
-from memroute.operations.conversing import replying
-from memroute.platforms import wechat
+from memroute.events import File, Message
 from memroute.settings import WeChatSettings
+from memroute.text.composer import Composer, clean_name
 
 PATH = "/hooks/wechat"
 _LONGEST_MESSAGE_BYTES = 2000
@@ -37,6 +41,9 @@ _CAUSES = {
     "48001": "the account may not send customer-service messages; it has to be verified",
 }
 _ANCHOR = re.compile(r"<(?=/?a\b)", re.IGNORECASE)  # WeChat shows <a href> as a link under any label
+
+_PADDED_TO_BITS = 256
+_RANDOM_BYTES, _LENGTH_BYTES = 16, 4
 
 
 class WeChatAdapter(Adapter):
@@ -70,7 +77,7 @@ class WeChatAdapter(Adapter):
         parts = split(_ANCHOR.sub("＜", text), _LONGEST_MESSAGE_BYTES, lambda piece: len(piece.encode()))
         return parts if len(parts) <= _MOST_PARTS else [*parts[: _MOST_PARTS - 1], f"{parts[_MOST_PARTS - 1]}…"]
 
-    async def send(self, request: replying.Request, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: pending_replies.Request, part: str) -> AsyncIterator[Message]:
         body = {"touser": request.channel.partition(":")[2], "msgtype": "text", "text": {"content": part}}
         for is_retry in (False, True):
             try:
@@ -84,7 +91,7 @@ class WeChatAdapter(Adapter):
         yield Message(
             channel=request.channel,
             id=f"reply-{secrets.token_hex(8)}",
-            author=wechat.address(self._settings.app_id),
+            author=address(self._settings.app_id),
             text=part,
             at=datetime.now(UTC).replace(microsecond=0),  # as WeChat dates the next question
             reply_to=request.id or None,
@@ -111,7 +118,7 @@ class WeChatAdapter(Adapter):
                 )
             self._check(msg_signature, timestamp, nonce, encrypted)
             fields = fields_of(decrypt(encrypted, self._settings.aes_key.get_secret_value(), self._settings.app_id))
-            message = wechat.to_message(fields)
+            message = to_message(fields)
         except InvalidInputError as error:
             self.note_failure(error)
             raise HTTPException(400, str(error)) from None
@@ -151,3 +158,64 @@ class WeChatAdapter(Adapter):
             cause = _CAUSES.get(code, f"it refuses {path}")
             raise PlatformError(f"WeChat error {code}: {cause}", code=code, passing=code in _BUSY)
         return answer
+
+
+def is_signed(signature: str, *parts: str) -> bool:
+    expected = hashlib.sha1("".join(sorted(parts)).encode()).hexdigest()
+    return hmac.compare_digest(signature.encode(), expected.encode())
+
+
+def fields_of(xml: bytes) -> dict[str, str]:
+    try:
+        return {child.tag: child.text or "" for child in ElementTree.fromstring(xml, forbid_dtd=True)}
+    except (ElementTree.ParseError, ValueError, LookupError):
+        raise InvalidInputError("the body is not WeChat's XML") from None
+
+
+def decrypt(encrypted: str, aes_key: str, app_id: str) -> bytes:
+    key = base64.b64decode(f"{aes_key}=")
+    decryptor = Cipher(algorithms.AES(key), modes.CBC(key[:16])).decryptor()
+    unpadder = padding.PKCS7(_PADDED_TO_BITS).unpadder()
+    try:
+        padded = decryptor.update(base64.b64decode(encrypted)) + decryptor.finalize()
+        plain = (unpadder.update(padded) + unpadder.finalize())[_RANDOM_BYTES:]
+    except ValueError:
+        raise InvalidInputError("a delivery cannot be decrypted; check wechat.aes_key") from None
+    end = _LENGTH_BYTES + int.from_bytes(plain[:_LENGTH_BYTES])
+    if plain[end:] != app_id.encode():
+        raise InvalidInputError("a delivery is for another account; check wechat.app_id and wechat.aes_key")
+    return plain[_LENGTH_BYTES:end]
+
+
+def address(open_id: str) -> str:
+    return f"wechat:{open_id}"
+
+
+def to_message(fields: Mapping[str, str]) -> Message | None:
+    """None for an event, such as a follow or a tap on the menu. An empty field is a missing one."""
+    given = {name: value for name, value in fields.items() if value.strip()}
+    kind, body, files = given.get("MsgType", "message"), Composer(), None
+    if kind == "event":
+        return None
+    details = " ".join(filter(None, map(given.get, ("Title", "Description", "Url", "Label"))))
+    if said := given.get("Content") or given.get("Recognition"):
+        body.add(said)
+    elif kind == "file" and (name := clean_name(given.get("Title", ""))):
+        files = (File(name=name),)
+    elif kind == "link":  # the title and the description are the page's words
+        body.add(f"[link: {details}]" if details else "[link]", "preview", url=given.get("Url"))
+    else:
+        body.add(f"[{kind}: {details}]" if details else f"[{kind}]")
+    try:
+        follower, seconds = address(given["FromUserName"]), given.get("CreateTime")
+        return Message(
+            channel=follower,
+            id=given.get("MsgId") or f"at-{given['CreateTime']}",  # as WeChat advises for telling repeats apart
+            author=follower,
+            text=body.text,
+            parts=body.parts,
+            files=files,
+            at=datetime.fromtimestamp(int(seconds), UTC) if seconds else None,
+        )
+    except (KeyError, ValueError, OverflowError, OSError):
+        raise InvalidInputError("a delivery is not shaped like a WeChat message") from None

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memroute.extract.sentences import split_sentences
-from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
+from memroute.text.sentences import split_sentences
+from memroute.text.tokens import normalise
 
 MOST_CHARACTERS = 1500
 _MOST_CLAUSES = 24

@@ -5,9 +5,9 @@ from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
-from memroute.extract.tokens import SENTENCE_END, Token
 from memroute.facts.claims.spotting import look_of
 from memroute.facts.claims.weights import gist_weights
+from memroute.text.tokens import SENTENCE_END, Token
 
 _PASSAGE, _MOST_TOKENS = 30, 400
 _NOTHING, _MERE_TALK = -20.0, -3.0  # log odds; most lines of a help channel fall below the second

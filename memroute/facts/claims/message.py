@@ -3,7 +3,6 @@
 import re
 from functools import cached_property
 
-from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.clauses import MOST_CHARACTERS, read_clauses
 from memroute.facts.claims.gist import Gist
@@ -11,6 +10,7 @@ from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.spotting import Spot, phrase_around, spot_words
 from memroute.facts.claims.terms import Word, content_words, is_attribute
 from memroute.facts.claims.values import Value, find_values, is_counted_thing
+from memroute.text.tokens import normalise
 
 _MOST_VALUES = 6  # a clause with more is a table or a log
 _MOST_SPOTTED = 2  # in a clause

@@ -7,14 +7,14 @@ mark are left to `spotting`.
 import re
 from collections.abc import Iterator
 
-from memroute.extract import lexicon
-from memroute.extract.people import alias_of
-from memroute.extract.tokens import Token, tokenize
 from memroute.facts.claims.cues import alternatives
 from memroute.facts.claims.model import Kind
 from memroute.facts.claims.stages import CHINESE_PLACE, find_stage
 from memroute.facts.claims.terms import ATTRIBUTES, RARE, content_words, is_attribute, is_light, looks_like_name
 from memroute.facts.claims.values import Value
+from memroute.text import lexicon
+from memroute.text.people import alias_of
+from memroute.text.tokens import Token, tokenize
 
 _WORD = r"[A-ZÀ-Þ][\wÀ-ɏ&-]{0,24}(?:'(?!s\b)\w+)?"
 _TITLE = r"(?:[Dd]r|Mr|Mrs|Ms|Miss|Prof|Judge|Coach|Nurse|Chef|Officer|Father|Pastor)\b\.?"

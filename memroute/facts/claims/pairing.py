@@ -7,9 +7,9 @@ The anchors are the terms that the two share. What each has of its own, next to 
 from typing import NamedTuple
 
 from memroute.clock import DAY
-from memroute.extract.lexicon import rarity
 from memroute.facts.claims.model import Claim
 from memroute.facts.claims.terms import IMPLIED
+from memroute.text.lexicon import rarity
 
 _SITTING = DAY // 4
 _ATTRIBUTE_WEIGHT, _LEAST_WEIGHT = 0.45, 0.35  # an everyday noun has a rarity of about 0.45, and a name of 1

@@ -7,10 +7,6 @@ from functools import cached_property
 from itertools import chain, compress, islice
 from zoneinfo import ZoneInfo
 
-from memroute.extract import lexicon
-from memroute.extract.analysis import Analysis
-from memroute.extract.dates import find_periods
-from memroute.extract.tokens import Trait
 from memroute.facts.claims import cues
 from memroute.facts.claims.clauses import MOST_CHARACTERS
 from memroute.facts.claims.gist import gist_of
@@ -21,6 +17,10 @@ from memroute.facts.claims.stating import keys_for, relation_claim, subject_and_
 from memroute.facts.claims.subjects import MOST_WORDS, Earlier, Subject, find_subject
 from memroute.facts.claims.terms import IMPLIED, content_words, is_attribute, stated_words, terms_of
 from memroute.facts.claims.values import Value, is_counted_thing
+from memroute.text import lexicon
+from memroute.text.analysis import Analysis
+from memroute.text.dates import find_periods
+from memroute.text.tokens import Trait
 
 _MONEY = ("$", "€", "£", "¥")
 _MOST_CLAIMS = 12

@@ -1,11 +1,11 @@
 """Taking a statement back in chat: "scratch that", "that move was wrong", 说错了."""
 
-from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.clauses import read_clauses
 from memroute.facts.claims.model import Claim
 from memroute.facts.claims.profile import HOME
 from memroute.facts.claims.terms import content_words, terms_of
+from memroute.text.tokens import normalise
 
 _LONGEST = 300
 _MOVE = cues.Cue("move|moved|moving|address", "搬|地址")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from memroute.extract import lexicon
-from memroute.extract.tokens import Token, Trait, tokenize
 from memroute.facts.claims.terms import ATTRIBUTES, is_light
 from memroute.facts.claims.values import Value
 from memroute.facts.claims.weights import value_weights
+from memroute.text import lexicon
+from memroute.text.tokens import Token, Trait, tokenize
 
 _EVERYDAY = 0.55  # a rarer word counts by its shape alone, so that no trade's vocabulary is learned
 _LONGEST_PHRASE = 3

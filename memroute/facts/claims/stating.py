@@ -3,14 +3,14 @@
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
-from memroute.extract.lexicon import rarity, stem
-from memroute.extract.people import alias_of
-from memroute.extract.tokens import normalise
 from memroute.facts.claims.model import Claim, Relation
 from memroute.facts.claims.naming import find_named, named
 from memroute.facts.claims.profile import TRAITS, Trait
 from memroute.facts.claims.terms import Word, content_words, is_attribute, stated_words, terms_of, written
 from memroute.facts.claims.values import Value, find_values
+from memroute.text.lexicon import rarity, stem
+from memroute.text.people import alias_of
+from memroute.text.tokens import normalise
 
 _SPEAKER = frozenset({"", "i", "me", "my", "我"})
 _MOST_KEYS, _MOST_HEARD_KEYS = 8, 4

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memroute.extract.tokens import normalise
 from memroute.facts.claims import cues
 from memroute.facts.claims.message import Message
 from memroute.facts.claims.terms import Word, content_words, is_attribute
 from memroute.facts.claims.values import Value
+from memroute.text.tokens import normalise
 
 MOST_WORDS = 6
 _LOOK_BACK = 3

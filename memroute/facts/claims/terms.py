@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from memroute.extract import lexicon
-from memroute.extract.tokens import CAPITALISED, UNSPACED, Token, tokenize
+from memroute.text import lexicon
+from memroute.text.tokens import CAPITALISED, UNSPACED, Token, tokenize
 
 # Each line is one attribute and the words for it. Its term is "~" and the first word.
 _SYNONYMS = """

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from memroute.extract import lexicon
 from memroute.facts.claims.model import Kind
+from memroute.text import lexicon
 
 
 class Value(NamedTuple):

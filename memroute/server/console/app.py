@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 
 from memroute.adapters.base import Health
 from memroute.errors import MemrouteError, StorageError, describe_problems
-from memroute.memory.facade import Memory
-from memroute.server.console.pages import access, asking, blocks, channels, entities, overview, records, signing_in
-from memroute.server.console.visit import SignedOutError, Visit
+from memroute.memory import Memory
+from memroute.server.console.pages import access, blocks, channels, entities, overview, questions, records, sign_in
+from memroute.server.console.request import SignedOutError, Visit
 from memroute.server.guard import status_of
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def create_console(memory: Memory, adapters: Callable[[], Sequence[Health]] = tu
     """An application to mount under any path. `adapters` tells how the platforms are doing."""
     app = FastAPI(openapi_url=None)
     app.state.memory, app.state.adapters = memory, adapters
-    for part in (signing_in, overview, channels, access, blocks, asking, entities, records):
+    for part in (sign_in, overview, channels, access, blocks, questions, entities, records):
         app.include_router(part.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 

@@ -1,24 +1,54 @@
-"""The store on PostgreSQL. As on SQLite, writers take turns: keys and the change feed follow the order of commits."""
+"""The store on PostgreSQL. As on SQLite, one writer runs at a time, so keys follow the order of commits."""
 
+import hashlib
 import logging
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import psycopg
+from psycopg.abc import RV, PQGen
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.errors import DataError, LockNotAvailable, ProgramLimitExceeded
+from psycopg.errors import ConnectionTimeout, DataError, LockNotAvailable, ProgramLimitExceeded
+from psycopg.types.numeric import IntLoader
 from sqlalchemy import Connection, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 from memroute.errors import InvalidInputError, MemrouteError, StorageError
 from memroute.store import dialect, tables
-from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend, postgres_lock, postgres_session, postgres_sql
+from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend, postgres_sql
 from memroute.store.locks import Lock
+
+PROBE_AFTER_SECONDS = 10.0
+_OLDEST_VERSION = 14
+# The URL may set others. These make a server that has vanished an error within seconds.
+_CONNECTING = {
+    "application_name": "memroute",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
+_SESSION = f"""
+    SET lock_timeout = '{LOCK_WAIT_SECONDS}s';
+    SET idle_in_transaction_session_timeout = '15min';
+    SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '30s';
+    -- Every query has an index made for it, and a plan made while a table was small is kept as it grows.
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    -- Prefers plain index scans, which unlike bitmap scans learn to skip the dead rows of a queue.
+    SET random_page_cost = 0.5;
+    SET jit = off; SET max_parallel_workers_per_gather = 0;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+# The server ends a session that holds a lock and has been silent this long: its process is frozen or cut off.
+SILENCE_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +61,118 @@ _OLDEST_READER = """
 _FILE = text("SELECT pg_relation_filenode(CAST(:name AS regclass)), pg_total_relation_size(CAST(:name AS regclass))")
 
 
+class _Session(psycopg.Connection):
+    """A frozen server's kernel still answers keepalives, and no timeout would suit a vacuum as well as a query.
+
+    So a statement that has had no answer for a while tries whether the server still takes connections.
+    """
+
+    parameters: dict[str, Any]
+
+    def wait(self, gen: PQGen[RV], *arguments: Any, **options: Any) -> RV:
+        return super().wait(self._watching(gen), *arguments, **options)
+
+    def _watching(self, steps: PQGen[RV]) -> PQGen[RV]:
+        alive_at = time.monotonic()
+        try:
+            awaited = next(steps)
+            while True:
+                if not (ready := (yield awaited)) and time.monotonic() - alive_at > PROBE_AFTER_SECONDS:
+                    self._probe()
+                    alive_at = time.monotonic()
+                awaited = steps.send(ready)
+        except StopIteration as end:
+            result: RV = end.value
+            return result
+
+    def _probe(self) -> None:
+        try:
+            psycopg.connect(**self.parameters).close()
+        except ConnectionTimeout:
+            self.close()
+            raise psycopg.OperationalError("the server has stopped answering") from None
+        except psycopg.OperationalError:  # a refusal, such as of one client too many, is an answer
+            return
+
+
+def connect(wanted: dict[str, Any]) -> psycopg.Connection:
+    parameters: dict[str, Any] = _CONNECTING | wanted | {"client_encoding": "utf8"}
+    session = _Session.connect(**parameters, autocommit=True)
+    session.parameters = parameters
+    try:
+        if session.info.server_version < 10_000 * _OLDEST_VERSION:
+            raise StorageError(f"store.url needs PostgreSQL {_OLDEST_VERSION} or later")
+        if session.info.parameter_status("server_encoding") != "UTF8":
+            raise StorageError("the database in store.url must be created with ENCODING 'UTF8'")
+        session.adapters.register_loader("numeric", IntLoader)  # the type of a sum
+        session.execute(_SESSION)
+    except BaseException:
+        session.close()
+        raise
+    return session
+
+
+def number_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"memroute {name}".encode()).digest()[:8]) >> 1
+
+
+class AdvisoryLock(Lock):
+    def __init__(
+        self, name: str, connect: Callable[[str], Connection], explaining: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        super().__init__()
+        self._number, self._connect, self._explaining = number_of(name), connect, explaining
+        self._session: Connection | None = None
+        self._using = threading.Lock()
+        self._released = threading.Event()
+
+    def is_held(self) -> bool:
+        with self._using:
+            return self._run("SELECT 1")
+
+    def _try(self) -> bool:
+        with self._explaining():
+            session = self._connect(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
+            try:
+                is_taken = session.exec_driver_sql(f"SELECT pg_try_advisory_lock({self._number})").scalar_one()
+            except BaseException:
+                _discard(session)
+                raise
+        self._session, self._released = session, threading.Event()
+        if is_taken:
+            threading.Thread(target=self._beat, args=(self._released,), name="memroute-lock", daemon=True).start()
+        else:
+            self._give_back()
+        return bool(is_taken)
+
+    def _give_back(self) -> None:
+        self._released.set()
+        with self._using:
+            if self._run("SELECT pg_advisory_unlock_all(); RESET idle_session_timeout") and self._session:
+                self._session.close()
+                self._session = None
+
+    def _beat(self, released: threading.Event) -> None:
+        while not released.wait(SILENCE_SECONDS / 6) and self.is_held():
+            pass
+
+    def _run(self, statement: str) -> bool:
+        """False if the session is gone. It is never connected again, since the new one would lack the lock."""
+        if self._session is None:
+            return False
+        with suppress(DBAPIError):
+            self._session.exec_driver_sql(statement)
+            return True
+        _discard(self._session)
+        self._session = None
+        return False
+
+
+def _discard(session: Connection) -> None:
+    session.invalidate()
+    session.close()
+
+
 class Postgres(Backend):
     def __init__(self, url: str, most_rewritten_bytes: float) -> None:
         wanted = _parsed(url)
@@ -39,7 +181,7 @@ class Postgres(Backend):
         self._too_large: set[str] = set()
         self._engine = create_engine(
             postgres_sql.URL,
-            creator=partial(postgres_session.connect, wanted),
+            creator=partial(connect, wanted),
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,  # errors hold no message text
             use_native_hstore=False,
@@ -65,14 +207,14 @@ class Postgres(Backend):
         # Read committed, since a snapshot would be taken before the wait for the lock.
         beginning = f"""
             BEGIN ISOLATION LEVEL READ COMMITTED;
-            SET LOCAL idle_in_transaction_session_timeout = '{postgres_lock.SILENCE_SECONDS}s';
-            SELECT pg_advisory_xact_lock({postgres_lock.number_of("the writer")})
+            SET LOCAL idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s';
+            SELECT pg_advisory_xact_lock({number_of("the writer")})
         """
         with self._writing, self._begin(beginning) as connection:
             yield connection
 
     def lock(self, name: str) -> Lock:
-        return postgres_lock.AdvisoryLock(name, self._begin, self.explaining)
+        return AdvisoryLock(name, self._begin, self.explaining)
 
     def outwait_readers(self) -> None:
         """Until no snapshot is older than a new transaction, which is also when a vacuum may drop what came before."""

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Response
 from pydantic import BaseModel
 
-from memroute.operations import chat
-from memroute.operations.oversight import access, exposure
-from memroute.server.console.visit import OperatorsForm, PageNumber, Reader, Typed
+from memroute.api import access, chat
+from memroute.server.console import grant_preview
+from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Typed
 
 router = APIRouter()
 
@@ -42,11 +42,11 @@ def show_change(visit: Reader, change: Annotated[Change, Query()]) -> Response:
     def answer() -> dict[str, object]:
         if not (change.subject and (change.other or change.type == "unlink")):
             return {}
-        event = exposure.propose(visit.parts, change.type, change.subject, change.kind, change.other)
+        event = grant_preview.propose(visit.parts, change.type, change.subject, change.kind, change.other)
         seconds = None if change.thorough else _SECONDS_FOR_PREVIEW
         return {
             "event": event,
-            "exposure": exposure.preview(visit.parts, event, seconds=seconds),
+            "exposure": grant_preview.preview(visit.parts, event, seconds=seconds),
             "confirmed": event.model_dump_json(exclude_none=True),
         }
 
@@ -56,5 +56,5 @@ def show_change(visit: Reader, change: Annotated[Change, Query()]) -> Response:
 @router.post("/access/change")
 def make_change(visit: OperatorsForm, event: Annotated[str, Form()]) -> Response:
     """It takes the very event that was previewed, since a name may have come to mean somebody else meanwhile."""
-    chat.ingest(visit.parts, [exposure.read_proposal(event)], actor=visit.actor)
+    chat.ingest(visit.parts, [grant_preview.read_proposal(event)], actor=visit.actor)
     return visit.redirect("/access", done="changed")

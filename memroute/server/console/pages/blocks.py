@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
-from memroute.operations.archive import compacting, reviewing
-from memroute.operations.oversight import timeline
-from memroute.server.console.marking import audited
-from memroute.server.console.visit import OperatorsForm, PageNumber, Reader, Sent, Typed
+from memroute.api import compaction
+from memroute.server.console import review_queue, timeline
+from memroute.server.console.highlight import audited
+from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Sent, Typed
 
 router = APIRouter()
 
@@ -16,7 +16,7 @@ _PAGE = 25
 
 @router.get("/review")
 def show_queue(visit: Reader, page: PageNumber = 1) -> Response:
-    losses = reviewing.review_queue(visit.parts, _PAGE + 1, _PAGE * (page - 1))
+    losses = review_queue.review_queue(visit.parts, _PAGE + 1, _PAGE * (page - 1))
     return visit.page("review", losses=losses[:_PAGE], page=page, has_more=len(losses) > _PAGE)
 
 
@@ -27,20 +27,20 @@ def find_message(visit: Reader, channel: str, id: str) -> Response:
 
 @router.get("/block")
 def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
-    audit = compacting.audit_block(visit.parts, id, actor=visit.actor)
+    audit = compaction.audit_block(visit.parts, id, actor=visit.actor)
     points = audit.block.keypoints
     return visit.page(
         "block",
         audit=audit,
         channel=audit.block.id.rpartition("#")[0],
-        standing=reviewing.standing_of(visit.parts, id),
+        standing=review_queue.standing_of(visit.parts, id),
         wanted=message,
         pieces={
             said.id: audited(said.text, {p.id: p.text for p in points if said.id in p.messages}, said.dropped)
             for said in audit.originals
         },
         text_bytes=sum(len(said.text.encode()) for said in audit.originals),
-        kept_bytes=reviewing.kept_bytes(audit.block),
+        kept_bytes=review_queue.kept_bytes(audit.block),
     )
 
 
@@ -48,13 +48,13 @@ def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
 def correct(
     visit: OperatorsForm, id: Sent, keypoint: Annotated[int, Form()], text: Annotated[str, Form()] = ""
 ) -> Response:
-    compacting.correct_keypoint(visit.parts, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
+    compaction.correct_keypoint(visit.parts, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
     return visit.redirect("/block", id=id, done="corrected")
 
 
 @router.post("/block/recompact")
 def recompact(visit: OperatorsForm, id: Sent) -> Response:
-    result = compacting.recompact(visit.parts, id, actor=visit.actor)
+    result = compaction.recompact(visit.parts, id, actor=visit.actor)
     if result.left:
         raise HTTPException(
             503, f"the block is as it was: {next(iter(result.failures.values()), 'the server is stopping')}"
@@ -64,13 +64,13 @@ def recompact(visit: OperatorsForm, id: Sent) -> Response:
 
 @router.post("/block/restore")
 def restore(visit: OperatorsForm, id: Sent) -> Response:
-    compacting.restore_block(visit.parts, id, actor=visit.actor)
+    compaction.restore_block(visit.parts, id, actor=visit.actor)
     return visit.redirect("/block", id=id, done="restored")
 
 
 @router.post("/block/reviewed")
 def mark_reviewed(visit: OperatorsForm, id: Sent) -> Response:
-    reviewing.mark_reviewed(visit.parts, id, actor=visit.actor)
-    for loss in reviewing.review_queue(visit.parts, 1):
+    review_queue.mark_reviewed(visit.parts, id, actor=visit.actor)
+    for loss in review_queue.review_queue(visit.parts, 1):
         return visit.redirect("/block", id=loss.block.id, done="reviewed")
     return visit.redirect("/review")

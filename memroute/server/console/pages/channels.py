@@ -5,8 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from memroute.operations.oversight import access, exposure, timeline
-from memroute.server.console.visit import Day, Number, PageNumber, Reader, Typed
+from memroute.api import access
+from memroute.server.console import grant_preview, timeline
+from memroute.server.console.request import Day, Number, PageNumber, Reader, Typed
 
 router = APIRouter()
 
@@ -44,7 +45,7 @@ def show_timeline(
             cursor=cursor,
             actor=visit.actor,
         )
-        days = groupby(found.messages, lambda said: said.at.astimezone(visit.parts.settings.timezone).date())
+        days = groupby(found.messages, lambda said: said.at.astimezone(visit.services.settings.timezone).date())
         return {
             "timeline": found,
             "days": [list(said) for _, said in days],
@@ -58,5 +59,5 @@ def show_timeline(
 @router.get("/channel/audience")
 def show_audience(visit: Reader, id: Typed, thorough: bool = False) -> Response:
     detail = access.describe_channel(visit.parts, id, limit=12)
-    outflows = exposure.outflows(visit.parts, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
+    outflows = grant_preview.outflows(visit.parts, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
     return visit.page("audience", channel=detail.channel, detail=detail, outflows=outflows)

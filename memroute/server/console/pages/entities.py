@@ -1,19 +1,26 @@
 """Entities, their facts over time, and conflicts."""
 
+import unicodedata
+from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Form, Response
 
-from memroute.operations.facts import cards, recalling, remembering
-from memroute.operations.oversight import trends
-from memroute.server.console import charts
-from memroute.server.console.graph import draw
-from memroute.server.console.visit import Day, OperatorsForm, Reader, Sent, Typed
+from memroute.api import entities, fact_changes, facts
+from memroute.models import Edge, Graph
+from memroute.server.console import trends
+from memroute.server.console.pages import overview
+from memroute.server.console.request import Day, OperatorsForm, Reader, Sent, Typed
 
 router = APIRouter()
 
 _CONFLICTS_SHOWN, _FACTS_SHOWN = 20, 40
+
+_MOST_NODES, _MOST_INFERRED = 40, 4
+_WIDTH, _HEIGHT = 136, 32  # of a node
+_COLUMN, _ROW, _MARGIN = 272, 56, 12
+_LABEL_CELLS = 17  # a Chinese character takes two
 
 
 @router.get("/entities")
@@ -24,9 +31,9 @@ def show_entities(visit: Reader) -> Response:
 @router.get("/entity")
 def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
     now, then = datetime.now(UTC), visit.end_of(as_of)
-    today = cards.card(visit.parts, name)
-    card = cards.card(visit.parts, name, as_of=then) if then else today
-    graph = cards.graph(visit.parts, name)
+    today = entities.card(visit.parts, name)
+    card = entities.card(visit.parts, name, as_of=then) if then else today
+    graph = entities.graph(visit.parts, name)
     drawn = [*today.facts[:_FACTS_SHOWN], *today.versions[:_FACTS_SHOWN]]
     return visit.page(
         "entity",
@@ -34,7 +41,7 @@ def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
         card=card,
         facts=card.facts[:_FACTS_SHOWN],
         as_of=as_of,
-        validity=charts.validity(drawn, now, then or now),
+        validity=overview.validity(drawn, now, then or now),
         graph=graph,
         picture=draw(graph),
     )
@@ -42,17 +49,100 @@ def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
 
 @router.get("/fact")
 def show_fact(visit: Reader, id: Typed) -> Response:
-    return visit.page("fact", id=id, history=recalling.history(visit.parts, id))
+    return visit.page("fact", id=id, history=facts.history(visit.parts, id))
 
 
 @router.get("/conflicts")
 def show_conflicts(visit: Reader) -> Response:
-    return visit.page("conflicts", conflicts=recalling.conflicts(visit.parts, limit=_CONFLICTS_SHOWN))
+    return visit.page("conflicts", conflicts=facts.conflicts(visit.parts, limit=_CONFLICTS_SHOWN))
 
 
 @router.post("/conflicts")
 def settle(
     visit: OperatorsForm, fact: Sent, other: Sent, action: Annotated[Literal["supersede", "coexist", "merge"], Form()]
 ) -> Response:
-    remembering.improve(visit.parts, fact, action, other=other, actor=visit.actor)
+    fact_changes.improve(visit.parts, fact, action, other=other, actor=visit.actor)
     return visit.redirect("/conflicts", done="settled")
+
+
+class Node(NamedTuple):
+    name: str
+    label: str
+    x: float
+    y: float
+    role: str  # centre, affected or plain
+
+
+class Line(NamedTuple):
+    edge: Edge
+    path: str
+    label_x: float
+    label_y: float
+
+
+class Picture(NamedTuple):
+    nodes: list[Node]
+    lines: list[Line]
+    width: float
+    height: float
+    left_out: int
+    node_width: int = _WIDTH
+    node_height: int = _HEIGHT
+
+
+def draw(graph: Graph) -> Picture:
+    edges = [edge for edge in graph.edges if not edge.inferred]
+    edges += [edge for edge in graph.edges if edge.inferred][:_MOST_INFERRED]
+    columns = _columns(graph.name.casefold(), edges)
+    written = {end.casefold(): end for edge in edges for end in (edge.source, edge.target)}
+    written[graph.name.casefold()] = graph.name
+    affected = {each.name.casefold() for each in graph.affected}
+    tallest, nodes = max(map(len, columns)), {}
+    for column, keys in enumerate(columns):
+        for row, key in enumerate(keys):
+            role = "centre" if key == graph.name.casefold() else "affected" if key in affected else "plain"
+            y = _MARGIN + _ROW * (row + (tallest - len(keys)) / 2)
+            nodes[key] = Node(written[key], _shortened(written[key]), _MARGIN + _COLUMN * column, y, role)
+    ends = [(edge, nodes.get(edge.source.casefold()), nodes.get(edge.target.casefold())) for edge in edges]
+    lines = [_line(edge, source, target) for edge, source, target in ends if source and target and source != target]
+    width, height = _COLUMN * (len(columns) - 1) + _WIDTH, _ROW * (tallest - 1) + _HEIGHT
+    return Picture(
+        list(nodes.values()), lines, width + 2 * _MARGIN, height + 2 * _MARGIN, len(graph.edges) - len(lines)
+    )
+
+
+def _columns(centre: str, edges: list[Edge]) -> list[list[str]]:
+    """Each node stands one column further out than the node that it was reached from."""
+    neighbours = defaultdict(list)
+    for edge in edges:
+        neighbours[edge.source.casefold()].append((edge.target.casefold(), 1))
+        neighbours[edge.target.casefold()].append((edge.source.casefold(), -1))
+    depth, queue = {centre: 0}, [centre]
+    # The edges may call the centre by another of its names, so whatever is still apart starts beside it.
+    for root in (centre, *neighbours):
+        if root not in depth and len(depth) < _MOST_NODES:
+            depth[root], queue = 0, [root]
+        while queue:
+            near = queue.pop(0)
+            for far, side in neighbours.get(near, ()):
+                if far not in depth and len(depth) < _MOST_NODES:
+                    depth[far] = depth[near] + (side if depth[near] == 0 else 1 if depth[near] > 0 else -1)
+                    queue.append(far)
+    return [[key for key in depth if depth[key] == column] for column in sorted(set(depth.values()))]
+
+
+def _line(edge: Edge, source: Node, target: Node) -> Line:
+    start = source.x + _WIDTH * (source.x < target.x)
+    end = target.x + _WIDTH * (target.x < source.x)
+    y1, y2 = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2
+    bend = (start + end) / 2 if start != end else start - _HEIGHT
+    return Line(edge, f"M{start} {y1}C{bend} {y1} {bend} {y2} {end} {y2}", bend, (y1 + y2) / 2)
+
+
+def _shortened(name: str) -> str:
+    cells = 0
+    for place, character in enumerate(name):
+        cells += 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if cells > _LABEL_CELLS:
+            return f"{name[: place - 1]}…"
+    return name

@@ -1,41 +1,102 @@
 """The first page: how the memory is doing."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
 from fastapi import APIRouter, Response
 
-from memroute.operations import health
-from memroute.operations.archive import reviewing, verifying
-from memroute.operations.oversight import trends
-from memroute.server.console import charts
-from memroute.server.console.visit import OperatorsForm, Reader
+from memroute.api import audit, status
+from memroute.models import Fact
+from memroute.server.console import review_queue, trends
+from memroute.server.console.request import OperatorsForm, Reader
 
 router = APIRouter()
 
 _COMPACTIONS_SHOWN = 5
 
+_TICKS = 4
+_NARROWEST_SPAN = 0.8
+
 
 @router.get("/")
 def show_overview(visit: Reader) -> Response:
-    parts = visit.parts
-    days, timings = trends.traffic(parts), trends.latencies(parts)
+    services = visit.parts
+    days, timings = trends.traffic(services), trends.latencies(services)
     took = [timing.milliseconds for timing in timings]
     return visit.page(
         "overview",
-        status=health.status(parts),
+        status=status.status(services),
         adapters=visit.request.app.state.adapters(),
         days=days,
-        traffic_scale=charts.scale_for(max(day.hot + day.cold for day in days)),
+        traffic_scale=scale_for(max(day.hot + day.cold for day in days)),
         timings=timings,
-        latency_scale=charts.scale_for(max(took, default=0)),
-        median=charts.percentile(took, 0.5) if took else None,
-        slow=charts.percentile(took, 0.95) if took else None,
-        to_review=reviewing.count_awaiting_review(parts),
-        most_counted=reviewing.MOST_COUNTED,
-        compactions=verifying.audit_log(parts, None, _COMPACTIONS_SHOWN, "compact").records,
-        compaction=parts.settings.compaction,
-        last_run=trends.last_scheduled_compaction(parts),
+        latency_scale=scale_for(max(took, default=0)),
+        median=percentile(took, 0.5) if took else None,
+        slow=percentile(took, 0.95) if took else None,
+        to_review=review_queue.count_awaiting_review(services),
+        most_counted=review_queue.MOST_COUNTED,
+        compactions=audit.audit_log(services, None, _COMPACTIONS_SHOWN, "compact").records,
+        compaction=services.settings.compaction,
+        last_run=trends.last_scheduled_compaction(services),
     )
 
 
 @router.post("/retry")
 def retry(visit: OperatorsForm) -> Response:
-    return visit.redirect("/", done="still-aside" if health.retry(visit.parts).set_aside else "retried")
+    return visit.redirect("/", done="still-aside" if status.retry(visit.parts).set_aside else "retried")
+
+
+class Scale(NamedTuple):
+    top: float
+    ticks: list[float]
+
+
+class Span(NamedTuple):
+    fact: Fact
+    start: float
+    width: float
+
+
+class Validity(NamedTuple):
+    rows: dict[tuple[str, str], list[list[Span]]]  # by subject and attribute; values that held together get a lane each
+    ticks: list[tuple[float, datetime]]
+    marker: float
+
+
+def scale_for(highest: float) -> Scale:
+    """Whole, round steps from zero."""
+    rough = max(highest / _TICKS, 1)
+    magnitude = 10 ** math.floor(math.log10(rough))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= rough)
+    steps = max(math.ceil(highest / step), 1)
+    return Scale(step * steps, [step * index for index in range(steps + 1)])
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def validity(facts: Sequence[Fact], now: datetime, marked: datetime) -> Validity:
+    """When each value held, on one axis that also shows the moment asked about."""
+    moments = [now, marked, *(fact.held_from for fact in facts), *(f.held_until for f in facts if f.held_until)]
+    margin = max((max(moments) - min(moments)) * 0.04, timedelta(hours=12))
+    first, length = min(moments) - margin, max(moments) - min(moments) + 2 * margin
+
+    def place(moment: datetime) -> float:
+        return round(100 * ((moment - first) / length), 2)
+
+    rows = defaultdict[tuple[str, str], list[list[Span]]](list)
+    for fact in sorted(facts, key=lambda fact: fact.held_from):
+        start, end = place(fact.held_from), place(fact.held_until) if fact.held_until else 100
+        span, lanes = Span(fact, start, max(end - start, _NARROWEST_SPAN)), rows[fact.subject, fact.attribute]
+        if free := next(
+            (lane for lane in lanes if (ended := lane[-1].fact.held_until) and ended <= fact.held_from), None
+        ):
+            free.append(span)
+        else:
+            lanes.append([span])
+    ticks = [(share, first + length * share / 100) for share in (12.5, 37.5, 62.5, 87.5)]
+    return Validity(dict(rows), ticks, place(marked))

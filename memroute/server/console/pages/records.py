@@ -4,16 +4,64 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Response
 
+from memroute.api import access, audit, erasure, messages
+from memroute.api.access import find_channel, find_person
+from memroute.api.erasure import plan_erasure
 from memroute.errors import InvalidInputError
-from memroute.operations.archive import erasure, footprint, verifying
-from memroute.operations.oversight import access, browsing
-from memroute.records import ErasureKind
-from memroute.server.console.marking import matched
-from memroute.server.console.visit import OperatorsForm, Reader, Sent, Typed, Visit
+from memroute.models import ErasureKind, Result
+from memroute.server.console.highlight import matched
+from memroute.server.console.request import OperatorsForm, Reader, Sent, Typed, Visit
+from memroute.server.console.timeline import block_of
+from memroute.services import Services
+from memroute.store import activity
+
+_MOST_TRACED = 3000
 
 router = APIRouter()
 
 _MATCHES_SHOWN, _RECEIPTS_SHOWN = 20, 8
+
+
+class Footprint(Result):
+    address: str
+    subjects: list[str]  # a person's linked identities, or the ids that a channel has had
+    messages: int
+    # These two take a reading of every message, so they are left out for a large subject.
+    replies: int | None = None
+    channels: int | None = None
+
+
+def footprint_of_person(services: Services, person: str) -> Footprint:
+    address = find_person(services, person)
+    with services.database.read() as connection:
+        with services.directory(connection) as directory:
+            subjects = sorted(directory.person(address))
+        count = activity.count_by(connection, subjects)
+    return _traced(services, Footprint(address=address, subjects=subjects, messages=count), person=address)
+
+
+def footprint_of_channel(services: Services, channel: str) -> Footprint:
+    address = find_channel(services, channel)
+    with services.database.read() as connection:
+        with services.directory(connection) as directory:
+            lineage = {room.key: room.address for room in directory.rooms[address].lineage}
+        count = sum(volume.messages for volume in activity.of_channels(connection, lineage).values())
+    return _traced(
+        services, Footprint(address=address, subjects=list(lineage.values()), messages=count), channel=address
+    )
+
+
+def footprint_of_message(services: Services, channel: str, id: str) -> Footprint:
+    address = find_channel(services, channel)
+    block_of(services, address, id)  # an id that was mistyped would be barred for good
+    return _traced(services, Footprint(address=address, subjects=[address, id], messages=1), channel=address, id=id)
+
+
+def _traced(services: Services, counted: Footprint, **subject: str) -> Footprint:
+    if counted.messages > _MOST_TRACED:
+        return counted
+    plan = plan_erasure(services, **subject)
+    return counted.model_copy(update=plan.model_dump(include={"messages", "replies", "channels"}))
 
 
 @router.get("/search")
@@ -22,7 +70,7 @@ def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channe
         if not q.strip():
             return {}
         address = access.find_channel(visit.parts, channel) if channel else None
-        found = browsing.search(visit.parts, q, channel=address, limit=_MATCHES_SHOWN, actor=visit.actor)
+        found = messages.search(visit.parts, q, channel=address, limit=_MATCHES_SHOWN, actor=visit.actor)
         return {"matches": [(match, matched(match.text, q)) for match in found]}
 
     return visit.form_page("search", answer, q=q, channel=channel)
@@ -30,9 +78,7 @@ def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channe
 
 @router.get("/log")
 def show_log(visit: Reader, action: Typed = "", cursor: str | None = None) -> Response:
-    return visit.page(
-        "log", log=verifying.audit_log(visit.parts, cursor, 50, action or None), action=action, cursor=cursor
-    )
+    return visit.page("log", log=audit.audit_log(visit.parts, cursor, 50, action or None), action=action, cursor=cursor)
 
 
 @router.get("/erase")
@@ -40,7 +86,7 @@ def show_erasure(visit: Reader, kind: ErasureKind = "person", subject: Typed = "
     def answer() -> dict[str, object]:
         return {"plan": _footprint(visit, kind, subject, id)} if subject else {}
 
-    erased = verifying.audit_log(visit.parts, None, _RECEIPTS_SHOWN, "erase").records
+    erased = audit.audit_log(visit.parts, None, _RECEIPTS_SHOWN, "erase").records
     return visit.form_page("erase", answer, kind=kind, subject=subject, id=id, erased=erased)
 
 
@@ -61,7 +107,7 @@ def erase(
     return visit.redirect("/erase", done="erased")
 
 
-def _footprint(visit: Visit, kind: ErasureKind, subject: str, id: str) -> footprint.Footprint:
+def _footprint(visit: Visit, kind: ErasureKind, subject: str, id: str) -> Footprint:
     if kind == "message":
-        return footprint.footprint_of_message(visit.parts, subject, id)
-    return (footprint.footprint_of_person if kind == "person" else footprint.footprint_of_channel)(visit.parts, subject)
+        return footprint_of_message(visit.parts, subject, id)
+    return (footprint_of_person if kind == "person" else footprint_of_channel)(visit.parts, subject)

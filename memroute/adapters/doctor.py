@@ -1,0 +1,59 @@
+"""The checks of `memroute doctor`."""
+
+import asyncio
+import shlex
+from pathlib import Path
+
+from memroute.adapters.base import Finding
+from memroute.adapters.runner import Adapters
+from memroute.bot import pending_replies, rosters
+from memroute.llm import Llm, LlmError
+from memroute.memory import Memory
+from memroute.services import has_memory, open_services
+from memroute.settings import LlmSettings, load_settings
+
+
+async def check_up(data: Path) -> list[Finding]:
+    memory = Memory(data)  # left closed: the platforms are only asked who the bot is
+    findings = await Adapters(memory).examine()
+    if not findings:
+        findings.append(
+            Finding("settings", "warning", "no platform is set up", f"memroute init --data {shlex.quote(str(data))}")
+        )
+    findings.append(await asyncio.to_thread(_check_llm, memory.settings.llm))
+    return findings + await asyncio.to_thread(_check_channels, data)
+
+
+def _check_llm(settings: LlmSettings | None) -> Finding:
+    if settings is None:
+        return Finding("llm", "ok", "none is set, so the bot answers by quoting its memory")
+    llm = Llm.of(settings, timeout=30)
+    try:
+        llm.complete([{"role": "user", "content": "Answer with the word ok."}])
+    except LlmError as error:
+        return Finding("llm", "error", str(error))
+    return Finding("llm", "ok", f"{settings.model} answers")
+
+
+def _check_channels(data: Path) -> list[Finding]:
+    if not has_memory(data):
+        return []
+    with open_services(data, load_settings(data)) as services:
+        pending_replies.apply_teams(services)
+        isolated, team = rosters.isolated(services)
+    findings = []
+    for room in isolated:
+        if room.readers == "open":
+            why = (
+                "not all of its readers are known"
+                if room.declared_at is not None
+                else "its readers were never declared"
+            )
+        else:
+            why = "its readers have no other channel in common"
+        trust = shlex.join(["memroute", "trust", room.address, "--team", team, "--data", str(data)])
+        if room.readers == "members" and len(room.joined) == 1:
+            trust = f"its owner sends “link” to the bot; or, to open it to the whole team: {trust}"
+        name = f" ({room.name})" if room.name else ""
+        findings.append(Finding(f"{room.address}{name}", "warning", f"draws on no other channel: {why}", trust))
+    return findings

@@ -1,0 +1,315 @@
+"""Fetches what Slack did not deliver: history, and the messages, edits and deletions that an outage hid."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Collection, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from memroute import clock
+from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_channel_lost, message_pages
+from memroute.adapters.slack.chats import SlackChats
+from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
+from memroute.adapters.slack.workspace import fetch_mark, is_shared
+from memroute.audience.directory import Room
+from memroute.bot import PlatformError, Responder, pending_replies
+from memroute.bot.platform import describe
+from memroute.events import Delete, Edit, Event, Message, Reaction
+from memroute.originals import read_texts
+from memroute.services import Services
+from memroute.settings import SlackSettings
+from memroute.store import Connection, channels, messages, reactions
+from memroute.text.parts import Content, unpack
+
+_STEP = 200  # messages outside threads
+_ALWAYS_SHOWN = 89 * clock.DAY  # a free plan hides what is older than 90 days
+
+log = logging.getLogger(__name__)
+
+# History lists a thread by its first message, so a new reply is found only by looking back that far.
+_LOOK_BACK = 7 * clock.DAY
+_ALL_KINDS = "public_channel,private_channel,mpim,im"
+
+
+class StoredMessage(NamedTuple):
+    channel: str  # the id that the channel had at the time
+    id: str
+    thread: str | None
+    has_markup: bool
+    reactions: dict[tuple[str, str | None], int]  # by emoji and author; 0 once withdrawn
+
+
+def channels_of(services: Services, platform: str) -> list[Room]:
+    """Copies without their member lists, and none for an id that a channel no longer has."""
+    with services.database.read() as connection, services.directory(connection) as directory:
+        rooms = (room for room in directory.rooms.values() if room.address.startswith(f"{platform}:"))
+        return [replace(room, joined={}, left={}) for room in rooms if room.successor is None]
+
+
+def earliest_stored(services: Services, channel: str) -> int | None:
+    """The time of the channel's first stored message."""
+    with services.database.read() as connection:
+        return messages.earliest(connection, _addresses(services, connection, channel))
+
+
+def between(services: Services, channel: str, times: tuple[int, int], threads: tuple[str, str]) -> list[StoredMessage]:
+    """The messages outside threads in one half-open range, and the replies whose thread's id is in another."""
+    with services.database.read() as connection:
+        addresses = _addresses(services, connection, channel)
+        rows = messages.ids_between(connection, addresses, times, threads)
+        found = {(key, id): StoredMessage(addresses[key], id, thread, marked, {}) for key, id, thread, marked in rows}
+        for channel_key in addresses:
+            for each in reactions.about(connection, channel_key, [id for key, id in found if key == channel_key]):
+                found[each.channel, each.id].reactions[each.emoji, each.author or None] = each.total
+        return list(found.values())
+
+
+def content_of(services: Services, message: StoredMessage) -> Content | None:
+    """None if it has been erased meanwhile."""
+    with services.database.read() as connection:
+        found = messages.by_id(connection, channels.key_of(connection, message.channel), [message.id])
+        texts = read_texts(connection, services.cold, found.values())
+        return next((unpack(texts[each.key], each.markup) for each in found.values() if each.key in texts), None)
+
+
+def _addresses(services: Services, connection: Connection, channel: str) -> dict[int, str]:
+    with services.directory(connection) as directory:
+        room = directory.rooms.get(channel)
+        return {each.key: each.address for each in room.lineage} if room else {}
+
+
+@dataclass(eq=False)
+class Comparison:
+    """What is left to compare of one channel. It moves from the newest message to the oldest."""
+
+    channel: str
+    is_dm: bool
+    earliest: int
+    latest: int
+
+
+async def compare_next(
+    responder: Responder, chats: SlackChats, comparison: Comparison, *, is_first_look: bool = False
+) -> None:
+    """Compare the next stretch of history, with its threads.
+
+    A first look opens only the threads that seem to have changed, adds no messages, and leaves the stretch to do again.
+    """
+    channel, latest, started = comparison.channel, comparison.latest, clock.now()
+    listed, oldest, is_last = await _next_stretch(chats, comparison)
+    stored = await responder.call(between, address(channel), (oldest, latest), (_sortable(oldest), _sortable(latest)))
+    threads = defaultdict[str, dict[str, StoredMessage]](dict)
+    for message in stored:
+        if is_ts(message.id) and is_ts(root := message.thread or message.id):
+            threads[root][message.id] = message
+    events: list[Event] = []
+    missed: list[Record] = []
+    for root, messages in threads.items():
+        records = [listed[root]] if root in listed else []
+        if is_first_look and records and _has_same_replies(records[0], messages.keys() - {root}):
+            messages = {root: messages[root]} if root in messages else {}
+        # Erasure cannot be undone, so a message that the list lacks is also asked for by itself.
+        elif not records or messages.keys() != {root} or records[0].get("latest_reply"):
+            records = await fetch_thread(chats.client, channel, root) + records
+        found = {record["ts"]: record for record in records}
+        for id, message in messages.items():
+            if id in found:
+                events += await _changes(responder, chats, message, found[id], channel, started)
+            elif not is_after(started, id):
+                events.append(Delete(channel=message.channel, id=id))
+        missed += [record for id, record in found.items() if id not in messages and id != root]
+    await responder.hear(events)
+    if is_first_look:
+        return
+    missed.sort(key=lambda record: time_of(record["ts"]))
+    await chats.record_missed(missed, channel, is_dm=comparison.is_dm, was_outage=True)
+    comparison.latest = 0 if is_last else oldest
+
+
+def _has_same_replies(root: Record, stored: Collection[str]) -> bool:
+    return not stored or (root.get("latest_reply") == max(stored) and root.get("reply_count") == len(stored))
+
+
+async def _next_stretch(chats: SlackChats, comparison: Comparison) -> tuple[dict[str, Record], int, bool]:
+    """Slack's next messages by `ts`, the time back to which that list is complete, and whether the history ends."""
+    listed: dict[str, Record] = {}
+    latest, oldest, is_limited = comparison.latest, comparison.latest, False
+    history = message_pages(chats.client, "conversations.history", channel=comparison.channel, latest=ts_of(latest))
+    async with aclosing(history):
+        async for page in history:
+            listed |= {record["ts"]: record for record in page.messages if not is_after(latest, record["ts"])}
+            oldest = min([oldest, *(clock.to_micros(time_of(record["ts"])) for record in page.messages)])
+            is_limited |= page.is_limited
+            if page.has_more and len(listed) >= _STEP:
+                return listed, oldest, False
+    # What is older than all that Slack shows may be hidden by the plan, and not deleted. An import may have kept it.
+    return listed, oldest if is_limited else min(oldest, clock.now() - _ALWAYS_SHOWN), True
+
+
+async def _changes(
+    responder: Responder, chats: SlackChats, stored: StoredMessage, record: Record, channel: str, at: int
+) -> list[Event]:
+    events, now = await chats.convert(record, channel), clock.to_datetime(at)
+    changes: list[Event] = [event for event in events if isinstance(event, Delete)]
+    if (await chats.workspace()).me.has_all_events:
+        changes += _reaction_changes(stored, [event for event in events if isinstance(event, Reaction)], now)
+    message = next((event for event in events if isinstance(event, Message)), None)
+    # Otherwise a text differs only where somebody it mentions has a new name.
+    may_have_new_text = record.get("edited") or record.get("attachments")
+    if message is None or not (may_have_new_text or stored.has_markup or message.files):
+        return changes
+    if not (old := await responder.call(content_of, stored)):
+        return changes
+    has_other_parts = len(old.parts or ()) != len(message.parts or ()) or (old.files or None) != message.files
+    if has_other_parts or (may_have_new_text and old.text != message.text):
+        text, services, files = message.text, message.parts, message.files or ()
+        changes.append(Edit(channel=stored.channel, id=stored.id, text=text, parts=services, files=files, at=now))
+    return changes
+
+
+def _reaction_changes(stored: StoredMessage, listed: list[Reaction], now: datetime) -> Iterator[Reaction]:
+    # The store keeps an emoji without its variation selector.
+    current = {(each.emoji.replace("\ufe0f", ""), each.author): each for each in listed}
+    totals = {key: 1 if each.author else each.count or 0 for key, each in current.items()}
+    for (emoji, author), total in stored.reactions.items():
+        if author and total and (emoji, author) not in totals and totals.get((emoji, None)):
+            # Slack names only the first few, so this person is taken to be among the rest.
+            totals[emoji, None] -= 1
+            totals[emoji, author] = 1
+    for emoji, author in totals.keys() | stored.reactions.keys():
+        total, known = totals.get((emoji, author), 0), stored.reactions.get((emoji, author))
+        if total != (known or 0):
+            # One that was never stored keeps the message's date, so that an erased person's is refused.
+            at, count = current[emoji, author].at if known is None else now, None if author else total
+            yield Reaction(
+                channel=stored.channel, id=stored.id, emoji=emoji, author=author, count=count, removed=not total, at=at
+            )
+
+
+def _sortable(micros: int) -> str:
+    return ts_of(micros).zfill(17)
+
+
+class Backfill:
+    """One channel's failure never keeps another waiting. It is noted in `failures`, and `retry` tries it again."""
+
+    def __init__(self, responder: Responder, chats: SlackChats, settings: SlackSettings) -> None:
+        self._responder, self._chats, self._settings, self._client = responder, chats, settings, chats.client
+        self.failures: dict[str, Exception] = {}
+        self.comparisons: deque[Comparison] = deque()
+
+    async def everything(self, *, compare: bool) -> None:
+        """With `compare`, each channel's stored history is also queued for comparison with Slack's."""
+        workspace = await self._chats.workspace()
+        team = workspace.me.team
+        self.failures.clear()
+        await workspace.load_users()
+        mine = await collect_records(self._client, "users.conversations", "channels", types=_ALL_KINDS, team_id=team)
+        rooms = await workspace.rooms()
+        active = [info for info in mine if not info.get("is_archived")]
+        await self.channels([info["id"] for info in active if not info.get("is_im")], compare=compare)
+        for dm in (info["id"] for info in active if info.get("is_im")):
+            await self.channels([dm], compare=compare)
+        for archived in rooms.keys() & {info["id"] for info in mine if info.get("is_archived")}:
+            await self._attempt(archived, workspace.refresh(archived))
+        others = rooms.keys() - {info["id"] for info in mine}
+        if not others and not self._settings.join_public_channels:
+            return
+        listed = await collect_records(self._client, "conversations.list", "channels", team_id=team)
+        public = {info["id"] for info in listed if not is_shared(info)}
+        # No event tells of a channel that the bot is not in, or of one that it lost during an outage.
+        for channel in sorted(others):
+            room = rooms[channel]
+            is_unchanged = room.readers == "team" if channel in public else room.readers == "closed"
+            if not is_unchanged and await workspace.was_followed(room):
+                await self._attempt(channel, workspace.refresh(channel))
+        for info in listed:
+            if await self._join(info):
+                await self.channels([info["id"]], compare=True)
+
+    async def channels(self, channels: list[str], *, compare: bool) -> None:
+        """Bring their readers and messages up to date, joining them first where the settings say so."""
+        fetchable: dict[str, bool] = {}  # whether each is a DM
+
+        async def check(channel: str) -> None:
+            info = await (await self._chats.workspace()).refresh(channel)
+            is_dm = bool(info.get("is_im"))
+            if is_dm or info.get("is_mpim") or info.get("is_member") or await self._join(info):
+                fetchable[channel] = is_dm
+                if compare:
+                    await self._start_comparison(channel, is_dm)
+
+        # Every check comes before any fetch, so that the answer to a missed question quotes nothing just deleted.
+        for channel in channels:
+            self.failures.pop(channel, None)
+            await self._attempt(channel, check(channel))
+        for channel, is_dm in fetchable.items():
+            await self._attempt(channel, self._fetch(channel, is_dm))
+
+    def has_passing_failures(self) -> bool:
+        return any(map(_may_pass, self.failures.values()))
+
+    async def retry(self) -> None:
+        await self.channels([channel for channel, error in self.failures.items() if _may_pass(error)], compare=True)
+
+    async def compare_more(self) -> None:
+        """Channels take turns, so the recent history of all comes before the old history of any."""
+        comparison = self.comparisons[0]  # it stays queued if a lost connection cancels this
+        is_done = await self._attempt(comparison.channel, compare_next(self._responder, self._chats, comparison))
+        self.comparisons.popleft()
+        if is_done and comparison.latest > comparison.earliest:
+            self.comparisons.append(comparison)
+
+    async def _attempt(self, channel: str, work: Awaitable[object]) -> bool:
+        try:
+            await work
+        except Exception as error:
+            if not (isinstance(error, PlatformError) and is_channel_lost(error)):
+                self.failures[channel] = error
+            log.warning("cannot catch up with %s: %s", address(channel), describe(error))
+            return False
+        return True
+
+    async def _join(self, info: Record) -> bool:
+        # Another organisation has not agreed to be recorded.
+        is_wanted = info.get("is_private") is False and not (is_shared(info) or info.get("is_archived"))
+        if not (self._settings.join_public_channels and is_wanted) or info.get("is_member"):
+            return False
+        if not (await self._chats.workspace()).is_in_workspace(info):
+            return False
+        return await self._attempt(info["id"], call(self._client, "conversations.join", channel=info["id"]))
+
+    async def _start_comparison(self, channel: str, is_dm: bool) -> None:
+        if (earliest := await self._responder.call(earliest_stored, address(channel))) is None:
+            return
+        # The one that has got furthest goes on, or frequent reconnects would keep old history from its turn.
+        under_way = sorted((each for each in self.comparisons if each.channel == channel), key=lambda each: each.latest)
+        for comparison in under_way[1:]:
+            self.comparisons.remove(comparison)
+        self.comparisons.appendleft(comparison := Comparison(channel, is_dm, earliest, clock.now()))
+        await compare_next(self._responder, self._chats, comparison, is_first_look=True)
+
+    async def _fetch(self, channel: str, is_dm: bool) -> None:
+        """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
+        mark, started = fetch_mark(address(channel)), clock.now()
+        cursor = await self._responder.call(pending_replies.read_mark, mark)
+        since = int(cursor) - clock.MINUTE if cursor else started - round(self._settings.backfill_days * clock.DAY)
+        oldest = max(0, since - _LOOK_BACK if cursor else since)
+        records = []
+        async for page in message_pages(self._client, "conversations.history", channel=channel, oldest=ts_of(oldest)):
+            for record in page.messages:
+                if is_after(since, record["ts"]) or is_after(since, string_in(record, "edited", "ts")):
+                    records.append(record)
+                if is_after(since, string_in(record, "latest_reply")):
+                    thread = await fetch_thread(self._client, channel, record["ts"], oldest=ts_of(since))
+                    records += [reply for reply in thread if reply["ts"] != record["ts"]]
+        # Slack pages from the newest, and topics are worked out from the oldest.
+        records.sort(key=lambda record: time_of(record["ts"]))
+        await self._chats.record_missed(records, channel, is_dm=is_dm, was_outage=bool(cursor))
+        await self._responder.call(pending_replies.write_mark, mark, str(started))
+
+
+def _may_pass(error: Exception) -> bool:
+    return not isinstance(error, PlatformError) or error.passing

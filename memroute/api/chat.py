@@ -1,0 +1,121 @@
+"""The two calls that a bot makes, and the explanation of the second."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from memroute import clock
+from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
+from memroute.ingest import intake
+from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Ingested
+from memroute.services import LIBRARY, Services
+from memroute.store import decisions
+from memroute.store.batches import in_batches
+
+if TYPE_CHECKING:
+    from memroute.ingest.redis_worker import Relay
+
+MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
+
+
+def ingest(services: Services, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:
+    """Returns once the events are durable and searchable. One invalid event rejects them all."""
+    with services.traffic.ingesting.occupied():
+        valid, relay = parse_events(events), services.relay
+        total = Ingested.total(
+            _over_redis(services, relay, batch, actor) if relay else _here(services, batch, actor)
+            for batch in in_batches(valid, MAX_EVENTS)
+        )
+    services.traffic.count_events(len(valid), total.accepted, total.ignored)
+    return total
+
+
+def _here(services: Services, batch: Sequence[Event], actor: str) -> Ingested:
+    if not batch:
+        return Ingested.of(0, 0, 0)
+    with services.write() as connection:
+        taken = intake.take(connection, batch, actor)
+    # Applying before acknowledging means that no context call ever waits for a backlog.
+    services.applier.drain(taken.channels, taken.last)
+    return Ingested.of(taken.offered, taken.accepted, taken.ignored)
+
+
+def _over_redis(services: Services, relay: "Relay", batch: Sequence[Event], actor: str) -> Ingested:
+    """Only chat text waits for a worker. A leave or a delete takes effect even when there is none."""
+    with services.database.read() as connection:  # text that will not be kept must not reach Redis's files
+        unwanted = intake.cut_off_among(connection, batch)
+    unwanted |= {(event.channel, event.id) for event in batch if isinstance(event, Delete)}
+    first, said, last = list[Event](), list[Message | Edit](), list[Event]()
+    for event in map(_stamped, batch):
+        if isinstance(event, Message | Edit) and (event.channel, event.id) not in unwanted:
+            said.append(event)
+        else:
+            (last if isinstance(event, Regroup) else first).append(event)
+    services.save_decisions()  # for the worker to trace replies by
+    return Ingested.total([_here(services, first, actor), _send(services, relay, said), _here(services, last, actor)])
+
+
+def _send(services: Services, relay: "Relay", said: Sequence[Message | Edit]) -> Ingested:
+    accepted, ignored = relay.send(said), 0
+    if accepted < len(said):  # a worker reports only how many were new
+        with services.database.read() as connection:
+            ignored = min(intake.count_erased(connection, said), len(said) - accepted)
+    return Ingested.of(len(said), accepted, ignored)
+
+
+def _stamped(event: Event) -> Event:
+    """Before the batch is split, or a `join` would be dated before the messages ahead of it, and show them."""
+    return event if event.at else event.model_copy(update={"at": clock.to_datetime(clock.now())})
+
+
+def context(
+    services: Services,
+    *,
+    channel: str,
+    speaker: str,
+    text: str,
+    budget: int = DEFAULT_BUDGET,
+    at: datetime | str | None = None,
+    as_of: datetime | str | None = None,
+) -> Context:
+    """What the bot should know before it answers `text` from `speaker` in `channel`."""
+    request = parse_request(channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
+    with services.traffic.answering.occupied(), services.database.read() as connection:
+        return services.router.context(connection, request)
+
+
+def parse_request(**fields: object) -> ContextRequest:
+    try:
+        return ContextRequest.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+
+
+def explain(services: Services, decision: str) -> Explanation:
+    """Why a context held what it did, and what was withheld. For operators, never for the chat."""
+    tidy_decisions(services)
+    with services.database.read() as connection:
+        exists, explanation = decisions.explanation(connection, decision)
+    if explanation:
+        return Explanation.model_validate_json(explanation)
+    if exists:
+        raise NotFoundError(f"the explanation of decision {decision} went with an erasure")
+    raise NotFoundError(
+        f"there is no decision {decision}; they are kept for {services.settings.decisions.keep_days:g} days"
+    )
+
+
+def latest_decisions(services: Services, channel: str | None = None, limit: int = 20) -> list[Explanation]:
+    """Newest first."""
+    tidy_decisions(services)
+    with services.database.read() as connection:
+        return list(map(Explanation.model_validate_json, decisions.latest_explanations(connection, channel, limit)))
+
+
+def tidy_decisions(services: Services) -> None:
+    """Save this process's decisions, and drop those that have been kept long enough."""
+    with services.write() as connection:
+        decisions.expire(connection, clock.now() - round(services.settings.decisions.keep_days * clock.DAY))

@@ -1,0 +1,238 @@
+"""Reads facts: by a question or a subject, as a chain of evidence, and where they conflict."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+from itertools import chain, islice
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from memroute import clock
+from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.events import Address, Moment
+from memroute.facts import weighing
+from memroute.facts.claims import Verdict
+from memroute.facts.describing import Describer, describe
+from memroute.facts.entities import evident_person, facts_about, find_entity, runs_of
+from memroute.facts.fold import Run, fold
+from memroute.facts.statements import claim_of
+from memroute.facts.viewer import Viewer, is_alone_in
+from memroute.models import Conflict, Fact, History
+from memroute.router.question import read_question
+from memroute.router.ranking import rank
+from memroute.router.sight import Sight
+from memroute.services import Services
+from memroute.store import Connection, rulings, state, statements
+from memroute.store.statements import Statement
+from memroute.text.people import alias_of
+
+When = datetime | str | None
+M = TypeVar("M", bound=BaseModel)
+
+_FACT_ID = re.compile(r"[0-7][0-9a-f]{15}")
+
+MAX_LIMIT = 1000
+_TOKENS_SEARCHED = 4000
+_FAINTEST = 0.01  # of the best match
+_CLOSE_ENOUGH = 0.35
+_FIRST_PAGE, _LARGEST_PAGE = 25, 3200
+
+
+class _Standpoint(BaseModel):
+    channel: Address | None
+    speaker: Address | None
+    as_of: Moment | None
+    known_at: Moment | None
+
+
+def checked(model: type[M], **fields: object) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+
+
+def check_range(name: str, number: int, most: int) -> None:
+    if not 1 <= number <= most:
+        raise InvalidInputError(f"{name}: should be from 1 to {most:,}")
+
+
+@contextmanager
+def viewing(
+    services: Services,
+    channel: str | None,
+    speaker: str | None,
+    as_of: When = None,
+    known_at: When = None,
+    question: str = "",
+) -> Iterator[Viewer]:
+    """A password is shown only if `question` asks for it."""
+    given = checked(_Standpoint, channel=channel, speaker=speaker, as_of=as_of, known_at=known_at)
+    if speaker and not channel:
+        raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
+    with services.database.read() as connection:
+        version = state.read(connection).audience
+        with services.gate.directory(connection, version):  # an operator's view needs the latest links too
+            scope = services.gate.scope(connection, version, channel, speaker) if channel else None
+        viewer = Viewer(
+            connection,
+            services.router.masker(connection, question),
+            scope,
+            services.gate.person,
+            clock.now(),
+            clock.to_micros(given.as_of) if given.as_of else None,
+            clock.to_micros(given.known_at) if given.known_at else clock.END,
+        )
+        if channel is None:
+            yield viewer
+        else:
+            # Or "I moved" under one name would replace "I live in" under another, and so give the link away.
+            own = own_identities(services, connection, channel, speaker)
+            yield replace(viewer, person=cache(lambda each: own if each in own else evident_person(viewer, each)))
+
+
+def own_identities(services: Services, connection: Connection, channel: str, speaker: str | None) -> frozenset[str]:
+    """All of the speaker's identities where nobody else would learn of their link, and elsewhere none."""
+    with services.directory(connection) as directory:
+        room, person = directory.rooms.get(channel), directory.person(speaker or "")
+        return person if room and speaker and is_alone_in(room, person) else frozenset()
+
+
+def sight_of(services: Services, viewer: Viewer, speaker: str | None = None) -> Sight:
+    """The same view of the messages."""
+    sight = services.router.operators_sight(viewer.connection, state.read(viewer.connection), None)
+    scope = replace(sight.scope if viewer.scope is None else viewer.scope, until=viewer.known_at)
+    return replace(sight, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
+
+
+def find_fact(viewer: Viewer, id: str) -> Run:
+    """A fact that the viewer may not see is answered like one that does not exist."""
+    if not _FACT_ID.fullmatch(id):
+        raise InvalidInputError("fact: an id is 16 hexadecimal digits; `memroute recall` lists them")
+    key = int(id, 16)
+    if run := fold(viewer, statements.by_key(viewer.connection, [key])).get(key):
+        return run
+    raise NotFoundError(f"there is no fact {id}")
+
+
+def recall(
+    services: Services,
+    text: str = "",
+    *,
+    subject: str | None = None,
+    attribute: str | None = None,
+    as_of: When = None,
+    known_at: When = None,
+    archived: bool = False,
+    limit: int = 20,
+    channel: str | None = None,
+    speaker: str | None = None,
+) -> list[Fact]:
+    """The facts that hold now, or held at `as_of`, by all that is known or by what was known at `known_at`.
+
+    `text` is a question and `subject` a name. With neither, the latest facts, less the archived ones unless
+    `archived` asks for them and for those that expired or were forgotten.
+    """
+    check_range("limit", limit, MAX_LIMIT)
+    is_asked_for, is_wanted = bool(text.strip() or subject), _having(attribute)
+    question = text.strip() or f"{subject or ''} {attribute or ''}"
+    with (
+        services.traffic.answering.occupied(),
+        viewing(services, channel, speaker, as_of, known_at, question) as viewer,
+    ):
+        if is_asked_for:
+            matches = _matches(services, viewer, text, subject, speaker, has_links=channel is None)
+        else:  # sifted before they are folded, or a rare attribute would fold every fact
+            matches = _folded(viewer, filter(is_wanted, statements.latest(viewer.connection, viewer.channels)))
+        found: dict[int, Run] = {}
+        for match in matches:
+            if any(map(is_wanted, match.members)):
+                values = (run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for))
+                found |= {run.first.key: run for run in values}
+            if len(found) >= limit:
+                break
+        runs = list(found.values())[:limit]
+        if is_asked_for:
+            services.router.usage.note(((run.first.message, run.first.channel) for run in runs), channel)
+        return describe(viewer, runs)
+
+
+def history(services: Services, fact: str, *, channel: str | None = None, speaker: str | None = None) -> History:
+    """Every value that came before or after this fact, and who said or ruled what, when and where."""
+    with viewing(services, channel, speaker) as viewer:
+        runs = find_fact(viewer, fact).chain()
+        describer = Describer(viewer, runs)
+        return History(facts=list(map(describer.fact, runs)), steps=describer.steps(runs))
+
+
+def conflicts(
+    services: Services, *, limit: int = 50, channel: str | None = None, speaker: str | None = None
+) -> list[Conflict]:
+    """Pairs of values that both stand because neither surely replaces the other. `improve` settles one."""
+    check_range("limit", limit, MAX_LIMIT)
+    with viewing(services, channel, speaker) as viewer:
+        ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
+        unsure = statements.latest_with_verdict(viewer.connection, Verdict.MAY_REPLACE.value, viewer.channels)
+        pairs: dict[tuple[int, int], list[Run]] = {}
+        for run in _folded(viewer, chain(ruled, unsure)):
+            for standing in [run] if run.stands else run.heads():
+                for rival in standing.rivals:
+                    pair = sorted((standing, rival), key=lambda each: each.first.order)
+                    pairs.setdefault((pair[0].first.key, pair[1].first.key), pair)
+            if len(pairs) >= limit:
+                break
+        listed = list(pairs.values())[:limit]
+        describer = Describer(viewer, {run for pair in listed for run in pair})
+        return [Conflict(earlier=describer.fact(earlier), later=describer.fact(later)) for earlier, later in listed]
+
+
+def _matches(
+    services: Services, viewer: Viewer, text: str, subject: str | None, speaker: str | None, *, has_links: bool
+) -> Iterator[Run]:
+    about = facts_about(viewer, find_entity(viewer, subject, with_links=has_links)) if subject else None
+    if text.strip():
+        wanted = {run.first.key for each in about or () for run in each.chain()}
+        answers = runs_of(viewer, _answering(services, viewer, text, speaker))
+        return (run for run in answers if about is None or run.first.key in wanted)
+    return iter(about or ())
+
+
+def _answering(services: Services, viewer: Viewer, text: str, speaker: str | None) -> list[Statement]:
+    """The statements of the messages that match, best first."""
+    sight, router = sight_of(services, viewer, speaker), services.router
+    query = router.query(sight, state.read(viewer.connection), read_question(text, sight.at, router.zone))
+    ranking = rank(sight, query, _TOKENS_SEARCHED)
+    matches = zip(ranking.messages, ranking.shares.tolist(), ranking.matching(_CLOSE_ENOUGH), strict=True)
+    shares = {message.key: share for message, share, is_match in matches if is_match}
+    found = statements.of_messages(viewer.connection, shares)
+    best = max((shares[statement.message] for statement in found), default=0)
+    return sorted((s for s in found if shares[s.message] >= _FAINTEST * best), key=lambda s: -shares[s.message])
+
+
+def _folded(viewer: Viewer, found: Iterator[Statement]) -> Iterator[Run]:
+    """In growing pages, since every page that touches a long chain of values folds it again."""
+    seen, size = viewer.among(found), _FIRST_PAGE
+    while page := list(islice(seen, size)):
+        yield from runs_of(viewer, page)
+        size = min(2 * size, _LARGEST_PAGE)
+
+
+def _having(attribute: str | None) -> Callable[[Statement], bool]:
+    plain = cache(alias_of)
+    return lambda statement: attribute is None or plain(attribute) in plain(claim_of(statement).attribute)
+
+
+def _values_of(match: Run) -> list[Run]:
+    """What answers for a match: itself, or the values that hold in its place."""
+    return [match, *match.rivals, *match.later] if match.stands else match.chain()
+
+
+def _is_listed(viewer: Viewer, run: Run, archived: bool, is_asked_for: bool) -> bool:
+    if run.status in ("expired", "forgotten"):
+        return archived or (is_asked_for and run.status == "expired")
+    is_announced = run.status == "upcoming" and viewer.as_of is None
+    return (run.stands or is_announced) and (archived or is_asked_for or not weighing.is_archived(viewer, run))

@@ -1,0 +1,259 @@
+"""Operators' and auditors' views of what is stored. Each reading of originals goes in the audit log."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from memroute import clock
+from memroute.api.chat import ingest, parse_request
+from memroute.errors import InvalidInputError, NotFoundError
+from memroute.events import Regroup
+from memroute.masking import Masker
+from memroute.models import (
+    BlockPage,
+    BlockRecord,
+    KeyPointRecord,
+    Match,
+    MessagePage,
+    MessagePart,
+    MessageRecord,
+    TopicRecord,
+    Version,
+)
+from memroute.originals import read_texts
+from memroute.router.explaining import block_ids
+from memroute.router.question import read_question
+from memroute.router.ranking import rank
+from memroute.services import LIBRARY, Services
+from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, revisions, state
+from memroute.store.blocks import Block
+from memroute.store.messages import Stored
+from memroute.text.parts import OWN, credit, unpack, web_link
+from memroute.text.people import aliases_of
+from memroute.topics.labels import label_of
+
+_PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
+_MESSAGES_LABELLED = 24
+_FAINTEST = 0.02  # of the best result's score
+_CLOSE_ENOUGH = 0.35
+
+
+def list_messages(services: Services, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:
+    """One page of a channel's originals, oldest first. A channel that was never seen has none."""
+    after = numbers_in(cursor, 2) if cursor else [clock.BEGINNING, 0]
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [channel]).get(channel, 0)
+        found = messages.sizes_after(connection, key, after, _PAGE_MESSAGES + 1)
+        starts = accumulate(found.values(), initial=0)
+        fitting = [message for message, start in zip(found, starts, strict=False) if start < _PAGE_BYTES]
+        page = sorted(messages.by_key(connection, fitting[:_PAGE_MESSAGES]), key=messages.chronological)
+        records = message_records(services, connection, page)
+    note_reading(services, actor, records)
+    return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)
+
+
+def list_blocks(services: Services, channel: str, cursor: str | None = None) -> BlockPage:
+    [after] = numbers_in(cursor, 1) if cursor else [0]
+    with services.database.read() as connection:
+        found = blocks.page(
+            connection, channels.keys_of(connection, [channel]).get(channel, 0), after, _PAGE_BLOCKS + 1
+        )
+        page = found[:_PAGE_BLOCKS]
+        records = block_records(services, connection, channel, page)
+    return BlockPage(blocks=records, next=str(page[-1].number) if len(page) < len(found) else None)
+
+
+def list_versions(services: Services, channel: str, id: str, *, actor: str = LIBRARY) -> list[Version]:
+    """Every text that a message has had, oldest first."""
+    with services.database.read() as connection:
+        key = channels.key_of(connection, channel)
+        if not (message := messages.by_id(connection, key, [id]).get(id)):
+            raise NotFoundError(f"{channel} has no message {id}")
+        [record] = message_records(services, connection, [message])
+        versions = versions_of(connection, [message]).get(id) or [Version(at=record.at, text=record.text)]
+    note_reading(services, actor, [record])
+    return versions
+
+
+def list_topics(services: Services, channel: str, limit: int = 30) -> list[TopicRecord]:
+    """A channel's topics, the latest first."""
+    with services.database.read() as connection:
+        members = defaultdict(list)
+        for message in messages.in_topics(
+            connection, blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
+        ):
+            members[message.topic].append(message)
+        records = [
+            _topic_record(services, connection, sorted(said, key=messages.chronological)) for said in members.values()
+        ]
+    return sorted(records, key=lambda record: record.last_at, reverse=True)
+
+
+def search(
+    services: Services,
+    text: str,
+    *,
+    channel: str | None = None,
+    speaker: str | None = None,
+    limit: int = 20,
+    actor: str = LIBRARY,
+) -> list[Match]:
+    """The best matches, hot or cold: everywhere, in `channel`, or in all that `speaker` may be shown there."""
+    request = parse_request(channel=channel or "any:channel", speaker=speaker or "any:one", text=text)
+    if speaker and not channel:
+        raise InvalidInputError("a search as a speaker needs the channel that they speak in")
+    with services.traffic.answering.occupied(), services.database.read() as connection:
+        now, router = state.read(connection), services.router
+        if speaker:
+            sight = router.sight(connection, now, request)
+        else:
+            sight = router.operators_sight(connection, now, [channels.key_of(connection, channel)] if channel else None)
+        ranking = rank(sight, router.query(sight, now, read_question(text, sight.at, router.zone)), 50 * limit)
+        shares, matching = ranking.shares, ranking.matching(_CLOSE_ENOUGH)
+        best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
+            :limit
+        ]
+        hits = [ranking.messages[position] for position in best]
+        records = message_records(services, connection, hits, router.masker(connection, text))
+    note_reading(services, actor, records)
+    return [
+        Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
+    ]
+
+
+def message_records(
+    services: Services, connection: Connection, found: Sequence[Stored], masker: Masker | None = None
+) -> list[MessageRecord]:
+    """Without a masker, the originals whole, as auditors read them."""
+    masker = masker or Masker(connection, services.cold, enabled=False)
+    texts = read_texts(connection, services.cold, found)
+    reacted = reactions.counts(connection, texts, clock.END)
+    with services.directory(connection):
+        ids = block_ids(connection, services.gate, {message.block for message in found})
+    return [
+        MessageRecord(
+            id=m.id,
+            channel=services.gate.room(m.channel).address,
+            author=m.author,
+            name=m.name or None,
+            role="assistant" if m.assistant else "user",
+            text=masker.mask(unpack(texts[m.key], m.markup).text, m),
+            at=clock.to_datetime(m.at),
+            topic=m.topic,
+            block=ids[m.block],
+            tier="cold" if m.text is None else "hot",
+            url=web_link(m.url),
+            parts=_parts_of(m, texts[m.key], masker),
+            reactions=reacted.get(m.key, {}),
+        )
+        for m in found
+    ]
+
+
+def _parts_of(message: Stored, text: str, masker: Masker) -> list[MessagePart]:
+    pieces = masker.pieces(message, text)
+    if all(origin == OWN for origin, _ in pieces):
+        return []
+    return [MessagePart(kind=kind, text=words, name=name, url=web_link(url)) for (kind, name, url), words in pieces]
+
+
+def block_records(
+    services: Services, connection: Connection, channel: str, found: Sequence[Block]
+) -> list[BlockRecord]:
+    keys, masker = [block.key for block in found], services.router.masker(connection)
+    said = {m.key: m for m in sorted(messages.in_blocks(connection, keys), key=messages.chronological)}
+    ids, points = defaultdict(list), defaultdict(list)
+    for message in said.values():
+        ids[message.block].append(message.id)
+    for p in sorted(keypoints.in_blocks(connection, keys), key=lambda point: (said[point.message].at, point.message)):
+        speaker, cited = (
+            credit(said[p.message].name or said[p.message].author, p.origin),
+            [said[key].id for key in p.sources if key in said],
+        )
+        text = masker.mask(p.text, *(said[key] for key in p.sources if key in said))
+        points[p.block].append(
+            KeyPointRecord(id=p.key, text=text, kind=p.kind, speaker=speaker, corrected=p.corrected, messages=cited)
+        )
+    return [
+        BlockRecord(
+            id=f"{channel}#{block.number}",
+            kind="keypoints" if block.generator else "raw",
+            topic=block.topic,
+            first_at=clock.to_datetime(block.first_at),
+            last_at=clock.to_datetime(block.last_at),
+            generator=block.generator,
+            messages=ids[block.key],
+            keypoints=points[block.key],
+        )
+        for block in found
+    ]
+
+
+def versions_of(connection: Connection, found: Sequence[Stored]) -> dict[str, list[Version]]:
+    """For those of one channel's messages whose text has changed."""
+    versions = {}
+    for id, kept in revisions.of(
+        connection, found[0].channel if found else 0, [message.id for message in found]
+    ).items():
+        changes = [new for old, new in zip([None, *kept], kept, strict=False) if old is None or old.text != new.text]
+        if len(changes) > 1:
+            versions[id] = [Version(at=clock.to_datetime(change.at), text=change.text.decode()) for change in changes]
+    return versions
+
+
+def note_reading(services: Services, actor: str, records: Sequence[MessageRecord]) -> None:
+    if records:
+        with services.write() as connection:
+            audit.record(connection, actor, "read", blocks=sorted({record.block for record in records}))
+
+
+def numbers_in(cursor: str, count: int) -> list[int]:
+    pieces = cursor.split("_")
+    if len(pieces) != count or not all(p.isascii() and p.removeprefix("-").isdigit() and len(p) < 19 for p in pieces):
+        raise InvalidInputError("cursor: should be the `next` of the page before")
+    return list(map(int, pieces))
+
+
+def _topic_record(services: Services, connection: Connection, said: list[Stored]) -> TopicRecord:
+    names = {message.author: message.name for message in said if not message.assistant}
+    opening, masker = said[:_MESSAGES_LABELLED], services.router.masker(connection)
+    points = keypoints.in_blocks(connection, {message.block for message in opening if message.text is None})
+    cited = {m.key: m for m in messages.by_key(connection, {key for point in points for key in point.sources})}
+    texts = [masker.mask(point.text, *(cited[key] for key in point.sources)) for point in points]
+    texts += [masker.mask(m.text.decode(), m) for m in opening if m.text is not None]
+    return TopicRecord(
+        topic=said[0].topic,
+        label=label_of(texts, frozenset().union(*map(aliases_of, names.values()))),
+        participants=[name or author for author, name in names.items()],
+        messages=len(said),
+        first_message=said[0].id,
+        first_at=clock.to_datetime(said[0].at),
+        last_at=clock.to_datetime(said[-1].at),
+    )
+
+
+def merge_topics(services: Services, channel: str, topic: int, into: int, *, actor: str = LIBRARY) -> None:
+    with services.database.read() as connection:
+        event = Regroup(
+            type="merge",
+            channel=channel,
+            id=_any_of(connection, channel, topic),
+            into=_any_of(connection, channel, into),
+        )
+    ingest(services, [event], actor=actor)
+
+
+def move_message(services: Services, channel: str, id: str, into: int | None = None, *, actor: str = LIBRARY) -> None:
+    """Into another topic, or without `into` to a new one."""
+    with services.database.read() as connection:
+        if not messages.by_id(connection, channels.key_of(connection, channel), [id]):
+            raise NotFoundError(f"{channel} has no message {id}")
+        target = None if into is None else _any_of(connection, channel, into)
+    ingest(services, [Regroup(type="move", channel=channel, id=id, into=target)], actor=actor)
+
+
+def _any_of(connection: Connection, channel: str, topic: int) -> str:
+    found = messages.latest_of_topic(connection, topic, 1) if 0 < topic < 2**62 else []
+    if not found or found[0].channel != channels.key_of(connection, channel):
+        raise NotFoundError(f"{channel} has no topic {topic}")
+    return found[0].id

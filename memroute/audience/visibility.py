@@ -1,0 +1,173 @@
+"""Keeps the directory level with the store, and applies the rule to each message."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+
+from memroute import clock, events
+from memroute.audience.confirmation import is_withheld, restrict
+from memroute.audience.directory import Directory, Room
+from memroute.audience.rule import Audience, Obstacle, obstacle, reads_since
+from memroute.audience.token_limits import confine
+from memroute.clock import BEGINNING, END
+from memroute.scope import Reach, Scope
+from memroute.store import Connection, changes, channels, messages, provenance
+from memroute.store.messages import Stored
+
+_DEEPEST_REPLY_CHAIN = 200
+
+
+class Gate:
+    def __init__(self) -> None:
+        self._directory = Directory()
+        self._lock = threading.RLock()
+        self._version = self._last_room = self._last_change = 0
+        self._folded_until: dict[str, int] = {}
+        self._audience = lru_cache(maxsize=16)(self._work_out_audience)
+        self._scope = lru_cache(maxsize=128)(self._work_out_scope)
+        self._obstacle = lru_cache(maxsize=1024)(self._work_out_obstacle)
+
+    @contextmanager
+    def directory(self, connection: Connection, version: int) -> Iterator[Directory]:
+        """The directory, no older than `version` of the store, held still."""
+        with self._lock:
+            if version > self._version:
+                self._follow(connection)
+                self._version = version
+            yield self._directory
+
+    def room(self, key: int) -> Room:
+        """A channel that the caller has met in the store since last asking for the directory."""
+        return self._directory.rooms_by_key[key]
+
+    def person(self, identity: str) -> frozenset[str]:
+        with self._lock:
+            return self._directory.person(identity)
+
+    def scope(self, connection: Connection, version: int, channel: str, speaker: str | None) -> Scope:
+        """Everything that may be shown when `speaker` is answered in `channel`; without one, to all its readers."""
+        with self.directory(connection, version) as directory:
+            room = directory.rooms.get(channel)
+            if room is None or room.is_closed:
+                return Scope()
+            room = room.successor or room
+            scope = self._scope(room.address, speaker and self._if_unlisted(room, speaker))
+            if not speaker and not self._audience(room.address, None).is_listed:
+                # Where nobody can list the readers, a channel still reads itself.
+                scope = replace(scope, whole=scope.whole | {each.key for each in room.lineage})
+            own = {}
+            for each in room.lineage:
+                if speaker and each.key not in scope.whole:
+                    since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
+                    if each is not room and since == BEGINNING and not room.history == each.history == "full":
+                        since = _former_history_since(connection, directory, each, speaker)
+                    own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
+            scope = confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
+            return restrict(scope, channel, speaker, version)
+
+    def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
+        """Why a channel is wholly or partly outside that scope."""
+        if is_withheld(source):
+            return Obstacle("unconfirmed-readers", "no adapter could confirm who reads there, or who reads here", "")
+        with self._lock:
+            room = self._directory.rooms.get(channel)
+            return self._obstacle(channel, self._if_unlisted(room, speaker) if room else speaker, source)
+
+    def _if_unlisted(self, room: Room, speaker: str) -> str | None:
+        """One who reads the channel anyway changes nothing about its audience, so all such share what is worked out."""
+        room = room.successor or room
+        is_listed = speaker in room.joined or (room.team and speaker in self._directory.teams.get(room.team, ()))
+        return None if is_listed else speaker
+
+    def _work_out_audience(self, channel: str, unlisted_speaker: str | None) -> Audience:
+        return Audience(self._directory, self._directory.rooms.get(channel) or Room(0, channel), unlisted_speaker)
+
+    def _work_out_obstacle(self, channel: str, unlisted_speaker: str | None, source: int) -> Obstacle:
+        return obstacle(self._audience(channel, unlisted_speaker), self.room(source))
+
+    def _work_out_scope(self, channel: str, unlisted_speaker: str | None) -> Scope:
+        return self._audience(channel, unlisted_speaker).scope()
+
+    def _follow(self, connection: Connection) -> None:
+        for key, address in channels.after(connection, self._last_room):
+            self._directory.add_room(key, address)
+            self._last_room = key
+            self._audience.cache_clear()  # it may hold a stand-in for this channel
+        new = changes.after(connection, self._last_change)
+        if not new:
+            return
+        for cache in (self._audience, self._scope, self._obstacle):
+            cache.cache_clear()
+        overtaken = {change.subject for change in new if change.at < self._folded_until.get(change.subject, BEGINNING)}
+        replay = [change for change in new if change.subject not in overtaken]
+        for subject in overtaken:
+            replay += changes.about(connection, subject)
+        for subject in overtaken:
+            self._directory.reset(subject)
+        for change in replay:
+            if isinstance(change.event, events.AudienceEvent):
+                self._directory.apply(change.event, change.at)
+                self._folded_until[change.subject] = change.at
+        self._last_change = max(change.key for change in new)
+
+
+def _former_history_since(connection: Connection, directory: Directory, former: Room, speaker: str) -> int:
+    """Under a former id whose history newcomers do not get. Its list may be incomplete, but they came after it."""
+    person, now = directory.person(speaker), former.present
+    came_later = any(now.joined.get(identity, BEGINNING) > BEGINNING or identity in now.left for identity in person)
+    if came_later and person.isdisjoint(former.joined):
+        return END
+    return _own_history_since(connection, directory, former, speaker)
+
+
+def _own_history_since(connection: Connection, directory: Directory, room: Room, speaker: str) -> int:
+    person = directory.person(speaker)
+    if room.history == "full" or (room.team and room.team in directory.teams_of(person)):
+        return BEGINNING
+    if (joined := reads_since(room, person)) != END:
+        return joined
+    absences = [room.left[identity] for identity in person if identity in room.left]
+    if room.readers != "open" and room.declared_at is not None:
+        absences.append(room.declared_at)
+    if not absences:
+        return BEGINNING
+    # Their join was missed. Their first message since they were last known absent is the latest it can have been.
+    spoke = messages.first_spoke(connection, room.key, person, max(absences))
+    return END if spoke is None else spoke
+
+
+def visible(connection: Connection, scope: Scope, found: Sequence[Stored]) -> list[Stored]:
+    """The messages that the scope allows. Everything that is shown passes through here."""
+    whole, until, now = scope.whole, scope.until, clock.now()
+    current = (m for m in found if m.at <= until and (m.expires_at is None or m.expires_at > now))
+    return [m for m in current if (m.channel in whole and not _is_correction(m)) or _allowed(connection, scope, m)]
+
+
+def _is_correction(message: Stored) -> bool:
+    """A person's correction of another channel's fact repeats its subject, so it is shown only where that fact is."""
+    return message.traced and not message.assistant
+
+
+def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:
+    seen, layer = {message.key}, [message]
+    for _ in range(_DEEPEST_REPLY_CHAIN):
+        carried = []
+        for each in layer:
+            reach = scope.reach(each.channel)
+            if each.at < reach.since:
+                return False
+            if _is_correction(each) or (each.assistant and each.at < reach.replies_since):
+                if not each.traced:
+                    return False
+                carried.append(each.key)
+        if not carried:
+            return True
+        drawn_on = provenance.sources(connection, provenance.Kind.REPLY, carried)
+        keys = {key for sources in drawn_on.values() for key in sources} - seen
+        seen |= keys
+        layer = messages.by_key(connection, keys)
+        if len(layer) < len(keys):  # one was erased, and with it the knowledge of what it drew on
+            return False
+    return False

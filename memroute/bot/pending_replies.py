@@ -1,0 +1,136 @@
+"""What the reply loop keeps durable: a message together with the debt of answering it, and the adapters' notes."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from memroute import clock
+from memroute.events import Edit, Event, Message, Trust
+from memroute.ingest import intake
+from memroute.models import Result
+from memroute.originals import read_texts
+from memroute.services import Services
+from memroute.store import Connection, channels, kv, messages, reactions
+from memroute.text.parts import unpack
+
+_OWED_FOR = clock.DAY  # an answer any later would only confuse
+_TEAMS_MARK = "teams in the settings"
+
+Language = Literal["en", "zh"]
+
+
+class Request(Result):
+    """A message that the bot should answer. It is kept as a mark until then, and so holds no text."""
+
+    channel: str
+    id: str
+    speaker: str
+    direct: bool
+    thread: str | None = None  # where the answer goes, in the platform's own terms
+    language: Language = "en"
+    command: str | None = None
+    argument: str | None = None
+
+    @property
+    def mark(self) -> str:
+        return f"owed {self.channel} {self.id}"
+
+
+def receive(services: Services, request: Request, message: Message, before: Sequence[Event]) -> bool:
+    """Record a message and the debt in one transaction. False if it was seen before, and so nothing new is owed.
+
+    A command is not kept. Its id is, so that neither a retry nor an import brings it back.
+    """
+    with services.traffic.ingesting.occupied():
+        with services.write() as connection:
+            takes = [intake.take(connection, before, request.speaker)] if before else []
+            if request.command:
+                is_new = _bar(connection, request.channel, request.id)
+            else:
+                takes.append(intake.take(connection, [message], request.speaker))
+                is_new = bool(takes[-1].accepted)
+            if is_new:
+                kv.put(connection, request.mark, request.model_dump_json(), _OWED_FOR)
+        for taken in takes:
+            _apply(services, taken)
+    return is_new
+
+
+def settle(services: Services, request: Request, answer: Message | None = None, *, keep: bool = True) -> None:
+    """The debt is paid, by `answer` if there is one. One that is not kept only has its id taken."""
+    with services.write() as connection:
+        kv.remove(connection, request.mark)
+        if answer and not keep:
+            _bar(connection, answer.channel, answer.id)
+        taken = intake.take(connection, [answer], answer.author) if answer and keep else None
+    if taken:
+        _apply(services, taken)
+
+
+def owed(services: Services, platform: str) -> list[Request]:
+    """Oldest first."""
+    with services.write() as connection:
+        kv.expire(connection)
+        return list(map(Request.model_validate_json, kv.starting_with(connection, f"owed {platform}:")))
+
+
+def text_of(services: Services, channel: str, id: str) -> str | None:
+    """As it reads now. None if there is no such message, or no longer."""
+    with services.database.read() as connection:
+        found = messages.by_id(connection, channels.key_of(connection, channel), [id])
+        return next(iter(read_texts(connection, services.cold, found.values()).values()), None)
+
+
+def changes_nothing(services: Services, edit: Edit) -> bool:
+    """Whether the message already has this text, these parts and these files."""
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [edit.channel]).get(edit.channel)
+        if not key or not (message := messages.by_id(connection, key, [edit.id]).get(edit.id)):
+            return False
+        now = unpack(read_texts(connection, services.cold, [message])[message.key], message.markup)
+    return (now.text, now.parts or (), now.files or ()) == (edit.text, edit.parts or (), edit.files or ())
+
+
+def counted_emoji(services: Services, channel: str, id: str) -> list[str]:
+    """The emoji of a message's anonymous reactions."""
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [channel]).get(channel)
+        return reactions.unnamed_emoji(connection, key, id) if key else []
+
+
+def read_mark(services: Services, name: str) -> str | None:
+    with services.database.read() as connection:
+        return kv.get(connection, name)
+
+
+def write_mark(services: Services, name: str, value: str, lasting: int | None = None) -> None:
+    with services.write() as connection:
+        kv.put(connection, name, value, lasting)
+
+
+def apply_teams(services: Services) -> None:
+    """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
+    wanted = {f"{team}\t{chat}" for team, chats in services.settings.teams.items() for chat in chats}
+    applied = set((read_mark(services, _TEAMS_MARK) or "").split("\n")) - {""}
+    if wanted == applied:
+        return
+    changes = []
+    for pair in sorted(wanted ^ applied):
+        team, chat = pair.split("\t")
+        changes.append(Trust(type="trust" if pair in wanted else "untrust", channel=chat, team=team))
+    with services.write() as connection:
+        intake.take(connection, changes, "settings")
+        kv.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
+
+
+def _apply(services: Services, taken: intake.Taken) -> None:
+    """Here, and not by a worker over Redis: the message had to share a transaction with its debt."""
+    services.applier.drain(taken.channels, taken.last)
+    services.traffic.count_events(taken.offered, taken.accepted, taken.ignored)
+
+
+def _bar(connection: Connection, channel: str, id: str) -> bool:
+    key = channels.register(connection, [channel])[channel]
+    if messages.taken_ids(connection, key, [id]):
+        return False
+    messages.bar(connection, key, [id])
+    return True

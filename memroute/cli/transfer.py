@@ -1,0 +1,173 @@
+"""Commands that bring histories in, and take them out."""
+
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Data,
+    Json,
+    actor,
+    complain,
+    counted,
+    emit,
+    how_to_open,
+    opened,
+    progress_bar,
+    say,
+)
+from memroute.cli.status import embed_backlog
+
+if TYPE_CHECKING:
+    from memroute.transfer.formats.base import DateOrder
+    from memroute.transfer.history_import import Imported, Readership
+
+app = typer.Typer()
+
+_AUDIENCES_SHOWN = 3
+_PROBLEMS_SHOWN = 5
+_READERS = {
+    "team": "read by their whole team",
+    "members": "private to their members",
+    "open": "with unlisted readers",
+    "closed": "closed",
+}
+
+
+class Order(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+@app.command("import", rich_help_panel="Run")
+def import_history(
+    path: Annotated[
+        Path, typer.Argument(help="An event file, or an export of Slack, Telegram, WhatsApp, Discord, ChatGPT or Mem0.")
+    ],
+    into: Annotated[
+        str | None, typer.Option(help="Join the export to this channel, whose readers then read it.")
+    ] = None,
+    chat: Annotated[str | None, typer.Option(help="Take only the chat with this name or id.")] = None,
+    bot: Annotated[list[str] | None, typer.Option(help="Your own bot's id or name in the export. Repeatable.")] = None,
+    date_order: Annotated[Order | None, typer.Option(help="How a WhatsApp chat writes its dates.")] = None,
+    data: Data = DEFAULT_DATA,
+    embed: Annotated[
+        bool, typer.Option(help="Wait for the embeddings too. Otherwise `serve` makes them later.")
+    ] = True,
+    as_json: Json = False,
+) -> None:
+    """Load a history. Running it again adds nothing, and repairs what an older version stored."""
+    from memroute.api import erasure
+    from memroute.background import indexing
+    from memroute.services import has_memory
+    from memroute.settings import load_settings
+    from memroute.transfer import history_import
+
+    order: DateOrder | None = date_order.value if date_order else None
+    if not has_memory(data):  # a mistaken path should leave no empty memory behind
+        history_import.check_history(path, load_settings(data).timezone, order)
+    with opened(data, create=into is None) as services:
+        with indexing(services), progress_bar("Importing") as progress:
+            result = history_import.import_history(
+                services,
+                path,
+                into=into,
+                chat=chat,
+                bots=bot or (),
+                date_order=order,
+                progress=progress,
+                actor=actor(),
+            )
+        erasure.finish_erasures(services)
+        _show_problems(result)
+        emit(result, as_json, lambda _: _show_import(result, data))
+        if embed and not result.failure:
+            embed_backlog(services)
+    if result.failure:
+        sys.stdout.flush()  # so that this comes last where both streams go to one file
+        complain(result.failure)
+        raise typer.Exit(1)
+
+
+@app.command(rich_help_panel="Run")
+def export(
+    path: Annotated[Path, typer.Argument(help="A new file. One that ends in .gz is compressed.")],
+    channel: Annotated[str | None, typer.Option(help="Only this channel.")] = None,
+    person: Annotated[
+        str | None, typer.Option(help="Only what this person said, and their chats with the bot.")
+    ] = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Write everything, one channel or one person to an event file, which `import` reads."""
+    from memroute.transfer import export as export_transfer
+
+    with opened(data, to_copy=True) as services, progress_bar("Exporting") as progress:
+        result = export_transfer.export(
+            services, path, channel=channel, person=person, progress=progress, actor=actor()
+        )
+    summary = f"Wrote {counted(result.messages, 'message')} to {result.path} ({counted(result.bytes, 'byte')})."
+    emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))
+
+
+def _show_problems(result: "Imported") -> None:
+    shown = result.problems[:_PROBLEMS_SHOWN]
+    for problem in shown:
+        more = f" and {problem.count - 1:,} more" * (problem.count > 1)
+        complain(f"{problem.place}{more}: {problem.reason}")
+    if rest := result.skipped - sum(problem.count for problem in shown):
+        complain(f"… and {counted(rest, 'record')} with other problems, which --json lists.")
+
+
+def _show_import(result: "Imported", data: Path) -> None:
+    channels = sum(result.channels.values())
+    say(
+        f"{result.format}: {counted(result.messages, 'message')} in {counted(channels, 'channel')}; "
+        f"{counted(result.accepted, 'new event')}, {counted(result.duplicates, 'duplicate')}."
+    )
+    if result.ignored:
+        say(f"Ignored, since their messages were erased or are unknown: {counted(result.ignored, 'event')}.")
+    if result.overlap:
+        say(f"Already there under other ids: {counted(result.overlap, 'message')}.")
+    if result.repaired:
+        say(f"Repaired: {counted(result.repaired, 'message')} that an earlier import had misread.")
+    if result.left_out:
+        say(f"Left out: {', '.join(counted(number, kind) for kind, number in result.left_out.items())}.")
+    if result.skipped:
+        say(f"{counted(result.skipped, 'record')} could not be taken as written; see above.")
+    for note in result.notes:
+        say(note)
+    if result.audiences and not result.failure:
+        _show_audiences(result, data)
+
+
+def _show_audiences(result: "Imported", data: Path) -> None:
+    say("Who can read it:", bold=True)
+    for each in result.audiences[:_AUDIENCES_SHOWN]:
+        say(f"  {each.channel}{f' ({each.name})' if each.name else ''}: {_in_words(each)}")
+        say(f"    {how_to_open(each.command, data)}")
+    if len(result.audiences) > _AUDIENCES_SHOWN:
+        kinds = ", ".join(f"{number:,} {_READERS[readers]}" for readers, number in result.channels.items())
+        say(f"  … and more. In all: {kinds}. `memroute channels` lists them.")
+    if result.owner:
+        say(f"If {result.owner} also talks to the bot under another identity, one link gives them all of this.")
+        say(f"    {how_to_open(shlex.join(['memroute', 'link', result.owner, 'PERSON']), data)}")
+    say("PERSON is an identity, such as slack:U7. `share` also takes --team TEAM or --to CHANNEL.", dim=True)
+
+
+def _in_words(audience: "Readership") -> str:
+    if audience.readers == "closed":
+        return "nobody, since it is closed"
+    unnamed = audience.member_count - len(audience.members)
+    readers = [*audience.members, *[f"{unnamed:,} more"] * (unnamed > 0)]
+    if audience.team:
+        readers = [f"everyone in {audience.team}", *["its listed members"] * bool(readers)]
+    readers += [f"{receiver} by a grant" for receiver in audience.granted_to]
+    inside = "; whoever is in that chat itself can ask there" * (audience.readers == "open")
+    return f"{', '.join(readers) or 'nobody yet'}{inside}"

@@ -1,1 +1,0 @@
-"""What can be read from one text alone: terms, entities, names, sentences and dates."""

@@ -1,0 +1,244 @@
+"""The background lane of the trained models: vectors, and entities from spaCy's pipelines."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from itertools import takewhile
+
+from memroute.coldstore import ColdStore, DamagedSegmentError
+from memroute.originals import read_texts
+from memroute.priority import Traffic
+from memroute.settings import Settings
+from memroute.store import Connection, Database, blocks, messages, state, vectors
+from memroute.store.messages import Stored
+from memroute.store.state import State
+from memroute.store.vectors import MAIN, MODELS, MULTILINGUAL, Vectors
+from memroute.text import embedding, languages, model_files
+from memroute.text.embedding import Embedder
+from memroute.text.entities import TrainedEntities
+from memroute.text.model_files import ModelError
+from memroute.text.secrets import without_secrets
+from memroute.text.tokens import Trait, tokenize
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200
+_BATCH_SECONDS = 0.5
+_FETCH_AGAIN_SECONDS = 600
+# A few stray messages in other languages are not worth a download of 470 MB, or a second model for every question.
+_WORTH_FETCHING, _WORTH_LOADING_SHARE, _ALWAYS_WORTH_IT = 20, 0.01, 500
+_TOO_FEW = "too few messages need a second model"
+_NOT_FETCHED = "the model has not been fetched yet"
+# The bot's replies are long and mostly restate; their openings say what they are about.
+_MOST_PASSAGES = {False: 12, True: 2}
+
+
+class _Model:
+    """An embedding model that is fetched and loaded in the background."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.name, self._revision = name, revision
+        self.folder = model_files.local_model(name, revision)
+        self.embedder: Embedder | None = None
+        self.problem: str | None = None
+        self._fetch: threading.Thread | None = None
+        self._fetched_at = -float("inf")
+
+    def load(self, dimensions: int | None = None) -> None:
+        """`dimensions` are the main model's, where this is the multilingual one. They share one index."""
+        embedder = Embedder(self.folder or model_files.fetch_model(self.name, self._revision))
+        if dimensions and embedder.dimensions != dimensions:
+            raise ModelError(f"{self.name} must have {dimensions} dimensions, as embeddings.model has")
+        self.embedder, self.problem = embedder, None
+
+    def fetch_if_due(self, dimensions: int | None = None) -> None:
+        is_idle = self._fetch is None or not self._fetch.is_alive()
+        if self.embedder is None and is_idle and time.monotonic() - self._fetched_at > _FETCH_AGAIN_SECONDS:
+            self._fetched_at = time.monotonic()
+            self._fetch = threading.Thread(target=self._get, args=[dimensions], name="memroute-fetch", daemon=True)
+            self._fetch.start()
+
+    def _get(self, dimensions: int | None) -> None:
+        try:
+            self.load(dimensions)
+        except ModelError as error:
+            self.problem = str(error)
+            log.warning("%smatching by words alone: %s", "other languages than English: " * bool(dimensions), error)
+
+
+class Enrichment:
+    def __init__(self, settings: Settings, database: Database, cold: ColdStore, traffic: Traffic) -> None:
+        self._database, self._cold, self._traffic = database, cold, traffic
+        self._turn = database.lock("models")
+        self._pipeline_names = settings.entities.pipelines
+        self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
+        self._adopted: Sequence[Embedder] | None = None
+        self._main = self._multilingual = None
+        self._is_multilingual_chosen = bool(settings.embeddings.multilingual)
+        if (chosen := settings.embeddings).enabled:
+            self._main = _Model(chosen.model, chosen.revision)
+            if self._main.folder:
+                self._main.load()
+            if chosen.multilingual_model:
+                self._multilingual = _Model(chosen.multilingual_model, None)
+                with database.read() as connection:
+                    is_used = _model_names(state.read(connection).model)[MULTILINGUAL]
+                if is_used and self._multilingual.folder and self._main.embedder:
+                    self._multilingual.load(self._main.embedder.dimensions)
+
+    @property
+    def embedders(self) -> Sequence[Embedder]:
+        """Those that are loaded, by the number that the store gives each model."""
+        return [model.embedder for model in (self._main, self._multilingual) if model and model.embedder]
+
+    def embedders_for(self, stored: str) -> Sequence[Embedder]:
+        """Those that made the vectors of a store or an index, which names its models so."""
+        pairs = zip(self.embedders, _model_names(stored), strict=False)
+        return [embedder for embedder, _ in takewhile(lambda pair: pair[0].name == pair[1], pairs)]
+
+    def describe(self) -> str:
+        main, other = self._main, self._multilingual
+        if main is None:
+            return "off: matching by words alone"
+        if main.embedder is None:
+            return f"unavailable, so matching by words alone: {main.problem or _NOT_FETCHED}"
+        if other and other.embedder:
+            return f"on: {main.name}, and {other.name} for other languages than English"
+        with self._database.read() as connection:
+            if other and vectors.count_postponed(connection, 1):
+                reason = other.problem or (_NOT_FETCHED if self._awaited(connection) else _TOO_FEW)
+                return f"on: {main.name}; other languages than English match by words alone: {reason}"
+        return f"on: {main.name}"
+
+    def waiting(self, connection: Connection) -> int:
+        """How many jobs can run, now or once the download in progress ends."""
+        is_fetching = (awaited := self._awaited(connection)) is not None and awaited.problem is None
+        can_run = bool(self.embedders or self._pipelines)
+        if is_fetching or (can_run and not self._is_current(connection)):
+            return vectors.count_waiting(connection) + 1
+        return vectors.count_waiting(connection) if can_run else 0
+
+    def step(self) -> int:
+        """Read one batch of the newest messages, and return how many that was."""
+        self.fetch_if_due()
+        if not (self.embedders or self._pipelines):
+            return 0
+        with self._turn.if_free() as is_mine:
+            embedders = self.embedders
+            return self._read_batch(embedders) if is_mine and self._adopt(embedders) else 0
+
+    def fetch_if_due(self) -> None:
+        if self._main is None:
+            return
+        with self._database.read() as connection:
+            awaited = self._awaited(connection)
+        if awaited:
+            awaited.fetch_if_due(None if awaited is self._main else self.embedders[MAIN].dimensions)
+
+    def _awaited(self, connection: Connection) -> _Model | None:
+        """The model that the history needs and that is not loaded."""
+        if self._main and self._main.embedder is None:
+            return self._main
+        if (other := self._multilingual) is None or other.embedder:
+            return None
+        if _model_names(state.read(connection).model)[MULTILINGUAL]:
+            return other
+        share = min(int(_WORTH_LOADING_SHARE * messages.next_key(connection)), _ALWAYS_WORTH_IT)
+        enough = 1 if self._is_multilingual_chosen else max(share, 1 if other.folder else _WORTH_FETCHING)
+        return other if vectors.count_postponed(connection, enough) == enough else None
+
+    def _wanted(self, embedders: Sequence[Embedder], now: State) -> tuple[str, str]:
+        names = [embedder.name for embedder in embedders]
+        if len(names) == 1 and self._multilingual:  # its vectors stay while it is being fetched
+            names.append(_model_names(now.model)[MULTILINGUAL] if _model_names(now.model)[MAIN] == names[0] else "")
+        return "+".join(filter(None, names)), " ".join(self._pipeline_names)
+
+    def _is_current(self, connection: Connection) -> bool:
+        now, embedders = state.read(connection), self.embedders
+        is_left_behind = len(embedders) > MULTILINGUAL and vectors.count_postponed(connection, 1)
+        is_same = (now.model, now.pipelines) == self._wanted(embedders, now)
+        return not is_left_behind if is_same else self._adopted == embedders
+
+    def _adopt(self, embedders: Sequence[Embedder]) -> bool:
+        """Queue what a change of models calls for. False if another process changed them."""
+        with self._database.read() as connection:
+            now = state.read(connection)
+            resumes = len(embedders) > MULTILINGUAL and vectors.count_postponed(connection, 1)
+        model, pipelines = self._wanted(embedders, now)
+        if (now.model, now.pipelines) != (model, pipelines):
+            if self._adopted == embedders:  # two processes with different settings must not undo each other for ever
+                return False
+            was, will_be = _model_names(now.model), _model_names(model)
+            outdated = [number for number in MODELS if was[number] not in ("", will_be[number])]
+            with self._database.write() as connection:
+                for number in outdated:
+                    vectors.remove_all(connection, number)
+                if (now.model or now.pipelines) and (
+                    was[MAIN] != will_be[MAIN] or outdated or now.pipelines != pipelines
+                ):
+                    vectors.enqueue_all(connection, Trait.SUBSTANCE.value)
+                state.set_models(connection, model, pipelines)
+        if resumes:
+            with self._database.write() as connection:
+                vectors.resume_postponed(connection)
+        self._adopted = embedders
+        return True
+
+    def _read_batch(self, embedders: Sequence[Embedder]) -> int:
+        with self._database.read() as connection:
+            batch = messages.by_key(connection, vectors.newest_waiting(connection, _BATCH))
+            batch.sort(key=lambda message: (message.at, message.key), reverse=True)
+            texts = {message.key: self._text_of(connection, message) for message in batch}
+            made = {key: stored.model for key, stored in vectors.of(connection, texts).items()}
+        deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[Stored, Vectors, set[str]]]()
+        postponed = set[int]()
+        for message in batch:
+            self._traffic.wait_for_lull()
+            text = texts[message.key]
+            entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
+            model, data = MAIN if languages.is_english(text) else MULTILINGUAL, b""
+            if model == MULTILINGUAL and len(embedders) <= MULTILINGUAL:
+                model = MAIN  # meanwhile, if it can read it
+                postponed.add(message.key)
+            if embedders and made.get(message.key, -1) < model:
+                data = self._embed(embedders[model], text, message)
+            done[message.key] = message, Vectors(model, data), entities
+            if time.monotonic() > deadline:
+                break
+        if not done:
+            return 0
+        with self._database.write() as connection:
+            # One that was edited or erased meanwhile is passed over.
+            same = [done[m.key] for m in messages.by_key(connection, done) if m.terms == done[m.key][0].terms]
+            vectors.put(connection, {message.key: new for message, new, _ in same if new.data})
+            vectors.dequeue(connection, ((message.at, message.key) for message, _, _ in same))
+            vectors.postpone(connection, ((m.at, m.key) for m, _, _ in same if m.key in postponed))
+            named = [(message, [*message.terms.split(), *entities]) for message, _, entities in same if entities]
+            messages.change(connection, ({"message": m.key, "terms": messages.pack_terms(terms)} for m, terms in named))
+            blocks.refresh(connection, {message.block for message, _ in named})
+        return len(done)
+
+    def _text_of(self, connection: Connection, message: Stored) -> str:
+        try:
+            return without_secrets(read_texts(connection, self._cold, [message])[message.key])
+        except DamagedSegmentError as error:
+            log.error("message %r goes without a vector: %s", message.id, error)
+            return ""
+
+    def _embed(self, embedder: Embedder, text: str, message: Stored) -> bytes:
+        """One vector for each passage, in order; zeros for a passage not worth one."""
+        data = []
+        for passage in embedding.passages(text[:20_000])[: _MOST_PASSAGES[message.assistant]]:
+            self._traffic.answering.give_way()
+            words = " ".join(passage)
+            is_worth_it = any(token.traits & Trait.SUBSTANCE.value for token in tokenize(words))
+            vector = embedder.embed(languages.simplify(words)) if is_worth_it else None
+            data.append(bytes(embedder.dimensions) if vector is None else embedding.quantise(vector))
+        return b"".join(data) if any(map(any, data)) else b""
+
+
+def _model_names(stored: str) -> tuple[str, str]:
+    """The main and the multilingual model, from the store's record of them. Either may be empty."""
+    main, _, multilingual = stored.partition("+")
+    return main, multilingual

@@ -1,1 +1,0 @@
-"""Looking after what is stored: compaction, erasure, backup and the move to a cluster."""

@@ -1,1 +1,0 @@
-"""Facts: changing, reading and telling of them."""

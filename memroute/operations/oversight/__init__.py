@@ -1,1 +1,0 @@
-"""What operators and auditors look at and correct, in the console or otherwise."""

@@ -1,1 +1,0 @@
-"""Histories in, and event files out."""

@@ -1,0 +1,78 @@
+"""Runs calls in threads, and lets bulk work yield to the calls that somebody is waiting on."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+_LONGEST_PAUSE = 0.05
+_SHORTEST_TURN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
+_LULL = 0.05  # a shorter gap is only a busy caller between two calls
+_LONGEST_WAIT_FOR_LULL = 2.0
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The loop's own pool is so small that a few slow calls, such as ingests waiting to write, would stall every other.
+_THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
+
+
+class Lane:
+    def __init__(self) -> None:
+        self._users = 0
+        self._lock = threading.Lock()
+        self._clear = threading.Event()
+        self._clear.set()
+        self._patient_from = self._cleared_at = 0.0
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            self._clear.clear()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._cleared_at = time.monotonic()
+                    self._clear.set()
+
+    def give_way(self) -> None:
+        """Wait a while if the lane is in use. Cheap enough to call for every message."""
+        if self._users and time.monotonic() >= self._patient_from and not self._clear.wait(_LONGEST_PAUSE):
+            self._patient_from = time.monotonic() + _SHORTEST_TURN
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._users and time.monotonic() - self._cleared_at >= _LULL
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.answering = Lane()
+        self.ingesting = Lane()
+        self.events = Counter(accepted=0, duplicate=0, ignored=0)  # that this process has acknowledged
+        self._counting = threading.Lock()
+
+    def count_events(self, offered: int, accepted: int, ignored: int) -> None:
+        with self._counting:
+            self.events.update(accepted=accepted, duplicate=offered - accepted - ignored, ignored=ignored)
+
+    def wait_for_lull(self) -> None:
+        """For work that only improves answers. Under unbroken load it still gets a turn now and then."""
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_LULL
+        while not (self.answering.is_quiet and self.ingesting.is_quiet) and time.monotonic() < deadline:
+            time.sleep(_LULL)
+
+
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    call = partial(function, *args, **kwargs)
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)

@@ -1,0 +1,50 @@
+"""Cuts a text into the stretches that a page marks. The template escapes each, so no HTML is made here."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+from memroute.text.tokens import UNSPACED
+
+_MOST_WORDS = 200
+_LEAD = 80  # characters shown before the first match of a long text
+
+
+class Piece(NamedTuple):
+    text: str
+    marked: bool
+    points: tuple[int, ...] = ()  # the key points that quote it
+
+
+def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> list[Piece]:
+    """Where each key point quotes the text, and where the dropped details stand in the rest."""
+    quoted = defaultdict[int, tuple[int, ...]](tuple)
+    for point, quote in quotes.items():
+        if (start := text.find(quote)) >= 0:
+            for place in range(start, start + len(quote)):
+                quoted[place] += (point,)
+    lost = set(_places(text, dropped)) - quoted.keys()
+    runs = groupby(enumerate(text), lambda pair: (pair[0] in lost, quoted.get(pair[0], ())))
+    return [Piece("".join(character for _, character in run), *kind) for kind, run in runs]
+
+
+def matched(text: str, query: str, longest: int = 500) -> list[Piece]:
+    """The part of a text around the first of the query's words."""
+    pairs = [run[start : start + 2] for run in UNSPACED.findall(query) for start in range(max(len(run) - 1, 1))]
+    found = set(_places(text, [*re.findall(r"\w{2,}", UNSPACED.sub(" ", query)), *pairs]))
+    start = max(min(found, default=0) - _LEAD, 0) if len(text) > longest else 0
+    runs = groupby(enumerate(text[start : start + longest], start), lambda pair: pair[0] in found)
+    pieces = [Piece("".join(character for _, character in run), marked) for marked, run in runs]
+    gap = Piece("…", marked=False)
+    return [gap] * (start > 0) + pieces + [gap] * (start + longest < len(text))
+
+
+def _places(text: str, words: Iterable[str]) -> Iterator[int]:
+    """40 is not in 400, but Chinese has no edges to respect."""
+    for word in list(dict.fromkeys(words))[:_MOST_WORDS]:
+        before, after = (edge.isascii() and edge.isalnum() for edge in (word[0], word[-1]))
+        pattern = f"{'(?<![A-Za-z0-9])' * before}{re.escape(word)}{'(?![A-Za-z0-9])' * after}"
+        for match in re.finditer(pattern, text, re.IGNORECASE):
+            yield from range(*match.span())

@@ -1,0 +1,71 @@
+"""Trying a question, and the decisions made before."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+
+from memroute.api import access, chat
+from memroute.api.access import channel_address, find_person
+from memroute.facts.weighing import Usage
+from memroute.models import DEFAULT_BUDGET, Context
+from memroute.server.console import timeline, trends
+from memroute.server.console.request import Day, Reader, ReadersForm, Sent, Typed
+from memroute.services import Services
+
+router = APIRouter()
+
+
+@router.get("/ask")
+def show_form(visit: Reader, channel: Typed = "", speaker: Typed = "") -> Response:
+    return visit.page("ask", channel=channel, speaker=speaker, text="", budget=DEFAULT_BUDGET, as_of=None)
+
+
+@router.post("/ask")
+def ask(
+    visit: ReadersForm,
+    channel: Sent,
+    speaker: Sent,
+    text: Annotated[str, Form()] = "",
+    budget: Annotated[int, Form()] = DEFAULT_BUDGET,
+    as_of: Annotated[Day, Form()] = None,
+) -> Response:
+    services = visit.parts
+
+    def answer() -> dict[str, object]:
+        context = try_question(services, channel, speaker, text, budget, visit.end_of(as_of))
+        why = chat.explain(services, context.decision)
+        return {"context": context, "why": why, "shown": timeline.read_sources(services, why.shown, actor=visit.actor)}
+
+    return visit.form_page("ask", answer, channel=channel, speaker=speaker, text=text, budget=budget, as_of=as_of)
+
+
+@router.get("/decisions")
+def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None) -> Response:
+    def answer() -> dict[str, object]:
+        address = access.channel_address(visit.parts, channel) if channel else None
+        return {"listed": trends.page_of_decisions(visit.parts, address, cursor)}
+
+    keep_days = visit.services.settings.decisions.keep_days
+    return visit.form_page("decisions", answer, channel=channel, cursor=cursor, keep_days=keep_days)
+
+
+@router.get("/decision")
+def show_decision(visit: Reader, id: Typed) -> Response:
+    why = chat.explain(visit.parts, id)
+    return visit.page("decision", why=why, shown=timeline.read_sources(visit.parts, why.shown, actor=visit.actor))
+
+
+def try_question(
+    services: Services, channel: str, speaker: str, text: str, budget: int, as_of: datetime | None
+) -> Context:
+    """The context that the bot would get. Its facts do not count as used, so a trial changes no later answer."""
+    return chat.context(
+        replace(services, router=replace(services.router, usage=Usage())),
+        channel=channel_address(services, channel),
+        speaker=find_person(services, speaker),
+        text=text,
+        budget=budget,
+        as_of=as_of,
+    )

@@ -1,0 +1,225 @@
+"""One request to the console: who is asking, whether they may, and the ways to answer."""
+
+import hmac
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cache, cached_property
+from http import HTTPStatus
+from itertools import islice
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlencode
+
+from fastapi import Depends, Form, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from memroute.audience.directory import Directory
+from memroute.errors import InvalidInputError, NotFoundError
+from memroute.events import MAX_ID_CHARACTERS
+from memroute.server.console import sessions
+from memroute.server.guard import status_of
+from memroute.services import Services
+from memroute.store import Connection, activity
+from memroute.text.parts import describe
+
+COOKIE = "memroute_console"
+
+# A form sends what was typed, and an empty string for what was not.
+_blank_is_none = BeforeValidator(lambda value: value or None)
+Typed = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=MAX_ID_CHARACTERS + 20, pattern=r"^[^\x00]*$")
+]
+Sent = Annotated[Typed, Form()]
+Day = Annotated[Annotated[date, Field(ge=date(1900, 1, 1), le=date(2998, 12, 31))] | None, _blank_is_none]
+Number = Annotated[Annotated[int, Field(ge=0, lt=2**62)] | None, _blank_is_none]
+PageNumber = Annotated[int, Field(ge=1, le=1_000_000)]
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+_SIZES = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+
+_MOST_NAMED = 3
+_MESSAGES_READ, _MOST_OFFERED = 2000, 30
+
+
+class SignedOutError(Exception):
+    pass
+
+
+class Visit:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.parts: Services = request.app.state.memory.services
+        self.root: str = request.scope.get("root_path", "")
+        self.secret = request.cookies.get(COOKIE, "")
+
+    @cached_property
+    def user(self) -> sessions.User | None:
+        return sessions.user_of(self.parts, self.secret) if self.secret else None
+
+    @property
+    def actor(self) -> str:
+        if self.user is None:
+            raise SignedOutError
+        return self.user.name
+
+    @property
+    def may_change(self) -> bool:
+        return self.user is not None and self.user.role == "operator"
+
+    @property
+    def csrf(self) -> str:
+        return sessions.sign(self.secret, "form")
+
+    def url(self, path: str, /, **query: object) -> str:
+        given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return f"{self.root}{path}?{given}" if given else f"{self.root}{path}"
+
+    def here(self, **changed: object) -> str:
+        """This page's address, with some of its query changed."""
+        path = self.request.scope["path"].removeprefix(self.root)
+        kept = {name: value for name, value in self.request.query_params.items() if name != "done"}
+        return self.url(path, **kept | changed)
+
+    def start_of(self, day: date | None) -> datetime | None:
+        return datetime.combine(day, time.min, self.services.settings.timezone) if day else None
+
+    def end_of(self, day: date | None) -> datetime | None:
+        return self.start_of(day + timedelta(days=1)) if day else None
+
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        with labels(self.parts) as named:
+            shared = {"visit": self, "url": self.url, "named": named, "zone": self.services.settings.timezone}
+            html = TEMPLATES.get_template(f"{template}.html").render({"problem": None, **shared, **values})
+        return HTMLResponse(html, status)
+
+    def form_page(self, template: str, answer: Callable[[], Mapping[str, Any]], /, **values: Any) -> Response:
+        """A page whose form stays as it was typed, with the cause beside it, if `answer` refuses the input."""
+        try:
+            found = answer()
+        except (InvalidInputError, NotFoundError) as error:
+            return self.page(template, status_of(error), problem=str(error), **values)
+        return self.page(template, **values, **found)
+
+    def failure(self, status: int, cause: str) -> Response:
+        return self.page("failure", status, heading=HTTPStatus(status).phrase, cause=cause)
+
+    def redirect(self, path: str, **query: object) -> Response:
+        return RedirectResponse(self.url(path, **query), 303)
+
+    def keep_secret(self, response: Response) -> Response:
+        # Behind a TLS proxy the request itself is plain, and only the browser's Origin tells.
+        is_tls = self.request.url.scheme == "https" or self.request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(COOKIE, self.secret, path=self.root or "/", httponly=True, samesite="lax", secure=is_tls)
+        return response
+
+
+def _signed_in(visit: Annotated[Visit, Depends()]) -> Visit:
+    if visit.user is None:
+        raise SignedOutError
+    return visit
+
+
+def _unforged(visit: Annotated[Visit, Depends()], csrf: Annotated[str, Form()] = "") -> Visit:
+    is_from_here = visit.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+    if not (is_from_here and visit.secret and hmac.compare_digest(csrf.encode(), visit.csrf.encode())):
+        raise HTTPException(403, "this form is out of date or came from another site; go back, reload and try again")
+    return visit
+
+
+def _sender(visit: Annotated[Visit, Depends(_signed_in)], _: Annotated[Visit, Depends(_unforged)]) -> Visit:
+    return visit
+
+
+def _operator(visit: Annotated[Visit, Depends(_sender)]) -> Visit:
+    if not visit.may_change:
+        raise HTTPException(403, "an auditor can read everything and change nothing; this needs an operator's token")
+    return visit
+
+
+Stranger = Annotated[Visit, Depends()]
+StrangersForm = Annotated[Visit, Depends(_unforged)]
+Reader = Annotated[Visit, Depends(_signed_in)]
+ReadersForm = Annotated[Visit, Depends(_sender)]
+OperatorsForm = Annotated[Visit, Depends(_operator)]
+
+
+@pass_context
+def _local(context: Context, moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return moment.astimezone(context["zone"]).strftime(pattern)
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, length in _UNITS:
+        if count := int(abs(seconds) // length):
+            return f"{count:,} {unit} ago" if seconds > 0 else f"in {count:,} {unit}"
+    return "just now"
+
+
+def _size(count: int) -> str:
+    return next((f"{count / length:,.1f} {unit}" for unit, length in _SIZES if count >= length), f"{count} B")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {"local": _local, "ago": _ago, "size": _size, "counted": _counted, "number": "{:,}".format}
+TEMPLATES.filters["origin"] = describe
+
+
+class Active(NamedTuple):
+    channels: list[str]
+    people: dict[str, str]  # names, by identity
+
+
+class Labels:
+    """Whatever has no name is called by its address."""
+
+    def __init__(self, services: Services, connection: Connection) -> None:
+        self._gate, self._connection = services.gate, connection
+        self._name = cache(lambda identity: activity.latest_name(connection, identity))
+        with services.directory(connection) as directory:
+            self._directory: Directory = directory
+
+    @cached_property
+    def lately_active(self) -> Active:
+        """For a form to suggest."""
+        said = activity.latest_speakers(self._connection, _MESSAGES_READ)
+        keys = list(dict.fromkeys(channel for channel, _, _ in said))[:_MOST_OFFERED]
+        people = dict.fromkeys(author for _, author, _ in said)
+        names = {author: name for _, author, name in reversed(said) if name}
+        return Active(
+            [self._gate.room(key).address for key in keys],
+            {author: names.get(author, author) for author in islice(people, _MOST_OFFERED)},
+        )
+
+    def person(self, identity: str) -> str:
+        return self._name(identity) or identity
+
+    def channel(self, address: str) -> str:
+        with self._gate.directory(self._connection, 0):
+            room = self._directory.rooms.get(address)
+            members = sorted(islice(room.joined, _MOST_NAMED + 1)) if room else []
+        if room and room.name:
+            return room.name
+        if room and room.readers == "members" and 0 < len(members) <= _MOST_NAMED:
+            return f"DM · {', '.join(map(self.person, members))}"
+        return address
+
+
+@contextmanager
+def labels(services: Services) -> Iterator[Labels]:
+    with services.database.read() as connection:
+        yield Labels(services, connection)

@@ -1,1 +1,0 @@
-"""The event stream on Redis. On one machine, `store.stream` is the stream."""

@@ -1,0 +1,433 @@
+"""Writes everything, one channel or one person to an event file."""
+
+import gzip
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import BaseModel
+
+from memroute import clock, events
+from memroute.api.access import find_channel, find_person
+from memroute.api.erasure import has_had_nobody_else, log_of
+from memroute.audience.directory import LINKS, Directory, Room
+from memroute.audience.rule import reads_since
+from memroute.audience.visibility import Gate
+from memroute.clock import BEGINNING, END, to_datetime
+from memroute.coldstore import ColdStore
+from memroute.errors import InvalidInputError, NotFoundError, StorageError
+from memroute.events import EVENT, Event
+from memroute.facts.statements import claim_of, id_of
+from memroute.files import appearing_when_whole
+from memroute.ingest import names
+from memroute.models import Result
+from memroute.originals import read_texts
+from memroute.services import LIBRARY, Progress, Services, audit_copy, quietly
+from memroute.store import (
+    Connection,
+    blocks,
+    changes,
+    export_queries,
+    keypoints,
+    messages,
+    notices,
+    provenance,
+    revisions,
+    rulings,
+    state,
+    statements,
+)
+from memroute.store.batches import in_batches
+from memroute.store.changes import Change
+from memroute.store.export_queries import Selection
+from memroute.store.revisions import Revision
+from memroute.text.parts import unpack
+from memroute.text.people import aliases_of
+from memroute.text.tokens import Trait
+from memroute.transfer.formats import records
+from memroute.transfer.formats.base import fingerprint
+from memroute.transfer.formats.records import Chat
+
+_PAGE_MESSAGES, _PAGE_BYTES = 2000, 8 << 20
+_PAGE_BLOCKS = 50
+
+_GZIP_LEVEL = 6
+_MESSAGES_A_STEP = 500
+_Output = BinaryIO | gzip.GzipFile
+
+
+@dataclass
+class Part:
+    selection: Selection
+    rooms: set[str] | None = None  # the addresses of the whole channels; None for all
+    person: frozenset[str] = frozenset()
+    decided: list[Event | Chat] = field(default_factory=list)
+
+    @property
+    def is_everything(self) -> bool:
+        return self.rooms is None
+
+    def has_room(self, address: str) -> bool:
+        return self.rooms is None or address in self.rooms
+
+
+def _dated(log: list[Change]) -> list[Event | Chat]:
+    """Topic moves are left out: the blocks show what came of them."""
+    return [
+        change.event.model_copy(update={"at": to_datetime(change.at)})
+        for change in sorted(log, key=lambda change: (change.at, change.key))
+        if not isinstance(change.event, events.Regroup)
+    ]
+
+
+def everything(connection: Connection) -> Part:
+    return Part(Selection(None), decided=_dated(changes.after(connection, 0)))
+
+
+def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> Part:
+    log = log_of(connection, rooms)
+    targets = {change.event.target for change in log if isinstance(change.event, events.Share)}
+    # A share may have been withdrawn under its target's later id.
+    moved = {each for target in targets if target for each in directory.rooms[target].lineage} - set(rooms)
+    log += [change for change in log_of(connection, moved) if isinstance(change.event, events.Migrate)]
+    for team in {room.team for room in rooms if room.team}:
+        log += changes.about(connection, f"team {team}")[-1:]
+    return Part(Selection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log))
+
+
+def one_channel(connection: Connection, directory: Directory, address: str) -> Part:
+    return _whole_rooms(connection, directory, directory.rooms[address].lineage)
+
+
+def one_person(connection: Connection, directory: Directory, identity: str) -> Part:
+    person = directory.person(identity)
+    spoke_in = {directory.rooms_by_key[key] for key in export_queries.channels_of(connection, person)}
+    listed_in = {room for room in directory.rooms.values() if not person.isdisjoint(room.joined)}
+    own = [room for room in listed_in if room.readers == "members" and has_had_nobody_else(connection, room, person)]
+    part = _whole_rooms(connection, directory, own)
+    part.selection, part.person = part.selection._replace(authors=person), person
+    if len(person) > 1:
+        links = [c for c in changes.about(connection, LINKS) if person & set(getattr(c.event, "identities", ()))]
+        part.decided.append(events.Link(identities=tuple(sorted(person)), at=to_datetime(links[-1].at)))
+    for each in sorted(person):
+        part.decided += _dated(changes.about(connection, names.subject_of(each))[-1:])
+    for room in sorted(spoke_in - set(own), key=lambda room: room.key):
+        part.decided += _their_place_in(room, person, directory)
+    return part
+
+
+def _their_place_in(room: Room, person: frozenset[str], directory: Directory) -> Iterator[Event | Chat]:
+    """A shared channel, with one stand-in for all its other readers, so that it never passes for a private chat."""
+    since = BEGINNING if room.present.team in directory.teams_of(person) else reads_since(room, person)
+    identity = min(person & room.joined.keys() or person)
+    others = f"withheld:{fingerprint(room.address)}"
+    yield Chat(
+        channel=room.address,
+        name=room.name if since != END else None,
+        readers="members",
+        members=(identity, others) if since == BEGINNING else (others,),
+    )
+    if BEGINNING < since < END:
+        yield events.Membership(type="join", channel=room.address, person=identity, at=to_datetime(since))
+    elif since == END:
+        absences = [at for each, at in room.left.items() if each in person]
+        if room.readers != "open" and room.declared_at is not None:
+            absences.append(room.declared_at)
+        if absences:
+            yield events.Membership(type="leave", channel=room.address, person=identity, at=to_datetime(max(absences)))
+
+
+def _pages(sized: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    page, size = list[int](), 0
+    for key, its_size in sized:
+        page.append(key)
+        size += its_size
+        if len(page) >= _PAGE_MESSAGES or size >= _PAGE_BYTES:
+            yield page
+            page, size = [], 0
+    yield page
+
+
+@dataclass
+class Snapshot:
+    connection: Connection
+    cold: ColdStore
+    directory: Directory
+    part: Part
+    at: int
+
+    def contents(self) -> Iterator[BaseModel]:
+        """Whatever narrows or retires comes before the messages, so that half an import never shows too much."""
+        yield from self.part.decided
+        for channel, id in export_queries.barred(self.connection, self.part.selection):
+            yield events.Delete(channel=self._address(channel), id=id)
+        yield from self._rulings()
+        for page in _pages(export_queries.in_order(self.connection, self.part.selection)):
+            yield from self._messages(page)
+        yield from self._unapplied()
+        yield from self._reactions()
+        for replies in in_batches(export_queries.replies(self.connection, self.part.selection), _PAGE_BLOCKS):
+            yield from self._sources(replies)
+        yield from self._names()
+        for keys in in_batches(export_queries.inferred_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
+            yield from self._inferences(keys)
+        for keys in in_batches(export_queries.statement_keys(self.connection, self.part.selection), _PAGE_MESSAGES):
+            yield from self._standings(keys)
+        for keys in in_batches(export_queries.block_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
+            yield from self._blocks(keys)
+        # After the messages, or subscribers would be told of the whole history as news.
+        for wish in map(events.Subscription.model_validate_json, notices.subscription_events(self.connection)):
+            if self.part.has_room(wish.channel):
+                yield wish
+        # Last, since a Telegram DM has its person's id: the cut-off of either would refuse what is left of the other.
+        for subject, at in export_queries.all_cutoffs(self.connection):
+            if self.part.has_room(subject) or subject in self.part.person:
+                yield records.Cutoff(subject=subject, at=to_datetime(at))
+
+    def _address(self, channel: int) -> str:
+        return self.directory.rooms_by_key[channel].address
+
+    def _rulings(self) -> Iterator[events.Ruling]:
+        for ruling in map(events.Ruling.model_validate_json, rulings.events(self.connection)):
+            if self.part.is_everything:
+                yield ruling
+            elif self._was_made_inside(ruling) and self._has_facts(ruling):
+                is_others = bool(self.part.person) and ruling.author not in self.part.person
+                yield ruling.model_copy(update={"reason": ""}) if is_others else ruling
+
+    def _was_made_inside(self, ruling: events.Ruling) -> bool:
+        return ruling.within is None or self.part.has_room(ruling.within) or ruling.author in self.part.person
+
+    def _has_facts(self, ruling: events.Ruling) -> bool:
+        named = [int(fact, 16) for fact in (ruling.fact, ruling.other) if fact]
+        found = statements.by_key(self.connection, named)
+        return len(found) == len(named) and all(self.part.selection.has(s.channel, s.author) for s in found)
+
+    def _messages(self, keys: list[int]) -> Iterator[events.Message | events.Edit]:
+        connection = self.connection
+        said = sorted(messages.by_key(connection, keys), key=messages.chronological)
+        texts, markers = read_texts(connection, self.cold, said), export_queries.markers(connection, keys)
+        given, ids = statements.given_by(connection, keys), defaultdict(list)
+        for message in said:
+            ids[message.channel].append(message.id)
+        edited = {channel: revisions.of(connection, channel, its_ids) for channel, its_ids in ids.items()}
+        for m in said:
+            versions = edited[m.channel].get(m.id, [])
+            if versions and not (self.part.is_everything or m.author in self.part.person):
+                # What someone took back by editing is for operators and auditors only.
+                versions = [versions[-1]._replace(text=texts[m.key].encode(), markup=m.markup)]
+            first = (
+                unpack(versions[0].text.decode(), versions[0].markup) if versions else unpack(texts[m.key], m.markup)
+            )
+            yield events.Message(
+                channel=self._address(m.channel),
+                id=m.id,
+                author=m.author,
+                name=m.name or None,
+                **first._asdict(),
+                url=m.url,
+                expires_at=to_datetime(m.expires_at) if m.expires_at else None,
+                at=to_datetime(m.at),
+                role="assistant" if m.assistant else "user",
+                reply_to=markers[m.key].reply_to,
+                thread=markers[m.key].thread,
+                forwarded=bool(m.traits & Trait.FORWARDED.value),
+                fact=events.Stated.model_validate_json(given[m.key]) if m.key in given else None,
+            )
+            yield from (self._edit(m.channel, version) for version in versions if not version.original)
+
+    def _edit(self, channel: int, version: Revision) -> events.Edit:
+        content = unpack(version.text.decode(), version.markup)
+        return events.Edit(
+            channel=self._address(channel), id=version.id, at=to_datetime(version.at), **content._asdict()
+        )
+
+    def _reactions(self) -> Iterator[events.Reaction]:
+        for channel, id, emoji, author, at, total in export_queries.reactions_in(self.connection, self.part.selection):
+            who = {"author": author, "removed": not total} if author else {"count": total}
+            yield events.Reaction(channel=self._address(channel), id=id, emoji=emoji, at=to_datetime(at), **who)
+
+    def _unapplied(self) -> Iterator[events.Event]:
+        """These were acknowledged too."""
+        for channel, id, at, text, markup in export_queries.early_edits(self.connection, self.part.selection):
+            yield self._edit(channel, Revision(id, at, False, b"", text, markup))
+        for at, event in export_queries.unapplied(self.connection, self.part.selection):
+            yield EVENT.validate_json(event).model_copy(update={"at": to_datetime(at)})
+
+    def _sources(self, replies: list[int]) -> Iterator[records.Sources]:
+        drawn = provenance.sources(self.connection, provenance.Kind.REPLY, replies)
+        known = {m.key: m for m in messages.by_key(self.connection, {*replies}.union(*drawn.values()))}
+        for key, sources in drawn.items():
+            reply, drew_on = known[key], defaultdict(list)
+            held = [
+                known[s] for s in sources if s in known and self.part.selection.has(known[s].channel, known[s].author)
+            ]
+            for source in sorted(held, key=lambda m: (self._address(m.channel), m.id)):
+                drew_on[self._address(source.channel)].append(source.id)
+            complete = reply.traced and len(held) == len(sources)
+            if complete or held:
+                yield records.Sources(
+                    channel=self._address(reply.channel), id=reply.id, drew_on=drew_on, complete=complete
+                )
+
+    def _names(self) -> Iterator[records.Names]:
+        given = export_queries.given_names(self.connection, self.part.selection)
+        for (channel, person, name), rows in groupby(given, lambda row: (row.channel, row.target, row.label)):
+            if aliases := tuple(row.alias for row in rows if row.alias not in aliases_of(name)):
+                yield records.Names(channel=self._address(channel), person=person, name=name, aliases=aliases)
+
+    def _inferences(self, keys: list[int]) -> Iterator[records.Inference]:
+        """One that leans on a message outside the part is left out, since it may repeat that message's words."""
+        drawn = provenance.sources(self.connection, provenance.Kind.STATEMENT, keys)
+        cited = messages.by_key(self.connection, set[int]().union(*drawn.values()))
+        ids = {m.key: m.id for m in cited if self.part.selection.has(m.channel, m.author)}
+        for found in sorted(statements.by_key(self.connection, keys), key=lambda each: (each.order, each.key)):
+            if ids.keys() >= set(drawn[found.key]):
+                claim = claim_of(found)
+                yield records.Inference(
+                    channel=self._address(found.channel),
+                    id=ids[found.message],
+                    at=to_datetime(self.at),
+                    drew_on=sorted(ids[key] for key in drawn[found.key] if key != found.message),
+                    quote=found.quote.decode(),
+                    subject=claim.subject,
+                    attribute=claim.attribute,
+                    value=claim.value,
+                    held_from=to_datetime(claim.held_from),
+                    change=claim.changes,
+                    many=claim.many,
+                    lasting=claim.lasting,
+                    relation=claim.relation,
+                )
+
+    def _standings(self, keys: list[int]) -> Iterator[records.Standing]:
+        links, earlier = export_queries.links_to(self.connection, keys), defaultdict[int, dict[str, str]](dict)
+        found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
+        held = {each.key: each for each in found if self.part.selection.has(each.channel, each.author)}
+        for old, new, verdict in sorted(links):
+            if old in held:
+                earlier[new][id_of(old)] = verdict
+        for key in keys:
+            # How often it was asked for tells of other channels.
+            is_used = held[key].uses and self.part.is_everything
+            use = {"uses": held[key].uses, "used_at": to_datetime(held[key].used_at)} if is_used else {}
+            yield records.Standing.model_validate({"fact": id_of(key), "earlier": earlier[key], **use})
+
+    def _blocks(self, keys: list[int]) -> Iterator[records.Block]:
+        connection, members, points = self.connection, defaultdict(list), defaultdict(list)
+        said = sorted(messages.in_blocks(connection, keys), key=messages.chronological)
+        ids = export_queries.ids_of(connection, {key for m in said for key in (m.key, m.topic, m.previous)})
+        for m in said:
+            members[m.block].append(records.Placed(id=m.id, topic=ids[m.topic], follows=ids.get(m.previous)))
+        mixed = {m.key for m in said if m.traits & Trait.MIXED.value}
+        for p in keypoints.in_blocks(connection, keys):
+            cited = [ids[source] for source in p.sources]
+            points[p.block].append(
+                records.KeyPoint(
+                    message=ids[p.message],
+                    sources=cited,
+                    kind=p.kind,
+                    text=p.text,
+                    corrected=p.corrected,
+                    origin=p.origin if p.message in mixed else None,
+                )
+            )
+        found = export_queries.facts_found_in(connection, keys)
+        for key, block in sorted(blocks.by_key(connection, keys).items()):
+            yield records.Block(
+                channel=self._address(block.channel),
+                at=to_datetime(self.at),
+                messages=members[key],
+                generator=block.generator,
+                keypoints=points[key],
+                inferences=found.get(key),
+            )
+
+
+class Exported(Result):
+    path: str
+    bytes: int
+    messages: int
+    records: dict[str, int]  # by type
+
+
+def export(
+    services: Services,
+    path: Path | str,
+    *,
+    channel: str | None = None,
+    person: str | None = None,
+    progress: Progress = quietly,
+    actor: str = LIBRARY,
+) -> Exported:
+    """One moment of the memory, hot and cold. Chat goes on meanwhile; compaction and the clearing of files wait."""
+    path = Path(path).expanduser()
+    if channel is not None and person is not None:
+        raise InvalidInputError("name a channel or a person, not both")
+    if path.exists():
+        raise InvalidInputError(f"{path} exists already; name a new file, since an export never overwrites")
+    channel = None if channel is None else find_channel(services, channel)
+    person = None if person is None else find_person(services, person)
+    with suppress(StorageError):  # a full disk must not stop an export; `audit_copy` reports it
+        services.save_decisions()
+    try:
+        with appearing_when_whole(path) as file:
+            with (
+                gzip.GzipFile(path.name, "wb", _GZIP_LEVEL, file) if path.suffix == ".gz" else nullcontext(file) as out
+            ):
+                written = _write_moment(services, out, channel, person, progress)
+            # Logged before the file appears, so that a crash leaves no export which the log does not know of.
+            scope = {name: value for name, value in (("channel", channel), ("person", person)) if value}
+            audit_copy(services, actor, "export", **scope, messages=written["message"])
+    except OSError as error:
+        raise StorageError(f"the export cannot be written to {path}: {error.strerror}") from None
+    return Exported(path=str(path), bytes=path.stat().st_size, messages=written["message"], records=written)
+
+
+def _write_moment(
+    services: Services, file: _Output, channel: str | None, person: str | None, progress: Progress
+) -> Counter[str]:
+    with services.segments.lock, services.database.read() as connection:
+        at = clock.now()
+        # The shared directory moves on while this reads, and context calls wait for whoever holds it.
+        with Gate().directory(connection, state.read(connection).audience) as directory:
+            part = _part(connection, directory, channel, person)
+            start = records.Start(
+                version=records.VERSION,
+                at=clock.to_datetime(at),
+                timezone=str(services.settings.timezone),
+                channel=channel,
+                person=person,
+            )
+            content = chain(
+                [start], Snapshot(connection, services.cold, directory, part, at).contents(), [records.End()]
+            )
+            return _write(services, file, content, export_queries.count(connection, part.selection), progress)
+
+
+def _part(connection: Connection, directory: Directory, channel: str | None, person: str | None) -> Part:
+    if channel:
+        return one_channel(connection, directory, channel)
+    if not person:
+        return everything(connection)
+    part = one_person(connection, directory, person)
+    if not part.decided:
+        raise NotFoundError(f"the memory holds nothing of {person}")
+    return part
+
+
+def _write(
+    services: Services, file: _Output, content: Iterable[BaseModel], total: int, progress: Progress
+) -> Counter[str]:
+    written = Counter[str]()
+    for record in content:
+        file.write(record.model_dump_json(exclude_none=True).encode() + b"\n")
+        written[vars(record)["type"]] += 1
+        if isinstance(record, events.Message) and not written["message"] % _MESSAGES_A_STEP:
+            services.traffic.answering.give_way()
+            progress(written["message"], total)
+    return written

@@ -1,0 +1,238 @@
+"""DiscordChatExporter's JSON: one file for each channel, thread or part. It holds no permissions."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic import ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from memroute.events import Message
+from memroute.text.composer import Composer
+from memroute.transfer.formats.base import (
+    DisplayName,
+    Entry,
+    ExportFile,
+    Id,
+    Lenient,
+    LenientList,
+    LenientTime,
+    Optional,
+    Reader,
+    Shape,
+    Words,
+    files_of,
+    lines_of,
+    reactions_to,
+    with_edit,
+)
+from memroute.transfer.formats.records import Chat
+
+_LISTS = ("messages",)
+# Any other kind is kept, so that a new kind of content is not lost. The exporter writes those that it has no name for
+# as numbers, of which only 0, 19, and a bot's answers to commands (20 and 23) are speech.
+_NOTICE = re.compile(r"Recipient\w+|Call|Channel\w+|Guild\w+|Thread\w+|PollResult|(?!(?:0|19|20|23)$)[0-9]+")
+_PUBLIC_THREADS = ("GuildPublicThread", "GuildNewsThread")
+_DIRECT_MESSAGES = "0"  # the exporter's id for the server that direct chats do not have
+_MENTION = re.compile(r"<@!?([0-9]+)>")
+# ">>> " quotes all the rest of a message, unless it is Python's prompt in a block of code.
+_CODE_OR_QUOTE = re.compile(r"```.*?(?:```|\Z)|^(>>> )", re.DOTALL | re.MULTILINE)
+
+
+class _Shape(Shape):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class _User(_Shape):
+    id: Id
+    name: Lenient[DisplayName] = None
+    nickname: Lenient[DisplayName] = None
+    is_bot: Lenient[bool] = None
+
+
+class _Attachment(_Shape):
+    file_name: Lenient[DisplayName] = None
+    url: Lenient[str] = None
+
+    @property
+    def link(self) -> str | None:
+        """Without its query, which is an access token. An export with media has a local path instead."""
+        return self.url.partition("?")[0] if self.url and self.url.startswith(("https://", "http://")) else None
+
+
+class _Named(_Shape):
+    name: Words = ""
+    value: Words = ""
+
+
+class _Footer(_Shape):
+    text: Words = ""
+
+
+class _Embed(_Shape):
+    title: Lenient[Words] = None
+    description: Lenient[Words] = None
+    url: Lenient[str] = None
+    author: Lenient[_Named] = None
+    fields: LenientList[_Named] = ()
+    footer: Lenient[_Footer] = None
+
+    @property
+    def text(self) -> str:
+        fields = (f"{each.name}: {each.value}" for each in self.fields)
+        return lines_of([self.title, self.description, *fields, self.footer.text if self.footer else None])
+
+
+class _Content(_Shape):
+    content: Words = ""
+    attachments: LenientList[_Attachment] = ()
+    embeds: LenientList[_Embed] = ()
+    stickers: LenientList[_Named] = ()
+
+    def add_extras(self, body: Composer) -> None:
+        for embed in self.embeds:
+            body.add_line(embed.text, "preview", embed.author.name if embed.author else None, embed.url)
+        for sticker in self.stickers:
+            body.add_line(f"[sticker: {sticker.name}]" if sticker.name else "[sticker]")
+
+
+class _Reference(_Shape):
+    message_id: Lenient[Id] = None
+    channel_id: Lenient[Id] = None
+    guild_id: Lenient[Id] = None
+
+
+class _Emoji(_Shape):
+    id: Lenient[Id] = None  # only a server's own have one
+    name: DisplayName
+
+
+class _Reaction(_Shape):
+    emoji: _Emoji
+    count: Lenient[int] = None
+    users: LenientList[_User] = ()
+
+    @property
+    def given(self) -> tuple[str, list[str], int | None]:
+        emoji = f":{self.emoji.name}:" if self.emoji.id else self.emoji.name
+        return emoji, [_address(user.id) for user in self.users], self.count
+
+
+class _Record(_Content):
+    id: Id
+    type: Id = "Default"
+    timestamp: datetime
+    timestamp_edited: LenientTime = None
+    author: _User
+    reference: Lenient[_Reference] = None
+    forwarded_message: Lenient[_Content] = None
+    mentions: LenientList[_User] = ()
+    reactions: LenientList[_Reaction] = ()
+
+    def body(self) -> Composer:
+        # An export made with `--markdown false` leaves mentions as ids.
+        names = {user.id: f"@{name}" for user in self.mentions if (name := user.nickname or user.name)}
+        written, body = _MENTION.sub(lambda mention: names.get(mention[1], mention[0]), self.content), Composer()
+        quoted_from = next((mark.start() for mark in _CODE_OR_QUOTE.finditer(written) if mark[1]), len(written))
+        body.add(written[:quoted_from])
+        body.add(written[quoted_from:], "quote")
+        self.add_extras(body)
+        if forward := self.forwarded_message:  # Discord does not say whose it was
+            source = self.reference or _Reference()
+            link = _permalink(source.guild_id or _DIRECT_MESSAGES, source.channel_id, source.message_id)
+            body.add_line(forward.content, "quote", url=link)
+            forward.add_extras(body)
+        return body
+
+
+class _Channel(_Shape):
+    id: Id
+    type: Id = ""
+    name: Lenient[DisplayName] = None
+    category_id: Optional[Id] = None
+    category: Lenient[DisplayName] = None
+    guild_id: Lenient[Id] = None
+
+    @property
+    def thread(self) -> str | None:
+        """A public thread is part of its channel. A private one has readers of its own."""
+        return self.id if self.type in _PUBLIC_THREADS and self.category_id else None
+
+    @property
+    def address(self) -> str:
+        return _address(self.category_id if self.thread else self.id)
+
+
+def _address(id: object) -> str:
+    return f"discord:{id}"
+
+
+def _permalink(guild: str | None, channel: str | None, message: str | None) -> str | None:
+    if not all(id and id.isdecimal() for id in (guild, channel, message)):
+        return None
+    return f"https://discord.com/channels/{'@me' if guild == _DIRECT_MESSAGES else guild}/{channel}/{message}"
+
+
+class DiscordExport(Reader):
+    format = "discord"
+
+    def read(self, file: ExportFile) -> Iterator[Entry]:
+        fields, authors = dict[str | int, Any](), dict[str, bool]()
+        for path, _, value, _ in self.leaves(file, _LISTS):
+            if path[:-1] == (0, "channel"):
+                fields[path[-1]] = value
+            elif path == (0, "guild", "id"):
+                fields["guildId"] = value
+            elif len(authors) < 2 and isinstance(value, dict):
+                with suppress(ValidationError):  # reported when the message's turn comes
+                    author = _User.model_validate(value.get("author"))
+                    authors[_address(author.id)] = bool(author.is_bot)
+        channels = list[_Channel]()
+
+        def begin() -> Iterator[Entry]:
+            channel = _Channel.model_validate(fields)
+            # Only between two does speaking prove reading.
+            parties = authors if channel.type == "DirectTextChat" else {}
+            yield Chat(
+                channel=channel.address,
+                name=channel.category if channel.thread else channel.name,
+                readers="members" if len(parties) == 2 else "open",
+                members=tuple(party for party, is_bot in parties.items() if not is_bot),
+            )
+            channels.append(channel)
+
+        yield from self.attempt(file, 1, begin)
+        for path, line, value, problem in self.leaves(file, _LISTS) if channels else ():
+            if problem:
+                yield self.skipped(file, line, problem)
+            elif path[0]:
+                yield self.skipped(file, line, "a second export begins here; keep each in a file of its own")
+                return
+            elif path[1:-1] == _LISTS:
+                yield from self.attempt(file, line, self._events, channels[0], value)
+
+    def _events(self, channel: _Channel, value: object) -> list[Entry]:
+        record = _Record.model_validate(value)
+        if _NOTICE.fullmatch(record.type):
+            self.remarks.left_out["notice"] += 1
+            return []
+        forward, body = record.forwarded_message, record.body()
+        attachments = [*record.attachments, *(forward.attachments if forward else ())]
+        message = Message(
+            channel=channel.address,
+            id=record.id,
+            author=_address(record.author.id),
+            name=record.author.nickname or record.author.name,
+            text=body.text,
+            parts=body.parts,
+            files=files_of((each.file_name or "file", each.link) for each in attachments),
+            url=_permalink(channel.guild_id, channel.id, record.id),
+            at=self.zoned(record.timestamp),
+            reply_to=record.reference.message_id if record.reference and record.type in ("Reply", "19") else None,
+            thread=channel.thread if channel.thread != record.id else None,
+            forwarded=bool(forward),
+        )
+        events = with_edit(message, record.timestamp_edited and self.zoned(record.timestamp_edited))
+        return [*events, *reactions_to(message, (each.given for each in record.reactions))]

@@ -1,0 +1,144 @@
+"""What a file can say beyond events. These records are taken from files only, never from a bot or over HTTP."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from memroute.errors import InvalidInputError, describe_problems
+from memroute.events import Address, Event, FactId, Label, Members, MessageId, Moment, Name, Text, Url, parse_event
+from memroute.models import Voice
+
+VERSION = 3
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class Start(Record):
+    """The first line of an export."""
+
+    type: Literal["export"] = "export"
+    version: int
+    at: Moment
+    timezone: Label
+    channel: Address | None = None
+    person: Address | None = None
+
+
+class End(Record):
+    """The last line of an export, so that a file which was cut short is noticed."""
+
+    type: Literal["end"] = "end"
+
+
+class Chat(Record):
+    """The little that a file knows of a channel's readers. It declares the channel only if that is new."""
+
+    type: Literal["chat"] = "chat"
+    channel: Address
+    name: Name | None = None
+    readers: Literal["members", "open"]
+    members: Members = ()
+
+
+class Cutoff(Record):
+    """A person or channel was erased: whatever they said up to `at` is gone, and is refused."""
+
+    type: Literal["cutoff"] = "cutoff"
+    subject: Address
+    at: Moment
+
+
+class Names(Record):
+    """More names for someone. They last as long as a message of theirs in `channel` bears `name`."""
+
+    type: Literal["names"] = "names"
+    channel: Address
+    person: Address
+    name: Name
+    aliases: Annotated[tuple[Label, ...], Field(max_length=1000, fail_fast=True)]
+
+
+class Sources(Record):
+    """What a reply of the bot's drew on, as ids by channel."""
+
+    type: Literal["sources"] = "sources"
+    channel: Address
+    id: MessageId
+    drew_on: dict[Address, Annotated[list[MessageId], Field(fail_fast=True)]]
+    complete: bool
+
+
+class Inference(Record):
+    """A fact that an LLM found in a message, as that read at `at`. `drew_on` names others of the channel."""
+
+    type: Literal["inference"] = "inference"
+    channel: Address
+    id: MessageId
+    at: Moment
+    drew_on: Annotated[list[MessageId], Field(max_length=1000, fail_fast=True)] = []
+    quote: Text
+    subject: Name
+    attribute: Label
+    value: Label
+    held_from: Moment
+    change: bool = False
+    many: bool = False
+    lasting: bool = False
+    relation: Literal["owns", "depends_on", "member_of"] | None = None
+
+
+class Standing(Record):
+    """How a fact bears on earlier ones, by their ids. That was judged as it arrived, by what was known then."""
+
+    type: Literal["fact"] = "fact"
+    fact: FactId
+    earlier: dict[FactId, Literal["confirms", "replaces", "may_replace"]]
+    uses: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    used_at: Moment | None = None
+
+
+class Placed(Record):
+    id: MessageId
+    topic: MessageId
+    follows: MessageId | None = None
+
+
+class KeyPoint(Record):
+    message: MessageId
+    sources: Annotated[list[MessageId], Field(fail_fast=True)]
+    kind: Label
+    text: Text
+    corrected: bool = False
+    # Whose words it holds: the kind of part, a name and a link. Given where its message has parts.
+    origin: tuple[Voice, Name | None, Url | None] | None = None
+
+
+class Block(Record):
+    """Messages that belong together, as of `at`. With a `generator`, they are compacted to these key points."""
+
+    type: Literal["block"] = "block"
+    channel: Address
+    at: Moment
+    messages: Annotated[list[Placed], Field(min_length=1, max_length=1000, fail_fast=True)]
+    generator: Label | None = None
+    keypoints: Annotated[list[KeyPoint], Field(fail_fast=True)] = []
+    inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
+
+
+Carried = Chat | Cutoff | Names | Sources | Inference | Standing | Block
+
+_TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "inference", "fact", "block")
+_RECORD: TypeAdapter[Start | End | Carried] = TypeAdapter(Annotated[Start | End | Carried, Field(discriminator="type")])
+
+
+def parse_record(raw: Mapping[str, Any]) -> Event | Start | End | Carried:
+    if raw.get("type") not in _TYPES:
+        return parse_event(raw)
+    try:
+        return _RECORD.validate_python(raw)
+    except ValidationError as error:
+        problems = ({"msg": problem["msg"], "loc": problem["loc"][1:2]} for problem in error.errors())
+        raise InvalidInputError(describe_problems(problems)) from None

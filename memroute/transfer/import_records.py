@@ -1,0 +1,219 @@
+"""Applies what a file carries beside its events. Each record changes nothing the second time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from memroute import clock
+from memroute.api.fact_extraction import draft_inferred
+from memroute.errors import StorageError
+from memroute.ingest import erase
+from memroute.services import Services
+from memroute.store import (
+    Connection,
+    audit,
+    blocks,
+    changes,
+    channels,
+    erasures,
+    export_queries,
+    extractions,
+    keypoints,
+    messages,
+    names,
+    provenance,
+    revisions,
+    statements,
+)
+from memroute.store.blocks import Block
+from memroute.store.extractions import Job
+from memroute.store.keypoints import Point
+from memroute.store.messages import Stored
+from memroute.store.names import Name
+from memroute.store.provenance import UNKNOWN
+from memroute.store.statements import Link
+from memroute.text.parts import Origin
+from memroute.text.people import alias_of
+from memroute.text.tokens import Trait
+from memroute.transfer.formats import records
+
+Later = records.Cutoff | records.Names | records.Sources | records.Inference | records.Standing | records.Block
+
+
+def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str) -> None:
+    """The messages that the records name have been applied by now, with keys from `first_new` on if by this import."""
+    raw, compacted = list[int](), list[records.Block]()
+    with services.write() as connection:
+        for record in (record for record in batch if not isinstance(record, records.Standing)):
+            if isinstance(record, records.Cutoff):
+                _cut_off(connection, record, actor)
+            elif not (channel := channels.keys_of(connection, [record.channel]).get(record.channel)):
+                continue
+            elif isinstance(record, records.Names):
+                _add_names(connection, channel, record)
+            elif isinstance(record, records.Sources):
+                _trace(connection, channel, record, actor)
+            elif isinstance(record, records.Inference):
+                _infer(services, connection, channel, record)
+            else:
+                if home := _place(connection, channel, record):
+                    _note_reading(services, connection, home, record.inferences)
+                if record.generator:
+                    compacted.append(record)
+                    raw += [home] if home else []
+        _restore_standings(connection, [record for record in batch if isinstance(record, records.Standing)], first_new)
+        to_compact = list(blocks.by_key(connection, raw).values())
+    # The key points are about to be replaced by the file's, so no LLM is asked for any.
+    if to_compact and (failures := replace(services.compactor, llm=None).compact(to_compact, actor).failures):
+        raise StorageError(f"a block could not be compacted again ({min(failures.values())}); repeat the import")
+    if compacted:
+        with services.write() as connection:
+            for record in compacted:
+                _restore_points(connection, record, set(raw))
+
+
+def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None:
+    """It only refuses. What had been erased is named by the file's `delete` events."""
+    at = clock.to_micros(record.at)
+    if at > erasures.cutoffs_of(connection, [record.subject]).get(record.subject, clock.BEGINNING):
+        erasures.cut_off(connection, [record.subject], at)
+        audit.record(connection, actor, "cut-off", subject=record.subject)
+
+
+def _restore_standings(connection: Connection, batch: Sequence[records.Standing], first_new: int) -> None:
+    """Between facts that this import brought, the file's verdicts stand in place of those reached just now."""
+    by_key = {int(record.fact, 16): record for record in batch}
+    wanted = {
+        Link(int(old, 16), key, verdict) for key, record in by_key.items() for old, verdict in record.earlier.items()
+    }
+    present = export_queries.links_to(connection, by_key)
+    named = statements.by_key(connection, {*by_key, *(link.old for link in wanted | present)})
+    brought = {statement.key: statement for statement in named if statement.message >= first_new}
+    export_queries.unlink(connection, [(old, new) for old, new, _ in present - wanted if {old, new} <= brought.keys()])
+    order = {statement.key: statement.order for statement in named}
+    missing = [link for link in wanted - present if link.old in order and link.new in order]
+    statements.link(
+        connection, [link for link in missing if order[link.old] <= order[link.new] and link.old != link.new]
+    )
+    used = (
+        brought[key]._replace(uses=record.uses, used_at=clock.to_micros(record.used_at))
+        for key, record in by_key.items()
+        if key in brought and record.uses and record.used_at
+    )
+    statements.keep_uses(connection, used)
+
+
+def _add_names(connection: Connection, channel: int, record: records.Names) -> None:
+    """Filed under the display name, so that they go when it does."""
+    if names.is_borne(connection, channel, record.person, record.name):
+        aliases = filter(None, map(alias_of, record.aliases))
+        names.add(connection, (Name(alias, record.person, channel, "person", record.name) for alias in aliases))
+
+
+def _trace(connection: Connection, channel: int, record: records.Sources, actor: str) -> None:
+    reply = messages.by_id(connection, channel, [record.id]).get(record.id)
+    if reply is None or not (reply.assistant or statements.given_by(connection, [reply.key])):
+        return
+    sources = list[Stored]()
+    for address, key in channels.keys_of(connection, record.drew_on).items():
+        found = messages.by_id(connection, key, record.drew_on[address])
+        if messages.taken_ids(connection, key, record.drew_on[address]) - found.keys():
+            # What it drew on has been erased here, though not where it was exported.
+            erase.erase_messages(connection, channel, record.channel, [record.id], actor)
+            return
+        sources += found.values()
+    is_complete = record.complete and len(sources) == sum(map(len, record.drew_on.values()))
+    # A part of an export may lack sources that are known here.
+    keys = [source.key for source in sources] + [UNKNOWN] * (not is_complete and not reply.traced)
+    provenance.add(connection, provenance.Kind.REPLY, ((reply.key, key) for key in keys))
+    messages.change(connection, [{"message": reply.key, "traced": True}])
+
+
+def _infer(services: Services, connection: Connection, channel: int, record: records.Inference) -> None:
+    """Unless a message that it cites is gone here, or was edited after the export."""
+    ids = dict.fromkeys([record.id, *record.drew_on])
+    found = messages.by_id(connection, channel, ids)
+    if len(found) == len(ids) and not _edited_after(connection, channel, ids, record.at):
+        cited, held_from = [found[id] for id in ids], clock.to_micros(record.held_from)
+        draft = draft_inferred(record, held_from, record.quote, record.channel, cited, services.settings.timezone)
+        with services.directory(connection):
+            services.recorder.add(connection, record.channel, [draft], None)
+
+
+def _note_reading(services: Services, connection: Connection, block: int, inferences: int | None) -> None:
+    """No LLM is paid to read a block again. One that none has read may be new here, and so have no job yet."""
+    if (services.fact_reader or inferences is not None) and not export_queries.facts_found_in(connection, [block]):
+        extractions.accept(connection, [block], now := clock.now())
+        if inferences is not None:
+            extractions.replace(connection, Job(block, "accepted", now), Job(block, "completed", None, 1, inferences))
+
+
+def _edited_after(connection: Connection, channel: int, ids: Collection[str], moment: datetime) -> set[str]:
+    edits = revisions.of(connection, channel, ids)
+    return {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(moment)}
+
+
+def _place(connection: Connection, channel: int, record: records.Block) -> int | None:
+    """Put the messages in one block, with the file's topics, and return it. None where they are left as they are."""
+    named = {id for each in record.messages for id in (each.id, each.topic, each.follows) if id}
+    found, keys = messages.by_id(connection, channel, named), export_queries.keys_of(connection, channel, named)
+    members = [(found[each.id], each) for each in record.messages if each.id in found]
+    homes = blocks.by_key(connection, {message.block for message, _ in members})
+    moves = changes.about(connection, f"topics {record.channel}")
+    if not members or any(home.segment for home in homes.values()):
+        return None
+    if moves and moves[-1].at > clock.to_micros(record.at):  # an operator here has had a later word
+        return None
+    topics = {m.key: keys.get(each.topic, m.topic) for m, each in members}
+    home, topic = next(iter(homes.values())), topics[members[0][0].key]
+    if len(homes) > 1 or home.messages != len(members):
+        key, number = blocks.next_key_and_number(connection, channel)
+        blocks.add(connection, [home := Block(key, channel, number, topic)])
+    wanted = [(m, topics[m.key], keys.get(each.follows or "", 0)) for m, each in members]
+    if rows := [
+        {"message": m.key, "block": home.key, "topic": its_topic, "previous": previous}
+        for m, its_topic, previous in wanted
+        if (m.block, m.topic, m.previous) != (home.key, its_topic, previous)
+    ]:
+        messages.change(connection, rows)
+        blocks.change(connection, [{"block": home.key, "topic": topic}])
+        blocks.refresh(connection, {home.key, *homes})
+    return home.key
+
+
+def _restore_points(connection: Connection, record: records.Block, fresh: set[int]) -> None:
+    """A block that this import compacted takes all the file's key points, and any other only its corrections."""
+    channel = channels.key_of(connection, record.channel)
+    found = messages.by_id(connection, channel, [each.id for each in record.messages])
+    outdated = _edited_after(connection, channel, found, record.at)
+    homes = {key for key, home in blocks.by_key(connection, {m.block for m in found.values()}).items() if home.segment}
+    present = keypoints.in_blocks(connection, homes)
+    settled = {point.message for point in present if point.corrected}
+    corrected = {point.message for point in record.keypoints if point.corrected}
+    # An earlier release's key points do not say whose words they hold, so those written just now stay.
+    unsure = {p.message for p in record.keypoints if not (p.origin or p.corrected)}
+    outdated |= {id for id in unsure - corrected if id in found and found[id].traits & Trait.MIXED.value}
+    open_to_it = {
+        id: m
+        for id, m in found.items()
+        if m.block in homes and m.key not in settled and id not in outdated and (m.block in fresh or id in corrected)
+    }
+    replaced = {m.key for m in open_to_it.values()}
+    keypoints.remove(connection, [point.key for point in present if point.message in replaced])
+    new = [
+        Point(
+            0,
+            m.block,
+            m.key,
+            p.kind,
+            p.corrected,
+            p.text,
+            sorted({m.key, *(found[id].key for id in p.sources)}),
+            Origin(*p.origin or ()),
+        )
+        for p in record.keypoints
+        if (m := open_to_it.get(p.message))
+        and all(id in found and found[id].block == m.block and id not in outdated for id in p.sources)
+    ]
+    keypoints.add(connection, new)
+    blocks.change(connection, ({"block": key, "generator": record.generator} for key in homes & fresh))

@@ -1,0 +1,176 @@
+"""Brings stored messages into line with an export that is imported again, after an older reader has misread it.
+
+A repair is no edit: it adds no version, tells no subscriber, and leaves a later edit in force.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memroute import clock, events
+from memroute.events import Event
+from memroute.ingest import edits
+from memroute.ingest.names import learn
+from memroute.originals import prose_in, read_texts
+from memroute.services import Services
+from memroute.store import Connection, blocks, channels, erasures, extractions, keypoints, messages, names, revisions
+from memroute.store.messages import Stored, chronological
+from memroute.store.revisions import Revision
+from memroute.text.analysis import analyse
+from memroute.text.parts import Content, pack, unpack
+from memroute.text.tokens import Trait
+from memroute.topics.turn import Turn
+
+_PAGE = 500
+
+
+class _Held(NamedTuple):
+    """A stored message, and what the export says of it."""
+
+    message: Stored
+    versions: list[Revision]  # none unless it was edited
+    exported: list[events.Message | events.Edit]
+
+
+class _Fix(NamedTuple):
+    message: Stored  # with the right name, link and traits
+    versions: list[Revision] | None  # None where they are right
+    content: Content | None
+
+
+class Repairer:
+    def __init__(self, services: Services, first_new: int, *, is_second_hand: bool) -> None:
+        """Messages with keys from `first_new` on came with this import.
+
+        A second-hand export knows less than the live adapter, and calls people what its owner does. So it replaces no
+        name, and no message that already has its parts or its link.
+        """
+        self._services, self._first_new, self._is_second_hand = services, first_new, is_second_hand
+        self.repaired = set[int]()
+
+    def without_known_edits(self, batch: Sequence[Event]) -> list[Event]:
+        """An edit that is stored with other wording is still the same edit. Its time shows that."""
+        with self._services.database.read() as connection:
+            held = self._held(connection, [event for event in batch if isinstance(event, events.Edit)])
+        known = {id(event) for each in held for event in each.exported if _position_of(event, each.versions)}
+        return [event for event in batch if id(event) not in known]
+
+    def repair(self, batch: Sequence[Event]) -> None:
+        """After the batch has been ingested, so that its new edits are among the stored ones."""
+        with self._services.database.read() as connection:
+            if not self._fixes(connection, batch):
+                return
+        with self._services.write() as connection:
+            fixes = self._fixes(connection, batch)  # again, since an edit or an erasure may have come meanwhile
+            self._apply(connection, fixes)
+        self.repaired.update(fix.message.key for fix in fixes)
+
+    def _held(self, connection: Connection, batch: Sequence[Event]) -> list[_Held]:
+        exported = defaultdict[str, defaultdict[str, list[events.Message | events.Edit]]](lambda: defaultdict(list))
+        for event in batch:
+            if isinstance(event, events.Message | events.Edit):
+                exported[event.channel][event.id].append(event)
+        held = list[_Held]()
+        for address, channel in channels.keys_of(connection, exported).items():
+            found = messages.by_id(connection, channel, exported[address])
+            earlier = {id: message for id, message in found.items() if message.key < self._first_new}
+            versions = revisions.of(connection, channel, earlier)
+            held += [_Held(message, versions.get(id, []), exported[address][id]) for id, message in earlier.items()]
+        return held
+
+    def _fixes(self, connection: Connection, batch: Sequence[Event]) -> list[_Fix]:
+        held = self._held(connection, batch)
+        texts = read_texts(connection, self._services.cold, [each.message for each in held])
+        return [fix for each in held if (fix := self._fix(each, texts[each.message.key]))]
+
+    def _fix(self, held: _Held, text: str) -> _Fix | None:
+        stored, message = held.message, held.message
+        if self._is_second_hand and (stored.markup or stored.url):
+            return None
+        content = present = unpack(text, stored.markup)
+        versions = _reworded(held.versions, held.exported)
+        if said := next((event for event in held.exported if isinstance(event, events.Message)), None):
+            if said.author != stored.author:
+                return None
+            name = stored.name if self._is_second_hand else said.name or stored.name
+            message = stored._replace(name=name, url=stored.url or said.url)
+            if not versions:
+                content = Content(said.text, said.parts, present.files or said.files)
+            if not versions or versions[-1] != held.versions[-1]:
+                others = stored.traits & ~Trait.FORWARDED.value
+                message = message._replace(traits=others | Trait.FORWARDED.value * said.forwarded)
+        if versions != held.versions:
+            content = edits.latest_content(versions)
+        is_misread = pack(content) != pack(present) or message.traits != stored.traits
+        fix = _Fix(message, versions if versions != held.versions else None, content if is_misread else None)
+        return None if fix == (stored, None, None) else fix
+
+    def _apply(self, connection: Connection, fixes: Sequence[_Fix]) -> None:
+        services, fixed = self._services, [fix.message for fix in fixes]
+        reworded = [fix.message for fix in fixes if fix.content]
+        homes, keys = {message.block for message in reworded}, {message.key for message in reworded}
+        corrections = [
+            p for p in keypoints.in_blocks(connection, homes) if p.corrected and keys.intersection(p.sources)
+        ]
+        old_names = {m.key: m.name for m in messages.by_key(connection, [message.key for message in fixed])}
+        to_read = [message for message in fixed if message.key in keys or message.name != old_names[message.key]]
+        messages.change(connection, ({"message": m.key, "name": m.name, "url": m.url} for m in fixed))
+        for message, versions, content in fixes:
+            if versions:
+                revisions.remove(connection, message.channel, [message.id])
+                for version in versions:
+                    revisions.add(connection, message.channel, version)
+            if content:
+                edits.replace_content(connection, message, content)
+        keypoints.add(connection, corrections)  # unlike an edit, a repair does not outdate what an operator wrote
+        # A misread text may hold another person's words, which erasing that person must reach in the cold store too.
+        erasures.mark_stale(connection, {b.segment for b in blocks.by_key(connection, homes).values() if b.segment})
+        names.forget_unused(connection, {(message.author, message.channel) for message in to_read})
+        for channel in {message.channel for message in to_read}:
+            self._read_again(connection, [message for message in to_read if message.channel == channel])
+        edits.after_upgrade(connection, services.recorder, services.cold, keys)
+        blocks.refresh(connection, {message.block for message in fixed})
+        if services.fact_reader:
+            extractions.accept(connection, homes, clock.now())
+
+    def _read_again(self, connection: Connection, fixed: Sequence[Stored]) -> None:
+        """For names and facts, from the first of these messages of one channel to the last."""
+        channel, cold = fixed[0].channel, self._services.cold
+        (at, key), last = min(map(chronological, fixed)), max(map(chronological, fixed))
+        after = at, key - 1
+        while after < last:
+            found = messages.by_key(connection, messages.sizes_after(connection, channel, after, _PAGE))
+            page = sorted((message for message in found if chronological(message) <= last), key=chronological)
+            texts = read_texts(connection, cold, page)
+            turns = [_turn(message, texts[message.key]) for message in page]
+            speakers = {message.key: (message.author, message.name) for message in page if not message.assistant}
+            names.add(connection, learn(channel, turns, [analyse(t.prose).tokens for t in turns], speakers))
+            edits.read_again(connection, self._services.recorder, cold, page, None)
+            after = chronological(page[-1])
+
+
+def _turn(m: Stored, text: str) -> Turn:
+    return Turn(
+        m.key, m.author, m.name, text, [], m.traits, m.at, m.assistant, previous=m.previous, prose=prose_in(m, text)
+    )
+
+
+def _position_of(event: events.Message | events.Edit, versions: Sequence[Revision]) -> int | None:
+    """Of the stored edit that was made at the time of this one. The original is at 0."""
+    at = clock.to_micros(event.at) if isinstance(event, events.Edit) and event.at else None
+    return max(
+        (place for place, version in enumerate(versions) if not version.original and version.at == at), default=None
+    )
+
+
+def _reworded(versions: Sequence[Revision], exported: Sequence[events.Message | events.Edit]) -> list[Revision]:
+    """The stored versions, with the export's wording for each edit that it holds."""
+    result = list(versions)
+    for event in exported:
+        if place := _position_of(event, versions):
+            files = unpack(versions[place].text.decode(), versions[place].markup).files or event.files
+            text, markup = pack(Content(event.text, event.parts, files))
+            # An export holds only the edited text, so an import stores that as the original too.
+            for each in {place, 0 if versions[0].text == versions[place].text else place}:
+                result[each] = versions[each]._replace(text=text.encode(), markup=markup)
+    return result

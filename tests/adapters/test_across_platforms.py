@@ -1,0 +1,100 @@
+import re
+
+import pytest
+
+from memroute.adapters.webchat import visitor_token
+from tests.support.browser import browser, page  # noqa: F401
+from tests.support.fake_slack import FakeSlack
+from tests.support.fake_telegram import ANN, BOB, NAMES, FakeTelegram, user
+from tests.support.live import WEB_SECRET, serving
+
+SECRET = "My passport number is X7291 and it expires in March"
+QUESTION = "what is my passport number?"
+
+
+@pytest.fixture
+async def world(data):
+    async with FakeTelegram() as telegram, FakeSlack() as slack:
+        slack.user("ULI", "李四")
+        slack.user("UZHANG", "张三")
+        async with serving(
+            data, telegram=telegram.settings, slack=slack.settings, webchat={"secret": WEB_SECRET}
+        ) as live:
+            yield live, telegram, slack
+
+
+async def link_command(telegram):
+    return re.search(r"link \S+", await telegram.ask(ANN, ANN, "/link"))[0]
+
+
+async def test_what_is_said_on_telegram_comes_back_in_a_slack_dm_and_on_the_web_but_not_in_a_channel(world, page):  # noqa: F811
+    live, telegram, slack = world
+    dm, general = slack.dm("UANN"), slack.channel("CGENERAL", "UANN", "UBOB")
+
+    async def ask_on_the_web(text):
+        answers = await page.locator("li.assistant").count()
+        await page.get_by_role("textbox").fill(text)
+        await page.get_by_role("button", name="Send").click()
+        return await page.locator("li.assistant").nth(answers).inner_text()
+
+    await page.goto(f"{live.url}/chat/#token={visitor_token(WEB_SECRET, 'ann', 'Ann')}")
+    await telegram.ask(ANN, ANN, SECRET)
+    assert "X7291" not in await slack.ask(dm, "UANN", QUESTION)
+    assert "X7291" not in await ask_on_the_web(QUESTION)
+
+    await slack.ask(dm, "UANN", await link_command(telegram))
+    await ask_on_the_web(await link_command(telegram))
+
+    assert SECRET in await slack.ask(dm, "UANN", QUESTION)
+    assert SECRET in await ask_on_the_web(QUESTION)
+    assert "X7291" not in await slack.ask(general, "UANN", QUESTION)
+    assert (
+        "X7291" not in (about := await slack.ask(general, "UANN", "what do you know about me")) and "web:" not in about
+    )
+    await page.goto("about:blank")
+
+
+@pytest.mark.parametrize("opening", ["trusted", "shared"])
+async def test_li_si_gets_what_zhang_san_said_only_once_a_grant_connects_them(world, opening, monkeypatch):
+    live, telegram, slack = world
+    monkeypatch.setitem(NAMES, ANN, "张三")
+    dm, question = slack.dm("ULI"), "张三的服务器迁移定在什么时候？"
+    await telegram.ask(ANN, ANN, "服务器迁移定在下周三晚上十点")
+    assert "下周三" not in await slack.ask(dm, "ULI", question)
+    await live.idle()
+    assert [withheld.channel for withheld in (await live.memory.decisions("slack:DULI"))[0].withheld] == ["telegram:1"]
+
+    if opening == "trusted":
+        await live.memory.ingest(
+            [{"type": "trust", "channel": c, "team": "team:main"} for c in ("telegram:1", "slack:DULI")]
+        )
+    else:
+        await slack.ask(slack.dm("UZHANG"), "UZHANG", await link_command(telegram))
+        await telegram.ask(ANN, ANN, (await telegram.ask(ANN, ANN, "共享")).splitlines()[-1])
+
+    assert "下周三晚上十点” (张三, telegram" in await slack.ask(dm, "ULI", question)
+    assert (await live.memory.decisions("slack:DULI"))[0].loaded == ["telegram:1#1"]
+
+
+async def test_private_commands_work_only_in_a_dm_and_only_in_ones_own_words(world):
+    live, telegram, slack = world
+    general, command = slack.channel("CGENERAL", "UANN", "UBOB"), await link_command(telegram)
+
+    await telegram.ask(BOB, BOB, command, forward_origin={"type": "user", "date": 1, "sender_user": user(ANN)})
+    assert "direct message" in await slack.ask(general, "UANN", "forget me")
+    assert "cancelled" in await slack.ask(general, "UANN", command)
+    assert "wrong, used or expired" in await slack.ask(slack.dm("UBOB"), "UBOB", command)
+    assert await live.memory.links() == []
+
+
+async def test_one_adapters_failure_leaves_the_others_running(data):
+    async with FakeTelegram() as telegram, FakeSlack() as slack:
+        bad = {**telegram.settings, "token": "42:revoked"}
+        async with serving(data, telegram=bad, slack=slack.settings) as live:
+            assert await slack.ask(slack.dm("UANN"), "UANN", "hello") == "Noted."
+            assert [(each.name, each.state) for each in live.adapters.health()] == [
+                ("telegram", "failing"),
+                ("slack", "running"),
+            ]
+            fault = (await live.memory.status()).faults["telegram"]
+            assert "telegram.token" in fault and "revoked" not in fault

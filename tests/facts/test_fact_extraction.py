@@ -1,0 +1,118 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+from memroute import InvalidInputError, Memory, Settings, clock
+from tests.support.chat import everything_in, said
+from tests.support.facts_chat import ANN, BOB, OLD_BUDGET, SALES, TEAM, on, only, values
+from tests.support.fake_llm import FakeLlm, Raw
+
+FEEDING = said(SALES, ANN, "Whenever Pickles whines we reach for sardines.", on("03-05"), id="cat")
+SARDINES = {"subject": "Pickles", "attribute": "treat", "value": "sardines", "messages": [1]}
+
+
+def answer(*facts):
+    return json.dumps({"facts": facts})
+
+
+@pytest.fixture
+def fake():
+    with FakeLlm(answer(SARDINES)) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+async def reading(data, fake, monkeypatch):
+    monkeypatch.setattr("memroute.background._FACTS_SECONDS", 0.1)
+    async with Memory(data, Settings(llm={"url": fake.url, "model": "m"})) as memory:
+        await memory.ingest(TEAM)
+        yield memory
+
+
+async def states(memory):
+    return [job.state for job in await memory.extraction_jobs()]
+
+
+async def test_a_quiet_block_is_read_in_the_background_in_one_call(reading, fake, monkeypatch):
+    replies = [said(SALES, "slack:bot", "Noted!", on("03-05"), role="assistant", reply_to="cat")]
+    await reading.ingest([FEEDING, *replies])
+    await reading.ingest([said(SALES, BOB, "He does love them.", on("03-05"), reply_to="cat")])
+    assert (await states(reading), fake.requests) == (["accepted"], [])
+
+    real = clock.now
+    monkeypatch.setattr(clock, "now", lambda: real() + clock.HOUR)
+    async with asyncio.timeout(30):
+        while await states(reading) != ["completed"]:
+            await asyncio.sleep(0.05)
+    fact = await only(reading, "Pickles")
+    assert (fact.value, fact.trust, fact.sources[0].id) == ("sardines", "inference", "cat")
+    assert len(fake.requests) == 1
+    assert "Noted" not in str(fake.requests[0].body)
+
+
+async def test_what_the_sources_do_not_bear_out_is_dropped(reading, fake):
+    invented = [{"value": "tuna"}, {"subject": "Whiskers"}, {"attribute": "treat since 2019"}, {"messages": [7]}]
+    fake.reply = answer(SARDINES, "nonsense", *({**SARDINES, **each} for each in invented))
+    await reading.ingest([FEEDING])
+
+    assert await reading.extract_facts() == 1
+    assert [(job.state, job.facts) for job in await reading.extraction_jobs()] == [("completed", 1)]
+    assert (await only(reading, "Pickles")).attribute == "treat"
+
+
+async def test_its_facts_supersede_like_any_others(reading, fake):
+    await reading.ingest([FEEDING])
+    await reading.extract_facts()
+    fake.reply = answer({**SARDINES, "value": "mackerel", "change": True})
+    await reading.ingest([said(SALES, ANN, "Pickles turns his nose up at anything but mackerel.", on("05-01"))])
+    await reading.extract_facts()
+
+    assert values((await reading.history((await only(reading, "Pickles")).id)).facts) == ["sardines", "mackerel"]
+
+
+async def test_what_the_rules_found_too_is_one_fact(reading, fake):
+    fake.reply = answer({"subject": "Acme", "attribute": "spending cap", "value": "500k", "messages": [1]})
+    await reading.ingest([OLD_BUDGET])
+    await reading.extract_facts()
+
+    assert len((await only(reading, "Acme")).sources) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [(Raw(429), "HTTP 429"), ("Sure!", "not JSON"), (answer({**SARDINES, "value": "x"}), "borne out")],
+)
+async def test_a_failure_shows_and_can_be_tried_again(reading, fake, reply, cause):
+    fake.reply = reply
+    await reading.ingest([FEEDING])
+    await reading.extract_facts()
+    [job] = await reading.extraction_jobs(state="failed")
+    assert cause in job.error
+
+    fake.reply = answer(SARDINES)
+    await reading.extract_facts()
+    assert await states(reading) == ["completed"]
+
+
+async def test_what_is_erased_while_the_llm_reads_does_not_come_back(reading, fake, data):
+    asked, erased = threading.Event(), threading.Event()
+    fake.reply = lambda _: asked.set() or (erased.wait(30) and answer(SARDINES))
+    await reading.ingest([FEEDING])
+    running = asyncio.create_task(reading.extract_facts())
+    await asyncio.to_thread(asked.wait, 30)
+    assert await states(reading) == ["processing"]
+
+    await reading.erase(person=ANN)
+    erased.set()
+    await running
+    assert b"sardines" not in everything_in(data)
+
+
+async def test_without_an_llm_there_are_no_jobs(memory):
+    await memory.ingest([*TEAM, FEEDING])
+
+    assert await states(memory) == []
+    with pytest.raises(InvalidInputError, match="no LLM"):
+        await memory.extract_facts()
