@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 READ = """
 import sys, pathlib
 from memroute.events import Message
-from memroute.importers import open_history
+from memroute.transfer.formats import open_history
 with open_history(pathlib.Path(sys.argv[1])) as history:
     print('{"messages": %d}' % sum(isinstance(entry, Message) for entry in history.records()))
 """

@@ -8,7 +8,6 @@ list also waits for two round trips to Telegram, which are not measured here.
 
 import asyncio
 import random
-import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -61,10 +60,9 @@ def _invent(messages: int, questions: int) -> tuple[list[Event], list[tuple[str,
 
 
 async def _on_each_platform(events: list[Event], pairs: Sequence[tuple[str, str]]) -> list[Row]:
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from fake_slack import FakeSlack
-    from fake_telegram import FakeTelegram
-    from live import WEB_SECRET, Visitor
+    from tests.support.fake_slack import FakeSlack
+    from tests.support.fake_telegram import FakeTelegram
+    from tests.support.live import WEB_SECRET, Visitor
 
     async with AsyncExitStack() as stack:
         data = Path(stack.enter_context(TemporaryDirectory()))

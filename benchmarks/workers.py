@@ -28,7 +28,7 @@ _WRITE_LOCK_HELD = """
 
 
 def workers(options: Options) -> Iterator[Row]:
-    from tests import engines
+    from tests.support import engines
 
     messages = list(itertools.islice(irc.messages(options.folder), options.messages or MESSAGES))
     shares = [[team.event(m) for m in messages if m.room % SENDERS == sender] for sender in range(SENDERS)]

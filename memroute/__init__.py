@@ -34,7 +34,7 @@ __all__ = [
     "UnreachableError",
 ]
 
-_HOMES = ("errors", "results", "client.methods", "settings", "memory.facade")  # lightest first
+_HOMES = ("errors", "models", "client", "settings", "memory")  # lightest first
 
 
 def __getattr__(name: str) -> object:

@@ -212,8 +212,8 @@ class _Progress:
 
 
 class MemberLists:
-    def __init__(self, parts: Callable[[], Services]) -> None:
-        self._services = parts
+    def __init__(self, services: Callable[[], Services]) -> None:
+        self._services = services
         self._process = secrets.token_hex(8)
         self._keepers: dict[str, ListKeeper] = {}
         self._serving: dict[str, asyncio.Task[None]] = {}
@@ -297,17 +297,17 @@ class MemberLists:
 
     async def _confirm(self, checks: list[Check], deadline: float) -> Collection[Check]:
         """Those of one platform's checks that pass."""
-        parts, platform = self._services(), checks[0].platform
+        services, platform = self._services(), checks[0].platform
         keeper, serving = self._keepers.get(platform), self._serving.get(platform)
         if keeper and serving and serving.get_loop() is asyncio.get_running_loop():
             return await _ask_keeper(keeper, checks, deadline)
-        heartbeat = (await in_thread(heartbeats, parts)).get(platform)
+        heartbeat = (await in_thread(heartbeats, services)).get(platform)
         if heartbeat and heartbeat.is_alive:
-            return await _ask_other_process(parts, checks, deadline)
+            return await _ask_other_process(services, checks, deadline)
         if keeper:
             return await _ask_keeper(keeper, checks, deadline)
         if heartbeat:
-            return await in_thread(declared_by_others, parts, heartbeat, checks)
+            return await in_thread(declared_by_others, services, heartbeat, checks)
         return checks  # no adapter has run for this platform, so whoever declares its channels answers for them
 
     async def _serve(self, keeper: ListKeeper) -> None:

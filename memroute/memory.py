@@ -108,7 +108,7 @@ class Memory:
 
     @classmethod
     def over(cls, services: Services) -> Self:
-        """For a command that has opened the parts itself, and wants no background work."""
+        """For a command that has opened the services itself, and wants no background work."""
         memory = cls(services.folder, services.settings)
         memory._services = services
         return memory

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
@@ -31,7 +31,9 @@ from memroute.text.dates import find_periods
 from memroute.text.secrets import PLACEHOLDER
 from memroute.text.sentences import split_sentences
 from memroute.text.tokens import normalise
-from memroute.transfer.formats.records import Inference
+
+if TYPE_CHECKING:
+    from memroute.transfer.formats.records import Inference
 
 log = logging.getLogger(__name__)
 
@@ -170,7 +172,7 @@ def _borne_out(
 
 
 def draft_inferred(
-    fact: _Proposal | Inference, held_from: int, sentence: str, address: str, cited: Sequence[Stored], zone: ZoneInfo
+    fact: "_Proposal | Inference", held_from: int, sentence: str, address: str, cited: Sequence[Stored], zone: ZoneInfo
 ) -> Draft:
     """The first message that is cited gives the value."""
     message, *others = cited

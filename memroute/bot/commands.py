@@ -90,49 +90,49 @@ def _together(*outcomes: Outcome) -> Outcome:
 
 def _link(call: _Call) -> Outcome:
     if call.request.argument is None:
-        code = self_service.issue_code(call.parts, call.request.speaker)
+        code = self_service.issue_code(call.services, call.request.speaker)
         return call.say("code", code=code, minutes=self_service.CODE_MINUTES)
-    redeemed = self_service.redeem_code(call.parts, call.request.speaker, call.request.argument)
+    redeemed = self_service.redeem_code(call.services, call.request.speaker, call.request.argument)
     return call.say(redeemed.outcome, others=redeemed.others)
 
 
 def _unlink(call: _Call) -> Outcome:
-    others = self_service.unlink(call.parts, call.request.speaker)
+    others = self_service.unlink(call.services, call.request.speaker)
     return call.say("unlinked" if others else "not_linked", others=others)
 
 
 def _share(call: _Call) -> Outcome:
-    parts, request = call
-    if request.argument and self_service.share(parts, request.channel, request.speaker, request.argument):
+    services, request = call
+    if request.argument and self_service.share(services, request.channel, request.speaker, request.argument):
         return call.say("shared", team=request.argument)
-    teams = self_service.sharing(parts, request.channel, request.speaker).possible
+    teams = self_service.sharing(services, request.channel, request.speaker).possible
     choices = "\n".join(call.say("share_choice", team=team).text for team in teams)
     return call.say("share_which" if teams else "no_team", choices=choices)
 
 
 def _unshare(call: _Call) -> Outcome:
-    parts, request = call
-    others = self_service.unshare(parts, request.channel, request.speaker)
+    services, request = call
+    others = self_service.unshare(services, request.channel, request.speaker)
     done = call.say("unshared" if others else "not_shared", others=others)
-    teams = self_service.sharing(parts, request.channel, request.speaker).trusted_by
+    teams = self_service.sharing(services, request.channel, request.speaker).trusted_by
     return _together(done, call.say("still_trusted", teams=teams)) if teams else done
 
 
 def _about_me(call: _Call) -> Outcome:
-    parts, request = call
-    facts = own_card(parts, request)
+    services, request = call
+    facts = own_card(services, request)
     told = {(fact.channel, fact.id, fact.text) for fact in facts}
-    said = [q for q in own_words(parts, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
+    said = [q for q in own_words(services, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
     sections = [call.quote("about_you", facts), call.quote("you_said", said)]
     if not any(section.text for section in sections):
         sections = [call.say("unknown_person")]
-    if request.direct and (others := self_service.other_identities(parts, request.speaker)):
+    if request.direct and (others := self_service.other_identities(services, request.speaker)):
         sections.append(call.say("accounts", others=others))
     return _together(*sections)
 
 
 def _why(call: _Call) -> Outcome:
-    sources = sources_of_last_answer(call.parts, call.request)
+    sources = sources_of_last_answer(call.services, call.request)
     if sources is None:
         return call.say("no_answer")
     listed = call.quote("sources", sources)
@@ -140,15 +140,17 @@ def _why(call: _Call) -> Outcome:
 
 
 def _forget(call: _Call) -> Outcome:
-    parts, speaker = call.parts, call.request.speaker
-    plan = erasure.plan_erasure(parts, person=speaker)
+    services, speaker = call.services, call.request.speaker
+    plan = erasure.plan_erasure(services, person=speaker)
     if not plan.messages:
         return call.say("nothing_to_forget")
-    if call.request.command == "forget_confirmed" and self_service.was_asked_to_forget(parts, speaker, plan.subjects):
-        receipt = erasure.erase(parts, person=speaker, actor=speaker)
-        self_service.close_forgetting(parts, speaker)
+    if call.request.command == "forget_confirmed" and self_service.was_asked_to_forget(
+        services, speaker, plan.subjects
+    ):
+        receipt = erasure.erase(services, person=speaker, actor=speaker)
+        self_service.close_forgetting(services, speaker)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
-    self_service.ask_to_forget(parts, speaker, plan.subjects)
+    self_service.ask_to_forget(services, speaker, plan.subjects)
     counts = plan.model_dump(include={"messages", "replies", "channels"})
     return call.say("forget_plan", accounts=plan.subjects, minutes=self_service.CONFIRM_MINUTES, **counts)
 

@@ -18,6 +18,7 @@ from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import vector_index
 from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
+from memroute.index.vector_index import Stretch
 from memroute.index.view import Overlay, View
 from memroute.priority import Traffic
 from memroute.scope import Scope
@@ -36,16 +37,6 @@ _MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred ti
 
 class DamagedIndexError(ValueError):
     """A file of the index is not as it was written."""
-
-
-class Stretch(NamedTuple):
-    """Bytes of a file that never change once they are committed: so many `runs` of `length`, one each `stride`."""
-
-    name: str
-    start: int
-    length: int
-    runs: int = 1
-    stride: int = 0
 
 
 class Checksum(NamedTuple):

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memroute.clock import BEGINNING, END
-from memroute.index.replica import Stretch
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
 from memroute.store.vectors import MAIN, MODELS, Embedded
@@ -140,6 +140,16 @@ def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded],
         pages[-CELLS:] = sort(np.hstack(list(full)).T, give_way)
         pages.flush()
     return rows
+
+
+class Stretch(NamedTuple):
+    """Bytes of a file that never change once they are committed: so many `runs` of `length`, one each `stride`."""
+
+    name: str
+    start: int
+    length: int
+    runs: int = 1
+    stride: int = 0
 
 
 def stretches(path: Path, rows: int, dimensions: int) -> list[Stretch]:

@@ -1,6 +1,6 @@
 """The first half of an erasure: in one transaction, the data is hidden and its rows are emptied.
 
-The receipt stays unfinished until `operations.archive.erasure` has cleared the files too.
+The receipt stays unfinished until `api.erasure` has cleared the files too.
 """
 
 import secrets

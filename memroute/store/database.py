@@ -110,10 +110,10 @@ class Database:
             with self._backend.explaining():
                 self._backend.copy_to(path)
             return
-        with closing(Database(path)) as copy:
-            with self.read() as source, copy.write() as target:
+        with closing(Database(path)) as other:
+            with self.read() as source, other.write() as target:
                 copy(source, target)
-            copy.outwait_readers()  # which empties the log, so that the one file is the whole store
+            other.outwait_readers()  # which empties the log, so that the one file is the whole store
 
     def nameless_copy(self, folder: Path) -> AbstractContextManager[BinaryIO]:
         """One moment of the store, in an open file on that folder's disk, of which a crash leaves nothing."""

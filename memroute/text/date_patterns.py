@@ -10,13 +10,13 @@ from typing import NamedTuple
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 
 
-_Reader = Callable[[dict[str, str], datetime], list[DateSpan]]
-
-
 class DateSpan(NamedTuple):
     start: datetime
     end: datetime
     cycle: str = ""  # the unit after which it comes round again, where the text does not say which one is meant
+
+
+_Reader = Callable[[dict[str, str], datetime], list[DateSpan]]
 
 
 def shift(moment: datetime, unit: str, count: int) -> datetime:

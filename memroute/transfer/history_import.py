@@ -376,8 +376,9 @@ def adopt_zone(services: Services, zone: ZoneInfo) -> str:
     is_ours_to_set = path.parent == services.folder and not services.database.is_shared
     if not (is_empty and is_ours_to_set) or "timezone" in services.settings.model_fields_set:
         raise InvalidInputError(
-            f"the export was made where `timezone` is {zone}, but here it is {services.settings.timezone}: dates in its "
-            f"messages would be read differently, and corrections to them lost. Import it with MEMROUTE_TIMEZONE={zone}"
+            f"the export was made where `timezone` is {zone}, but here it is {services.settings.timezone}: dates in "
+            f"its messages would be read differently, and corrections to them lost. "
+            f"Import it with MEMROUTE_TIMEZONE={zone}"
         )
     try:
         document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")

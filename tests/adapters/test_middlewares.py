@@ -18,7 +18,7 @@ QUESTION = "what is the Atlas vault code?"
 
 
 def example(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_a_malformed_record_is_refused_without_its_text(fields):
     assert "secret" not in str(refusal.value)
 
 
-def services(event):
+def parts(event):
     return [(part.kind, event.text[part.start : part.end], part.name) for part in event.parts or ()]
 
 

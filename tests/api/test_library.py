@@ -57,7 +57,7 @@ def globals_now():
 
 async def use():
     import memroute, memroute.adapters.slack, memroute.adapters.telegram, memroute.server.app
-    from memroute.extract.embedding import Embedder, ModelError
+    from memroute.text.embedding import Embedder, ModelError
     from pathlib import Path
     async with memroute.Memory(sys.argv[1]) as memory:
         said = {"type": "message", "author": "web:ann", "text": "Atlas ships 发票"}

@@ -47,7 +47,7 @@ def prepare(data, *, cold):
 def interrupted(fault, operation, data):
     """A data folder for each step at which the operation was spoilt, and one where it was not."""
     runs = data.with_name("runs")
-    command = [sys.executable, Path(__file__).with_name("interrupt.py"), fault, operation, data, runs]
+    command = [sys.executable, "-m", "tests.support.interrupt", fault, operation, data, runs]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     folders = list(runs.iterdir())
@@ -121,8 +121,8 @@ def test_a_killed_backup_or_export_leaves_nothing_in_the_target_folder(data, tmp
     prepare(data, cold=False)
     (target := tmp_path / "target").mkdir()
     dies_when_all_is_written = """
-import os, signal, memroute.cli, memroute.operations.parts
-memroute.operations.parts.audit_copy = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+import os, signal, memroute.cli, memroute.services
+memroute.services.audit_copy = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 memroute.cli.main()"""
 
     arguments = [sys.executable, "-c", dies_when_all_is_written, command, target / "copy", "--data", data]
@@ -142,7 +142,7 @@ def test_a_full_or_read_only_disk_fails_readiness_but_not_backups_and_exports(tm
             services.folder, source / "crashed", ignore=shutil.ignore_patterns("*-shm")
         )  # all is in the log
 
-    command = ["unshare", "-rm", sys.executable, Path(__file__).with_name("bad_disk.py"), source, scratch]
+    command = ["unshare", "-rm", sys.executable, "-m", "tests.support.bad_disk", source, scratch]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
 
     assert result.returncode == 0, result.stderr

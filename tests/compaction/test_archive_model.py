@@ -32,34 +32,38 @@ def text_of(number, step):
 
 class Model:
     def __init__(self, services, folder):
-        self.parts, self.folder = services, folder
+        self.services, self.folder = services, folder
         self.said, self.edited, self.gone, self.backed_up = {}, {}, set(), None
 
     def expected(self):
         return {str(n): self.edited.get(n, text) for n, text in self.said.items() if n not in self.gone}
 
     def take(self, action, number, step):
-        parts, channel, id = self.parts, channel_of(number), str(number)
+        services, channel, id = self.services, channel_of(number), str(number)
         if action == "say":
             when, thread = at(days=number // 3, minutes=number), str(number // 3)
-            chat.ingest(parts, [said(channel, author_of(number), text_of(number, step), when, id=id, thread=thread)])
+            chat.ingest(services, [said(channel, author_of(number), text_of(number, step), when, id=id, thread=thread)])
             self.said.setdefault(number, text_of(number, step))
         elif action == "edit" and (number in self.said or not self.gone):
             text = self.edited[number] = text_of(number, step)
-            chat.ingest(parts, [{"type": "edit", "channel": channel, "id": id, "text": text, "at": at(step, days=9)}])
+            chat.ingest(
+                services, [{"type": "edit", "channel": channel, "id": id, "text": text, "at": at(step, days=9)}]
+            )
         elif action == "delete":
-            chat.ingest(parts, [{"type": "delete", "channel": channel, "id": id}])
+            chat.ingest(services, [{"type": "delete", "channel": channel, "id": id}])
             self.gone.add(number)
         elif action == "compact":
-            compaction.compact(parts, datetime.fromisoformat(at(days=number + 1)))
+            compaction.compact(services, datetime.fromisoformat(at(days=number + 1)))
         elif action in ("recompact", "restore") and id in self.expected():
-            (compaction.recompact if action == "recompact" else compaction.restore_block)(parts, block_of(parts, id).id)
+            (compaction.recompact if action == "recompact" else compaction.restore_block)(
+                services, block_of(services, id).id
+            )
         elif action in ("person", "channel") and step > 12:  # any sooner, and little would be left to test
             of = author_of if action == "person" else channel_of
-            erasure.erase(parts, **{action: of(number)})
+            erasure.erase(services, **{action: of(number)})
             self.gone.update(n for n in range(MESSAGES) if of(n) == of(number))
         elif action == "backup" and self.backed_up is None:
-            backup.backup(parts, self.folder / "backup.tar")
+            backup.backup(services, self.folder / "backup.tar")
             self.backed_up = self.expected()
 
     def check(self, services, expected):

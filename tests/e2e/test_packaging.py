@@ -3,7 +3,7 @@ from pathlib import Path
 
 from hatchling.build import build_wheel
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_a_wheel_holds_every_file_of_the_package(tmp_path, monkeypatch):

@@ -191,7 +191,7 @@ async def test_a_message_that_keeps_failing_is_set_aside_and_can_be_retried(memo
 async def test_a_kill_between_the_durable_write_and_applying_it_loses_nothing(data, tmp_path):
     events = [said(DM, ANN, "one", id="1"), said(DM, ANN, "two"), edit("1", "one, edited", at(1))]
     script = (
-        "import os, signal; from memroute.cli import main; from memroute.worker.applier import Applier;"
+        "import os, signal; from memroute.cli import main; from memroute.ingest.apply import Applier;"
         "Applier.drain = lambda *_: os.kill(os.getpid(), signal.SIGKILL); main()"
     )
     command = [sys.executable, "-c", script, "import", write_events(tmp_path / "events.jsonl", events), "--data", data]

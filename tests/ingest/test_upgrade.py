@@ -1,11 +1,11 @@
 """What version 0.2.0 stored opens whole, and is read as it would be today."""
 
 import gzip
-from pathlib import Path
 
 import pytest
 
 from memroute import Memory
+from tests.support import FILES
 from tests.support.chat import ask
 from tests.support.command_line import run
 from tests.support.format_2 import ANN, ASK, BOB, HISTORY, PASTED_KEY, PLANS
@@ -13,7 +13,7 @@ from tests.support.format_2 import ANN, ASK, BOB, HISTORY, PASTED_KEY, PLANS
 
 def unpacked(name, folder):
     file = folder / name
-    file.write_bytes(gzip.decompress(Path(__file__).with_name(f"{name}.gz").read_bytes()))
+    file.write_bytes(gzip.decompress((FILES / f"{name}.gz").read_bytes()))
     return file
 
 

@@ -165,7 +165,7 @@ def test_a_long_repetitive_text_is_read_to_its_end(unit):
 
 def test_loading_the_patterns_leaves_the_hosts_warnings_alone():
     program = (
-        "import warnings; from memroute.extract.secrets import find_secrets;"
+        "import warnings; from memroute.text.secrets import find_secrets;"
         f"before = warnings.showwarning; assert find_secrets({KEY!r}); assert warnings.showwarning is before"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

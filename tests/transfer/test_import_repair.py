@@ -4,17 +4,17 @@ misread_events.jsonl holds the events that version 0.2.0 stored for the exports 
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
 import memroute
 from memroute.transfer.history_import import moved_id
+from tests.support import FILES
 from tests.support.chat import ask, everything_in
 from tests.support.exports import discord_channel, discord_message, moment, post, saved, telegram_chat
 from tests.support.slack_export import SlackExport
 
-MISREAD = [json.loads(line) for line in Path(__file__).with_name("misread_events.jsonl").read_bytes().splitlines()]
+MISREAD = [json.loads(line) for line in (FILES / "misread_events.jsonl").read_bytes().splitlines()]
 WHATSAPP = """14.03.24, 9:15 vorm. - Bo: Guten Morgen
 14.03.24, 12:20 mittags - Ida: I live in Zwickau
 14.03.24, 3:10 nachm. - Cy: look

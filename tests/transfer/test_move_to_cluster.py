@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from memroute.errors import InvalidInputError, StorageError
 from memroute.settings import load_settings
 from memroute.store import channels, messages, provenance, tables
 from memroute.transfer import backup, move_to_cluster
+from tests.support import FILES
 from tests.support.archive import ANN, ASK, BOB, KEY, LATER, PLANS, history, opened, originals, recall, texts_of
 from tests.support.chat import at, said
 from tests.support.command_line import run, run_json
@@ -142,7 +142,7 @@ def test_a_backup_of_format_1_restores_and_is_upgraded(request, tmp_path, where)
     """Version 0.1.0 made it of `history` and two traced replies: the proxy's `chat-1` and the bot's `r1`."""
     request.getfixturevalue(where)
     file, folder = tmp_path / "backup.tar", tmp_path / "new"
-    file.write_bytes(gzip.decompress(Path(__file__).with_name("format_1_backup.tar.gz").read_bytes()))
+    file.write_bytes(gzip.decompress((FILES / "format_1_backup.tar.gz").read_bytes()))
 
     backup.restore(file, folder, load_settings(folder), no_receipts=True)
 

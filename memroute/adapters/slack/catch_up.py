@@ -106,20 +106,20 @@ async def compare_next(
             threads[root][message.id] = message
     events: list[Event] = []
     missed: list[Record] = []
-    for root, messages in threads.items():
+    for root, members in threads.items():
         records = [listed[root]] if root in listed else []
-        if is_first_look and records and _has_same_replies(records[0], messages.keys() - {root}):
-            messages = {root: messages[root]} if root in messages else {}
+        if is_first_look and records and _has_same_replies(records[0], members.keys() - {root}):
+            members = {root: members[root]} if root in members else {}
         # Erasure cannot be undone, so a message that the list lacks is also asked for by itself.
-        elif not records or messages.keys() != {root} or records[0].get("latest_reply"):
+        elif not records or members.keys() != {root} or records[0].get("latest_reply"):
             records = await fetch_thread(chats.client, channel, root) + records
         found = {record["ts"]: record for record in records}
-        for id, message in messages.items():
+        for id, message in members.items():
             if id in found:
                 events += await _changes(responder, chats, message, found[id], channel, started)
             elif not is_after(started, id):
                 events.append(Delete(channel=message.channel, id=id))
-        missed += [record for id, record in found.items() if id not in messages and id != root]
+        missed += [record for id, record in found.items() if id not in members and id != root]
     await responder.hear(events)
     if is_first_look:
         return
@@ -164,8 +164,8 @@ async def _changes(
         return changes
     has_other_parts = len(old.parts or ()) != len(message.parts or ()) or (old.files or None) != message.files
     if has_other_parts or (may_have_new_text and old.text != message.text):
-        text, services, files = message.text, message.parts, message.files or ()
-        changes.append(Edit(channel=stored.channel, id=stored.id, text=text, parts=services, files=files, at=now))
+        text, parts, files = message.text, message.parts, message.files or ()
+        changes.append(Edit(channel=stored.channel, id=stored.id, text=text, parts=parts, files=files, at=now))
     return changes
 
 

@@ -60,7 +60,8 @@ class Directory:
 
     def add_user(self, user: Record) -> None:
         """Take in a record of `users.json` or `users.list`."""
-        self.people[user["id"]] = _display_name(user.get("profile"), user) or self.people.get(user["id"], user["id"])
+        id: str = user["id"]
+        self.people[id] = _display_name(user.get("profile"), user) or self.people.get(id, id)
         if user.get("is_bot") or user.get("is_app_user"):
             self.bots.add(user["id"])
 
@@ -376,7 +377,7 @@ def _changes(record: Record, channel_id: str, directory: Directory) -> list[Mess
     message, previous = (_records([record.get(key)]) for key in ("message", "previous_message"))
     changed, channel = message[0] if message else record, address(channel_id)
     target = record.get("deleted_ts") or record.get("original_ts")
-    target = target or (previous[0] if previous and not message else changed).get("ts")
+    target = target or (previous[0] if previous and not message else changed).get("ts", "")
     at = time_of(record.get("ts") or record.get("event_ts") or target)
     if record["subtype"] != "message_changed" or changed.get("subtype") == "tombstone":
         return [Delete(channel=channel, id=target, at=at)]

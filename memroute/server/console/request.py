@@ -51,13 +51,13 @@ class SignedOutError(Exception):
 class Visit:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.parts: Services = request.app.state.memory.services
+        self.services: Services = request.app.state.memory.services
         self.root: str = request.scope.get("root_path", "")
         self.secret = request.cookies.get(COOKIE, "")
 
     @cached_property
     def user(self) -> sessions.User | None:
-        return sessions.user_of(self.parts, self.secret) if self.secret else None
+        return sessions.user_of(self.services, self.secret) if self.secret else None
 
     @property
     def actor(self) -> str:
@@ -90,7 +90,7 @@ class Visit:
         return self.start_of(day + timedelta(days=1)) if day else None
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        with labels(self.parts) as named:
+        with labels(self.services) as named:
             shared = {"visit": self, "url": self.url, "named": named, "zone": self.services.settings.timezone}
             html = TEMPLATES.get_template(f"{template}.html").render({"problem": None, **shared, **values})
         return HTMLResponse(html, status)

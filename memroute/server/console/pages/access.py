@@ -25,8 +25,12 @@ class Change(BaseModel):
 
 @router.get("/access")
 def show_access(visit: Reader, page: PageNumber = 1) -> Response:
-    parts, shown = visit.parts, slice(_PAGE * (page - 1), _PAGE * page)
-    grants, links, teams = access.list_grants(parts), access.list_links(parts), list(access.list_teams(parts).items())
+    services, shown = visit.services, slice(_PAGE * (page - 1), _PAGE * page)
+    grants, links, teams = (
+        access.list_grants(services),
+        access.list_links(services),
+        list(access.list_teams(services).items()),
+    )
     return visit.page(
         "access",
         grants=grants[shown],
@@ -42,11 +46,11 @@ def show_change(visit: Reader, change: Annotated[Change, Query()]) -> Response:
     def answer() -> dict[str, object]:
         if not (change.subject and (change.other or change.type == "unlink")):
             return {}
-        event = grant_preview.propose(visit.parts, change.type, change.subject, change.kind, change.other)
+        event = grant_preview.propose(visit.services, change.type, change.subject, change.kind, change.other)
         seconds = None if change.thorough else _SECONDS_FOR_PREVIEW
         return {
             "event": event,
-            "exposure": grant_preview.preview(visit.parts, event, seconds=seconds),
+            "exposure": grant_preview.preview(visit.services, event, seconds=seconds),
             "confirmed": event.model_dump_json(exclude_none=True),
         }
 
@@ -56,5 +60,5 @@ def show_change(visit: Reader, change: Annotated[Change, Query()]) -> Response:
 @router.post("/access/change")
 def make_change(visit: OperatorsForm, event: Annotated[str, Form()]) -> Response:
     """It takes the very event that was previewed, since a name may have come to mean somebody else meanwhile."""
-    chat.ingest(visit.parts, [grant_preview.read_proposal(event)], actor=visit.actor)
+    chat.ingest(visit.services, [grant_preview.read_proposal(event)], actor=visit.actor)
     return visit.redirect("/access", done="changed")

@@ -16,24 +16,24 @@ _PAGE = 25
 
 @router.get("/review")
 def show_queue(visit: Reader, page: PageNumber = 1) -> Response:
-    losses = review_queue.review_queue(visit.parts, _PAGE + 1, _PAGE * (page - 1))
+    losses = review_queue.review_queue(visit.services, _PAGE + 1, _PAGE * (page - 1))
     return visit.page("review", losses=losses[:_PAGE], page=page, has_more=len(losses) > _PAGE)
 
 
 @router.get("/message")
 def find_message(visit: Reader, channel: str, id: str) -> Response:
-    return visit.redirect("/block", id=timeline.block_of(visit.parts, channel, id), message=id)
+    return visit.redirect("/block", id=timeline.block_of(visit.services, channel, id), message=id)
 
 
 @router.get("/block")
 def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
-    audit = compaction.audit_block(visit.parts, id, actor=visit.actor)
+    audit = compaction.audit_block(visit.services, id, actor=visit.actor)
     points = audit.block.keypoints
     return visit.page(
         "block",
         audit=audit,
         channel=audit.block.id.rpartition("#")[0],
-        standing=review_queue.standing_of(visit.parts, id),
+        standing=review_queue.standing_of(visit.services, id),
         wanted=message,
         pieces={
             said.id: audited(said.text, {p.id: p.text for p in points if said.id in p.messages}, said.dropped)
@@ -48,13 +48,13 @@ def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
 def correct(
     visit: OperatorsForm, id: Sent, keypoint: Annotated[int, Form()], text: Annotated[str, Form()] = ""
 ) -> Response:
-    compaction.correct_keypoint(visit.parts, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
+    compaction.correct_keypoint(visit.services, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
     return visit.redirect("/block", id=id, done="corrected")
 
 
 @router.post("/block/recompact")
 def recompact(visit: OperatorsForm, id: Sent) -> Response:
-    result = compaction.recompact(visit.parts, id, actor=visit.actor)
+    result = compaction.recompact(visit.services, id, actor=visit.actor)
     if result.left:
         raise HTTPException(
             503, f"the block is as it was: {next(iter(result.failures.values()), 'the server is stopping')}"
@@ -64,13 +64,13 @@ def recompact(visit: OperatorsForm, id: Sent) -> Response:
 
 @router.post("/block/restore")
 def restore(visit: OperatorsForm, id: Sent) -> Response:
-    compaction.restore_block(visit.parts, id, actor=visit.actor)
+    compaction.restore_block(visit.services, id, actor=visit.actor)
     return visit.redirect("/block", id=id, done="restored")
 
 
 @router.post("/block/reviewed")
 def mark_reviewed(visit: OperatorsForm, id: Sent) -> Response:
-    review_queue.mark_reviewed(visit.parts, id, actor=visit.actor)
-    for loss in review_queue.review_queue(visit.parts, 1):
+    review_queue.mark_reviewed(visit.services, id, actor=visit.actor)
+    for loss in review_queue.review_queue(visit.services, 1):
         return visit.redirect("/block", id=loss.block.id, done="reviewed")
     return visit.redirect("/review")

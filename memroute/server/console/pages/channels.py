@@ -18,7 +18,7 @@ _SECONDS_FOR_OUTFLOWS = 0.02
 
 @router.get("/channels")
 def show_channels(visit: Reader, q: Typed = "", page: PageNumber = 1) -> Response:
-    listed = access.list_channels(visit.parts, _PAGE, _PAGE * (page - 1), matching=q)
+    listed = access.list_channels(visit.services, _PAGE, _PAGE * (page - 1), matching=q)
     return visit.page("channels", listed=listed, q=q, page=page, has_more=_PAGE * page < listed.total)
 
 
@@ -32,11 +32,11 @@ def show_timeline(
     until: Annotated[Day, Query(alias="to")] = None,
     cursor: str | None = None,
 ) -> Response:
-    channel = access.find_channel(visit.parts, id)
+    channel = access.find_channel(visit.services, id)
 
     def answer() -> dict[str, object]:
         found = timeline.read_timeline(
-            visit.parts,
+            visit.services,
             channel,
             topic=topic,
             person=person,
@@ -58,6 +58,8 @@ def show_timeline(
 
 @router.get("/channel/audience")
 def show_audience(visit: Reader, id: Typed, thorough: bool = False) -> Response:
-    detail = access.describe_channel(visit.parts, id, limit=12)
-    outflows = grant_preview.outflows(visit.parts, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
+    detail = access.describe_channel(visit.services, id, limit=12)
+    outflows = grant_preview.outflows(
+        visit.services, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS
+    )
     return visit.page("audience", channel=detail.channel, detail=detail, outflows=outflows)

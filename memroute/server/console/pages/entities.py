@@ -25,15 +25,15 @@ _LABEL_CELLS = 17  # a Chinese character takes two
 
 @router.get("/entities")
 def show_entities(visit: Reader) -> Response:
-    return visit.page("entities", entities=trends.latest_subjects(visit.parts))
+    return visit.page("entities", entities=trends.latest_subjects(visit.services))
 
 
 @router.get("/entity")
 def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
     now, then = datetime.now(UTC), visit.end_of(as_of)
-    today = entities.card(visit.parts, name)
-    card = entities.card(visit.parts, name, as_of=then) if then else today
-    graph = entities.graph(visit.parts, name)
+    today = entities.card(visit.services, name)
+    card = entities.card(visit.services, name, as_of=then) if then else today
+    graph = entities.graph(visit.services, name)
     drawn = [*today.facts[:_FACTS_SHOWN], *today.versions[:_FACTS_SHOWN]]
     return visit.page(
         "entity",
@@ -49,19 +49,19 @@ def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
 
 @router.get("/fact")
 def show_fact(visit: Reader, id: Typed) -> Response:
-    return visit.page("fact", id=id, history=facts.history(visit.parts, id))
+    return visit.page("fact", id=id, history=facts.history(visit.services, id))
 
 
 @router.get("/conflicts")
 def show_conflicts(visit: Reader) -> Response:
-    return visit.page("conflicts", conflicts=facts.conflicts(visit.parts, limit=_CONFLICTS_SHOWN))
+    return visit.page("conflicts", conflicts=facts.conflicts(visit.services, limit=_CONFLICTS_SHOWN))
 
 
 @router.post("/conflicts")
 def settle(
     visit: OperatorsForm, fact: Sent, other: Sent, action: Annotated[Literal["supersede", "coexist", "merge"], Form()]
 ) -> Response:
-    fact_changes.improve(visit.parts, fact, action, other=other, actor=visit.actor)
+    fact_changes.improve(visit.services, fact, action, other=other, actor=visit.actor)
     return visit.redirect("/conflicts", done="settled")
 
 

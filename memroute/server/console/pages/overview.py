@@ -23,7 +23,7 @@ _NARROWEST_SPAN = 0.8
 
 @router.get("/")
 def show_overview(visit: Reader) -> Response:
-    services = visit.parts
+    services = visit.services
     days, timings = trends.traffic(services), trends.latencies(services)
     took = [timing.milliseconds for timing in timings]
     return visit.page(
@@ -46,7 +46,7 @@ def show_overview(visit: Reader) -> Response:
 
 @router.post("/retry")
 def retry(visit: OperatorsForm) -> Response:
-    return visit.redirect("/", done="still-aside" if status.retry(visit.parts).set_aside else "retried")
+    return visit.redirect("/", done="still-aside" if status.retry(visit.services).set_aside else "retried")
 
 
 class Scale(NamedTuple):

@@ -31,7 +31,7 @@ def ask(
     budget: Annotated[int, Form()] = DEFAULT_BUDGET,
     as_of: Annotated[Day, Form()] = None,
 ) -> Response:
-    services = visit.parts
+    services = visit.services
 
     def answer() -> dict[str, object]:
         context = try_question(services, channel, speaker, text, budget, visit.end_of(as_of))
@@ -44,8 +44,8 @@ def ask(
 @router.get("/decisions")
 def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None) -> Response:
     def answer() -> dict[str, object]:
-        address = access.channel_address(visit.parts, channel) if channel else None
-        return {"listed": trends.page_of_decisions(visit.parts, address, cursor)}
+        address = access.channel_address(visit.services, channel) if channel else None
+        return {"listed": trends.page_of_decisions(visit.services, address, cursor)}
 
     keep_days = visit.services.settings.decisions.keep_days
     return visit.form_page("decisions", answer, channel=channel, cursor=cursor, keep_days=keep_days)
@@ -53,8 +53,8 @@ def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None
 
 @router.get("/decision")
 def show_decision(visit: Reader, id: Typed) -> Response:
-    why = chat.explain(visit.parts, id)
-    return visit.page("decision", why=why, shown=timeline.read_sources(visit.parts, why.shown, actor=visit.actor))
+    why = chat.explain(visit.services, id)
+    return visit.page("decision", why=why, shown=timeline.read_sources(visit.services, why.shown, actor=visit.actor))
 
 
 def try_question(

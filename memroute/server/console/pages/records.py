@@ -69,8 +69,8 @@ def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channe
     def answer() -> dict[str, object]:
         if not q.strip():
             return {}
-        address = access.find_channel(visit.parts, channel) if channel else None
-        found = messages.search(visit.parts, q, channel=address, limit=_MATCHES_SHOWN, actor=visit.actor)
+        address = access.find_channel(visit.services, channel) if channel else None
+        found = messages.search(visit.services, q, channel=address, limit=_MATCHES_SHOWN, actor=visit.actor)
         return {"matches": [(match, matched(match.text, q)) for match in found]}
 
     return visit.form_page("search", answer, q=q, channel=channel)
@@ -78,7 +78,9 @@ def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channe
 
 @router.get("/log")
 def show_log(visit: Reader, action: Typed = "", cursor: str | None = None) -> Response:
-    return visit.page("log", log=audit.audit_log(visit.parts, cursor, 50, action or None), action=action, cursor=cursor)
+    return visit.page(
+        "log", log=audit.audit_log(visit.services, cursor, 50, action or None), action=action, cursor=cursor
+    )
 
 
 @router.get("/erase")
@@ -86,7 +88,7 @@ def show_erasure(visit: Reader, kind: ErasureKind = "person", subject: Typed = "
     def answer() -> dict[str, object]:
         return {"plan": _footprint(visit, kind, subject, id)} if subject else {}
 
-    erased = audit.audit_log(visit.parts, None, _RECEIPTS_SHOWN, "erase").records
+    erased = audit.audit_log(visit.services, None, _RECEIPTS_SHOWN, "erase").records
     return visit.form_page("erase", answer, kind=kind, subject=subject, id=id, erased=erased)
 
 
@@ -101,13 +103,13 @@ def erase(
     if confirmation != subject.strip():
         raise InvalidInputError(f"nothing was erased: type {subject} to confirm")
     if kind == "person":
-        erasure.erase(visit.parts, person=subject, actor=visit.actor)
+        erasure.erase(visit.services, person=subject, actor=visit.actor)
     else:
-        erasure.erase(visit.parts, channel=subject, id=id if kind == "message" else None, actor=visit.actor)
+        erasure.erase(visit.services, channel=subject, id=id if kind == "message" else None, actor=visit.actor)
     return visit.redirect("/erase", done="erased")
 
 
 def _footprint(visit: Visit, kind: ErasureKind, subject: str, id: str) -> Footprint:
     if kind == "message":
-        return footprint_of_message(visit.parts, subject, id)
-    return (footprint_of_person if kind == "person" else footprint_of_channel)(visit.parts, subject)
+        return footprint_of_message(visit.services, subject, id)
+    return (footprint_of_person if kind == "person" else footprint_of_channel)(visit.services, subject)

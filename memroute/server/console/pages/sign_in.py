@@ -22,7 +22,7 @@ def show_sign_in(visit: Stranger, next: str = "") -> Response:
 @router.post("/sign-in")
 def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "") -> Response:
     try:
-        visit.secret = sessions.sign_in(visit.parts, token)
+        visit.secret = sessions.sign_in(visit.services, token)
     except InvalidInputError as error:
         return visit.page("sign_in", 401, next=next, problem=str(error))
     is_ours = next.startswith(f"{visit.root}/") and not next.startswith(("//", "/\\"))
@@ -31,7 +31,7 @@ def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Anno
 
 @router.post("/sign-out")
 def sign_out(visit: ReadersForm) -> Response:
-    sessions.sign_out(visit.parts, visit.secret)
+    sessions.sign_out(visit.services, visit.secret)
     response = visit.redirect("/sign-in")
     response.delete_cookie(COOKIE, visit.root or "/")
     return response

@@ -1,6 +1,6 @@
 """Messages get parts, links, an expiry and reactions.
 
-A migration cannot read the cold store, so it only lists every block as outdated. `worker/upgrade.py` reads them again.
+A migration cannot read the cold store, so it only lists every block as outdated. `ingest/upgrade.py` reads them again.
 """
 
 import sqlalchemy as sa
