@@ -17,6 +17,13 @@ def roster(services: Services, channel: str) -> Room:
         return replace(room, joined=dict(room.joined), left=dict(room.left), formers=list(room.formers))
 
 
+def channels_of(services: Services, platform: str) -> list[Room]:
+    """Copies without their member lists, and none for an id that a channel no longer has."""
+    with services.database.read() as connection, services.directory(connection) as directory:
+        rooms = (room for room in directory.rooms.values() if room.address.startswith(f"{platform}:"))
+        return [replace(room, joined={}, left={}) for room in rooms if room.successor is None]
+
+
 def declare_dm(services: Services, channel: str, person: str) -> None:
     """Unless it is declared already."""
     if roster(services, channel).declared_at is None:

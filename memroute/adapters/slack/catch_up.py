@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Collection, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_
 from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
 from memroute.adapters.slack.workspace import fetch_mark, is_shared
-from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder, pending_replies
 from memroute.bot.platform import describe
 from memroute.events import Delete, Edit, Event, Message, Reaction
@@ -39,13 +38,6 @@ class StoredMessage(NamedTuple):
     thread: str | None
     has_markup: bool
     reactions: dict[tuple[str, str | None], int]  # by emoji and author; 0 once withdrawn
-
-
-def channels_of(services: Services, platform: str) -> list[Room]:
-    """Copies without their member lists, and none for an id that a channel no longer has."""
-    with services.database.read() as connection, services.directory(connection) as directory:
-        rooms = (room for room in directory.rooms.values() if room.address.startswith(f"{platform}:"))
-        return [replace(room, joined={}, left={}) for room in rooms if room.successor is None]
 
 
 def earliest_stored(services: Services, channel: str) -> int | None:

@@ -12,7 +12,6 @@ from typing import Any, Literal
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
-from memroute.adapters.slack import catch_up
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
 from memroute.adapters.slack.converter import Directory, Record, address, string_in
 from memroute.audience.directory import Room
@@ -235,7 +234,7 @@ class Workspace:
 
     async def rooms(self) -> dict[str, Room]:
         """Every stored Slack channel, by its present id."""
-        rooms = await self._responder.call(catch_up.channels_of, "slack")
+        rooms = await self._responder.call(rosters.channels_of, "slack")
         return {room.address.partition(":")[2]: room for room in rooms}
 
     async def _describe(self, channel: str) -> tuple[Record, list[str]]:
