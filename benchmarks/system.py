@@ -56,9 +56,9 @@ class Memroute(System):
 
     def finish(self) -> None:
         self.run(self.memory.wait_for_embeddings())
-        enrichment = self.memory.services.enrichment
-        if enrichment.problem:
-            raise SystemExit(f"memroute's embeddings are {enrichment.describe()}")
+        embedding_worker = self.memory.services.embedding_worker
+        if embedding_worker.problem:
+            raise SystemExit(f"memroute's embeddings are {embedding_worker.describe()}")
 
     def contexts(self, question: Question, budgets: Sequence[int]) -> list[Context]:
         return [self._context(question, budget) for budget in budgets]

@@ -18,7 +18,7 @@ from memroute.settings import Role
 from memroute.store import erasures, stream
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import Relay
+    from memroute.ingest.redis_worker import RedisWorker
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +40,19 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
     """For a memory that stays open. Every node keeps its own index and saves its own decisions."""
     jobs: dict[str, Job] = {
         "index": _Indexing(services).step,
-        "replica": services.attendance.step,
+        "replica": services.nodes.step,
         "decisions": _Journalling(services).step,
         "leftovers": _Leftovers(services).step,
         "erasure": lambda: _erase(services),
         "expiry": lambda: _expire(services),
         "upgrade": lambda: _upgrade(services),
     }
-    if relay := services.relay:
-        relay.works_while_waiting = False
+    if redis_worker := services.redis_worker:
+        redis_worker.works_while_waiting = False
     if Role.WORKER in roles:
-        jobs["embeddings"] = lambda: 0 if services.enrichment.step() else _TICK_SECONDS
-        if relay:
-            jobs["stream"] = lambda: _work(relay)
+        jobs["embeddings"] = lambda: 0 if services.embedding_worker.step() else _TICK_SECONDS
+        if redis_worker:
+            jobs["stream"] = lambda: _work(redis_worker)
         if llm := services.fact_reader:
             jobs["facts"] = lambda: 0 if fact_extraction.run_next_job(services, llm) else _FACTS_SECONDS
         if webhook := services.settings.webhook:
@@ -92,7 +92,7 @@ def _running(services: Services, jobs: dict[str, Job], stopping: threading.Event
 def _repeat(services: Services, stopping: threading.Event, name: str, job: Job) -> None:
     rest, retry = 0.0, _FIRST_RETRY_SECONDS
     while not stopping.wait(rest):
-        services.traffic.answering.give_way()
+        services.priorities.answering.wait_if_busy()
         try:
             rest, retry = job(), _FIRST_RETRY_SECONDS
             _note(services, name, None)
@@ -111,14 +111,14 @@ def _note(services: Services, job: str, fault: str | None) -> None:
         services.faults.pop(job, None)
 
 
-def _work(relay: "Relay") -> float:
-    relay.work(wait_seconds=_TICK_SECONDS)
+def _work(redis_worker: "RedisWorker") -> float:
+    redis_worker.work(wait_seconds=_TICK_SECONDS)
     return 0
 
 
 def _fetch_model(services: Services) -> float:
     """A node that embeds no messages still embeds questions."""
-    services.enrichment.fetch_if_due()
+    services.embedding_worker.fetch_if_due()
     return _SLOWEST_RETRY_SECONDS
 
 

@@ -163,7 +163,7 @@ class Message(_Event):
     thread: MessageId | None = None
     forwarded: bool = Field(default=False, description="The author passes on somebody else's words.")
     decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
-    fact: Stated | None = Field(default=None, description="Taken in place of what would be read from the text.")
+    fact: Stated | None = Field(default=None, description="IntakeResult in place of what would be read from the text.")
     url: Url | None = Field(default=None, description="The message's permalink. Only http and https become links.")
     parts: Parts | None = Field(default=None, description="Quotations, previews and code that the platform marks.")
     files: Files | None = None

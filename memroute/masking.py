@@ -13,8 +13,8 @@ from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.originals import Texts, pieces_in
 from memroute.store import Connection, messages, provenance
-from memroute.store.messages import Stored
-from memroute.text.parts import Origin, Piece
+from memroute.store.messages import StoredMessage
+from memroute.text.parts import Attribution, Piece
 from memroute.text.password_questions import asked_passwords, passwords_asked_for
 from memroute.text.secrets import (
     PLACEHOLDER,
@@ -51,9 +51,9 @@ class Masker:
         self._connection, self._texts, self._enabled = connection, Texts(connection, cold), enabled
         self._asked = asked_passwords(question) if enabled else []
         self._credentials: dict[int, _Credentials] = {}
-        self._drawn_on: dict[int, list[Stored]] = {}
+        self._drawn_on: dict[int, list[StoredMessage]] = {}
 
-    def mask(self, text: str, *sources: Stored) -> str:
+    def mask(self, text: str, *sources: StoredMessage) -> str:
         """`text` is all or part of these messages, or was made from them."""
         if not self._enabled or not text:
             return text
@@ -71,17 +71,17 @@ class Masker:
             found += _pieces(text, credentials)
         return replace(text, merge(found)) if found else text
 
-    def pieces(self, message: Stored, text: str) -> list[Piece]:
+    def pieces(self, message: StoredMessage, text: str) -> list[Piece]:
         """`pieces_in`, masked."""
         found = pieces_in(message, text)
         return [Piece(self.mask_origin(origin, message), self.mask(words, message)) for origin, words in found]
 
-    def mask_origin(self, origin: Origin, message: Stored) -> Origin:
+    def mask_origin(self, origin: Attribution, message: StoredMessage) -> Attribution:
         """A link with a credential in it is dropped, since it would not work masked."""
         name, url = origin.name and self.mask(origin.name, message), origin.url
         return origin._replace(name=name, url=url if url and self.mask(url) == url else None)
 
-    def _find(self, text: str, message: Stored | None, shown: set[str]) -> list[Secret]:
+    def _find(self, text: str, message: StoredMessage | None, shown: set[str]) -> list[Secret]:
         found = find_secrets(text)
         if not found and message and (bare := find_bare_password(text)) and asked_passwords(self._before(message)):
             found = bare
@@ -90,12 +90,12 @@ class Masker:
         asked = set() if is_decided else self._asked_among(text, found, message)
         return [s for s in found if s.kind == "secret" or not (s in asked or text[s.start : s.end] in shown)]
 
-    def _asked_among(self, text: str, found: Sequence[Secret], message: Stored | None) -> set[Secret]:
+    def _asked_among(self, text: str, found: Sequence[Secret], message: StoredMessage | None) -> set[Secret]:
         if not (self._asked and found):
             return set()
         return passwords_asked_for(self._asked, text, found, without_secrets(self._before(message)) if message else "")
 
-    def _credentials_of(self, message: Stored) -> _Credentials:
+    def _credentials_of(self, message: StoredMessage) -> _Credentials:
         if message.key not in self._credentials:
             text = self._texts.of(message)
             found = find_secrets(text)
@@ -107,7 +107,7 @@ class Masker:
             self._credentials[message.key] = _Credentials(hidden, shown, words, others)
         return self._credentials[message.key]
 
-    def _secret_sources(self, message: Stored) -> list[Stored]:
+    def _secret_sources(self, message: StoredMessage) -> list[StoredMessage]:
         if not message.traced:
             return []
         if message.key not in self._drawn_on:
@@ -116,7 +116,7 @@ class Masker:
             self._drawn_on[message.key] = [each for each in found if each.traits & Trait.SECRET.value]
         return self._drawn_on[message.key]
 
-    def _before(self, message: Stored) -> str:
+    def _before(self, message: StoredMessage) -> str:
         """The message that this one follows in its conversation, which may say whose password it gives."""
         return "".join(map(self._texts.of, messages.by_key(self._connection, [message.previous])))
 

@@ -73,7 +73,7 @@ def checks_needed(services: Services, used: UsedScope, sources: Collection[str] 
         in_scope, needed = used.scope.whole | used.scope.partial.keys(), {}
         if sources is not None:
             in_scope &= {directory.rooms[address].key for address in sources if address in directory.rooms}
-        for key in in_scope - {room.key for room in here.lineage}:
+        for key in in_scope - {room.key for room in here.with_former_ids}:
             source = directory.rooms_by_key[key]
             now = source.present
             if not audience.is_granted(source):
@@ -98,7 +98,7 @@ def has_narrowed(services: Services, used: UsedScope, keys: Iterable[int]) -> bo
 def behind_notice(services: Services, notice: Notice, scopes: ScopeLog) -> tuple[UsedScope, set[str]]:
     """The scope that a notice was written under, and the channels that it draws on."""
     with services.database.read() as connection, services.directory(connection) as directory:
-        ids = {room.address for room in directory.rooms[notice.channel].lineage}
+        ids = {room.address for room in directory.rooms[notice.channel].with_former_ids}
         shown = messages.by_key(connection, decisions.sources(connection, [notice.decision]).get(notice.decision, ()))
         sources = {directory.rooms_by_key[message.channel].address for message in shown}
     return next(used for used in scopes.used.values() if used.channel in ids), sources

@@ -137,16 +137,16 @@ class Memory:
     def _open(self) -> None:
         with ExitStack() as stack:
             services = stack.enter_context(open_services(self._folder, self.settings, self._count_tokens))
-            if services.relay:
-                services.relay.partitions.check()
+            if services.redis_worker:
+                services.redis_worker.partitions.check()
             warm_up()
             services.applier.drain_all()
-            stack.callback(services.attendance.leave)
-            services.attendance.step()
+            stack.callback(services.nodes.leave)
+            services.nodes.step()
             services.index.commit()
             services.index.refresh()
             stack.callback(erasure.finish_erasures, services)
-            stack.callback(services.attendance.leave)  # before that, or two nodes that close would wait for each other
+            stack.callback(services.nodes.leave)  # before that, or two nodes that close would wait for each other
             stack.enter_context(upkeep(services, self.roles))
             self._services, self._closing = services, stack.pop_all()
 

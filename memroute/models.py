@@ -13,7 +13,7 @@ DEFAULT_BUDGET = 1000
 MAX_BUDGET = 200_000
 
 
-Role = Literal["operator", "auditor", "bot"]
+TokenRole = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
 
 
@@ -358,7 +358,7 @@ class AuditPage(Result):
 
 class TokenRecord(Result):
     name: str
-    role: Role
+    role: TokenRole
     created_at: datetime
     channels: list[str] | None = Field(default=None, description="It reads and writes no others.")
     channel: str | None = Field(default=None, description="With `speaker`: it acts only there, and only for them.")

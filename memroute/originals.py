@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
 from memroute.store import Connection, blocks
 from memroute.store.blocks import Block
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, Piece, Span, own_prose, pieces_of, spans_of
 from memroute.text.tokens import Trait
 
@@ -23,14 +23,14 @@ class Texts:
         self._connection, self._cold = connection, cold
         self._thawing: dict[int, tuple[Block, Callable[[], list[Original]]]] = {}
 
-    def expect(self, wanted: Iterable[Stored]) -> None:
+    def expect(self, wanted: Iterable[StoredMessage]) -> None:
         """Name them beforehand, and a bucket is asked for all at once."""
         frozen = {message.block for message in wanted if message.text is None} - self._thawing.keys()
         for block in blocks.by_key(self._connection, frozen).values():
             frame = frame_of(block)
             self._thawing[block.key] = block, self._cold.start_reading(frame) if frame else list
 
-    def of(self, message: Stored) -> str:
+    def of(self, message: StoredMessage) -> str:
         """Raises a StorageError if its segment cannot be read."""
         if message.text is not None:
             return message.text.decode()
@@ -42,23 +42,23 @@ class Texts:
         raise DamagedSegmentError(str(block.segment), f"it lacks a message of block {block.number}")
 
 
-def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[Stored]) -> dict[int, str]:
+def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[StoredMessage]) -> dict[int, str]:
     """The text of each message, by key."""
     texts, wanted = Texts(connection, cold), list(wanted)
     texts.expect(wanted)
     return {message.key: texts.of(message) for message in wanted}
 
 
-def spans_in(message: Stored, text: str) -> list[Span]:
+def spans_in(message: StoredMessage, text: str) -> list[Span]:
     if not message.traits & Trait.MIXED.value:
         return []
     return spans_of(text, message.markup, forwarded=bool(message.traits & Trait.FORWARDED.value))
 
 
-def pieces_in(message: Stored, text: str) -> list[Piece]:
+def pieces_in(message: StoredMessage, text: str) -> list[Piece]:
     """The message's text, cut where the voice changes."""
     return pieces_of(text, spans) if (spans := spans_in(message, text)) else [Piece(OWN, text)]
 
 
-def prose_in(message: Stored, text: str) -> str:
+def prose_in(message: StoredMessage, text: str) -> str:
     return own_prose(text, spans_in(message, text), has_secrets=bool(message.traits & Trait.SECRET.value))

@@ -13,8 +13,8 @@ from typing import ParamSpec, TypeVar
 
 _LONGEST_PAUSE = 0.05
 _SHORTEST_TURN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
-_LULL = 0.05  # a shorter gap is only a busy caller between two calls
-_LONGEST_WAIT_FOR_LULL = 2.0
+_IDLE_SECONDS = 0.05  # a shorter gap is only a busy caller between two calls
+_LONGEST_WAIT_FOR_IDLE = 2.0
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
 
 
-class Lane:
+class PriorityClass:
     def __init__(self) -> None:
         self._users = 0
         self._lock = threading.Lock()
@@ -45,20 +45,20 @@ class Lane:
                     self._cleared_at = time.monotonic()
                     self._clear.set()
 
-    def give_way(self) -> None:
+    def wait_if_busy(self) -> None:
         """Wait a while if the lane is in use. Cheap enough to call for every message."""
         if self._users and time.monotonic() >= self._patient_from and not self._clear.wait(_LONGEST_PAUSE):
             self._patient_from = time.monotonic() + _SHORTEST_TURN
 
     @property
     def is_quiet(self) -> bool:
-        return not self._users and time.monotonic() - self._cleared_at >= _LULL
+        return not self._users and time.monotonic() - self._cleared_at >= _IDLE_SECONDS
 
 
-class Traffic:
+class Priorities:
     def __init__(self) -> None:
-        self.answering = Lane()
-        self.ingesting = Lane()
+        self.answering = PriorityClass()
+        self.ingesting = PriorityClass()
         self.events = Counter(accepted=0, duplicate=0, ignored=0)  # that this process has acknowledged
         self._counting = threading.Lock()
 
@@ -66,11 +66,11 @@ class Traffic:
         with self._counting:
             self.events.update(accepted=accepted, duplicate=offered - accepted - ignored, ignored=ignored)
 
-    def wait_for_lull(self) -> None:
+    def wait_for_idle(self) -> None:
         """For work that only improves answers. Under unbroken load it still gets a turn now and then."""
-        deadline = time.monotonic() + _LONGEST_WAIT_FOR_LULL
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_IDLE
         while not (self.answering.is_quiet and self.ingesting.is_quiet) and time.monotonic() < deadline:
-            time.sleep(_LULL)
+            time.sleep(_IDLE_SECONDS)
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from memroute.audience.directory import Directory
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
@@ -22,14 +22,14 @@ from memroute.facts import outbox
 from memroute.facts.recording import Recorder
 from memroute.files import make_private
 from memroute.index import Index
-from memroute.index.node_purge import Attendance
+from memroute.index.node_purge import NodeRegistry
 from memroute.ingest.apply import Applier
-from memroute.ingest.embeddings import Enrichment
+from memroute.ingest.embeddings import EmbeddingWorker
 from memroute.ingest.erase import erase_expired
 from memroute.ingest.reply_sources import trace_replies
 from memroute.ingest.upgrade import read_outdated_blocks
 from memroute.llm import Llm
-from memroute.priority import Traffic
+from memroute.priority import Priorities
 from memroute.router import journal
 from memroute.router.page import CountTokens
 from memroute.router.routing import Router
@@ -38,7 +38,7 @@ from memroute.store import Connection, Database, audit, blocks, kv, state
 from memroute.store.state import State
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import Relay
+    from memroute.ingest.redis_worker import RedisWorker
 
 
 log = logging.getLogger(__name__)
@@ -59,16 +59,16 @@ class Services:
     folder: Path
     settings: Settings
     database: Database
-    traffic: Traffic
-    gate: Gate
+    priorities: Priorities
+    checker: AccessChecker
     cold: ColdStore
     index: Index
-    attendance: Attendance
+    nodes: NodeRegistry
     applier: Applier
-    relay: "Relay | None"  # None where the stream is the store's own table
+    redis_worker: "RedisWorker | None"  # None where the stream is the store's own table
     recorder: Recorder
     fact_reader: Llm | None
-    enrichment: Enrichment
+    embedding_worker: EmbeddingWorker
     segments: Segments
     compactor: Compactor
     router: Router
@@ -77,7 +77,7 @@ class Services:
 
     @contextmanager
     def directory(self, connection: Connection) -> Iterator[Directory]:
-        with self.gate.directory(connection, state.read(connection).audience) as directory:
+        with self.checker.directory(connection, state.read(connection).audience) as directory:
             yield directory
 
     @contextmanager
@@ -154,40 +154,46 @@ def open_services(
         cold = open_cold_store(folder, settings)
         pair(database, cold, is_remote=settings.cold is not None)
         llm = Llm.of(settings.llm) if settings.llm else None
-        traffic, gate, stopping = Traffic(), Gate(), threading.Event()
-        index = Index(folder / INDEX_FOLDER, settings.index.engine, database, traffic)
-        enrichment = Enrichment(settings, database, cold, traffic)
+        priorities, checker, stopping = Priorities(), AccessChecker(), threading.Event()
+        index = Index(folder / INDEX_FOLDER, settings.index.engine, database, priorities)
+        embedding_worker = EmbeddingWorker(settings, database, cold, priorities)
         segments = Segments(database, cold)
-        recorder = Recorder(settings.timezone, gate, traffic.answering.give_way)
+        recorder = Recorder(settings.timezone, checker, priorities.answering.wait_if_busy)
         fact_reader = llm if settings.llm and settings.llm.extract_facts else None
         if settings.webhook and not read_only:
             with database.write() as connection:
                 outbox.expect_webhook(connection)
-        applier = Applier(database, gate, cold, traffic, recorder, llm_reads=fact_reader is not None)
-        relay = None
+        applier = Applier(database, checker, cold, priorities, recorder, llm_reads=fact_reader is not None)
+        redis_worker = None
         if settings.stream:
             with needing_extra("cluster", "stream.url"):
-                from memroute.ingest.redis_worker import Relay
-            relay = Relay(settings.stream.url.get_secret_value(), database, applier)
-            stack.callback(relay.partitions.close)
+                from memroute.ingest.redis_worker import RedisWorker
+            redis_worker = RedisWorker(settings.stream.url.get_secret_value(), database, applier)
+            stack.callback(redis_worker.partitions.close)
         services = Services(
             folder=folder,
             settings=settings,
             database=database,
-            traffic=traffic,
-            gate=gate,
+            priorities=priorities,
+            checker=checker,
             cold=cold,
             index=index,
-            attendance=Attendance(database, partial(_purge, folder, index), stopping),
+            nodes=NodeRegistry(database, partial(_purge, folder, index), stopping),
             applier=applier,
-            relay=relay,
+            redis_worker=redis_worker,
             recorder=recorder,
             fact_reader=fact_reader,
-            enrichment=enrichment,
+            embedding_worker=embedding_worker,
             segments=segments,
-            compactor=Compactor(database, cold, segments, traffic, llm, stopping, settings.mask_secrets),
+            compactor=Compactor(database, cold, segments, priorities, llm, stopping, settings.mask_secrets),
             router=Router(
-                gate, index, cold, settings.timezone, enrichment.embedders_for, count_tokens, settings.mask_secrets
+                checker,
+                index,
+                cold,
+                settings.timezone,
+                embedding_worker.embedders_for,
+                count_tokens,
+                settings.mask_secrets,
             ),
             stopping=stopping,
         )

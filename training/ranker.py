@@ -75,7 +75,9 @@ def read_cases(folder: Path, weight: float, *, embeddings: bool) -> list[Case]:
                 query = router.query(sight, now, read_question(request.text, sight.at, router.zone))
                 ranked = ranking.rank(sight, query, request.budget)
                 if ranked.signals and query.question.is_searchable:
-                    found = np.array([(services.gate.room(m.channel).address, m.id) in cited for m in ranked.messages])
+                    found = np.array(
+                        [(services.checker.room(m.channel).address, m.id) in cited for m in ranked.messages]
+                    )
                     is_certain = trigger.certain_reason(query, ranked, ranked.signals)
                     evidence = None if is_certain else trigger.weigh_evidence(query, ranked, ranked.signals)
                     cases.append(Case(share, ranked.parts, found / max(1, len(cited)), not cited, evidence))

@@ -35,7 +35,7 @@ def list_channels(services: Services, limit: int = 100, offset: int = 0, *, matc
         listed = rooms[offset:][:limit]
         volumes, records = activity.of_channels(connection, [room.key for room in listed]), []
         for room in listed:
-            services.traffic.answering.give_way()
+            services.priorities.answering.wait_if_busy()
             with services.directory(connection) as directory:  # one at a time, since context calls wait for it
                 audience = Audience(directory, directory.rooms[room.address], None)
                 records.append(_record(room, audience.scope(), volumes[room.key], latest))

@@ -13,7 +13,7 @@ from memroute.services import COLD_FOLDER, STORE_FILE, Progress, Services, quiet
 from memroute.store import audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.secrets import PLACEHOLDER
 
 _BLOCKS_AT_ONCE = 500
@@ -72,7 +72,7 @@ def _strays(services: Services) -> list[str]:
     ]
 
 
-def _faults_in(cold: ColdStore, block: Block, said: Sequence[Stored], points: Sequence[Point]) -> Iterator[str]:
+def _faults_in(cold: ColdStore, block: Block, said: Sequence[StoredMessage], points: Sequence[Point]) -> Iterator[str]:
     try:
         frame = frame_of(block)
         texts = {original.key: original.text for original in cold.read(frame)} if frame else {}

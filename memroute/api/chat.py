@@ -16,20 +16,20 @@ from memroute.store import decisions
 from memroute.store.batches import in_batches
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import Relay
+    from memroute.ingest.redis_worker import RedisWorker
 
 MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 
 
 def ingest(services: Services, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:
     """Returns once the events are durable and searchable. One invalid event rejects them all."""
-    with services.traffic.ingesting.occupied():
-        valid, relay = parse_events(events), services.relay
+    with services.priorities.ingesting.occupied():
+        valid, redis_worker = parse_events(events), services.redis_worker
         total = Ingested.total(
-            _over_redis(services, relay, batch, actor) if relay else _here(services, batch, actor)
+            _over_redis(services, redis_worker, batch, actor) if redis_worker else _here(services, batch, actor)
             for batch in in_batches(valid, MAX_EVENTS)
         )
-    services.traffic.count_events(len(valid), total.accepted, total.ignored)
+    services.priorities.count_events(len(valid), total.accepted, total.ignored)
     return total
 
 
@@ -43,7 +43,7 @@ def _here(services: Services, batch: Sequence[Event], actor: str) -> Ingested:
     return Ingested.of(taken.offered, taken.accepted, taken.ignored)
 
 
-def _over_redis(services: Services, relay: "Relay", batch: Sequence[Event], actor: str) -> Ingested:
+def _over_redis(services: Services, redis_worker: "RedisWorker", batch: Sequence[Event], actor: str) -> Ingested:
     """Only chat text waits for a worker. A leave or a delete takes effect even when there is none."""
     with services.database.read() as connection:  # text that will not be kept must not reach Redis's files
         unwanted = intake.cut_off_among(connection, batch)
@@ -55,11 +55,13 @@ def _over_redis(services: Services, relay: "Relay", batch: Sequence[Event], acto
         else:
             (last if isinstance(event, Regroup) else first).append(event)
     services.save_decisions()  # for the worker to trace replies by
-    return Ingested.total([_here(services, first, actor), _send(services, relay, said), _here(services, last, actor)])
+    return Ingested.total(
+        [_here(services, first, actor), _send(services, redis_worker, said), _here(services, last, actor)]
+    )
 
 
-def _send(services: Services, relay: "Relay", said: Sequence[Message | Edit]) -> Ingested:
-    accepted, ignored = relay.send(said), 0
+def _send(services: Services, redis_worker: "RedisWorker", said: Sequence[Message | Edit]) -> Ingested:
+    accepted, ignored = redis_worker.send(said), 0
     if accepted < len(said):  # a worker reports only how many were new
         with services.database.read() as connection:
             ignored = min(intake.count_erased(connection, said), len(said) - accepted)
@@ -83,7 +85,7 @@ def context(
 ) -> Context:
     """What the bot should know before it answers `text` from `speaker` in `channel`."""
     request = parse_request(channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
-    with services.traffic.answering.occupied(), services.database.read() as connection:
+    with services.priorities.answering.occupied(), services.database.read() as connection:
         return services.router.context(connection, request)
 
 

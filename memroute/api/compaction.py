@@ -8,7 +8,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from memroute import clock
 from memroute.api.messages import block_records, message_records, note_reading, versions_of
 from memroute.coldstore import Frame
-from memroute.compaction.compactor import Outcome, due
+from memroute.compaction.compactor import CompactionRun, due
 from memroute.compaction.details import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted
@@ -127,9 +127,9 @@ def find_block(connection: Connection, id: str) -> Block:
     return found
 
 
-def _summary(services: Services, outcome: Outcome) -> Compacted:
+def _summary(services: Services, outcome: CompactionRun) -> Compacted:
     with services.database.read() as connection, services.directory(connection):
-        ids = block_ids(connection, services.gate, set(list(outcome.failures)[:_FAILURES_SHOWN]))
+        ids = block_ids(connection, services.checker, set(list(outcome.failures)[:_FAILURES_SHOWN]))
     return Compacted(
         dry_run=False,
         blocks=outcome.blocks,

@@ -18,7 +18,7 @@ from memroute.index.engine import Search
 from memroute.models import Card, Edge, Graph, KnownEntity, Place, Source
 from memroute.services import Services
 from memroute.store import messages, statements
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.parts import web_link
 from memroute.text.people import alias_of
 from memroute.text.secrets import PLACEHOLDER
@@ -119,7 +119,7 @@ def _is_own(services: Services, viewer: Viewer, entity: Entity, channel: str, sp
     return speaker in entity.identities and bool(own_identities(services, viewer.connection, channel, speaker))
 
 
-def _as_known(entity: Entity, asked: str, mentions: Sequence[Stored]) -> Entity:
+def _as_known(entity: Entity, asked: str, mentions: Sequence[StoredMessage]) -> Entity:
     """The operator's list helps to find an entity, but tells nobody a name that they have not met."""
     said = [set(message.terms.split()) for message in mentions] if entity.listed else []
     met = [
@@ -137,7 +137,7 @@ def _terms(name: str) -> set[str]:
     return {term for token in tokenize(name) for term in token.terms}
 
 
-def _mentions(services: Services, viewer: Viewer, entity: Entity, runs: Sequence[Run] = ()) -> list[Stored]:
+def _mentions(services: Services, viewer: Viewer, entity: Entity, runs: Sequence[Run] = ()) -> list[StoredMessage]:
     """The messages that state its facts, and those that name it in the blocks that do so most."""
     sight = sight_of(services, viewer)
     spellings = [terms for terms in map(_terms, (entity.name, *entity.aliases)) if terms]
@@ -149,12 +149,12 @@ def _mentions(services: Services, viewer: Viewer, entity: Entity, runs: Sequence
     return sight.visible(sorted({*naming, *stating}, key=messages.chronological, reverse=True))
 
 
-def _places(services: Services, mentions: Sequence[Stored]) -> list[Place]:
+def _places(services: Services, mentions: Sequence[StoredMessage]) -> list[Place]:
     last_at = {message.channel: message.at for message in reversed(mentions)}
     return [
         Place(
-            channel=services.gate.room(channel).address,
-            name=services.gate.room(channel).name,
+            channel=services.checker.room(channel).address,
+            name=services.checker.room(channel).name,
             messages=count,
             last_at=clock.to_datetime(last_at[channel]),
         )
@@ -162,7 +162,7 @@ def _places(services: Services, mentions: Sequence[Stored]) -> list[Place]:
     ]
 
 
-def _companions(services: Services, entity: Entity, mentions: Sequence[Stored]) -> list[Edge]:
+def _companions(services: Services, entity: Entity, mentions: Sequence[StoredMessage]) -> list[Edge]:
     """The names that come up in the same messages, and who writes those."""
     own = {term for name in (entity.name, *entity.aliases) for term in _terms(name)}
     together = defaultdict(list)
@@ -181,7 +181,7 @@ def _companions(services: Services, entity: Entity, mentions: Sequence[Stored]) 
             inferred=True,
             fact=None,
             sources=[
-                Source(channel=services.gate.room(m.channel).address, id=m.id, url=web_link(m.url))
+                Source(channel=services.checker.room(m.channel).address, id=m.id, url=web_link(m.url))
                 for m in together[name][:_SOURCES_CITED]
             ],
         )
@@ -190,7 +190,7 @@ def _companions(services: Services, entity: Entity, mentions: Sequence[Stored]) 
     ]
 
 
-def _as_written(name: str, naming: Sequence[Stored]) -> str:
+def _as_written(name: str, naming: Sequence[StoredMessage]) -> str:
     """An entity's term holds the stems of its words. A compacted message has only those."""
     text = next((message.text.decode() for message in naming if message.text), "")
     words = {token.terms[-1]: token.text for token in tokenize(text[:_CHARACTERS_READ]) if token.terms}

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from memroute import clock, events
 from memroute.audience.directory import Directory, Receiver, Room
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, open_objects
 from memroute.errors import InvalidInputError, StorageError, describe_problems
 from memroute.events import Channel, Delete, check_address
@@ -30,9 +30,9 @@ from memroute.store import (
     state,
     stream,
 )
-from memroute.store.changes import Change
+from memroute.store.changes import ChangeRow
 from memroute.store.erasures import Erasure
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 
 def plan_erasure(
@@ -85,9 +85,9 @@ def finish_erasures(services: Services) -> None:
             return
         try:
             file_in_folder(services.folder, map(as_receipt, unfinished))
-            if services.relay:
-                services.relay.scrub()
-            services.attendance.purge_everywhere()
+            if services.redis_worker:
+                services.redis_worker.scrub()
+            services.nodes.purge_everywhere()
             services.database.scrub()
             file_in_bucket(services.settings, map(as_receipt, unfinished))
             services.segments.sweep(erasing=True)  # last, since it alone needs the encryption key
@@ -118,9 +118,9 @@ def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at:
     return remove(connection, found, {(address, None) for address in subjects})
 
 
-def _hide_person(connection: Connection, identities: Sequence[str], found: Sequence[Stored]) -> int:
+def _hide_person(connection: Connection, identities: Sequence[str], found: Sequence[StoredMessage]) -> int:
     # A directory of its own, since a restore has no other, and context calls wait for whoever holds the shared one.
-    with Gate().directory(connection, state.read(connection).audience) as directory:
+    with AccessChecker().directory(connection, state.read(connection).audience) as directory:
         own = _own_chats(connection, directory, identities)
         shared = {room for room in rooms_of(connection, directory, frozenset(identities)) if not room.team} - set(own)
     for room in own:
@@ -142,7 +142,7 @@ def _own_chats(connection: Connection, directory: Directory, identities: Sequenc
     return [room for room in rooms_of(connection, directory, person) if has_had_nobody_else(connection, room, person)]
 
 
-def _bots_words_in(connection: Connection, rooms: Collection[Room]) -> list[Stored]:
+def _bots_words_in(connection: Connection, rooms: Collection[Room]) -> list[StoredMessage]:
     """Whatever the bot said or noted in a person's own chat is about them, though no decision may tie it to them."""
     keys = [key for room in rooms for key in messages.keys_from(connection, (), room.key)]
     return [message for message in messages.by_key(connection, keys) if message.assistant]
@@ -175,7 +175,7 @@ def _subjects(
     if id is None:
         with services.directory(connection) as directory:
             room = directory.rooms.get(_checked(channel, "channel"))
-            return "channel", [each.address for each in room.lineage] if room else [channel]
+            return "channel", [each.address for each in room.with_former_ids] if room else [channel]
     try:
         delete = Delete(channel=channel, id=id)
     except ValidationError as error:
@@ -278,7 +278,7 @@ def _unreadable(place: Path | str) -> InvalidInputError:
     return InvalidInputError(f"{place} cannot be read as an erasure's receipt, so nothing was restored")
 
 
-def log_of(connection: Connection, rooms: Collection[Room]) -> list[Change]:
+def log_of(connection: Connection, rooms: Collection[Room]) -> list[ChangeRow]:
     return [change for room in rooms for change in changes.about(connection, f"room {room.address}")]
 
 
@@ -292,11 +292,11 @@ def has_had_nobody_else(connection: Connection, room: Room, person: frozenset[st
     """Whether nobody else was ever declared to read it, or spoke in it."""
     if room.team or not room.joined.keys() <= person:
         return False
-    for _, _, _, event in log_of(connection, room.lineage):
+    for _, _, _, event in log_of(connection, room.with_former_ids):
         if isinstance(event, events.Channel) and (event.readers != "members" or not person.issuperset(event.members)):
             return False
         if isinstance(event, events.Membership) and event.person not in person:
             return False
-    speakers = {speaker for each in room.lineage for speaker in export_queries.speakers(connection, each.key)}
+    speakers = {speaker for each in room.with_former_ids for speaker in export_queries.speakers(connection, each.key)}
     is_theirs = bool(room.joined) or not person.isdisjoint(speakers)
     return is_theirs and all(speaker.startswith("operator:") for speaker in speakers - person)

@@ -94,7 +94,7 @@ def improve(
         if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(run.first.key):
             raise InvalidInputError("other: is the same fact")
         stated = run.best if channel else _most_widely_read(services, run)
-        home = channel or services.gate.room(stated.channel).address
+        home = channel or services.checker.room(stated.channel).address
     author, adds = _author(speaker, actor, by_model), action != "supersede"
     if by_model and action == "supersede" and any(member.origin != Origin.NOTED for member in run.members):
         action = "contradict"
@@ -109,7 +109,7 @@ def improve(
             held_from=held_from,
             many=adds,
         )
-        is_elsewhere = home not in [room.address for room in services.gate.room(stated.channel).lineage]
+        is_elsewhere = home not in [room.address for room in services.checker.room(stated.channel).with_former_ids]
         decision = _record_sources(services, stated, home, by_model) if is_elsewhere else None
         other = _state(services, new, home, speaker, author, actor, decision=decision).id
     _rule(services, fact, action, other, reason, channel, speaker, author, actor)
@@ -168,7 +168,7 @@ def _most_widely_read(services: Services, run: Run) -> Statement:
     """An operator's new value goes beside this one, so that a private repeat does not take it out of sight."""
 
     def readers(member: Statement) -> tuple[bool, bool, int]:
-        room = services.gate.room(member.channel).present
+        room = services.checker.room(member.channel).present
         return member.definite, bool(room.team), len(room.joined)
 
     return max([run.best, *run.members], key=readers)

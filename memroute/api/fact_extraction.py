@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from memroute import clock
 from memroute.api.facts import MAX_LIMIT, check_range
 from memroute.compaction.details import invented_details
-from memroute.compaction.keypoints import Said
+from memroute.compaction.keypoints import SourceMessage
 from memroute.compaction.llm_keypoints import as_data, proposed_in
 from memroute.errors import InvalidInputError, StorageError
 from memroute.events import Words
@@ -25,7 +25,7 @@ from memroute.router.explaining import block_ids
 from memroute.services import Progress, Services, quietly
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.statements import Origin
 from memroute.text.dates import find_periods
 from memroute.text.secrets import PLACEHOLDER
@@ -81,7 +81,7 @@ def extraction_jobs(services: Services, *, state: JobState | None = None, limit:
         raise InvalidInputError(f"state: should be one of {', '.join(get_args(JobState))}")
     with services.database.read() as connection, services.directory(connection):
         jobs = extractions.latest(connection, state, limit)
-        ids = block_ids(connection, services.gate, {job.block for job in jobs})
+        ids = block_ids(connection, services.checker, {job.block for job in jobs})
     return [ExtractionJob.model_validate(job._asdict() | {"block": ids[job.block]}) for job in jobs]
 
 
@@ -136,8 +136,10 @@ def _run(services: Services, llm: Llm, job: Job) -> None:
                 services.recorder.add(connection, address, drafts)
 
 
-def _read(services: Services, llm: Llm, address: str, own: Sequence[Stored], texts: dict[int, str]) -> list[Draft]:
-    chat = as_data([Said(m.key, m.name or m.author, texts[m.key], False, m.previous) for m in own])
+def _read(
+    services: Services, llm: Llm, address: str, own: Sequence[StoredMessage], texts: dict[int, str]
+) -> list[Draft]:
+    chat = as_data([SourceMessage(m.key, m.name or m.author, texts[m.key], False, m.previous) for m in own])
     answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": chat}])
     # A masked value is no fact, and would supersede the password that the rules have read.
     proposed = [entry for entry in proposed_in(answer, "facts")[:_MOST_FACTS] if not PLACEHOLDER.search(str(entry))]
@@ -150,7 +152,7 @@ def _read(services: Services, llm: Llm, address: str, own: Sequence[Stored], tex
 
 
 def _borne_out(
-    services: Services, entry: object, address: str, own: Sequence[Stored], texts: dict[int, str]
+    services: Services, entry: object, address: str, own: Sequence[StoredMessage], texts: dict[int, str]
 ) -> Draft | None:
     try:
         fact = _Proposal.model_validate(entry)
@@ -172,7 +174,12 @@ def _borne_out(
 
 
 def draft_inferred(
-    fact: "_Proposal | Inference", held_from: int, sentence: str, address: str, cited: Sequence[Stored], zone: ZoneInfo
+    fact: "_Proposal | Inference",
+    held_from: int,
+    sentence: str,
+    address: str,
+    cited: Sequence[StoredMessage],
+    zone: ZoneInfo,
 ) -> Draft:
     """The first message that is cited gives the value."""
     message, *others = cited

@@ -76,13 +76,13 @@ def viewing(
         raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
     with services.database.read() as connection:
         version = state.read(connection).audience
-        with services.gate.directory(connection, version):  # an operator's view needs the latest links too
-            scope = services.gate.scope(connection, version, channel, speaker) if channel else None
+        with services.checker.directory(connection, version):  # an operator's view needs the latest links too
+            scope = services.checker.scope(connection, version, channel, speaker) if channel else None
         viewer = Viewer(
             connection,
             services.router.masker(connection, question),
             scope,
-            services.gate.person,
+            services.checker.person,
             clock.now(),
             clock.to_micros(given.as_of) if given.as_of else None,
             clock.to_micros(given.known_at) if given.known_at else clock.END,
@@ -141,7 +141,7 @@ def recall(
     is_asked_for, is_wanted = bool(text.strip() or subject), _having(attribute)
     question = text.strip() or f"{subject or ''} {attribute or ''}"
     with (
-        services.traffic.answering.occupied(),
+        services.priorities.answering.occupied(),
         viewing(services, channel, speaker, as_of, known_at, question) as viewer,
     ):
         if is_asked_for:

@@ -27,7 +27,7 @@ from memroute.router.ranking import rank
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, revisions, state
 from memroute.store.blocks import Block
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, credit, unpack, web_link
 from memroute.text.people import aliases_of
 from memroute.topics.labels import label_of
@@ -102,7 +102,7 @@ def search(
     request = parse_request(channel=channel or "any:channel", speaker=speaker or "any:one", text=text)
     if speaker and not channel:
         raise InvalidInputError("a search as a speaker needs the channel that they speak in")
-    with services.traffic.answering.occupied(), services.database.read() as connection:
+    with services.priorities.answering.occupied(), services.database.read() as connection:
         now, router = state.read(connection), services.router
         if speaker:
             sight = router.sight(connection, now, request)
@@ -122,18 +122,18 @@ def search(
 
 
 def message_records(
-    services: Services, connection: Connection, found: Sequence[Stored], masker: Masker | None = None
+    services: Services, connection: Connection, found: Sequence[StoredMessage], masker: Masker | None = None
 ) -> list[MessageRecord]:
     """Without a masker, the originals whole, as auditors read them."""
     masker = masker or Masker(connection, services.cold, enabled=False)
     texts = read_texts(connection, services.cold, found)
     reacted = reactions.counts(connection, texts, clock.END)
     with services.directory(connection):
-        ids = block_ids(connection, services.gate, {message.block for message in found})
+        ids = block_ids(connection, services.checker, {message.block for message in found})
     return [
         MessageRecord(
             id=m.id,
-            channel=services.gate.room(m.channel).address,
+            channel=services.checker.room(m.channel).address,
             author=m.author,
             name=m.name or None,
             role="assistant" if m.assistant else "user",
@@ -150,7 +150,7 @@ def message_records(
     ]
 
 
-def _parts_of(message: Stored, text: str, masker: Masker) -> list[MessagePart]:
+def _parts_of(message: StoredMessage, text: str, masker: Masker) -> list[MessagePart]:
     pieces = masker.pieces(message, text)
     if all(origin == OWN for origin, _ in pieces):
         return []
@@ -189,7 +189,7 @@ def block_records(
     ]
 
 
-def versions_of(connection: Connection, found: Sequence[Stored]) -> dict[str, list[Version]]:
+def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[str, list[Version]]:
     """For those of one channel's messages whose text has changed."""
     versions = {}
     for id, kept in revisions.of(
@@ -214,7 +214,7 @@ def numbers_in(cursor: str, count: int) -> list[int]:
     return list(map(int, pieces))
 
 
-def _topic_record(services: Services, connection: Connection, said: list[Stored]) -> TopicRecord:
+def _topic_record(services: Services, connection: Connection, said: list[StoredMessage]) -> TopicRecord:
     names = {message.author: message.name for message in said if not message.assistant}
     opening, masker = said[:_MESSAGES_LABELLED], services.router.masker(connection)
     points = keypoints.in_blocks(connection, {message.block for message in opening if message.text is None})

@@ -12,7 +12,7 @@ from memroute.events import Address, MessageId
 from memroute.models import MessageRecord, Source
 from memroute.services import LIBRARY, Services
 from memroute.store import channels, messages, state
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 MOST_SOURCES, MOST_AROUND = 50, 10
 
@@ -49,7 +49,7 @@ def originals(
         cited = sight.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
         blocks = {message.block for message in cited}
         near = sorted(sight.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
-        shown = set[Stored]()
+        shown = set[StoredMessage]()
         for message in cited:
             block = [other for other in near if other.block == message.block]
             place = block.index(message)

@@ -29,7 +29,7 @@ def status(services: Services) -> Status:
                 SetAsideEvent(**e._asdict()) for e in stream.list_set_aside(connection, _SET_ASIDE_SHOWN)
             ],
             faults=services.faults | services.router.faults | stream_faults | cold_faults,
-            embeddings=services.enrichment.describe(),
+            embeddings=services.embedding_worker.describe(),
             index=services.settings.index.engine,
             format=tables.FORMAT,
             channels=channels,
@@ -50,10 +50,10 @@ def _cold_size(services: Services) -> tuple[int, dict[str, str]]:
 
 
 def _waiting_on_redis(services: Services) -> tuple[int, dict[str, str]]:
-    if services.relay is None:
+    if services.redis_worker is None:
         return 0, {}
     try:
-        backlog = services.relay.partitions.backlog()
+        backlog = services.redis_worker.partitions.backlog()
     except StorageError as error:
         return 0, {"stream": str(error)}
     is_stuck = backlog.length and not backlog.has_worker
@@ -80,9 +80,9 @@ def wait_for_embeddings(services: Services, progress: Progress = quietly) -> Non
     """Return once every message can be found by meaning, or once it is clear that no model is to be had."""
     total = 0
     while not services.stopping.is_set():
-        done_here = services.enrichment.step()
+        done_here = services.embedding_worker.step()
         with services.database.read() as connection:
-            waiting = services.enrichment.waiting(connection)
+            waiting = services.embedding_worker.waiting(connection)
         total = max(total, waiting)
         progress(total - waiting, total)
         if not waiting:
@@ -108,7 +108,7 @@ def backlog(services: Services) -> Backlog:
         events, set_aside = stream.count(connection)
         unfinished = len(erasures.unfinished(connection))
         unread = extractions.count_due(connection, clock.now()) if services.fact_reader else 0
-        jobs = services.enrichment.waiting(connection) + unread
+        jobs = services.embedding_worker.waiting(connection) + unread
     return Backlog(events, set_aside, unfinished, jobs, *services.index.lag())
 
 
@@ -117,6 +117,6 @@ def checks(services: Services) -> dict[str, Callable[[], None]]:
     store = services.database.check_writable
     return {
         "store": store,
-        "stream": services.relay.partitions.check if services.relay else store,
+        "stream": services.redis_worker.partitions.check if services.redis_worker else store,
         "cold": services.cold.check,
     }

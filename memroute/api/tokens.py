@@ -15,7 +15,7 @@ from memroute.audience.token_limits import covers
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address
 from memroute.files import private
-from memroute.models import NewToken, Role, TokenRecord
+from memroute.models import NewToken, TokenRecord, TokenRole
 from memroute.services import LIBRARY, Services
 from memroute.store import audit, tokens
 
@@ -64,7 +64,7 @@ def first_operators_token(services: Services) -> str:
 def create_token(
     services: Services,
     name: str,
-    role: Role,
+    role: TokenRole,
     *,
     channels: Collection[str] | None = None,
     channel: str | None = None,
@@ -78,12 +78,12 @@ def create_token(
     """
     if not _NAME.fullmatch(name):
         raise InvalidInputError("name: should be up to 64 letters, digits, dots and dashes")
-    if role not in get_args(Role):
-        raise InvalidInputError(f"role: should be one of {', '.join(get_args(Role))}")
+    if role not in get_args(TokenRole):
+        raise InvalidInputError(f"role: should be one of {', '.join(get_args(TokenRole))}")
     limits = checked(_Limits, channels=channels, channel=channel, speaker=speaker).model_dump(exclude_none=True)
     if limits and role != "bot":
         raise InvalidInputError(f"role: only a bot's token can be limited or bound; an {role} sees every channel")
-    token, secret = tokens.Token(name, role, clock.now(), json.dumps(limits) if limits else None), _new_secret()
+    token, secret = tokens.TokenRow(name, role, clock.now(), json.dumps(limits) if limits else None), _new_secret()
     with services.database.write() as connection:
         if name == FIRST_OPERATOR or not tokens.add(connection, token, _digest(secret)):
             raise InvalidInputError(f"name: there is a token called {name} already")
@@ -113,7 +113,7 @@ def find_token(services: Services, secret: str) -> TokenRecord | None:
     return _record(token) if token else None
 
 
-def _record(token: tokens.Token) -> TokenRecord:
+def _record(token: tokens.TokenRow) -> TokenRecord:
     return TokenRecord.model_validate(
         {
             "name": token.name,

@@ -33,7 +33,7 @@ class Room:
     decided: dict[tuple[Literal["share", "trust"], Receiver], tuple[int, bool]] = field(default_factory=dict)
     moved_at: int | None = None
     successor: "Room | None" = field(default=None, repr=False)  # the id that it goes by now
-    formers: "list[Room]" = field(default_factory=list, repr=False)  # the ids that it went by, oldest first
+    former_ids: "list[Room]" = field(default_factory=list, repr=False)  # the ids that it went by, oldest first
 
     @property
     def present(self) -> "Room":
@@ -45,10 +45,10 @@ class Room:
         return (self.successor or self).readers == "closed" or self.present.readers == "closed"
 
     @property
-    def lineage(self) -> "list[Room]":
+    def with_former_ids(self) -> "list[Room]":
         """The channel under each id that it has had, the present one last."""
         latest = self.successor or self
-        return [*latest.formers, latest]
+        return [*latest.former_ids, latest]
 
 
 LINKS = "links"
@@ -108,7 +108,7 @@ class Directory:
     def ever_opened_to(self, receivers: Iterable[Receiver]) -> set[Room]:
         """Rooms that list or are shared with any of these, and perhaps some that no longer do."""
         named = {self.rooms[address] for receiver in receivers for address in self._opened_to.get(receiver, ())}
-        return {each for room in named for each in room.lineage} if self._moves else named
+        return {each for room in named for each in room.with_former_ids} if self._moves else named
 
     def count_rooms_of(self, person: frozenset[str]) -> int:
         return sum(len(self._opened_to.get(Receiver("person", identity), ())) for identity in person)
@@ -116,7 +116,7 @@ class Directory:
     def reset(self, subject: str) -> None:
         kind, _, address = subject.partition(" ")
         if kind == "room":
-            has_other_ids = len(self.rooms[address].lineage) > 1 or address in self._moves
+            has_other_ids = len(self.rooms[address].with_former_ids) > 1 or address in self._moves
             self.add_room(self.rooms[address].key, address)
             self._team_rooms = None
             if has_other_ids:
@@ -155,14 +155,14 @@ class Directory:
 
     def _follow_moves(self) -> None:
         """Ids change seldom, so everything that depends on them is worked out afresh."""
-        affected = [room for room in self.rooms.values() if room.decided or room.successor or room.formers]
+        affected = [room for room in self.rooms.values() if room.decided or room.successor or room.former_ids]
         for room in affected:
-            room.successor, room.formers, room.moved_at = None, [], None
+            room.successor, room.former_ids, room.moved_at = None, [], None
         for address, (at, to) in sorted(self._moves.items(), key=lambda move: (move[1], move[0])):
             old, new = self.rooms[address], self.rooms[to].successor or self.rooms[to]
             if new is not old:  # a move that would close a circle changes nothing
-                old.moved_at, moved, old.formers = at, old.lineage, []
-                new.formers += moved
+                old.moved_at, moved, old.former_ids = at, old.with_former_ids, []
+                new.former_ids += moved
                 for room in moved:
                     room.successor = new
         for room in affected:
@@ -173,12 +173,12 @@ class Directory:
         """The latest word holds, whichever of either channel's ids it was given under."""
         words = sorted(
             (at, not granted, kind, receiver)
-            for each in room.lineage
+            for each in room.with_former_ids
             for (kind, receiver), (at, granted) in each.decided.items()
         )
         withdrawn = {(kind, self._as_now(receiver)): withdrew for _, withdrew, kind, receiver in words}
         standing = [grant for grant, withdrew in withdrawn.items() if not withdrew]
-        for each in room.lineage:
+        for each in room.with_former_ids:
             each.shared_with = {receiver for kind, receiver in standing if kind == "share"}
             each.trusted_by = {receiver.address for kind, receiver in standing if kind == "trust"}
         for _, receiver in standing:
@@ -186,7 +186,7 @@ class Directory:
 
     def _as_now(self, receiver: Receiver) -> Receiver:
         moved = receiver.kind == "target" and receiver.address in self._moves
-        return Receiver("target", self.rooms[receiver.address].lineage[-1].address) if moved else receiver
+        return Receiver("target", self.rooms[receiver.address].with_former_ids[-1].address) if moved else receiver
 
     def _make_person(self, identities: frozenset[str]) -> None:
         self._people.update(dict.fromkeys(identities, identities))
@@ -200,7 +200,7 @@ class Directory:
         else:
             room.joined = {member: room.joined.get(member, at) for member in event.members}
         team = event.team if event.readers == "team" else None
-        if team != room.team or room.formers:
+        if team != room.team or room.former_ids:
             self._team_rooms = None
         room.name = room.name if event.name is None else event.name or None
         room.readers, room.team = event.readers, team

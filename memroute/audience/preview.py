@@ -20,11 +20,11 @@ class Supposed(Directory):
         self.apply(event, clock.now())
 
     def _detach(self, room: Room) -> None:
-        *formers, present = (replace(each, decided=dict(each.decided)) for each in room.lineage)
-        present.formers = formers
-        for former in formers:
+        *former_ids, present = (replace(each, decided=dict(each.decided)) for each in room.with_former_ids)
+        present.former_ids = former_ids
+        for former in former_ids:
             former.successor = present
-        for twin in present.lineage:
+        for twin in present.with_former_ids:
             self.rooms[twin.address] = self.rooms_by_key[twin.key] = twin
 
 

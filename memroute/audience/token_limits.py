@@ -15,7 +15,7 @@ _patterns: ContextVar[Collection[str] | None] = ContextVar("confinement", defaul
 
 
 @contextmanager
-def confined_to(patterns: Collection[str] | None) -> Iterator[None]:
+def limited_to_channels(patterns: Collection[str] | None) -> Iterator[None]:
     """Each pattern is a channel, or the start of several and `*`. None confines nothing."""
     before = _patterns.set(patterns)
     try:
@@ -28,14 +28,14 @@ def covers(patterns: Collection[str], channel: str) -> bool:
     return channel in patterns or channel.startswith(_prefixes(patterns))
 
 
-def confine(scope: Scope, directory: Directory) -> Scope:
+def apply_token_limit(scope: Scope, directory: Directory) -> Scope:
     """A channel that has changed its id stays inside under all of them."""
     if (patterns := _patterns.get()) is None:
         return scope
     rooms = [directory.rooms[address] for address in patterns if address in directory.rooms]
     if prefixes := _prefixes(patterns):
         rooms += [room for address, room in directory.rooms.items() if address.startswith(prefixes)]
-    inside = {each.key for room in rooms for each in room.lineage}
+    inside = {each.key for room in rooms for each in room.with_former_ids}
     partial = {key: reach for key, reach in scope.partial.items() if key in inside}
     return replace(scope, whole=scope.whole & inside, partial=partial)
 

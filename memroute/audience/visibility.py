@@ -1,7 +1,7 @@
 """Keeps the directory level with the store, and applies the rule to each message."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -10,16 +10,19 @@ from memroute import clock, events
 from memroute.audience.confirmation import is_withheld, restrict
 from memroute.audience.directory import Directory, Room
 from memroute.audience.rule import Audience, Obstacle, obstacle, reads_since
-from memroute.audience.token_limits import confine
+from memroute.audience.token_limits import apply_token_limit
 from memroute.clock import BEGINNING, END
 from memroute.scope import Reach, Scope
 from memroute.store import Connection, changes, channels, messages, provenance
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 _DEEPEST_REPLY_CHAIN = 200
 
+# For operators, and for look-ups in the index whose results are checked afterwards. It is never a default.
+EVERYTHING = Scope(is_unrestricted=True)
 
-class Gate:
+
+class AccessChecker:
     def __init__(self) -> None:
         self._directory = Directory()
         self._lock = threading.RLock()
@@ -56,16 +59,21 @@ class Gate:
             scope = self._scope(room.address, speaker and self._if_unlisted(room, speaker))
             if not speaker and not self._audience(room.address, None).is_listed:
                 # Where nobody can list the readers, a channel still reads itself.
-                scope = replace(scope, whole=scope.whole | {each.key for each in room.lineage})
+                scope = replace(scope, whole=scope.whole | {each.key for each in room.with_former_ids})
             own = {}
-            for each in room.lineage:
+            for each in room.with_former_ids:
                 if speaker and each.key not in scope.whole:
                     since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
                     if each is not room and since == BEGINNING and not room.history == each.history == "full":
                         since = _former_history_since(connection, directory, each, speaker)
                     own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
-            scope = confine(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
+            scope = apply_token_limit(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
             return restrict(scope, channel, speaker, version)
+
+    def operator_scope(self, connection: Connection, version: int, keys: Iterable[int] | None) -> Scope:
+        """These channels, or with None every channel, whoever reads them. A token's limit still applies."""
+        with self.directory(connection, version) as directory:
+            return apply_token_limit(Scope(frozenset(directory.rooms_by_key if keys is None else keys)), directory)
 
     def obstacle(self, channel: str, speaker: str, source: int) -> Obstacle:
         """Why a channel is wholly or partly outside that scope."""
@@ -138,19 +146,19 @@ def _own_history_since(connection: Connection, directory: Directory, room: Room,
     return END if spoke is None else spoke
 
 
-def visible(connection: Connection, scope: Scope, found: Sequence[Stored]) -> list[Stored]:
+def visible(connection: Connection, scope: Scope, found: Sequence[StoredMessage]) -> list[StoredMessage]:
     """The messages that the scope allows. Everything that is shown passes through here."""
     whole, until, now = scope.whole, scope.until, clock.now()
     current = (m for m in found if m.at <= until and (m.expires_at is None or m.expires_at > now))
     return [m for m in current if (m.channel in whole and not _is_correction(m)) or _allowed(connection, scope, m)]
 
 
-def _is_correction(message: Stored) -> bool:
+def _is_correction(message: StoredMessage) -> bool:
     """A person's correction of another channel's fact repeats its subject, so it is shown only where that fact is."""
     return message.traced and not message.assistant
 
 
-def _allowed(connection: Connection, scope: Scope, message: Stored) -> bool:
+def _allowed(connection: Connection, scope: Scope, message: StoredMessage) -> bool:
     seen, layer = {message.key}, [message]
     for _ in range(_DEEPEST_REPLY_CHAIN):
         carried = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memroute.api import erasure
 from memroute.bot import self_service
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import phrase, quoted
 from memroute.bot.quotes import Quote, own_card, own_words, sources_of_last_answer
 from memroute.services import Services
@@ -36,7 +36,7 @@ class Command(NamedTuple):
     argument: str | None
 
 
-class Outcome(NamedTuple):
+class CommandReply(NamedTuple):
     text: str
     sources: frozenset[str] = frozenset()  # the channels that it quotes
 
@@ -53,42 +53,42 @@ def parse(words: str) -> Command | None:
     return None
 
 
-def run(services: Services, request: Request) -> Outcome:
+def run(services: Services, request: PendingReply) -> CommandReply:
     if request.direct or request.command in _ANYWHERE:
         return _COMMANDS[str(request.command)](_Call(services, request))
     if request.command == "link" and request.argument:
         self_service.cancel_code(services, request.argument)
-        return Outcome(phrase("code_cancelled", request.language))
-    return Outcome(phrase("dm_only", request.language))
+        return CommandReply(phrase("code_cancelled", request.language))
+    return CommandReply(phrase("dm_only", request.language))
 
 
 class _Call(NamedTuple):
     services: Services
-    request: Request
+    request: PendingReply
 
-    def say(self, key: str, **values: object) -> Outcome:
+    def say(self, key: str, **values: object) -> CommandReply:
         listed = {name: ", ".join(value) if isinstance(value, list) else value for name, value in values.items()}
-        return Outcome(phrase(key, self.request.language, **listed))
+        return CommandReply(phrase(key, self.request.language, **listed))
 
-    def quote(self, heading: str, quotes: Sequence[Quote]) -> Outcome:
+    def quote(self, heading: str, quotes: Sequence[Quote]) -> CommandReply:
         """Empty if there is nothing to quote."""
         if not quotes:
-            return Outcome("")
+            return CommandReply("")
         lines = [
             self.say(heading).text,
             quoted(quotes[:_QUOTES_SHOWN], self.request.language, self.services.settings.timezone),
         ]
         if len(quotes) > _QUOTES_SHOWN:
             lines.append(self.say("more", count=len(quotes) - _QUOTES_SHOWN).text)
-        return Outcome("\n".join(lines), frozenset(quote.channel for quote in quotes))
+        return CommandReply("\n".join(lines), frozenset(quote.channel for quote in quotes))
 
 
-def _together(*outcomes: Outcome) -> Outcome:
+def _together(*outcomes: CommandReply) -> CommandReply:
     text = "\n\n".join(outcome.text for outcome in outcomes if outcome.text)
-    return Outcome(text, frozenset[str]().union(*(outcome.sources for outcome in outcomes)))
+    return CommandReply(text, frozenset[str]().union(*(outcome.sources for outcome in outcomes)))
 
 
-def _link(call: _Call) -> Outcome:
+def _link(call: _Call) -> CommandReply:
     if call.request.argument is None:
         code = self_service.issue_code(call.services, call.request.speaker)
         return call.say("code", code=code, minutes=self_service.CODE_MINUTES)
@@ -96,12 +96,12 @@ def _link(call: _Call) -> Outcome:
     return call.say(redeemed.outcome, others=redeemed.others)
 
 
-def _unlink(call: _Call) -> Outcome:
+def _unlink(call: _Call) -> CommandReply:
     others = self_service.unlink(call.services, call.request.speaker)
     return call.say("unlinked" if others else "not_linked", others=others)
 
 
-def _share(call: _Call) -> Outcome:
+def _share(call: _Call) -> CommandReply:
     services, request = call
     if request.argument and self_service.share(services, request.channel, request.speaker, request.argument):
         return call.say("shared", team=request.argument)
@@ -110,7 +110,7 @@ def _share(call: _Call) -> Outcome:
     return call.say("share_which" if teams else "no_team", choices=choices)
 
 
-def _unshare(call: _Call) -> Outcome:
+def _unshare(call: _Call) -> CommandReply:
     services, request = call
     others = self_service.unshare(services, request.channel, request.speaker)
     done = call.say("unshared" if others else "not_shared", others=others)
@@ -118,7 +118,7 @@ def _unshare(call: _Call) -> Outcome:
     return _together(done, call.say("still_trusted", teams=teams)) if teams else done
 
 
-def _about_me(call: _Call) -> Outcome:
+def _about_me(call: _Call) -> CommandReply:
     services, request = call
     facts = own_card(services, request)
     told = {(fact.channel, fact.id, fact.text) for fact in facts}
@@ -131,7 +131,7 @@ def _about_me(call: _Call) -> Outcome:
     return _together(*sections)
 
 
-def _why(call: _Call) -> Outcome:
+def _why(call: _Call) -> CommandReply:
     sources = sources_of_last_answer(call.services, call.request)
     if sources is None:
         return call.say("no_answer")
@@ -139,7 +139,7 @@ def _why(call: _Call) -> Outcome:
     return listed if listed.text else call.say("no_sources")
 
 
-def _forget(call: _Call) -> Outcome:
+def _forget(call: _Call) -> CommandReply:
     services, speaker = call.services, call.request.speaker
     plan = erasure.plan_erasure(services, person=speaker)
     if not plan.messages:
@@ -155,7 +155,7 @@ def _forget(call: _Call) -> Outcome:
     return call.say("forget_plan", accounts=plan.subjects, minutes=self_service.CONFIRM_MINUTES, **counts)
 
 
-_COMMANDS: dict[str, Callable[[_Call], Outcome]] = {
+_COMMANDS: dict[str, Callable[[_Call], CommandReply]] = {
     "help": lambda call: call.say("help"),
     "link": _link,
     "unlink": _unlink,

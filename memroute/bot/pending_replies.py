@@ -18,7 +18,7 @@ _TEAMS_MARK = "teams in the settings"
 Language = Literal["en", "zh"]
 
 
-class Request(Result):
+class PendingReply(Result):
     """A message that the bot should answer. It is kept as a mark until then, and so holds no text."""
 
     channel: str
@@ -35,12 +35,12 @@ class Request(Result):
         return f"owed {self.channel} {self.id}"
 
 
-def receive(services: Services, request: Request, message: Message, before: Sequence[Event]) -> bool:
+def receive(services: Services, request: PendingReply, message: Message, before: Sequence[Event]) -> bool:
     """Record a message and the debt in one transaction. False if it was seen before, and so nothing new is owed.
 
     A command is not kept. Its id is, so that neither a retry nor an import brings it back.
     """
-    with services.traffic.ingesting.occupied():
+    with services.priorities.ingesting.occupied():
         with services.write() as connection:
             takes = [intake.take(connection, before, request.speaker)] if before else []
             if request.command:
@@ -55,7 +55,7 @@ def receive(services: Services, request: Request, message: Message, before: Sequ
     return is_new
 
 
-def settle(services: Services, request: Request, answer: Message | None = None, *, keep: bool = True) -> None:
+def settle(services: Services, request: PendingReply, answer: Message | None = None, *, keep: bool = True) -> None:
     """The debt is paid, by `answer` if there is one. One that is not kept only has its id taken."""
     with services.write() as connection:
         kv.remove(connection, request.mark)
@@ -66,11 +66,11 @@ def settle(services: Services, request: Request, answer: Message | None = None, 
         _apply(services, taken)
 
 
-def owed(services: Services, platform: str) -> list[Request]:
+def owed(services: Services, platform: str) -> list[PendingReply]:
     """Oldest first."""
     with services.write() as connection:
         kv.expire(connection)
-        return list(map(Request.model_validate_json, kv.starting_with(connection, f"owed {platform}:")))
+        return list(map(PendingReply.model_validate_json, kv.starting_with(connection, f"owed {platform}:")))
 
 
 def text_of(services: Services, channel: str, id: str) -> str | None:
@@ -122,10 +122,10 @@ def apply_teams(services: Services) -> None:
         kv.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
 
 
-def _apply(services: Services, taken: intake.Taken) -> None:
+def _apply(services: Services, taken: intake.IntakeResult) -> None:
     """Here, and not by a worker over Redis: the message had to share a transaction with its debt."""
     services.applier.drain(taken.channels, taken.last)
-    services.traffic.count_events(taken.offered, taken.accepted, taken.ignored)
+    services.priorities.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
 def _bar(connection: Connection, channel: str, id: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import regex
 
-from memroute.bot.pending_replies import Language, Request
+from memroute.bot.pending_replies import Language, PendingReply
 from memroute.errors import MemrouteError
 from memroute.events import Message
 from memroute.member_lists import ListKeeper
@@ -44,7 +44,7 @@ class Platform(ListKeeper, Protocol):
     def split(self, text: str) -> list[str]:
         """The text as messages that the platform accepts."""
 
-    def send(self, request: Request, part: str) -> AsyncIterator[Message]:
+    def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
         """Send one part as plain text, and yield it as it was sent. It has been recorded when this resumes."""
 
 

@@ -9,12 +9,12 @@ from memroute import clock
 from memroute.api import entities
 from memroute.api.facts import own_identities
 from memroute.audience.visibility import visible
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.models import Context, Item
 from memroute.originals import prose_in, read_texts
 from memroute.services import Services
 from memroute.store import Connection, channels, messages, provenance, state
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.analysis import analyse
 from memroute.text.parts import as_shown, credit, web_link
 from memroute.text.tokens import Trait
@@ -68,7 +68,7 @@ def quote_items(services: Services, items: Sequence[Item]) -> list[Quote]:
     ]
 
 
-def sources_of_last_answer(services: Services, request: Request) -> list[Quote] | None:
+def sources_of_last_answer(services: Services, request: PendingReply) -> list[Quote] | None:
     """Those from other channels first. None if the bot has not answered here."""
     services.save_decisions()
     with services.database.read() as connection:
@@ -83,7 +83,7 @@ def sources_of_last_answer(services: Services, request: Request) -> list[Quote] 
         return _quotes(services, connection, _shown(services, connection, request, sources))
 
 
-def own_card(services: Services, request: Request) -> list[Quote]:
+def own_card(services: Services, request: PendingReply) -> list[Quote]:
     """The sentences behind the facts on the speaker's card, the lasting ones first."""
     card = entities.card(services, channel=request.channel, speaker=request.speaker)
     items = [
@@ -93,7 +93,7 @@ def own_card(services: Services, request: Request) -> list[Quote]:
     return list(dict.fromkeys(quote_items(services, items)))
 
 
-def own_words(services: Services, request: Request, most: int) -> list[Quote]:
+def own_words(services: Services, request: PendingReply, most: int) -> list[Quote]:
     """The latest things of substance that the speaker said, in a DM under any linked identity. Newest first."""
     with services.database.read() as connection:
         person = own_identities(services, connection, request.channel, request.speaker) or [request.speaker]
@@ -109,14 +109,14 @@ def own_words(services: Services, request: Request, most: int) -> list[Quote]:
 def transcript(services: Services, channel: str, reader: str, most: int) -> list[Quote]:
     """The end of a channel as this reader may see it, oldest first."""
     with services.database.read() as connection:
-        scope = services.gate.scope(connection, state.read(connection).audience, channel, reader)
+        scope = services.checker.scope(connection, state.read(connection).audience, channel, reader)
         latest = messages.latest(connection, channels.keys_of(connection, [channel]).get(channel, 0), clock.END, most)
         shown = visible(connection, scope, latest[::-1])
         texts = read_texts(connection, services.cold, shown)
         return [_quote(services, m, texts[m.key], m.name or m.author) for m in shown]
 
 
-def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[Item, Stored]]:
+def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[Item, StoredMessage]]:
     """Without the items whose message has been erased since."""
     ids = defaultdict(set)
     for item in items:
@@ -129,12 +129,14 @@ def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[
     return [(item, m) for item in items if (m := found.get((item.sources[0].channel, item.sources[0].id)))]
 
 
-def _shown(services: Services, connection: Connection, request: Request, found: Sequence[Stored]) -> list[Stored]:
-    scope = services.gate.scope(connection, state.read(connection).audience, request.channel, request.speaker)
+def _shown(
+    services: Services, connection: Connection, request: PendingReply, found: Sequence[StoredMessage]
+) -> list[StoredMessage]:
+    scope = services.checker.scope(connection, state.read(connection).audience, request.channel, request.speaker)
     return visible(connection, scope, found)
 
 
-def _quotes(services: Services, connection: Connection, found: Sequence[Stored]) -> list[Quote]:
+def _quotes(services: Services, connection: Connection, found: Sequence[StoredMessage]) -> list[Quote]:
     texts, masker = read_texts(connection, services.cold, found), services.router.masker(connection)
     return [
         _quote(services, m, as_shown(piece), credit(m.name or m.author, piece.origin))
@@ -143,8 +145,8 @@ def _quotes(services: Services, connection: Connection, found: Sequence[Stored])
     ]
 
 
-def _quote(services: Services, message: Stored, text: str, speaker: str, superseded: bool = False) -> Quote:
-    room = services.gate.room(message.channel)
+def _quote(services: Services, message: StoredMessage, text: str, speaker: str, superseded: bool = False) -> Quote:
+    room = services.checker.room(message.channel)
     place = room.name or room.address.partition(":")[2]
     at = clock.to_datetime(message.at)
     return Quote(

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from memroute.bot import answers, commands, pending_replies, rosters
 from memroute.bot.answers import Handler, Question
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import language_of, phrase
 from memroute.bot.platform import Heard, Platform, PlatformError, Window, describe
 from memroute.errors import stack_of
@@ -120,7 +120,7 @@ class Responder:
                 await self.memory.ingest(batch)
             return
         message, command = heard.message, self._command_in(heard)
-        request = Request(
+        request = PendingReply(
             channel=message.channel,
             id=message.id,
             speaker=message.author,
@@ -150,12 +150,12 @@ class Responder:
         # Somebody else's words must not act in the name of whoever passes them on.
         return commands.parse(heard.words) if self._settings.replies and not heard.message.forwarded else None
 
-    def _start(self, request: Request, text: str | None) -> None:
+    def _start(self, request: PendingReply, text: str | None) -> None:
         if request.mark not in self._answering:
             task = self._answering[request.mark] = asyncio.create_task(self._answer(request, text))
             task.add_done_callback(lambda _: self._answering.pop(request.mark))
 
-    async def _answer(self, request: Request, text: str | None) -> None:
+    async def _answer(self, request: PendingReply, text: str | None) -> None:
         platform = self._platforms[request.channel.partition(":")[0]]
         turn = self._turns.setdefault((request.channel, request.speaker), asyncio.Lock())
         has_waited, job = turn.locked(), f"{platform.name} replies"
@@ -170,8 +170,8 @@ class Responder:
             else:
                 self.note_fault(job, None)
 
-    async def _compose(self, request: Request, text: str | None) -> _Reply:
-        person = min(self.memory.services.gate.person(request.speaker))
+    async def _compose(self, request: PendingReply, text: str | None) -> _Reply:
+        person = min(self.memory.services.checker.person(request.speaker))
         windows = [(self._commands, person)] if request.command else [(self._each_person, person), (self._everyone, "")]
         if wait := max(window.wait(key) for window, key in windows):
             notice = phrase("slow_down", request.language, minutes=math.ceil(wait / 60))
@@ -186,14 +186,14 @@ class Responder:
         self.note_fault("answers", None)
         return reply
 
-    async def _run_command(self, request: Request) -> _Reply:
+    async def _run_command(self, request: PendingReply) -> _Reply:
         # Only commands that change nothing quote anything, so only they can be run twice.
         outcome = await self.memory.member_lists.run(
             lambda: self.call(commands.run, request), repeatable=True, cites=lambda outcome: outcome.sources
         )
         return _Reply(outcome.text)
 
-    async def _ask_handler(self, request: Request, text: str | None) -> _Reply:
+    async def _ask_handler(self, request: PendingReply, text: str | None) -> _Reply:
         if text is None and (text := await self.call(pending_replies.text_of, request.channel, request.id)) is None:
             return _Reply(None)
         context = await self.context(request.channel, request.speaker, text)
@@ -225,11 +225,11 @@ class Responder:
             await asyncio.sleep(_NOTICE_SECONDS)
 
     async def _post_notice(self, platform: Platform, notice: Notice) -> None:
-        unasked = Request(channel=notice.channel, id="", speaker="", direct=True)
+        unasked = PendingReply(channel=notice.channel, id="", speaker="", direct=True)
         await self._deliver(platform, unasked, _Reply(notice.text, notice.decision))
         await self.memory.acknowledge_notices([notice.id])
 
-    async def _deliver(self, platform: Platform, request: Request, reply: _Reply) -> None:
+    async def _deliver(self, platform: Platform, request: PendingReply, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")
         if not parts:
             await self.call(pending_replies.settle, request)

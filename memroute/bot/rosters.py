@@ -14,7 +14,7 @@ def roster(services: Services, channel: str) -> Room:
     """A copy of what is known of a channel; a blank one if nothing is."""
     with services.database.read() as connection, services.directory(connection) as directory:
         room = directory.rooms.get(channel) or Room(0, channel)
-        return replace(room, joined=dict(room.joined), left=dict(room.left), formers=list(room.formers))
+        return replace(room, joined=dict(room.joined), left=dict(room.left), former_ids=list(room.former_ids))
 
 
 def channels_of(services: Services, platform: str) -> list[Room]:
@@ -48,7 +48,7 @@ def isolated(services: Services) -> tuple[list[Room], str]:
         rooms = [room for room in directory.rooms.values() if room.successor is None and not room.is_closed]
         alone = []
         for room in rooms if len(rooms) > 1 else ():
-            scope, own = Audience(directory, room, None).scope(), {each.key for each in room.lineage}
+            scope, own = Audience(directory, room, None).scope(), {each.key for each in room.with_former_ids}
             if not room.trusted_by and len(scope) == len(own & {*scope.whole, *scope.partial}):
                 alone.append(room)
         teams = Counter(team for room in rooms for team in teams_with_access(room))

@@ -49,7 +49,7 @@ for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
     app.add_typer(group, name=name, rich_help_panel=_PANEL)
 
 
-class Kind(StrEnum):
+class EntityKind(StrEnum):
     project = "project"
     customer = "customer"
     person = "person"
@@ -230,7 +230,7 @@ def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     emit(
         found,
         as_json,
-        lambda _: table(("Name", "Kind", "Aliases"), ((e.name, e.kind, ", ".join(e.aliases)) for e in found)),
+        lambda _: table(("Name", "EntityKind", "Aliases"), ((e.name, e.kind, ", ".join(e.aliases)) for e in found)),
     )
 
 
@@ -238,7 +238,7 @@ def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 def add_entity(
     name: Annotated[str, typer.Argument(help="Its name; for a person, their identity.")],
     aliases: Annotated[list[str] | None, typer.Argument(help="Other names for it.")] = None,
-    kind: Annotated[Kind | None, typer.Option()] = None,
+    kind: Annotated[EntityKind | None, typer.Option()] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:

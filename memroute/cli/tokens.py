@@ -10,7 +10,7 @@ from memroute.cli.common import DEFAULT_DATA, Data, Json, actor, day, emit, open
 app = typer.Typer(help="Make and revoke tokens for the HTTP API.", no_args_is_help=True)
 
 
-class Role(StrEnum):
+class RoleChoice(StrEnum):
     operator = "operator"
     auditor = "auditor"
     bot = "bot"
@@ -33,13 +33,13 @@ def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
         )
         for t in found
     )
-    emit(found, as_json, lambda _: table(("Name", "Role", "Channels", "Bound to", "Made"), rows))
+    emit(found, as_json, lambda _: table(("Name", "RoleChoice", "Channels", "Bound to", "Made"), rows))
 
 
 @app.command("create")
 def create_token(
     name: str,
-    role: Annotated[Role, typer.Option()],
+    role: Annotated[RoleChoice, typer.Option()],
     only: Annotated[
         list[str] | None, typer.Option(help="Read and write no other channel. Repeat it, or end an id with *.")
     ] = None,

@@ -112,16 +112,16 @@ _DIGIT = re.compile(r"(?!(?<=\+)1(?!\d))\d")  # but not the applause "+1"
 _KINDS: tuple[Cue, ...] = ("question", "decision", "commitment", "date", "number")
 
 
-class Reading(NamedTuple):
+class ClauseTerms(NamedTuple):
     terms: set[str]  # what the clause is about
     cues: set[Cue]
 
 
-def read_clause(text: str, speakers: Set[str]) -> Reading:
+def read_clause(text: str, speakers: Set[str]) -> ClauseTerms:
     """`speakers` holds the terms of the names of those present."""
     plain = normalise(text).lower()
     if _FAREWELL.fullmatch(plain):
-        return Reading(set(), set())
+        return ClauseTerms(set(), set())
     tokens, found, traits = analyse(text)
     addressed = _addressed(tokens, speakers)
     terms = {token.terms[0] for token in tokens if token.traits & _SUBSTANCE} - addressed
@@ -135,10 +135,10 @@ def read_clause(text: str, speakers: Set[str]) -> Reading:
         cues.add("name")
     if tokens and tokens[0].lower in _PRONOUNS:
         cues.add("pronoun first")
-    return Reading(terms - _SENTIMENTS, cues)
+    return ClauseTerms(terms - _SENTIMENTS, cues)
 
 
-def worth(reading: Reading, said_before: Set[str], taken_up: Set[str]) -> float:
+def worth(reading: ClauseTerms, said_before: Set[str], taken_up: Set[str]) -> float:
     """Rare words count, the more so where they are new to the block and a reply takes them up."""
     new = reading.terms - said_before
     content = math.fsum(_CONTENT.get(cue, 0.0) for cue in reading.cues)

@@ -13,18 +13,18 @@ from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError, Original
 from memroute.compaction import llm_keypoints
 from memroute.compaction.details import dropped_details
-from memroute.compaction.keypoints import GENERATOR, Said, pick_keypoints
+from memroute.compaction.keypoints import GENERATOR, SourceMessage, pick_keypoints
 from memroute.compaction.segments import Segments
 from memroute.errors import InvalidInputError, describe_fault, stack_of
 from memroute.llm import Llm, LlmError
 from memroute.masking import Masker
 from memroute.originals import read_texts
-from memroute.priority import Traffic
+from memroute.priority import Priorities
 from memroute.settings import CompactionSettings, Settings
 from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews, state
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.parts import Piece, credit
 from memroute.text.secrets import without_secrets
 
@@ -41,7 +41,7 @@ CATCH_UP_AFTER = timedelta(seconds=60)
 
 
 @dataclass
-class Outcome:
+class CompactionRun:
     blocks: int = 0
     messages: int = 0
     text_bytes: int = 0
@@ -66,7 +66,7 @@ class Compactor:
     database: Database
     cold: ColdStore
     segments: Segments
-    traffic: Traffic
+    priorities: Priorities
     llm: Llm | None
     stopping: threading.Event
     mask_secrets: bool
@@ -82,9 +82,9 @@ class Compactor:
         *,
         again: bool = False,
         advance: Callable[[int], None] = lambda _: None,
-    ) -> Outcome:
+    ) -> CompactionRun:
         """With `again`, blocks that are already compacted get new key points too."""
-        outcome = Outcome(untried=len(chosen))
+        outcome = CompactionRun(untried=len(chosen))
         for batch in self._batches(chosen):
             keys = {block.key for block in batch}
             for _ in range(_PASSES):  # a block may change while it is being read
@@ -100,7 +100,7 @@ class Compactor:
             self.segments.sweep()
         return outcome
 
-    def _should_stop(self, outcome: Outcome) -> bool:
+    def _should_stop(self, outcome: CompactionRun) -> bool:
         is_llm_failing = self.llm is not None and len(outcome.failures) > _FAILURES_TOLERATED + outcome.blocks
         return is_llm_failing or self.stopping.is_set()
 
@@ -119,7 +119,7 @@ class Compactor:
         if batch:
             yield batch
 
-    def _compact_batch(self, keys: set[int], actor: str, again: bool, outcome: Outcome) -> set[int]:
+    def _compact_batch(self, keys: set[int], actor: str, again: bool, outcome: CompactionRun) -> set[int]:
         """Returns the blocks that changed meanwhile, or that it stopped short of."""
         with self.database.read() as connection:
             read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
@@ -131,8 +131,8 @@ class Compactor:
         for key, said in sorted(members.items(), key=lambda item: read[item[0]].held_until):
             if self._should_stop(outcome):
                 break
-            self.traffic.answering.give_way()
-            self.traffic.ingesting.give_way()
+            self.priorities.answering.wait_if_busy()
+            self.priorities.ingesting.wait_if_busy()
             try:
                 points[key] = self._keypoints(key, said, pieces)
                 dropped[key] = sum(_count_dropped(m.key, without_secrets(texts[m.key]), points[key]) for m in said)
@@ -164,8 +164,8 @@ class Compactor:
         return (members.keys() - outcome.failures - set(still)) | (frames.keys() - done)
 
     def _read(
-        self, connection: Connection, read: Mapping[int, Block], outcome: Outcome
-    ) -> tuple[dict[int, list[Stored]], dict[int, str]]:
+        self, connection: Connection, read: Mapping[int, Block], outcome: CompactionRun
+    ) -> tuple[dict[int, list[StoredMessage]], dict[int, str]]:
         members, texts = defaultdict(list), dict[int, str]()
         for message in sorted(messages.in_blocks(connection, read), key=messages.chronological):
             members[message.block].append(message)
@@ -177,12 +177,12 @@ class Compactor:
                 del members[key]
         return members, texts
 
-    def _keypoints(self, block: int, members: Sequence[Stored], cut: Mapping[int, list[Piece]]) -> list[Point]:
+    def _keypoints(self, block: int, members: Sequence[StoredMessage], cut: Mapping[int, list[Piece]]) -> list[Point]:
         """Each piece of a message goes in as a turn of its own, so that no point mixes two voices."""
         pieces = [(m, piece) for m in members for piece in cut[m.key]]
         last_turn = {m.key: number for number, (m, _) in enumerate(pieces, 1)}
         turns = [
-            Said(number, credit(m.name or m.author, origin), text, m.assistant, last_turn.get(m.previous, 0))
+            SourceMessage(number, credit(m.name or m.author, origin), text, m.assistant, last_turn.get(m.previous, 0))
             for number, (m, (origin, text)) in enumerate(pieces, 1)
         ]
         points = []
@@ -193,7 +193,7 @@ class Compactor:
         return points
 
     def _switch(
-        self, connection: Connection, points: Mapping[int, list[Point]], members: Mapping[int, list[Stored]]
+        self, connection: Connection, points: Mapping[int, list[Point]], members: Mapping[int, list[StoredMessage]]
     ) -> None:
         """The index needs no word of this: a block's entry is made of its messages' terms, which stay."""
         earlier = keypoints.in_blocks(connection, points)
@@ -212,7 +212,7 @@ def _count_dropped(message: int, text: str, points: Sequence[Point]) -> int:
     return 0 if text in kept else len(dropped_details(text, kept))
 
 
-def _original(m: Stored, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:
+def _original(m: StoredMessage, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:
     role = "assistant" if m.assistant else "user"
     return Original(m.key, addresses[m.channel], m.id, m.author, m.name or None, m.at, role, texts[m.key])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memroute.compaction.clause_score import Reading, kind_of, read_clause, worth
+from memroute.compaction.clause_score import ClauseTerms, kind_of, read_clause, worth
 from memroute.compaction.clauses import split_clauses
 from memroute.text.tokens import tokenize
 
@@ -30,7 +30,7 @@ _YES_OR_NO = re.compile(
 )
 
 
-class Said(NamedTuple):
+class SourceMessage(NamedTuple):
     key: int
     speaker: str  # the display name
     text: str
@@ -47,10 +47,10 @@ class KeyPoint(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Clause:
-    said: Said
+    said: SourceMessage
     start: int
     end: int
-    reading: Reading
+    reading: ClauseTerms
     size: int
     worth: float = 0.0
     question: "_Clause | None" = None  # without which this answer would mean nothing
@@ -64,7 +64,7 @@ class _Clause:
         return [self.question, self] if self.question else [self]
 
 
-def pick_keypoints(block: Sequence[Said]) -> list[KeyPoint]:
+def pick_keypoints(block: Sequence[SourceMessage]) -> list[KeyPoint]:
     """In the order said. Small talk gives none; a short block of dense facts may be kept whole."""
     names = {said.speaker for said in block}
     speakers = {term for name in names for token in tokenize(name) for term in token.terms}
@@ -76,7 +76,7 @@ def pick_keypoints(block: Sequence[Said]) -> list[KeyPoint]:
     return [_point(run) for run in _runs(clauses)]
 
 
-def _read(said: Said, speakers: set[str]) -> list[_Clause]:
+def _read(said: SourceMessage, speakers: set[str]) -> list[_Clause]:
     clauses = []
     for start, end in split_clauses(said.text):
         text = said.text[start:end]
@@ -89,7 +89,7 @@ def _read(said: Said, speakers: set[str]) -> list[_Clause]:
     return clauses
 
 
-def _link_answers(block: Sequence[Said], messages: dict[int, list[_Clause]]) -> None:
+def _link_answers(block: Sequence[SourceMessage], messages: dict[int, list[_Clause]]) -> None:
     for said in block:
         questions = [
             clause
@@ -119,7 +119,7 @@ def _is_fragment(answer: _Clause) -> bool:
     return len(terms) <= _FRAGMENT_WORDS and ("first person" not in cues or bool(_YES_OR_NO.match(answer.text)))
 
 
-def _weigh(block: Sequence[Said], messages: dict[int, list[_Clause]]) -> None:
+def _weigh(block: Sequence[SourceMessage], messages: dict[int, list[_Clause]]) -> None:
     taken_up: dict[int, set[str]] = {}
     for said in block:
         taken_up.setdefault(said.previous, set()).update(*(clause.reading.terms for clause in messages[said.key]))
@@ -129,7 +129,7 @@ def _weigh(block: Sequence[Said], messages: dict[int, list[_Clause]]) -> None:
             if clause.question:  # the two make one statement
                 asked = clause.question.reading
                 cues = clause.reading.cues | (asked.cues & {"name", "number", "date", "decision"})
-                clause.worth = worth(Reading(clause.reading.terms | asked.terms, cues), set(), set())
+                clause.worth = worth(ClauseTerms(clause.reading.terms | asked.terms, cues), set(), set())
             else:
                 clause.worth = worth(clause.reading, said_before, taken_up.get(said.key, set()))
             said_before |= clause.reading.terms

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from memroute.compaction.details import invented_details
-from memroute.compaction.keypoints import KINDS, KeyPoint, Said
+from memroute.compaction.keypoints import KINDS, KeyPoint, SourceMessage
 from memroute.llm import Llm, LlmError
 from memroute.text import lexicon
 from memroute.text.tokens import tokenize
@@ -46,7 +46,7 @@ def generator_name(llm: Llm) -> str:
     return f"llm/{_PROMPT_VERSION}:{llm.model}"
 
 
-def write_keypoints(llm: Llm, block: Sequence[Said]) -> list[KeyPoint]:
+def write_keypoints(llm: Llm, block: Sequence[SourceMessage]) -> list[KeyPoint]:
     """Raises LlmError rather than let a failure pass for a block with nothing to keep."""
     if not any(said.text.strip() for said in block):
         return []
@@ -60,7 +60,7 @@ def write_keypoints(llm: Llm, block: Sequence[Said]) -> list[KeyPoint]:
     return list(dict.fromkeys(accepted))
 
 
-def as_data(block: Sequence[Said]) -> str:
+def as_data(block: Sequence[SourceMessage]) -> str:
     """Messages are numbered from 1, since a model miscopies long keys."""
     numbers = {said.key: number for number, said in enumerate(block, 1)}
     messages = [
@@ -90,7 +90,7 @@ def proposed_in(answer: str, field: str) -> list[object]:
     return entries
 
 
-def _checked(entry: object, block: Sequence[Said]) -> KeyPoint | None:
+def _checked(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:
     try:
         point = _Point.model_validate(entry)
     except ValidationError:

@@ -6,7 +6,7 @@ from memroute.facts.claims import Verdict
 from memroute.facts.statements import digest
 from memroute.models import Change
 from memroute.store import Connection, audit, channels, erasures, messages, notices, rulings, statements
-from memroute.store.notices import Subscription
+from memroute.store.notices import SubscriptionRow
 from memroute.store.rulings import Ruling
 
 _CHANGES: dict[str, Change] = {"supersede": "superseded", "retract": "retracted", "forget": "forgotten"}
@@ -22,7 +22,7 @@ def record(connection: Connection, event: events.FactEvent, at: int, identity: b
     if isinstance(event, events.Ruling):
         return _rule(connection, event, at, digest(identity.hex()), dated, actor)
     is_active = event.type == "subscribe"
-    wish = Subscription(event.channel, outbox.subject_key(event.subject), is_active, at, event.author, dated)
+    wish = SubscriptionRow(event.channel, outbox.subject_key(event.subject), is_active, at, event.author, dated)
     if is_new := notices.subscribe(connection, wish):
         audit.record(connection, actor, event.type, channel=event.channel)
     return is_new

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from memroute.audience.confirmation import logging_scopes
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.clock import DAY
 from memroute.events import Message, Stated
 from memroute.facts import outbox
@@ -49,8 +49,8 @@ class Reading(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, zone: ZoneInfo, gate: Gate, give_way: Callable[[], None]) -> None:
-        self.zone, self._gate, self._give_way = zone, gate, give_way
+    def __init__(self, zone: ZoneInfo, checker: AccessChecker, wait_if_busy: Callable[[], None]) -> None:
+        self.zone, self._checker, self._wait_if_busy = zone, checker, wait_if_busy
         self._realms = Realms()
 
     def prepare(self, message: Message, analysis: MessageAnalysis, at: int) -> Reading:
@@ -72,7 +72,7 @@ class Recorder:
         for turn, earlier in _with_earlier(turns):
             if (reading := readings.get(turn.key)) is None:
                 continue
-            self._give_way()
+            self._wait_if_busy()
             said = Spoken(turn.key, channel, address, reading.id, turn.topic, turn.at, turn.author)
             if reading.given:
                 drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
@@ -91,14 +91,14 @@ class Recorder:
         if not drafts:
             return
         realm = self._realms.enter(connection, drafts[0].statement.channel, address)
-        links = add_and_link(connection, realm, drafts, self._gate.person, partial(self._scope, connection, address))
+        links = add_and_link(connection, realm, drafts, self._checker.person, partial(self._scope, connection, address))
         news = {link.new for link in links if link.verdict == Verdict.REPLACES.value and _is_news(link.new, told)}
         changed = [statement for statement, _ in drafts if statement.key in news]
         outbox.announce(connection, changed, "superseded")
 
     def _scope(self, connection: Connection, address: str, speaker: str) -> Scope:
         with logging_scopes(None):
-            return self._gate.scope(connection, state.read(connection).audience, address, speaker)
+            return self._checker.scope(connection, state.read(connection).audience, address, speaker)
 
     def _retract(
         self, connection: Connection, channel: int, address: str, turn: Turn, earlier: list[Turn], told: Told
@@ -107,7 +107,7 @@ class Recorder:
         place = (turn.at, turn.key)
         own = [
             statement
-            for identity in self._gate.person(turn.author)
+            for identity in self._checker.person(turn.author)
             for statement in islice(statements.latest_by(connection, identity, turn.at), _RETRACTABLE)
             if statement.order < place
         ]

@@ -89,7 +89,7 @@ class Usage:
             if asked_in is None:
                 return True
             room = directory.rooms[asked_in]
-            return room in readers(channel).room.lineage or readers(channel).reach(room) != NOTHING
+            return room in readers(channel).room.with_former_ids or readers(channel).reach(room) != NOTHING
 
         times = Counter[int]()
         for (message, channel, asked_in), count in noted.items():

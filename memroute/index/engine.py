@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from memroute.clock import BEGINNING, END
 from memroute.errors import InvalidInputError
 from memroute.scope import Scope
-from memroute.store.blocks import Content
+from memroute.store.blocks import IndexedBlock
 
 CHINESE = "script:han"  # a term of every block that has Chinese in it
 _HAN = re.compile("[\u3400-\u9fff]")
@@ -25,7 +25,7 @@ class Hit(NamedTuple):
 
 class Search(NamedTuple):
     weights: Mapping[str, float]  # a block needs one of these terms; with none, any block will do
-    scope: Scope | None  # None for everything; never empty
+    scope: Scope  # never empty
     limit: int
     start: int = BEGINNING
     end: int = END
@@ -35,10 +35,10 @@ class Search(NamedTuple):
 class Snapshot(Protocol):
     """One committed state of an engine. Several threads may use it at once."""
 
-    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+    def size(self, scope: Scope, without: frozenset[int]) -> int:
         """How many blocks there are, leaving out those with these keys."""
 
-    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+    def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
         """How many of them hold the term. Never too few; too many only for a common term or a very mixed scope."""
 
     def search(self, search: Search) -> list[Hit]:
@@ -46,7 +46,7 @@ class Snapshot(Protocol):
 
 
 class Engine(Protocol):
-    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+    def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
         """Add these blocks in one durable commit. The caller holds the index's lock."""
 
     def snapshot(self) -> Snapshot: ...
@@ -79,7 +79,7 @@ def open_engine(name: str, folder: Path, *, create: bool = False) -> Engine:
     return WhooshEngine(folder, create=create)
 
 
-def searchable(content: Content) -> Content:
+def searchable(content: IndexedBlock) -> IndexedBlock:
     """A Chinese word is also found by each of its characters, which words of like meaning often share."""
     if content.terms.isascii():
         return content

@@ -21,7 +21,7 @@ ABSENCE_SECONDS = 8.0
 _PATIENCE_SECONDS, _PATIENCE_WHEN_STOPPING = 600, 15
 
 
-class Attendance:
+class NodeRegistry:
     def __init__(self, database: Database, purge: Callable[[], None], stopping: threading.Event) -> None:
         self._database, self._purge, self._stopping = database, purge, stopping
         self._name = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(3)}"

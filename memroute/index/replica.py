@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -20,7 +21,7 @@ from memroute.index import vector_index
 from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
 from memroute.index.vector_index import Stretch
 from memroute.index.view import Overlay, View
-from memroute.priority import Traffic
+from memroute.priority import Priorities
 from memroute.scope import Scope
 from memroute.store import Connection, Database, blocks, state, vectors
 from memroute.store.state import State
@@ -118,10 +119,10 @@ class _RepairingSnapshot:
     def __init__(self, snapshot: Snapshot, repair: Callable[[], Snapshot]) -> None:
         self.of_engine, self._repair = snapshot, repair
 
-    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+    def size(self, scope: Scope, without: frozenset[int]) -> int:
         return self._ask(lambda snapshot: snapshot.size(scope, without))
 
-    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+    def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
         return self._ask(lambda snapshot: snapshot.count(term, scope, without))
 
     def search(self, search: Search) -> list[Hit]:
@@ -139,8 +140,8 @@ class _RepairingSnapshot:
 
 
 class Index:
-    def __init__(self, folder: Path, engine: str, database: Database, traffic: Traffic) -> None:
-        self._folder, self._engine_name, self._database, self._traffic = folder, engine, database, traffic
+    def __init__(self, folder: Path, engine: str, database: Database, priorities: Priorities) -> None:
+        self._folder, self._engine_name, self._database, self._priorities = folder, engine, database, priorities
         self._writing = FileLock(folder.with_suffix(".lock"))
         self._reading = threading.Lock()
         self._engine: tuple[str, Engine] | None = None
@@ -167,7 +168,7 @@ class Index:
                     with self._writing:
                         self.commit()
                         return self._repaired_view(now)
-                view = self._view = view._replace(fresh=view.fresh.with_changes(changed))
+                view = self._view = replace(view, fresh=view.fresh.with_changes(changed))
                 self._fresh_until = now.feed
             return view
 
@@ -234,9 +235,9 @@ class Index:
             self._checksums.keep_only(home, manifest.checksums)
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
             rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
-            nearby = vector_index.Signs(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
+            nearby = vector_index.VectorIndex(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
             if self._view and self._viewed and self._viewed.has_words_of(manifest):
-                self._view = self._view._replace(signs=nearby)
+                self._view = replace(self._view, signs=nearby)
             else:
                 snapshot = _RepairingSnapshot(self._snapshot(manifest), partial(self._repair, manifest.generation))
                 self._view = View(snapshot, Overlay(), usual_length, nearby, manifest.model)
@@ -317,9 +318,9 @@ class Index:
         if replace and now.feed == manifest.feed and last_vector <= manifest.last_vector:
             return
 
-        def contents() -> Iterator[blocks.Content]:
+        def contents() -> Iterator[blocks.IndexedBlock]:
             for content in map(searchable, blocks.changed_since(connection, manifest.feed)):
-                self._traffic.answering.give_way()
+                self._priorities.answering.wait_if_busy()
                 manifest.blocks_written += 1
                 manifest.terms_written += content.terms.count(" ")
                 advance(manifest.blocks_written)
@@ -331,7 +332,11 @@ class Index:
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
             manifest.vector_rows = vector_index.append(
-                home / _SIGNS, manifest.vector_rows, manifest.dimensions, embedded, self._traffic.answering.give_way
+                home / _SIGNS,
+                manifest.vector_rows,
+                manifest.dimensions,
+                embedded,
+                self._priorities.answering.wait_if_busy,
             )
         manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
         rows = manifest.vector_rows
@@ -347,7 +352,7 @@ class Index:
                 shutil.rmtree(path)
 
 
-def _unless_too_many(contents: Iterable[blocks.Content]) -> list[blocks.Content] | None:
+def _unless_too_many(contents: Iterable[blocks.IndexedBlock]) -> list[blocks.IndexedBlock] | None:
     """None if committing them is cheaper than searching them in memory."""
     found, size = [], 0
     for content in contents:

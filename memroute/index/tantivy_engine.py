@@ -12,7 +12,7 @@ from memroute.clock import BEGINNING, END
 from memroute.index.engine import Hit, Search, idf
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
-from memroute.store.blocks import Content
+from memroute.store.blocks import IndexedBlock
 
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000
@@ -39,7 +39,7 @@ class TantivyEngine:
         self._index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
         self._index.config_reader(reload_policy="manual")
 
-    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+    def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
         writer = self._index.writer(_WRITER_BYTES, 1)
         try:
             for content in contents:
@@ -68,16 +68,16 @@ class _Snapshot:
         self._last_held = frozenset[int](), frozenset[int]()
         self._versions_holding = lru_cache(maxsize=4096)(partial(searcher.doc_freq, "terms"))
 
-    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
-        if scope is None:
+    def size(self, scope: Scope, without: frozenset[int]) -> int:
+        if scope.is_unrestricted:
             return self._searcher.num_docs - len(self._held_of(without))
         return self._count(_filters(scope), without)
 
-    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+    def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
         versions = self._versions_holding(term)  # replaced ones too, until their segment is merged
-        if not versions or (scope is None and (versions > _MOST_COUNTED or self._is_current(without))):
+        if not versions or (scope.is_unrestricted and (versions > _MOST_COUNTED or self._is_current(without))):
             return versions
-        return self._count([_term(term), *(_filters(scope) if scope else ())], without)
+        return self._count([_term(term), *(() if scope.is_unrestricted else _filters(scope))], without)
 
     def _is_current(self, without: frozenset[int]) -> bool:
         return self._versions == self._searcher.num_docs and not self._held_of(without)
@@ -101,7 +101,7 @@ class _Snapshot:
         required = [self._any_of(search)] if search.weights else []
         if (search.start, search.end) != (BEGINNING, END):
             required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
-        if search.scope is None:
+        if search.scope.is_unrestricted:
             return self._top(_all_of(required), search.limit, newest=search.newest)
         # A filter costs more with each channel, and where there are many, most hits tend to be readable.
         for times in _UNFILTERED_TRIES if len(search.scope) > _FEW_KEYS else ():

@@ -68,15 +68,17 @@ def agreement(words: Rows, vector: Vector) -> NDArray[np.float32]:
     return found
 
 
-def sort(rows: Rows, give_way: Callable[[], None]) -> Pages:
+def sort(rows: Rows, wait_if_busy: Callable[[], None]) -> Pages:
     """A page for each cell. Its last row stands for no message: it is the cell's centre."""
     sample = rows[::_TRAINED_ON_EVERY, BITS:]
     centres = sample[:: len(sample) // CELLS].copy()
     for _ in range(_ROUNDS):  # of k-means
-        nearest = _likeness(sample, centres, give_way).argmax(axis=1)
+        nearest = _likeness(sample, centres, wait_if_busy).argmax(axis=1)
         for cell in np.unique(nearest):
             centres[cell] = _centre(sample[nearest == cell])
-    members = rows[np.argsort(_fill_evenly(_likeness(rows[:, BITS:], centres, give_way), give_way), kind="stable")]
+    members = rows[
+        np.argsort(_fill_evenly(_likeness(rows[:, BITS:], centres, wait_if_busy), wait_if_busy), kind="stable")
+    ]
     cells = np.zeros((CELLS, CELL_ROWS + 1, rows.shape[1]), dtype=np.int64)
     cells[:, :-1] = members.reshape(CELLS, CELL_ROWS, -1)
     cells[:, -1, BITS:] = [_centre(cell[:-1, BITS:]) for cell in cells]
@@ -88,11 +90,11 @@ def _centre(words: Rows) -> Rows:
     return centre
 
 
-def _likeness(words: Rows, centres: Rows, give_way: Callable[[], None]) -> NDArray[np.int16]:
+def _likeness(words: Rows, centres: Rows, wait_if_busy: Callable[[], None]) -> NDArray[np.int16]:
     """Of each row to each centre."""
     likeness, targets = np.empty((len(words), len(centres)), dtype=np.int16), _signs(centres).T
     for start in range(0, len(words), _COMPARED_AT_ONCE):
-        give_way()
+        wait_if_busy()
         likeness[start : start + _COMPARED_AT_ONCE] = _signs(words[start : start + _COMPARED_AT_ONCE]) @ targets
     return likeness
 
@@ -101,11 +103,11 @@ def _signs(words: Rows) -> NDArray[np.float32]:
     return unpack(words).astype(np.float32) * np.float32(2) - np.float32(1)
 
 
-def _fill_evenly(likeness: NDArray[np.int16], give_way: Callable[[], None]) -> NDArray[np.intp]:
+def _fill_evenly(likeness: NDArray[np.int16], wait_if_busy: Callable[[], None]) -> NDArray[np.intp]:
     """Each row's cell. Where too many want one, the likest stay and the rest choose again."""
     placed, room, waiting = np.zeros(RUN_ROWS, dtype=np.intp), np.full(CELLS, CELL_ROWS), np.arange(RUN_ROWS)
     for _ in range(_CHOICES):
-        give_way()
+        wait_if_busy()
         if not len(free := np.flatnonzero(room)):
             break
         choices = likeness[waiting].take(free, axis=1)
@@ -119,7 +121,9 @@ def _fill_evenly(likeness: NDArray[np.int16], give_way: Callable[[], None]) -> N
     return placed
 
 
-def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded], give_way: Callable[[], None]) -> int:
+def append(
+    path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded], wait_if_busy: Callable[[], None]
+) -> int:
     """Write after the first `rows` rows, durably, and return how many there are now."""
     runs = rows // RUN_ROWS
     for batch in in_batches(embedded, _PAGE_ROWS):
@@ -137,7 +141,7 @@ def append(path: Path, rows: int, dimensions: int, embedded: Iterable[Embedded],
             _mapped(path.with_name(_CELLS_FILE), _cells_shape(run, dimensions))
         full = _mapped(path, _pages_shape((run + 1) * RUN_ROWS, dimensions))[run * RUN_ROWS // _PAGE_ROWS :]
         pages = _grown(path.with_name(_CELLS_FILE), _cells_shape(run + 1, dimensions))
-        pages[-CELLS:] = sort(np.hstack(list(full)).T, give_way)
+        pages[-CELLS:] = sort(np.hstack(list(full)).T, wait_if_busy)
         pages.flush()
     return rows
 
@@ -165,8 +169,8 @@ def stretches(path: Path, rows: int, dimensions: int) -> list[Stretch]:
     return [stretch for stretch in found if stretch.length]
 
 
-class Signs:
-    def __init__(self, path: Path, rows: int, dimensions: int, earlier: "Signs | None" = None) -> None:
+class VectorIndex:
+    def __init__(self, path: Path, rows: int, dimensions: int, earlier: "VectorIndex | None" = None) -> None:
         runs, self._unsorted_rows = divmod(rows, RUN_ROWS)
         self._unsorted = _mapped(path, _pages_shape(rows, dimensions))[runs * RUN_ROWS // _PAGE_ROWS :]
         self._sorted: _Sorted | None = earlier._sorted if earlier else None  # a map is slow to touch for the first time

@@ -3,12 +3,13 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from memroute.index.engine import Hit, Search, Snapshot, searchable
-from memroute.index.vector_index import Signs
+from memroute.index.vector_index import VectorIndex
 from memroute.scope import Scope
-from memroute.store.blocks import Content
+from memroute.store.blocks import IndexedBlock
 from memroute.text.embedding import Vector
 
 _K1, _B = 1.2, 0.75  # as in both engines
@@ -21,8 +22,8 @@ class _Block(NamedTuple):
     last_at: int
     length: int
 
-    def is_in(self, scope: Scope | None) -> bool:
-        return scope is None or scope.touches(self.channel, self.first_at, self.last_at)
+    def is_in(self, scope: Scope) -> bool:
+        return scope.touches(self.channel, self.first_at, self.last_at)
 
 
 class Overlay:
@@ -33,7 +34,7 @@ class Overlay:
         self._holders: defaultdict[str, list[tuple[_Block, int]]] = defaultdict(list)
         self.keys = frozenset[int]()
 
-    def with_changes(self, contents: Iterable[Content]) -> "Overlay":
+    def with_changes(self, contents: Iterable[IndexedBlock]) -> "Overlay":
         later = Overlay()
         later._blocks, later._holders = dict(self._blocks), self._holders
         for content in contents:
@@ -44,10 +45,10 @@ class Overlay:
         later.keys = frozenset(later._blocks)
         return later
 
-    def size(self, scope: Scope | None) -> int:
+    def size(self, scope: Scope) -> int:
         return sum(block.is_in(scope) for block in self._blocks.values() if block.length)
 
-    def count(self, term: str, scope: Scope | None) -> int:
+    def count(self, term: str, scope: Scope) -> int:
         return sum(block.is_in(scope) for block, _ in self._holding(term)) if term in self._holders else 0
 
     def search(self, search: Search, usual_length: float) -> list[Hit]:
@@ -66,27 +67,28 @@ class Overlay:
         return (each for each in self._holders.get(term, ()) if self._blocks.get(each[0].key) is each[0])
 
 
-class View(NamedTuple):
+@dataclass(frozen=True)
+class View:
     snapshot: Snapshot
     fresh: Overlay
     usual_length: float
-    signs: Signs | None
+    signs: VectorIndex | None
     model: str
 
-    def size(self, scope: Scope | None = None) -> int:
+    def size(self, scope: Scope) -> int:
         """How many blocks there are."""
-        if scope is not None and not scope:
+        if not scope:
             return 0
         return self.snapshot.size(scope, self.fresh.keys) + self.fresh.size(scope)
 
-    def count(self, term: str, scope: Scope | None = None) -> int:
+    def count(self, term: str, scope: Scope) -> int:
         """How many blocks hold the term. Older versions are left out, so that an answer does not depend on commits."""
-        if scope is not None and not scope:
+        if not scope:
             return 0
         return self.snapshot.count(term, scope, self.fresh.keys) + self.fresh.count(term, scope)
 
     def search(self, search: Search) -> list[Hit]:
-        if search.scope is not None and not search.scope:
+        if not search.scope:
             return []
         # Ask for a few more, since some of the engine's may have been replaced.
         more = search._replace(limit=search.limit + min(len(self.fresh.keys), search.limit))

@@ -12,7 +12,7 @@ from whoosh import analysis, fields, index, query, scoring
 from memroute.clock import BEGINNING, END
 from memroute.index.engine import Hit, Search
 from memroute.scope import Scope
-from memroute.store.blocks import Content
+from memroute.store.blocks import IndexedBlock
 
 
 class WhooshEngine:
@@ -28,7 +28,7 @@ class WhooshEngine:
         with _reading():
             self._index = index.create_in(folder, schema) if create else index.open_dir(folder)
 
-    def write(self, contents: Iterable[Content], *, replace: bool) -> None:
+    def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
         self.snapshot()  # finds any damage before the writer trips over it
         with self._index.writer() as writer, writer.searcher() as searcher:
             for key, channel, first_at, last_at, terms in contents:
@@ -70,21 +70,23 @@ class _Snapshot:
     def __del__(self) -> None:
         self._searcher.close()
 
-    def size(self, scope: Scope | None, without: frozenset[int]) -> int:
+    def size(self, scope: Scope, without: frozenset[int]) -> int:
         return self._count(query.Every(), scope, without)
 
-    def count(self, term: str, scope: Scope | None, without: frozenset[int]) -> int:
+    def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
         return self._count(query.Term("terms", term), scope, without)
 
-    def _count(self, wanted: Any, scope: Scope | None, without: frozenset[int]) -> int:
+    def _count(self, wanted: Any, scope: Scope, without: frozenset[int]) -> int:
         with self._lock, _reading():
             if self._left_out[0] != without:
                 self._left_out = without, {self._searcher.document_number(block=str(key)) for key in without}
-            found = self._searcher.docs_for_query(query.And([wanted, *_filters(scope)]) if scope else wanted)
+            found = self._searcher.docs_for_query(
+                wanted if scope.is_unrestricted else query.And([wanted, *_filters(scope)])
+            )
             return sum(number not in self._left_out[1] for number in found)
 
     def search(self, search: Search) -> list[Hit]:
-        required = _filters(search.scope) if search.scope else []
+        required = [] if search.scope.is_unrestricted else _filters(search.scope)
         if (search.start, search.end) != (BEGINNING, END):
             required += [_between("last_at", search.start, END), _between("first_at", BEGINNING, search.end)]
         terms = [query.Term("terms", term, boost=weight) for term, weight in search.weights.items()]

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from memroute import clock, events
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import StorageError, describe_fault, stack_of
 from memroute.facts.recording import Reading, Recorder
 from memroute.ingest.edits import bring_up_to_date, keep_edits, regroup
 from memroute.ingest.names import learn
 from memroute.ingest.reply_sources import trace_replies
-from memroute.priority import Traffic
+from memroute.priority import Priorities
 from memroute.store import Connection, Database, blocks, extractions, messages, names, state, stream, vectors
 from memroute.text.analysis import MessageAnalysis, analyse_message
 from memroute.text.parts import Content, pack
@@ -31,8 +31,8 @@ _OF_ONE_EVENT = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayError)  #
 _WAITS_FOR_COLD_STORE = "it needs the cold store, and is applied as soon as that is back"
 
 
-class Said(NamedTuple):
-    entry: stream.Entry
+class PreparedMessage(NamedTuple):
+    entry: stream.StreamEntry
     message: events.Message
     text: str  # with its files
     markup: bytes | None
@@ -41,11 +41,11 @@ class Said(NamedTuple):
 
 
 class Plan(NamedTuple):
-    said: Sequence[Said]  # in order of time
+    said: Sequence[PreparedMessage]  # in order of time
     turns: Sequence[Turn]  # one for each, placed
     placement: Placement
 
-    def is_for(self, said: Sequence[Said]) -> bool:
+    def is_for(self, said: Sequence[PreparedMessage]) -> bool:
         return {each.entry.key for each in said} == {each.entry.key for each in self.said}
 
     def renumber(self, first_key: int) -> None:
@@ -58,7 +58,12 @@ class Plan(NamedTuple):
 
 
 def plan(
-    connection: Connection, said: Sequence[Said], first_key: int, *, is_pair: bool, give_way: Callable[[], None]
+    connection: Connection,
+    said: Sequence[PreparedMessage],
+    first_key: int,
+    *,
+    is_pair: bool,
+    wait_if_busy: Callable[[], None],
 ) -> Plan:
     said = sorted(said, key=lambda each: each.entry.at)
     turns = [
@@ -66,38 +71,52 @@ def plan(
         for key, (entry, m, text, _, a, _) in enumerate(said, first_key)
     ]
     arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, *_) in zip(turns, said, strict=True)]
-    return Plan(said, turns, place(connection, said[0].entry.channel, arrivals, is_pair=is_pair, give_way=give_way))
+    return Plan(
+        said, turns, place(connection, said[0].entry.channel, arrivals, is_pair=is_pair, wait_if_busy=wait_if_busy)
+    )
 
 
-class Source(Protocol):
+class EntryQueue(Protocol):
     """Where entries wait. Both calls are part of a write transaction, and return the keys of those that they took."""
 
-    def claim(self, connection: Connection, entries: Sequence[stream.Entry]) -> set[int]: ...
+    def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]: ...
 
-    def set_aside(self, connection: Connection, entry: stream.Entry, cause: str) -> set[int]: ...
+    def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]: ...
 
 
 class _Table:
-    def claim(self, connection: Connection, entries: Sequence[stream.Entry]) -> set[int]:
+    def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
         return stream.claim(connection, [entry.key for entry in entries])
 
-    def set_aside(self, connection: Connection, entry: stream.Entry, cause: str) -> set[int]:
+    def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]:
         stream.set_aside(connection, entry.key, cause)
         return {entry.key}
 
 
 class _Job(NamedTuple):
-    entry: stream.Entry
+    entry: stream.StreamEntry
     event: events.Event
-    said: Said | None  # if it is a message
+    said: PreparedMessage | None  # if it is a message
 
 
 class Applier:
     def __init__(
-        self, database: Database, gate: Gate, cold: ColdStore, traffic: Traffic, recorder: Recorder, *, llm_reads: bool
+        self,
+        database: Database,
+        checker: AccessChecker,
+        cold: ColdStore,
+        priorities: Priorities,
+        recorder: Recorder,
+        *,
+        llm_reads: bool,
     ) -> None:
         self._recorder, self._llm_reads = recorder, llm_reads
-        self._database, self._gate, self._cold, self._give_way = database, gate, cold, traffic.answering.give_way
+        self._database, self._checker, self._cold, self._wait_if_busy = (
+            database,
+            checker,
+            cold,
+            priorities.answering.wait_if_busy,
+        )
 
     def drain(self, channels: Collection[int], last: int) -> None:
         """Return once these channels have nothing waiting up to entry `last`."""
@@ -123,7 +142,7 @@ class Applier:
                 stream.take_back(connection, _WAITS_FOR_COLD_STORE)
             self.drain_all()
 
-    def apply(self, source: Source, entries: Sequence[stream.Entry], attempt: int = 1) -> set[int]:
+    def apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry], attempt: int = 1) -> set[int]:
         """Apply each entry or set it aside. Returns the keys of those that the source gave up."""
         half = len(entries) // 2
         if half and sum(len(entry.event) for entry in entries) > _BATCH_BYTES:
@@ -140,12 +159,14 @@ class Applier:
             cause = _WAITS_FOR_COLD_STORE if isinstance(error, ColdStoreAwayError) else describe_fault(error)
             return self.set_aside(source, entries[0], cause, error)
 
-    def set_aside(self, source: Source, entry: stream.Entry, cause: str, error: Exception | None = None) -> set[int]:
+    def set_aside(
+        self, source: EntryQueue, entry: stream.StreamEntry, cause: str, error: Exception | None = None
+    ) -> set[int]:
         log.error("set aside an event about message %r: %s", entry.id, cause, exc_info=stack_of(error))
         with self._database.write() as connection:
             return source.set_aside(connection, entry, cause)
 
-    def _apply(self, source: Source, entries: Sequence[stream.Entry]) -> set[int]:
+    def _apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry]) -> set[int]:
         jobs = list(map(self._read, entries))
         with self._database.read() as connection:
             planned_at, plans = state.read(connection).feed, self._plans(connection, _said_by_channel(jobs))
@@ -155,29 +176,29 @@ class Applier:
             self._store(connection, jobs, self._current(connection, plans, planned_at, _said_by_channel(jobs)))
         return mine
 
-    def _read(self, entry: stream.Entry) -> _Job:
-        self._give_way()
+    def _read(self, entry: stream.StreamEntry) -> _Job:
+        self._wait_if_busy()
         event = events.EVENT.validate_json(entry.event)
         if not isinstance(event, events.Message):
             return _Job(entry, event, None)
         text, markup = pack(Content(event.text, event.parts, event.files or None))
         analysis = analyse_message(text, markup, forwarded=event.forwarded)
         reading = self._recorder.prepare(event, analysis, entry.at)
-        return _Job(entry, event, Said(entry, event, text, markup, analysis, reading))
+        return _Job(entry, event, PreparedMessage(entry, event, text, markup, analysis, reading))
 
-    def _plans(self, connection: Connection, said: dict[int, list[Said]]) -> dict[int, Plan]:
+    def _plans(self, connection: Connection, said: dict[int, list[PreparedMessage]]) -> dict[int, Plan]:
         if not said:
             return {}
-        with self._gate.directory(connection, state.read(connection).audience) as directory:
+        with self._checker.directory(connection, state.read(connection).audience) as directory:
             pairs = {channel for channel in said if directory.is_pair(channel)}
         key = messages.next_key(connection)
         return {
-            channel: plan(connection, its, key, is_pair=channel in pairs, give_way=self._give_way)
+            channel: plan(connection, its, key, is_pair=channel in pairs, wait_if_busy=self._wait_if_busy)
             for channel, its in said.items()
         }
 
     def _current(
-        self, connection: Connection, plans: dict[int, Plan], planned_at: int, said: dict[int, list[Said]]
+        self, connection: Connection, plans: dict[int, Plan], planned_at: int, said: dict[int, list[PreparedMessage]]
     ) -> dict[int, Plan]:
         """Plan again for a channel that another writer has changed meanwhile, or some of whose entries were taken."""
         changed = {block.channel for block in blocks.changed_since(connection, planned_at)}
@@ -247,7 +268,7 @@ class Applier:
         return set(homes)
 
 
-def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[Said]]:
+def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[PreparedMessage]]:
     said = defaultdict(list)
     for job in jobs:
         if job.said:

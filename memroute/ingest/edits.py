@@ -24,7 +24,7 @@ from memroute.store import (
     statements,
     vectors,
 )
-from memroute.store.messages import Stored, chronological
+from memroute.store.messages import StoredMessage, chronological
 from memroute.store.provenance import Kind
 from memroute.store.revisions import Revision
 from memroute.store.statements import Origin
@@ -72,7 +72,7 @@ def latest_content(versions: Sequence[Revision]) -> Content:
     return contents[-1]._replace(files=files or None)
 
 
-def replace_content(connection: Connection, message: messages.Stored, content: Content) -> None:
+def replace_content(connection: Connection, message: messages.StoredMessage, content: Content) -> None:
     """The caller then has its facts read again, and refreshes its block."""
     text, markup = pack(content)
     messages.change(connection, [{"message": message.key, **analysed(text, markup, message.traits)}])
@@ -124,7 +124,11 @@ def after_upgrade(connection: Connection, recorder: Recorder, cold: ColdStore, m
 
 
 def read_again(
-    connection: Connection, recorder: Recorder, cold: ColdStore, run: Sequence[Stored], told: Collection[int] | None
+    connection: Connection,
+    recorder: Recorder,
+    cold: ColdStore,
+    run: Sequence[StoredMessage],
+    told: Collection[int] | None,
 ) -> None:
     """`run` is consecutive messages of one channel. Changes are announced but for `told`; with None, none is."""
     keys, channel = [message.key for message in run], run[0].channel

@@ -8,10 +8,10 @@ from itertools import takewhile
 
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.originals import read_texts
-from memroute.priority import Traffic
+from memroute.priority import Priorities
 from memroute.settings import Settings
 from memroute.store import Connection, Database, blocks, messages, state, vectors
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.state import State
 from memroute.store.vectors import MAIN, MODELS, MULTILINGUAL, Vectors
 from memroute.text import embedding, languages, model_files
@@ -67,9 +67,9 @@ class _Model:
             log.warning("%smatching by words alone: %s", "other languages than English: " * bool(dimensions), error)
 
 
-class Enrichment:
-    def __init__(self, settings: Settings, database: Database, cold: ColdStore, traffic: Traffic) -> None:
-        self._database, self._cold, self._traffic = database, cold, traffic
+class EmbeddingWorker:
+    def __init__(self, settings: Settings, database: Database, cold: ColdStore, priorities: Priorities) -> None:
+        self._database, self._cold, self._priorities = database, cold, priorities
         self._turn = database.lock("models")
         self._pipeline_names = settings.entities.pipelines
         self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
@@ -191,10 +191,10 @@ class Enrichment:
             batch.sort(key=lambda message: (message.at, message.key), reverse=True)
             texts = {message.key: self._text_of(connection, message) for message in batch}
             made = {key: stored.model for key, stored in vectors.of(connection, texts).items()}
-        deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[Stored, Vectors, set[str]]]()
+        deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[StoredMessage, Vectors, set[str]]]()
         postponed = set[int]()
         for message in batch:
-            self._traffic.wait_for_lull()
+            self._priorities.wait_for_idle()
             text = texts[message.key]
             entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
             model, data = MAIN if languages.is_english(text) else MULTILINGUAL, b""
@@ -219,18 +219,18 @@ class Enrichment:
             blocks.refresh(connection, {message.block for message, _ in named})
         return len(done)
 
-    def _text_of(self, connection: Connection, message: Stored) -> str:
+    def _text_of(self, connection: Connection, message: StoredMessage) -> str:
         try:
             return without_secrets(read_texts(connection, self._cold, [message])[message.key])
         except DamagedSegmentError as error:
             log.error("message %r goes without a vector: %s", message.id, error)
             return ""
 
-    def _embed(self, embedder: Embedder, text: str, message: Stored) -> bytes:
+    def _embed(self, embedder: Embedder, text: str, message: StoredMessage) -> bytes:
         """One vector for each passage, in order; zeros for a passage not worth one."""
         data = []
         for passage in embedding.passages(text[:20_000])[: _MOST_PASSAGES[message.assistant]]:
-            self._traffic.answering.give_way()
+            self._priorities.answering.wait_if_busy()
             words = " ".join(passage)
             is_worth_it = any(token.traits & Trait.SUBSTANCE.value for token in tokenize(words))
             vector = embedder.embed(languages.simplify(words)) if is_worth_it else None

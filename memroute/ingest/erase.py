@@ -30,7 +30,7 @@ from memroute.store import (
     vectors,
 )
 from memroute.store.erasures import Erasure
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.provenance import Kind
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
@@ -68,7 +68,7 @@ def erase_quotes_of_removed(
     removed = {term for term in analyse(before).terms if ":" not in term} - set(analyse(text).terms)
     # A credential is not among a reply's terms.
     lost_secret = any(before[start:end] not in text for start, end, _ in find_secrets(before))
-    doomed, keys = dict[int, Stored](), set(replies)
+    doomed, keys = dict[int, StoredMessage](), set(replies)
     while keys:
         layer = {
             m.key: m
@@ -115,7 +115,7 @@ def bar_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None
 
 
 def remove(
-    connection: Connection, found: Sequence[Stored], askers: Collection[tuple[str | None, str | None]] = ()
+    connection: Connection, found: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]] = ()
 ) -> int:
     """Empty these messages and all that was derived from them. Returns how many messages went.
 
@@ -132,7 +132,9 @@ def remove(
     return len(doomed)
 
 
-def _empty(connection: Connection, doomed: Sequence[Stored], askers: Collection[tuple[str | None, str | None]]) -> None:
+def _empty(
+    connection: Connection, doomed: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]]
+) -> None:
     keys, homes = [message.key for message in doomed], {message.block for message in doomed}
     if doomed or askers:
         decisions.scrub(connection, homes, askers)
@@ -152,12 +154,12 @@ def _empty(connection: Connection, doomed: Sequence[Stored], askers: Collection[
     blocks.refresh(connection, homes)
 
 
-def replies_drawing_on(connection: Connection, found: Sequence[Stored]) -> list[Stored]:
+def replies_drawing_on(connection: Connection, found: Sequence[StoredMessage]) -> list[StoredMessage]:
     """The bot's replies that drew on these, and replies that drew on those and repeat any of the erased words.
 
     Each reply draws on the one before it, so following every link would empty the rest of the chat.
     """
-    seen, replies = {message.key for message in found}, list[Stored]()
+    seen, replies = {message.key for message in found}, list[StoredMessage]()
     telling: set[str] | None = None
     layer = found
     while keys := provenance.drawing_on(connection, Kind.REPLY, [message.key for message in layer]) - seen:

@@ -21,7 +21,7 @@ from memroute.store import Connection, audit, changes, channels, erasures, messa
 _AUDITED = (events.Link, events.Unlink, events.Share, events.Trust, events.Regroup)
 
 
-class Taken(NamedTuple):
+class IntakeResult(NamedTuple):
     offered: int
     accepted: int
     ignored: int  # about a message that was erased or, for a move, is unknown
@@ -41,7 +41,7 @@ class Admitted(NamedTuple):
     to_apply: list[int]  # positions in what was offered
 
 
-def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
+def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeResult:
     keys = channels.register(connection, dict.fromkeys(address for event in batch for address in _channels_in(event)))
     chat, reacted, accepted = [], [], 0
     for event in batch:
@@ -59,7 +59,7 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> Taken:
     accepted, ignored = accepted + admitted.accepted + new_reactions, admitted.ignored + ignored_reactions
     new = [chat[position] for position in admitted.to_apply]
     stream.append(connection, (entry_for(*each, EVENT.dump_json(each.event, exclude_none=True)) for each in new))
-    return Taken(len(batch), accepted, ignored, {each.channel for each in chat}, stream.head(connection))
+    return IntakeResult(len(batch), accepted, ignored, {each.channel for each in chat}, stream.head(connection))
 
 
 def admit(connection: Connection, chat: Sequence[Dated], actor: str) -> Admitted:
@@ -97,8 +97,10 @@ def time_of(event: Event) -> int:
     return clock.to_micros(event.at) if event.at else clock.now()
 
 
-def entry_for(event: events.ChatEvent, channel: int, at: int, written: bytes) -> stream.Entry:
-    return stream.Entry(0, channel, event.id, event.author if isinstance(event, events.Message) else None, at, written)
+def entry_for(event: events.ChatEvent, channel: int, at: int, written: bytes) -> stream.StreamEntry:
+    return stream.StreamEntry(
+        0, channel, event.id, event.author if isinstance(event, events.Message) else None, at, written
+    )
 
 
 def digest_of(event: Event, at: int) -> bytes:
@@ -155,7 +157,7 @@ def _react(
         if event.id not in gone[channel] and not _is_cut_off(event, at, cutoffs):
             # Platforms differ in whether they send the selector that makes ❤ an emoji.
             emoji, author = event.emoji.replace("\ufe0f", "") or event.emoji, event.author or reactions.UNNAMED
-            accepted += reactions.put(connection, reactions.Reaction(channel, event.id, emoji, author, at, total))
+            accepted += reactions.put(connection, reactions.ReactionRow(channel, event.id, emoji, author, at, total))
         else:
             ignored += 1
     return accepted, ignored

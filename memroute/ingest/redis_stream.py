@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     deliveries: list[Delivery]
 
 
-class Backlog(NamedTuple):
+class PartitionBacklog(NamedTuple):
     length: int
     oldest: int
     head: int
@@ -137,9 +137,9 @@ class Partitions:
         fields = (p for d in batch.deliveries for p in (d.partition, d.id, d.request, int(d.number in accepted)))
         self._step("finish", batch.worker, _REPLY_SECONDS, *fields)
 
-    def backlog(self) -> Backlog:
+    def backlog(self) -> PartitionBacklog:
         length, oldest, head, has_worker = self._step("measure")
-        return Backlog(length, oldest, head, bool(has_worker))
+        return PartitionBacklog(length, oldest, head, bool(has_worker))
 
     def scrub(self) -> None:
         """Leave nothing of finished entries in Redis's files, or in its log of slow commands."""

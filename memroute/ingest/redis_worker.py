@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 30
 _MOST_DEATHS = 4  # of workers holding one entry, before it is a dead letter
 
 
-class Relay:
+class RedisWorker:
     def __init__(self, url: str, database: Database, applier: Applier) -> None:
         with database.read() as connection:
             self.partitions = Partitions(url, state.read(connection).store)
@@ -118,12 +118,12 @@ class _Admission:
     def __init__(self, arrived: dict[int, events.Message | events.Edit]) -> None:
         self._arrived = arrived
 
-    def claim(self, connection: Connection, entries: Sequence[stream.Entry]) -> set[int]:
+    def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
         dated = [intake.Dated(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
         admitted = intake.admit(connection, dated, "memroute").to_apply
         return {entries[position].key for position in admitted}
 
-    def set_aside(self, connection: Connection, entry: stream.Entry, cause: str) -> set[int]:
+    def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]:
         """A dead letter moves to the store, where `retry` and erasure find it."""
         if claimed := self.claim(connection, [entry]):
             stream.append(connection, [entry])

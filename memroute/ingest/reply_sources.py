@@ -7,7 +7,7 @@ from itertools import pairwise
 from memroute import clock
 from memroute.ingest import erase
 from memroute.store import Connection, channels, decisions, messages, provenance, revisions
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.provenance import UNKNOWN
 
 _LOOK_BACK = 50  # messages of the asker's
@@ -39,7 +39,7 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
             _erase_if_edited_meanwhile(connection, reply, traced[reply.key], askers[decision][1])
 
 
-def _erase_if_edited_meanwhile(connection: Connection, reply: Stored, sources: set[int], asked_at: int) -> None:
+def _erase_if_edited_meanwhile(connection: Connection, reply: StoredMessage, sources: set[int], asked_at: int) -> None:
     """A source may be edited while the reply is being written, and so before the two are tied together."""
     ids = defaultdict(list)
     for source in messages.by_key(connection, sources):
@@ -49,7 +49,7 @@ def _erase_if_edited_meanwhile(connection: Connection, reply: Stored, sources: s
             erase.erase_quotes_of_removed(connection, [reply.key], earlier, versions[-1].text.decode())
 
 
-def _answered_by(connection: Connection, reply: Stored, to: str | None, asker: str, asked_at: int) -> set[int]:
+def _answered_by(connection: Connection, reply: StoredMessage, to: str | None, asker: str, asked_at: int) -> set[int]:
     """The model read the question too, which no context holds if it was recorded afterwards or did not fit."""
     latest = messages.latest_by(connection, asker, reply.at, _LOOK_BACK)
     said = [message for message in latest if message.channel == reply.channel and not message.assistant]

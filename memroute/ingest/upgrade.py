@@ -13,7 +13,7 @@ from memroute.ingest import edits
 from memroute.originals import Texts, pieces_in
 from memroute.store import Connection, Database, blocks, channels, decisions, keypoints, messages, names, state, vectors
 from memroute.store.batches import in_batches
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.parts import Content, pack
 from memroute.text.people import aliases_of
 from memroute.text.tokens import Trait
@@ -57,7 +57,11 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
 
 
 def _read_again(
-    connection: Connection, cold: ColdStore, recorder: Recorder, found: Sequence[Stored], texts: Mapping[int, str]
+    connection: Connection,
+    cold: ColdStore,
+    recorder: Recorder,
+    found: Sequence[StoredMessage],
+    texts: Mapping[int, str],
 ) -> None:
     addresses = channels.addresses_of(connection, {message.channel for message in found})
     rows, mixed, with_secrets = [], [], []
@@ -89,7 +93,7 @@ def _read_again(
     edits.after_upgrade(connection, recorder, cold, misread)
 
 
-def _forget_secrets(connection: Connection, found: Sequence[Stored]) -> None:
+def _forget_secrets(connection: Connection, found: Sequence[StoredMessage]) -> None:
     """Vectors and explanations were made from the whole text. Key points and facts are masked when they are shown."""
     if found:
         vectors.remove(connection, [message.key for message in found])

@@ -55,7 +55,7 @@ def read_card(
 def _profile(sight: Sight, viewer: Viewer, speaker: str, *, has_room: bool) -> Iterator[Statement]:
     if sight.channel is None:
         return
-    is_alone = len(sight.speaker) > 1 and is_alone_in(sight.gate.room(sight.channel), sight.speaker)
+    is_alone = len(sight.speaker) > 1 and is_alone_in(sight.checker.room(sight.channel), sight.speaker)
     for identity in sorted(sight.speaker) if is_alone else [speaker]:
         for statement in islice(viewer.among(statements.about(sight.connection, identity)), _STATEMENTS_READ):
             if not (statement.kept or has_room):

@@ -12,7 +12,7 @@ from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store import messages
 from memroute.store.blocks import author_term
-from memroute.store.messages import Stored, chronological
+from memroute.store.messages import StoredMessage, chronological
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
 from memroute.text.people import aliases_of
@@ -29,13 +29,13 @@ _SECOND_TOPIC_CONTENT = 0.3
 
 @dataclass
 class Conversation:
-    recent: list[Stored] = field(default_factory=list)  # newest first, like `carried`
-    carried: list[Stored] = field(default_factory=list)
-    echo: Stored | None = None  # the message being answered, if the bot recorded it before asking
+    recent: list[StoredMessage] = field(default_factory=list)  # newest first, like `carried`
+    carried: list[StoredMessage] = field(default_factory=list)
+    echo: StoredMessage | None = None  # the message being answered, if the bot recorded it before asking
     topics: list[TopicWeights] = field(default_factory=list)
 
     @property
-    def latest(self) -> list[Stored]:
+    def latest(self) -> list[StoredMessage]:
         """What was said before the message being answered."""
         return self.carried or [message for message in self.recent if message != self.echo]
 
@@ -63,7 +63,7 @@ def find_conversation(sight: Sight, question: Question, text: str) -> Conversati
 
 
 def _weigh_topics(
-    sight: Sight, question: Question, earlier: Sequence[Stored], echo: Stored | None
+    sight: Sight, question: Question, earlier: Sequence[StoredMessage], echo: StoredMessage | None
 ) -> list[TopicWeights]:
     topics = defaultdict(list)
     for message in earlier:
@@ -108,7 +108,7 @@ def _weigh_topics(
     ]
 
 
-def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[Stored]) -> list[Stored]:
+def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[StoredMessage]) -> list[StoredMessage]:
     found = {message.key: message for message in window if message.topic in topics}
     for topic in topics:
         if topic not in found and len(found) < _MOST_RECENT:  # it began before the window
@@ -117,7 +117,7 @@ def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[Stored]) 
     return sorted(found.values(), key=chronological, reverse=True)[:_MOST_RECENT]
 
 
-def _carried_over(sight: Sight, question: Question, echo: Stored | None) -> list[Stored]:
+def _carried_over(sight: Sight, question: Question, echo: StoredMessage | None) -> list[StoredMessage]:
     """The speaker's latest topic, if it was in another channel and they have just come from it or ask for it."""
     # The index applies the scope before the limit, so hidden messages cannot crowd out the visible ones.
     authors = dict.fromkeys(map(author_term, sight.speaker), 1.0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from string import ascii_lowercase
 
+from memroute.audience.visibility import EVERYTHING
 from memroute.index.engine import CHINESE
 from memroute.router.sight import Sight
 from memroute.text import dictionary, languages, lexicon
@@ -173,12 +174,12 @@ def _held(sight: Sight, terms: Iterable[str]) -> Collection[str]:
 
 def _holds(sight: Sight, term: str) -> bool:
     """Most terms tried are nowhere in the index, which is far quicker to find out."""
-    return bool(sight.view.count(term) and sight.blocks_holding(term))
+    return bool(sight.view.count(term, EVERYTHING) and sight.blocks_holding(term))
 
 
 def _has_chinese(sight: Sight) -> bool:
     """This only spares the work of looking, so it need not keep to the scope."""
-    return sight.view.count(CHINESE) > 0
+    return sight.view.count(CHINESE, EVERYTHING) > 0
 
 
 def _is_chinese(word: str) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from memroute import clock
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.models import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
 from memroute.router.conversation import Conversation
 from memroute.router.page import Line
@@ -21,10 +21,10 @@ _WITHHELD_CHANNELS = 5
 _LATEST_YEAR = clock.to_micros(datetime(2999, 1, 1, tzinfo=UTC))
 
 
-def block_ids(connection: Connection, gate: Gate, keys: set[int]) -> dict[int, str]:
+def block_ids(connection: Connection, checker: AccessChecker, keys: set[int]) -> dict[int, str]:
     """Each block's `channel#number`."""
     return {
-        key: f"{gate.room(channel).address}#{number}"
+        key: f"{checker.room(channel).address}#{number}"
         for key, (channel, number) in blocks.numbers(connection, keys).items()
     }
 
@@ -68,7 +68,7 @@ class Working:
     context: Context
     milliseconds: float
 
-    def explain(self, gate: Gate) -> Explanation:
+    def explain(self, checker: AccessChecker) -> Explanation:
         query, carried = self.query, self.conversation.carried
         return Explanation(
             id=self.context.decision,
@@ -83,12 +83,12 @@ class Working:
             borrowed=query.borrowed,
             periods=[(_moment(period.start), _moment(period.end)) for period in query.question.periods[:10]],
             topics=self.conversation.topics,
-            carried_from=gate.room(carried[0].channel).address if carried else None,
+            carried_from=checker.room(carried[0].channel).address if carried else None,
             trigger=self.trigger,
             candidates=self._candidates(),
             loaded=self.context.loaded,
             shown=[source for item in self.context.items for source in item.sources],
-            withheld=self._withheld(gate),
+            withheld=self._withheld(checker),
             faults=self.faults,
         )
 
@@ -122,15 +122,15 @@ class Working:
             )
         return candidates
 
-    def _withheld(self, gate: Gate) -> list[Withheld]:
+    def _withheld(self, checker: AccessChecker) -> list[Withheld]:
         withheld = []
         for channel, keys in self.highlights.withheld.items():
             ids = [self.block_ids[key] for key in sorted(keys) if key in self.block_ids]
             if not ids:  # the index may be a moment ahead of this call's view of the store
                 continue
-            rule, reason, command = gate.obstacle(self.request.channel, self.request.speaker, channel)
+            rule, reason, command = checker.obstacle(self.request.channel, self.request.speaker, channel)
             withheld.append(
-                Withheld(channel=gate.room(channel).address, blocks=ids, rule=rule, reason=reason, command=command)
+                Withheld(channel=checker.room(channel).address, blocks=ids, rule=rule, reason=reason, command=command)
             )
         return withheld
 

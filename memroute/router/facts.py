@@ -17,7 +17,7 @@ from memroute.router.page import Line, Page, one_line
 from memroute.router.passages import Span, holds, passages_of, repeats_of
 from memroute.router.sight import Sight
 from memroute.store import messages, provenance, statements
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.provenance import Kind
 from memroute.store.statements import Statement
 from memroute.text.parts import OWN
@@ -42,12 +42,12 @@ class Updater:
         as_of = None if sight.scope.until == clock.END else sight.scope.until
         # What was said after `as_of` may tell of what held by then.
         self._scope = replace(sight.scope, until=clock.END)
-        self._viewer = Viewer(sight.connection, sight.masker, self._scope, sight.gate.person, sight.at, as_of)
+        self._viewer = Viewer(sight.connection, sight.masker, self._scope, sight.checker.person, sight.at, as_of)
         self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
         self._notes: dict[int, _Note] = {}  # by statement
         self._noted: set[int] = set()  # the messages of those
         self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
-        self._messages: dict[int, Stored] = {}
+        self._messages: dict[int, StoredMessage] = {}
         self._extras: list[Run] = []
         self._placed: dict[int, bool] = {}  # by the line's id()
 
@@ -71,7 +71,7 @@ class Updater:
         for line in card.spare:
             self._place(line)
 
-    def used(self) -> list[Stored]:
+    def used(self) -> list[StoredMessage]:
         """The messages with statements that were shown because something called for them."""
         called_for = (line for line in self._page.lines if line.kind not in ("recent", "card"))
         return [line.message for line in called_for if self._said[line.message.key]]

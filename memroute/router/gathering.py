@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from memroute.audience.visibility import EVERYTHING
 from memroute.clock import DAY
 from memroute.index import Hit
 from memroute.index.engine import Search
@@ -11,7 +12,7 @@ from memroute.router.query import Query
 from memroute.router.sight import Sight
 from memroute.store import messages, vectors
 from memroute.store.blocks import author_term
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.vectors import Vectors
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
@@ -29,7 +30,7 @@ _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an ope
 
 @dataclass
 class Gathered:
-    messages: dict[int, Stored] = field(default_factory=dict)
+    messages: dict[int, StoredMessage] = field(default_factory=dict)
     vectors: dict[int, Vectors] = field(default_factory=dict)
     closeness: dict[int, float] = field(default_factory=dict)  # to the question, in standard deviations above chance
     withheld: dict[int, int] = field(default_factory=dict)  # block to channel
@@ -76,7 +77,7 @@ class Gatherer:
     def has_room(self) -> bool:
         return len(self.found.messages) < _USUAL_BLOCK * self.limit
 
-    def follow(self, best: Iterable[Stored], bridges: Collection[str]) -> bool:
+    def follow(self, best: Iterable[StoredMessage], bridges: Collection[str]) -> bool:
         """One hop: blocks that share an entity with the best messages so far, or come next. False if none is new."""
         sight, before, blocks = self._sight, len(self.found.blocks), list[int]()
         if not self.has_room:  # a name that is everywhere leads nowhere
@@ -96,7 +97,7 @@ class Gatherer:
         wanted = self._query.weights | weights
         if not wanted:
             return []
-        everywhere = sight.view.search(Search(wanted, None, 2 * limit))
+        everywhere = sight.view.search(Search(wanted, EVERYTHING, 2 * limit))
         readable = []
         for hit in everywhere:
             if sight.scope.touches(hit.channel, hit.first_at, hit.last_at):

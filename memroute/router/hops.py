@@ -10,7 +10,7 @@ from memroute.clock import DAY
 from memroute.router.gathering import SEQUEL_WITHIN, SEQUELS
 from memroute.router.query import Query
 from memroute.router.signals import Floats, Signals, relative
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
 
@@ -26,7 +26,7 @@ def leaders(shares: Floats) -> list[int]:
     return list(np.argsort(-shares)[:_LEADERS].tolist())
 
 
-def bridges(query: Query, message: Stored) -> list[str]:
+def bridges(query: Query, message: StoredMessage) -> list[str]:
     """The entities and rare words that a message adds to the question."""
     asked = {*query.weights, *query.names, *(term for person in query.people for term in person.mentions)}
     added = filter(_may_bridge, set(message.terms.split()) - asked)
@@ -66,7 +66,7 @@ def _shared_words(query: Query, signals: Signals, leader: int) -> tuple[Floats, 
     return held @ (strengths * is_asked), added, max(float(added[leader]), _LEAST_TIE)
 
 
-def _follows(messages: list[Stored], leader: int) -> Floats:
+def _follows(messages: list[StoredMessage], leader: int) -> Floats:
     """In a slow channel, the cause of an outage comes hours after its report, and shares no word with it."""
     follows, first = np.zeros(len(messages)), messages[leader]
     later = (place for place in range(leader + 1, len(messages)) if messages[place].channel == first.channel)

@@ -11,7 +11,7 @@ from memroute.router.question import Phrase, Question
 from memroute.router.sight import Sight
 from memroute.scope import NOTHING, WHOLE
 from memroute.store import messages, names
-from memroute.store.names import EVERYWHERE, Usage
+from memroute.store.names import EVERYWHERE, NameUsage
 from memroute.text import lexicon
 from memroute.text.entities import NAMES_AND_WORDS, is_used_as_name
 from memroute.text.languages import HAN, fold
@@ -81,8 +81,8 @@ def telling_term(alias: str) -> str | None:
     return max(terms, key=lambda term: (lexicon.rarity(term), len(term)), default=None)
 
 
-def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers: Sequence[Usage]) -> None:
-    people = {sight.gate.person(name.target) for name in bearers if name.kind == "person"}
+def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers: Sequence[NameUsage]) -> None:
+    people = {sight.checker.person(name.target) for name in bearers if name.kind == "person"}
     identities = set[str]().union(*people)
     things = {name.target: name.kind for name in bearers if name.kind != "person"}
     targets = things.keys() | (identities if len(people) <= _MOST_NAMESAKES else ())
@@ -103,9 +103,9 @@ def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers
             named.emphasis.pop(term, None)
 
 
-def _visible(sight: Sight, found: Iterable[Usage]) -> list[Usage]:
+def _visible(sight: Sight, found: Iterable[NameUsage]) -> list[NameUsage]:
     """A name learned where this audience cannot read means nothing to it."""
-    scope, plain, taught = sight.scope, list[Usage](), defaultdict[tuple[str, str], list[Usage]](list)
+    scope, plain, taught = sight.scope, list[NameUsage](), defaultdict[tuple[str, str], list[NameUsage]](list)
 
     @cache
     def is_shown(channel: int, author: str, label: str) -> bool:

@@ -16,7 +16,7 @@ from memroute.router.query import Query
 from memroute.router.ranking import Ranking
 from memroute.router.sight import Sight
 from memroute.store import keypoints, messages
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.vectors import Vectors
 from memroute.text.analysis import analyse
 from memroute.text.parts import as_shown, describe
@@ -48,7 +48,7 @@ class Packer:
         self.thawed: set[int] = set()
         self.faults: list[str] = []
 
-    def add_latest(self, kind: ItemKind, latest: Sequence[Stored], share: float) -> None:
+    def add_latest(self, kind: ItemKind, latest: Sequence[StoredMessage], share: float) -> None:
         """Add messages from the newest back, without a gap, within this share of the budget."""
         floor = self._page.left - share * self._budget
         for position, message in enumerate(latest):
@@ -59,7 +59,7 @@ class Packer:
                 return
             self._add_original(kind, message, min(room, 2 * _USUAL_LONGEST), None)
 
-    def add_ranked(self, ranking: Ranking, recent: Sequence[Stored]) -> None:
+    def add_ranked(self, ranking: Ranking, recent: Sequence[StoredMessage]) -> None:
         candidates, shares = ranking.messages, ranking.shares
         sizes = np.array([message.size for message in candidates])
         usual = min(_USUAL_LONGEST, max(_SHORT, _USUAL_SHARE * BYTES_PER_TOKEN * self._budget))
@@ -90,7 +90,7 @@ class Packer:
             if misfits > _MISFITS_TRIED:
                 return
 
-    def _add_original(self, kind: ItemKind, message: Stored, size: int, vectors: Vectors | None) -> bool:
+    def _add_original(self, kind: ItemKind, message: StoredMessage, size: int, vectors: Vectors | None) -> bool:
         text = self._text_of(message)
         if text is None:
             self._read_points([message])
@@ -108,14 +108,14 @@ class Packer:
         ]
         return self._add_lines(lines)
 
-    def _add_points(self, message: Stored) -> bool:
+    def _add_points(self, message: StoredMessage) -> bool:
         return self._add_lines(self._points[message.key])
 
     def _add_lines(self, lines: Sequence[Line]) -> bool:
         added = [self._page.add(line) for line in lines]
         return any(added)
 
-    def _text_of(self, message: Stored) -> str | None:
+    def _text_of(self, message: StoredMessage) -> str | None:
         if message.text is not None:
             return message.text.decode()
         if message.block in self._unreadable:
@@ -130,7 +130,7 @@ class Packer:
         self.thawed.add(message.block)
         return text
 
-    def _read_points(self, candidates: Sequence[Stored]) -> None:
+    def _read_points(self, candidates: Sequence[StoredMessage]) -> None:
         sight = self._sight
         blocks = {message.block for message in candidates if message.text is None} - self._blocks_with_points
         if not blocks:
@@ -148,7 +148,7 @@ class Packer:
                 if point.corrected:
                     self._corrected.add(point.message)
 
-    def _points_suffice(self, message: Stored, share: float) -> bool:
+    def _points_suffice(self, message: StoredMessage, share: float) -> bool:
         if message.text is not None or not (points := self._points[message.key]):
             return False
         if message.key in self._corrected:

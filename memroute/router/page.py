@@ -14,11 +14,11 @@ from zoneinfo import ZoneInfo
 import regex
 
 from memroute import clock
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.masking import Masker
 from memroute.models import Item, ItemKind, Source
-from memroute.store.messages import Stored, chronological
-from memroute.text.parts import OWN, Origin, credit, web_link
+from memroute.store.messages import StoredMessage, chronological
+from memroute.text.parts import OWN, Attribution, credit, web_link
 from memroute.text.tokens import Trait
 
 CountTokens = Callable[[str], int]
@@ -44,12 +44,12 @@ def one_line(text: str) -> str:
 @dataclass(slots=True)
 class Line:
     kind: ItemKind
-    message: Stored  # who said it, when and where
+    message: StoredMessage  # who said it, when and where
     text: str
-    sources: Sequence[Stored]
+    sources: Sequence[StoredMessage]
     mark: str = ""  # why its value no longer holds
     speaker: str = ""
-    origin: Origin = OWN
+    origin: Attribution = OWN
     reactions: Mapping[str, int] = field(default_factory=dict)
 
     def written(self, *, named: bool = True) -> str:
@@ -81,10 +81,16 @@ class Page:
     """What would be the same on every line is said once: repeats would otherwise take a third of a small budget."""
 
     def __init__(
-        self, budget: int, channel: str, gate: Gate, zone: ZoneInfo, count_tokens: CountTokens | None, masker: Masker
+        self,
+        budget: int,
+        channel: str,
+        checker: AccessChecker,
+        zone: ZoneInfo,
+        count_tokens: CountTokens | None,
+        masker: Masker,
     ) -> None:
         self._masker = masker
-        self._budget, self._platform, self._gate, self._zone = budget, channel.partition(":")[0], gate, zone
+        self._budget, self._platform, self._checker, self._zone = budget, channel.partition(":")[0], checker, zone
         self._count: Callable[[str], float] = count_tokens or (lambda text: len(text.encode()) / BYTES_PER_TOKEN)
         self._bearers: dict[str, frozenset[str]] = {}
         self._speakers: dict[tuple[str, str, bool], str] = {}
@@ -99,7 +105,7 @@ class Page:
         self.shown: set[int] = set()
         self._paid_for: set[object] = set()
 
-    def room_for(self, message: Stored) -> int:
+    def room_for(self, message: StoredMessage) -> int:
         """About how many bytes of this message would still fit."""
         return int(self.left * BYTES_PER_TOKEN) - len(message.name.encode() or message.author) - _USUAL_HEADING
 
@@ -196,7 +202,7 @@ class Page:
         }
 
     def _place(self, channel: int) -> str:
-        room = self._gate.room(channel)
+        room = self._checker.room(channel)
         platform, _, id = room.address.partition(":")
         elsewhere = f" {_plain(platform)}" if platform != self._platform else ""
         return f"{elsewhere} #{_plain((room.name or '').lstrip('#')) or _plain(id)}"
@@ -207,7 +213,7 @@ class Page:
             text=line.text,
             superseded=bool(line.mark),
             sources=[
-                Source(channel=self._gate.room(source.channel).address, id=source.id, url=web_link(source.url))
+                Source(channel=self._checker.room(source.channel).address, id=source.id, url=web_link(source.url))
                 for source in line.sources
             ],
             speaker=line.speaker,
@@ -217,7 +223,7 @@ class Page:
             reactions=dict(line.reactions),
         )
 
-    def _speaker(self, message: Stored) -> str:
+    def _speaker(self, message: StoredMessage) -> str:
         """A display name is anybody's to take, so a second person who bears one is told apart."""
         name = _plain(message.name)
         if message.assistant:
@@ -225,7 +231,7 @@ class Page:
         if not name:
             return _identity(message)
         if name.casefold() not in self._bearers:
-            self._bearers[name.casefold()] = self._gate.person(message.author)
+            self._bearers[name.casefold()] = self._checker.person(message.author)
         return name if message.author in self._bearers[name.casefold()] else f"{name} ({_identity(message)})"
 
 
@@ -233,7 +239,7 @@ def _when(line: Line) -> tuple[int, int]:
     return chronological(line.message)
 
 
-def _identity(message: Stored) -> str:
+def _identity(message: StoredMessage) -> str:
     return ":".join(map(_plain, message.author.split(":", 1)))
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cache
 
+from memroute.audience.visibility import EVERYTHING
 from memroute.index.engine import idf
 from memroute.router.expansion import corrected, expand, in_english
 from memroute.router.meaning import Meaning
@@ -15,7 +16,7 @@ from memroute.router.naming import Person, recognise
 from memroute.router.question import Question
 from memroute.router.sight import Sight
 from memroute.store.blocks import author_term
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text import lexicon
 from memroute.text.embedding import Embedder
 from memroute.text.entities import is_entity
@@ -79,7 +80,7 @@ def weigh(sight: Sight, term: str, synonyms: Collection[str] = ()) -> float:
     return math.sqrt(0.15 + lexicon.rarity(term)) * (0.1 + idf(max(1, holding), total) / idf(1, total))
 
 
-def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Query:
+def make_query(sight: Sight, question: Question, topic: Sequence[StoredMessage]) -> Query:
     """`topic` holds the latest messages of the conversation, newest first, for a follow-up to borrow from."""
     tokens = tokenize(question.text)
     people, synonyms, listed, emphasis = recognise(sight, question, tokens)
@@ -94,7 +95,9 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
         phrase.name: (phrase.text, phrase.terms) for phrase in question.phrases if phrase.terms[-1] in emphasis
     }
     entities = {
-        term: value for term, value in entities.items() if sight.view.count(term) and sight.blocks_holding(term)
+        term: value
+        for term, value in entities.items()
+        if sight.view.count(term, EVERYTHING) and sight.blocks_holding(term)
     }
     keywords = [term for term in emphasis if not is_entity(term) or term.startswith(("ticket:", "url:", "version:"))]
     keywords = heapq.nlargest(4 * _MOST_TERMS, keywords, key=lambda term: emphasis[term] * lexicon.rarity(term))
@@ -124,7 +127,7 @@ def make_query(sight: Sight, question: Question, topic: Sequence[Stored]) -> Que
     return query
 
 
-def _borrow(sight: Sight, query: Query, topic: Sequence[Stored]) -> None:
+def _borrow(sight: Sight, query: Query, topic: Sequence[StoredMessage]) -> None:
     """Take the subject from the latest message that names one, or failing that the last one's rarest words."""
     spoken = [message.terms.split() for message in sorted(topic[:8], key=lambda message: message.assistant)]
     subjects = ([term for term in terms if term.startswith(("name:", "ticket:"))] for terms in spoken)

@@ -14,7 +14,7 @@ from memroute.router.gathering import Gathered, Gatherer
 from memroute.router.query import Query
 from memroute.router.sight import Sight
 from memroute.router.signals import Floats, Signals
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 # "words" and "meaning" each map a signal to its weight: the second is used where the question has a vector.
 WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
@@ -36,7 +36,7 @@ class Ranking:
     parts: list[Part]
 
     @property
-    def messages(self) -> list[Stored]:
+    def messages(self) -> list[StoredMessage]:
         return self.signals.messages if self.signals else []
 
     @cached_property

@@ -4,11 +4,11 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
 
 from memroute import clock
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore
 from memroute.facts.weighing import Usage
 from memroute.index import Index
@@ -25,10 +25,9 @@ from memroute.router.query import Query, make_query
 from memroute.router.question import Question, read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
-from memroute.scope import Scope
 from memroute.store import Connection, reactions, state
 from memroute.store.decisions import Decision
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.state import State
 from memroute.text.embedding import Embedder
 from memroute.topics.placement import SILENCE
@@ -41,7 +40,7 @@ _RESUMED_SHARE = 0.6
 
 @dataclass
 class Router:
-    gate: Gate
+    checker: AccessChecker
     index: Index
     cold: ColdStore
     zone: ZoneInfo
@@ -65,7 +64,7 @@ class Router:
             ranking = rank(sight, query, request.budget, [conversation.echo.key] if conversation.echo else [])
             verdict = trigger.judge(query, ranking)
 
-        page = Page(request.budget, request.channel, self.gate, self.zone, self.count_tokens, sight.masker)
+        page = Page(request.budget, request.channel, self.checker, self.zone, self.count_tokens, sight.masker)
         packer = Packer(sight, self.cold, query, page, request.budget)
         packer.add_latest("recent", conversation.recent, _RECENT_SHARE)
         if question.resumes or question.leans_back or not request.text:
@@ -86,7 +85,7 @@ class Router:
         recalled = (source for line in page.lines if line.kind != "card" for source in line.sources)
         elsewhere = {source.block for source in recalled if source.channel not in sight.here}
         highlights = Highlights.of(ranking)
-        ids = block_ids(connection, self.gate, elsewhere | highlights.blocks())
+        ids = block_ids(connection, self.checker, elsewhere | highlights.blocks())
         context = Context(
             text=text,
             tokens=tokens,
@@ -114,33 +113,32 @@ class Router:
         return context
 
     def sight(self, connection: Connection, now: State, request: ContextRequest) -> Sight:
-        with self.gate.directory(connection, now.audience) as directory:
-            scope = self.gate.scope(connection, now.audience, request.channel, request.speaker)
+        with self.checker.directory(connection, now.audience) as directory:
+            scope = self.checker.scope(connection, now.audience, request.channel, request.speaker)
             room, speaker = directory.rooms.get(request.channel), directory.person(request.speaker)
         if request.as_of:
-            scope = replace(scope, until=clock.to_micros(request.as_of))
+            scope = scope.up_to(clock.to_micros(request.as_of))
         at = clock.to_micros(request.at) if request.at else clock.now()
         view, masker = self.index.view(connection, now), self.masker(connection, request.text)
-        return Sight(connection, view, self.gate, scope, room.key if room else None, speaker, at, masker)
+        return Sight(connection, view, self.checker, scope, room.key if room else None, speaker, at, masker)
 
     def operators_sight(self, connection: Connection, now: State, channels: Sequence[int] | None) -> Sight:
         """Every channel, or the given ones, whoever reads them."""
-        with self.gate.directory(connection, now.audience) as directory:
-            scope = Scope(frozenset(directory.rooms_by_key if channels is None else channels))
+        scope = self.checker.operator_scope(connection, now.audience, channels)
         view, masker = self.index.view(connection, now), self.masker(connection)
-        return Sight(connection, view, self.gate, scope, None, frozenset(), clock.now(), masker)
+        return Sight(connection, view, self.checker, scope, None, frozenset(), clock.now(), masker)
 
     def masker(self, connection: Connection, question: str = "") -> Masker:
         return Masker(connection, self.cold, question, enabled=self.mask_secrets)
 
-    def query(self, sight: Sight, now: State, question: Question, topic: Sequence[Stored] = ()) -> Query:
+    def query(self, sight: Sight, now: State, question: Question, topic: Sequence[StoredMessage] = ()) -> Query:
         query = make_query(sight, question, topic)
         embedders = min(self.embedders_for(now.model), self.embedders_for(sight.view.model), key=len)
         if embedders and question.is_searchable and sight.scope:
             query.embed_with(sight, embedders, self._pool)
         return query
 
-    def _note(self, working: Working, now: State, read: Sequence[Stored]) -> None:
+    def _note(self, working: Working, now: State, read: Sequence[StoredMessage]) -> None:
         request = working.request
         shown = sorted({source.key for line in working.lines for source in line.sources})
         blocks = sorted({message.block for message in read})
@@ -152,6 +150,6 @@ class Router:
             working.milliseconds,
             shown,
             blocks,
-            working.explain(self.gate).model_dump_json().encode(),
+            working.explain(self.checker).model_dump_json().encode(),
         )
         self.journal.note(Entry(decision, now.feed))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from memroute.audience.visibility import Gate, visible
+from memroute.audience.visibility import AccessChecker, visible
 from memroute.clock import END
 from memroute.index import Hit, View
 from memroute.index.engine import Search
@@ -12,7 +12,7 @@ from memroute.masking import Masker
 from memroute.scope import Scope
 from memroute.store import Connection, messages
 from memroute.store.blocks import author_term
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 _MOST_CHECKED = 16  # blocks with one term; beyond that, one more or less hardly changes its weight
 
@@ -21,7 +21,7 @@ _MOST_CHECKED = 16  # blocks with one term; beyond that, one more or less hardly
 class Sight:
     connection: Connection
     view: View
-    gate: Gate
+    checker: AccessChecker
     scope: Scope
     channel: int | None  # where the reply goes; None if nothing is known of that channel
     speaker: frozenset[str]  # with their linked identities
@@ -32,9 +32,9 @@ class Sight:
     @cached_property
     def here(self) -> list[int]:
         """The channel that the reply goes to, under each id that it has had, oldest first."""
-        return [] if self.channel is None else [room.key for room in self.gate.room(self.channel).lineage]
+        return [] if self.channel is None else [room.key for room in self.checker.room(self.channel).with_former_ids]
 
-    def visible(self, found: Sequence[Stored]) -> list[Stored]:
+    def visible(self, found: Sequence[StoredMessage]) -> list[StoredMessage]:
         return visible(self.connection, self.scope, found)
 
     def blocks_holding(self, term: str) -> int:

@@ -12,7 +12,7 @@ from memroute.clock import DAY
 from memroute.router.gathering import TOLD_WITHIN, Gathered
 from memroute.router.holdings import Flags, Holdings
 from memroute.router.query import Query
-from memroute.store.messages import Stored, chronological
+from memroute.store.messages import StoredMessage, chronological
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
 from memroute.text.tokens import UNSPACED, Trait
@@ -30,7 +30,7 @@ class Signals:
     def __init__(self, query: Query, found: Gathered, leave_out: Collection[int]) -> None:
         self._query, self._cosines = query, found.cosines
         self.messages = sorted((m for m in found.messages.values() if m.key not in leave_out), key=chronological)
-        count, fields = len(self.messages), Stored._make(zip(*self.messages, strict=True))._asdict()
+        count, fields = len(self.messages), StoredMessage._make(zip(*self.messages, strict=True))._asdict()
         self.holdings = Holdings(fields["terms"])
         self._keys, self._topic_keys = np.array(fields["key"]), np.array(fields["topic"])
         self._traits, self._sizes = np.array(fields["traits"]), np.array(fields["size"], dtype=np.float64)
@@ -180,7 +180,7 @@ class Signals:
         return np.asarray(np.maximum.reduceat(values[self._by_topic], self._topic_starts)[self._topics])
 
 
-def _written_by(candidates: Sequence[Stored], identities: Collection[str]) -> Flags:
+def _written_by(candidates: Sequence[StoredMessage], identities: Collection[str]) -> Flags:
     return np.array([message.author in identities for message in candidates], dtype=bool)
 
 

@@ -15,10 +15,10 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memroute.api.tokens import FIRST_OPERATOR, first_operators_token
-from memroute.audience.token_limits import confined_to, covers
+from memroute.audience.token_limits import covers, limited_to_channels
 from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
 from memroute.memory import Memory
-from memroute.models import Card, Role
+from memroute.models import Card, TokenRole
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _OPENAI_ROUTES = ("/v1/chat/completions", "/v1/models")
 class Caller:
     memory: Memory
     name: str
-    role: Role
+    role: TokenRole
     channels: Collection[str] | None = None
     channel: str | None = None
     speaker: str | None = None
@@ -159,7 +159,7 @@ class Guard:
             return message
 
         scope["memroute.caller"] = caller
-        with confined_to(caller.channels):
+        with limited_to_channels(caller.channels):
             return await self._app(scope, receive_within_limit, send)
 
     async def _caller(self, secret: str, local_token: str | None) -> Caller | None:
@@ -177,7 +177,7 @@ class Guard:
 class _Needs(HTTPBearer):
     """The caller, if their role is one of these. Being an HTTPBearer puts the scheme in the OpenAPI document."""
 
-    def __init__(self, *roles: Role, checks_limits: bool = False) -> None:
+    def __init__(self, *roles: TokenRole, checks_limits: bool = False) -> None:
         super().__init__(scheme_name="token")
         self._roles, self._checks_limits = roles, checks_limits
 

@@ -45,7 +45,7 @@ class Recalled(Result):
     sources: list[Source] = Field(description="Pass these to `originals`.")
 
 
-class Said(Result):
+class OriginalMessage(Result):
     channel: str
     id: str
     author: str
@@ -59,7 +59,7 @@ class Said(Result):
 
 
 class Messages(Result):
-    messages: list[Said]
+    messages: list[OriginalMessage]
 
 
 class Facts(Result):
@@ -198,7 +198,7 @@ def _telling_causes(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
     return told
 
 
-def _said(message: MessageRecord, start: int, length: int) -> Said:
+def _said(message: MessageRecord, start: int, length: int) -> OriginalMessage:
     """Each page labels its parts anew, so that no cut leaves a quotation under the author's name."""
     end, offset, page = start + length, 0, []
     for part in message.parts or [MessagePart(kind="own", text=message.text)]:
@@ -210,4 +210,4 @@ def _said(message: MessageRecord, start: int, length: int) -> Said:
     shown = message.model_dump(
         mode="json", include={"channel", "id", "author", "name", "role", "at", "url", "reactions"}
     )
-    return Said(**shown, text="\n".join(page), next=end if end < offset else None)
+    return OriginalMessage(**shown, text="\n".join(page), next=end if end < offset else None)

@@ -42,7 +42,7 @@ class Metrics:
         if token := memory.settings.metrics_token:
             self._tokens.append(token.get_secret_value().encode())
         self._stored = Probe(partial(backlog, services))
-        self._relayed = Probe(lambda: services.relay.partitions.backlog().length if services.relay else 0)
+        self._relayed = Probe(lambda: services.redis_worker.partitions.backlog().length if services.redis_worker else 0)
         self._readings: list[Metric] = []
         self._registry = registry = CollectorRegistry()
         labels = ["method", "route"]
@@ -83,7 +83,7 @@ class Metrics:
     def _of_this_node(self) -> Iterator[Metric]:
         events = CounterMetricFamily("memroute_events", "Events that this node acknowledged.", labels=["outcome"])
         for outcome in ("accepted", "duplicate", "ignored"):
-            events.add_metric([outcome], self._services.traffic.events[outcome])
+            events.add_metric([outcome], self._services.priorities.events[outcome])
         yield events
         failing = dict.fromkeys(list(self._services.faults), 1)
         yield _by("task_failing", "Present while it fails; the log has the cause.", "task", failing)

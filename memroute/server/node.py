@@ -81,7 +81,7 @@ async def serve(
 
 def _greet(memory: Memory, url: str) -> None:
     log.info("listening on %s as %s", url, ", ".join(role for role in Role if role in memory.roles))
-    log.info("embeddings are %s", memory.services.enrichment.describe())
+    log.info("embeddings are %s", memory.services.embedding_worker.describe())
     if Role.API in memory.roles:
         where = "MEMROUTE_TOKEN" if memory.settings.token else memory.services.folder / TOKEN_FILE
         log.info("the console is at %s/console/, and the first operator's token is in %s", url, where)

@@ -19,9 +19,9 @@ from memroute.models import (
     MessagePage,
     NewToken,
     Receipt,
-    Role,
     Status,
     TokenRecord,
+    TokenRole,
     TopicRecord,
     Verified,
     Version,
@@ -68,7 +68,7 @@ class EraseRequest(Request):
 
 class TokenRequest(Request):
     name: str
-    role: Role
+    role: TokenRole
     channels: list[str] | None = None
     channel: str | None = None
     speaker: str | None = None

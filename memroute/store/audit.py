@@ -9,7 +9,7 @@ from memroute import clock
 from memroute.store.tables import audit
 
 
-class Record(NamedTuple):
+class AuditRow(NamedTuple):
     key: int
     at: int
     actor: str
@@ -22,8 +22,8 @@ def record(connection: Connection, actor: str, action: str, /, **details: Any) -
     connection.execute(insert(audit), row)
 
 
-def page(connection: Connection, before: int, limit: int, action: str | None = None) -> list[Record]:
+def page(connection: Connection, before: int, limit: int, action: str | None = None) -> list[AuditRow]:
     """Newest first."""
     query = select(audit).where(audit.c.key < before).order_by(audit.c.key.desc()).limit(limit)
     rows = connection.execute(query.where(audit.c.action == action) if action else query)
-    return [Record(key, at, actor, action, json.loads(details)) for key, at, actor, action, details in rows]
+    return [AuditRow(key, at, actor, action, json.loads(details)) for key, at, actor, action, details in rows]

@@ -31,7 +31,7 @@ class Block(NamedTuple):
     checksum: str | None = None
 
 
-class Content(NamedTuple):
+class IndexedBlock(NamedTuple):
     """A block as an index sees it. One with no terms is empty, and leaves the index."""
 
     key: int
@@ -114,11 +114,11 @@ def refresh(connection: Connection, keys: Collection[int]) -> None:
         run_for(connection, _REFRESH, keys, feed=state.advance_feed(connection))
 
 
-def changed_since(connection: Connection, version: int) -> Iterator[Content]:
+def changed_since(connection: Connection, version: int) -> Iterator[IndexedBlock]:
     rows = connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 2000})
     for (key, channel, first_at, last_at), members in groupby(rows, lambda row: row[:4]):
         terms = "".join([f"{terms}{author_term(author)}" for *_, author, terms in members if author])
-        yield Content(key, channel, first_at, last_at, terms)
+        yield IndexedBlock(key, channel, first_at, last_at, terms)
 
 
 def count_changed_since(connection: Connection, version: int) -> int:

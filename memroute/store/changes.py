@@ -11,7 +11,7 @@ from memroute.store import dialect, state
 from memroute.store.tables import changes
 
 
-class Change(NamedTuple):
+class ChangeRow(NamedTuple):
     key: int
     subject: str
     at: int
@@ -30,19 +30,19 @@ def add(connection: Connection, subject: str, at: int, digest: bytes, event: Eve
     return is_new
 
 
-def after(connection: Connection, key: int) -> list[Change]:
+def after(connection: Connection, key: int) -> list[ChangeRow]:
     return _where(connection, changes.c.key > key)
 
 
-def about(connection: Connection, subject: str) -> list[Change]:
+def about(connection: Connection, subject: str) -> list[ChangeRow]:
     return _where(connection, changes.c.subject == subject)
 
 
-def dated_after(connection: Connection, subject: str, at: int) -> list[Change]:
+def dated_after(connection: Connection, subject: str, at: int) -> list[ChangeRow]:
     return _where(connection, (changes.c.subject == subject) & (changes.c.at > at))
 
 
-def redate(connection: Connection, found: Iterable[Change], at: int) -> None:
+def redate(connection: Connection, found: Iterable[ChangeRow], at: int) -> None:
     """Each gets a new key, so that followers of the log read it again. A repeat of it is still a repeat."""
     for change in found:
         its_row = changes.c.key == change.key
@@ -66,8 +66,8 @@ def remove(connection: Connection, subject: str) -> None:
     connection.execute(delete(changes).where(changes.c.subject == subject))
 
 
-def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Change]:
-    query = select(*changes.c[Change._fields]).where(condition).order_by(changes.c.at, changes.c.key)
+def _where(connection: Connection, condition: ColumnElement[bool]) -> list[ChangeRow]:
+    query = select(*changes.c[ChangeRow._fields]).where(condition).order_by(changes.c.at, changes.c.key)
     return [
-        Change(key, subject, at, EVENT.validate_json(event)) for key, subject, at, event in connection.execute(query)
+        ChangeRow(key, subject, at, EVENT.validate_json(event)) for key, subject, at, event in connection.execute(query)
     ]

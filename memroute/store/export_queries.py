@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.names import EVERYWHERE, Name
-from memroute.store.reactions import Reaction
+from memroute.store.reactions import ReactionRow
 from memroute.store.statements import Link, Origin
 from memroute.store.tables import (
     blocks,
@@ -108,10 +108,10 @@ def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int
     yield from _scan(connection, query)
 
 
-def reactions_in(connection: Connection, wanted: Selection) -> Iterator[Reaction]:
+def reactions_in(connection: Connection, wanted: Selection) -> Iterator[ReactionRow]:
     r = reactions.c
     query = select(reactions).where(wanted.takes(r.channel, r.author)).order_by(r.channel, r.id, r.emoji, r.author)
-    yield from map(Reaction._make, _scan(connection, query))
+    yield from map(ReactionRow._make, _scan(connection, query))
 
 
 def unapplied(connection: Connection, wanted: Selection) -> Iterator[tuple[int, bytes]]:

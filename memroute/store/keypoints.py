@@ -10,7 +10,7 @@ from memroute.store import provenance
 from memroute.store.batches import MANY, rows_for, run_for
 from memroute.store.provenance import Kind
 from memroute.store.tables import keypoints
-from memroute.text.parts import OWN, Origin
+from memroute.text.parts import OWN, Attribution
 
 
 class Point(NamedTuple):
@@ -21,7 +21,7 @@ class Point(NamedTuple):
     corrected: bool
     text: str
     sources: Sequence[int]
-    origin: Origin = OWN
+    origin: Attribution = OWN
 
 
 _c = keypoints.c
@@ -51,7 +51,7 @@ def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Point]:
     ]
 
 
-def attribute(connection: Connection, key: int, origin: Origin) -> None:
+def attribute(connection: Connection, key: int, origin: Attribution) -> None:
     connection.execute(update(keypoints).where(_c.key == key).values(origin=_packed(origin)))
 
 
@@ -68,9 +68,9 @@ def remove_citing(connection: Connection, messages: Collection[int]) -> None:
     remove(connection, provenance.drawing_on(connection, Kind.KEYPOINT, messages))
 
 
-def _packed(origin: Origin) -> bytes | None:
+def _packed(origin: Attribution) -> bytes | None:
     return None if origin == OWN else orjson.dumps(tuple(origin))
 
 
-def _unpacked(origin: bytes | None) -> Origin:
-    return Origin(*orjson.loads(origin)) if origin else OWN
+def _unpacked(origin: bytes | None) -> Attribution:
+    return Attribution(*orjson.loads(origin)) if origin else OWN

@@ -9,7 +9,7 @@ from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run
 from memroute.store.tables import messages, texts
 
 
-class Stored(NamedTuple):
+class StoredMessage(NamedTuple):
     key: int
     channel: int
     id: str
@@ -31,7 +31,7 @@ class Stored(NamedTuple):
 
 
 _c = messages.c
-_ALL = select(*_c[Stored._fields[:-1]], texts.c.text).outerjoin(texts, texts.c.message == _c.key)
+_ALL = select(*_c[StoredMessage._fields[:-1]], texts.c.text).outerjoin(texts, texts.c.message == _c.key)
 _LIVE = _ALL.where(_c.block.is_not(None))
 _NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 _LIMIT: BindParameter[int] = bindparam("limit")
@@ -68,7 +68,7 @@ _BLANK: dict[str, Any] = {
 }
 
 
-def chronological(message: Stored) -> tuple[int, int]:
+def chronological(message: StoredMessage) -> tuple[int, int]:
     """The one order of messages: by time, then by arrival."""
     return message.at, message.key
 
@@ -121,37 +121,40 @@ def erased_ids(connection: Connection, channel: int, ids: Collection[str]) -> se
     return {id for (id,) in rows_for(connection, _ERASED_IDS, ids, channel=channel)}
 
 
-def by_key(connection: Connection, keys: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for_keys(connection, _BY_KEY, keys)))
+def by_key(connection: Connection, keys: Collection[int]) -> list[StoredMessage]:
+    return list(map(StoredMessage._make, rows_for_keys(connection, _BY_KEY, keys)))
 
 
-def by_id(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, Stored]:
-    return {row.id: Stored._make(row) for row in rows_for(connection, _BY_ID, ids, channel=channel)}
+def by_id(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, StoredMessage]:
+    return {row.id: StoredMessage._make(row) for row in rows_for(connection, _BY_ID, ids, channel=channel)}
 
 
-def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for_keys(connection, _IN_BLOCKS, blocks)))
+def in_blocks(connection: Connection, blocks: Collection[int]) -> list[StoredMessage]:
+    return list(map(StoredMessage._make, rows_for_keys(connection, _IN_BLOCKS, blocks)))
 
 
-def in_topics(connection: Connection, topics: Collection[int]) -> list[Stored]:
-    return list(map(Stored._make, rows_for(connection, _IN_TOPICS, topics)))
+def in_topics(connection: Connection, topics: Collection[int]) -> list[StoredMessage]:
+    return list(map(StoredMessage._make, rows_for(connection, _IN_TOPICS, topics)))
 
 
-def latest(connection: Connection, channel: int, until: int, limit: int) -> list[Stored]:
+def latest(connection: Connection, channel: int, until: int, limit: int) -> list[StoredMessage]:
     """Newest first, like the two below."""
     return _run(connection, _LATEST, channel=channel, until=until, limit=limit)
 
 
-def latest_by(connection: Connection, author: str, until: int, limit: int) -> list[Stored]:
+def latest_by(connection: Connection, author: str, until: int, limit: int) -> list[StoredMessage]:
     return _run(connection, _LATEST_BY, author=author, until=until, limit=limit)
 
 
-def latest_of_topic(connection: Connection, topic: int, limit: int) -> list[Stored]:
+def latest_of_topic(connection: Connection, topic: int, limit: int) -> list[StoredMessage]:
     return _run(connection, _LATEST_OF_TOPIC, topic=topic, limit=limit)
 
 
-def last_of_threads(connection: Connection, channel: int, threads: Collection[str]) -> dict[str, Stored]:
-    return {row[-1]: Stored._make(row[:-1]) for row in rows_for(connection, _LAST_OF_THREADS, threads, channel=channel)}
+def last_of_threads(connection: Connection, channel: int, threads: Collection[str]) -> dict[str, StoredMessage]:
+    return {
+        row[-1]: StoredMessage._make(row[:-1])
+        for row in rows_for(connection, _LAST_OF_THREADS, threads, channel=channel)
+    }
 
 
 def sizes_after(connection: Connection, channel: int, after: Sequence[int], limit: int) -> dict[int, int]:
@@ -161,7 +164,7 @@ def sizes_after(connection: Connection, channel: int, after: Sequence[int], limi
     return {key: size for key, size in connection.execute(query)}  # noqa: C416
 
 
-def blocks_after(connection: Connection, message: Stored, until: int, limit: int) -> list[int]:
+def blocks_after(connection: Connection, message: StoredMessage, until: int, limit: int) -> list[int]:
     """The blocks of the next few messages in its channel."""
     found = connection.execute(
         _BLOCKS_AFTER, {"channel": message.channel, "at": message.at, "until": until, "limit": limit}
@@ -203,15 +206,19 @@ def keys_from(connection: Connection, authors: Collection[str], channel: int | N
     return list(connection.execute(query).scalars())
 
 
-def expired(connection: Connection, now: int) -> list[Stored]:
+def expired(connection: Connection, now: int) -> list[StoredMessage]:
     return _run(connection, _EXPIRED, now=now)
 
 
-def replies_to_decisions(connection: Connection, decisions: Collection[str]) -> list[tuple[Stored, str, str | None]]:
+def replies_to_decisions(
+    connection: Connection, decisions: Collection[str]
+) -> list[tuple[StoredMessage, str, str | None]]:
     """Those that are not traced yet, each with its decision and the id that it answers."""
     query = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
-    return [(Stored._make(row[:-2]), row.decision, row.reply_to) for row in rows_for(connection, query, decisions)]
+    return [
+        (StoredMessage._make(row[:-2]), row.decision, row.reply_to) for row in rows_for(connection, query, decisions)
+    ]
 
 
-def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[Stored]:
-    return list(map(Stored._make, connection.execute(query, parameters).all()))
+def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[StoredMessage]:
+    return list(map(StoredMessage._make, connection.execute(query, parameters).all()))

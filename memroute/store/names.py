@@ -22,7 +22,7 @@ class Name(NamedTuple):
     source: int = 0
 
 
-class Usage(NamedTuple):
+class NameUsage(NamedTuple):
     """One name with all the channels that know it, of which a regular's has hundreds."""
 
     alias: str
@@ -63,12 +63,12 @@ def of(connection: Connection, targets: Collection[str], *, anywhere: bool = Fal
     return list(map(Name._make, rows_for(connection, _anywhere(_OF) if anywhere else _OF, targets)))
 
 
-def usages_called(connection: Connection, aliases: Collection[str]) -> list[Usage]:
-    return list(map(Usage._make, rows_for(connection, _USAGES_CALLED, aliases)))
+def usages_called(connection: Connection, aliases: Collection[str]) -> list[NameUsage]:
+    return list(map(NameUsage._make, rows_for(connection, _USAGES_CALLED, aliases)))
 
 
-def usages_of(connection: Connection, targets: Collection[str]) -> list[Usage]:
-    return list(map(Usage._make, rows_for(connection, _USAGES_OF, targets)))
+def usages_of(connection: Connection, targets: Collection[str]) -> list[NameUsage]:
+    return list(map(NameUsage._make, rows_for(connection, _USAGES_OF, targets)))
 
 
 def is_borne(

@@ -12,7 +12,7 @@ from memroute.store.tables import notices, subscriptions
 WEBHOOK = ""
 
 
-class Subscription(NamedTuple):
+class SubscriptionRow(NamedTuple):
     channel: str
     subject: str
     active: bool
@@ -31,10 +31,10 @@ class Pending(NamedTuple):
 
 
 _s, _n = subscriptions.c, notices.c
-_ACTIVE = select(*_s[Subscription._fields]).where(_s.active).order_by(_s.channel, _s.subject)
+_ACTIVE = select(*_s[SubscriptionRow._fields]).where(_s.active).order_by(_s.channel, _s.subject)
 
 
-def subscribe(connection: Connection, new: Subscription) -> bool:
+def subscribe(connection: Connection, new: SubscriptionRow) -> bool:
     """False if a word on it that is as late is there already."""
     same = (_s.channel == new.channel) & (_s.subject == new.subject)
     if connection.execute(select(_s.at).where(same, _s.at >= new.at)).first():
@@ -44,8 +44,8 @@ def subscribe(connection: Connection, new: Subscription) -> bool:
     return True
 
 
-def active_subscriptions(connection: Connection) -> list[Subscription]:
-    return list(map(Subscription._make, connection.execute(_ACTIVE)))
+def active_subscriptions(connection: Connection) -> list[SubscriptionRow]:
+    return list(map(SubscriptionRow._make, connection.execute(_ACTIVE)))
 
 
 def subscription_events(connection: Connection) -> list[bytes]:

@@ -12,7 +12,7 @@ from memroute.store.tables import messages, reactions
 UNNAMED = ""  # the author of a row that counts those whom the platform does not name
 
 
-class Reaction(NamedTuple):
+class ReactionRow(NamedTuple):
     channel: int
     id: str
     emoji: str
@@ -22,7 +22,7 @@ class Reaction(NamedTuple):
 
 
 _c = reactions.c
-_SAME = [_c[name] == bindparam(f"its_{name}") for name in Reaction._fields[:4]]
+_SAME = [_c[name] == bindparam(f"its_{name}") for name in ReactionRow._fields[:4]]
 _FIND, _REMOVE = select(_c.at, _c.total).where(*_SAME), delete(reactions).where(*_SAME)
 _ON_MESSAGES = (
     select(messages.c.key, _c.emoji, _c.at, _c.total)
@@ -32,9 +32,9 @@ _ON_MESSAGES = (
 )
 
 
-def put(connection: Connection, reaction: Reaction) -> bool:
+def put(connection: Connection, reaction: ReactionRow) -> bool:
     """False if it is a repeat, or older than what is known."""
-    same = {f"its_{name}": value for name, value in zip(Reaction._fields[:4], reaction, strict=False)}
+    same = {f"its_{name}": value for name, value in zip(ReactionRow._fields[:4], reaction, strict=False)}
     if known := connection.execute(_FIND, same).first():
         if known.at > reaction.at or (known.at, known.total) == (reaction.at, reaction.total):
             return False
@@ -57,9 +57,9 @@ def unnamed_emoji(connection: Connection, channel: int, id: str) -> list[str]:
     return list(connection.execute(query).scalars())
 
 
-def about(connection: Connection, channel: int, ids: Collection[str]) -> list[Reaction]:
+def about(connection: Connection, channel: int, ids: Collection[str]) -> list[ReactionRow]:
     query = select(reactions).where(_c.channel == channel, _c.id.in_(MANY))
-    return list(map(Reaction._make, rows_for(connection, query, ids)))
+    return list(map(ReactionRow._make, rows_for(connection, query, ids)))
 
 
 def remove_about(connection: Connection, channel: int, ids: Collection[str]) -> None:

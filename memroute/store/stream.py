@@ -9,7 +9,7 @@ from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import channels, stream
 
 
-class Entry(NamedTuple):
+class StreamEntry(NamedTuple):
     key: int
     channel: int
     id: str
@@ -24,7 +24,7 @@ class SetAside(NamedTuple):
     error: str
 
 
-_WAITING = select(*stream.c[Entry._fields]).where(stream.c.error.is_(None)).order_by(stream.c.key)
+_WAITING = select(*stream.c[StreamEntry._fields]).where(stream.c.error.is_(None)).order_by(stream.c.key)
 _WAITING_IN = _WAITING.where(stream.c.channel.in_(MANY), stream.c.key <= bindparam("last")).limit(bindparam("limit"))
 _HEAD = select(func.coalesce(func.max(stream.c.key), 0))
 _QUEUED = select(stream.c.channel, stream.c.id).where(stream.c.author.is_not(None), stream.c.id.in_(MANY))
@@ -34,9 +34,9 @@ _EDITS = select(stream.c.at, stream.c.event).where(
 _CLAIM = delete(stream).where(stream.c.key.in_(MANY)).returning(stream.c.key)
 
 
-def append(connection: Connection, entries: Iterable[Entry]) -> None:
+def append(connection: Connection, entries: Iterable[StreamEntry]) -> None:
     """The entries' own keys are ignored."""
-    fields = Entry._fields[1:]
+    fields = StreamEntry._fields[1:]
     run_each(connection, insert(stream), (dict(zip(fields, entry[1:], strict=True)) for entry in entries))
 
 
@@ -54,8 +54,8 @@ def queued_changes(connection: Connection, channel: int, ids: Collection[str]) -
     return [(at, event) for at, event in rows_for(connection, _EDITS, ids, channel=channel)]
 
 
-def waiting(connection: Connection, in_channels: Collection[int], last: int, limit: int) -> list[Entry]:
-    return [Entry(*row) for row in rows_for(connection, _WAITING_IN, in_channels, last=last, limit=limit)]
+def waiting(connection: Connection, in_channels: Collection[int], last: int, limit: int) -> list[StreamEntry]:
+    return [StreamEntry(*row) for row in rows_for(connection, _WAITING_IN, in_channels, last=last, limit=limit)]
 
 
 def waiting_channels(connection: Connection, before: int) -> list[int]:

@@ -14,7 +14,7 @@ _c = messages.c
 _NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 
 
-class Page(NamedTuple):
+class DecisionPage(NamedTuple):
     decisions: dict[int, str | None]  # by message, newest first: the decision that a reply drew on
     next: Sequence[int] | None  # the (at, key) to go on before
 
@@ -28,7 +28,7 @@ def page(
     topic: int | None,
     authors: Collection[str],
     limit: int,
-) -> Page:
+) -> DecisionPage:
     """A page may be short, or empty, and still have a next one."""
     earlier = (_c.at <= before[0], tuple_(_c.at, _c.key) < tuple(before))
     query = select(_c.at, _c.key, _c.decision).where(*earlier, _c.block.is_not(None))
@@ -49,4 +49,4 @@ def page(
             query, since = query.where(tuple_(_c.at, _c.key) >= tuple(floor)), floor.at
     rows = connection.execute(query.where(_c.at >= since).order_by(*_NEWEST_FIRST).limit(limit + 1)).all()
     following = rows[limit - 1] if len(rows) > limit else floor
-    return Page({row.key: row.decision for row in rows[:limit]}, following[:2] if following else None)
+    return DecisionPage({row.key: row.decision for row in rows[:limit]}, following[:2] if following else None)

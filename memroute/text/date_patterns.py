@@ -44,7 +44,7 @@ def whole(unit: str, moment: datetime, offset: int = 0) -> DateSpan:
     return DateSpan(shift(start, unit, offset), shift(start, unit, offset + 1))
 
 
-class Hit(NamedTuple):
+class DateMatch(NamedTuple):
     start: int
     end: int
     spans: list[DateSpan]
@@ -280,7 +280,7 @@ def named_groups(match: re.Match[str]) -> dict[str, str]:
     return {name: value.lower() for name, value in match.groupdict().items() if value}
 
 
-def plain_dates(text: str, now: datetime) -> list[Hit]:
+def plain_dates(text: str, now: datetime) -> list[DateMatch]:
     lowered = text.lower()
     matches = [
         (match, reader, weak)
@@ -289,12 +289,12 @@ def plain_dates(text: str, now: datetime) -> list[Hit]:
         for pattern, reader, weak in rules
         for match in pattern.finditer(text)
     ]
-    hits: list[Hit] = []
+    hits: list[DateMatch] = []
     for match, reader, weak in sorted(matches, key=lambda entry: (entry[0].start(), -entry[0].end())):
         if not hits or match.start() >= hits[-1].end:
             try:
                 spans = [span for span in reader(named_groups(match), now) if span.start.year >= 1800]
             except (ValueError, OverflowError):
                 spans = []  # An impossible date still claims its words: "30 February" does not mean February.
-            hits.append(Hit(*match.span(), spans, weak))
+            hits.append(DateMatch(*match.span(), spans, weak))
     return hits

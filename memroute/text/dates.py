@@ -14,8 +14,8 @@ from memroute.text.date_patterns import (
     COUNT,
     UNIT,
     WEEKDAY,
+    DateMatch,
     DateSpan,
-    Hit,
     begun,
     compile_rule,
     moved,
@@ -85,12 +85,12 @@ def _part(span: DateSpan, found: dict[str, str]) -> DateSpan:
     return DateSpan(cuts[min(thirds)], cuts[max(thirds) + 1], cycle)
 
 
-def _narrowed(hit: Hit, text: str, now: datetime) -> Hit:
+def _narrowed(hit: DateMatch, text: str, now: datetime) -> DateMatch:
     match = _before(_PART_BEFORE, text, hit.start) or _PART_AFTER.match(text, hit.end)
     if not match:
         return hit
     spans = [begun(_part(span, named_groups(match)), now) for span in hit.spans]
-    return Hit(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)
+    return DateMatch(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)
 
 
 def _range(first: DateSpan, last: DateSpan) -> DateSpan:
@@ -104,7 +104,7 @@ def _range(first: DateSpan, last: DateSpan) -> DateSpan:
     return DateSpan(first.start, last.end)
 
 
-def _joined(first: Hit, last: Hit, text: str) -> Hit | None:
+def _joined(first: DateMatch, last: DateMatch, text: str) -> DateMatch | None:
     joint = _RANGE_JOINT.fullmatch(text, first.end, last.start)
     if not joint:
         return None
@@ -112,7 +112,7 @@ def _joined(first: Hit, last: Hit, text: str) -> Hit | None:
     if joint["and"] and not (lead and lead["between"]) and not text.startswith("之间", last.end):
         return None
     spans = [_range(one, other) for one in first.spans for other in last.spans]
-    return Hit(lead.start() if lead else first.start, last.end, spans, first.weak and last.weak and not lead)
+    return DateMatch(lead.start() if lead else first.start, last.end, spans, first.weak and last.weak and not lead)
 
 
 def _beside(span: DateSpan, found: dict[str, str]) -> DateSpan:
@@ -137,12 +137,12 @@ def _opened(span: DateSpan, side: str) -> DateSpan:
     return DateSpan(span.start.min, span.end if side in ("until", "till") else span.start)
 
 
-def _placed(hit: Hit, text: str) -> Hit:
+def _placed(hit: DateMatch, text: str) -> DateMatch:
     if match := _before(_BESIDE, text, hit.start):
-        hit = Hit(match.start(), hit.end, [_beside(span, named_groups(match)) for span in hit.spans], False)
+        hit = DateMatch(match.start(), hit.end, [_beside(span, named_groups(match)) for span in hit.spans], False)
     if match := _before(_OPEN_BEFORE, text, hit.start) or _OPEN_AFTER.match(text, hit.end):
         spans = [_opened(span, match["side"].lower()) for span in hit.spans]
-        return Hit(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)
+        return DateMatch(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)
     return hit._replace(weak=False) if hit.weak and _before(_LEAD, text, hit.start) else hit
 
 
@@ -156,7 +156,7 @@ def find_periods(text: str, at: int, zone: ZoneInfo) -> list[Period]:
         return []
     now = to_datetime(at).astimezone(zone).replace(tzinfo=None)
     plain = text.translate(_PLAIN)
-    hits: list[Hit] = []
+    hits: list[DateMatch] = []
     for hit in plain_dates(plain, now):
         if hits and hit.start < hits[-1].end:
             continue  # the 年底 of 去年年底

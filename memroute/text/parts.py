@@ -222,7 +222,7 @@ class Content(NamedTuple):
     files: Sequence[File] | None = None
 
 
-class Origin(NamedTuple):
+class Attribution(NamedTuple):
     """Whose words a piece of a message holds."""
 
     kind: Voice = "own"
@@ -231,11 +231,11 @@ class Origin(NamedTuple):
 
 
 class Piece(NamedTuple):
-    origin: Origin
+    origin: Attribution
     text: str
 
 
-OWN = Origin()
+OWN = Attribution()
 
 
 def pack(content: Content) -> tuple[str, bytes | None]:
@@ -301,7 +301,7 @@ def as_shown(piece: Piece) -> str:
     return piece.text or piece.origin.name or ""
 
 
-def describe(origin: Origin | MessagePart) -> str:
+def describe(origin: Attribution | MessagePart) -> str:
     """What follows the poster's name, in brackets, wherever a piece is shown apart."""
     match origin.kind:
         case "quote":
@@ -315,7 +315,7 @@ def describe(origin: Origin | MessagePart) -> str:
     return ""
 
 
-def credit(speaker: str, origin: Origin) -> str:
+def credit(speaker: str, origin: Attribution) -> str:
     return speaker if origin.kind == "own" else f"{speaker} ({describe(origin)})"
 
 
@@ -324,12 +324,12 @@ def web_link(url: str | None) -> str | None:
     return url if url and _WEB_LINK.fullmatch(url) else None
 
 
-def _cut(text: str, spans: Sequence[Span]) -> Iterator[tuple[Origin, str]]:
+def _cut(text: str, spans: Sequence[Span]) -> Iterator[tuple[Attribution, str]]:
     position = 0
     for span in spans:
         if not span.inline:
             yield OWN, text[position : span.start]
-            yield Origin(span.kind, span.name, span.url), text[span.words_start or span.start : span.end]
+            yield Attribution(span.kind, span.name, span.url), text[span.words_start or span.start : span.end]
             position = span.end
     yield OWN, text[position:]
 

@@ -62,14 +62,14 @@ _SYNONYMS = {
 _SYNONYM = re.compile("|".join(f"(?P<{word}>{others})" for word, others in _SYNONYMS.items()), _FLAGS)
 
 
-class Asked(NamedTuple):
+class AskedPassword(NamedTuple):
     """One password that a question asks for."""
 
     name: set[str]  # empty for "what is the password?"
     words: set[str]  # of the whole sentence
 
 
-def asked_passwords(question: str) -> list[Asked]:
+def asked_passwords(question: str) -> list[AskedPassword]:
     question = question[-_CHARACTERS_READ:]
     if not _PASSWORD.search(question):
         return []
@@ -83,11 +83,13 @@ def asked_passwords(question: str) -> list[Asked]:
             name, words = _name_at(sentence, label), _words(f"{before} {after}")
             is_only_its_name = words == name and not re.search(r"\b(?:is|was)\b|是", clause)
             if is_only_its_name or _REQUEST.search(clause):
-                asked.append(Asked(name or _words(before), words))
+                asked.append(AskedPassword(name or _words(before), words))
     return asked
 
 
-def passwords_asked_for(asked: Sequence[Asked], text: str, found: Sequence[Secret], previous: str) -> set[Secret]:
+def passwords_asked_for(
+    asked: Sequence[AskedPassword], text: str, found: Sequence[Secret], previous: str
+) -> set[Secret]:
     """Those of a text's passwords that are asked for. `previous` is the message before, which may name them."""
     wanted = set[Secret]()
     for place, secret in enumerate(found[:_MOST_COMPARED]):
@@ -109,7 +111,7 @@ def passwords_asked_for(asked: Sequence[Asked], text: str, found: Sequence[Secre
     return wanted
 
 
-def _is_same(asked: Asked, name: set[str], near: set[str]) -> bool:
+def _is_same(asked: AskedPassword, name: set[str], near: set[str]) -> bool:
     """One name may be shorter than the other, but "prod db" is not "staging db"."""
     if not asked.name:
         return not name

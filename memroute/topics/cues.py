@@ -70,7 +70,7 @@ _FLAGS = len(_OPENERS) + len(_ANYWHERE) + _TRAIT_BITS + 5
 CUES = _FLAGS + 2
 
 
-class Reading:
+class Opening:
     """The start of a turn's text, cut into words once."""
 
     __slots__ = ("chinese", "text", "turn", "words")
@@ -82,7 +82,7 @@ class Reading:
         self.chinese = not self.text.isascii() and _HAN.search(self.text) is not None
 
 
-def cues_of(readings: Sequence[Reading]) -> Floats:
+def cues_of(readings: Sequence[Opening]) -> Floats:
     """One row of `CUES` numbers for each turn."""
     flags, lengths = zip(*map(_cues, readings), strict=True)
     bits = np.array(flags)[:, None] >> np.arange(_FLAGS) & 1
@@ -90,7 +90,7 @@ def cues_of(readings: Sequence[Reading]) -> Floats:
     return np.column_stack([bits, np.log1p(length) / 3, 1 / (1 + length)]).astype(np.float32)
 
 
-def _cues(reading: Reading) -> tuple[int, float]:
+def _cues(reading: Opening) -> tuple[int, float]:
     text, words = reading.text, reading.words
     addressed = False
     if (address := _ADDRESS.match(text)) and (called := _WORD.findall(address[0])):
@@ -125,7 +125,7 @@ def _looks_like_a_name(word: str, before_colon: bool, turn: Turn) -> bool:
     return word not in _OPENER_BITS and word not in lexicon.PLEASANTRIES and (before_colon or _is_uncommon(word))
 
 
-def mentions_of(readings: Sequence[Reading], names: Sequence[str]) -> Floats:
+def mentions_of(readings: Sequence[Opening], names: Sequence[str]) -> Floats:
     """How surely each turn speaks to each name, from 0 to 1. No entry depends on the other turns or names."""
     owners: defaultdict[str, list[int]] = defaultdict(list)
     by_start: defaultdict[str, list[int]] = defaultdict(list)

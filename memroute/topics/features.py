@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
-from memroute.topics.cues import CUES, Floats, Reading, cues_of, mentions_of
+from memroute.topics.cues import CUES, Floats, Opening, cues_of, mentions_of
 from memroute.topics.turn import WINDOW, Turn
 
 Integers = NDArray[np.intp]
@@ -30,7 +30,7 @@ _BACK = np.arange(WINDOW)
 _DAMPED = np.log1p(np.arange(WINDOW + 1, dtype=np.float32)) / 2
 
 
-class History(NamedTuple):
+class Placements(NamedTuple):
     """How the candidates of one turn were placed."""
 
     heads: Integers  # for each of their topics, its latest candidate
@@ -48,7 +48,7 @@ class Features:
         self.authors = np.array([authors.setdefault(turn.author, len(authors)) for turn in turns])
         person = np.array([people.setdefault((turn.author, turn.name), len(people)) for turn in turns])
         names = [name[:_LONGEST_NAME] for _, name in people]
-        readings = [Reading(turn) for turn in turns]
+        readings = [Opening(turn) for turn in turns]
         mentions = mentions_of(readings, names)
         mentions[np.arange(len(turns)), person] = 0
         sure = (mentions > _SURE).astype(np.float32)
@@ -137,7 +137,9 @@ class Features:
         self.own: Floats = np.concatenate([np.array(situation).T, cues[new]], axis=1, dtype=np.float32)
 
 
-def history_of(position: int, candidates: Integers, authors: Integers, topics: Integers, parents: Integers) -> History:
+def history_of(
+    position: int, candidates: Integers, authors: Integers, topics: Integers, parents: Integers
+) -> Placements:
     """`topics` are numbered by the position of one of their earlier turns.
 
     `parents` holds the position that each turn follows: -1 for none, less for a turn that is not loaded.
@@ -159,7 +161,7 @@ def history_of(position: int, candidates: Integers, authors: Integers, topics: I
     features[4] = np.bincount(followed + 2, minlength=position + 2)[2:][candidates] > 0
     features[5] = (parent >= start) & mine.take(parent, mode="clip")
     features[6] = my_parent is not None and authors[candidates] == authors[my_parent]
-    return History(heads, together[heads].astype(np.float32), heads.searchsorted(latest), features.T)
+    return Placements(heads, together[heads].astype(np.float32), heads.searchsorted(latest), features.T)
 
 
 def _neighbours_by_author(authors: Integers) -> tuple[Integers, Integers]:

@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 
 from memroute.topics.cues import Floats
-from memroute.topics.features import Features, History, history_of
+from memroute.topics.features import Features, Placements, history_of
 from memroute.topics.turn import Turn
 
 Weights = Mapping[str, Floats]
@@ -24,7 +24,7 @@ class Scorer:
         self._of_candidate, self._of_topic = np.split(weights["topic.weight"], [width], axis=1)
         self._rows = range(0)
 
-    def score(self, row: int, history: History) -> tuple[Floats, float]:
+    def score(self, row: int, history: Placements) -> tuple[Floats, float]:
         """The log-odds of following each candidate, and of starting a topic."""
         if row not in self._rows:
             self._look_ahead(row)
@@ -63,7 +63,7 @@ class Scorer:
         return outputs
 
 
-def choose(scores: Floats, fresh: float, history: History) -> int | None:
+def choose(scores: Floats, fresh: float, history: Placements) -> int | None:
     """The best candidate of the likeliest topic, unless a new topic is likelier."""
     top = max(float(scores.max()), fresh)
     odds = np.exp(scores - top)

@@ -11,7 +11,7 @@ from memroute.clock import DAY, END, HOUR
 from memroute.originals import prose_in
 from memroute.store import Connection, blocks, messages
 from memroute.store.blocks import Block
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.topics.model import Untangler
 from memroute.topics.turn import WINDOW, Turn
 
@@ -34,11 +34,16 @@ class Arrival:
 
 class Placement(NamedTuple):
     known: list[Turn]  # every turn looked at, the arrivals' included
-    thread_roots: list[Stored]  # stored messages that the caller moves into topics of their own
+    thread_roots: list[StoredMessage]  # stored messages that the caller moves into topics of their own
 
 
 def place(
-    connection: Connection, channel: int, arrivals: Sequence[Arrival], *, is_pair: bool, give_way: Callable[[], None]
+    connection: Connection,
+    channel: int,
+    arrivals: Sequence[Arrival],
+    *,
+    is_pair: bool,
+    wait_if_busy: Callable[[], None],
 ) -> Placement:
     """Set `topic` and `previous` on the arrivals' turns, which are in order of time. Writes nothing."""
     history = [
@@ -48,7 +53,7 @@ def place(
     markers = _Markers(connection, channel, arrivals, history)
     untangler = None
     for position, arrival in enumerate(arrivals, len(history)):
-        give_way()
+        wait_if_busy()
         turn, parent = arrival.turn, markers.parent_of(arrival)
         if parent or arrival.thread:
             turn.topic = parent.topic if parent else turn.key
@@ -80,7 +85,7 @@ class _Markers:
     """What the platform says: threads and replies."""
 
     def __init__(self, connection: Connection, channel: int, arrivals: Sequence[Arrival], history: list[Turn]) -> None:
-        self.thread_roots: list[Stored] = []
+        self.thread_roots: list[StoredMessage] = []
         threads = {arrival.thread for arrival in arrivals if arrival.thread}
         named = threads | {arrival.reply_to for arrival in arrivals if arrival.reply_to}
         self._stored = messages.by_id(connection, channel, named)
@@ -109,7 +114,7 @@ class _Markers:
             self._last_in[arrival.thread] = arrival.turn
 
 
-def _as_turn(m: Stored) -> Turn:
+def _as_turn(m: StoredMessage) -> Turn:
     text = (m.text or b"").decode()
     terms, prose = m.terms.split(), text and prose_in(m, text)
     return Turn(m.key, m.author, m.name, text, terms, m.traits, m.at, m.assistant, m.topic, m.previous, prose)
@@ -141,7 +146,7 @@ def merge_topics(connection: Connection, topic: int, into: int) -> None:
     _make_topic(connection, messages.in_topics(connection, [topic, into]))
 
 
-def move_message(connection: Connection, message: Stored, into: int | None) -> None:
+def move_message(connection: Connection, message: StoredMessage, into: int | None) -> None:
     """Into another topic, or with None into one of its own."""
     if into == message.topic:
         return
@@ -158,7 +163,7 @@ def move_message(connection: Connection, message: Stored, into: int | None) -> N
     _make_topic(connection, [message, *messages.in_topics(connection, [into] if into else [])])
 
 
-def _make_topic(connection: Connection, members: Sequence[Stored]) -> None:
+def _make_topic(connection: Connection, members: Sequence[StoredMessage]) -> None:
     if members:
         topic = min(member.key for member in members)
         messages.change(connection, ({"message": m.key, "topic": topic} for m in members if m.topic != topic))

@@ -16,7 +16,7 @@ from memroute.api.access import find_channel, find_person
 from memroute.api.erasure import has_had_nobody_else, log_of
 from memroute.audience.directory import LINKS, Directory, Room
 from memroute.audience.rule import reads_since
-from memroute.audience.visibility import Gate
+from memroute.audience.visibility import AccessChecker
 from memroute.clock import BEGINNING, END, to_datetime
 from memroute.coldstore import ColdStore
 from memroute.errors import InvalidInputError, NotFoundError, StorageError
@@ -42,7 +42,7 @@ from memroute.store import (
     statements,
 )
 from memroute.store.batches import in_batches
-from memroute.store.changes import Change
+from memroute.store.changes import ChangeRow
 from memroute.store.export_queries import Selection
 from memroute.store.revisions import Revision
 from memroute.text.parts import unpack
@@ -61,7 +61,7 @@ _Output = BinaryIO | gzip.GzipFile
 
 
 @dataclass
-class Part:
+class ExportScope:
     selection: Selection
     rooms: set[str] | None = None  # the addresses of the whole channels; None for all
     person: frozenset[str] = frozenset()
@@ -75,7 +75,7 @@ class Part:
         return self.rooms is None or address in self.rooms
 
 
-def _dated(log: list[Change]) -> list[Event | Chat]:
+def _dated(log: list[ChangeRow]) -> list[Event | Chat]:
     """Topic moves are left out: the blocks show what came of them."""
     return [
         change.event.model_copy(update={"at": to_datetime(change.at)})
@@ -84,26 +84,26 @@ def _dated(log: list[Change]) -> list[Event | Chat]:
     ]
 
 
-def everything(connection: Connection) -> Part:
-    return Part(Selection(None), decided=_dated(changes.after(connection, 0)))
+def everything(connection: Connection) -> ExportScope:
+    return ExportScope(Selection(None), decided=_dated(changes.after(connection, 0)))
 
 
-def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> Part:
+def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> ExportScope:
     log = log_of(connection, rooms)
     targets = {change.event.target for change in log if isinstance(change.event, events.Share)}
     # A share may have been withdrawn under its target's later id.
-    moved = {each for target in targets if target for each in directory.rooms[target].lineage} - set(rooms)
+    moved = {each for target in targets if target for each in directory.rooms[target].with_former_ids} - set(rooms)
     log += [change for change in log_of(connection, moved) if isinstance(change.event, events.Migrate)]
     for team in {room.team for room in rooms if room.team}:
         log += changes.about(connection, f"team {team}")[-1:]
-    return Part(Selection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log))
+    return ExportScope(Selection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log))
 
 
-def one_channel(connection: Connection, directory: Directory, address: str) -> Part:
-    return _whole_rooms(connection, directory, directory.rooms[address].lineage)
+def one_channel(connection: Connection, directory: Directory, address: str) -> ExportScope:
+    return _whole_rooms(connection, directory, directory.rooms[address].with_former_ids)
 
 
-def one_person(connection: Connection, directory: Directory, identity: str) -> Part:
+def one_person(connection: Connection, directory: Directory, identity: str) -> ExportScope:
     person = directory.person(identity)
     spoke_in = {directory.rooms_by_key[key] for key in export_queries.channels_of(connection, person)}
     listed_in = {room for room in directory.rooms.values() if not person.isdisjoint(room.joined)}
@@ -153,11 +153,11 @@ def _pages(sized: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 
 @dataclass
-class Snapshot:
+class ExportSnapshot:
     connection: Connection
     cold: ColdStore
     directory: Directory
-    part: Part
+    part: ExportScope
     at: int
 
     def contents(self) -> Iterator[BaseModel]:
@@ -304,7 +304,7 @@ class Snapshot:
                     relation=claim.relation,
                 )
 
-    def _standings(self, keys: list[int]) -> Iterator[records.Standing]:
+    def _standings(self, keys: list[int]) -> Iterator[records.FactLinks]:
         links, earlier = export_queries.links_to(self.connection, keys), defaultdict[int, dict[str, str]](dict)
         found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
         held = {each.key: each for each in found if self.part.selection.has(each.channel, each.author)}
@@ -315,9 +315,9 @@ class Snapshot:
             # How often it was asked for tells of other channels.
             is_used = held[key].uses and self.part.is_everything
             use = {"uses": held[key].uses, "used_at": to_datetime(held[key].used_at)} if is_used else {}
-            yield records.Standing.model_validate({"fact": id_of(key), "earlier": earlier[key], **use})
+            yield records.FactLinks.model_validate({"fact": id_of(key), "earlier": earlier[key], **use})
 
-    def _blocks(self, keys: list[int]) -> Iterator[records.Block]:
+    def _blocks(self, keys: list[int]) -> Iterator[records.BlockExport]:
         connection, members, points = self.connection, defaultdict(list), defaultdict(list)
         said = sorted(messages.in_blocks(connection, keys), key=messages.chronological)
         ids = export_queries.ids_of(connection, {key for m in said for key in (m.key, m.topic, m.previous)})
@@ -327,7 +327,7 @@ class Snapshot:
         for p in keypoints.in_blocks(connection, keys):
             cited = [ids[source] for source in p.sources]
             points[p.block].append(
-                records.KeyPoint(
+                records.KeyPointExport(
                     message=ids[p.message],
                     sources=cited,
                     kind=p.kind,
@@ -338,7 +338,7 @@ class Snapshot:
             )
         found = export_queries.facts_found_in(connection, keys)
         for key, block in sorted(blocks.by_key(connection, keys).items()):
-            yield records.Block(
+            yield records.BlockExport(
                 channel=self._address(block.channel),
                 at=to_datetime(self.at),
                 messages=members[key],
@@ -394,7 +394,7 @@ def _write_moment(
     with services.segments.lock, services.database.read() as connection:
         at = clock.now()
         # The shared directory moves on while this reads, and context calls wait for whoever holds it.
-        with Gate().directory(connection, state.read(connection).audience) as directory:
+        with AccessChecker().directory(connection, state.read(connection).audience) as directory:
             part = _part(connection, directory, channel, person)
             start = records.Start(
                 version=records.VERSION,
@@ -404,12 +404,12 @@ def _write_moment(
                 person=person,
             )
             content = chain(
-                [start], Snapshot(connection, services.cold, directory, part, at).contents(), [records.End()]
+                [start], ExportSnapshot(connection, services.cold, directory, part, at).contents(), [records.End()]
             )
             return _write(services, file, content, export_queries.count(connection, part.selection), progress)
 
 
-def _part(connection: Connection, directory: Directory, channel: str | None, person: str | None) -> Part:
+def _part(connection: Connection, directory: Directory, channel: str | None, person: str | None) -> ExportScope:
     if channel:
         return one_channel(connection, directory, channel)
     if not person:
@@ -428,6 +428,6 @@ def _write(
         file.write(record.model_dump_json(exclude_none=True).encode() + b"\n")
         written[vars(record)["type"]] += 1
         if isinstance(record, events.Message) and not written["message"] % _MESSAGES_A_STEP:
-            services.traffic.answering.give_way()
+            services.priorities.answering.wait_if_busy()
             progress(written["message"], total)
     return written

@@ -26,7 +26,7 @@ from memroute.models import Result
 from memroute.services import LIBRARY, Progress, Services, quietly
 from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
-from memroute.transfer.formats import EventFile, Hints, History, Skipped, open_history, records
+from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
 from memroute.transfer.formats.base import DateOrder, Entry, called, fingerprint
 from memroute.transfer.import_dedupe import Overlap, message_ids_in
 from memroute.transfer.import_records import Later, carry
@@ -153,7 +153,7 @@ def _stored(services: Services, into: str | None, channel: str, ids: Iterable[st
     return found
 
 
-def _failure(history: History, load: "_Load", directory: Directory) -> str | None:
+def _failure(history: HistoryFile, load: "_Load", directory: Directory) -> str | None:
     fix = "Correct the problems above" if load.skipped else "Export the history again, with its messages"
     if history.remarks.expects_messages and not load.said.total():
         return f"No message could be imported. {fix}, and repeat the import."
@@ -182,7 +182,7 @@ def _is_unread(room: Room) -> bool:
 
 
 class _Load:
-    def __init__(self, services: Services, history: History, actor: str, *, may_overlap: bool) -> None:
+    def __init__(self, services: Services, history: HistoryFile, actor: str, *, may_overlap: bool) -> None:
         self._services, self._history, self._actor = services, history, actor
         with services.database.read() as connection:
             self._first_new = messages.next_key(connection)
@@ -243,7 +243,7 @@ class _Load:
                 room = directory.rooms.get(address)
             if room is None:
                 return True
-            is_known = room.declared_at is not None or room.joined or len(room.lineage) > 1
+            is_known = room.declared_at is not None or room.joined or len(room.with_former_ids) > 1
             return not is_known and export_queries.span(connection, room.key) is None
 
     def _ingest(self, batch: list[Event]) -> None:
@@ -299,7 +299,7 @@ class Choices:
     hints: Hints
     only: str | None = None  # the address, in the file, of the one chat to take
 
-    def applied_to(self, history: History) -> Iterator[Entry]:
+    def applied_to(self, history: HistoryFile) -> Iterator[Entry]:
         for entry in history.records():
             if isinstance(entry, Skipped):
                 yield entry
@@ -338,7 +338,7 @@ def moved_id(source: str, id: str) -> str:
     return whole if len(whole) <= events.MAX_ID_CHARACTERS else fingerprint(whole, digits=32)
 
 
-def choose(history: History, hints: Hints, chat: str | None) -> Choices:
+def choose(history: HistoryFile, hints: Hints, chat: str | None) -> Choices:
     """Reads the history once through if there is a choice to check, since an import cannot be taken back."""
     if not (hints.into or hints.bots or chat):
         return Choices(hints)

@@ -10,7 +10,7 @@ from memroute.events import Event
 from memroute.originals import read_texts
 from memroute.services import Services
 from memroute.store import Connection, export_queries, messages, revisions
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.tokens import normalise
 
 # WhatsApp's times are cut to the minute, and a bot stamps a message when it arrives.
@@ -36,7 +36,7 @@ def _may_be_one(exported: str, stored: str) -> bool:
     return exported == stored or "/" in exported + stored or exported.partition(":")[0] != stored.partition(":")[0]
 
 
-def _is_near(exported: events.Message, at: int, stored: Stored) -> bool:
+def _is_near(exported: events.Message, at: int, stored: StoredMessage) -> bool:
     """Two exports of one chat have the same clock, so they need no tolerance."""
     one, other = _WHATSAPP_ID.fullmatch(exported.id), _WHATSAPP_ID.fullmatch(stored.id)
     if one and other and one[1] == other[1]:
@@ -63,7 +63,7 @@ class Overlap:
         self._earlier: dict[str, _Earlier | None] = {}
         self._matched = set[int]()
         self._ids: dict[tuple[str, str], str] = {}  # the stored id, by the export's channel and id
-        self._window, self._by_gist = (0, 0), dict[str, list[Stored]]()
+        self._window, self._by_gist = (0, 0), dict[str, list[StoredMessage]]()
 
     @property
     def count(self) -> int:
@@ -86,7 +86,7 @@ class Overlap:
                 renamed = {field: new for field, id in named if (new := self._ids.get((event.channel, id)))}
                 yield event.model_copy(update=renamed) if renamed else event
 
-    def _match(self, connection: Connection, message: events.Message) -> Stored | None:
+    def _match(self, connection: Connection, message: events.Message) -> StoredMessage | None:
         if message.channel not in self._earlier:
             self._earlier[message.channel] = self._survey(connection, message.channel)
         if (earlier := self._earlier[message.channel]) is None or message.at is None:
@@ -115,11 +115,11 @@ class Overlap:
     def _survey(self, connection: Connection, address: str) -> _Earlier | None:
         with self._services.directory(connection) as directory:
             room = directory.rooms.get(address)
-            keys = list(dict.fromkeys(each.key for each in [room, *room.lineage])) if room else []
+            keys = list(dict.fromkeys(each.key for each in [room, *room.with_former_ids])) if room else []
         spans = [span for key in keys if (span := export_queries.span(connection, key))]
         return _Earlier(keys, min(first for first, _ in spans), max(last for _, last in spans)) if spans else None
 
-    def _read_around(self, connection: Connection, earlier: _Earlier, start: int) -> dict[str, list[Stored]]:
+    def _read_around(self, connection: Connection, earlier: _Earlier, start: int) -> dict[str, list[StoredMessage]]:
         keys = export_queries.around(
             connection, earlier.keys, start - _TOLERANCE, start + 2 * _TOLERANCE, self._first_new
         )

@@ -28,23 +28,23 @@ from memroute.store import (
 from memroute.store.blocks import Block
 from memroute.store.extractions import Job
 from memroute.store.keypoints import Point
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.store.names import Name
 from memroute.store.provenance import UNKNOWN
 from memroute.store.statements import Link
-from memroute.text.parts import Origin
+from memroute.text.parts import Attribution
 from memroute.text.people import alias_of
 from memroute.text.tokens import Trait
 from memroute.transfer.formats import records
 
-Later = records.Cutoff | records.Names | records.Sources | records.Inference | records.Standing | records.Block
+Later = records.Cutoff | records.Names | records.Sources | records.Inference | records.FactLinks | records.BlockExport
 
 
 def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str) -> None:
     """The messages that the records name have been applied by now, with keys from `first_new` on if by this import."""
-    raw, compacted = list[int](), list[records.Block]()
+    raw, compacted = list[int](), list[records.BlockExport]()
     with services.write() as connection:
-        for record in (record for record in batch if not isinstance(record, records.Standing)):
+        for record in (record for record in batch if not isinstance(record, records.FactLinks)):
             if isinstance(record, records.Cutoff):
                 _cut_off(connection, record, actor)
             elif not (channel := channels.keys_of(connection, [record.channel]).get(record.channel)):
@@ -61,7 +61,7 @@ def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str
                 if record.generator:
                     compacted.append(record)
                     raw += [home] if home else []
-        _restore_standings(connection, [record for record in batch if isinstance(record, records.Standing)], first_new)
+        _restore_standings(connection, [record for record in batch if isinstance(record, records.FactLinks)], first_new)
         to_compact = list(blocks.by_key(connection, raw).values())
     # The key points are about to be replaced by the file's, so no LLM is asked for any.
     if to_compact and (failures := replace(services.compactor, llm=None).compact(to_compact, actor).failures):
@@ -80,7 +80,7 @@ def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None
         audit.record(connection, actor, "cut-off", subject=record.subject)
 
 
-def _restore_standings(connection: Connection, batch: Sequence[records.Standing], first_new: int) -> None:
+def _restore_standings(connection: Connection, batch: Sequence[records.FactLinks], first_new: int) -> None:
     """Between facts that this import brought, the file's verdicts stand in place of those reached just now."""
     by_key = {int(record.fact, 16): record for record in batch}
     wanted = {
@@ -114,7 +114,7 @@ def _trace(connection: Connection, channel: int, record: records.Sources, actor:
     reply = messages.by_id(connection, channel, [record.id]).get(record.id)
     if reply is None or not (reply.assistant or statements.given_by(connection, [reply.key])):
         return
-    sources = list[Stored]()
+    sources = list[StoredMessage]()
     for address, key in channels.keys_of(connection, record.drew_on).items():
         found = messages.by_id(connection, key, record.drew_on[address])
         if messages.taken_ids(connection, key, record.drew_on[address]) - found.keys():
@@ -153,7 +153,7 @@ def _edited_after(connection: Connection, channel: int, ids: Collection[str], mo
     return {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(moment)}
 
 
-def _place(connection: Connection, channel: int, record: records.Block) -> int | None:
+def _place(connection: Connection, channel: int, record: records.BlockExport) -> int | None:
     """Put the messages in one block, with the file's topics, and return it. None where they are left as they are."""
     named = {id for each in record.messages for id in (each.id, each.topic, each.follows) if id}
     found, keys = messages.by_id(connection, channel, named), export_queries.keys_of(connection, channel, named)
@@ -181,7 +181,7 @@ def _place(connection: Connection, channel: int, record: records.Block) -> int |
     return home.key
 
 
-def _restore_points(connection: Connection, record: records.Block, fresh: set[int]) -> None:
+def _restore_points(connection: Connection, record: records.BlockExport, fresh: set[int]) -> None:
     """A block that this import compacted takes all the file's key points, and any other only its corrections."""
     channel = channels.key_of(connection, record.channel)
     found = messages.by_id(connection, channel, [each.id for each in record.messages])
@@ -209,7 +209,7 @@ def _restore_points(connection: Connection, record: records.Block, fresh: set[in
             p.corrected,
             p.text,
             sorted({m.key, *(found[id].key for id in p.sources)}),
-            Origin(*p.origin or ()),
+            Attribution(*p.origin or ()),
         )
         for p in record.keypoints
         if (m := open_to_it.get(p.message))

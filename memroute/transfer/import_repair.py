@@ -14,7 +14,7 @@ from memroute.ingest.names import learn
 from memroute.originals import prose_in, read_texts
 from memroute.services import Services
 from memroute.store import Connection, blocks, channels, erasures, extractions, keypoints, messages, names, revisions
-from memroute.store.messages import Stored, chronological
+from memroute.store.messages import StoredMessage, chronological
 from memroute.store.revisions import Revision
 from memroute.text.analysis import analyse
 from memroute.text.parts import Content, pack, unpack
@@ -27,13 +27,13 @@ _PAGE = 500
 class _Held(NamedTuple):
     """A stored message, and what the export says of it."""
 
-    message: Stored
+    message: StoredMessage
     versions: list[Revision]  # none unless it was edited
     exported: list[events.Message | events.Edit]
 
 
 class _Fix(NamedTuple):
-    message: Stored  # with the right name, link and traits
+    message: StoredMessage  # with the right name, link and traits
     versions: list[Revision] | None  # None where they are right
     content: Content | None
 
@@ -133,7 +133,7 @@ class Repairer:
         if services.fact_reader:
             extractions.accept(connection, homes, clock.now())
 
-    def _read_again(self, connection: Connection, fixed: Sequence[Stored]) -> None:
+    def _read_again(self, connection: Connection, fixed: Sequence[StoredMessage]) -> None:
         """For names and facts, from the first of these messages of one channel to the last."""
         channel, cold = fixed[0].channel, self._services.cold
         (at, key), last = min(map(chronological, fixed)), max(map(chronological, fixed))
@@ -149,7 +149,7 @@ class Repairer:
             after = chronological(page[-1])
 
 
-def _turn(m: Stored, text: str) -> Turn:
+def _turn(m: StoredMessage, text: str) -> Turn:
     return Turn(
         m.key, m.author, m.name, text, [], m.traits, m.at, m.assistant, previous=m.previous, prose=prose_in(m, text)
     )

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute.adapters.slack.converter import Directory, emoji_of, message_events, readable
+from memroute.adapters.slack.converter import WorkspaceNames, emoji_of, message_events, readable
 from memroute.errors import InvalidInputError
 
-DIRECTORY = Directory(people={"U1": "Ann Lee"}, channels={"C2": "ops"}, shared={"C9"})
+DIRECTORY = WorkspaceNames(people={"U1": "Ann Lee"}, channels={"C2": "ops"}, shared={"C9"})
 TS, LATER = "1712000000.000100", "1712000060.000200"
 
 

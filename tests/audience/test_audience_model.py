@@ -193,11 +193,11 @@ class World(RuleBasedStateMachine):
     @invariant()
     def the_rule_agrees_for_every_speaker_everywhere(self):
         """The gate alone, which is quick enough to ask after each step."""
-        oracle, gate = Oracle(self.log), self.memory.services.gate
+        oracle, checker = Oracle(self.log), self.memory.services.checker
         with self.memory.services.database.read() as connection:
             stored = [m for who in (*PEOPLE, "bot") for m in messages.latest_by(connection, self.id(who), END, 100)]
             for asker in itertools.product(map(self.id, CHANNELS), map(self.id, PEOPLE)):
-                scope = gate.scope(connection, state.read(connection).audience, *asker)
+                scope = checker.scope(connection, state.read(connection).audience, *asker)
                 shown = {message.id for message in visible(connection, scope, stored)}
                 for id, message in self.messages.items():
                     assert (

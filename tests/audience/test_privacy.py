@@ -3,7 +3,7 @@
 import pytest
 
 from memroute.bot import commands
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from tests.support.archive import traces
 from tests.support.chat import ask, room, said
 from tests.support.facts_chat import (
@@ -28,7 +28,7 @@ LINKED = [{"type": "link", "identities": [ANN, OWL]}, room(GROUP, OWL, BOB)]
 
 def about_me(memory, channel, speaker, *, direct=False):
     return commands.run(
-        memory.services, Request(channel=channel, id="1", speaker=speaker, direct=direct, command="me")
+        memory.services, PendingReply(channel=channel, id="1", speaker=speaker, direct=direct, command="me")
     ).text
 
 

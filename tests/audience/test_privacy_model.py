@@ -10,7 +10,7 @@ import pytest
 from memroute.api import chat, compaction, entities, erasure, messages, notices, originals
 from memroute.api.facts import conflicts, history, recall
 from memroute.bot import commands
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.transfer import export
 from tests.support.archive import opened, traces
 from tests.support.chat import room, said, workspace
@@ -116,7 +116,7 @@ def words_seen(services, channel, speaker, acts):
         seen += [chat.context(services, text=text, as_of=as_of, **here) for as_of in (None, when(BOB_JOINS - 1))]
         seen += [messages.search(services, text, **here), recall(services, text, **here)]
     for command in ("me", "why"):
-        seen.append(commands.run(services, Request(id="", direct=False, command=command, **here)))
+        seen.append(commands.run(services, PendingReply(id="", direct=False, command=command, **here)))
     return set(WORD.findall(str(seen).lower()))
 
 

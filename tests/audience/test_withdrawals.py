@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memroute import Memory
-from memroute.audience.token_limits import confined_to
+from memroute.audience.token_limits import limited_to_channels
 from tests.support.chat import ask, at, room, said, workspace
 
 ANN, BOB, THERE, HERE, TEAM = "slack:ann", "slack:bob", "slack:there", "slack:here", "slack:T"
@@ -67,7 +67,7 @@ async def test_facts_for_a_whole_channel_obey_a_tokens_limits_and_a_closing(memo
     await memory.ingest([*workspace([ANN, BOB], THERE, HERE), said(THERE, BOB, "The Quillon budget is 300k")])
     assert [fact.value for fact in await memory.recall(subject="Quillon", channel=HERE)] == ["300k"]
 
-    with confined_to([HERE]):
+    with limited_to_channels([HERE]):
         assert await memory.recall(subject="Quillon", channel=HERE) == []
     await memory.ingest([room(THERE, readers="closed")])
     assert await memory.recall(subject="Quillon", channel=THERE) == []

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute.compaction.details import dropped_details
-from memroute.compaction.keypoints import KINDS, KeyPoint, Said, pick_keypoints
+from memroute.compaction.keypoints import KINDS, KeyPoint, SourceMessage, pick_keypoints
 
 
 def chat(*texts):
     """Two people in turn."""
-    return [Said(key, ("Bo", "Ann")[key % 2], text, False, key - 1) for key, text in enumerate(texts, 1)]
+    return [SourceMessage(key, ("Bo", "Ann")[key % 2], text, False, key - 1) for key, text in enumerate(texts, 1)]
 
 
 def kept(*texts):
@@ -77,7 +77,7 @@ def test_a_short_answer_brings_its_question(question, answer):
 
 
 def test_an_answer_finds_its_question_past_other_messages():
-    block = [*chat("When does Atlas ship?", "lol"), Said(3, "Cy", "Friday", False, 1)]
+    block = [*chat("When does Atlas ship?", "lol"), SourceMessage(3, "Cy", "Friday", False, 1)]
 
     assert pick_keypoints(block)[-1] == KeyPoint("Friday", 3, (3, 1), "date")
 
@@ -113,8 +113,8 @@ def test_a_repeated_statement_is_kept_once():
 def test_a_person_outweighs_the_bot():
     text = "Tomatoes need full sunlight and regular watering."
 
-    assert pick_keypoints([Said(1, "Ann", text, False, 0)])
-    assert not pick_keypoints([Said(1, "Bot", text, True, 0)])
+    assert pick_keypoints([SourceMessage(1, "Ann", text, False, 0)])
+    assert not pick_keypoints([SourceMessage(1, "Bot", text, True, 0)])
 
 
 PIECES = [
@@ -139,7 +139,9 @@ PIECES = [
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.tuples(st.lists(st.sampled_from(PIECES) | st.text(max_size=4)), st.integers(0, 6)), max_size=5))
 def test_every_point_quotes_its_message_and_cites_only_the_block(messages):
-    block = [Said(key, f"P{key % 2}", "".join(parts), False, to) for key, (parts, to) in enumerate(messages, 1)]
+    block = [
+        SourceMessage(key, f"P{key % 2}", "".join(parts), False, to) for key, (parts, to) in enumerate(messages, 1)
+    ]
 
     points = pick_keypoints(block)
 

@@ -108,18 +108,18 @@ async def test_an_erasure_clears_every_running_node_the_tables_and_the_bucket(
 async def test_an_erasure_waits_for_a_slow_node_and_not_for_a_dead_one(nodes, postgres_server, monkeypatch):
     one, other = nodes
     monkeypatch.setattr(node_purge, "ABSENCE_SECONDS", 0.2)
-    other.attendance.step()
+    other.nodes.step()
 
     erasing = asyncio.create_task(asyncio.to_thread(erasure.erase, one, person=ANN))
     await until(lambda: erasure.list_receipts(one))
     assert (await asyncio.wait([erasing], timeout=1))[1]
     assert "Zanzibar" not in recall(other, "When is the Zanzibar launch?").text
-    other.attendance.step()
+    other.nodes.step()
     await erasing
 
     postgres_server.run(DROP_LOCKS)
     assert erasure.erase(one, person=BOB).finished_at
-    other.attendance.leave()
+    other.nodes.leave()
 
 
 def test_a_table_over_the_limit_is_only_vacuumed_and_the_log_says_so(cluster, data, monkeypatch, caplog):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from memroute import Memory, StorageError
+from memroute.audience.visibility import EVERYTHING
 from memroute.clock import BEGINNING
 from memroute.index import View, replica, tantivy_engine, vector_index
 from memroute.index.engine import Search, open_engine
 from memroute.index.view import Overlay
 from memroute.scope import NOTHING, Reach, Scope
-from memroute.store.blocks import Content
+from memroute.store.blocks import IndexedBlock
 from memroute.store.vectors import Embedded
 from tests.support.chat import ask, at, room, said
 
@@ -41,10 +42,10 @@ def view_of(request, engine, tmp_path):
 
 
 def block(key, terms, channel=1, time=0):
-    return Content(key, channel, time, time + 10, terms)
+    return IndexedBlock(key, channel, time, time + 10, terms)
 
 
-def found(view, *terms, scope=None, limit=100, **more):
+def found(view, *terms, scope=EVERYTHING, limit=100, **more):
     return [hit.block for hit in view.search(Search(dict.fromkeys(terms, 1.0), scope, limit, **more))]
 
 
@@ -63,7 +64,7 @@ def test_terms_match_whole_and_as_given(view_of):
 def test_the_callers_weights_decide_the_order(view_of):
     view = view_of([block(1, "rare x"), *(block(key, "common x") for key in range(2, 9)), block(9, "rare common")])
 
-    hits = [hit.block for hit in view.search(Search({"rare": 1, "common": 5}, None, 20))]
+    hits = [hit.block for hit in view.search(Search({"rare": 1, "common": 5}, EVERYTHING, 20))]
     assert (hits[0], hits[-1]) == (9, 1)
 
 
@@ -76,9 +77,9 @@ def test_older_versions_of_a_block_count_for_nothing(engine, tmp_path, is_commit
     opened.write(changed * is_committed, replace=True)
     view = View(opened.snapshot(), Overlay().with_changes([] if is_committed else changed), 2, None, "")
 
-    for scope in (None, Scope(frozenset({1}))):
+    for scope in (EVERYTHING, Scope(frozenset({1}))):
         assert [view.size(scope), *(view.count(term, scope) for term in ("common", "gone", "new"))] == [9, 8, 0, 1]
-    assert view.search(Search({"rare": 1.2, "common": 1}, None, 20))[0].block == 1
+    assert view.search(Search({"rare": 1.2, "common": 1}, EVERYTHING, 20))[0].block == 1
 
 
 def test_the_scope_applies_before_the_top_k(view_of):
@@ -86,7 +87,12 @@ def test_the_scope_applies_before_the_top_k(view_of):
     scope = Scope(frozenset({2}))
 
     assert found(view, "atlas", scope=scope, limit=1) == [50]
-    assert (view.count("atlas", scope), view.size(scope), view.count("atlas"), view.count("absent")) == (1, 1, 51, 0)
+    assert (
+        view.count("atlas", scope),
+        view.size(scope),
+        view.count("atlas", EVERYTHING),
+        view.count("absent", EVERYTHING),
+    ) == (1, 1, 51, 0)
 
 
 @pytest.mark.parametrize("scope", [Scope(), Scope(frozenset({9})), Scope(partial={1: NOTHING})])

@@ -26,8 +26,8 @@ def vectors():
 @pytest.fixture(scope="module")
 def search(vectors, tmp_path_factory):
     path = tmp_path_factory.mktemp("signs") / "signs.bin"
-    earlier = vector_index.Signs(path, append(path, vectors, 0, 70_000), DIMENSIONS)
-    found = vector_index.Signs(path, append(path, vectors, 70_000, ROWS), DIMENSIONS, earlier)
+    earlier = vector_index.VectorIndex(path, append(path, vectors, 0, 70_000), DIMENSIONS)
+    found = vector_index.VectorIndex(path, append(path, vectors, 70_000, ROWS), DIMENSIONS, earlier)
     return lambda key, scope: found.nearest(vectors[key].astype(np.float32), scope, 10)
 
 
@@ -56,18 +56,18 @@ def test_times_limit_the_search(search):
 
 def test_an_index_without_its_cells_is_refused_so_that_it_is_built_again(vectors, tmp_path):
     rows = append(path := tmp_path / "signs.bin", vectors, 0, vector_index.RUN_ROWS)
-    assert vector_index.Signs(path, rows, DIMENSIONS).nearest(vectors[7].astype(np.float32), EVERYWHERE, 1) == [7]
+    assert vector_index.VectorIndex(path, rows, DIMENSIONS).nearest(vectors[7].astype(np.float32), EVERYWHERE, 1) == [7]
     (tmp_path / "cells.bin").unlink()
 
     with pytest.raises(FileNotFoundError):
-        vector_index.Signs(path, rows, DIMENSIONS)
+        vector_index.VectorIndex(path, rows, DIMENSIONS)
     with pytest.raises(FileNotFoundError):
         append(path, vectors, rows, ROWS)
 
 
 def test_each_model_is_searched_apart(vectors, tmp_path):
     embedded = (Embedded(key, key, key % 3, key, vectors[key].tobytes(), key % 3 == 2) for key in range(300))
-    found = vector_index.Signs(
+    found = vector_index.VectorIndex(
         path := tmp_path / "signs.bin", vector_index.append(path, 0, DIMENSIONS, embedded, bool), DIMENSIONS
     )
 

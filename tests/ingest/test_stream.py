@@ -45,7 +45,7 @@ def numbered(channel, count, start=0):
 
 def die_holding_a_batch(node):
     """What a worker does before it is killed, as soon as the last one's lease has run out."""
-    while not (batch := node.services.relay.partitions.claim(500)).deliveries:
+    while not (batch := node.services.redis_worker.partitions.claim(500)).deliveries:
         time.sleep(0.02)
     return batch
 
@@ -111,7 +111,7 @@ async def test_a_dead_workers_entries_go_first_and_it_harms_nothing_by_waking(ap
     async with Memory(data, roles=["worker"]):
         assert (await api.ingest(numbered(DM, 2, start=3))).accepted == 2
     await leave_waiting(api, numbered(DM, 1, start=5))
-    api.services.relay.partitions.finish(stalled, ())
+    api.services.redis_worker.partitions.finish(stalled, ())
 
     assert await texts(api, DM) == [f"line {n}" for n in range(5)]
     assert (await api.status()).pending == 1
@@ -119,7 +119,7 @@ async def test_a_dead_workers_entries_go_first_and_it_harms_nothing_by_waking(ap
 
 async def test_a_live_owner_keeps_its_partition_past_the_lease(api):
     await leave_waiting(api, numbered(DM, 1))
-    stream = api.services.relay.partitions
+    stream = api.services.redis_worker.partitions
     with stream.holding(stream.claim(500)):
         await asyncio.sleep(2 * redis_stream.LEASE_SECONDS)
         assert stream.claim(500).deliveries == []
@@ -140,7 +140,7 @@ async def test_an_entry_that_kills_every_worker_becomes_a_dead_letter_alone(api,
 
 async def test_a_store_that_is_away_makes_no_dead_letters(api, data):
     await leave_waiting(api, numbered(DM, 2))
-    stream = api.services.relay.partitions
+    stream = api.services.redis_worker.partitions
     for _ in range(6):
         with pytest.raises(StorageError), stream.holding(stream.claim(500)):
             raise StorageError("the store failed")

@@ -173,7 +173,7 @@ async def test_markup_stays_text_and_fits_a_narrow_screen(live, console):
         ]
     )
     with memory.services.database.write() as connection:  # an entry that will be set aside
-        stream.append(connection, [stream.Entry(0, 1, f"no{markup}", None, 0, b"{")])
+        stream.append(connection, [stream.StreamEntry(0, 1, f"no{markup}", None, 0, b"{")])
     await memory.retry()
     await memory.compact(datetime.fromisoformat(at(days=1)))
     fact = await memory.remember("Zephyr", "depends on", markup, channel=channel, speaker=author)

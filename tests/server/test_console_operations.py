@@ -48,12 +48,12 @@ pasts = st.lists(
 def flows(services):
     """How each channel can draw on each other one, by the operation that `memroute channel` uses."""
     with services.database.read() as connection, services.directory(connection) as directory:
-        lineages = {name: [each.address for each in directory.rooms[name].lineage] for name in CHANNELS}
+        lineages = {name: [each.address for each in directory.rooms[name].with_former_ids] for name in CHANNELS}
     return {
         (flow.source, name): (flow.through, flow.since)
-        for name, lineage in lineages.items()
+        for name, with_former_ids in lineages.items()
         for flow in access.describe_channel(services, name).open_flows
-        if name == lineage[-1] and flow.source not in lineage
+        if name == with_former_ids[-1] and flow.source not in with_former_ids
     }
 
 

@@ -58,7 +58,7 @@ async def test_requests_are_counted_by_template_and_no_label_holds_an_id(data):
         await live.call("/healthz", "PURGE")
         await live.memory.ingest([{"type": "move", "channel": "web:quillon", "id": "no such message"}])
         with live.memory.services.database.write() as connection:
-            stream.append(connection, [stream.Entry(0, 1, "unreadable", None, 0, b"{")])
+            stream.append(connection, [stream.StreamEntry(0, 1, "unreadable", None, 0, b"{")])
         await live.memory.retry()
 
         found = await scrape(live)

@@ -14,7 +14,7 @@ import pytest
 
 from memroute import Memory, clock
 from memroute.bot import answers, quotes
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.llm import Llm
 from memroute.settings import Settings
 from memroute.text.secrets import find_secrets, replace
@@ -303,7 +303,7 @@ async def test_the_bot_neither_quotes_a_credential_nor_passes_one_to_its_llm(mem
     question = answers.Question(ASK, BOB, text, await ask(memory, ASK, BOB, text))
     quoted = answers.by_quoting(memory.services, question)
     await memory.ingest([said(ASK, "slack:bot", quoted, role="assistant", decision=question.context.decision)])
-    request = Request(channel=ASK, id="why", speaker=ANN, direct=False)
+    request = PendingReply(channel=ASK, id="why", speaker=ANN, direct=False)
     why, own = quotes.sources_of_last_answer(memory.services, request), quotes.own_words(memory.services, request, 10)
     with FakeLlm("5433") as llm:
         await answers.by_llm(memory.services, Llm(llm.url, "m", None), question)

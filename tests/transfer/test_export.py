@@ -100,14 +100,14 @@ async def answers(memory):
 
 def shown(memory):
     """Each message that the gate lets through to each speaker in each channel, whether or not it would rank."""
-    gate = memory.services.gate
+    checker = memory.services.checker
     with memory.services.database.read() as connection:
         held, version = messages.by_key(connection, range(1000)), state.read(connection).audience
         return {
             (channel, person, message.id)
             for channel in CHANNELS
             for person in [*PEOPLE, "web:stranger"]
-            for message in visible(connection, gate.scope(connection, version, channel, person), held)
+            for message in visible(connection, checker.scope(connection, version, channel, person), held)
         }
 
 
@@ -161,7 +161,7 @@ async def office(memory):
             {"type": "link", "identities": ["web:bo", "tg:bos-alias"]},
             {"type": "entity", "name": "Takeover", "kind": "project"},
             said("web:ops", "web:ann", "The Atlas budget is 300k", id="ann"),
-            said("web:ops", "web:bo", "Taken back", at(1), id="bo"),
+            said("web:ops", "web:bo", "IntakeResult back", at(1), id="bo"),
             {"type": "edit", "channel": "web:ops", "id": "bo", "text": "Bo spoke in ops"},
             said("web:dm-bo", "web:bo", "My salary is 90k", at(2)),
             said("web:dm-ann", "web:ann", "My birthday is in June", at(3)),

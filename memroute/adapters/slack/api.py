@@ -10,7 +10,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from memroute.adapters.slack.converter import Directory, Record, is_ts, string_in
+from memroute.adapters.slack.converter import Record, WorkspaceNames, is_ts, string_in
 from memroute.adapters.slack.manifest import REACTION_SCOPE
 from memroute.bot import PlatformError
 
@@ -63,7 +63,7 @@ class Identity(NamedTuple):
         return REACTION_SCOPE in self.scopes
 
 
-class MessagePage(NamedTuple):
+class HistoryPage(NamedTuple):
     messages: list[Record]
     has_more: bool
     is_limited: bool  # the workspace's plan hides older messages
@@ -104,7 +104,7 @@ async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
         user=user,
         bot=string_in(found.data, "bot_id") or user,
         name=string_in(found.data, "user") or user,
-        url=url if url.startswith("https://") else Directory.url,
+        url=url if url.startswith("https://") else WorkspaceNames.url,
         is_org_wide=is_org_wide,
         scopes=frozenset(map(str.strip, scopes.get("x-oauth-scopes", "").split(","))),
     )
@@ -132,13 +132,13 @@ async def collect_records(client: AsyncWebClient, method: str, key: str, **argum
     return [entry for entry in await collect(client, method, key, **arguments) if string_in(entry, "id")]
 
 
-async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncGenerator[MessagePage]:
+async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncGenerator[HistoryPage]:
     async for page in _pages(client, method, **arguments):
         # A list that is missing or cut short must not pass for one whose messages were deleted.
         if not isinstance(page.get("messages"), list) or (page.get("has_more") and not _next_cursor(page)):
             raise PlatformError(f"Slack's answer to {method} is incomplete", passing=True)
         messages = [each for each in page["messages"] if is_ts(string_in(each, "ts"))]
-        yield MessagePage(messages, bool(_next_cursor(page)), bool(page.get("is_limited")))
+        yield HistoryPage(messages, bool(_next_cursor(page)), bool(page.get("is_limited")))
 
 
 async def fetch_thread(client: AsyncWebClient, channel: str, ts: str, **arguments: Any) -> list[Record]:

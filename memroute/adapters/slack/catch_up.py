@@ -32,7 +32,7 @@ _LOOK_BACK = 7 * clock.DAY
 _ALL_KINDS = "public_channel,private_channel,mpim,im"
 
 
-class StoredMessage(NamedTuple):
+class ComparedMessage(NamedTuple):
     channel: str  # the id that the channel had at the time
     id: str
     thread: str | None
@@ -46,19 +46,21 @@ def earliest_stored(services: Services, channel: str) -> int | None:
         return messages.earliest(connection, _addresses(services, connection, channel))
 
 
-def between(services: Services, channel: str, times: tuple[int, int], threads: tuple[str, str]) -> list[StoredMessage]:
+def between(
+    services: Services, channel: str, times: tuple[int, int], threads: tuple[str, str]
+) -> list[ComparedMessage]:
     """The messages outside threads in one half-open range, and the replies whose thread's id is in another."""
     with services.database.read() as connection:
         addresses = _addresses(services, connection, channel)
         rows = messages.ids_between(connection, addresses, times, threads)
-        found = {(key, id): StoredMessage(addresses[key], id, thread, marked, {}) for key, id, thread, marked in rows}
+        found = {(key, id): ComparedMessage(addresses[key], id, thread, marked, {}) for key, id, thread, marked in rows}
         for channel_key in addresses:
             for each in reactions.about(connection, channel_key, [id for key, id in found if key == channel_key]):
                 found[each.channel, each.id].reactions[each.emoji, each.author or None] = each.total
         return list(found.values())
 
 
-def content_of(services: Services, message: StoredMessage) -> Content | None:
+def content_of(services: Services, message: ComparedMessage) -> Content | None:
     """None if it has been erased meanwhile."""
     with services.database.read() as connection:
         found = messages.by_id(connection, channels.key_of(connection, message.channel), [message.id])
@@ -69,7 +71,7 @@ def content_of(services: Services, message: StoredMessage) -> Content | None:
 def _addresses(services: Services, connection: Connection, channel: str) -> dict[int, str]:
     with services.directory(connection) as directory:
         room = directory.rooms.get(channel)
-        return {each.key: each.address for each in room.lineage} if room else {}
+        return {each.key: each.address for each in room.with_former_ids} if room else {}
 
 
 @dataclass(eq=False)
@@ -92,7 +94,7 @@ async def compare_next(
     channel, latest, started = comparison.channel, comparison.latest, clock.now()
     listed, oldest, is_last = await _next_stretch(chats, comparison)
     stored = await responder.call(between, address(channel), (oldest, latest), (_sortable(oldest), _sortable(latest)))
-    threads = defaultdict[str, dict[str, StoredMessage]](dict)
+    threads = defaultdict[str, dict[str, ComparedMessage]](dict)
     for message in stored:
         if is_ts(message.id) and is_ts(root := message.thread or message.id):
             threads[root][message.id] = message
@@ -141,7 +143,7 @@ async def _next_stretch(chats: SlackChats, comparison: Comparison) -> tuple[dict
 
 
 async def _changes(
-    responder: Responder, chats: SlackChats, stored: StoredMessage, record: Record, channel: str, at: int
+    responder: Responder, chats: SlackChats, stored: ComparedMessage, record: Record, channel: str, at: int
 ) -> list[Event]:
     events, now = await chats.convert(record, channel), clock.to_datetime(at)
     changes: list[Event] = [event for event in events if isinstance(event, Delete)]
@@ -161,7 +163,7 @@ async def _changes(
     return changes
 
 
-def _reaction_changes(stored: StoredMessage, listed: list[Reaction], now: datetime) -> Iterator[Reaction]:
+def _reaction_changes(stored: ComparedMessage, listed: list[Reaction], now: datetime) -> Iterator[Reaction]:
     # The store keeps an emoji without its variation selector.
     current = {(each.emoji.replace("\ufe0f", ""), each.author): each for each in listed}
     totals = {key: 1 if each.author else each.count or 0 for key, each in current.items()}

@@ -27,7 +27,7 @@ from memroute.adapters.slack.converter import (
 from memroute.adapters.slack.manifest import CHANNEL_EVENTS, DELETION_EVENTS, NARROWING_EVENTS
 from memroute.adapters.slack.workspace import Workspace
 from memroute.bot import Heard, PlatformError, Responder
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import Window, split
 from memroute.errors import InvalidInputError
 from memroute.events import Event, Message, Migrate
@@ -43,7 +43,7 @@ _URL = re.compile(r"(https?://(?:[\w\-.~:/?#@!$&*+,;=%]|\([\w\-.,%]*\))+(?<![.,:
 _PERMALINK = re.compile(r"https://(?:[\w-]+\.)*slack(?:-gov)?\.com/(?:archives|files)/.*")
 
 
-class Said(NamedTuple):
+class Converted(NamedTuple):
     events: list[Event]
     heard: Heard | None = None  # not among the events
 
@@ -68,7 +68,7 @@ class SlackChats:
         if self._workspace:
             await self._workspace.stop()
 
-    async def read(self, event: Record) -> Said:
+    async def read(self, event: Record) -> Converted:
         """What an event says, once the readers that it affects are up to date."""
         workspace, kind, channel = await self.workspace(), event.get("type"), channel_of(event)
         try:
@@ -77,9 +77,9 @@ class SlackChats:
             if not is_channel_lost(error):
                 raise
         if kind in ("reaction_added", "reaction_removed") and event.get("user") != workspace.me.user:
-            return Said([*await self._relocated(reaction_events(event), string_in(event, "item", "channel"))])
+            return Converted([*await self._relocated(reaction_events(event), string_in(event, "item", "channel"))])
         if kind not in ("message", "app_mention") or not channel:
-            return Said([])
+            return Converted([])
         await workspace.prepare(channel, _people_in(event))
         return await self._read_message(event, channel, is_dm=event.get("channel_type") == "im")
 
@@ -131,17 +131,17 @@ class SlackChats:
                 return [event.model_copy(update={"channel": former}) for event in events]
         return list(events)
 
-    async def _read_message(self, record: Record, channel: str, *, is_dm: bool) -> Said:
+    async def _read_message(self, record: Record, channel: str, *, is_dm: bool) -> Converted:
         workspace, events = await self.workspace(), await self.convert(record, channel)
         if not events or not isinstance(message := events[0], Message) or message.channel != address(channel):
-            return Said([*events])
+            return Converted([*events])
         text, user = string_in(record, "text"), string_in(record, "user")
         rest, mentions = re.subn(rf"<@{re.escape(workspace.me.user)}(?:\|[^<>]*)?>", "", text)
         if not (is_dm or mentions) or message.author != address(user) or user in workspace.directory.bots:
-            return Said([*events])
+            return Converted([*events])
         words = readable(rest, workspace.directory).strip(" ,:，：")
         heard = Heard(message, words, is_dm, record.get("thread_ts") or (None if is_dm else record["ts"]))
-        return Said([] if self._responder.is_command(heard) else [*events[1:]], heard)
+        return Converted([] if self._responder.is_command(heard) else [*events[1:]], heard)
 
     async def record_missed(self, records: list[Record], channel: str, *, is_dm: bool, was_outage: bool) -> None:
         """Store messages that were fetched from the history, and answer the recent ones that were meant for the bot."""
@@ -160,7 +160,7 @@ class SlackChats:
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(_escaped(piece)))
 
-    async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
         workspace, channel = await self.workspace(), request.channel.partition(":")[2]
         await self._each_channel.enter(channel)
         # Slack fetches a link to unfurl it, and a model can be talked into writing secrets into one.

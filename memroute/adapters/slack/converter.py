@@ -49,7 +49,7 @@ _FLAG = re.compile("flag-([a-z]{2})")
 
 
 @dataclass
-class Directory:
+class WorkspaceNames:
     """What is known of a workspace, by Slack's bare ids."""
 
     people: dict[str, str] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Directory:
             self.bots.add(user["id"])
 
 
-class Content(NamedTuple):
+class MessageBody(NamedTuple):
     text: str
     parts: tuple[Part, ...] | None
     files: tuple[File, ...] | None  # empty where the message had files and they were deleted
@@ -118,7 +118,7 @@ def is_after(micros: int, ts: str) -> bool:
     return is_ts(ts) and time_of(ts) >= to_datetime(micros)
 
 
-def permalink(record: Record, channel_id: str, directory: Directory) -> str | None:
+def permalink(record: Record, channel_id: str, directory: WorkspaceNames) -> str | None:
     ts, thread = record["ts"], string_in(record, "thread_ts")
     in_thread = f"?thread_ts={thread}&cid={channel_id}" if thread != ts and _TS.fullmatch(thread) else ""
     is_slacks_id = channel_id.isascii() and channel_id.isalnum()
@@ -152,7 +152,7 @@ def _link(url: str, label: str) -> str:
     return f"{label} ({url})" if label and label != url else url
 
 
-def _reference(markup: str, directory: Directory) -> str:
+def _reference(markup: str, directory: WorkspaceNames) -> str:
     target, _, label = markup.partition("|")
     sigil, name = target[:1], target[1:]
     if sigil == "@":
@@ -164,14 +164,14 @@ def _reference(markup: str, directory: Directory) -> str:
     return _link(target, label) if _LINK.fullmatch(target) else f"<{markup}>"
 
 
-def readable(text: str, directory: Directory) -> str:
+def readable(text: str, directory: WorkspaceNames) -> str:
     """Slack's markup as a reader sees it. Emphasis and code marks stay, since they read well as they are."""
     text = _MARKUP.sub(lambda match: _reference(match[1], directory), text)
     # Slack escapes these three only, so html.unescape would ruin "?a=1&copy=2".
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def _inline(element: Record, directory: Directory) -> str:
+def _inline(element: Record, directory: WorkspaceNames) -> str:
     text = string_in(element, "text") or string_in(element, "fallback")
     match element.get("type"):
         case "user":
@@ -189,7 +189,7 @@ def _inline(element: Record, directory: Directory) -> str:
     return text or string_in(element, "value")
 
 
-def _mrkdwn_spans(text: str, directory: Directory) -> list[_Span]:
+def _mrkdwn_spans(text: str, directory: WorkspaceNames) -> list[_Span]:
     spans, end = [], 0
     for match in _CODE_OR_QUOTE.finditer(text):
         spans.append(_Span(readable(text[end : match.start()], directory)))
@@ -198,7 +198,7 @@ def _mrkdwn_spans(text: str, directory: Directory) -> list[_Span]:
     return [*spans, _Span(readable(text[end:], directory))]
 
 
-def _block_lines(block: Record, directory: Directory, kind: PartKind | None = None) -> Iterator[list[_Span]]:
+def _block_lines(block: Record, directory: WorkspaceNames, kind: PartKind | None = None) -> Iterator[list[_Span]]:
     match block_type := string_in(block, "type"):
         case _ if block_type in _RICH_TEXT:
             text = "".join(_inline(element, directory) for element in _records(block.get("elements")))
@@ -229,7 +229,7 @@ def _letters(lines: list[list[_Span]]) -> str:
     return "".join(filter(str.isalnum, "".join(map(_plain, lines))))
 
 
-def _body_lines(message: Record, directory: Directory) -> list[list[_Span]]:
+def _body_lines(message: Record, directory: WorkspaceNames) -> list[list[_Span]]:
     if not isinstance(text := message.get("text") or "", str):
         raise InvalidInputError("text: should be a string")
     lines = [_mrkdwn_spans(text, directory)]
@@ -250,7 +250,7 @@ def _is_shared_message(attachment: Record) -> bool:
     return any(map(attachment.get, ("is_share", "is_msg_unfurl", "is_reply_unfurl")))
 
 
-def _is_restricted(attachment: Record, channel_id: str, directory: Directory) -> bool:
+def _is_restricted(attachment: Record, channel_id: str, directory: WorkspaceNames) -> bool:
     """Whether this previews a message that some of the channel's readers may not see. Apps get its text anyway."""
     if attachment.get("channel_id") == channel_id:
         return False
@@ -264,7 +264,7 @@ def _source_url(attachment: Record) -> str:
     )
 
 
-def _attachment_text(attachment: Record, directory: Directory) -> str:
+def _attachment_text(attachment: Record, directory: WorkspaceNames) -> str:
     title, url = string_in(attachment, "title"), string_in(attachment, "title_link")
     title = _link(url, title) if title and url not in ("", _source_url(attachment)) else title
     texts = [string_in(attachment, "pretext"), title, string_in(attachment, "text")]
@@ -281,7 +281,7 @@ def _attachment_text(attachment: Record, directory: Directory) -> str:
     return "\n".join(filter(None, lines)) or readable(fallback, directory)
 
 
-def _attachment_span(attachment: Record, directory: Directory, *, is_from_app: bool) -> _Span:
+def _attachment_span(attachment: Record, directory: WorkspaceNames, *, is_from_app: bool) -> _Span:
     text, url = _attachment_text(attachment, directory), _source_url(attachment)
     name = string_in(attachment, "author_name") or string_in(attachment, "author_subname")
     name = directory.people.get(string_in(attachment, "author_id"), name)
@@ -303,7 +303,7 @@ def _files(records: list[Record], room: int) -> Iterator[File]:
         yield File(name=name, url=clean_url(string_in(record, "permalink").partition("?")[0]), text=text)
 
 
-def content_of(message: Record, channel_id: str, directory: Directory) -> Content:
+def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> MessageBody:
     lines = _body_lines(message, directory)
     files = _records(message.get("files") or [message.get("file")])
     for attachment in _records(message.get("attachments")):
@@ -319,16 +319,16 @@ def content_of(message: Record, channel_id: str, directory: Directory) -> Conten
         for span in line:
             composer.add(*span)
     kept = tuple(_files(files, MAX_TEXT_CHARACTERS - len(composer.text))) if files else None
-    return Content(composer.text, composer.parts, kept)
+    return MessageBody(composer.text, composer.parts, kept)
 
 
-def _is_from_app(message: Record, directory: Directory) -> bool:
+def _is_from_app(message: Record, directory: WorkspaceNames) -> bool:
     """A person who posts through an app has a `bot_id` too."""
     user = string_in(message, "user")
     return bool(string_in(message, "bot_id")) and (user not in directory.people or user in directory.bots)
 
 
-def _author(message: Record, directory: Directory) -> tuple[str, str | None]:
+def _author(message: Record, directory: WorkspaceNames) -> tuple[str, str | None]:
     user = string_in(message, "user") or string_in(message, "comment", "user") or string_in(message, "file", "user")
     if _is_from_app(message, directory):
         name = _display_name(message, message.get("bot_profile")) or directory.people.get(user)
@@ -372,7 +372,7 @@ def reaction_events(event: Record) -> list[Reaction]:
     ]
 
 
-def _changes(record: Record, channel_id: str, directory: Directory) -> list[MessageEvent]:
+def _changes(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
     # A live event wraps the message; an export's record is the message, and names the original.
     message, previous = (_records([record.get(key)]) for key in ("message", "previous_message"))
     changed, channel = message[0] if message else record, address(channel_id)
@@ -390,7 +390,7 @@ def _changes(record: Record, channel_id: str, directory: Directory) -> list[Mess
     return [Edit(channel=channel, id=target, text=text, parts=parts, files=files, at=at)]
 
 
-def _events(record: Record, channel_id: str, directory: Directory) -> list[MessageEvent]:
+def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
     subtype = string_in(record, "subtype")
     if (record.get("type") or "message") not in ("message", "app_mention"):
         raise InvalidInputError("type: should be 'message'")
@@ -421,7 +421,7 @@ def _events(record: Record, channel_id: str, directory: Directory) -> list[Messa
     return [*events, *_reactions(record, channel)]
 
 
-def message_events(record: Record, channel_id: str, directory: Directory) -> list[MessageEvent]:
+def message_events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
     """The events of one message record: none for a notice. Raises InvalidInputError if the record is malformed."""
     try:
         return _events(record, channel_id, directory)

@@ -13,7 +13,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
-from memroute.adapters.slack.converter import Directory, Record, address, string_in
+from memroute.adapters.slack.converter import Record, WorkspaceNames, address, string_in
 from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder, pending_replies, rosters
 from memroute.bot.platform import describe
@@ -36,7 +36,7 @@ def is_shared(info: Record) -> bool:
 class Workspace:
     def __init__(self, responder: Responder, client: AsyncWebClient, me: Identity) -> None:
         self._responder, self._client, self.me = responder, client, me
-        self.directory = Directory(url=me.url)
+        self.directory = WorkspaceNames(url=me.url)
         self.directory.bots.add(me.user)
         self.is_listening = False  # whether events are arriving, which keep the watched channels true
         self._staff: set[str] = set()
@@ -226,7 +226,7 @@ class Workspace:
     async def former_id_at(self, channel: str, at: int) -> str | None:
         """The address that the channel had then, if it had another."""
         if channel not in self._formers:
-            self._formers[channel] = (await self.room(channel)).formers
+            self._formers[channel] = (await self.room(channel)).former_ids
         return next((room.address for room in self._formers[channel] if at < (room.moved_at or 0)), None)
 
     async def room(self, channel: str) -> Room:

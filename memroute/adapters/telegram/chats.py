@@ -14,7 +14,7 @@ from memroute.adapters.telegram.api import LOST, GetRawMe, MovedError, SendRawMe
 from memroute.adapters.telegram.converter import Me, Record, number_at, object_at, objects_at, string_at
 from memroute.adapters.telegram.readers import Readers, Timers, chat_id, is_member
 from memroute.bot import Heard, PlatformError, Responder, pending_replies
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import Window, split
 from memroute.events import Edit, Event, Message
 
@@ -154,7 +154,7 @@ class TelegramChats:
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(piece.encode("utf-16-le")) // 2)
 
-    async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
         chat = chat_id(request.channel)
         answered = None if request.direct else converter.number_of(request.id)
         try:

@@ -17,7 +17,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from memroute.adapters.base import Adapter, Finding, forever
 from memroute.bot import Heard, Responder, quotes
-from memroute.bot.pending_replies import Request
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import Window
 from memroute.errors import InvalidInputError, MemrouteError, describe_problems
 from memroute.events import Message, whole_number_as_text
@@ -131,7 +131,7 @@ class WebChat(Adapter):
     def split(self, text: str) -> list[str]:
         return [text] if text.strip() else []
 
-    async def send(self, request: Request, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
         """A visitor who is away finds the answer in the replay."""
         id, now = f"b-{secrets.token_hex(8)}", datetime.now(UTC)
         answer = self._unrecorded[id] = Message(

@@ -77,7 +77,7 @@ class WeChatAdapter(Adapter):
         parts = split(_ANCHOR.sub("＜", text), _LONGEST_MESSAGE_BYTES, lambda piece: len(piece.encode()))
         return parts if len(parts) <= _MOST_PARTS else [*parts[: _MOST_PARTS - 1], f"{parts[_MOST_PARTS - 1]}…"]
 
-    async def send(self, request: pending_replies.Request, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: pending_replies.PendingReply, part: str) -> AsyncIterator[Message]:
         body = {"touser": request.channel.partition(":")[2], "msgtype": "text", "text": {"content": part}}
         for is_retry in (False, True):
             try:

@@ -89,9 +89,9 @@ def preview(services: Services, event: Proposal, *, seconds: float | None = None
                 granted = room_called(real, granted_channel(event))
                 supposed = Supposed(real, event)
                 receivers = _receivers_of(real, granted) | _receivers_of(supposed, supposed.rooms[granted.address])
-                sources = [each.key for each in granted.lineage]
+                sources = [each.key for each in granted.with_former_ids]
                 if isinstance(event, events.Share) and event.target:
-                    receivers = {real.rooms[event.target].lineage[-1].key}
+                    receivers = {real.rooms[event.target].with_former_ids[-1].key}
             else:
                 supposed, granted, sources = Supposed(real, event), None, []
                 named = event.identities if isinstance(event, events.Link) else [event.identity]
@@ -99,13 +99,13 @@ def preview(services: Services, event: Proposal, *, seconds: float | None = None
 
         def shifts(key: int) -> Iterable[_Shift]:
             before, after = (Audience(each, each.rooms_by_key[key], None) for each in (real, supposed))
-            if granted is None or (isinstance(event, events.Trust) and granted in before.room.lineage):
+            if granted is None or (isinstance(event, events.Trust) and granted in before.room.with_former_ids):
                 return _between(before.scope(), after.scope())
             return (
                 _Shift(s, before.reach(real.rooms_by_key[s]), after.reach(supposed.rooms_by_key[s])) for s in sources
             )
 
-        first = granted.lineage[-1].key if granted else None
+        first = granted.with_former_ids[-1].key if granted else None
         return _survey(services, connection, receivers | ({first} if first else set()), shifts, seconds, first)
 
 
@@ -157,15 +157,17 @@ def _survey(
     deadline = math.inf if seconds is None else time.monotonic() + seconds
     while waiting and time.monotonic() < deadline:
         room = waiting.pop()
-        own = {each.key for each in room.lineage}
-        with services.gate.directory(connection, 0):  # held for one channel at a time, since context calls wait for it
+        own = {each.key for each in room.with_former_ids}
+        with services.checker.directory(
+            connection, 0
+        ):  # held for one channel at a time, since context calls wait for it
             changed = [shift for shift in shifts(room.key) if shift.before != shift.after and shift.source not in own]
         changed.sort(key=lambda shift: latest.get(shift.source, clock.BEGINNING), reverse=True)
         found += [(room, shift) for shift in changed]
     volumes = activity.of_channels(connection, {shift.source for _, shift in found[:_LISTED]})
     passages = [
         Passage(
-            source=services.gate.room(source).address,
+            source=services.checker.room(source).address,
             destination=room.address,
             extent="none" if after == NOTHING else "all" if after.since == clock.BEGINNING else "part",
             widens=after < before,

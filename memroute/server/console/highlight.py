@@ -12,13 +12,13 @@ _MOST_WORDS = 200
 _LEAD = 80  # characters shown before the first match of a long text
 
 
-class Piece(NamedTuple):
+class Highlight(NamedTuple):
     text: str
     marked: bool
     points: tuple[int, ...] = ()  # the key points that quote it
 
 
-def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> list[Piece]:
+def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> list[Highlight]:
     """Where each key point quotes the text, and where the dropped details stand in the rest."""
     quoted = defaultdict[int, tuple[int, ...]](tuple)
     for point, quote in quotes.items():
@@ -27,17 +27,17 @@ def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> lis
                 quoted[place] += (point,)
     lost = set(_places(text, dropped)) - quoted.keys()
     runs = groupby(enumerate(text), lambda pair: (pair[0] in lost, quoted.get(pair[0], ())))
-    return [Piece("".join(character for _, character in run), *kind) for kind, run in runs]
+    return [Highlight("".join(character for _, character in run), *kind) for kind, run in runs]
 
 
-def matched(text: str, query: str, longest: int = 500) -> list[Piece]:
+def matched(text: str, query: str, longest: int = 500) -> list[Highlight]:
     """The part of a text around the first of the query's words."""
     pairs = [run[start : start + 2] for run in UNSPACED.findall(query) for start in range(max(len(run) - 1, 1))]
     found = set(_places(text, [*re.findall(r"\w{2,}", UNSPACED.sub(" ", query)), *pairs]))
     start = max(min(found, default=0) - _LEAD, 0) if len(text) > longest else 0
     runs = groupby(enumerate(text[start : start + longest], start), lambda pair: pair[0] in found)
-    pieces = [Piece("".join(character for _, character in run), marked) for marked, run in runs]
-    gap = Piece("…", marked=False)
+    pieces = [Highlight("".join(character for _, character in run), marked) for marked, run in runs]
+    gap = Highlight("…", marked=False)
     return [gap] * (start > 0) + pieces + [gap] * (start + longest < len(text))
 
 

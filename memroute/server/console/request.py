@@ -188,7 +188,7 @@ class Labels:
     """Whatever has no name is called by its address."""
 
     def __init__(self, services: Services, connection: Connection) -> None:
-        self._gate, self._connection = services.gate, connection
+        self._checker, self._connection = services.checker, connection
         self._name = cache(lambda identity: activity.latest_name(connection, identity))
         with services.directory(connection) as directory:
             self._directory: Directory = directory
@@ -201,7 +201,7 @@ class Labels:
         people = dict.fromkeys(author for _, author, _ in said)
         names = {author: name for _, author, name in reversed(said) if name}
         return Active(
-            [self._gate.room(key).address for key in keys],
+            [self._checker.room(key).address for key in keys],
             {author: names.get(author, author) for author in islice(people, _MOST_OFFERED)},
         )
 
@@ -209,7 +209,7 @@ class Labels:
         return self._name(identity) or identity
 
     def channel(self, address: str) -> str:
-        with self._gate.directory(self._connection, 0):
+        with self._checker.directory(self._connection, 0):
             room = self._directory.rooms.get(address)
             members = sorted(islice(room.joined, _MOST_NAMED + 1)) if room else []
         if room and room.name:

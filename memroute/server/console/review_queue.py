@@ -19,7 +19,7 @@ class Loss(Result):
     kept_bytes: int
 
 
-class Standing(NamedTuple):
+class ReviewState(NamedTuple):
     awaits_review: bool
     checksum: str | None
     earlier: str | None  # its neighbours in the channel
@@ -54,12 +54,12 @@ def count_awaiting_review(services: Services) -> int:
         return reviews.count(connection, MOST_COUNTED)
 
 
-def standing_of(services: Services, block: str) -> Standing:
+def standing_of(services: Services, block: str) -> ReviewState:
     with services.database.read() as connection:
         found = find_block(connection, block)
         channel = block.rpartition("#")[0]
         earlier, later = (f"{channel}#{n}" if n else None for n in reviews.neighbours(connection, found))
-        return Standing(reviews.holds(connection, found.key), found.checksum, earlier, later)
+        return ReviewState(reviews.holds(connection, found.key), found.checksum, earlier, later)
 
 
 def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> None:

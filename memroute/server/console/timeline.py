@@ -12,7 +12,7 @@ from memroute.models import MessageRecord, Result, Source
 from memroute.router.explaining import block_ids
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, channels, messages, timeline
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 from memroute.text.people import aliases_of
 from memroute.topics.labels import label_of
 
@@ -87,10 +87,10 @@ def block_of(services: Services, channel: str, id: str) -> str:
     with services.database.read() as connection, services.directory(connection):
         if not (message := messages.by_id(connection, channels.key_of(connection, channel), [id]).get(id)):
             raise NotFoundError(f"{channel} has no message {id}")
-        return block_ids(connection, services.gate, {message.block})[message.block]
+        return block_ids(connection, services.checker, {message.block})[message.block]
 
 
-def _excerpt(services: Services, connection: Connection, found: Sequence[Stored]) -> Excerpt:
+def _excerpt(services: Services, connection: Connection, found: Sequence[StoredMessage]) -> Excerpt:
     """One damaged segment does not hide the messages around it."""
     ordered, faults = sorted(found, key=messages.chronological), {}
     try:
@@ -103,7 +103,7 @@ def _excerpt(services: Services, connection: Connection, found: Sequence[Stored]
                 faults[block] = str(error)
     records = message_records(services, connection, [message for message in ordered if message.block not in faults])
     with services.directory(connection):
-        ids = block_ids(connection, services.gate, set(faults))
+        ids = block_ids(connection, services.checker, set(faults))
     return Excerpt(messages=records, unreadable={ids[block]: fault for block, fault in faults.items()})
 
 

@@ -21,13 +21,13 @@ class Day(Result):
     cold: int
 
 
-class Timing(Result):
+class DecisionTime(Result):
     decision: str
     at: datetime
     milliseconds: float
 
 
-class Subject(Result):
+class TrendingSubject(Result):
     handle: str  # what to pass to `card`
     name: str | None  # None for an identity
     statements: int
@@ -50,12 +50,12 @@ def traffic(services: Services, days: int = 60) -> list[Day]:
     return [Day(day=day, hot=v.hot, cold=v.messages - v.hot) for day, v in zip(dates, volumes, strict=False)]
 
 
-def latencies(services: Services, limit: int = 120) -> list[Timing]:
+def latencies(services: Services, limit: int = 120) -> list[DecisionTime]:
     """The latest context calls, oldest first."""
     services.save_decisions()
     with services.database.read() as connection:
         found = decisions.latest_timings(connection, limit)
-    return [Timing(decision=id, at=clock.to_datetime(at), milliseconds=took) for id, at, took in reversed(found)]
+    return [DecisionTime(decision=id, at=clock.to_datetime(at), milliseconds=took) for id, at, took in reversed(found)]
 
 
 def page_of_decisions(
@@ -72,7 +72,7 @@ def page_of_decisions(
     )
 
 
-def latest_subjects(services: Services, limit: int = 60) -> list[Subject]:
+def latest_subjects(services: Services, limit: int = 60) -> list[TrendingSubject]:
     """Whom and what the latest statements are about. Unlike `known_entities` it folds no facts, so it is quick."""
     about = defaultdict(list)
     with services.database.read() as connection:
@@ -80,7 +80,7 @@ def latest_subjects(services: Services, limit: int = 60) -> list[Subject]:
             if statement.subject:
                 about[statement.subject].append(statement)
     return [
-        Subject(
+        TrendingSubject(
             handle=handle,
             name=None if is_identity(handle) else claim_of(said[0]).subject or handle,
             statements=len(said),

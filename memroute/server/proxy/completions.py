@@ -25,7 +25,7 @@ class Options(BaseModel):
     shareable: bool | None = None
 
 
-class Conversation(BaseModel):
+class CompletionRequest(BaseModel):
     messages: Annotated[list[ChatMessage], Field(fail_fast=True)]
     memroute: Options = Options()
 
@@ -49,7 +49,7 @@ def parse_body(raw: bytes) -> dict[str, Any]:
     return body
 
 
-def latest_turns(conversation: Conversation) -> Latest:
+def latest_turns(conversation: CompletionRequest) -> Latest:
     said = [message for message in conversation.messages if message.role not in ("system", "developer")]
     newest_first = _without_tool_media(said)[::-1]
     since = len(list(takewhile(lambda message: message.role != "user", newest_first)))

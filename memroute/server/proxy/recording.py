@@ -15,12 +15,12 @@ from memroute.api.chat import ingest
 from memroute.api.facts import checked
 from memroute.errors import InvalidInputError, StorageError
 from memroute.ingest import intake
-from memroute.ingest.intake import Taken
+from memroute.ingest.intake import IntakeResult
 from memroute.memory import Memory, in_thread
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.services import Services
 from memroute.store import Connection, channels, messages, provenance
-from memroute.store.messages import Stored
+from memroute.store.messages import StoredMessage
 
 _REPEATS_WITHIN = clock.HOUR  # longer than three tries that each time out
 MOST_TURNS = 1000  # of one request; a longer run of them is a history, which an import is for
@@ -55,7 +55,7 @@ class Turns(NamedTuple):
         return [checked(events.Message, **place, id=self.id or _new_id(), text=text) for text in texts]
 
 
-class Asked(NamedTuple):
+class RecordedQuestion(NamedTuple):
     """What a reply will name."""
 
     channel: str
@@ -63,7 +63,7 @@ class Asked(NamedTuple):
     decision: str | None
 
 
-def record_turns(services: Services, turns: Turns, decision: str, actor: str) -> Asked:
+def record_turns(services: Services, turns: Turns, decision: str, actor: str) -> RecordedQuestion:
     """Record those that are new. Calls for one speaker and channel must not overlap."""
     said = turns.messages()
     with services.write() as connection:
@@ -73,10 +73,10 @@ def record_turns(services: Services, turns: Turns, decision: str, actor: str) ->
     if new := said[len(known) :]:
         ingest(services, new, actor=actor)
     ids = [each.id for each in known] + [each.id for each in new]
-    return Asked(turns.channel, ids[-1] if ids else None, decision if may_be_named else None)
+    return RecordedQuestion(turns.channel, ids[-1] if ids else None, decision if may_be_named else None)
 
 
-def accept_reply(services: Services, asked: Asked, text: str, actor: str) -> intake.Taken | None:
+def accept_reply(services: Services, asked: RecordedQuestion, text: str, actor: str) -> intake.IntakeResult | None:
     """Make it durable, unless that message has had this very answer. Earlier replies must have been applied."""
     text = text[: events.MAX_TEXT_CHARACTERS].encode(errors="replace").decode()  # a model may emit half a character
     reply = events.Message(
@@ -95,14 +95,14 @@ def accept_reply(services: Services, asked: Asked, text: str, actor: str) -> int
         return intake.take(connection, [reply], actor)
 
 
-def apply_replies(services: Services, accepted: Sequence[intake.Taken]) -> None:
-    with services.traffic.ingesting.occupied():
+def apply_replies(services: Services, accepted: Sequence[intake.IntakeResult]) -> None:
+    with services.priorities.ingesting.occupied():
         for taken in accepted:
             services.applier.drain(taken.channels, taken.last)
-            services.traffic.count_events(taken.offered, taken.accepted, taken.ignored)
+            services.priorities.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
-def _recorded(connection: Connection, turns: Turns) -> list[Stored]:
+def _recorded(connection: Connection, turns: Turns) -> list[StoredMessage]:
     """The leading turns that are in the store."""
     if turns.id:
         return _named(connection, turns.channel, turns.id)
@@ -115,17 +115,17 @@ def _recorded(connection: Connection, turns: Turns) -> list[Stored]:
     return [] if is_said_anew else known
 
 
-def _named(connection: Connection, channel: str, id: str | None) -> list[Stored]:
+def _named(connection: Connection, channel: str, id: str | None) -> list[StoredMessage]:
     room = channels.keys_of(connection, [channel]).get(channel)
     return list(messages.by_id(connection, room, [id]).values()) if room and id else []
 
 
-def _has_answer(connection: Connection, asked: Stored, answer: str) -> bool:
+def _has_answer(connection: Connection, asked: StoredMessage, answer: str) -> bool:
     replies = (m for m in messages.latest_of_topic(connection, asked.topic, _LATEST_READ) if m.assistant)
     return any(m.previous == asked.key and m.text and m.text.decode().strip() == answer.strip() for m in replies)
 
 
-def _overlap(said: list[Stored], texts: Sequence[str]) -> list[Stored]:
+def _overlap(said: list[StoredMessage], texts: Sequence[str]) -> list[StoredMessage]:
     """The longest end of what was said that the texts begin with."""
     stored, sent = [message.text for message in said], [text.encode() for text in texts]
     count = next((n for n in range(min(len(said), len(sent)), 0, -1) if stored[-n:] == sent[:n]), 0)
@@ -143,18 +143,18 @@ class Recording:
         self._memory = memory
         self._speaking: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._applying = asyncio.Lock()
-        self._unapplied: list[Taken] = []
+        self._unapplied: list[IntakeResult] = []
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def turns(self, turns: Turns, decision: str, actor: str) -> "asyncio.Task[Asked]":
-        async def write() -> Asked:
+    def turns(self, turns: Turns, decision: str, actor: str) -> "asyncio.Task[RecordedQuestion]":
+        async def write() -> RecordedQuestion:
             async with self._lock_of(turns):
                 await self.catch_up()
                 return await in_thread(record_turns, self._memory.services, turns, decision, actor)
 
         return self._start(write())
 
-    async def reply(self, turns: Turns, asked: Asked, text: str, actor: str) -> None:
+    async def reply(self, turns: Turns, asked: RecordedQuestion, text: str, actor: str) -> None:
         """Returns once it is durable."""
 
         async def write() -> None:

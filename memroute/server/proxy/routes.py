@@ -17,7 +17,7 @@ from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.llm import Llm, LlmError, LlmTimeoutError, Path, open_session
 from memroute.memory import Memory
 from memroute.server.guard import Asker, Teller, own_header
-from memroute.server.proxy.completions import Answer, Conversation, Options, latest_turns, parse_body
+from memroute.server.proxy.completions import Answer, CompletionRequest, Options, latest_turns, parse_body
 from memroute.server.proxy.recording import Recording, Turns
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class Proxy:
     async def post_chat_completion(self, request: Request, caller: Teller) -> Response:
         """OpenAI's request and reply. Name the place in `X-Memroute-Channel` and `X-Memroute-Speaker`."""
         llm, body = self._llm(), parse_body(await request.body())
-        conversation = checked(Conversation, **{key: body[key] for key in Conversation.model_fields if key in body})
+        conversation = checked(
+            CompletionRequest, **{key: body[key] for key in CompletionRequest.model_fields if key in body}
+        )
         in_headers = {name: own_header(request, name) for name in Options.model_fields}
         options = checked(Options, **in_headers | conversation.memroute.model_dump(exclude_none=True))
         channel, speaker = caller.standpoint(options.channel, options.speaker)
@@ -79,7 +81,7 @@ class Proxy:
             if text.strip():
                 await self._recording.reply(turns, asked, text, caller.name)
 
-        async def relay(send: Send) -> None:
+        async def redis_worker(send: Send) -> None:
             decision = (b"x-memroute-decision", context.decision.encode())
             async with self._call(request, "chat/completions", json.dumps(body).encode(), asking) as reply:
                 if reply.ok and reply.content_type == "text/event-stream":
@@ -90,17 +92,17 @@ class Proxy:
             await record(answer.text if reply.ok and not answer.has_failed else "")
             return await _send_whole(llm, reply, content, send, decision)
 
-        return _UntilDisconnected(relay)
+        return _UntilDisconnected(redis_worker)
 
     async def get_models(self, request: Request, _caller: Asker) -> Response:
         """The LLM endpoint's own list."""
         llm = self._llm()
 
-        async def relay(send: Send) -> None:
+        async def redis_worker(send: Send) -> None:
             async with self._call(request, "models") as reply:
                 await _send_whole(llm, reply, await reply.read(), send)
 
-        return _UntilDisconnected(relay)
+        return _UntilDisconnected(redis_worker)
 
     def _llm(self) -> Llm:
         if (llm := self._memory.settings.llm) is None:
@@ -126,16 +128,16 @@ class Proxy:
 class _UntilDisconnected(Response):
     """Gives up the call to the upstream when the client leaves, so that nobody pays for an answer that nobody reads."""
 
-    def __init__(self, relay: Callable[[Send], Awaitable[None]]) -> None:
+    def __init__(self, redis_worker: Callable[[Send], Awaitable[None]]) -> None:
         super().__init__()
-        self._relay = relay
+        self._redis_worker = redis_worker
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def disconnected() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        tasks = relaying, _ = asyncio.ensure_future(self._relay(send)), asyncio.ensure_future(disconnected())
+        tasks = relaying, _ = asyncio.ensure_future(self._redis_worker(send)), asyncio.ensure_future(disconnected())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:

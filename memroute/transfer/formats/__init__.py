@@ -7,16 +7,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from memroute.errors import InvalidInputError
-from memroute.transfer.formats.base import Hints, History, Skipped, file_at, folder_files, zip_files
+from memroute.transfer.formats.base import Hints, HistoryFile, Skipped, file_at, folder_files, zip_files
 from memroute.transfer.formats.event_file import EventFile
 from memroute.transfer.formats.link_sheet import read_links
 
-__all__ = ["EventFile", "Hints", "History", "Skipped", "open_history", "read_links"]
+__all__ = ["EventFile", "Hints", "HistoryFile", "Skipped", "open_history", "read_links"]
 
 _NO_HINTS = Hints()
 
 
-def _recognise(path: Path, hints: Hints, stack: ExitStack) -> History:
+def _recognise(path: Path, hints: Hints, stack: ExitStack) -> HistoryFile:
     from memroute.transfer.formats.detect import (
         export_among,
         format_of,
@@ -36,7 +36,7 @@ def _recognise(path: Path, hints: Hints, stack: ExitStack) -> History:
 
 
 @contextmanager
-def open_history(path: Path, hints: Hints = _NO_HINTS) -> Iterator[History]:
+def open_history(path: Path, hints: Hints = _NO_HINTS) -> Iterator[HistoryFile]:
     """Recognise a history by its content, whatever its name."""
     with ExitStack() as stack:
         try:

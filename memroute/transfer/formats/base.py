@@ -93,7 +93,7 @@ class Remarks:
     bots: set[str] = field(default_factory=set)  # the operator's own, where met under an id that is not the author's
 
 
-class History(Protocol):
+class HistoryFile(Protocol):
     format: str
     size: int
     position: int
@@ -240,7 +240,7 @@ def reactions_to(message: Message, given: Iterable[tuple[str, Iterable[str], int
     yield from (reaction(emoji=emoji, count=count) for emoji, count in unnamed.items() if 0 < count < 2**31)
 
 
-class Reader(ABC):
+class FormatReader(ABC):
     format: str
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints) -> None:

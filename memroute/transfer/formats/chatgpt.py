@@ -16,13 +16,13 @@ from memroute.transfer.formats.base import (
     DisplayName,
     Entry,
     ExportFile,
+    FormatReader,
     Hints,
     Id,
     Lenient,
     LenientList,
     LenientTime,
     Optional,
-    Reader,
     Shape,
     Words,
     files_of,
@@ -128,7 +128,7 @@ def _seconds(value: object) -> float:
     return value if isinstance(value, int | float) else 0
 
 
-class ChatGptExport(Reader):
+class ChatGptExport(FormatReader):
     format = "chatgpt"
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints, account: ExportFile | None = None) -> None:

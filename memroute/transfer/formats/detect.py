@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import groupby, islice
 
 from memroute.errors import InvalidInputError
-from memroute.transfer.formats.base import ExportFile, Hints, History, Reader
+from memroute.transfer.formats.base import ExportFile, FormatReader, Hints, HistoryFile
 from memroute.transfer.formats.chatgpt import ACCOUNT_FILE, ChatGptExport
 from memroute.transfer.formats.discord import DiscordExport
 from memroute.transfer.formats.event_file import FORMATS
@@ -17,7 +17,7 @@ from memroute.transfer.formats.whatsapp import WhatsAppExport, is_whatsapp
 
 _LEAVES_TO_RECOGNISE = 2000
 _IPHONE_CHAT = "_chat.txt"
-_PLAIN_READERS: dict[str, Callable[[list[ExportFile], Hints], Reader]] = {
+_PLAIN_READERS: dict[str, Callable[[list[ExportFile], Hints], FormatReader]] = {
     "telegram": TelegramExport,
     "discord": DiscordExport,
     "mem0": Mem0Export,
@@ -50,10 +50,10 @@ def format_of(file: ExportFile) -> str | None:
     return "whatsapp" if is_whatsapp(file) else None
 
 
-def reader_of(format: str, files: list[ExportFile], beside: list[ExportFile], hints: Hints, title: str) -> Reader:
+def reader_of(format: str, files: list[ExportFile], beside: list[ExportFile], hints: Hints, title: str) -> FormatReader:
     """`beside` are the files of no known format, and `title` is the name of the zip or folder."""
     if format == "whatsapp":
-        reader: Reader = WhatsAppExport(files, hints, title)
+        reader: FormatReader = WhatsAppExport(files, hints, title)
     elif format == "chatgpt":
         if len({file.path.parent for file in files}) > 1:
             raise InvalidInputError("holds several ChatGPT exports; import each one's folder by itself")
@@ -65,7 +65,7 @@ def reader_of(format: str, files: list[ExportFile], beside: list[ExportFile], hi
     return reader
 
 
-def export_among(files: list[ExportFile], hints: Hints, title: str) -> History:
+def export_among(files: list[ExportFile], hints: Hints, title: str) -> HistoryFile:
     """The export nearest the top of a zip or folder: what lies deeper is attachments, which anyone can have sent."""
     ordered = sorted(files, key=lambda file: (len(file.path.parts), file.path.parts))
     for _, group in groupby(ordered, lambda file: len(file.path.parts)):

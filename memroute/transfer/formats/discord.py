@@ -15,12 +15,12 @@ from memroute.transfer.formats.base import (
     DisplayName,
     Entry,
     ExportFile,
+    FormatReader,
     Id,
     Lenient,
     LenientList,
     LenientTime,
     Optional,
-    Reader,
     Shape,
     Words,
     files_of,
@@ -175,7 +175,7 @@ def _permalink(guild: str | None, channel: str | None, message: str | None) -> s
     return f"https://discord.com/channels/{'@me' if guild == _DIRECT_MESSAGES else guild}/{channel}/{message}"
 
 
-class DiscordExport(Reader):
+class DiscordExport(FormatReader):
     format = "discord"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:

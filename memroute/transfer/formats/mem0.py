@@ -8,10 +8,10 @@ from memroute.events import Message
 from memroute.transfer.formats.base import (
     Entry,
     ExportFile,
+    FormatReader,
     Id,
     LenientTime,
     Optional,
-    Reader,
     Shape,
     Words,
     fingerprint,
@@ -37,7 +37,7 @@ class _Memory(Shape):
     attributed_to: str | None = None
 
 
-class Mem0Export(Reader):
+class Mem0Export(FormatReader):
     format = "mem0"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:

@@ -12,11 +12,11 @@ from memroute.models import Voice
 VERSION = 3
 
 
-class Record(BaseModel):
+class ExportRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
-class Start(Record):
+class Start(ExportRecord):
     """The first line of an export."""
 
     type: Literal["export"] = "export"
@@ -27,13 +27,13 @@ class Start(Record):
     person: Address | None = None
 
 
-class End(Record):
+class End(ExportRecord):
     """The last line of an export, so that a file which was cut short is noticed."""
 
     type: Literal["end"] = "end"
 
 
-class Chat(Record):
+class Chat(ExportRecord):
     """The little that a file knows of a channel's readers. It declares the channel only if that is new."""
 
     type: Literal["chat"] = "chat"
@@ -43,7 +43,7 @@ class Chat(Record):
     members: Members = ()
 
 
-class Cutoff(Record):
+class Cutoff(ExportRecord):
     """A person or channel was erased: whatever they said up to `at` is gone, and is refused."""
 
     type: Literal["cutoff"] = "cutoff"
@@ -51,7 +51,7 @@ class Cutoff(Record):
     at: Moment
 
 
-class Names(Record):
+class Names(ExportRecord):
     """More names for someone. They last as long as a message of theirs in `channel` bears `name`."""
 
     type: Literal["names"] = "names"
@@ -61,7 +61,7 @@ class Names(Record):
     aliases: Annotated[tuple[Label, ...], Field(max_length=1000, fail_fast=True)]
 
 
-class Sources(Record):
+class Sources(ExportRecord):
     """What a reply of the bot's drew on, as ids by channel."""
 
     type: Literal["sources"] = "sources"
@@ -71,7 +71,7 @@ class Sources(Record):
     complete: bool
 
 
-class Inference(Record):
+class Inference(ExportRecord):
     """A fact that an LLM found in a message, as that read at `at`. `drew_on` names others of the channel."""
 
     type: Literal["inference"] = "inference"
@@ -90,7 +90,7 @@ class Inference(Record):
     relation: Literal["owns", "depends_on", "member_of"] | None = None
 
 
-class Standing(Record):
+class FactLinks(ExportRecord):
     """How a fact bears on earlier ones, by their ids. That was judged as it arrived, by what was known then."""
 
     type: Literal["fact"] = "fact"
@@ -100,13 +100,13 @@ class Standing(Record):
     used_at: Moment | None = None
 
 
-class Placed(Record):
+class Placed(ExportRecord):
     id: MessageId
     topic: MessageId
     follows: MessageId | None = None
 
 
-class KeyPoint(Record):
+class KeyPointExport(ExportRecord):
     message: MessageId
     sources: Annotated[list[MessageId], Field(fail_fast=True)]
     kind: Label
@@ -116,7 +116,7 @@ class KeyPoint(Record):
     origin: tuple[Voice, Name | None, Url | None] | None = None
 
 
-class Block(Record):
+class BlockExport(ExportRecord):
     """Messages that belong together, as of `at`. With a `generator`, they are compacted to these key points."""
 
     type: Literal["block"] = "block"
@@ -124,11 +124,11 @@ class Block(Record):
     at: Moment
     messages: Annotated[list[Placed], Field(min_length=1, max_length=1000, fail_fast=True)]
     generator: Label | None = None
-    keypoints: Annotated[list[KeyPoint], Field(fail_fast=True)] = []
+    keypoints: Annotated[list[KeyPointExport], Field(fail_fast=True)] = []
     inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
 
 
-Carried = Chat | Cutoff | Names | Sources | Inference | Standing | Block
+Carried = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport
 
 _TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "inference", "fact", "block")
 _RECORD: TypeAdapter[Start | End | Carried] = TypeAdapter(Annotated[Start | End | Carried, Field(discriminator="type")])

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
 
-from memroute.adapters.slack.converter import Directory, address, message_events, string_in, time_of
+from memroute.adapters.slack.converter import WorkspaceNames, address, message_events, string_in, time_of
 from memroute.clock import to_datetime
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import Channel, Event, Message, Team, whole_number_as_text
@@ -86,10 +86,10 @@ def _real_name(user: Mapping[str, Any]) -> str:
     return next((clean_name(name) for name in names if name and isinstance(name, str)), "")
 
 
-class Workspace:
+class ExportedWorkspace:
     def __init__(self, lists: Mapping[str, Entries]) -> None:
         """`lists` holds each file's (place, record) pairs, by the file's name."""
-        self.directory = Directory()
+        self.directory = WorkspaceNames()
         self.problems: list[Skipped] = []
         self.real_names: dict[str, str] = {}  # by identity
         self._users: dict[str, _User] = {}
@@ -268,7 +268,7 @@ class SlackExport:
                 return max(times)
         return to_datetime(0)
 
-    def _messages(self, file: ExportFile, channel_id: str, workspace: Workspace) -> Iterator[Event | Skipped]:
+    def _messages(self, file: ExportFile, channel_id: str, workspace: ExportedWorkspace) -> Iterator[Event | Skipped]:
         for entry in self._entries(file):
             if isinstance(entry, Skipped):
                 yield entry
@@ -293,7 +293,7 @@ class SlackExport:
 
     def records(self) -> Iterator[Entry]:
         self.position, self.remarks = 0, Remarks()
-        workspace = Workspace({file.path.name: self._entries(file) for file in self._lists})
+        workspace = ExportedWorkspace({file.path.name: self._entries(file) for file in self._lists})
         self.remarks.has_names = bool(workspace.directory.people)
         at = self._latest_time()
         yield from workspace.problems

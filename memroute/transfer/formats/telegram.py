@@ -17,12 +17,12 @@ from memroute.transfer.formats.base import (
     DisplayName,
     Entry,
     ExportFile,
+    FormatReader,
     Id,
     Lenient,
     LenientList,
     LenientTime,
     Optional,
-    Reader,
     Shape,
     Words,
     files_of,
@@ -259,7 +259,7 @@ def _is_chat(path: Path) -> bool:
     return len(path) == 1 or (len(path) == 4 and path[1] in ("chats", "left_chats"))
 
 
-class TelegramExport(Reader):
+class TelegramExport(FormatReader):
     format = "telegram"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:

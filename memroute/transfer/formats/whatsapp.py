@@ -16,8 +16,8 @@ from memroute.transfer.formats.base import (
     DateOrder,
     Entry,
     ExportFile,
+    FormatReader,
     Hints,
-    Reader,
     files_of,
     fingerprint,
     whole_characters,
@@ -235,7 +235,7 @@ class _Progress:
     seen: Counter[str] = field(default_factory=Counter)
 
 
-class WhatsAppExport(Reader):
+class WhatsAppExport(FormatReader):
     format = "whatsapp"
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints, packed_as: str = "") -> None:

@@ -15,7 +15,7 @@ _PAGE = 25
 _SECONDS_FOR_PREVIEW = 0.07
 
 
-class Change(BaseModel):
+class AccessChange(BaseModel):
     type: Typed = "share"
     subject: Typed = ""
     kind: Typed = ""
@@ -42,7 +42,7 @@ def show_access(visit: Reader, page: PageNumber = 1) -> Response:
 
 
 @router.get("/access/change")
-def show_change(visit: Reader, change: Annotated[Change, Query()]) -> Response:
+def show_change(visit: Reader, change: Annotated[AccessChange, Query()]) -> Response:
     def answer() -> dict[str, object]:
         if not (change.subject and (change.other or change.type == "unlink")):
             return {}

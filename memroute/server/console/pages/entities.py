@@ -73,7 +73,7 @@ class Node(NamedTuple):
     role: str  # centre, affected or plain
 
 
-class Line(NamedTuple):
+class GraphLine(NamedTuple):
     edge: Edge
     path: str
     label_x: float
@@ -82,7 +82,7 @@ class Line(NamedTuple):
 
 class Picture(NamedTuple):
     nodes: list[Node]
-    lines: list[Line]
+    lines: list[GraphLine]
     width: float
     height: float
     left_out: int
@@ -131,12 +131,12 @@ def _columns(centre: str, edges: list[Edge]) -> list[list[str]]:
     return [[key for key in depth if depth[key] == column] for column in sorted(set(depth.values()))]
 
 
-def _line(edge: Edge, source: Node, target: Node) -> Line:
+def _line(edge: Edge, source: Node, target: Node) -> GraphLine:
     start = source.x + _WIDTH * (source.x < target.x)
     end = target.x + _WIDTH * (target.x < source.x)
     y1, y2 = source.y + _HEIGHT / 2, target.y + _HEIGHT / 2
     bend = (start + end) / 2 if start != end else start - _HEIGHT
-    return Line(edge, f"M{start} {y1}C{bend} {y1} {bend} {y2} {end} {y2}", bend, (y1 + y2) / 2)
+    return GraphLine(edge, f"M{start} {y1}C{bend} {y1} {bend} {y2} {end} {y2}", bend, (y1 + y2) / 2)
 
 
 def _shortened(name: str) -> str:

@@ -54,14 +54,16 @@ class Scale(NamedTuple):
     ticks: list[float]
 
 
-class Span(NamedTuple):
+class TimelineBar(NamedTuple):
     fact: Fact
     start: float
     width: float
 
 
 class Validity(NamedTuple):
-    rows: dict[tuple[str, str], list[list[Span]]]  # by subject and attribute; values that held together get a lane each
+    rows: dict[
+        tuple[str, str], list[list[TimelineBar]]
+    ]  # by subject and attribute; values that held together get a lane each
     ticks: list[tuple[float, datetime]]
     marker: float
 
@@ -88,10 +90,10 @@ def validity(facts: Sequence[Fact], now: datetime, marked: datetime) -> Validity
     def place(moment: datetime) -> float:
         return round(100 * ((moment - first) / length), 2)
 
-    rows = defaultdict[tuple[str, str], list[list[Span]]](list)
+    rows = defaultdict[tuple[str, str], list[list[TimelineBar]]](list)
     for fact in sorted(facts, key=lambda fact: fact.held_from):
         start, end = place(fact.held_from), place(fact.held_until) if fact.held_until else 100
-        span, lanes = Span(fact, start, max(end - start, _NARROWEST_SPAN)), rows[fact.subject, fact.attribute]
+        span, lanes = TimelineBar(fact, start, max(end - start, _NARROWEST_SPAN)), rows[fact.subject, fact.attribute]
         if free := next(
             (lane for lane in lanes if (ended := lane[-1].fact.held_until) and ended <= fact.held_from), None
         ):

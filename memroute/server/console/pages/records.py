@@ -44,10 +44,10 @@ def footprint_of_channel(services: Services, channel: str) -> Footprint:
     address = find_channel(services, channel)
     with services.database.read() as connection:
         with services.directory(connection) as directory:
-            lineage = {room.key: room.address for room in directory.rooms[address].lineage}
-        count = sum(volume.messages for volume in activity.of_channels(connection, lineage).values())
+            with_former_ids = {room.key: room.address for room in directory.rooms[address].with_former_ids}
+        count = sum(volume.messages for volume in activity.of_channels(connection, with_former_ids).values())
     return _traced(
-        services, Footprint(address=address, subjects=list(lineage.values()), messages=count), channel=address
+        services, Footprint(address=address, subjects=list(with_former_ids.values()), messages=count), channel=address
     )
 
 
