@@ -18,7 +18,7 @@ from memroute.settings import Role
 from memroute.store import erasures, stream
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import RedisWorker
+    from memroute.ingest.redis_stream import RedisWorker
 
 log = logging.getLogger(__name__)
 

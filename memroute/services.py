@@ -38,7 +38,7 @@ from memroute.store import Connection, Database, audit, blocks, kv, state
 from memroute.store.state import State
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import RedisWorker
+    from memroute.ingest.redis_stream import RedisWorker
 
 
 log = logging.getLogger(__name__)
@@ -167,7 +167,7 @@ def open_services(
         redis_worker = None
         if settings.stream:
             with needing_extra("cluster", "stream.url"):
-                from memroute.ingest.redis_worker import RedisWorker
+                from memroute.ingest.redis_stream import RedisWorker
             redis_worker = RedisWorker(settings.stream.url.get_secret_value(), database, applier)
             stack.callback(redis_worker.partitions.close)
         services = Services(

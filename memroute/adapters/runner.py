@@ -16,7 +16,7 @@ from memroute.bot import Handler, PlatformError, Responder
 from memroute.errors import InvalidInputError, StorageError, needing_extra
 from memroute.memory import Memory
 from memroute.settings import Role
-from memroute.store.locks import Lock
+from memroute.store.dialect import Lock
 
 log = logging.getLogger(__name__)
 

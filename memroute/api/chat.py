@@ -16,7 +16,7 @@ from memroute.store import decisions
 from memroute.store.batches import in_batches
 
 if TYPE_CHECKING:
-    from memroute.ingest.redis_worker import RedisWorker
+    from memroute.ingest.redis_stream import RedisWorker
 
 MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 

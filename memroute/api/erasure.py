@@ -26,7 +26,6 @@ from memroute.store import (
     export_queries,
     messages,
     names,
-    revisions,
     state,
     stream,
 )
@@ -114,7 +113,7 @@ def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at:
         _rename(connection, address, lambda _: "")
     for key in channels.keys_of(connection, subjects).values():
         bar_each(connection, stream.ids_from(connection, (), key))
-        revisions.remove(connection, key, revisions.ids_in(connection, key))
+        messages.remove_revisions(connection, key, messages.edited_ids(connection, key))
     return remove(connection, found, {(address, None) for address in subjects})
 
 

@@ -29,8 +29,7 @@ from memroute.store.messages import StoredMessage
 from memroute.store.statements import Origin
 from memroute.text.dates import find_periods
 from memroute.text.secrets import PLACEHOLDER
-from memroute.text.sentences import split_sentences
-from memroute.text.tokens import normalise
+from memroute.text.tokens import normalise, split_sentences
 
 if TYPE_CHECKING:
     from memroute.transfer.formats.records import Inference

@@ -25,7 +25,7 @@ from memroute.router.explaining import block_ids
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
 from memroute.services import LIBRARY, Services
-from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, revisions, state
+from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, state
 from memroute.store.blocks import Block
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, credit, unpack, web_link
@@ -192,7 +192,7 @@ def block_records(
 def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[str, list[Version]]:
     """For those of one channel's messages whose text has changed."""
     versions = {}
-    for id, kept in revisions.of(
+    for id, kept in messages.revisions_of(
         connection, found[0].channel if found else 0, [message.id for message in found]
     ).items():
         changes = [new for old, new in zip([None, *kept], kept, strict=False) if old is None or old.text != new.text]

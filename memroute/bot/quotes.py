@@ -16,6 +16,7 @@ from memroute.services import Services
 from memroute.store import Connection, channels, messages, provenance, state
 from memroute.store.messages import StoredMessage
 from memroute.text.analysis import analyse
+from memroute.text.lexicon import QUESTION_ENDINGS
 from memroute.text.parts import as_shown, credit, web_link
 from memroute.text.tokens import Trait
 
@@ -49,7 +50,7 @@ def bearing_on(services: Services, context: Context, text: str, most: int) -> Be
     with services.database.read() as connection:
         for position, (item, message) in enumerate(_first_sources(connection, context.items)):
             is_verbatim = item.kind in ("recent", "message")
-            is_question = message.traits & Trait.QUESTION and item.text.rstrip().endswith(("?", "？", "吗", "呢"))
+            is_question = message.traits & Trait.QUESTION and item.text.rstrip().endswith(QUESTION_ENDINGS)
             if message.assistant or (is_verbatim and (is_question or message.text == text.encode())):
                 continue
             shared = sum(term in message.terms for term in terms)

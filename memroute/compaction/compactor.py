@@ -21,7 +21,7 @@ from memroute.masking import Masker
 from memroute.originals import read_texts
 from memroute.priority import Priorities
 from memroute.settings import CompactionSettings, Settings
-from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, reviews, state
+from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, state
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
@@ -151,7 +151,7 @@ class Compactor:
             with self.segments.written(contents) as (connection, frames):
                 done = self.segments.adopt(connection, frames, read)
                 self._switch(connection, {key: points[key] for key in done}, members)
-                reviews.put(connection, {key: dropped[key] for key in done})
+                keypoints.queue_reviews(connection, {key: dropped[key] for key in done})
                 # Blocks that always fail go to the back of the line, or they would end every run at its start.
                 blocks.hold(connection, read.keys() & outcome.failures, clock.now())
                 if done:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from memroute.compaction.clause_score import DATE_WORDS, NUMBER_WORDS
+from memroute.compaction.clauses import DATE_WORDS, NUMBER_WORDS
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
 from memroute.text.entities import is_entity

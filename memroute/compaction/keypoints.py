@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memroute.compaction.clause_score import ClauseTerms, kind_of, read_clause, worth
-from memroute.compaction.clauses import split_clauses
+from memroute.compaction.clauses import ClauseTerms, kind_of, read_clause, split_clauses, worth
 from memroute.text.tokens import tokenize
 
 GENERATOR = "extractive/1"

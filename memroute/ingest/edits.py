@@ -19,14 +19,12 @@ from memroute.store import (
     messages,
     names,
     provenance,
-    revisions,
     rulings,
     statements,
     vectors,
 )
-from memroute.store.messages import StoredMessage, chronological
+from memroute.store.messages import Revision, StoredMessage, chronological
 from memroute.store.provenance import Kind
-from memroute.store.revisions import Revision
 from memroute.store.statements import Origin
 from memroute.text.analysis import analyse, analyse_message
 from memroute.text.parts import Content, pack, unpack
@@ -40,19 +38,21 @@ _LOOK_BACK = 30
 def keep_edits(connection: Connection, channel: int, edits: Sequence[tuple[events.Edit, int]]) -> None:
     for edit, at in edits:
         text, markup = pack(Content(edit.text, edit.parts, edit.files))
-        revisions.add(connection, channel, Revision(edit.id, at, False, digest_of(edit, at), text.encode(), markup))
+        messages.add_revision(
+            connection, channel, Revision(edit.id, at, False, digest_of(edit, at), text.encode(), markup)
+        )
 
 
 def bring_up_to_date(
     connection: Connection, cold: ColdStore, recorder: Recorder, channel: int, ids: Collection[str]
 ) -> set[int]:
     """Give these messages their latest text, and return the blocks that changed. An edit may have come first."""
-    edited, changed, rewritten = revisions.of(connection, channel, ids), {}, {}
+    edited, changed, rewritten = messages.revisions_of(connection, channel, ids), {}, {}
     for id, message in messages.by_id(connection, channel, edited).items():
         text, versions = read_texts(connection, cold, [message])[message.key], edited[id]
         if not versions[0].original:
             versions.insert(0, Revision(id, message.at, True, b"", text.encode(), message.markup))
-            revisions.add(connection, channel, versions[0])
+            messages.add_revision(connection, channel, versions[0])
         if pack(latest := latest_content(versions)) != (text, message.markup):
             replace_content(connection, message, latest)
             changed[message.key] = message.block

@@ -22,7 +22,6 @@ from memroute.store import (
     names,
     provenance,
     reactions,
-    revisions,
     rulings,
     state,
     statements,
@@ -100,7 +99,7 @@ def open_receipt(connection: Connection, kind: str, subjects: list[str], count: 
 def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
     """Drop whatever waits under these ids, and refuse it from now on."""
     stream.drop(connection, channel, ids)
-    revisions.remove(connection, channel, ids)
+    messages.remove_revisions(connection, channel, ids)
     reactions.remove_about(connection, channel, ids)
     rulings.remove_about(connection, channel, ids)
     messages.bar(connection, channel, ids)

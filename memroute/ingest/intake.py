@@ -15,7 +15,7 @@ from memroute.audience.withdrawals import overrule_future_grants
 from memroute.events import EVENT, Event
 from memroute.facts import deciding
 from memroute.ingest import erase, names
-from memroute.store import Connection, audit, changes, channels, erasures, messages, reactions, revisions, stream
+from memroute.store import Connection, audit, changes, channels, erasures, messages, reactions, stream
 
 # The audit log is for what an operator or user chose. Platforms report membership all day.
 _AUDITED = (events.Link, events.Unlink, events.Share, events.Trust, events.Regroup)
@@ -174,7 +174,9 @@ def _admit_to_channel(
     deleted = {event.id for event, _, _ in chat if isinstance(event, events.Delete)} - gone
     refused = {event.id for event, _, at in chat if event.id not in taken and _is_cut_off(event, at, cutoffs)}
     refused |= {event.id for event, _, _ in chat if event.id not in taken and _has_expired(event)}
-    seen = {revision.digest for found in revisions.of(connection, channel, changed).values() for revision in found}
+    seen = {
+        revision.digest for found in messages.revisions_of(connection, channel, changed).values() for revision in found
+    }
     waiting = stream.queued_changes(connection, channel, changed)
     seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
     unknown = _unknown_in_moves(connection, chat, queued)

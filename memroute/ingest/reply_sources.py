@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from memroute import clock
 from memroute.ingest import erase
-from memroute.store import Connection, channels, decisions, messages, provenance, revisions
+from memroute.store import Connection, channels, decisions, messages, provenance
 from memroute.store.messages import StoredMessage
 from memroute.store.provenance import UNKNOWN
 
@@ -44,7 +44,9 @@ def _erase_if_edited_meanwhile(connection: Connection, reply: StoredMessage, sou
     ids = defaultdict(list)
     for source in messages.by_key(connection, sources):
         ids[source.channel].append(source.id)
-    for versions in (each for channel in ids for each in revisions.of(connection, channel, ids[channel]).values()):
+    for versions in (
+        each for channel in ids for each in messages.revisions_of(connection, channel, ids[channel]).values()
+    ):
         if earlier := [old.text.decode() for old, new in pairwise(versions) if new.at > asked_at - _EDIT_TIME_ERROR]:
             erase.erase_quotes_of_removed(connection, [reply.key], earlier, versions[-1].text.decode())
 

@@ -9,8 +9,7 @@ import regex
 from memroute.router.query import Query
 from memroute.store.vectors import Vectors
 from memroute.text import embedding, lexicon
-from memroute.text.sentences import LONGEST_SENTENCE
-from memroute.text.tokens import normalise
+from memroute.text.tokens import LONGEST_SENTENCE, normalise
 
 GAP = " … "
 

@@ -8,7 +8,7 @@ import regex
 from memroute.facts.statements import claim_of
 from memroute.router.page import one_line
 from memroute.store.statements import Statement
-from memroute.text.sentences import split_sentences
+from memroute.text.tokens import split_sentences
 
 Span = tuple[int, int]
 

@@ -14,8 +14,7 @@ from memroute.text.dates import Period, find_periods
 from memroute.text.entities import LONGEST_NAME_CHARACTERS, LONGEST_NAME_WORDS, is_entity, name_term
 from memroute.text.people import alias_of
 from memroute.text.secrets import without_secrets
-from memroute.text.sentences import split_sentences
-from memroute.text.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, tokenize
+from memroute.text.tokens import CAPITALISED, UNSPACED, Token, Trait, normalise, split_sentences, tokenize
 
 _CHARACTERS_READ = 8000  # of a longer text, half from each end
 _MOST_PHRASES = 400

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from memroute.store.database import Database
+from memroute.store.dialect import Lock
 from memroute.store.dialect.sqlite import is_open_elsewhere, is_writable
-from memroute.store.locks import Lock
 
 __all__ = ["Connection", "Database", "Lock", "is_open_elsewhere", "is_writable"]

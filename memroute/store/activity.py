@@ -1,9 +1,12 @@
-"""Counts for operators. They read indexes of blocks and never the messages, so they stay quick in a large store."""
+"""Queries for the console and status reports: message counts, recent activity and a channel's timeline.
 
-from collections.abc import Collection
+Each reads an index or a bounded number of rows, so it stays fast in a large store.
+"""
+
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select, tuple_
 
 from memroute import clock
 from memroute.store.batches import MANY, rows_for
@@ -62,3 +65,46 @@ def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[in
 def latest_name(connection: Connection, author: str) -> str | None:
     """Not every message bears one."""
     return next(filter(None, connection.execute(_NAME, {"author": author}).scalars().all()), None)
+
+
+_MOST_PASSED = 20_000
+
+_NEWEST_FIRST = (_m.at.desc(), _m.key.desc())
+
+
+class TimelinePage(NamedTuple):
+    decisions: dict[int, str | None]  # by message, newest first: the decision that a reply drew on
+    next: Sequence[int] | None  # the (at, key) to go on before
+
+
+def timeline_page(
+    connection: Connection,
+    channel: int,
+    *,
+    before: Sequence[int],
+    since: int,
+    topic: int | None,
+    authors: Collection[str],
+    limit: int,
+) -> TimelinePage:
+    """A page may be short, or empty, and still have a next one."""
+    earlier = (_m.at <= before[0], tuple_(_m.at, _m.key) < tuple(before))
+    query = select(_m.at, _m.key, _m.decision).where(*earlier, _m.block.is_not(None))
+    floor = None
+    # Adding 0 or "" to a column keeps the database off that column's index.
+    if topic is not None:
+        query = query.where(_m.topic == topic, _m.channel + 0 == channel)
+        query = query.where((_m.author + "").in_(authors)) if authors else query
+    elif not authors:
+        query = query.where(_m.channel == channel)
+    elif count_by(connection, authors, _MOST_PASSED) < _MOST_PASSED:
+        query = query.where(_m.author.in_(authors), _m.channel + 0 == channel)
+    else:
+        places = select(_m.at, _m.key).where(_m.channel == channel, _m.at >= since, *earlier).order_by(*_NEWEST_FIRST)
+        floor = connection.execute(places.offset(_MOST_PASSED).limit(1)).first()
+        query = query.where(_m.channel == channel, (_m.author + "").in_(authors))
+        if floor:
+            query, since = query.where(tuple_(_m.at, _m.key) >= tuple(floor)), floor.at
+    rows = connection.execute(query.where(_m.at >= since).order_by(*_NEWEST_FIRST).limit(limit + 1)).all()
+    following = rows[limit - 1] if len(rows) > limit else floor
+    return TimelinePage({row.key: row.decision for row in rows[:limit]}, following[:2] if following else None)

@@ -16,8 +16,8 @@ from memroute.errors import NewerDataError, StorageError, needing_extra
 from memroute.settings import StoreSettings
 from memroute.store import dialect, kv, tables
 from memroute.store.batches import in_batches
+from memroute.store.dialect import Lock
 from memroute.store.dialect.sqlite import Sqlite
-from memroute.store.locks import Lock
 from memroute.store.tables import metadata
 
 _DISTRUST_SECONDS = 3  # after a failed write, since a full disk may still take a small one

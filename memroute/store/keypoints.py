@@ -1,15 +1,16 @@
-"""The key points of compacted blocks."""
+"""The key points of compacted blocks, and the queue of blocks to review because their key points dropped details."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from memroute.store import provenance
-from memroute.store.batches import MANY, rows_for, run_for
+from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.blocks import Block
 from memroute.store.provenance import Kind
-from memroute.store.tables import keypoints
+from memroute.store.tables import blocks, keypoints, reviews
 from memroute.text.parts import OWN, Attribution
 
 
@@ -74,3 +75,49 @@ def _packed(origin: Attribution) -> bytes | None:
 
 def _unpacked(origin: bytes | None) -> Attribution:
     return Attribution(*orjson.loads(origin)) if origin else OWN
+
+
+_r = reviews.c
+# A block that was restored or emptied since has nothing left to review.
+_TO_REVIEW = (
+    select(_r.block, _r.dropped)
+    .where(select(blocks.c.generator).where(blocks.c.key == _r.block, blocks.c.messages > 0).scalar_subquery() != "")
+    .order_by(_r.dropped.desc(), _r.block.desc())
+)
+
+
+def queue_reviews(connection: Connection, dropped: Mapping[int, int]) -> None:
+    """Queue blocks for review. `dropped` gives how many names, numbers and dates each one has just lost."""
+    remove_reviews(connection, dropped)
+    run_each(
+        connection,
+        insert(reviews),
+        ({"block": key, "dropped": count_reviews} for key, count_reviews in dropped.items() if count_reviews),
+    )
+
+
+def remove_reviews(connection: Connection, keys: Collection[int]) -> None:
+    run_for(connection, delete(reviews).where(_r.block.in_(MANY)), keys)
+
+
+def reviews_page(connection: Connection, offset: int, limit: int) -> dict[int, int]:
+    """By block, the greatest loss first."""
+    return {block: dropped for block, dropped in connection.execute(_TO_REVIEW.offset(offset).limit(limit))}  # noqa: C416
+
+
+def count_reviews(connection: Connection, most: int) -> int:
+    return connection.execute(select(func.count()).select_from(_TO_REVIEW.limit(most).subquery())).scalar_one()
+
+
+def awaits_review(connection: Connection, block: int) -> bool:
+    return connection.execute(_TO_REVIEW.where(_r.block == block)).first() is not None
+
+
+def neighbouring_blocks(connection: Connection, block: Block) -> tuple[int | None, int | None]:
+    """The numbers of the blocks before and after it in its channel."""
+    number = blocks.c.number
+    near = select(number).where(blocks.c.channel == block.channel, blocks.c.messages > 0).limit(1)
+    return (
+        connection.execute(near.where(number < block.number).order_by(number.desc())).scalar(),
+        connection.execute(near.where(number > block.number).order_by(number)).scalar(),
+    )

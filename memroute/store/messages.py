@@ -1,4 +1,4 @@
-"""Message rows. Every reader here passes over erased ones."""
+"""Message rows, their texts, and the earlier versions of edited messages. The readers here skip erased messages."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
 
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
-from memroute.store.tables import messages, texts
+from memroute.store.tables import messages, revisions, texts
 
 
 class StoredMessage(NamedTuple):
@@ -222,3 +222,38 @@ def replies_to_decisions(
 
 def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[StoredMessage]:
     return list(map(StoredMessage._make, connection.execute(query, parameters).all()))
+
+
+class Revision(NamedTuple):
+    id: str
+    at: int
+    original: bool
+    digest: bytes
+    text: bytes
+    markup: bytes | None
+
+
+_r = revisions.c
+_REVISIONS_MATCHING = (_r.channel == bindparam("in_channel")) & _r.id.in_(MANY)
+# The original comes first even where a platform dates an edit before its message.
+_REVISIONS = select(*_r[Revision._fields]).where(_REVISIONS_MATCHING).order_by(_r.original.desc(), _r.at, _r.key)
+
+
+def add_revision(connection: Connection, channel: int, revision: Revision) -> None:
+    connection.execute(insert(revisions), {"channel": channel, **revision._asdict()})
+
+
+def revisions_of(connection: Connection, channel: int, ids: Collection[str]) -> dict[str, list[Revision]]:
+    """Oldest first."""
+    found: dict[str, list[Revision]] = {}
+    for row in rows_for(connection, _REVISIONS, ids, in_channel=channel):
+        found.setdefault(row.id, []).append(Revision._make(row))
+    return found
+
+
+def remove_revisions(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    run_for(connection, delete(revisions).where(_REVISIONS_MATCHING), ids, in_channel=channel)
+
+
+def edited_ids(connection: Connection, channel: int) -> list[str]:
+    return list(connection.execute(select(_r.id).where(_r.channel == channel).distinct()).scalars())

@@ -21,8 +21,7 @@ from sqlalchemy import (
 )
 
 from memroute.store import dialect, provenance
-from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
-from memroute.store.dialect.batched_query import Repeated
+from memroute.store.batches import MANY, MANY_KEYS, BatchedQuery, rows_for_keys, run_each, run_for
 from memroute.store.provenance import Kind
 from memroute.store.tables import realms, statement_links, statement_terms, statements
 
@@ -120,7 +119,7 @@ _USE = (
 )
 
 
-def _shelf(within: ColumnElement[int], *, after: bool = False) -> Repeated:
+def _shelf(within: ColumnElement[int], *, after: bool = False) -> BatchedQuery:
     def build(term: ColumnElement[int], moment: ColumnElement[int], most: Any) -> Select[*tuple[Any, ...]]:
         query = select(_t.at, _t.statement, _t.channel).where(within == bindparam("within"), _t.term == term)
         query = query.limit(most)
@@ -128,7 +127,7 @@ def _shelf(within: ColumnElement[int], *, after: bool = False) -> Repeated:
             return query.where(_t.at > moment).order_by(_t.at, _t.statement)
         return query.where(_t.at <= moment).order_by(_t.at.desc(), _t.realm.desc(), _t.statement.desc())
 
-    return Repeated(build, *Ask._fields)
+    return BatchedQuery(build, *Ask._fields)
 
 
 _FILED_IN_REALM, _FILED_IN_CHANNEL, _FILED_AFTER = _shelf(_t.realm), _shelf(_t.channel), _shelf(_t.realm, after=True)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memroute.text.model_files import GRAPHS, POOLING, SENTENCEPIECE, TOKENIZER, ModelError, graph_in
-from memroute.text.sentences import split_sentences
+from memroute.text.tokens import split_sentences
 
 Vector = NDArray[np.float32]
 

@@ -1,6 +1,7 @@
 """What is known about English and Chinese words before any history is read."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -43,17 +44,38 @@ PLEASANTRIES = _words(
     哈哈哈 呵呵 嘿嘿 嗯嗯 明白 知道 了解 懂 没事 不客气 客气 赞 棒 牛 厉害 不错 没问题
     """
 )
+# The package's one table of months, weekdays, Chinese numerals and question cues. Build patterns from these.
+# The topic and ranking weights were trained with these values, so changing them means training again.
+MONTHS = (
+    "january", "february", "march", "april", "may", "june",
+    "july", "august", "september", "october", "november", "december",
+)  # fmt: skip
+MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}  # by the first three letters
+MONTH_ABBREVIATIONS = (*MONTH_NUMBERS, "sept")
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+CHINESE_DIGITS = dict(zip("〇零一二两三四五六七八九", (0, 0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9), strict=True))
+CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
+CHINESE_ONE_TO_TEN = "一二三四五六七八九十"
+
+QUESTION_ENDINGS = ("?", "？", "吗", "呢")
+QUESTION_TOKENS = frozenset({"?", "吗", "呢", "什么", "怎么", "多少", "是不是", "有没有"})  # anywhere in a message
+# Matches a normalised, lower-case clause that asks something. People often leave the question mark out.
+QUESTION_CLAUSE = re.compile(
+    r"\?\W{0,3}$|^(?:(?:who|what|when|where|which|why|how)(?:'s| is| are| do| does| did)\b"
+    r"|(?:can|could|should|shall|do|did|are) (?:we|you)\b|(?:does )?any(?:one|body) know\b|谁|请问)"
+    r"|(?:吗|什么|多少|哪[个里儿天]?|几[点号个]|[了好]没)[啊呀]?\W{0,3}$|什么时候|能不能|要不要|是不是|有没有"
+)
+
 FIRST_PERSON = _words("i my me mine we our us myself")
 SECOND_PERSON = _words("you your yours u ur 你 你们 您")
 TIME_WORDS = _words(
     """
     yesterday today tonight tomorrow ago last next recently lately since week weeks weekend month months year years
-    monday tuesday wednesday thursday friday saturday sunday january february march april june july august september
-    october november december
     昨天 今天 明天 前天 后天 昨晚 今晚 上周 下周 本周 周末 上个月 下个月 去年 今年 明年 最近 刚才 月底 月初 周一 周二
     周三 周四 周五 周六 周日 月 号 日
     """
-)
+) | {*WEEKDAYS, *MONTHS} - {"may"}
 
 # A stemmer cannot tell that "bought" is "buy".
 _IRREGULAR = {

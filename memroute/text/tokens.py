@@ -1,4 +1,4 @@
-"""Text to tokens: spaCy's tokenizer for scripts with spaces, rjieba for Chinese, both in mixed text."""
+"""Splits text into sentences and tokens. spaCy tokenizes scripts that use spaces, and rjieba tokenizes Chinese."""
 
 import threading
 import unicodedata
@@ -46,7 +46,6 @@ _URL = regex.compile(r"(?:https?://(?:www\.)?|www\.)([^\s\p{Cc}<>|\"?#]+)", rege
 _TICKET = regex.compile(r"[a-z][a-z0-9]{1,9}-\d{1,7}|#\d{2,7}")
 _VERSION = regex.compile(r"v(\d+(?:\.\d+){0,3})|(\d+(?:\.\d+){2})")
 _ORDINAL = regex.compile(r"(\d+)(?:st|nd|rd|th)")
-_QUESTION_MARKS = frozenset({"?", "吗", "呢", "什么", "怎么", "多少", "是不是", "有没有"})
 _LONGEST_CHUNK = 200  # spaCy's affix patterns take quadratic time in a run without spaces
 _LONGEST_TERM = 64
 _spacy_lock = threading.Lock()
@@ -142,7 +141,7 @@ def _terms(lower: str) -> tuple[str, ...]:
 
 def _traits(lower: str, terms: tuple[str, ...]) -> int:
     return int(
-        Trait.QUESTION * (lower in _QUESTION_MARKS)
+        Trait.QUESTION * (lower in lexicon.QUESTION_TOKENS)
         | Trait.FIRST_PERSON * (lower in lexicon.FIRST_PERSON or lower[0] in "我咱俺")
         | Trait.SECOND_PERSON * (lower in lexicon.SECOND_PERSON)
         | Trait.TIME * (lower in lexicon.TIME_WORDS)
@@ -181,3 +180,24 @@ def _chinese_word(word: str, tag: str) -> Token:
         inner = (word[start : start + 2] for start in range(len(word) - 1)) if len(word) > 2 else ()
         terms = (word[:_LONGEST_TERM], *inner)
     return Token(word, word, terms, _traits(word, terms) | Trait.NUMBER.value * (tag == "m" and bool(terms)), tag)
+
+
+LONGEST_SENTENCE = 400  # characters; an excerpt may cut a longer one
+
+_BREAK = regex.compile(
+    r"""
+    [\r\n]+
+    | (?<=[。！？；][”」』）]?)(?![”」』）。！？])
+    | (?<=[!?])(?=\p{Han})
+    | (?<=[.!?…]["'”’)]?)
+      (?<!\b(?:mr|mrs|ms|dr|prof|st|vs|e\.g|i\.e|no|approx|[a-z])\.)  # an abbreviation or an initial
+      (?<!(?:^|\n)\d\d?\.)  # the number of a list item
+      \s+
+    """,
+    regex.VERBOSE | regex.IGNORECASE,
+)
+
+
+def split_sentences(text: str) -> list[str]:
+    """Each sentence is a part of `text`, unchanged."""
+    return [sentence for part in _BREAK.split(text) if (sentence := part.strip())]

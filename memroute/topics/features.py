@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
-from memroute.topics.cues import CUES, Floats, Opening, cues_of, mentions_of
-from memroute.topics.turn import WINDOW, Turn
+from memroute.topics.turn import CUES, WINDOW, Floats, Opening, Turn, cues_of, mentions_of
 
 Integers = NDArray[np.intp]
 

@@ -6,9 +6,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from memroute.topics.cues import Floats
 from memroute.topics.features import Features, Placements, history_of
-from memroute.topics.turn import Turn
+from memroute.topics.turn import Floats, Turn
 
 Weights = Mapping[str, Floats]
 

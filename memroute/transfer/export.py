@@ -36,7 +36,6 @@ from memroute.store import (
     messages,
     notices,
     provenance,
-    revisions,
     rulings,
     state,
     statements,
@@ -44,7 +43,7 @@ from memroute.store import (
 from memroute.store.batches import in_batches
 from memroute.store.changes import ChangeRow
 from memroute.store.export_queries import Selection
-from memroute.store.revisions import Revision
+from memroute.store.messages import Revision
 from memroute.text.parts import unpack
 from memroute.text.people import aliases_of
 from memroute.text.tokens import Trait
@@ -214,7 +213,7 @@ class ExportSnapshot:
         given, ids = statements.given_by(connection, keys), defaultdict(list)
         for message in said:
             ids[message.channel].append(message.id)
-        edited = {channel: revisions.of(connection, channel, its_ids) for channel, its_ids in ids.items()}
+        edited = {channel: messages.revisions_of(connection, channel, its_ids) for channel, its_ids in ids.items()}
         for m in said:
             versions = edited[m.channel].get(m.id, [])
             if versions and not (self.part.is_everything or m.author in self.part.person):

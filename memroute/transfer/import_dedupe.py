@@ -9,7 +9,7 @@ from memroute import clock, events
 from memroute.events import Event
 from memroute.originals import read_texts
 from memroute.services import Services
-from memroute.store import Connection, export_queries, messages, revisions
+from memroute.store import Connection, export_queries, messages
 from memroute.store.messages import StoredMessage
 from memroute.text.tokens import normalise
 
@@ -125,7 +125,7 @@ class Overlap:
         )
         near = sorted(messages.by_key(connection, keys), key=messages.chronological)
         texts, by_gist = read_texts(connection, self._services.cold, near), defaultdict(list)
-        edits = {key: revisions.of(connection, key, [m.id for m in near]) for key in earlier.keys}
+        edits = {key: messages.revisions_of(connection, key, [m.id for m in near]) for key in earlier.keys}
         for message in near:
             former = (version.text.decode() for version in edits[message.channel].get(message.id, ()))
             for gist in set(map(_gist, [texts[message.key], *former])):

@@ -22,7 +22,6 @@ from memroute.store import (
     messages,
     names,
     provenance,
-    revisions,
     statements,
 )
 from memroute.store.blocks import Block
@@ -149,7 +148,7 @@ def _note_reading(services: Services, connection: Connection, block: int, infere
 
 
 def _edited_after(connection: Connection, channel: int, ids: Collection[str], moment: datetime) -> set[str]:
-    edits = revisions.of(connection, channel, ids)
+    edits = messages.revisions_of(connection, channel, ids)
     return {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(moment)}
 
 

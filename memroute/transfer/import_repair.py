@@ -13,9 +13,8 @@ from memroute.ingest import edits
 from memroute.ingest.names import learn
 from memroute.originals import prose_in, read_texts
 from memroute.services import Services
-from memroute.store import Connection, blocks, channels, erasures, extractions, keypoints, messages, names, revisions
-from memroute.store.messages import StoredMessage, chronological
-from memroute.store.revisions import Revision
+from memroute.store import Connection, blocks, channels, erasures, extractions, keypoints, messages, names
+from memroute.store.messages import Revision, StoredMessage, chronological
 from memroute.text.analysis import analyse
 from memroute.text.parts import Content, pack, unpack
 from memroute.text.tokens import Trait
@@ -74,7 +73,7 @@ class Repairer:
         for address, channel in channels.keys_of(connection, exported).items():
             found = messages.by_id(connection, channel, exported[address])
             earlier = {id: message for id, message in found.items() if message.key < self._first_new}
-            versions = revisions.of(connection, channel, earlier)
+            versions = messages.revisions_of(connection, channel, earlier)
             held += [_Held(message, versions.get(id, []), exported[address][id]) for id, message in earlier.items()]
         return held
 
@@ -117,9 +116,9 @@ class Repairer:
         messages.change(connection, ({"message": m.key, "name": m.name, "url": m.url} for m in fixed))
         for message, versions, content in fixes:
             if versions:
-                revisions.remove(connection, message.channel, [message.id])
+                messages.remove_revisions(connection, message.channel, [message.id])
                 for version in versions:
-                    revisions.add(connection, message.channel, version)
+                    messages.add_revision(connection, message.channel, version)
             if content:
                 edits.replace_content(connection, message, content)
         keypoints.add(connection, corrections)  # unlike an edit, a repair does not outdate what an operator wrote

@@ -11,7 +11,7 @@ from memroute.audience.visibility import EVERYTHING
 from memroute.clock import BEGINNING
 from memroute.index import View, replica, tantivy_engine, vector_index
 from memroute.index.engine import Search, open_engine
-from memroute.index.view import Overlay
+from memroute.index.replica import Overlay
 from memroute.scope import NOTHING, Reach, Scope
 from memroute.store.blocks import IndexedBlock
 from memroute.store.vectors import Embedded

@@ -14,7 +14,7 @@ from memroute.server.console import grant_preview, timeline, trends
 from memroute.server.console.highlight import audited, matched
 from memroute.server.console.pages import records
 from memroute.services import open_services
-from memroute.store import timeline as stored_timeline
+from memroute.store import activity as stored_timeline
 from tests.support.chat import at, room, said, workspace
 
 CHANNELS, PEOPLE, TEAMS = ["x:a", "x:b", "x:c", "x:d"], ["x:p", "x:q", "x:r"], ["x:T", "x:U"]

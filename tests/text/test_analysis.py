@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from memroute.text.analysis import analyse
 from memroute.text.people import aliases_of, self_introduction
-from memroute.text.sentences import split_sentences
+from memroute.text.tokens import split_sentences
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from memroute.clock import SECOND, to_datetime
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import MAX_FILES, MAX_TEXT_CHARACTERS, Delete, Edit, File, Message, Part, PartKind, Reaction
-from memroute.text.composer import Composer, clean_name, clean_text, clean_url
+from memroute.text.parts import Composer, clean_name, clean_text, clean_url
 
 Record = Mapping[str, Any]
 MessageEvent = Message | Edit | Delete | Reaction

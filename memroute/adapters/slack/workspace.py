@@ -18,7 +18,7 @@ from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder, pending_replies, rosters
 from memroute.bot.platform import describe
 from memroute.events import Channel, Membership, Team
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 
 log = logging.getLogger(__name__)
 

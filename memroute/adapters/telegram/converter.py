@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from memroute.events import MAX_FILES, Edit, File, Message, PartKind, Reaction
-from memroute.text.composer import Composer, clean_name
+from memroute.text.parts import Composer, clean_name
 
 Record = Mapping[str, Any]
 

@@ -39,7 +39,7 @@ from memroute.bot import PlatformError, Responder, pending_replies, rosters
 from memroute.bot.platform import describe
 from memroute.clock import to_datetime
 from memroute.events import Channel, Event, Membership, Message, Migrate
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
 _CALLS_AT_ONCE = 10

@@ -22,7 +22,7 @@ from memroute.bot.platform import Window
 from memroute.errors import InvalidInputError, MemrouteError, describe_problems
 from memroute.events import Message, whole_number_as_text
 from memroute.settings import WebChatSettings
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 
 _AUDIENCE = "memroute"
 _GUEST = "guest-"

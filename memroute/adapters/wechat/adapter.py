@@ -25,7 +25,7 @@ from memroute.bot.platform import split
 from memroute.errors import InvalidInputError
 from memroute.events import File, Message
 from memroute.settings import WeChatSettings
-from memroute.text.composer import Composer, clean_name
+from memroute.text.parts import Composer, clean_name
 
 PATH = "/hooks/wechat"
 _LONGEST_MESSAGE_BYTES = 2000

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memroute.facts.claims import cues
-from memroute.text.sentences import split_sentences
-from memroute.text.tokens import normalise
+from memroute.text.tokens import normalise, split_sentences
 
 MOST_CHARACTERS = 1500
 _MOST_CLAUSES = 24

@@ -7,7 +7,7 @@ from memroute.api.compaction import find_block
 from memroute.api.messages import block_records
 from memroute.models import BlockRecord, Result
 from memroute.services import LIBRARY, Services
-from memroute.store import audit, blocks, channels, reviews
+from memroute.store import audit, blocks, channels, keypoints
 
 MOST_COUNTED = 1000
 
@@ -28,7 +28,7 @@ class ReviewState(NamedTuple):
 
 def review_queue(services: Services, limit: int = 25, offset: int = 0) -> list[Loss]:
     with services.database.read() as connection:
-        dropped = reviews.page(connection, offset, limit)
+        dropped = keypoints.reviews_page(connection, offset, limit)
         found, by_channel = blocks.by_key(connection, dropped), defaultdict(list)
         for block in found.values():
             by_channel[block.channel].append(block)
@@ -51,19 +51,19 @@ def kept_bytes(block: BlockRecord) -> int:
 def count_awaiting_review(services: Services) -> int:
     """Up to `MOST_COUNTED`."""
     with services.database.read() as connection:
-        return reviews.count(connection, MOST_COUNTED)
+        return keypoints.count_reviews(connection, MOST_COUNTED)
 
 
 def standing_of(services: Services, block: str) -> ReviewState:
     with services.database.read() as connection:
         found = find_block(connection, block)
         channel = block.rpartition("#")[0]
-        earlier, later = (f"{channel}#{n}" if n else None for n in reviews.neighbours(connection, found))
-        return ReviewState(reviews.holds(connection, found.key), found.checksum, earlier, later)
+        earlier, later = (f"{channel}#{n}" if n else None for n in keypoints.neighbouring_blocks(connection, found))
+        return ReviewState(keypoints.awaits_review(connection, found.key), found.checksum, earlier, later)
 
 
 def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> None:
     """Take a block off the queue until it is compacted again."""
     with services.write() as connection:
-        reviews.remove(connection, [find_block(connection, block).key])
+        keypoints.remove_reviews(connection, [find_block(connection, block).key])
         audit.record(connection, actor, "review", block=block)

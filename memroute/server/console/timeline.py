@@ -11,7 +11,7 @@ from memroute.errors import NotFoundError, StorageError
 from memroute.models import MessageRecord, Result, Source
 from memroute.router.explaining import block_ids
 from memroute.services import LIBRARY, Services
-from memroute.store import Connection, channels, messages, timeline
+from memroute.store import Connection, activity, channels, messages
 from memroute.store.messages import StoredMessage
 from memroute.text.people import aliases_of
 from memroute.topics.labels import label_of
@@ -50,7 +50,7 @@ def read_timeline(
     with services.database.read() as connection:
         with services.directory(connection) as directory:
             authors = directory.person(identity) if identity else frozenset()
-        page = timeline.page(
+        page = activity.timeline_page(
             connection,
             channels.key_of(connection, channel),
             before=before,

@@ -18,8 +18,7 @@ from sqlalchemy.exc import DBAPIError
 from memroute.errors import StorageError
 from memroute.files import create_privately, private
 from memroute.store import dialect, tables
-from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, Backend
-from memroute.store.locks import Lock
+from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, Backend, Lock
 
 _PRAGMAS = (
     "synchronous = FULL",  # an acknowledged event survives a power cut

@@ -28,7 +28,7 @@ from pydantic_core import PydanticUseDefault
 
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import MAX_FILES, Edit, Event, File, Message, Reaction, whole_number_as_text
-from memroute.text.composer import clean_name, clean_url
+from memroute.text.parts import clean_name, clean_url
 from memroute.transfer.formats.json_stream import READ_ERRORS, Leaf, json_leaves, read_fault
 from memroute.transfer.formats.records import Carried
 

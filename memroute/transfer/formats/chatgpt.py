@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from memroute.errors import InvalidInputError
 from memroute.events import Message
-from memroute.text.composer import Composer, clean_url
+from memroute.text.parts import Composer, clean_url
 from memroute.transfer.formats.base import (
     DisplayName,
     Entry,

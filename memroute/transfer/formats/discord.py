@@ -10,7 +10,7 @@ from pydantic import ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from memroute.events import Message
-from memroute.text.composer import Composer
+from memroute.text.parts import Composer
 from memroute.transfer.formats.base import (
     DisplayName,
     Entry,

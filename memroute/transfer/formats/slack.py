@@ -14,7 +14,7 @@ from memroute.adapters.slack.converter import WorkspaceNames, address, message_e
 from memroute.clock import to_datetime
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import Channel, Event, Message, Team, whole_number_as_text
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 from memroute.text.people import aliases_of
 from memroute.transfer.formats.base import Entry, ExportFile, Hints, Remarks, Skipped, normal_name
 from memroute.transfer.formats.json_stream import READ_ERRORS, json_records

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from memroute.adapters.telegram.converter import address, permalink
 from memroute.errors import InvalidInputError
 from memroute.events import Message, PartKind
-from memroute.text.composer import Composer
+from memroute.text.parts import Composer
 from memroute.transfer.formats.base import (
     DisplayName,
     Entry,

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from memroute.errors import InvalidInputError
 from memroute.events import MAX_TEXT_CHARACTERS, Delete, Message
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 from memroute.transfer.formats.base import (
     DateOrder,
     Entry,

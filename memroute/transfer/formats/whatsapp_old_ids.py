@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memroute.errors import InvalidInputError
 from memroute.events import MAX_TEXT_CHARACTERS
-from memroute.text.composer import clean_name
+from memroute.text.parts import clean_name
 from memroute.transfer.formats.base import DateOrder, fingerprint, whole_characters
 from memroute.transfer.formats.whatsapp_dates import date_of
 
