@@ -11,9 +11,9 @@ from typing import NamedTuple, Protocol, TypeVar
 from pydantic import BaseModel
 
 from memroute import clock
-from memroute.audience.confirmation import ScopeLog, UsedScope, logging_scopes
 from memroute.audience.directory import Receiver, Room
 from memroute.audience.rule import Audience
+from memroute.audience.scope_limits import ScopeLog, UsedScope, logging_scopes
 from memroute.errors import MemrouteError, NotFoundError, StorageError, describe_fault, stack_of
 from memroute.models import Notice, Result
 from memroute.priority import in_thread

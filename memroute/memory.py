@@ -16,7 +16,7 @@ from memroute.api import messages as messages_api
 from memroute.api import notices as notices_api
 from memroute.api import originals as originals_api
 from memroute.api import status as status_api
-from memroute.audience.confirmation import ScopeLog, logging_scopes
+from memroute.audience.scope_limits import ScopeLog, logging_scopes
 from memroute.background import upkeep
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.member_lists import MemberLists, cited_channels

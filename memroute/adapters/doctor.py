@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memroute.adapters.base import Finding
 from memroute.adapters.runner import Adapters
-from memroute.bot import pending_replies, rosters
+from memroute.bot import adapter_state
 from memroute.llm import Llm, LlmError
 from memroute.memory import Memory
 from memroute.services import has_memory, open_services
@@ -39,8 +39,8 @@ def _check_channels(data: Path) -> list[Finding]:
     if not has_memory(data):
         return []
     with open_services(data, load_settings(data)) as services:
-        pending_replies.apply_teams(services)
-        isolated, team = rosters.isolated(services)
+        adapter_state.apply_teams(services)
+        isolated, team = adapter_state.isolated(services)
     findings = []
     for room in isolated:
         if room.readers == "open":

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from memroute import clock
 from memroute.api.facts import checked
-from memroute.audience.token_limits import covers
+from memroute.audience.scope_limits import covers
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address
 from memroute.files import private

@@ -1,13 +1,24 @@
-"""Who reads each channel, who is one person, and what is shared: the fold of the audience events."""
+"""The directory: who reads each channel, which identities are one person, and what is shared with whom.
+
+It is built in memory by applying the stored audience events in order of time.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from memroute import events
+from memroute import clock, events
 from memroute.clock import BEGINNING
 from memroute.events import Readers
+from memroute.store import Connection, changes
+
+Proposal = events.Share | events.Trust | events.Link | events.Unlink
+
+_JUST_NOW = 5 * clock.SECOND
+_CLOCK_SKEW = clock.MINUTE  # a platform's clock may be this far ahead and still order its own events rightly
+_LONGEST_DELAY = clock.DAY  # an older withdrawal is history, and takes its place by its date
 
 
 class Receiver(NamedTuple):
@@ -213,3 +224,60 @@ def _receiver(share: events.Share) -> Receiver:
     if share.target:
         return Receiver("target", share.target)
     return Receiver("team", share.team) if share.team else Receiver("person", str(share.person))
+
+
+class Supposed(Directory):
+    """It shares with the real directory whatever the event leaves alone, so use it only while that is held still."""
+
+    def __init__(self, real: Directory, event: Proposal) -> None:
+        # The sets inside `_opened_to` stay shared. They may name rooms in vain, since the rule checks each.
+        vars(self).update({name: copy(value) for name, value in vars(real).items()})
+        if isinstance(event, events.Share | events.Trust):
+            self._detach(real.rooms[granted_channel(event)])
+        self.apply(event, clock.now())
+
+    def _detach(self, room: Room) -> None:
+        *former_ids, present = (replace(each, decided=dict(each.decided)) for each in room.with_former_ids)
+        present.former_ids = former_ids
+        for former in former_ids:
+            former.successor = present
+        for twin in present.with_former_ids:
+            self.rooms[twin.address] = self.rooms_by_key[twin.key] = twin
+
+
+def granted_channel(event: events.Share | events.Trust) -> str:
+    return event.source if isinstance(event, events.Share) else event.channel
+
+
+def overrule_future_grants(connection: Connection, event: events.AudienceEvent, at: int) -> None:
+    """Call it once the event is in the log."""
+    now, subject = clock.now(), subject_of(event)
+    if not now - _LONGEST_DELAY <= at <= now + _JUST_NOW:
+        return
+    is_list = isinstance(event, events.Channel | events.Team)  # it may have been fetched a moment before a join
+    future = max(at, now if at >= now - _JUST_NOW and not is_list else now + _CLOCK_SKEW)
+    overruled = [each for each in changes.dated_after(connection, subject, future) if _withdraws(event, each.event)]
+    changes.redate(connection, overruled, at - 1)
+
+
+def _withdraws(event: events.AudienceEvent, grant: events.Event) -> bool:
+    """Both are about the same channel, the same team, or links."""
+    match event, grant:
+        case events.Share(type="unshare") as ended, events.Share(type="share") as given:
+            return (ended.target, ended.team, ended.person) == (given.target, given.team, given.person)
+        case events.Trust(type="untrust", team=team), events.Trust(type="trust", team=trusting):
+            return team == trusting
+        case events.Unlink(identity=identity), events.Link(identities=identities):
+            return identity in identities
+        case events.Membership(type="leave", person=person), events.Membership(type="join", person=joining):
+            return person == joining
+        case events.Membership(type="leave", person=person), events.Channel(members=members):
+            return person in members
+        case events.Channel(members=members), events.Membership(type="join", person=joining):
+            return joining not in members
+        case events.Channel() as new, events.Channel() as old:
+            is_narrower = not set(new.members).issuperset(old.members) or new.history != old.history == "full"
+            return old.readers != "closed" and (is_narrower or (new.readers, new.team) != (old.readers, old.team))
+        case events.Team(members=members), events.Team(members=listed):
+            return not set(members).issuperset(listed)
+    return False

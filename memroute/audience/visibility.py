@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from memroute import clock, events
-from memroute.audience.confirmation import is_withheld, restrict
 from memroute.audience.directory import Directory, Room
 from memroute.audience.rule import Audience, Obstacle, obstacle, reads_since
-from memroute.audience.token_limits import apply_token_limit
+from memroute.audience.scope_limits import apply_token_limit, is_withheld, restrict
 from memroute.clock import BEGINNING, END
 from memroute.scope import Reach, Scope
 from memroute.store import Connection, changes, channels, messages, provenance

@@ -1,20 +1,34 @@
-"""The commands that people type to the bot. They are plain words, since Slack keeps `/` for itself."""
+"""The commands that people type to the bot: linking accounts, sharing a DM, seeing and erasing what it knows.
 
+They are plain words, since Slack keeps `/` for itself.
+"""
+
+import hashlib
 import re
+import secrets
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from memroute import clock
 from memroute.api import erasure
-from memroute.bot import self_service
+from memroute.audience.directory import Directory, Receiver
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import phrase, quoted
 from memroute.bot.quotes import Quote, own_card, own_words, sources_of_last_answer
+from memroute.events import Link, Share, Unlink
+from memroute.ingest import intake
 from memroute.services import Services
+from memroute.store import kv
+
+CODE_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"  # none that is mistaken for another
+CODE_MINUTES = 10
+CONFIRM_MINUTES = 10
+_ATTEMPTS, _ATTEMPTS_LAPSE = 5, clock.HOUR
 
 _QUOTES_SHOWN = 8
 _LONGEST_COMMAND = 200
-_HALF_CODE = f"[{self_service.CODE_LETTERS}]{{4}}"
+_HALF_CODE = f"[{CODE_LETTERS}]{{4}}"
 _SPELLINGS = {
     "help": r"help|帮助|(?<=/)start(?: \S+)?",
     # Without its hyphen a code could be an ordinary word, as in "link requests", unless it holds a digit.
@@ -29,6 +43,116 @@ _SPELLINGS = {
 }
 _PATTERNS = {name: re.compile(f"[/!]?(?:{spelling})", re.IGNORECASE) for name, spelling in _SPELLINGS.items()}
 _ANYWHERE = ("help", "me", "why")
+
+
+class Redeemed(NamedTuple):
+    outcome: Literal["linked", "wrong_code", "own_code", "too_many_attempts"]
+    others: list[str] = []  # noqa: RUF012
+
+
+class Sharing(NamedTuple):
+    possible: list[str]  # teams
+    shared_with: list[str]
+    trusted_by: list[str]
+
+
+def digest_of_code(code: str) -> str:
+    return hashlib.sha256("".join(filter(str.isalnum, code.upper())).encode()).hexdigest()
+
+
+def issue_code(services: Services, identity: str) -> str:
+    """Replaces the identity's earlier code."""
+    code = "-".join("".join(secrets.choice(CODE_LETTERS) for _ in range(4)) for _ in range(2))
+    with services.write() as connection:
+        if earlier := kv.get(connection, f"code of {identity}"):
+            kv.remove(connection, f"link code {earlier}")
+        kv.put(connection, f"code of {identity}", digest_of_code(code), CODE_MINUTES * clock.MINUTE)
+        kv.put(connection, f"link code {digest_of_code(code)}", identity, CODE_MINUTES * clock.MINUTE)
+    return code
+
+
+def cancel_code(services: Services, digest: str) -> None:
+    with services.write() as connection:
+        kv.remove(connection, f"link code {digest}")
+
+
+def redeem_code(services: Services, identity: str, digest: str) -> Redeemed:
+    with services.write() as connection:
+        attempts = int(kv.get(connection, f"link attempts {identity}") or 0)
+        if attempts >= _ATTEMPTS:
+            return Redeemed("too_many_attempts")
+        owner = kv.get(connection, f"link code {digest}")
+        if owner is None:
+            kv.put(connection, f"link attempts {identity}", str(attempts + 1), _ATTEMPTS_LAPSE)
+            return Redeemed("wrong_code")
+        if owner == identity:
+            return Redeemed("own_code")
+        kv.remove(connection, f"link code {digest}")
+        intake.take(connection, [Link(identities=(owner, identity))], identity)
+    return Redeemed("linked", other_identities(services, identity))
+
+
+def other_identities(services: Services, identity: str) -> list[str]:
+    with services.database.read() as connection, services.directory(connection) as directory:
+        return sorted(directory.person(identity) - {identity})
+
+
+def unlink(services: Services, identity: str) -> list[str]:
+    """Returns the identities that it was linked with."""
+    if others := other_identities(services, identity):
+        with services.write() as connection:
+            intake.take(connection, [Unlink(identity=identity)], identity)
+    return others
+
+
+def sharing(services: Services, channel: str, identity: str) -> Sharing:
+    with services.database.read() as connection, services.directory(connection) as directory:
+        room = directory.rooms[channel]
+        shared_with = sorted(receiver.address for receiver in room.shared_with)
+        return Sharing(_own_teams(directory, identity), shared_with, sorted(room.trusted_by))
+
+
+def share(services: Services, channel: str, identity: str, team: str) -> bool:
+    """Only with a team of one's own, or any stranger could put words into its members' contexts."""
+    if team not in sharing(services, channel, identity).possible:
+        return False
+    with services.write() as connection:
+        intake.take(connection, [Share(source=channel, team=team)], identity)
+    return True
+
+
+def unshare(services: Services, channel: str, identity: str) -> list[str]:
+    """Withdraws every share of the channel, and returns who had one."""
+    with services.write() as connection:
+        with services.directory(connection) as directory:
+            receivers = sorted(directory.rooms[channel].shared_with)
+        withdrawals = [Share.model_validate({"type": "unshare", "source": channel, k: to}) for k, to in receivers]
+        intake.take(connection, withdrawals, identity)
+    return [receiver.address for receiver in receivers]
+
+
+def ask_to_forget(services: Services, identity: str, subjects: list[str]) -> None:
+    with services.write() as connection:
+        kv.put(connection, f"forget {identity}", "\n".join(subjects), CONFIRM_MINUTES * clock.MINUTE)
+
+
+def was_asked_to_forget(services: Services, identity: str, subjects: list[str]) -> bool:
+    """Whether they were told lately that just these identities would be erased."""
+    with services.database.read() as connection:
+        return kv.get(connection, f"forget {identity}") == "\n".join(subjects)
+
+
+def close_forgetting(services: Services, identity: str) -> None:
+    with services.write() as connection:
+        kv.remove(connection, f"forget {identity}")
+
+
+def _own_teams(directory: Directory, identity: str) -> list[str]:
+    """The teams that list the person, or that trust a chat which does."""
+    person = directory.person(identity)
+    rooms = directory.ever_opened_to(Receiver("person", each) for each in person)
+    trusting = {team for room in rooms if not person.isdisjoint(room.present.joined) for team in room.trusted_by}
+    return sorted(trusting.union(directory.teams_of(person)))
 
 
 class Command(NamedTuple):
@@ -49,7 +173,7 @@ def parse(words: str) -> Command | None:
     for name, pattern in _PATTERNS.items():
         if found := pattern.fullmatch(typed):
             argument = found.groupdict().get("argument")
-            return Command(name, self_service.digest_of_code(argument) if argument and name == "link" else argument)
+            return Command(name, digest_of_code(argument) if argument and name == "link" else argument)
     return None
 
 
@@ -57,7 +181,7 @@ def run(services: Services, request: PendingReply) -> CommandReply:
     if request.direct or request.command in _ANYWHERE:
         return _COMMANDS[str(request.command)](_Call(services, request))
     if request.command == "link" and request.argument:
-        self_service.cancel_code(services, request.argument)
+        cancel_code(services, request.argument)
         return CommandReply(phrase("code_cancelled", request.language))
     return CommandReply(phrase("dm_only", request.language))
 
@@ -90,31 +214,31 @@ def _together(*outcomes: CommandReply) -> CommandReply:
 
 def _link(call: _Call) -> CommandReply:
     if call.request.argument is None:
-        code = self_service.issue_code(call.services, call.request.speaker)
-        return call.say("code", code=code, minutes=self_service.CODE_MINUTES)
-    redeemed = self_service.redeem_code(call.services, call.request.speaker, call.request.argument)
+        code = issue_code(call.services, call.request.speaker)
+        return call.say("code", code=code, minutes=CODE_MINUTES)
+    redeemed = redeem_code(call.services, call.request.speaker, call.request.argument)
     return call.say(redeemed.outcome, others=redeemed.others)
 
 
 def _unlink(call: _Call) -> CommandReply:
-    others = self_service.unlink(call.services, call.request.speaker)
+    others = unlink(call.services, call.request.speaker)
     return call.say("unlinked" if others else "not_linked", others=others)
 
 
 def _share(call: _Call) -> CommandReply:
     services, request = call
-    if request.argument and self_service.share(services, request.channel, request.speaker, request.argument):
+    if request.argument and share(services, request.channel, request.speaker, request.argument):
         return call.say("shared", team=request.argument)
-    teams = self_service.sharing(services, request.channel, request.speaker).possible
+    teams = sharing(services, request.channel, request.speaker).possible
     choices = "\n".join(call.say("share_choice", team=team).text for team in teams)
     return call.say("share_which" if teams else "no_team", choices=choices)
 
 
 def _unshare(call: _Call) -> CommandReply:
     services, request = call
-    others = self_service.unshare(services, request.channel, request.speaker)
+    others = unshare(services, request.channel, request.speaker)
     done = call.say("unshared" if others else "not_shared", others=others)
-    teams = self_service.sharing(services, request.channel, request.speaker).trusted_by
+    teams = sharing(services, request.channel, request.speaker).trusted_by
     return _together(done, call.say("still_trusted", teams=teams)) if teams else done
 
 
@@ -126,7 +250,7 @@ def _about_me(call: _Call) -> CommandReply:
     sections = [call.quote("about_you", facts), call.quote("you_said", said)]
     if not any(section.text for section in sections):
         sections = [call.say("unknown_person")]
-    if request.direct and (others := self_service.other_identities(services, request.speaker)):
+    if request.direct and (others := other_identities(services, request.speaker)):
         sections.append(call.say("accounts", others=others))
     return _together(*sections)
 
@@ -144,15 +268,13 @@ def _forget(call: _Call) -> CommandReply:
     plan = erasure.plan_erasure(services, person=speaker)
     if not plan.messages:
         return call.say("nothing_to_forget")
-    if call.request.command == "forget_confirmed" and self_service.was_asked_to_forget(
-        services, speaker, plan.subjects
-    ):
+    if call.request.command == "forget_confirmed" and was_asked_to_forget(services, speaker, plan.subjects):
         receipt = erasure.erase(services, person=speaker, actor=speaker)
-        self_service.close_forgetting(services, speaker)
+        close_forgetting(services, speaker)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
-    self_service.ask_to_forget(services, speaker, plan.subjects)
+    ask_to_forget(services, speaker, plan.subjects)
     counts = plan.model_dump(include={"messages", "replies", "channels"})
-    return call.say("forget_plan", accounts=plan.subjects, minutes=self_service.CONFIRM_MINUTES, **counts)
+    return call.say("forget_plan", accounts=plan.subjects, minutes=CONFIRM_MINUTES, **counts)
 
 
 _COMMANDS: dict[str, Callable[[_Call], CommandReply]] = {

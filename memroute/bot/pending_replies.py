@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 from memroute import clock
-from memroute.events import Edit, Event, Message, Trust
+from memroute.events import Event, Message
 from memroute.ingest import intake
 from memroute.models import Result
 from memroute.originals import read_texts
 from memroute.services import Services
-from memroute.store import Connection, channels, kv, messages, reactions
-from memroute.text.parts import unpack
+from memroute.store import Connection, channels, kv, messages
 
 _OWED_FOR = clock.DAY  # an answer any later would only confuse
-_TEAMS_MARK = "teams in the settings"
 
 Language = Literal["en", "zh"]
 
@@ -78,48 +76,6 @@ def text_of(services: Services, channel: str, id: str) -> str | None:
     with services.database.read() as connection:
         found = messages.by_id(connection, channels.key_of(connection, channel), [id])
         return next(iter(read_texts(connection, services.cold, found.values()).values()), None)
-
-
-def changes_nothing(services: Services, edit: Edit) -> bool:
-    """Whether the message already has this text, these parts and these files."""
-    with services.database.read() as connection:
-        key = channels.keys_of(connection, [edit.channel]).get(edit.channel)
-        if not key or not (message := messages.by_id(connection, key, [edit.id]).get(edit.id)):
-            return False
-        now = unpack(read_texts(connection, services.cold, [message])[message.key], message.markup)
-    return (now.text, now.parts or (), now.files or ()) == (edit.text, edit.parts or (), edit.files or ())
-
-
-def counted_emoji(services: Services, channel: str, id: str) -> list[str]:
-    """The emoji of a message's anonymous reactions."""
-    with services.database.read() as connection:
-        key = channels.keys_of(connection, [channel]).get(channel)
-        return reactions.unnamed_emoji(connection, key, id) if key else []
-
-
-def read_mark(services: Services, name: str) -> str | None:
-    with services.database.read() as connection:
-        return kv.get(connection, name)
-
-
-def write_mark(services: Services, name: str, value: str, lasting: int | None = None) -> None:
-    with services.write() as connection:
-        kv.put(connection, name, value, lasting)
-
-
-def apply_teams(services: Services) -> None:
-    """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
-    wanted = {f"{team}\t{chat}" for team, chats in services.settings.teams.items() for chat in chats}
-    applied = set((read_mark(services, _TEAMS_MARK) or "").split("\n")) - {""}
-    if wanted == applied:
-        return
-    changes = []
-    for pair in sorted(wanted ^ applied):
-        team, chat = pair.split("\t")
-        changes.append(Trust(type="trust" if pair in wanted else "untrust", channel=chat, team=team))
-    with services.write() as connection:
-        intake.take(connection, changes, "settings")
-        kv.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
 
 
 def _apply(services: Services, taken: intake.IntakeResult) -> None:

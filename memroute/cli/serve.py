@@ -90,15 +90,13 @@ def mcp(
     from memroute.cli.logs import log_to_stderr
     from memroute.memory import Memory
     from memroute.server.guard import Caller
-    from memroute.server.mcp_routes import load_server
+    from memroute.server.mcp import bound_to, load_server
 
     check_folder(data)  # a host starts this in a folder of its own choosing, where a new memory would go unnoticed
     log_to_stderr(as_json=as_json)
     server = load_server(may_write=not read_only)
 
     async def serve() -> None:
-        from memroute.server.mcp_tools import bound_to
-
         async with Memory(data) as memory:
             here, person = (
                 access.channel_address(memory.services, channel),

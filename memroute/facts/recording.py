@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
-from memroute.audience.confirmation import logging_scopes
+from memroute.audience.scope_limits import logging_scopes
 from memroute.audience.visibility import AccessChecker
 from memroute.clock import DAY
 from memroute.events import Message, Stated

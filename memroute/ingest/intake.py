@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from memroute import clock, events
-from memroute.audience.directory import subject_of
-from memroute.audience.withdrawals import overrule_future_grants
+from memroute.audience.directory import overrule_future_grants, subject_of
 from memroute.events import EVENT, Event
 from memroute.facts import deciding
 from memroute.ingest import erase, names

@@ -15,12 +15,11 @@ from memroute.bot import Handler
 from memroute.errors import MemrouteError, describe_problems
 from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory import Memory
-from memroute.server import bot_routes, fact_routes, mcp_routes, operator_routes
+from memroute.server import bot_routes, fact_routes, mcp, operator_routes
 from memroute.server.console import create_console
 from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal, status_of
-from memroute.server.metrics import Metrics, Timing
-from memroute.server.proxy.routes import Proxy
-from memroute.server.readiness import Readiness
+from memroute.server.monitoring import Metrics, Readiness, Timing
+from memroute.server.proxy import Proxy
 from memroute.settings import Role
 
 log = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     if Role.API in memory.roles:
         Proxy(memory).install(app)
         app.add_middleware(Guard, memory=memory)
-        for routes in (bot_routes, operator_routes, fact_routes, mcp_routes):
+        for routes in (bot_routes, operator_routes, fact_routes, mcp):
             app.include_router(routes.router)
         app.mount("/console", create_console(memory, adapters.health))
         app.add_route("/", lambda _request: RedirectResponse("console/"))

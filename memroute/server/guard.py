@@ -15,7 +15,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memroute.api.tokens import FIRST_OPERATOR, first_operators_token
-from memroute.audience.token_limits import covers, limited_to_channels
+from memroute.audience.scope_limits import covers, limited_to_channels
 from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
 from memroute.memory import Memory
 from memroute.models import Card, TokenRole

@@ -28,9 +28,8 @@ from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
 from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
 from memroute.transfer.formats.base import DateOrder, Entry, called, fingerprint
-from memroute.transfer.import_dedupe import Overlap, message_ids_in
 from memroute.transfer.import_records import Later, carry
-from memroute.transfer.import_repair import Repairer
+from memroute.transfer.reimport import Overlap, Repairer, message_ids_in
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from memroute.adapters.slack import BoltMemory, catch_up, workspace
 from memroute.adapters.slack.converter import time_of
 from memroute.adapters.slack.manifest import manifest
 from memroute.bot import Responder
-from memroute.bot.pending_replies import read_mark
+from memroute.bot.adapter_state import read_mark
 from tests.support.chat import ask, room, said
 from tests.support.fake_slack import BOT_TOKEN, ME, FakeSlack, error, rate_limited
 from tests.support.live import fail_writing, serving, texts, until

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from memroute.adapters.wechat.adapter import to_message
+from memroute.adapters.wechat import to_message
 from tests.support.live import FakeServer, fail_writing, serving
 
 AES_KEY = base64.b64encode(bytes(range(32))).decode().rstrip("=")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memroute import Memory
-from memroute.audience.token_limits import limited_to_channels
+from memroute.audience.scope_limits import limited_to_channels
 from tests.support.chat import ask, at, room, said, workspace
 
 ANN, BOB, THERE, HERE, TEAM = "slack:ann", "slack:bob", "slack:there", "slack:here", "slack:T"

@@ -12,8 +12,7 @@ import httpx
 import pytest
 import websockets
 
-from memroute.adapters.webchat import visitor_token
-from memroute.adapters.webchat.adapter import TRY_AGAIN
+from memroute.adapters.webchat import TRY_AGAIN, visitor_token
 from memroute.server.address import find_server
 from tests.support.command_line import run
 from tests.support.fake_llm import FakeLlm

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from memroute import Memory, Settings
 from memroute.api import access, chat
 from memroute.events import parse_event
-from memroute.server.console import grant_preview, timeline, trends
 from memroute.server.console.highlight import audited, matched
-from memroute.server.console.pages import records
+from memroute.server.console.pages import overview, records
+from memroute.server.console.pages.access import outflows, preview, propose
+from memroute.server.console.pages.channels import read_timeline
 from memroute.services import open_services
 from memroute.store import activity as stored_timeline
 from tests.support.chat import at, room, said, workspace
@@ -64,7 +65,7 @@ def test_a_preview_changes_nothing_and_names_just_what_the_change_then_does(tmp_
         chat.ingest(services, [*world, *past])
         for change in changes:
             before = flows(services)
-            previewed = grant_preview.preview(services, parse_event(change))
+            previewed = preview(services, parse_event(change))
             assert flows(services) == before
             chat.ingest(services, [change])
             after = flows(services)
@@ -72,16 +73,16 @@ def test_a_preview_changes_nothing_and_names_just_what_the_change_then_does(tmp_
             named = {(passage.source, passage.destination) for passage in previewed.passages}
             # A flow through a grant may also come to carry more of the bot's replies, which `flows` does not show.
             assert changed <= named and all(after[pair][0] == "grant" for pair in named - changed)
-        outward = {(name, p.destination) for name in CHANNELS for p in grant_preview.outflows(services, name).passages}
+        outward = {(name, p.destination) for name in CHANNELS for p in outflows(services, name).passages}
         assert outward == after.keys()
 
 
 async def test_a_preview_without_time_says_how_much_it_left_unchecked(memory):
     await memory.ingest([*workspace(["x:p"], "x:a", "x:b"), room("x:dm", "x:p")])
-    share = grant_preview.propose(memory.services, "share", "x:dm", "team", "slack:T")
+    share = propose(memory.services, "share", "x:dm", "team", "slack:T")
     hurried, whole = (
-        grant_preview.preview(memory.services, share, seconds=0),
-        grant_preview.preview(memory.services, share),
+        preview(memory.services, share, seconds=0),
+        preview(memory.services, share),
     )
     assert (hurried.total, hurried.unchecked, whole.total, whole.unchecked) == (0, 3, 2, 0)
 
@@ -98,7 +99,7 @@ async def test_the_timeline_pages_through_exactly_what_passes_its_filters(memory
     def read(**filters):
         found, cursor = [], None
         while True:
-            page = timeline.read_timeline(memory.services, "x:a", cursor=cursor, **filters)
+            page = read_timeline(memory.services, "x:a", cursor=cursor, **filters)
             found, cursor = page.messages + found, page.next
             if cursor is None:
                 return found
@@ -115,7 +116,7 @@ async def test_traffic_is_counted_by_local_day_and_by_tier(data):
         times = ["2026-03-01T10:00:00Z", "2026-03-01T17:00:00Z", "2026-03-01T17:01:00Z"]
         await memory.ingest([said("x:a", "x:ann", "hello", when) for when in times])
         await memory.compact(datetime.fromisoformat("2026-03-01T12:00:00Z"))
-        days = [(day.day, day.hot, day.cold) for day in trends.traffic(memory.services, 3)]
+        days = [(day.day, day.hot, day.cold) for day in overview.traffic(memory.services, 3)]
     assert days == [(date(2026, 2, 28), 0, 0), (date(2026, 3, 1), 0, 1), (date(2026, 3, 2), 2, 0)]
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memroute import Client, ForbiddenError, InvalidInputError, NotFoundError
-from memroute.audience.token_limits import covers
+from memroute.audience.scope_limits import covers
 from memroute.server.app import create_app
 from tests.support.chat import at, room, said
 from tests.support.command_line import run, run_json, write_events

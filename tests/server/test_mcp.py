@@ -9,7 +9,7 @@ import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-from memroute.server.mcp_routes import load_server
+from memroute.server.mcp import load_server
 from tests.support.chat import at, room, said
 from tests.support.command_line import run
 from tests.support.live import serving
@@ -169,7 +169,7 @@ def test_the_command_makes_no_memory_in_a_mistaken_folder(data):
 
 async def test_without_the_sdk_the_command_and_the_route_name_the_extra(live, data, monkeypatch):
     load_server.cache_clear()
-    monkeypatch.delitem(sys.modules, "memroute.server.mcp_tools", raising=False)
+    monkeypatch.delitem(sys.modules, "memroute.server.mcp", raising=False)
     monkeypatch.setitem(sys.modules, "mcp.server.mcpserver", None)
     token = await live.memory.create_token("bound", "bot", channel=DM, speaker=ANN)
 

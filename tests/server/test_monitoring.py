@@ -9,7 +9,7 @@ import sys
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from memroute.server import readiness
+from memroute.server import monitoring
 from memroute.store import stream
 from tests.support.chat import room, said
 from tests.support.fake_telegram import FakeTelegram
@@ -116,7 +116,7 @@ async def test_readiness_follows_each_engine(cluster, stream_url, postgres_serve
 
 
 async def test_a_cold_store_that_hangs_only_degrades_a_node(cold_url, s3_server, data, monkeypatch):
-    monkeypatch.setattr(readiness, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(monitoring, "_PATIENCE_SECONDS", 0.3)
     async with serving(data, cold={"url": cold_url}) as live:
         s3_server.process.send_signal(signal.SIGSTOP)
         try:

@@ -9,7 +9,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memroute.server.proxy.completions import Answer
+from memroute.server.proxy import Answer
 from tests.support.chat import ask, everything_in, room, said
 from tests.support.command_line import run_json
 from tests.support.live import FakeServer, fail_writing, serving, until
@@ -153,7 +153,7 @@ async def test_a_grant_carries_a_reply_only_if_the_client_vouches_for_its_own_pr
 
 
 async def test_a_reply_is_durable_when_it_is_sent_and_the_next_call_sees_it(bot, live, upstream, monkeypatch):
-    monkeypatch.setattr("memroute.server.proxy.recording._HEAD_START_SECONDS", 1)
+    monkeypatch.setattr("memroute.server.proxy._HEAD_START_SECONDS", 1)
     upstream.script = [whole("Quillon needs a narwhal")]
     await chat(bot, user(QUESTION))
     assert (await live.memory.status()).pending == 1
@@ -163,7 +163,7 @@ async def test_a_reply_is_durable_when_it_is_sent_and_the_next_call_sees_it(bot,
 
 
 async def test_the_last_reply_is_applied_before_the_server_stops(data, upstream, monkeypatch):
-    monkeypatch.setattr("memroute.server.proxy.recording._HEAD_START_SECONDS", 0.5)
+    monkeypatch.setattr("memroute.server.proxy._HEAD_START_SECONDS", 0.5)
     async with (
         proxying(data, upstream) as live,
         openai.AsyncOpenAI(base_url=f"{live.url}/v1", api_key=OPERATOR, default_headers=HERE) as bot,

@@ -13,7 +13,7 @@ import sys
 import pytest
 
 from memroute import Memory, clock
-from memroute.bot import answers, quotes
+from memroute.bot import quotes, responder
 from memroute.bot.pending_replies import PendingReply
 from memroute.llm import Llm
 from memroute.settings import Settings
@@ -300,13 +300,13 @@ async def test_a_notice_of_a_new_password_does_not_give_it(memory):
 async def test_the_bot_neither_quotes_a_credential_nor_passes_one_to_its_llm(memory):
     await memory.ingest(HISTORY)
     text = f"Which port does Kestrel run on? I tried {KEY}"
-    question = answers.Question(ASK, BOB, text, await ask(memory, ASK, BOB, text))
-    quoted = answers.by_quoting(memory.services, question)
+    question = responder.Question(ASK, BOB, text, await ask(memory, ASK, BOB, text))
+    quoted = responder.by_quoting(memory.services, question)
     await memory.ingest([said(ASK, "slack:bot", quoted, role="assistant", decision=question.context.decision)])
     request = PendingReply(channel=ASK, id="why", speaker=ANN, direct=False)
     why, own = quotes.sources_of_last_answer(memory.services, request), quotes.own_words(memory.services, request, 10)
     with FakeLlm("5433") as llm:
-        await answers.by_llm(memory.services, Llm(llm.url, "m", None), question)
+        await responder.by_llm(memory.services, Llm(llm.url, "m", None), question)
 
     for shown in (quoted, why, own, llm.requests[0].body):
         assert ("5433" in str(shown), leaks(shown)) == (True, [])

@@ -13,7 +13,7 @@ from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_
 from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
 from memroute.adapters.slack.workspace import fetch_mark, is_shared
-from memroute.bot import PlatformError, Responder, pending_replies
+from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Delete, Edit, Event, Message, Reaction
 from memroute.originals import read_texts
@@ -288,7 +288,7 @@ class Backfill:
     async def _fetch(self, channel: str, is_dm: bool) -> None:
         """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
         mark, started = fetch_mark(address(channel)), clock.now()
-        cursor = await self._responder.call(pending_replies.read_mark, mark)
+        cursor = await self._responder.call(adapter_state.read_mark, mark)
         since = int(cursor) - clock.MINUTE if cursor else started - round(self._settings.backfill_days * clock.DAY)
         oldest = max(0, since - _LOOK_BACK if cursor else since)
         records = []
@@ -302,7 +302,7 @@ class Backfill:
         # Slack pages from the newest, and topics are worked out from the oldest.
         records.sort(key=lambda record: time_of(record["ts"]))
         await self._chats.record_missed(records, channel, is_dm=is_dm, was_outage=bool(cursor))
-        await self._responder.call(pending_replies.write_mark, mark, str(started))
+        await self._responder.call(adapter_state.write_mark, mark, str(started))
 
 
 def _may_pass(error: Exception) -> bool:

@@ -15,7 +15,7 @@ from memroute import clock
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
 from memroute.adapters.slack.converter import Record, WorkspaceNames, address, string_in
 from memroute.audience.directory import Room
-from memroute.bot import PlatformError, Responder, pending_replies, rosters
+from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Channel, Membership, Team
 from memroute.text.parts import clean_name
@@ -187,8 +187,8 @@ class Workspace:
             was = (room.readers, room.team, room.name, room.history, set(room.joined))
             if room.declared_at is None or was != (now.readers, now.team, now.name, now.history, set(now.members)):
                 await self._responder.hear([now])
-            if not await self._responder.call(pending_replies.read_mark, _mark(room)):
-                await self._responder.call(pending_replies.write_mark, _mark(room), self.me.team)
+            if not await self._responder.call(adapter_state.read_mark, _mark(room)):
+                await self._responder.call(adapter_state.write_mark, _mark(room), self.me.team)
             self._fetched_at[channel] = time.monotonic()
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
@@ -199,7 +199,7 @@ class Workspace:
         if room.team:
             return room.team == address(self.me.team)
         marks = [
-            await self._responder.call(pending_replies.read_mark, name)
+            await self._responder.call(adapter_state.read_mark, name)
             for name in (_mark(room), fetch_mark(room.address))
         ]
         return any(marks)
@@ -230,11 +230,11 @@ class Workspace:
         return next((room.address for room in self._formers[channel] if at < (room.moved_at or 0)), None)
 
     async def room(self, channel: str) -> Room:
-        return await self._responder.call(rosters.roster, address(channel))
+        return await self._responder.call(adapter_state.roster, address(channel))
 
     async def rooms(self) -> dict[str, Room]:
         """Every stored Slack channel, by its present id."""
-        rooms = await self._responder.call(rosters.channels_of, "slack")
+        rooms = await self._responder.call(adapter_state.channels_of, "slack")
         return {room.address.partition(":")[2]: room for room in rooms}
 
     async def _describe(self, channel: str) -> tuple[Record, list[str]]:
@@ -300,7 +300,7 @@ class Workspace:
         """Before the whole list has been loaded, only those who changed are put right."""
         team = address(self.me.team)
         async with self._locks[team]:
-            stored = await self._responder.call(rosters.team_members, team)
+            stored = await self._responder.call(adapter_state.team_members, team)
             members = frozenset(map(address, self._staff))
             if not is_complete:
                 members |= (stored or frozenset()).difference(map(address, self._changed_users))

@@ -13,7 +13,7 @@ from memroute.adapters.telegram import converter
 from memroute.adapters.telegram.api import LOST, GetRawMe, MovedError, SendRawMessage, call
 from memroute.adapters.telegram.converter import Me, Record, number_at, object_at, objects_at, string_at
 from memroute.adapters.telegram.readers import Readers, Timers, chat_id, is_member
-from memroute.bot import Heard, PlatformError, Responder, pending_replies
+from memroute.bot import Heard, PlatformError, Responder, adapter_state
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import Window, split
 from memroute.events import Edit, Event, Message
@@ -105,7 +105,7 @@ class TelegramChats:
     async def _read_counts(self, change: Record, me: Me, number: int | None) -> Update:
         channel = converter.address(change["chat"]["id"])
         id = converter.message_id(change["chat"], change["message_id"], me.id)
-        known = await self._responder.call(pending_replies.counted_emoji, channel, id)
+        known = await self._responder.call(adapter_state.counted_emoji, channel, id)
         return Update([*converter.to_reaction_counts(change, me.id, known, number)])
 
     async def with_expiry(self, message: Message) -> Message:
@@ -195,7 +195,7 @@ class TelegramChats:
     async def record(self, update: Update) -> None:
         """Telegram reports an edit for a reaction too, so one that changes nothing is dropped."""
         match update.events:
-            case [Message(), Edit() as edit] if await self._responder.call(pending_replies.changes_nothing, edit):
+            case [Message(), Edit() as edit] if await self._responder.call(adapter_state.changes_nothing, edit):
                 return
         await self._responder.hear(*update)
 

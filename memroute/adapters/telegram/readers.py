@@ -35,7 +35,7 @@ from memroute.adapters.telegram.api import (
 )
 from memroute.adapters.telegram.converter import Record, address, number_at, object_at, string_at
 from memroute.audience.directory import Room
-from memroute.bot import PlatformError, Responder, pending_replies, rosters
+from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.clock import to_datetime
 from memroute.events import Channel, Event, Membership, Message, Migrate
@@ -134,7 +134,9 @@ class Readers:
             room = await self._room(chat)
             if were_outside and (newcomers := set(people) - {self._bot.id}):
                 await self._note_newcomers(chat, newcomers, at)
-            is_vouched = bool(room.trusted_by) or await self._responder.call(rosters.is_in_a_team, address(by or 0))
+            is_vouched = bool(room.trusted_by) or await self._responder.call(
+                adapter_state.is_in_a_team, address(by or 0)
+            )
             new = {address(person) for person in people if person != self._bot.id} - room.joined.keys()
             new = {person for person in new if room.left.get(person, 0) < at}
             listed = new if is_vouched else new & {address(by or 0)}
@@ -256,7 +258,7 @@ class Readers:
 
     async def _newcomers(self, chat: int) -> tuple[int, set[int]]:
         """Those who joined so lately that a cached count may lack them, and the count before the first of them."""
-        stored = await self._responder.call(pending_replies.read_mark, _newcomers_mark(chat))
+        stored = await self._responder.call(adapter_state.read_mark, _newcomers_mark(chat))
         before, people = json.loads(stored or "[0, []]")
         return before, set(people)
 
@@ -273,15 +275,11 @@ class Readers:
 
     async def _keep_newcomers(self, chat: int, before: int, people: set[int]) -> None:
         value = json.dumps([before, sorted(people)])
-        await self._responder.call(
-            pending_replies.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND
-        )
+        await self._responder.call(adapter_state.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND)
 
     async def _last_count(self, chat: int) -> tuple[int, int] | None:
         """With the time since which it has stood."""
-        count, _, since = (await self._responder.call(pending_replies.read_mark, _count_mark(chat)) or "").partition(
-            " "
-        )
+        count, _, since = (await self._responder.call(adapter_state.read_mark, _count_mark(chat)) or "").partition(" ")
         return (int(count), int(since)) if count else None
 
     async def _steady_since(self, chat: int, survey: _Survey, at: int) -> int:
@@ -289,7 +287,7 @@ class Readers:
         if last and last[0] == survey.count:
             return last[1]
         changed_at = clock.now() if last else at - clock.SECOND
-        await self._responder.call(pending_replies.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
+        await self._responder.call(adapter_state.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
         return changed_at
 
     async def _declare(
@@ -345,7 +343,7 @@ class Readers:
             await self._responder.hear([Channel(channel=room.address, readers="closed", at=at)])
 
     async def _room(self, chat: int) -> Room:
-        return await self._responder.call(rosters.roster, address(chat))
+        return await self._responder.call(adapter_state.roster, address(chat))
 
 
 class Timers:
@@ -366,7 +364,7 @@ class Timers:
         changes = await self._changes(chat)
         if _timer_at(changes, at) != seconds:
             latest = sorted({**changes, at: seconds}.items())[-_CHANGES_KEPT:]
-            await self._responder.call(pending_replies.write_mark, _mark(chat), json.dumps(latest))
+            await self._responder.call(adapter_state.write_mark, _mark(chat), json.dumps(latest))
 
     async def _ask(self, chat: int) -> None:
         try:
@@ -382,7 +380,7 @@ class Timers:
         self._ask_at[chat] = time.monotonic() + _ASK_AGAIN_SECONDS
 
     async def _changes(self, chat: int) -> dict[int, int]:
-        stored = await self._responder.call(pending_replies.read_mark, _mark(chat))
+        stored = await self._responder.call(adapter_state.read_mark, _mark(chat))
         return dict(json.loads(stored or "[]"))
 
 

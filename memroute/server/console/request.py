@@ -1,13 +1,15 @@
-"""One request to the console: who is asking, whether they may, and the ways to answer."""
+"""One request to the console: its sign-in session, what the user may do, and the helpers that render a page."""
 
+import hashlib
 import hmac
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
 from http import HTTPStatus
 from itertools import islice
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from fastapi import Depends, Form, HTTPException, Request, Response
@@ -16,14 +18,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from memroute import clock
+from memroute.api.tokens import FIRST_OPERATOR, find_token, first_operators_token, list_tokens
 from memroute.audience.directory import Directory
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import MAX_ID_CHARACTERS
-from memroute.server.console import sessions
 from memroute.server.guard import status_of
 from memroute.services import Services
-from memroute.store import Connection, activity
+from memroute.store import Connection, activity, audit, kv
 from memroute.text.parts import describe
+
+LIFETIME = 12 * clock.HOUR
 
 COOKIE = "memroute_console"
 
@@ -44,6 +49,64 @@ _MOST_NAMED = 3
 _MESSAGES_READ, _MOST_OFFERED = 2000, 30
 
 
+class User(NamedTuple):
+    name: str
+    role: Literal["operator", "auditor"]
+
+
+def sign_in(services: Services, token: str) -> str:
+    """Returns the new session's secret, of which only a digest is kept."""
+    token = token.strip()
+    if hmac.compare_digest(token.encode(), first_operators_token(services).encode()):
+        name = FIRST_OPERATOR
+    elif found := find_token(services, token):
+        name = found.name
+    else:
+        raise InvalidInputError("that is not a token of this memory, or it was revoked")
+    secret = new_secret()
+    if not (holder := _holder(services, name, secret)):
+        raise InvalidInputError("that is a bot's token; the console needs an operator's or an auditor's")
+    with services.database.write() as connection:
+        kv.expire(connection)
+        kv.put(connection, _mark(secret), f"{name} {holder[1]}", LIFETIME)
+        audit.record(connection, name, "sign-in")
+    return secret
+
+
+def user_of(services: Services, secret: str) -> User | None:
+    with services.database.read() as connection:
+        name, _, proof = (kv.get(connection, _mark(secret)) or "").partition(" ")
+    holder = _holder(services, name, secret) if name else None
+    return holder[0] if holder and hmac.compare_digest(proof, holder[1]) else None
+
+
+def sign_out(services: Services, secret: str) -> None:
+    with services.database.write() as connection:
+        kv.remove(connection, _mark(secret))
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def sign(secret: str, text: str) -> str:
+    return hmac.new(secret.encode(), text.encode(), hashlib.sha256).hexdigest()
+
+
+def _holder(services: Services, name: str, secret: str) -> tuple[User, str] | None:
+    """Who has the token of this name today, and a proof that differs for any other token given the same name."""
+    if name == FIRST_OPERATOR:
+        return User(name, "operator"), sign(secret, first_operators_token(services))
+    token = next((token for token in list_tokens(services) if token.name == name), None)
+    if token is None or token.role == "bot":
+        return None
+    return User(name, token.role), sign(secret, token.created_at.isoformat())
+
+
+def _mark(secret: str) -> str:
+    return f"console session {sign(secret, 'session')}"
+
+
 class SignedOutError(Exception):
     pass
 
@@ -56,8 +119,8 @@ class Visit:
         self.secret = request.cookies.get(COOKIE, "")
 
     @cached_property
-    def user(self) -> sessions.User | None:
-        return sessions.user_of(self.services, self.secret) if self.secret else None
+    def user(self) -> User | None:
+        return user_of(self.services, self.secret) if self.secret else None
 
     @property
     def actor(self) -> str:
@@ -71,7 +134,7 @@ class Visit:
 
     @property
     def csrf(self) -> str:
-        return sessions.sign(self.secret, "form")
+        return sign(self.secret, "form")
 
     def url(self, path: str, /, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value not in (None, "")})

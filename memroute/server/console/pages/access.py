@@ -1,18 +1,191 @@
-"""Grants and linked identities. Every change is previewed before it can be made."""
+"""The pages for grants and linked identities, and the preview that is shown before every change.
 
-from typing import Annotated
+A preview runs the audience rule itself for one receiving channel after another, the most recently active first. With
+`seconds` it stops early, and says how many channels it left unchecked.
+"""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Form, Query, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from memroute import clock, events
 from memroute.api import access, chat
-from memroute.server.console import grant_preview
+from memroute.api.access import by_activity, find_channel, find_person, room_called
+from memroute.audience.directory import Directory, Proposal, Receiver, Room, Supposed, granted_channel
+from memroute.audience.rule import Audience, teams_with_access
+from memroute.errors import InvalidInputError
+from memroute.events import Readers
+from memroute.models import Result
+from memroute.scope import NOTHING, Reach, Scope
 from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Typed
+from memroute.services import Services
+from memroute.store import Connection, activity
+
+_LISTED = 30
+_PROPOSAL: TypeAdapter[Proposal] = TypeAdapter(Proposal)
 
 router = APIRouter()
 
 _PAGE = 25
 _SECONDS_FOR_PREVIEW = 0.07
+
+
+class Passage(Result):
+    """One channel's messages, as they can appear in another."""
+
+    source: str
+    destination: str
+    extent: Literal["all", "part", "none"]
+    widens: bool
+    messages: int  # all that the source has
+    readers: Readers  # of the destination, like the next two
+    team: str | None
+    members: int
+
+
+class Exposure(Result):
+    passages: list[Passage]
+    total: int
+    unchecked: int  # receiving channels that there was no time for
+
+
+class _Shift(NamedTuple):
+    source: int
+    before: Reach
+    after: Reach
+
+
+def propose(services: Services, type: str, subject: str, kind: str = "", other: str = "") -> Proposal:
+    """The event for a change as an operator types it, with names in place of addresses.
+
+    `subject` is a channel, or for a link a person. `kind` says what `other` is in a share: target, team or person.
+    """
+    fields: dict[str, object]
+    if type in ("share", "unshare") and kind in ("target", "team", "person"):
+        find = {"target": find_channel, "person": find_person}.get(kind)
+        fields = {"source": find_channel(services, subject), kind: find(services, other) if find else other}
+    elif type in ("trust", "untrust"):
+        fields = {"channel": find_channel(services, subject), "team": other}
+    elif type == "link":
+        fields = {"identities": [find_person(services, subject), find_person(services, other)]}
+    elif type == "unlink":
+        fields = {"identity": subject}
+    else:
+        raise InvalidInputError("a change is a share with a channel, team or person, a trust, a link, or their undoing")
+    event = events.parse_event({"type": type, **fields})
+    assert isinstance(event, Proposal)
+    return event
+
+
+def read_proposal(written: str) -> Proposal:
+    try:
+        return _PROPOSAL.validate_json(written)
+    except ValidationError:
+        raise InvalidInputError("event: should be a share, trust or link, or the undoing of one") from None
+
+
+def preview(services: Services, event: Proposal, *, seconds: float | None = None) -> Exposure:
+    """The flows between channels that this event would open or close. Nothing is changed."""
+    with services.database.read() as connection:
+        with services.directory(connection) as real:
+            if isinstance(event, events.Share | events.Trust):
+                granted = room_called(real, granted_channel(event))
+                supposed = Supposed(real, event)
+                receivers = _receivers_of(real, granted) | _receivers_of(supposed, supposed.rooms[granted.address])
+                sources = [each.key for each in granted.with_former_ids]
+                if isinstance(event, events.Share) and event.target:
+                    receivers = {real.rooms[event.target].with_former_ids[-1].key}
+            else:
+                supposed, granted, sources = Supposed(real, event), None, []
+                named = event.identities if isinstance(event, events.Link) else [event.identity]
+                receivers = _listing(real, {identity for each in named for identity in real.person(each)})
+
+        def shifts(key: int) -> Iterable[_Shift]:
+            before, after = (Audience(each, each.rooms_by_key[key], None) for each in (real, supposed))
+            if granted is None or (isinstance(event, events.Trust) and granted in before.room.with_former_ids):
+                return _between(before.scope(), after.scope())
+            return (
+                _Shift(s, before.reach(real.rooms_by_key[s]), after.reach(supposed.rooms_by_key[s])) for s in sources
+            )
+
+        first = granted.with_former_ids[-1].key if granted else None
+        return _survey(services, connection, receivers | ({first} if first else set()), shifts, seconds, first)
+
+
+def outflows(services: Services, channel: str, *, seconds: float | None = None) -> Exposure:
+    """The other channels in which this one's messages can appear today."""
+    with services.database.read() as connection:
+        with services.directory(connection) as directory:
+            source = room_called(directory, channel)
+            receivers = _receivers_of(directory, source)
+
+        def shifts(key: int) -> list[_Shift]:
+            return [_Shift(source.key, NOTHING, Audience(directory, directory.rooms_by_key[key], None).reach(source))]
+
+        return _survey(services, connection, receivers, shifts, seconds)
+
+
+def _receivers_of(directory: Directory, source: Room) -> set[int]:
+    """Every channel that may be able to show `source`."""
+    if teams_with_access(source):
+        return set(directory.rooms_by_key)
+    shared = source.shared_with
+    people = {*source.joined, *source.present.joined, *(address for kind, address in shared if kind == "person")}
+    targets = {directory.rooms[address].key for kind, address in shared if kind == "target"}
+    return targets | _listing(directory, {identity for each in people for identity in directory.person(each)})
+
+
+def _listing(directory: Directory, identities: Collection[str]) -> set[int]:
+    return {room.key for room in directory.ever_opened_to(Receiver("person", identity) for identity in identities)}
+
+
+def _between(before: Scope, after: Scope) -> Iterator[_Shift]:
+    for key in (before.whole ^ after.whole) | before.partial.keys() | after.partial.keys():
+        yield _Shift(key, before.reach(key), after.reach(key))
+
+
+def _survey(
+    services: Services,
+    connection: Connection,
+    receivers: Collection[int],
+    shifts: Callable[[int], Iterable[_Shift]],
+    seconds: float | None,
+    first: int | None = None,
+) -> Exposure:
+    latest = activity.latest_of_each(connection)
+    with services.directory(connection) as directory:
+        rooms = [room for key in receivers if not (room := directory.rooms_by_key[key]).successor]
+    waiting = sorted(by_activity(rooms, latest), key=lambda room: room.key != first)[::-1]
+    found: list[tuple[Room, _Shift]] = []
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    while waiting and time.monotonic() < deadline:
+        room = waiting.pop()
+        own = {each.key for each in room.with_former_ids}
+        with services.checker.directory(
+            connection, 0
+        ):  # held for one channel at a time, since context calls wait for it
+            changed = [shift for shift in shifts(room.key) if shift.before != shift.after and shift.source not in own]
+        changed.sort(key=lambda shift: latest.get(shift.source, clock.BEGINNING), reverse=True)
+        found += [(room, shift) for shift in changed]
+    volumes = activity.of_channels(connection, {shift.source for _, shift in found[:_LISTED]})
+    passages = [
+        Passage(
+            source=services.checker.room(source).address,
+            destination=room.address,
+            extent="none" if after == NOTHING else "all" if after.since == clock.BEGINNING else "part",
+            widens=after < before,
+            messages=volumes[source].messages,
+            readers=room.readers,
+            team=room.team,
+            members=len(room.joined),
+        )
+        for room, (source, before, after) in found[:_LISTED]
+    ]
+    return Exposure(passages=passages, total=len(found), unchecked=len(waiting))
 
 
 class AccessChange(BaseModel):
@@ -46,11 +219,11 @@ def show_change(visit: Reader, change: Annotated[AccessChange, Query()]) -> Resp
     def answer() -> dict[str, object]:
         if not (change.subject and (change.other or change.type == "unlink")):
             return {}
-        event = grant_preview.propose(visit.services, change.type, change.subject, change.kind, change.other)
+        event = propose(visit.services, change.type, change.subject, change.kind, change.other)
         seconds = None if change.thorough else _SECONDS_FOR_PREVIEW
         return {
             "event": event,
-            "exposure": grant_preview.preview(visit.services, event, seconds=seconds),
+            "exposure": preview(visit.services, event, seconds=seconds),
             "confirmed": event.model_dump_json(exclude_none=True),
         }
 
@@ -60,5 +233,5 @@ def show_change(visit: Reader, change: Annotated[AccessChange, Query()]) -> Resp
 @router.post("/access/change")
 def make_change(visit: OperatorsForm, event: Annotated[str, Form()]) -> Response:
     """It takes the very event that was previewed, since a name may have come to mean somebody else meanwhile."""
-    chat.ingest(visit.services, [grant_preview.read_proposal(event)], actor=visit.actor)
+    chat.ingest(visit.services, [read_proposal(event)], actor=visit.actor)
     return visit.redirect("/access", done="changed")

@@ -1,28 +1,93 @@
-"""The block audit, its actions, and the review queue."""
+"""The pages for auditing a block, and the queue of compacted blocks to review, those that lost most first."""
 
-from typing import Annotated
+from collections import defaultdict
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
 from memroute.api import compaction
-from memroute.server.console import review_queue, timeline
+from memroute.api.compaction import find_block
+from memroute.api.messages import block_records
+from memroute.models import BlockRecord, Result
 from memroute.server.console.highlight import audited
+from memroute.server.console.pages.channels import block_of
 from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Sent, Typed
+from memroute.services import LIBRARY, Services
+from memroute.store import audit, blocks, channels, keypoints
+
+MOST_COUNTED = 1000
 
 router = APIRouter()
 
 _PAGE = 25
 
 
+class Loss(Result):
+    block: BlockRecord
+    dropped: int  # names, numbers and dates that its key points lacked when they were written
+    text_bytes: int
+    kept_bytes: int
+
+
+class ReviewState(NamedTuple):
+    awaits_review: bool
+    checksum: str | None
+    earlier: str | None  # its neighbours in the channel
+    later: str | None
+
+
+def review_queue(services: Services, limit: int = 25, offset: int = 0) -> list[Loss]:
+    with services.database.read() as connection:
+        dropped = keypoints.reviews_page(connection, offset, limit)
+        found, by_channel = blocks.by_key(connection, dropped), defaultdict(list)
+        for block in found.values():
+            by_channel[block.channel].append(block)
+        records: dict[int, BlockRecord] = {}
+        for channel, address in channels.addresses_of(connection, by_channel).items():
+            its = by_channel[channel]
+            records.update(
+                zip((block.key for block in its), block_records(services, connection, address, its), strict=True)
+            )
+    return [
+        Loss(block=records[key], dropped=count, text_bytes=found[key].size, kept_bytes=kept_bytes(records[key]))
+        for key, count in dropped.items()
+    ]
+
+
+def kept_bytes(block: BlockRecord) -> int:
+    return sum(len(point.text.encode()) for point in block.keypoints)
+
+
+def count_awaiting_review(services: Services) -> int:
+    """Up to `MOST_COUNTED`."""
+    with services.database.read() as connection:
+        return keypoints.count_reviews(connection, MOST_COUNTED)
+
+
+def standing_of(services: Services, block: str) -> ReviewState:
+    with services.database.read() as connection:
+        found = find_block(connection, block)
+        channel = block.rpartition("#")[0]
+        earlier, later = (f"{channel}#{n}" if n else None for n in keypoints.neighbouring_blocks(connection, found))
+        return ReviewState(keypoints.awaits_review(connection, found.key), found.checksum, earlier, later)
+
+
+def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> None:
+    """Take a block off the queue until it is compacted again."""
+    with services.write() as connection:
+        keypoints.remove_reviews(connection, [find_block(connection, block).key])
+        audit.record(connection, actor, "review", block=block)
+
+
 @router.get("/review")
 def show_queue(visit: Reader, page: PageNumber = 1) -> Response:
-    losses = review_queue.review_queue(visit.services, _PAGE + 1, _PAGE * (page - 1))
+    losses = review_queue(visit.services, _PAGE + 1, _PAGE * (page - 1))
     return visit.page("review", losses=losses[:_PAGE], page=page, has_more=len(losses) > _PAGE)
 
 
 @router.get("/message")
 def find_message(visit: Reader, channel: str, id: str) -> Response:
-    return visit.redirect("/block", id=timeline.block_of(visit.services, channel, id), message=id)
+    return visit.redirect("/block", id=block_of(visit.services, channel, id), message=id)
 
 
 @router.get("/block")
@@ -33,14 +98,14 @@ def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
         "block",
         audit=audit,
         channel=audit.block.id.rpartition("#")[0],
-        standing=review_queue.standing_of(visit.services, id),
+        standing=standing_of(visit.services, id),
         wanted=message,
         pieces={
             said.id: audited(said.text, {p.id: p.text for p in points if said.id in p.messages}, said.dropped)
             for said in audit.originals
         },
         text_bytes=sum(len(said.text.encode()) for said in audit.originals),
-        kept_bytes=review_queue.kept_bytes(audit.block),
+        kept_bytes=kept_bytes(audit.block),
     )
 
 
@@ -69,8 +134,8 @@ def restore(visit: OperatorsForm, id: Sent) -> Response:
 
 
 @router.post("/block/reviewed")
-def mark_reviewed(visit: OperatorsForm, id: Sent) -> Response:
-    review_queue.mark_reviewed(visit.services, id, actor=visit.actor)
-    for loss in review_queue.review_queue(visit.services, 1):
+def finish_review(visit: OperatorsForm, id: Sent) -> Response:
+    mark_reviewed(visit.services, id, actor=visit.actor)
+    for loss in review_queue(visit.services, 1):
         return visit.redirect("/block", id=loss.block.id, done="reviewed")
     return visit.redirect("/review")

@@ -3,15 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
+from memroute import clock
 from memroute.api import audit, status
-from memroute.models import Fact
-from memroute.server.console import review_queue, trends
+from memroute.models import Fact, Result
+from memroute.server.console.pages import blocks
 from memroute.server.console.request import OperatorsForm, Reader
+from memroute.services import Services
+from memroute.store import activity, decisions, state
 
 router = APIRouter()
 
@@ -21,10 +25,47 @@ _TICKS = 4
 _NARROWEST_SPAN = 0.8
 
 
+class DayTraffic(Result):
+    day: date
+    hot: int
+    cold: int
+
+
+class DecisionTime(Result):
+    decision: str
+    at: datetime
+    milliseconds: float
+
+
+def traffic(services: Services, days: int = 60) -> list[DayTraffic]:
+    """Messages on each of the days that end with the latest message. Each counts on the day that its block ended."""
+    zone, now = services.settings.timezone, clock.now()
+    with services.database.read() as connection:
+        last = clock.to_datetime(activity.latest(connection, now) or now).astimezone(zone).date()
+        dates = [last - timedelta(days=back) for back in range(days - 1, -2, -1)]
+        starts = [clock.to_micros(datetime.combine(day, time.min, zone)) for day in dates]
+        volumes = [activity.between(connection, start, end) for start, end in pairwise(starts)]
+    return [DayTraffic(day=day, hot=v.hot, cold=v.messages - v.hot) for day, v in zip(dates, volumes, strict=False)]
+
+
+def latencies(services: Services, limit: int = 120) -> list[DecisionTime]:
+    """The latest context calls, oldest first."""
+    services.save_decisions()
+    with services.database.read() as connection:
+        found = decisions.latest_timings(connection, limit)
+    return [DecisionTime(decision=id, at=clock.to_datetime(at), milliseconds=took) for id, at, took in reversed(found)]
+
+
+def last_scheduled_compaction(services: Services) -> datetime | None:
+    with services.database.read() as connection:
+        at = state.read(connection).compacted_at
+    return clock.to_datetime(at) if at else None
+
+
 @router.get("/")
 def show_overview(visit: Reader) -> Response:
     services = visit.services
-    days, timings = trends.traffic(services), trends.latencies(services)
+    days, timings = traffic(services), latencies(services)
     took = [timing.milliseconds for timing in timings]
     return visit.page(
         "overview",
@@ -36,11 +77,11 @@ def show_overview(visit: Reader) -> Response:
         latency_scale=scale_for(max(took, default=0)),
         median=percentile(took, 0.5) if took else None,
         slow=percentile(took, 0.95) if took else None,
-        to_review=review_queue.count_awaiting_review(services),
-        most_counted=review_queue.MOST_COUNTED,
+        to_review=blocks.count_awaiting_review(services),
+        most_counted=blocks.MOST_COUNTED,
         compactions=audit.audit_log(services, None, _COMPACTIONS_SHOWN, "compact").records,
         compaction=services.settings.compaction,
-        last_run=trends.last_scheduled_compaction(services),
+        last_run=last_scheduled_compaction(services),
     )
 
 

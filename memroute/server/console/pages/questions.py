@@ -6,15 +6,38 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
+from memroute import clock
 from memroute.api import access, chat
 from memroute.api.access import channel_address, find_person
+from memroute.api.chat import tidy_decisions
+from memroute.api.messages import numbers_in
 from memroute.facts.weighing import Usage
-from memroute.models import DEFAULT_BUDGET, Context
-from memroute.server.console import timeline, trends
+from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
+from memroute.server.console.pages import channels
 from memroute.server.console.request import Day, Reader, ReadersForm, Sent, Typed
 from memroute.services import Services
+from memroute.store import decisions
 
 router = APIRouter()
+
+
+class DecisionPage(Result):
+    decisions: list[Explanation]
+    next: str | None
+
+
+def page_of_decisions(
+    services: Services, channel: str | None = None, cursor: str | None = None, limit: int = 40
+) -> DecisionPage:
+    """Newest first."""
+    [before] = numbers_in(cursor, 1) if cursor else [clock.END]
+    tidy_decisions(services)
+    with services.database.read() as connection:
+        found = decisions.page(connection, channel, before, limit + 1)
+    return DecisionPage(
+        decisions=[Explanation.model_validate_json(explanation) for _, explanation in found[:limit]],
+        next=str(found[limit - 1][0]) if len(found) > limit else None,
+    )
 
 
 @router.get("/ask")
@@ -36,7 +59,7 @@ def ask(
     def answer() -> dict[str, object]:
         context = try_question(services, channel, speaker, text, budget, visit.end_of(as_of))
         why = chat.explain(services, context.decision)
-        return {"context": context, "why": why, "shown": timeline.read_sources(services, why.shown, actor=visit.actor)}
+        return {"context": context, "why": why, "shown": channels.read_sources(services, why.shown, actor=visit.actor)}
 
     return visit.form_page("ask", answer, channel=channel, speaker=speaker, text=text, budget=budget, as_of=as_of)
 
@@ -45,7 +68,7 @@ def ask(
 def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None) -> Response:
     def answer() -> dict[str, object]:
         address = access.channel_address(visit.services, channel) if channel else None
-        return {"listed": trends.page_of_decisions(visit.services, address, cursor)}
+        return {"listed": page_of_decisions(visit.services, address, cursor)}
 
     keep_days = visit.services.settings.decisions.keep_days
     return visit.form_page("decisions", answer, channel=channel, cursor=cursor, keep_days=keep_days)
@@ -54,7 +77,7 @@ def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None
 @router.get("/decision")
 def show_decision(visit: Reader, id: Typed) -> Response:
     why = chat.explain(visit.services, id)
-    return visit.page("decision", why=why, shown=timeline.read_sources(visit.services, why.shown, actor=visit.actor))
+    return visit.page("decision", why=why, shown=channels.read_sources(visit.services, why.shown, actor=visit.actor))
 
 
 def try_question(

@@ -10,8 +10,8 @@ from memroute.api.erasure import plan_erasure
 from memroute.errors import InvalidInputError
 from memroute.models import ErasureKind, Result
 from memroute.server.console.highlight import matched
+from memroute.server.console.pages.channels import block_of
 from memroute.server.console.request import OperatorsForm, Reader, Sent, Typed, Visit
-from memroute.server.console.timeline import block_of
 from memroute.services import Services
 from memroute.store import activity
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Form, Response
 from fastapi.responses import RedirectResponse
 
 from memroute.errors import InvalidInputError
-from memroute.server.console import sessions
+from memroute.server.console import request
 from memroute.server.console.request import COOKIE, ReadersForm, Stranger, StrangersForm
 
 router = APIRouter()
@@ -15,14 +15,14 @@ router = APIRouter()
 @router.get("/sign-in")
 def show_sign_in(visit: Stranger, next: str = "") -> Response:
     # The form's token needs a cookie to be tied to. Signing in replaces it.
-    visit.secret = visit.secret or sessions.new_secret()
+    visit.secret = visit.secret or request.new_secret()
     return visit.keep_secret(visit.page("sign_in", next=next))
 
 
 @router.post("/sign-in")
 def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "") -> Response:
     try:
-        visit.secret = sessions.sign_in(visit.services, token)
+        visit.secret = request.sign_in(visit.services, token)
     except InvalidInputError as error:
         return visit.page("sign_in", 401, next=next, problem=str(error))
     is_ours = next.startswith(f"{visit.root}/") and not next.startswith(("//", "/\\"))
@@ -31,7 +31,7 @@ def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Anno
 
 @router.post("/sign-out")
 def sign_out(visit: ReadersForm) -> Response:
-    sessions.sign_out(visit.services, visit.secret)
+    request.sign_out(visit.services, visit.secret)
     response = visit.redirect("/sign-in")
     response.delete_cookie(COOKIE, visit.root or "/")
     return response

@@ -1,24 +1,33 @@
-"""The MCP tools. None has an argument for the channel or the speaker: the host binds those, never the model."""
+"""The MCP tools, and the route that serves them over streamable HTTP.
 
+No tool has an argument for the channel or the speaker: the host sets those, never the model. The MCP SDK is optional
+and takes most of a second to import, so it is imported inside the functions that need it.
+"""
+
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from importlib.metadata import version
 from inspect import cleandoc
-from typing import Annotated, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, ParamSpec, TypedDict, TypeVar
 
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
+from starlette.types import Receive, Scope, Send
 
+from memroute.api.chat import parse_request
 from memroute.api.originals import MOST_AROUND, MOST_SOURCES
-from memroute.errors import MemrouteError
+from memroute.errors import MemrouteError, NotFoundError
 from memroute.events import Improvement
 from memroute.models import DEFAULT_BUDGET, MAX_BUDGET, Card, Fact, History, MessagePart, MessageRecord, Result, Source
-from memroute.server.guard import Caller
+from memroute.server.guard import Asker, Caller, own_header
 from memroute.text.parts import describe
+
+if TYPE_CHECKING:
+    from mcp.server.mcpserver import MCPServer
+
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +42,8 @@ _EXCERPT_CHARACTERS, _PAGE_CHARACTERS = 1000, 8000  # one long message must not 
 _Limit = Annotated[int, Field(ge=1, le=50)]
 _FactId = Annotated[str, Field(description="A fact's `id`, from `recall` or `card`.")]
 _Time = Annotated[str | None, Field(description="ISO 8601 with an offset, such as 2026-04-30T00:00:00Z.")]
+
+router = APIRouter(prefix="/v1", tags=["mcp"])
 
 
 class _Standpoint(TypedDict):
@@ -171,7 +182,10 @@ async def forget(fact: _FactId, reason: str) -> Fact:
     return await caller.memory.forget(fact, reason, by_model=True, actor=caller.name, **here)
 
 
-def create_server(*, may_write: bool) -> MCPServer:
+def create_server(*, may_write: bool) -> "MCPServer":
+    from mcp.server.mcpserver import MCPServer
+    from mcp.types import ToolAnnotations
+
     server = MCPServer(
         "memroute", instructions=_INSTRUCTIONS, version=version("memroute"), log_level=None, subscriptions=False
     )
@@ -186,7 +200,8 @@ def create_server(*, may_write: bool) -> MCPServer:
 
 
 def _telling_causes(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
-    """The SDK hides every error but its own from the model, which could then not mend its call."""
+    """The SDK hides every error but its own from the model, which could then not correct its call."""
+    from mcp.server.mcpserver.exceptions import ToolError
 
     @wraps(tool)
     async def told(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -211,3 +226,38 @@ def _said(message: MessageRecord, start: int, length: int) -> OriginalMessage:
         mode="json", include={"channel", "id", "author", "name", "role", "at", "url", "reactions"}
     )
     return OriginalMessage(**shown, text="\n".join(page), next=end if end < offset else None)
+
+
+@router.post("/mcp")
+async def post_mcp(request: Request, caller: Asker) -> Response:
+    """Bound by the token, or by `X-Memroute-Channel` and `X-Memroute-Speaker`. An auditor gets the reading tools."""
+    channel, speaker = caller.standpoint(own_header(request, "channel"), own_header(request, "speaker"))
+    parse_request(channel=channel, speaker=speaker, text="")
+    return _Exchange(await asyncio.to_thread(load_server, may_write=caller.role != "auditor"), caller, channel, speaker)
+
+
+@cache
+def load_server(*, may_write: bool) -> "MCPServer":
+    try:
+        return create_server(may_write=may_write)
+    except ModuleNotFoundError as error:
+        raise NotFoundError(f"{error.name} is not installed; from the source folder, pip install '.[mcp]'") from None
+
+
+class _Exchange(Response):
+    """One request, served within itself. With no session, each call runs under its own token's limits."""
+
+    def __init__(self, server: "MCPServer", caller: Caller, channel: str, speaker: str) -> None:
+        super().__init__()
+        self._server, self._binding = server, (caller, channel, speaker)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from mcp.server.transport_security import TransportSecuritySettings
+
+        # A page that rebinds its name to this address has no token, and a TLS proxy in front may use any name.
+        any_host = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+        self._server.streamable_http_app(json_response=True, stateless_http=True, transport_security=any_host)
+        manager = self._server.session_manager  # made anew by the line above
+        with bound_to(*self._binding):
+            async with manager.run():
+                await manager.handle_request(scope, receive, send)

@@ -1,4 +1,7 @@
-"""Records each follower's message before WeChat is told `success`, and answers through the customer-service API."""
+"""WeChat Official Accounts, in encrypted mode.
+
+Each follower's message is stored before WeChat is told `success`. Answers go through the customer-service API.
+"""
 
 import asyncio
 import base64

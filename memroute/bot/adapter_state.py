@@ -1,13 +1,18 @@
-"""What the adapters need of the directory: who is listed where."""
+"""What the adapters read and write in the store besides events: member lists, teams and their own saved values."""
 
 from collections import Counter
 from dataclasses import replace
 
 from memroute.audience.directory import Room
 from memroute.audience.rule import Audience, teams_with_access
-from memroute.events import Channel
+from memroute.events import Channel, Edit, Trust
 from memroute.ingest import intake
+from memroute.originals import read_texts
 from memroute.services import Services
+from memroute.store import channels, kv, messages, reactions
+from memroute.text.parts import unpack
+
+_TEAMS_MARK = "teams in the settings"
 
 
 def roster(services: Services, channel: str) -> Room:
@@ -53,3 +58,45 @@ def isolated(services: Services) -> tuple[list[Room], str]:
                 alone.append(room)
         teams = Counter(team for room in rooms for team in teams_with_access(room))
         return alone, max(sorted(teams), key=teams.__getitem__, default="team:main")
+
+
+def changes_nothing(services: Services, edit: Edit) -> bool:
+    """Whether the message already has this text, these parts and these files."""
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [edit.channel]).get(edit.channel)
+        if not key or not (message := messages.by_id(connection, key, [edit.id]).get(edit.id)):
+            return False
+        now = unpack(read_texts(connection, services.cold, [message])[message.key], message.markup)
+    return (now.text, now.parts or (), now.files or ()) == (edit.text, edit.parts or (), edit.files or ())
+
+
+def counted_emoji(services: Services, channel: str, id: str) -> list[str]:
+    """The emoji of a message's anonymous reactions."""
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [channel]).get(channel)
+        return reactions.unnamed_emoji(connection, key, id) if key else []
+
+
+def read_mark(services: Services, name: str) -> str | None:
+    with services.database.read() as connection:
+        return kv.get(connection, name)
+
+
+def write_mark(services: Services, name: str, value: str, lasting: int | None = None) -> None:
+    with services.write() as connection:
+        kv.put(connection, name, value, lasting)
+
+
+def apply_teams(services: Services) -> None:
+    """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
+    wanted = {f"{team}\t{chat}" for team, chats in services.settings.teams.items() for chat in chats}
+    applied = set((read_mark(services, _TEAMS_MARK) or "").split("\n")) - {""}
+    if wanted == applied:
+        return
+    changes = []
+    for pair in sorted(wanted ^ applied):
+        team, chat = pair.split("\t")
+        changes.append(Trust(type="trust" if pair in wanted else "untrust", channel=chat, team=team))
+    with services.write() as connection:
+        intake.take(connection, changes, "settings")
+        kv.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))

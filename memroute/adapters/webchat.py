@@ -1,4 +1,4 @@
-"""Serves the chat page and its WebSocket. A visitor's chat is their DM with the bot."""
+"""A chat page for a web site, and the WebSocket behind it. A visitor's chat is their DM with the bot."""
 
 import asyncio
 import html
@@ -246,7 +246,7 @@ def _frame(message: Message) -> Frame:
 
 
 def _read(name: str) -> str:
-    return (files(__package__) / "page" / name).read_text(encoding="utf-8")
+    return (files(__package__) / "webchat_page" / name).read_text(encoding="utf-8")
 
 
 async def _next_frame(socket: WebSocket) -> str | bytes:

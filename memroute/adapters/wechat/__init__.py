@@ -1,5 +1,0 @@
-"""WeChat Official Accounts, in encrypted mode."""
-
-from memroute.adapters.wechat.adapter import WeChatAdapter
-
-__all__ = ["WeChatAdapter"]

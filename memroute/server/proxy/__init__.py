@@ -1,1 +1,0 @@
-"""An OpenAI-compatible endpoint that adds memory to a chat and records it."""
