@@ -18,7 +18,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from memroute.adapters.base import Adapter, Finding, forever
 from memroute.bot import Heard, Responder, quotes
 from memroute.bot.pending_replies import PendingReply
-from memroute.bot.platform import Window
+from memroute.bot.platform import RateLimit
 from memroute.errors import InvalidInputError, MemrouteError, describe_problems
 from memroute.events import Message, whole_number_as_text
 from memroute.settings import WebChatSettings
@@ -103,7 +103,7 @@ class WebChat(Adapter):
         super().__init__(responder, self._secret)
         self._sockets: dict[str, set[WebSocket]] = {}
         self._unrecorded: dict[str, Message] = {}  # answers that are sent and not yet in the store
-        self._messages, self._new_guests = Window(60, 60), Window(600, 3600)
+        self._messages, self._new_guests = RateLimit(60, 60), RateLimit(600, 3600)
         self.router.add_api_route("/chat/", self._page)
         self.router.add_api_route("/chat/{name}", self._asset)
         self.router.add_api_websocket_route("/chat/socket", self._converse)

@@ -155,11 +155,11 @@ class WeChatAdapter(Adapter):
             response = await self._http.post(path, content=content, headers=headers, params=query)
             answer: dict[str, Any] = response.raise_for_status().json()
         except (httpx.HTTPError, ValueError) as error:
-            raise PlatformError(f"WeChat cannot be reached ({type(error).__name__})", passing=True) from None
+            raise PlatformError(f"WeChat cannot be reached ({type(error).__name__})", transient=True) from None
         if answer.get("errcode"):
             code = str(answer["errcode"])
             cause = _CAUSES.get(code, f"it refuses {path}")
-            raise PlatformError(f"WeChat error {code}: {cause}", code=code, passing=code in _BUSY)
+            raise PlatformError(f"WeChat error {code}: {cause}", code=code, transient=code in _BUSY)
         return answer
 
 

@@ -226,7 +226,7 @@ def _receiver(share: events.Share) -> Receiver:
     return Receiver("team", share.team) if share.team else Receiver("person", str(share.person))
 
 
-class Supposed(Directory):
+class DirectoryPreview(Directory):
     """It shares with the real directory whatever the event leaves alone, so use it only while that is held still."""
 
     def __init__(self, real: Directory, event: Proposal) -> None:

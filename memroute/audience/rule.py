@@ -182,13 +182,13 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
         if len(strangers) > _BLOCKERS_COUNTED:
             break
     if strangers:
-        return _naming("not-a-reader", strangers, f"can read {here} but not {there}", share)
+        return _obstacle_with_names("not-a-reader", strangers, f"can read {here} but not {there}", share)
     if late:
-        return _naming("joined-later", late, f"joined {there} after it was said", share)
+        return _obstacle_with_names("joined-later", late, f"joined {there} after it was said", share)
     return _UNTRACED
 
 
-def _naming(rule: str, identities: list[str], predicate: str, command: str) -> Obstacle:
+def _obstacle_with_names(rule: str, identities: list[str], predicate: str, command: str) -> Obstacle:
     named = identities[:_BLOCKERS_NAMED]
     unnamed = "many" if len(identities) > _BLOCKERS_COUNTED else len(identities) - len(named)
     more = f" and {unnamed} more" if unnamed else ""

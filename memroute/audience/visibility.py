@@ -26,7 +26,7 @@ class AccessChecker:
         self._directory = Directory()
         self._lock = threading.RLock()
         self._version = self._last_room = self._last_change = 0
-        self._folded_until: dict[str, int] = {}
+        self._applied_until: dict[str, int] = {}
         self._audience = lru_cache(maxsize=16)(self._work_out_audience)
         self._scope = lru_cache(maxsize=128)(self._work_out_scope)
         self._obstacle = lru_cache(maxsize=1024)(self._work_out_obstacle)
@@ -107,7 +107,7 @@ class AccessChecker:
             return
         for cache in (self._audience, self._scope, self._obstacle):
             cache.cache_clear()
-        overtaken = {change.subject for change in new if change.at < self._folded_until.get(change.subject, BEGINNING)}
+        overtaken = {change.subject for change in new if change.at < self._applied_until.get(change.subject, BEGINNING)}
         replay = [change for change in new if change.subject not in overtaken]
         for subject in overtaken:
             replay += changes.about(connection, subject)
@@ -116,7 +116,7 @@ class AccessChecker:
         for change in replay:
             if isinstance(change.event, events.AudienceEvent):
                 self._directory.apply(change.event, change.at)
-                self._folded_until[change.subject] = change.at
+                self._applied_until[change.subject] = change.at
         self._last_change = max(change.key for change in new)
 
 
@@ -160,7 +160,7 @@ def _is_correction(message: StoredMessage) -> bool:
 def _allowed(connection: Connection, scope: Scope, message: StoredMessage) -> bool:
     seen, layer = {message.key}, [message]
     for _ in range(_DEEPEST_REPLY_CHAIN):
-        carried = []
+        need_sources = []
         for each in layer:
             reach = scope.reach(each.channel)
             if each.at < reach.since:
@@ -168,11 +168,11 @@ def _allowed(connection: Connection, scope: Scope, message: StoredMessage) -> bo
             if _is_correction(each) or (each.assistant and each.at < reach.replies_since):
                 if not each.traced:
                     return False
-                carried.append(each.key)
-        if not carried:
+                need_sources.append(each.key)
+        if not need_sources:
             return True
-        drawn_on = provenance.sources(connection, provenance.Kind.REPLY, carried)
-        keys = {key for sources in drawn_on.values() for key in sources} - seen
+        cited = provenance.sources(connection, provenance.Kind.REPLY, need_sources)
+        keys = {key for sources in cited.values() for key in sources} - seen
         seen |= keys
         layer = messages.by_key(connection, keys)
         if len(layer) < len(keys):  # one was erased, and with it the knowledge of what it drew on

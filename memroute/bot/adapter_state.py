@@ -12,7 +12,7 @@ from memroute.services import Services
 from memroute.store import channels, kv, messages, reactions
 from memroute.text.parts import unpack
 
-_TEAMS_MARK = "teams in the settings"
+_TEAMS_KEY = "teams in the settings"
 
 
 def roster(services: Services, channel: str) -> Room:
@@ -77,12 +77,12 @@ def counted_emoji(services: Services, channel: str, id: str) -> list[str]:
         return reactions.unnamed_emoji(connection, key, id) if key else []
 
 
-def read_mark(services: Services, name: str) -> str | None:
+def read_value(services: Services, name: str) -> str | None:
     with services.database.read() as connection:
         return kv.get(connection, name)
 
 
-def write_mark(services: Services, name: str, value: str, lasting: int | None = None) -> None:
+def write_value(services: Services, name: str, value: str, lasting: int | None = None) -> None:
     with services.write() as connection:
         kv.put(connection, name, value, lasting)
 
@@ -90,7 +90,7 @@ def write_mark(services: Services, name: str, value: str, lasting: int | None = 
 def apply_teams(services: Services) -> None:
     """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
     wanted = {f"{team}\t{chat}" for team, chats in services.settings.teams.items() for chat in chats}
-    applied = set((read_mark(services, _TEAMS_MARK) or "").split("\n")) - {""}
+    applied = set((read_value(services, _TEAMS_KEY) or "").split("\n")) - {""}
     if wanted == applied:
         return
     changes = []
@@ -99,4 +99,4 @@ def apply_teams(services: Services) -> None:
         changes.append(Trust(type="trust" if pair in wanted else "untrust", channel=chat, team=team))
     with services.write() as connection:
         intake.take(connection, changes, "settings")
-        kv.put(connection, _TEAMS_MARK, "\n".join(sorted(wanted)))
+        kv.put(connection, _TEAMS_KEY, "\n".join(sorted(wanted)))

@@ -11,7 +11,7 @@ from memroute.originals import read_texts
 from memroute.services import Services
 from memroute.store import Connection, channels, kv, messages
 
-_OWED_FOR = clock.DAY  # an answer any later would only confuse
+_PENDING_FOR = clock.DAY  # an answer any later would only confuse
 
 Language = Literal["en", "zh"]
 
@@ -29,7 +29,7 @@ class PendingReply(Result):
     argument: str | None = None
 
     @property
-    def mark(self) -> str:
+    def kv_key(self) -> str:
         return f"owed {self.channel} {self.id}"
 
 
@@ -42,29 +42,29 @@ def receive(services: Services, request: PendingReply, message: Message, before:
         with services.write() as connection:
             takes = [intake.take(connection, before, request.speaker)] if before else []
             if request.command:
-                is_new = _bar(connection, request.channel, request.id)
+                is_new = _reserve_id(connection, request.channel, request.id)
             else:
                 takes.append(intake.take(connection, [message], request.speaker))
                 is_new = bool(takes[-1].accepted)
             if is_new:
-                kv.put(connection, request.mark, request.model_dump_json(), _OWED_FOR)
+                kv.put(connection, request.kv_key, request.model_dump_json(), _PENDING_FOR)
         for taken in takes:
             _apply(services, taken)
     return is_new
 
 
-def settle(services: Services, request: PendingReply, answer: Message | None = None, *, keep: bool = True) -> None:
+def complete(services: Services, request: PendingReply, answer: Message | None = None, *, keep: bool = True) -> None:
     """The debt is paid, by `answer` if there is one. One that is not kept only has its id taken."""
     with services.write() as connection:
-        kv.remove(connection, request.mark)
+        kv.remove(connection, request.kv_key)
         if answer and not keep:
-            _bar(connection, answer.channel, answer.id)
+            _reserve_id(connection, answer.channel, answer.id)
         taken = intake.take(connection, [answer], answer.author) if answer and keep else None
     if taken:
         _apply(services, taken)
 
 
-def owed(services: Services, platform: str) -> list[PendingReply]:
+def list_pending(services: Services, platform: str) -> list[PendingReply]:
     """Oldest first."""
     with services.write() as connection:
         kv.expire(connection)
@@ -84,7 +84,7 @@ def _apply(services: Services, taken: intake.IntakeResult) -> None:
     services.priorities.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
-def _bar(connection: Connection, channel: str, id: str) -> bool:
+def _reserve_id(connection: Connection, channel: str, id: str) -> bool:
     key = channels.register(connection, [channel])[channel]
     if messages.taken_ids(connection, key, [id]):
         return False

@@ -23,10 +23,10 @@ _GRAPHEME = regex.compile(r"\X")
 class PlatformError(MemrouteError):
     """A platform refused a call or could not be reached. The message holds no token and no chat text."""
 
-    def __init__(self, message: str, *, code: str = "", passing: bool = False) -> None:
+    def __init__(self, message: str, *, code: str = "", transient: bool = False) -> None:
         super().__init__(message)
         self.code = code  # the platform's own name for it
-        self.passing = passing  # the same call may work later
+        self.transient = transient  # the same call may work later
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def describe(error: BaseException) -> str:
     return "".join([type(error).__name__, *places])
 
 
-class Window:
+class RateLimit:
     """At most `limit` uses for each key in any `seconds`."""
 
     def __init__(self, limit: int, seconds: float) -> None:

@@ -35,12 +35,12 @@ class Quote(NamedTuple):
     url: str | None = None
 
 
-class Bearing(NamedTuple):
+class RelevantQuotes(NamedTuple):
     is_question: bool
     quotes: list[Quote]
 
 
-def bearing_on(services: Services, context: Context, text: str, most: int) -> Bearing:
+def relevant_quotes(services: Services, context: Context, text: str, most: int) -> RelevantQuotes:
     """The lines of a context that can stand as an answer to `text`, in the context's order.
 
     A context also holds the question itself, earlier questions, the bot's own words and whatever was said just now.
@@ -57,7 +57,9 @@ def bearing_on(services: Services, context: Context, text: str, most: int) -> Be
             if shared or item.kind != "recent":
                 scored.append((shared, position, _quote(services, message, item.text, item.speaker, item.superseded)))
     best = sorted(scored, reverse=True)[:most]
-    return Bearing(bool(asked.traits & Trait.QUESTION), [quote for *_, quote in sorted(best, key=lambda row: row[1])])
+    return RelevantQuotes(
+        bool(asked.traits & Trait.QUESTION), [quote for *_, quote in sorted(best, key=lambda row: row[1])]
+    )
 
 
 def quote_items(services: Services, items: Sequence[Item]) -> list[Quote]:

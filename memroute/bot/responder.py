@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 from memroute.bot import adapter_state, commands, pending_replies
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import language_of, phrase, quoted
-from memroute.bot.platform import Heard, Platform, PlatformError, Window, describe
-from memroute.bot.quotes import bearing_on
+from memroute.bot.platform import Heard, Platform, PlatformError, RateLimit, describe
+from memroute.bot.quotes import relevant_quotes
 from memroute.errors import stack_of
 from memroute.events import Event
 from memroute.llm import Llm, LlmError
@@ -70,7 +70,7 @@ async def by_llm(services: Services, llm: Llm, question: Question) -> str:
 
 def by_quoting(services: Services, question: Question) -> str:
     language = language_of(question.text)
-    is_question, quotes = bearing_on(services, question.context, question.text, _MOST_QUOTED)
+    is_question, quotes = relevant_quotes(services, question.context, question.text, _MOST_QUOTED)
     if not quotes:
         return phrase("nothing" if is_question else "noted", language)
     return f"{phrase('remembered', language)}\n{quoted(quotes, language, services.settings.timezone)}"
@@ -93,13 +93,13 @@ class Responder:
         self._settings = memory.settings.bot
         self._platforms: dict[str, Platform] = {}
         self._answering: dict[str, asyncio.Task[None]] = {}
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._each_person = Window(self._settings.replies_per_person_hour, _HOUR)
-        self._everyone = Window(self._settings.replies_per_hour, _HOUR)
-        self._commands = Window(_COMMANDS_PER_PERSON_HOUR, _HOUR)
-        self._warnings = Window(1, _HOUR)
+        self._speaker_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._each_person = RateLimit(self._settings.replies_per_person_hour, _HOUR)
+        self._everyone = RateLimit(self._settings.replies_per_hour, _HOUR)
+        self._commands = RateLimit(_COMMANDS_PER_PERSON_HOUR, _HOUR)
+        self._warnings = RateLimit(1, _HOUR)
         self._llm: Llm | None = None
-        self._heralds: list[asyncio.Task[None]] = []
+        self._notice_tasks: list[asyncio.Task[None]] = []
         self._llm_calls = asyncio.Semaphore(_LLM_CALLS_AT_ONCE)
 
     async def __aenter__(self) -> Self:
@@ -115,10 +115,10 @@ class Responder:
 
     async def stop(self, *, at_once: bool = False) -> None:
         """`finish`, and post no notices and confirm no lists for other processes until the next `resume`."""
-        heralds, self._heralds = self._heralds, []
-        for herald in heralds:
-            herald.cancel()
-        await asyncio.gather(*heralds, return_exceptions=True)
+        notice_tasks, self._notice_tasks = self._notice_tasks, []
+        for task in notice_tasks:
+            task.cancel()
+        await asyncio.gather(*notice_tasks, return_exceptions=True)
         await self.finish(0 if at_once else _FINISH_SECONDS)
         await asyncio.gather(*map(self.memory.member_lists.stop_serving, self._platforms))
 
@@ -143,9 +143,9 @@ class Responder:
         """Answer what an earlier run acknowledged and did not live to answer, and start the background work."""
         await self.memory.member_lists.start_serving(platform.name)
         if self._settings.replies:
-            if all(herald.get_name() != platform.name for herald in self._heralds):
-                self._heralds.append(asyncio.create_task(self._post_notices(platform), name=platform.name))
-            for request in await self.call(pending_replies.owed, platform.name):
+            if all(task.get_name() != platform.name for task in self._notice_tasks):
+                self._notice_tasks.append(asyncio.create_task(self._post_notices(platform), name=platform.name))
+            for request in await self.call(pending_replies.list_pending, platform.name):
                 self._start(request, None)
 
     async def declare_dm(self, channel: str, person: str) -> None:
@@ -177,7 +177,7 @@ class Responder:
         except Exception:
             # The debt may be on disk although applying failed, and the platform's retry will then be a duplicate.
             with suppress(Exception):
-                if await self.call(adapter_state.read_mark, request.mark):
+                if await self.call(adapter_state.read_value, request.kv_key):
                     self._start(request, text)
             raise
         if is_new:
@@ -192,18 +192,18 @@ class Responder:
         return commands.parse(heard.words) if self._settings.replies and not heard.message.forwarded else None
 
     def _start(self, request: PendingReply, text: str | None) -> None:
-        if request.mark not in self._answering:
-            task = self._answering[request.mark] = asyncio.create_task(self._answer(request, text))
-            task.add_done_callback(lambda _: self._answering.pop(request.mark))
+        if request.kv_key not in self._answering:
+            task = self._answering[request.kv_key] = asyncio.create_task(self._answer(request, text))
+            task.add_done_callback(lambda _: self._answering.pop(request.kv_key))
 
     async def _answer(self, request: PendingReply, text: str | None) -> None:
         platform = self._platforms[request.channel.partition(":")[0]]
-        turn = self._turns.setdefault((request.channel, request.speaker), asyncio.Lock())
-        has_waited, job = turn.locked(), f"{platform.name} replies"
-        async with turn:
+        lock = self._speaker_locks.setdefault((request.channel, request.speaker), asyncio.Lock())
+        has_waited, job = lock.locked(), f"{platform.name} replies"
+        async with lock:
             try:
                 # One that was found on disk may have been answered since, by the task that was under way.
-                if text is None and not await self.call(adapter_state.read_mark, request.mark):
+                if text is None and not await self.call(adapter_state.read_value, request.kv_key):
                     return
                 await self._deliver(platform, request, await self._compose(request, None if has_waited else text))
             except Exception as error:
@@ -273,20 +273,20 @@ class Responder:
     async def _deliver(self, platform: Platform, request: PendingReply, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")
         if not parts:
-            await self.call(pending_replies.settle, request)
+            await self.call(pending_replies.complete, request)
         for part in parts:
             for pause in (*_SEND_PAUSES, None):
                 try:
                     async for sent in platform.send(request, part):
                         answer = sent.model_copy(update={"role": "assistant", "decision": reply.decision})
                         await asyncio.shield(
-                            self.call(pending_replies.settle, request, answer, keep=bool(reply.decision))
+                            self.call(pending_replies.complete, request, answer, keep=bool(reply.decision))
                         )
                     break
                 except PlatformError as error:
-                    if not error.passing:
-                        await self.call(pending_replies.settle, request)
-                    if not error.passing or pause is None:
+                    if not error.transient:
+                        await self.call(pending_replies.complete, request)
+                    if not error.transient or pause is None:
                         raise
                     await asyncio.sleep(pause)
 

@@ -13,7 +13,7 @@ from memroute.files import private
 
 # The lock tells a live address from one that a crash left, or that was copied along with the folder.
 _ADDRESS_FILE, _LOCK_FILE = "server.json", "server.lock"
-_OUTWAIT_A_COMMAND_SECONDS = 0.2
+_WAIT_FOR_LOCK_SECONDS = 0.2
 _LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -31,7 +31,7 @@ def url_of(host: str, port: int) -> str:
 def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str | None]:
     """Yields the token to accept; None if another server on this folder has left its address already."""
     lock, path = FileLock(folder / _LOCK_FILE), folder / _ADDRESS_FILE
-    if not _acquire(lock, _OUTWAIT_A_COMMAND_SECONDS):
+    if not _acquire(lock, _WAIT_FOR_LOCK_SECONDS):
         yield None
         return
     address = Address(url_of(_LOOPBACK.get(host, host), port), secrets.token_urlsafe(32), timezone)

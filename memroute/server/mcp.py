@@ -46,7 +46,7 @@ _Time = Annotated[str | None, Field(description="ISO 8601 with an offset, such a
 router = APIRouter(prefix="/v1", tags=["mcp"])
 
 
-class _Standpoint(TypedDict):
+class _Binding(TypedDict):
     channel: str
     speaker: str
 
@@ -77,7 +77,7 @@ class Facts(Result):
     facts: list[Fact]
 
 
-_bound: ContextVar[tuple[Caller, _Standpoint]] = ContextVar("mcp_binding")
+_bound: ContextVar[tuple[Caller, _Binding]] = ContextVar("mcp_binding")
 
 
 @contextmanager
@@ -105,7 +105,7 @@ async def search(text: str, limit: _Limit = 10) -> Messages:
     """Find messages by words or meaning, best first. A message may be out of date: `recall` has what holds now."""
     caller, here = _bound.get()
     matches = await caller.memory.search(text, limit=limit, actor=caller.name, **here)
-    return Messages(messages=[_said(match, 0, _EXCERPT_CHARACTERS) for match in matches])
+    return Messages(messages=[_message_page(match, 0, _EXCERPT_CHARACTERS) for match in matches])
 
 
 async def originals(
@@ -116,7 +116,7 @@ async def originals(
     """Read, word for word, the messages that a context, a search or a fact cites."""
     caller, here = _bound.get()
     found = await caller.memory.originals(sources, around=around, actor=caller.name, **here)
-    return Messages(messages=[_said(message, start, _PAGE_CHARACTERS) for message in found])
+    return Messages(messages=[_message_page(message, start, _PAGE_CHARACTERS) for message in found])
 
 
 async def recall(
@@ -195,11 +195,11 @@ def create_server(*, may_write: bool) -> "MCPServer":
         hints = ToolAnnotations(
             read_only_hint=tool in reading, destructive_hint=tool in (improve, forget), open_world_hint=False
         )
-        server.add_tool(_telling_causes(tool), description=cleandoc(tool.__doc__ or ""), annotations=hints)
+        server.add_tool(_with_tool_errors(tool), description=cleandoc(tool.__doc__ or ""), annotations=hints)
     return server
 
 
-def _telling_causes(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+def _with_tool_errors(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
     """The SDK hides every error but its own from the model, which could then not correct its call."""
     from mcp.server.mcpserver.exceptions import ToolError
 
@@ -213,7 +213,7 @@ def _telling_causes(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]
     return told
 
 
-def _said(message: MessageRecord, start: int, length: int) -> OriginalMessage:
+def _message_page(message: MessageRecord, start: int, length: int) -> OriginalMessage:
     """Each page labels its parts anew, so that no cut leaves a quotation under the author's name."""
     end, offset, page = start + length, 0, []
     for part in message.parts or [MessagePart(kind="own", text=message.text)]:

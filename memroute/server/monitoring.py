@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2
-_BELIEVED_SECONDS = 0.5  # anybody may ask, and must not be able to load the store by it
+_CACHE_SECONDS = 0.5  # anybody may ask, and must not be able to load the store by it
 
 _BUCKETS = (0.0025, 0.005, 0.01, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 2.5, 10, 60)
 _UNROUTED = "other"
@@ -51,7 +51,7 @@ class Probe(Generic[T]):
         self._started = 0.0
 
     async def read(self) -> T:
-        if self._call is None or (self._call.done() and time.monotonic() - self._started > _BELIEVED_SECONDS):
+        if self._call is None or (self._call.done() and time.monotonic() - self._started > _CACHE_SECONDS):
             self._call, self._started = asyncio.wrap_future(self._thread.submit(self._look)), time.monotonic()
             self._call.add_done_callback(asyncio.Future.exception)  # one that fails late was reported as late
         call = self._call
@@ -142,7 +142,7 @@ class Metrics:
             cause = "send the setting metrics_token as `Authorization: Bearer TOKEN`"
             raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
         works, stored, relayed = await asyncio.gather(
-            self._readiness.dependencies(), _unless_away(self._stored), _unless_away(self._relayed)
+            self._readiness.dependencies(), _read_or_none(self._stored), _read_or_none(self._relayed)
         )
         self._readings = [
             _by("dependency_up", "Whether it answered.", "dependency", works),
@@ -201,7 +201,7 @@ class Timing:
             self._metrics.note_request(method, route, status, time.perf_counter() - started)
 
 
-async def _unless_away(probe: Probe[T]) -> T | None:
+async def _read_or_none(probe: Probe[T]) -> T | None:
     """Its metrics are then left out, since a zero would read as good news."""
     try:
         return await probe.read()

@@ -392,7 +392,7 @@ class Proxy:
             if text.strip():
                 await self._recording.reply(turns, asked, text, caller.name)
 
-        async def redis_worker(send: Send) -> None:
+        async def relay(send: Send) -> None:
             decision = (b"x-memroute-decision", context.decision.encode())
             async with self._call(request, "chat/completions", json.dumps(body).encode(), asking) as reply:
                 if reply.ok and reply.content_type == "text/event-stream":
@@ -403,17 +403,17 @@ class Proxy:
             await record(answer.text if reply.ok and not answer.has_failed else "")
             return await _send_whole(llm, reply, content, send, decision)
 
-        return _UntilDisconnected(redis_worker)
+        return _UntilDisconnected(relay)
 
     async def get_models(self, request: Request, _caller: Asker) -> Response:
         """The LLM endpoint's own list."""
         llm = self._llm()
 
-        async def redis_worker(send: Send) -> None:
+        async def relay(send: Send) -> None:
             async with self._call(request, "models") as reply:
                 await _send_whole(llm, reply, await reply.read(), send)
 
-        return _UntilDisconnected(redis_worker)
+        return _UntilDisconnected(relay)
 
     def _llm(self) -> Llm:
         if (llm := self._memory.settings.llm) is None:
@@ -439,16 +439,16 @@ class Proxy:
 class _UntilDisconnected(Response):
     """Gives up the call to the upstream when the client leaves, so that nobody pays for an answer that nobody reads."""
 
-    def __init__(self, redis_worker: Callable[[Send], Awaitable[None]]) -> None:
+    def __init__(self, relay: Callable[[Send], Awaitable[None]]) -> None:
         super().__init__()
-        self._redis_worker = redis_worker
+        self._relay = relay
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def disconnected() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        tasks = relaying, _ = asyncio.ensure_future(self._redis_worker(send)), asyncio.ensure_future(disconnected())
+        tasks = relaying, _ = asyncio.ensure_future(self._relay(send)), asyncio.ensure_future(disconnected())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:

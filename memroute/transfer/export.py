@@ -175,7 +175,7 @@ class ExportSnapshot:
         for keys in in_batches(export_queries.inferred_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
             yield from self._inferences(keys)
         for keys in in_batches(export_queries.statement_keys(self.connection, self.part.selection), _PAGE_MESSAGES):
-            yield from self._standings(keys)
+            yield from self._fact_links(keys)
         for keys in in_batches(export_queries.block_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
             yield from self._blocks(keys)
         # After the messages, or subscribers would be told of the whole history as news.
@@ -303,7 +303,7 @@ class ExportSnapshot:
                     relation=claim.relation,
                 )
 
-    def _standings(self, keys: list[int]) -> Iterator[records.FactLinks]:
+    def _fact_links(self, keys: list[int]) -> Iterator[records.FactLinks]:
         links, earlier = export_queries.links_to(self.connection, keys), defaultdict[int, dict[str, str]](dict)
         found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
         held = {each.key: each for each in found if self.part.selection.has(each.channel, each.author)}

@@ -28,7 +28,7 @@ from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
 from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
 from memroute.transfer.formats.base import DateOrder, Entry, called, fingerprint
-from memroute.transfer.import_records import Later, carry
+from memroute.transfer.import_records import DeferredRecord, apply_records
 from memroute.transfer.reimport import Overlap, Repairer, message_ids_in
 
 T = TypeVar("T")
@@ -38,9 +38,9 @@ _PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
 _MEMBERS_NAMED = 5
 _SHORT = 1000
 # What differs between two reports of one cause: numbers, and words that hold one or are an address.
-_PARTICULARS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
+_VARIABLE_PARTS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 # Everywhere else an id is the message's one id, and two messages with the same words are two messages.
-_IDS_OF_THEIR_OWN = ("telegram", "whatsapp")
+_FORMATS_WITH_MADE_UP_IDS = ("telegram", "whatsapp")
 # In an event file, as over the API, a repeat changes nothing. Mem0's memories have no markup to misread.
 _REPAIRABLE = ("slack", "telegram", "whatsapp", "discord", "chatgpt")
 
@@ -116,7 +116,7 @@ def import_history(
         entries = choose(history, hints, chat).applied_to(history)
         if isinstance(history, EventFile) and history.zone and history.zone.key != services.settings.timezone.key:
             history.remarks.notes.add(adopt_zone(services, history.zone))
-        load = _Load(services, history, actor, may_overlap=bool(into) or history.format in _IDS_OF_THEIR_OWN)
+        load = _Load(services, history, actor, may_overlap=bool(into) or history.format in _FORMATS_WITH_MADE_UP_IDS)
         load.run(entries, lambda: progress(history.position, history.size))
     services.index.commit()
     with services.database.read() as connection, services.directory(connection) as directory:
@@ -196,20 +196,20 @@ class _Load:
         self.said = Counter[str]()  # messages by channel
 
     def run(self, entries: Iterable[Entry], advance: Callable[[], None]) -> None:
-        for is_later, run in groupby(self._usable(entries), lambda entry: isinstance(entry, Later)):
+        for is_later, run in groupby(self._usable(entries), lambda entry: isinstance(entry, DeferredRecord)):
             for batch in _batches(run, _BATCH_RECORDS if is_later else _BATCH_EVENTS):
                 if is_later:
-                    carry(
+                    apply_records(
                         self._services,
-                        [each for each in batch if isinstance(each, Later)],
+                        [each for each in batch if isinstance(each, DeferredRecord)],
                         self._first_new,
                         self._actor,
                     )
                 else:
-                    self._ingest([each for each in batch if not isinstance(each, Later)])
+                    self._ingest([each for each in batch if not isinstance(each, DeferredRecord)])
                 advance()
 
-    def _usable(self, entries: Iterable[Entry]) -> Iterator[Event | Later]:
+    def _usable(self, entries: Iterable[Entry]) -> Iterator[Event | DeferredRecord]:
         for entry in entries:
             if isinstance(entry, Skipped):
                 self._note(entry)
@@ -228,7 +228,7 @@ class _Load:
 
     def _note(self, skipped: Skipped) -> None:
         self.skipped += 1
-        if first := self.problems.get(cause := _PARTICULARS.sub("", skipped.reason)):
+        if first := self.problems.get(cause := _VARIABLE_PARTS.sub("", skipped.reason)):
             self.problems[cause] = first.model_copy(update={"count": first.count + 1})
         elif len(self.problems) < _PROBLEMS_KEPT:
             self.problems[cause] = Problem(place=skipped.place, reason=skipped.reason, count=1)

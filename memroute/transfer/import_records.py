@@ -36,10 +36,12 @@ from memroute.text.people import alias_of
 from memroute.text.tokens import Trait
 from memroute.transfer.formats import records
 
-Later = records.Cutoff | records.Names | records.Sources | records.Inference | records.FactLinks | records.BlockExport
+DeferredRecord = (
+    records.Cutoff | records.Names | records.Sources | records.Inference | records.FactLinks | records.BlockExport
+)
 
 
-def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str) -> None:
+def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new: int, actor: str) -> None:
     """The messages that the records name have been applied by now, with keys from `first_new` on if by this import."""
     raw, compacted = list[int](), list[records.BlockExport]()
     with services.write() as connection:
@@ -51,7 +53,7 @@ def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str
             elif isinstance(record, records.Names):
                 _add_names(connection, channel, record)
             elif isinstance(record, records.Sources):
-                _trace(connection, channel, record, actor)
+                _add_reply_sources(connection, channel, record, actor)
             elif isinstance(record, records.Inference):
                 _infer(services, connection, channel, record)
             else:
@@ -60,7 +62,9 @@ def carry(services: Services, batch: Sequence[Later], first_new: int, actor: str
                 if record.generator:
                     compacted.append(record)
                     raw += [home] if home else []
-        _restore_standings(connection, [record for record in batch if isinstance(record, records.FactLinks)], first_new)
+        _restore_fact_links(
+            connection, [record for record in batch if isinstance(record, records.FactLinks)], first_new
+        )
         to_compact = list(blocks.by_key(connection, raw).values())
     # The key points are about to be replaced by the file's, so no LLM is asked for any.
     if to_compact and (failures := replace(services.compactor, llm=None).compact(to_compact, actor).failures):
@@ -79,7 +83,7 @@ def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None
         audit.record(connection, actor, "cut-off", subject=record.subject)
 
 
-def _restore_standings(connection: Connection, batch: Sequence[records.FactLinks], first_new: int) -> None:
+def _restore_fact_links(connection: Connection, batch: Sequence[records.FactLinks], first_new: int) -> None:
     """Between facts that this import brought, the file's verdicts stand in place of those reached just now."""
     by_key = {int(record.fact, 16): record for record in batch}
     wanted = {
@@ -109,7 +113,7 @@ def _add_names(connection: Connection, channel: int, record: records.Names) -> N
         names.add(connection, (Name(alias, record.person, channel, "person", record.name) for alias in aliases))
 
 
-def _trace(connection: Connection, channel: int, record: records.Sources, actor: str) -> None:
+def _add_reply_sources(connection: Connection, channel: int, record: records.Sources, actor: str) -> None:
     reply = messages.by_id(connection, channel, [record.id]).get(record.id)
     if reply is None or not (reply.assistant or statements.given_by(connection, [reply.key])):
         return
@@ -187,17 +191,20 @@ def _restore_points(connection: Connection, record: records.BlockExport, fresh: 
     outdated = _edited_after(connection, channel, found, record.at)
     homes = {key for key, home in blocks.by_key(connection, {m.block for m in found.values()}).items() if home.segment}
     present = keypoints.in_blocks(connection, homes)
-    settled = {point.message for point in present if point.corrected}
+    already_corrected = {point.message for point in present if point.corrected}
     corrected = {point.message for point in record.keypoints if point.corrected}
     # An earlier release's key points do not say whose words they hold, so those written just now stay.
     unsure = {p.message for p in record.keypoints if not (p.origin or p.corrected)}
     outdated |= {id for id in unsure - corrected if id in found and found[id].traits & Trait.MIXED.value}
-    open_to_it = {
+    replaceable = {
         id: m
         for id, m in found.items()
-        if m.block in homes and m.key not in settled and id not in outdated and (m.block in fresh or id in corrected)
+        if m.block in homes
+        and m.key not in already_corrected
+        and id not in outdated
+        and (m.block in fresh or id in corrected)
     }
-    replaced = {m.key for m in open_to_it.values()}
+    replaced = {m.key for m in replaceable.values()}
     keypoints.remove(connection, [point.key for point in present if point.message in replaced])
     new = [
         Point(
@@ -211,7 +218,7 @@ def _restore_points(connection: Connection, record: records.BlockExport, fresh: 
             Attribution(*p.origin or ()),
         )
         for p in record.keypoints
-        if (m := open_to_it.get(p.message))
+        if (m := replaceable.get(p.message))
         and all(id in found and found[id].block == m.block and id not in outdated for id in p.sources)
     ]
     keypoints.add(connection, new)

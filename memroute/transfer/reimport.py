@@ -48,7 +48,7 @@ def message_ids_in(entry: object) -> dict[str, str]:
     return {field: id for field in ("id", "reply_to", "thread", "into") if (id := getattr(entry, field, None))}
 
 
-def _gist(text: str) -> str:
+def _comparable_text(text: str) -> str:
     """Attachments are labelled differently by each source."""
     return " ".join(normalise(_LABEL.sub(" ", text)).split())
 
@@ -85,7 +85,7 @@ class Overlap:
         self._earlier: dict[str, _StoredSpan | None] = {}
         self._matched = set[int]()
         self._ids: dict[tuple[str, str], str] = {}  # the stored id, by the export's channel and id
-        self._window, self._by_gist = (0, 0), dict[str, list[StoredMessage]]()
+        self._window, self._by_text = (0, 0), dict[str, list[StoredMessage]]()
 
     @property
     def count(self) -> int:
@@ -120,8 +120,8 @@ class Overlap:
             self._matched.add(itself.key)
             return None
         if self._window != (window := (earlier.keys[0], at // _TOLERANCE)):
-            self._window, self._by_gist = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
-        for stored in self._by_gist.get(_gist(message.text), ()):
+            self._window, self._by_text = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
+        for stored in self._by_text.get(_comparable_text(message.text), ()):
             # Where both bear the platform's own ids, different ids are different messages.
             is_apart = stored.channel == earlier.keys[0] and all(map(_PLATFORM_ID.fullmatch, (message.id, stored.id)))
             if (
@@ -146,13 +146,13 @@ class Overlap:
             connection, earlier.keys, start - _TOLERANCE, start + 2 * _TOLERANCE, self._first_new
         )
         near = sorted(messages.by_key(connection, keys), key=messages.chronological)
-        texts, by_gist = read_texts(connection, self._services.cold, near), defaultdict(list)
+        texts, by_text = read_texts(connection, self._services.cold, near), defaultdict(list)
         edits = {key: messages.revisions_of(connection, key, [m.id for m in near]) for key in earlier.keys}
         for message in near:
             former = (version.text.decode() for version in edits[message.channel].get(message.id, ()))
-            for gist in set(map(_gist, [texts[message.key], *former])):
-                by_gist[gist].append(message)
-        return by_gist
+            for comparable in set(map(_comparable_text, [texts[message.key], *former])):
+                by_text[comparable].append(message)
+        return by_text
 
 
 class _Held(NamedTuple):

@@ -12,7 +12,7 @@ from memroute.adapters.slack import BoltMemory, catch_up, workspace
 from memroute.adapters.slack.converter import time_of
 from memroute.adapters.slack.manifest import manifest
 from memroute.bot import Responder
-from memroute.bot.adapter_state import read_mark
+from memroute.bot.adapter_state import read_value
 from tests.support.chat import ask, room, said
 from tests.support.fake_slack import BOT_TOKEN, ME, FakeSlack, error, rate_limited
 from tests.support.live import fail_writing, serving, texts, until
@@ -39,7 +39,7 @@ async def has(live, channel, text):
 
 
 async def fetched(live, channel):
-    await until(lambda: read_mark(live.memory.services, f"fetched slack:{channel}"))
+    await until(lambda: read_value(live.memory.services, f"fetched slack:{channel}"))
 
 
 async def test_a_mention_that_comes_twice_and_is_then_unfurled_gets_one_record_and_one_reply(live, slack):

@@ -128,7 +128,7 @@ class SlackAdapter(Adapter):
         except BaseException as error:
             await socket.close_async()  # type: ignore[no-untyped-call]
             if isinstance(error, TimeoutError):
-                raise PlatformError("Slack's socket cannot be reached", passing=True) from None
+                raise PlatformError("Slack's socket cannot be reached", transient=True) from None
             raise
         return socket
 
@@ -161,7 +161,7 @@ class SlackAdapter(Adapter):
                 retry_due = math.inf
             elif backfill.comparisons:
                 await backfill.compare_more()
-            if backfill.has_passing_failures():
+            if backfill.has_transient_failures():
                 retry_due = min(retry_due, loop.time() + _AFTER_FAILURE_SECONDS)
             failures = (f"{address(id)}: {describe(error)}" for id, error in backfill.failures.items())
             if (current := fault or next(failures, None)) != noted or not current:

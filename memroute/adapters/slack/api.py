@@ -27,7 +27,7 @@ _BAD_TOKEN = (
     "token_expired",
     "not_allowed_token_type",
 )
-_PASSING = (
+_TRANSIENT = (
     "internal_error",
     "fatal_error",
     "service_unavailable",
@@ -79,16 +79,16 @@ async def call(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncSl
             await asyncio.sleep(float(error.response.headers.get("Retry-After", 1)))
         except (aiohttp.ClientError, TimeoutError) as error:
             raise PlatformError(
-                f"Slack cannot be reached for {method} ({type(error).__name__})", passing=True
+                f"Slack cannot be reached for {method} ({type(error).__name__})", transient=True
             ) from None
-    raise PlatformError(f"Slack keeps limiting {method}", passing=True)
+    raise PlatformError(f"Slack keeps limiting {method}", transient=True)
 
 
 async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
     found = await call(client, "auth.test")
     team, user = string_in(found.data, "team_id"), string_in(found.data, "user_id")
     if not user:
-        raise PlatformError("Slack does not say whose token slack.bot_token is", passing=True)
+        raise PlatformError("Slack does not say whose token slack.bot_token is", transient=True)
     # An org-wide token on Enterprise Grid gives the organisation's id in place of a workspace's.
     is_org_wide = bool(found.get("is_enterprise_install")) or team in ("", found.get("enterprise_id"))
     teams = (
@@ -136,7 +136,7 @@ async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -
     async for page in _pages(client, method, **arguments):
         # A list that is missing or cut short must not pass for one whose messages were deleted.
         if not isinstance(page.get("messages"), list) or (page.get("has_more") and not _next_cursor(page)):
-            raise PlatformError(f"Slack's answer to {method} is incomplete", passing=True)
+            raise PlatformError(f"Slack's answer to {method} is incomplete", transient=True)
         messages = [each for each in page["messages"] if is_ts(string_in(each, "ts"))]
         yield HistoryPage(messages, bool(_next_cursor(page)), bool(page.get("is_limited")))
 
@@ -166,5 +166,5 @@ def _translated(response: object, method: str) -> PlatformError:
     if code == "missing_scope" and isinstance(data, dict):
         return PlatformError(f"the Slack app lacks the scope {data.get('needed')}, which {method} needs", code=code)
     return PlatformError(
-        f"Slack refuses {method}: {code or 'no answer'}", code=code, passing=not code or code in _PASSING
+        f"Slack refuses {method}: {code or 'no answer'}", code=code, transient=not code or code in _TRANSIENT
     )

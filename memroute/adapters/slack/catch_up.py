@@ -12,7 +12,7 @@ from memroute import clock
 from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_channel_lost, message_pages
 from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
-from memroute.adapters.slack.workspace import fetch_mark, is_shared
+from memroute.adapters.slack.workspace import is_shared, last_fetch_key
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Delete, Edit, Event, Message, Reaction
@@ -242,11 +242,11 @@ class Backfill:
         for channel, is_dm in fetchable.items():
             await self._attempt(channel, self._fetch(channel, is_dm))
 
-    def has_passing_failures(self) -> bool:
-        return any(map(_may_pass, self.failures.values()))
+    def has_transient_failures(self) -> bool:
+        return any(map(_is_transient, self.failures.values()))
 
     async def retry(self) -> None:
-        await self.channels([channel for channel, error in self.failures.items() if _may_pass(error)], compare=True)
+        await self.channels([channel for channel, error in self.failures.items() if _is_transient(error)], compare=True)
 
     async def compare_more(self) -> None:
         """Channels take turns, so the recent history of all comes before the old history of any."""
@@ -287,8 +287,8 @@ class Backfill:
 
     async def _fetch(self, channel: str, is_dm: bool) -> None:
         """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
-        mark, started = fetch_mark(address(channel)), clock.now()
-        cursor = await self._responder.call(adapter_state.read_mark, mark)
+        key, started = last_fetch_key(address(channel)), clock.now()
+        cursor = await self._responder.call(adapter_state.read_value, key)
         since = int(cursor) - clock.MINUTE if cursor else started - round(self._settings.backfill_days * clock.DAY)
         oldest = max(0, since - _LOOK_BACK if cursor else since)
         records = []
@@ -302,8 +302,8 @@ class Backfill:
         # Slack pages from the newest, and topics are worked out from the oldest.
         records.sort(key=lambda record: time_of(record["ts"]))
         await self._chats.record_missed(records, channel, is_dm=is_dm, was_outage=bool(cursor))
-        await self._responder.call(adapter_state.write_mark, mark, str(started))
+        await self._responder.call(adapter_state.write_value, key, str(started))
 
 
-def _may_pass(error: Exception) -> bool:
-    return not isinstance(error, PlatformError) or error.passing
+def _is_transient(error: Exception) -> bool:
+    return not isinstance(error, PlatformError) or error.transient

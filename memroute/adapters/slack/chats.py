@@ -28,7 +28,7 @@ from memroute.adapters.slack.manifest import CHANNEL_EVENTS, DELETION_EVENTS, NA
 from memroute.adapters.slack.workspace import Workspace
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.pending_replies import PendingReply
-from memroute.bot.platform import Window, split
+from memroute.bot.platform import RateLimit, split
 from memroute.errors import InvalidInputError
 from memroute.events import Event, Message, Migrate
 
@@ -55,7 +55,7 @@ class SlackChats:
         self._responder, self.client, self._team_id = responder, client, team_id
         self._workspace: Workspace | None = None
         self._identifying = asyncio.Lock()
-        self._each_channel = Window(3, 3)
+        self._each_channel = RateLimit(3, 3)
         responder.attach(self)
 
     async def workspace(self) -> Workspace:

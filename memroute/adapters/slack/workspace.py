@@ -187,8 +187,8 @@ class Workspace:
             was = (room.readers, room.team, room.name, room.history, set(room.joined))
             if room.declared_at is None or was != (now.readers, now.team, now.name, now.history, set(now.members)):
                 await self._responder.hear([now])
-            if not await self._responder.call(adapter_state.read_mark, _mark(room)):
-                await self._responder.call(adapter_state.write_mark, _mark(room), self.me.team)
+            if not await self._responder.call(adapter_state.read_value, _confirmed_key(room)):
+                await self._responder.call(adapter_state.write_value, _confirmed_key(room), self.me.team)
             self._fetched_at[channel] = time.monotonic()
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
@@ -198,11 +198,11 @@ class Workspace:
         """False for an imported private channel that the bot never saw, which an operator may still share."""
         if room.team:
             return room.team == address(self.me.team)
-        marks = [
-            await self._responder.call(adapter_state.read_mark, name)
-            for name in (_mark(room), fetch_mark(room.address))
+        values = [
+            await self._responder.call(adapter_state.read_value, name)
+            for name in (_confirmed_key(room), last_fetch_key(room.address))
         ]
-        return any(marks)
+        return any(values)
 
     async def close(self, channel: str) -> None:
         """Stop all flow into and out of the channel, until a refresh succeeds."""
@@ -308,10 +308,10 @@ class Workspace:
                 await self._responder.hear([Team(team=team, members=tuple(sorted(members)))])
 
 
-def _mark(room: Room) -> str:
+def _confirmed_key(room: Room) -> str:
     return f"confirmed {room.address}"
 
 
-def fetch_mark(channel: str) -> str:
+def last_fetch_key(channel: str) -> str:
     """The name of the mark that holds the time of a channel's last complete fetch."""
     return f"fetched {channel}"

@@ -81,7 +81,7 @@ async def call(bot: Bot, method: TelegramMethod[T], seconds: int = 30) -> T:
             await asyncio.sleep(error.retry_after)
         except exceptions.AiogramError as error:
             raise _translated(error, name) from None
-    raise PlatformError(f"Telegram keeps limiting {name}", passing=True)
+    raise PlatformError(f"Telegram keeps limiting {name}", transient=True)
 
 
 def _translated(error: exceptions.AiogramError, method: str) -> PlatformError:
@@ -99,4 +99,4 @@ def _translated(error: exceptions.AiogramError, method: str) -> PlatformError:
             return PlatformError(f"Telegram refuses {method}: {error.message}", code=code)
         case exceptions.ClientDecodeError() if isinstance(error.data, dict) and error.data.get("ok"):
             return PlatformError(f"Telegram's answer to {method} is not understood", code=NOT_UNDERSTOOD)
-    return PlatformError(f"Telegram cannot be reached for {method} ({type(error).__name__})", passing=True)
+    return PlatformError(f"Telegram cannot be reached for {method} ({type(error).__name__})", transient=True)

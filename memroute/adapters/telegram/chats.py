@@ -12,10 +12,10 @@ from memroute import clock
 from memroute.adapters.telegram import converter
 from memroute.adapters.telegram.api import LOST, GetRawMe, MovedError, SendRawMessage, call
 from memroute.adapters.telegram.converter import Me, Record, number_at, object_at, objects_at, string_at
-from memroute.adapters.telegram.readers import Readers, Timers, chat_id, is_member
+from memroute.adapters.telegram.readers import GroupReaders, Timers, chat_id, is_member
 from memroute.bot import Heard, PlatformError, Responder, adapter_state
 from memroute.bot.pending_replies import PendingReply
-from memroute.bot.platform import Window, split
+from memroute.bot.platform import RateLimit, split
 from memroute.events import Edit, Event, Message
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,10 @@ class TelegramChats:
 
     def __init__(self, responder: Responder, bot: Bot) -> None:
         self._responder, self._bot = responder, bot
-        self._readers = Readers(responder, bot)
+        self._readers = GroupReaders(responder, bot)
         self._timers = Timers(responder, bot)
         self._me: Me | None = None
-        self._each_chat, self._each_group, self._all_chats = Window(3, 3), Window(20, 60), Window(30, 1)
+        self._each_chat, self._each_group, self._all_chats = RateLimit(3, 3), RateLimit(20, 60), RateLimit(30, 1)
         responder.attach(self)
 
     async def identify(self) -> Me:

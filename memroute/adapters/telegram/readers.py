@@ -72,11 +72,11 @@ def chat_id(channel: str) -> int:
         raise PlatformError(f"{channel} is not a Telegram chat's id") from None
 
 
-def _count_mark(chat: int) -> str:
+def _count_key(chat: int) -> str:
     return f"count of {address(chat)}"
 
 
-def _newcomers_mark(chat: int) -> str:
+def _newcomers_key(chat: int) -> str:
     return f"newcomers to {address(chat)}"
 
 
@@ -94,7 +94,7 @@ class _Survey:
     is_reported: bool  # the bot is an admin, and so is told of every change
 
 
-class Readers:
+class GroupReaders:
     def __init__(self, responder: Responder, bot: Bot) -> None:
         self._responder, self._bot = responder, bot
         self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -258,7 +258,7 @@ class Readers:
 
     async def _newcomers(self, chat: int) -> tuple[int, set[int]]:
         """Those who joined so lately that a cached count may lack them, and the count before the first of them."""
-        stored = await self._responder.call(adapter_state.read_mark, _newcomers_mark(chat))
+        stored = await self._responder.call(adapter_state.read_value, _newcomers_key(chat))
         before, people = json.loads(stored or "[0, []]")
         return before, set(people)
 
@@ -275,11 +275,11 @@ class Readers:
 
     async def _keep_newcomers(self, chat: int, before: int, people: set[int]) -> None:
         value = json.dumps([before, sorted(people)])
-        await self._responder.call(adapter_state.write_mark, _newcomers_mark(chat), value, CACHE_SECONDS * clock.SECOND)
+        await self._responder.call(adapter_state.write_value, _newcomers_key(chat), value, CACHE_SECONDS * clock.SECOND)
 
     async def _last_count(self, chat: int) -> tuple[int, int] | None:
         """With the time since which it has stood."""
-        count, _, since = (await self._responder.call(adapter_state.read_mark, _count_mark(chat)) or "").partition(" ")
+        count, _, since = (await self._responder.call(adapter_state.read_value, _count_key(chat)) or "").partition(" ")
         return (int(count), int(since)) if count else None
 
     async def _steady_since(self, chat: int, survey: _Survey, at: int) -> int:
@@ -287,7 +287,7 @@ class Readers:
         if last and last[0] == survey.count:
             return last[1]
         changed_at = clock.now() if last else at - clock.SECOND
-        await self._responder.call(adapter_state.write_mark, _count_mark(chat), f"{survey.count} {changed_at}")
+        await self._responder.call(adapter_state.write_value, _count_key(chat), f"{survey.count} {changed_at}")
         return changed_at
 
     async def _declare(
@@ -364,7 +364,7 @@ class Timers:
         changes = await self._changes(chat)
         if _timer_at(changes, at) != seconds:
             latest = sorted({**changes, at: seconds}.items())[-_CHANGES_KEPT:]
-            await self._responder.call(adapter_state.write_mark, _mark(chat), json.dumps(latest))
+            await self._responder.call(adapter_state.write_value, _timer_key(chat), json.dumps(latest))
 
     async def _ask(self, chat: int) -> None:
         try:
@@ -380,11 +380,11 @@ class Timers:
         self._ask_at[chat] = time.monotonic() + _ASK_AGAIN_SECONDS
 
     async def _changes(self, chat: int) -> dict[int, int]:
-        stored = await self._responder.call(adapter_state.read_mark, _mark(chat))
+        stored = await self._responder.call(adapter_state.read_value, _timer_key(chat))
         return dict(json.loads(stored or "[]"))
 
 
-def _mark(chat: int) -> str:
+def _timer_key(chat: int) -> str:
     return f"timer of {address(chat)}"
 
 

@@ -68,21 +68,21 @@ def sign_in(services: Services, token: str) -> str:
         raise InvalidInputError("that is a bot's token; the console needs an operator's or an auditor's")
     with services.database.write() as connection:
         kv.expire(connection)
-        kv.put(connection, _mark(secret), f"{name} {holder[1]}", LIFETIME)
+        kv.put(connection, _session_key(secret), f"{name} {holder[1]}", LIFETIME)
         audit.record(connection, name, "sign-in")
     return secret
 
 
 def user_of(services: Services, secret: str) -> User | None:
     with services.database.read() as connection:
-        name, _, proof = (kv.get(connection, _mark(secret)) or "").partition(" ")
+        name, _, proof = (kv.get(connection, _session_key(secret)) or "").partition(" ")
     holder = _holder(services, name, secret) if name else None
     return holder[0] if holder and hmac.compare_digest(proof, holder[1]) else None
 
 
 def sign_out(services: Services, secret: str) -> None:
     with services.database.write() as connection:
-        kv.remove(connection, _mark(secret))
+        kv.remove(connection, _session_key(secret))
 
 
 def new_secret() -> str:
@@ -103,7 +103,7 @@ def _holder(services: Services, name: str, secret: str) -> tuple[User, str] | No
     return User(name, token.role), sign(secret, token.created_at.isoformat())
 
 
-def _mark(secret: str) -> str:
+def _session_key(secret: str) -> str:
     return f"console session {sign(secret, 'session')}"
 
 
@@ -185,28 +185,30 @@ def _signed_in(visit: Annotated[Visit, Depends()]) -> Visit:
     return visit
 
 
-def _unforged(visit: Annotated[Visit, Depends()], csrf: Annotated[str, Form()] = "") -> Visit:
+def _checked_for_csrf(visit: Annotated[Visit, Depends()], csrf: Annotated[str, Form()] = "") -> Visit:
     is_from_here = visit.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     if not (is_from_here and visit.secret and hmac.compare_digest(csrf.encode(), visit.csrf.encode())):
         raise HTTPException(403, "this form is out of date or came from another site; go back, reload and try again")
     return visit
 
 
-def _sender(visit: Annotated[Visit, Depends(_signed_in)], _: Annotated[Visit, Depends(_unforged)]) -> Visit:
+def _signed_in_form(
+    visit: Annotated[Visit, Depends(_signed_in)], _: Annotated[Visit, Depends(_checked_for_csrf)]
+) -> Visit:
     return visit
 
 
-def _operator(visit: Annotated[Visit, Depends(_sender)]) -> Visit:
+def _operator(visit: Annotated[Visit, Depends(_signed_in_form)]) -> Visit:
     if not visit.may_change:
         raise HTTPException(403, "an auditor can read everything and change nothing; this needs an operator's token")
     return visit
 
 
-Stranger = Annotated[Visit, Depends()]
-StrangersForm = Annotated[Visit, Depends(_unforged)]
-Reader = Annotated[Visit, Depends(_signed_in)]
-ReadersForm = Annotated[Visit, Depends(_sender)]
-OperatorsForm = Annotated[Visit, Depends(_operator)]
+Anonymous = Annotated[Visit, Depends()]
+AnonymousForm = Annotated[Visit, Depends(_checked_for_csrf)]
+SignedIn = Annotated[Visit, Depends(_signed_in)]
+SignedInForm = Annotated[Visit, Depends(_signed_in_form)]
+OperatorForm = Annotated[Visit, Depends(_operator)]
 
 
 @pass_context

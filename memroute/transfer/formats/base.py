@@ -30,7 +30,7 @@ from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import MAX_FILES, Edit, Event, File, Message, Reaction, whole_number_as_text
 from memroute.text.parts import clean_name, clean_url
 from memroute.transfer.formats.json_stream import READ_ERRORS, Leaf, json_leaves, read_fault
-from memroute.transfer.formats.records import Carried
+from memroute.transfer.formats.records import FileRecord
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -55,7 +55,7 @@ class Skipped:
     reason: str
 
 
-Entry = Event | Carried | Skipped
+Entry = Event | FileRecord | Skipped
 
 
 def _none_stored(channel: str, ids: Iterable[str]) -> Mapping[str, bool]:

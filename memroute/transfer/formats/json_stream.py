@@ -159,7 +159,7 @@ class Leaf(NamedTuple):
     problem: str = ""
 
 
-class _MendingCursor(Cursor):
+class _RepairingCursor(Cursor):
     def _read(self, size: int) -> str:
         r"""Telegram Desktop writes control characters as \xNN, which is not JSON."""
         text = super()._read(size)
@@ -175,7 +175,7 @@ class _MendingCursor(Cursor):
 
 
 class _Walk:
-    def __init__(self, cursor: _MendingCursor, lists: Collection[str]) -> None:
+    def __init__(self, cursor: _RepairingCursor, lists: Collection[str]) -> None:
         self._cursor, self._lists = cursor, lists
 
     def top(self) -> Iterator[Leaf]:
@@ -243,7 +243,7 @@ def json_leaves(file: IO[bytes], lists: Collection[str]) -> Iterator[Leaf]:
     """Whatever lies directly under a name in `lists` is a record, and is read whole. The file stays open."""
     cursor = None
     try:
-        cursor = _MendingCursor(file)
+        cursor = _RepairingCursor(file)
         yield from _Walk(cursor, lists).top()
     except READ_ERRORS as error:
         yield Leaf((), cursor.line if cursor else 1, problem=read_fault(error))

@@ -128,13 +128,15 @@ class BlockExport(ExportRecord):
     inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
 
 
-Carried = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport
+FileRecord = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport
 
 _TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "inference", "fact", "block")
-_RECORD: TypeAdapter[Start | End | Carried] = TypeAdapter(Annotated[Start | End | Carried, Field(discriminator="type")])
+_RECORD: TypeAdapter[Start | End | FileRecord] = TypeAdapter(
+    Annotated[Start | End | FileRecord, Field(discriminator="type")]
+)
 
 
-def parse_record(raw: Mapping[str, Any]) -> Event | Start | End | Carried:
+def parse_record(raw: Mapping[str, Any]) -> Event | Start | End | FileRecord:
     if raw.get("type") not in _TYPES:
         return parse_event(raw)
     try:

@@ -24,7 +24,7 @@ from memroute.transfer.formats.base import (
 )
 from memroute.transfer.formats.json_stream import as_text
 from memroute.transfer.formats.records import Chat
-from memroute.transfer.formats.whatsapp_dates import Header, date_of, follows, header_of, settle_order, stamp_in
+from memroute.transfer.formats.whatsapp_dates import Header, date_of, detect_order, follows, header_of, stamp_in
 from memroute.transfer.formats.whatsapp_old_ids import OldMessage, old_messages
 
 _LINES_TO_RECOGNISE = 20
@@ -253,7 +253,7 @@ class WhatsAppExport(FormatReader):
                 yield post.line, header
 
         try:
-            return settle_order(headers(), self.hints.date_order), _false_senders(senders)
+            return detect_order(headers(), self.hints.date_order), _false_senders(senders)
         except InvalidInputError as error:
             raise InvalidInputError(f"{file.path}, {error}" if len(self.files) > 1 else str(error)) from None
 

@@ -158,7 +158,7 @@ class _Trial:
         return self.impossible, self.backward
 
 
-def settle_order(headers: Iterable[tuple[int, Header]], given: DateOrder | None) -> DateOrder:
+def detect_order(headers: Iterable[tuple[int, Header]], given: DateOrder | None) -> DateOrder:
     """As given, or else by a value over 12, then by chronology. `headers` come with their lines' numbers."""
     trials, doubtful = [_Trial(order) for order in get_args(DateOrder)], None
     for line, header in headers:

@@ -15,13 +15,13 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from memroute import clock, events
 from memroute.api import access, chat
 from memroute.api.access import by_activity, find_channel, find_person, room_called
-from memroute.audience.directory import Directory, Proposal, Receiver, Room, Supposed, granted_channel
+from memroute.audience.directory import Directory, DirectoryPreview, Proposal, Receiver, Room, granted_channel
 from memroute.audience.rule import Audience, teams_with_access
 from memroute.errors import InvalidInputError
 from memroute.events import Readers
 from memroute.models import Result
 from memroute.scope import NOTHING, Reach, Scope
-from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Typed
+from memroute.server.console.request import OperatorForm, PageNumber, SignedIn, Typed
 from memroute.services import Services
 from memroute.store import Connection, activity
 
@@ -34,7 +34,7 @@ _PAGE = 25
 _SECONDS_FOR_PREVIEW = 0.07
 
 
-class Passage(Result):
+class ChannelFlow(Result):
     """One channel's messages, as they can appear in another."""
 
     source: str
@@ -47,13 +47,13 @@ class Passage(Result):
     members: int
 
 
-class Exposure(Result):
-    passages: list[Passage]
+class FlowPreview(Result):
+    passages: list[ChannelFlow]
     total: int
     unchecked: int  # receiving channels that there was no time for
 
 
-class _Shift(NamedTuple):
+class _ReachChange(NamedTuple):
     source: int
     before: Reach
     after: Reach
@@ -88,43 +88,46 @@ def read_proposal(written: str) -> Proposal:
         raise InvalidInputError("event: should be a share, trust or link, or the undoing of one") from None
 
 
-def preview(services: Services, event: Proposal, *, seconds: float | None = None) -> Exposure:
+def preview(services: Services, event: Proposal, *, seconds: float | None = None) -> FlowPreview:
     """The flows between channels that this event would open or close. Nothing is changed."""
     with services.database.read() as connection:
         with services.directory(connection) as real:
             if isinstance(event, events.Share | events.Trust):
                 granted = room_called(real, granted_channel(event))
-                supposed = Supposed(real, event)
+                supposed = DirectoryPreview(real, event)
                 receivers = _receivers_of(real, granted) | _receivers_of(supposed, supposed.rooms[granted.address])
                 sources = [each.key for each in granted.with_former_ids]
                 if isinstance(event, events.Share) and event.target:
                     receivers = {real.rooms[event.target].with_former_ids[-1].key}
             else:
-                supposed, granted, sources = Supposed(real, event), None, []
+                supposed, granted, sources = DirectoryPreview(real, event), None, []
                 named = event.identities if isinstance(event, events.Link) else [event.identity]
                 receivers = _listing(real, {identity for each in named for identity in real.person(each)})
 
-        def shifts(key: int) -> Iterable[_Shift]:
+        def shifts(key: int) -> Iterable[_ReachChange]:
             before, after = (Audience(each, each.rooms_by_key[key], None) for each in (real, supposed))
             if granted is None or (isinstance(event, events.Trust) and granted in before.room.with_former_ids):
                 return _between(before.scope(), after.scope())
             return (
-                _Shift(s, before.reach(real.rooms_by_key[s]), after.reach(supposed.rooms_by_key[s])) for s in sources
+                _ReachChange(s, before.reach(real.rooms_by_key[s]), after.reach(supposed.rooms_by_key[s]))
+                for s in sources
             )
 
         first = granted.with_former_ids[-1].key if granted else None
         return _survey(services, connection, receivers | ({first} if first else set()), shifts, seconds, first)
 
 
-def outflows(services: Services, channel: str, *, seconds: float | None = None) -> Exposure:
+def outflows(services: Services, channel: str, *, seconds: float | None = None) -> FlowPreview:
     """The other channels in which this one's messages can appear today."""
     with services.database.read() as connection:
         with services.directory(connection) as directory:
             source = room_called(directory, channel)
             receivers = _receivers_of(directory, source)
 
-        def shifts(key: int) -> list[_Shift]:
-            return [_Shift(source.key, NOTHING, Audience(directory, directory.rooms_by_key[key], None).reach(source))]
+        def shifts(key: int) -> list[_ReachChange]:
+            return [
+                _ReachChange(source.key, NOTHING, Audience(directory, directory.rooms_by_key[key], None).reach(source))
+            ]
 
         return _survey(services, connection, receivers, shifts, seconds)
 
@@ -143,24 +146,24 @@ def _listing(directory: Directory, identities: Collection[str]) -> set[int]:
     return {room.key for room in directory.ever_opened_to(Receiver("person", identity) for identity in identities)}
 
 
-def _between(before: Scope, after: Scope) -> Iterator[_Shift]:
+def _between(before: Scope, after: Scope) -> Iterator[_ReachChange]:
     for key in (before.whole ^ after.whole) | before.partial.keys() | after.partial.keys():
-        yield _Shift(key, before.reach(key), after.reach(key))
+        yield _ReachChange(key, before.reach(key), after.reach(key))
 
 
 def _survey(
     services: Services,
     connection: Connection,
     receivers: Collection[int],
-    shifts: Callable[[int], Iterable[_Shift]],
+    shifts: Callable[[int], Iterable[_ReachChange]],
     seconds: float | None,
     first: int | None = None,
-) -> Exposure:
+) -> FlowPreview:
     latest = activity.latest_of_each(connection)
     with services.directory(connection) as directory:
         rooms = [room for key in receivers if not (room := directory.rooms_by_key[key]).successor]
     waiting = sorted(by_activity(rooms, latest), key=lambda room: room.key != first)[::-1]
-    found: list[tuple[Room, _Shift]] = []
+    found: list[tuple[Room, _ReachChange]] = []
     deadline = math.inf if seconds is None else time.monotonic() + seconds
     while waiting and time.monotonic() < deadline:
         room = waiting.pop()
@@ -173,7 +176,7 @@ def _survey(
         found += [(room, shift) for shift in changed]
     volumes = activity.of_channels(connection, {shift.source for _, shift in found[:_LISTED]})
     passages = [
-        Passage(
+        ChannelFlow(
             source=services.checker.room(source).address,
             destination=room.address,
             extent="none" if after == NOTHING else "all" if after.since == clock.BEGINNING else "part",
@@ -185,7 +188,7 @@ def _survey(
         )
         for room, (source, before, after) in found[:_LISTED]
     ]
-    return Exposure(passages=passages, total=len(found), unchecked=len(waiting))
+    return FlowPreview(passages=passages, total=len(found), unchecked=len(waiting))
 
 
 class AccessChange(BaseModel):
@@ -197,7 +200,7 @@ class AccessChange(BaseModel):
 
 
 @router.get("/access")
-def show_access(visit: Reader, page: PageNumber = 1) -> Response:
+def show_access(visit: SignedIn, page: PageNumber = 1) -> Response:
     services, shown = visit.services, slice(_PAGE * (page - 1), _PAGE * page)
     grants, links, teams = (
         access.list_grants(services),
@@ -215,7 +218,7 @@ def show_access(visit: Reader, page: PageNumber = 1) -> Response:
 
 
 @router.get("/access/change")
-def show_change(visit: Reader, change: Annotated[AccessChange, Query()]) -> Response:
+def show_change(visit: SignedIn, change: Annotated[AccessChange, Query()]) -> Response:
     def answer() -> dict[str, object]:
         if not (change.subject and (change.other or change.type == "unlink")):
             return {}
@@ -231,7 +234,7 @@ def show_change(visit: Reader, change: Annotated[AccessChange, Query()]) -> Resp
 
 
 @router.post("/access/change")
-def make_change(visit: OperatorsForm, event: Annotated[str, Form()]) -> Response:
+def make_change(visit: OperatorForm, event: Annotated[str, Form()]) -> Response:
     """It takes the very event that was previewed, since a name may have come to mean somebody else meanwhile."""
     chat.ingest(visit.services, [read_proposal(event)], actor=visit.actor)
     return visit.redirect("/access", done="changed")

@@ -11,7 +11,7 @@ from memroute.api.messages import block_records
 from memroute.models import BlockRecord, Result
 from memroute.server.console.highlight import audited
 from memroute.server.console.pages.channels import block_of
-from memroute.server.console.request import OperatorsForm, PageNumber, Reader, Sent, Typed
+from memroute.server.console.request import OperatorForm, PageNumber, Sent, SignedIn, Typed
 from memroute.services import LIBRARY, Services
 from memroute.store import audit, blocks, channels, keypoints
 
@@ -64,7 +64,7 @@ def count_awaiting_review(services: Services) -> int:
         return keypoints.count_reviews(connection, MOST_COUNTED)
 
 
-def standing_of(services: Services, block: str) -> ReviewState:
+def review_state_of(services: Services, block: str) -> ReviewState:
     with services.database.read() as connection:
         found = find_block(connection, block)
         channel = block.rpartition("#")[0]
@@ -80,25 +80,25 @@ def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> No
 
 
 @router.get("/review")
-def show_queue(visit: Reader, page: PageNumber = 1) -> Response:
+def show_queue(visit: SignedIn, page: PageNumber = 1) -> Response:
     losses = review_queue(visit.services, _PAGE + 1, _PAGE * (page - 1))
     return visit.page("review", losses=losses[:_PAGE], page=page, has_more=len(losses) > _PAGE)
 
 
 @router.get("/message")
-def find_message(visit: Reader, channel: str, id: str) -> Response:
+def find_message(visit: SignedIn, channel: str, id: str) -> Response:
     return visit.redirect("/block", id=block_of(visit.services, channel, id), message=id)
 
 
 @router.get("/block")
-def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
+def show_block(visit: SignedIn, id: Typed, message: str = "") -> Response:
     audit = compaction.audit_block(visit.services, id, actor=visit.actor)
     points = audit.block.keypoints
     return visit.page(
         "block",
         audit=audit,
         channel=audit.block.id.rpartition("#")[0],
-        standing=standing_of(visit.services, id),
+        standing=review_state_of(visit.services, id),
         wanted=message,
         pieces={
             said.id: audited(said.text, {p.id: p.text for p in points if said.id in p.messages}, said.dropped)
@@ -111,14 +111,14 @@ def show_block(visit: Reader, id: Typed, message: str = "") -> Response:
 
 @router.post("/block/correct")
 def correct(
-    visit: OperatorsForm, id: Sent, keypoint: Annotated[int, Form()], text: Annotated[str, Form()] = ""
+    visit: OperatorForm, id: Sent, keypoint: Annotated[int, Form()], text: Annotated[str, Form()] = ""
 ) -> Response:
     compaction.correct_keypoint(visit.services, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
     return visit.redirect("/block", id=id, done="corrected")
 
 
 @router.post("/block/recompact")
-def recompact(visit: OperatorsForm, id: Sent) -> Response:
+def recompact(visit: OperatorForm, id: Sent) -> Response:
     result = compaction.recompact(visit.services, id, actor=visit.actor)
     if result.left:
         raise HTTPException(
@@ -128,13 +128,13 @@ def recompact(visit: OperatorsForm, id: Sent) -> Response:
 
 
 @router.post("/block/restore")
-def restore(visit: OperatorsForm, id: Sent) -> Response:
+def restore(visit: OperatorForm, id: Sent) -> Response:
     compaction.restore_block(visit.services, id, actor=visit.actor)
     return visit.redirect("/block", id=id, done="restored")
 
 
 @router.post("/block/reviewed")
-def finish_review(visit: OperatorsForm, id: Sent) -> Response:
+def finish_review(visit: OperatorForm, id: Sent) -> Response:
     mark_reviewed(visit.services, id, actor=visit.actor)
     for loss in review_queue(visit.services, 1):
         return visit.redirect("/block", id=loss.block.id, done="reviewed")

@@ -16,7 +16,7 @@ from memroute.errors import NotFoundError, StorageError
 from memroute.models import MessageRecord, Result, Source
 from memroute.router.explaining import block_ids
 from memroute.server.console.pages.access import outflows
-from memroute.server.console.request import Day, Number, PageNumber, Reader, Typed
+from memroute.server.console.request import Day, Number, PageNumber, SignedIn, Typed
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, activity, channels, messages
 from memroute.store.messages import StoredMessage
@@ -129,14 +129,14 @@ def _labels(records: Sequence[MessageRecord]) -> dict[int, str]:
 
 
 @router.get("/channels")
-def show_channels(visit: Reader, q: Typed = "", page: PageNumber = 1) -> Response:
+def show_channels(visit: SignedIn, q: Typed = "", page: PageNumber = 1) -> Response:
     listed = access.list_channels(visit.services, _PAGE, _PAGE * (page - 1), matching=q)
     return visit.page("channels", listed=listed, q=q, page=page, has_more=_PAGE * page < listed.total)
 
 
 @router.get("/channel")
 def show_timeline(
-    visit: Reader,
+    visit: SignedIn,
     id: Typed,
     topic: Number = None,
     person: Typed = "",
@@ -169,7 +169,7 @@ def show_timeline(
 
 
 @router.get("/channel/audience")
-def show_audience(visit: Reader, id: Typed, thorough: bool = False) -> Response:
+def show_audience(visit: SignedIn, id: Typed, thorough: bool = False) -> Response:
     detail = access.describe_channel(visit.services, id, limit=12)
     flows = outflows(visit.services, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
     return visit.page("audience", channel=detail.channel, detail=detail, outflows=flows)

@@ -13,7 +13,7 @@ from memroute.api import entities, fact_changes, facts
 from memroute.facts.statements import claim_of, is_identity
 from memroute.models import Edge, Graph, Result
 from memroute.server.console.pages import overview
-from memroute.server.console.request import Day, OperatorsForm, Reader, Sent, Typed
+from memroute.server.console.request import Day, OperatorForm, Sent, SignedIn, Typed
 from memroute.services import Services
 from memroute.store import statements
 
@@ -55,12 +55,12 @@ def latest_subjects(services: Services, limit: int = 60) -> list[TrendingSubject
 
 
 @router.get("/entities")
-def show_entities(visit: Reader) -> Response:
+def show_entities(visit: SignedIn) -> Response:
     return visit.page("entities", entities=latest_subjects(visit.services))
 
 
 @router.get("/entity")
-def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
+def show_entity(visit: SignedIn, name: Typed, as_of: Day = None) -> Response:
     now, then = datetime.now(UTC), visit.end_of(as_of)
     today = entities.card(visit.services, name)
     card = entities.card(visit.services, name, as_of=then) if then else today
@@ -79,18 +79,18 @@ def show_entity(visit: Reader, name: Typed, as_of: Day = None) -> Response:
 
 
 @router.get("/fact")
-def show_fact(visit: Reader, id: Typed) -> Response:
+def show_fact(visit: SignedIn, id: Typed) -> Response:
     return visit.page("fact", id=id, history=facts.history(visit.services, id))
 
 
 @router.get("/conflicts")
-def show_conflicts(visit: Reader) -> Response:
+def show_conflicts(visit: SignedIn) -> Response:
     return visit.page("conflicts", conflicts=facts.conflicts(visit.services, limit=_CONFLICTS_SHOWN))
 
 
 @router.post("/conflicts")
-def settle(
-    visit: OperatorsForm, fact: Sent, other: Sent, action: Annotated[Literal["supersede", "coexist", "merge"], Form()]
+def resolve_conflict(
+    visit: OperatorForm, fact: Sent, other: Sent, action: Annotated[Literal["supersede", "coexist", "merge"], Form()]
 ) -> Response:
     fact_changes.improve(visit.services, fact, action, other=other, actor=visit.actor)
     return visit.redirect("/conflicts", done="settled")

@@ -13,7 +13,7 @@ from memroute import clock
 from memroute.api import audit, status
 from memroute.models import Fact, Result
 from memroute.server.console.pages import blocks
-from memroute.server.console.request import OperatorsForm, Reader
+from memroute.server.console.request import OperatorForm, SignedIn
 from memroute.services import Services
 from memroute.store import activity, decisions, state
 
@@ -63,7 +63,7 @@ def last_scheduled_compaction(services: Services) -> datetime | None:
 
 
 @router.get("/")
-def show_overview(visit: Reader) -> Response:
+def show_overview(visit: SignedIn) -> Response:
     services = visit.services
     days, timings = traffic(services), latencies(services)
     took = [timing.milliseconds for timing in timings]
@@ -86,7 +86,7 @@ def show_overview(visit: Reader) -> Response:
 
 
 @router.post("/retry")
-def retry(visit: OperatorsForm) -> Response:
+def retry(visit: OperatorForm) -> Response:
     return visit.redirect("/", done="still-aside" if status.retry(visit.services).set_aside else "retried")
 
 

@@ -14,7 +14,7 @@ from memroute.api.messages import numbers_in
 from memroute.facts.weighing import Usage
 from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
 from memroute.server.console.pages import channels
-from memroute.server.console.request import Day, Reader, ReadersForm, Sent, Typed
+from memroute.server.console.request import Day, Sent, SignedIn, SignedInForm, Typed
 from memroute.services import Services
 from memroute.store import decisions
 
@@ -41,13 +41,13 @@ def page_of_decisions(
 
 
 @router.get("/ask")
-def show_form(visit: Reader, channel: Typed = "", speaker: Typed = "") -> Response:
+def show_form(visit: SignedIn, channel: Typed = "", speaker: Typed = "") -> Response:
     return visit.page("ask", channel=channel, speaker=speaker, text="", budget=DEFAULT_BUDGET, as_of=None)
 
 
 @router.post("/ask")
 def ask(
-    visit: ReadersForm,
+    visit: SignedInForm,
     channel: Sent,
     speaker: Sent,
     text: Annotated[str, Form()] = "",
@@ -65,7 +65,7 @@ def ask(
 
 
 @router.get("/decisions")
-def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None) -> Response:
+def show_decisions(visit: SignedIn, channel: Typed = "", cursor: str | None = None) -> Response:
     def answer() -> dict[str, object]:
         address = access.channel_address(visit.services, channel) if channel else None
         return {"listed": page_of_decisions(visit.services, address, cursor)}
@@ -75,7 +75,7 @@ def show_decisions(visit: Reader, channel: Typed = "", cursor: str | None = None
 
 
 @router.get("/decision")
-def show_decision(visit: Reader, id: Typed) -> Response:
+def show_decision(visit: SignedIn, id: Typed) -> Response:
     why = chat.explain(visit.services, id)
     return visit.page("decision", why=why, shown=channels.read_sources(visit.services, why.shown, actor=visit.actor))
 

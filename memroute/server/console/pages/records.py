@@ -11,7 +11,7 @@ from memroute.errors import InvalidInputError
 from memroute.models import ErasureKind, Result
 from memroute.server.console.highlight import matched
 from memroute.server.console.pages.channels import block_of
-from memroute.server.console.request import OperatorsForm, Reader, Sent, Typed, Visit
+from memroute.server.console.request import OperatorForm, Sent, SignedIn, Typed, Visit
 from memroute.services import Services
 from memroute.store import activity
 
@@ -65,7 +65,7 @@ def _traced(services: Services, counted: Footprint, **subject: str) -> Footprint
 
 
 @router.get("/search")
-def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channel: Typed = "") -> Response:
+def search(visit: SignedIn, q: Annotated[str, Query(max_length=2000)] = "", channel: Typed = "") -> Response:
     def answer() -> dict[str, object]:
         if not q.strip():
             return {}
@@ -77,14 +77,14 @@ def search(visit: Reader, q: Annotated[str, Query(max_length=2000)] = "", channe
 
 
 @router.get("/log")
-def show_log(visit: Reader, action: Typed = "", cursor: str | None = None) -> Response:
+def show_log(visit: SignedIn, action: Typed = "", cursor: str | None = None) -> Response:
     return visit.page(
         "log", log=audit.audit_log(visit.services, cursor, 50, action or None), action=action, cursor=cursor
     )
 
 
 @router.get("/erase")
-def show_erasure(visit: Reader, kind: ErasureKind = "person", subject: Typed = "", id: str = "") -> Response:
+def show_erasure(visit: SignedIn, kind: ErasureKind = "person", subject: Typed = "", id: str = "") -> Response:
     def answer() -> dict[str, object]:
         return {"plan": _footprint(visit, kind, subject, id)} if subject else {}
 
@@ -94,7 +94,7 @@ def show_erasure(visit: Reader, kind: ErasureKind = "person", subject: Typed = "
 
 @router.post("/erase")
 def erase(
-    visit: OperatorsForm,
+    visit: OperatorForm,
     kind: Annotated[ErasureKind, Form()],
     subject: Annotated[str, Form()],  # exactly as it was planned
     confirmation: Sent = "",

@@ -7,20 +7,20 @@ from fastapi.responses import RedirectResponse
 
 from memroute.errors import InvalidInputError
 from memroute.server.console import request
-from memroute.server.console.request import COOKIE, ReadersForm, Stranger, StrangersForm
+from memroute.server.console.request import COOKIE, Anonymous, AnonymousForm, SignedInForm
 
 router = APIRouter()
 
 
 @router.get("/sign-in")
-def show_sign_in(visit: Stranger, next: str = "") -> Response:
+def show_sign_in(visit: Anonymous, next: str = "") -> Response:
     # The form's token needs a cookie to be tied to. Signing in replaces it.
     visit.secret = visit.secret or request.new_secret()
     return visit.keep_secret(visit.page("sign_in", next=next))
 
 
 @router.post("/sign-in")
-def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "") -> Response:
+def sign_in(visit: AnonymousForm, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "") -> Response:
     try:
         visit.secret = request.sign_in(visit.services, token)
     except InvalidInputError as error:
@@ -30,7 +30,7 @@ def sign_in(visit: StrangersForm, token: Annotated[str, Form()] = "", next: Anno
 
 
 @router.post("/sign-out")
-def sign_out(visit: ReadersForm) -> Response:
+def sign_out(visit: SignedInForm) -> Response:
     request.sign_out(visit.services, visit.secret)
     response = visit.redirect("/sign-in")
     response.delete_cookie(COOKIE, visit.root or "/")
