@@ -28,20 +28,23 @@ _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
 _VERIFY_INDEX_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
-_REST_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
+_PAUSE_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
 
-# A job does one round of work and returns how many seconds to rest.
+# A job does one round of work and returns the seconds to wait before the next.
 Job = Callable[[], float]
 
 
 @contextmanager
 def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
-    """For a memory that stays open. Every node keeps its own index and saves its own decisions."""
+    """Run the background jobs of a memory that stays open.
+
+    Every node keeps its own index and saves its own decisions.
+    """
     jobs: dict[str, Job] = {
         "index": _Indexing(services).step,
         "replica": services.nodes.step,
-        "decisions": _Journalling(services).step,
+        "decisions": _DecisionSaving(services).step,
         "leftovers": _Leftovers(services).step,
         "erasure": lambda: _erase(services),
         "expiry": lambda: _expire(services),
@@ -69,7 +72,7 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
 
 
 def indexing(services: Services) -> AbstractContextManager[None]:
-    """For a command that writes much."""
+    """Run only the indexing job, for a command that writes a lot."""
     return _running(services, {"index": _Indexing(services).step}, threading.Event())
 
 
@@ -138,18 +141,22 @@ def _erase(services: Services) -> float:
             return _TICK_SECONDS
     started = time.monotonic()
     finish_erasures(services)
-    return min(600, _REST_PER_ERASURE_SECOND * (time.monotonic() - started))
+    return min(600, _PAUSE_PER_ERASURE_SECOND * (time.monotonic() - started))
 
 
 class _Indexing:
+    """The job that commits changed blocks and new vectors to the index, and verifies it every hour."""
+
     def __init__(self, services: Services) -> None:
         self._index = services.index
-        self._words_level_at = self._vectors_level_at = self._verified_at = time.monotonic()
+        self._words_current_at = self._vectors_current_at = self._verified_at = time.monotonic()
 
     def step(self) -> float:
         (changed, has_vectors), now = self._index.lag(), time.monotonic()
-        commits_words = changed >= COMMIT_AT_BLOCKS or (changed and now - self._words_level_at > _COMMIT_AFTER_SECONDS)
-        commits = commits_words or (has_vectors and now - self._vectors_level_at > _VECTORS_AFTER_SECONDS)
+        commits_words = changed >= COMMIT_AT_BLOCKS or (
+            changed and now - self._words_current_at > _COMMIT_AFTER_SECONDS
+        )
+        commits = commits_words or (has_vectors and now - self._vectors_current_at > _VECTORS_AFTER_SECONDS)
         if commits:
             self._index.commit(only_vectors=not commits_words)
             self._index.refresh()
@@ -157,13 +164,15 @@ class _Indexing:
             self._verified_at = now
             self._index.verify()
         if commits_words or not changed:
-            self._words_level_at = time.monotonic()
+            self._words_current_at = time.monotonic()
         if commits or not has_vectors:
-            self._vectors_level_at = time.monotonic()
+            self._vectors_current_at = time.monotonic()
         return _TICK_SECONDS
 
 
-class _Journalling:
+class _DecisionSaving:
+    """The job that saves buffered decisions, and removes expired decisions and notices."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._expire_at = 0.0
@@ -178,7 +187,7 @@ class _Journalling:
 
 
 class _Leftovers:
-    """Applies what another process accepted and did not live to apply, or what had to wait for S3."""
+    """The job that applies events left by a process that died, and events that were waiting for the cold store."""
 
     def __init__(self, services: Services) -> None:
         self._services = services

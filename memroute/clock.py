@@ -18,7 +18,7 @@ _last = 0
 
 
 def now() -> int:
-    """Never the same twice, so that events stamped on arrival keep their order."""
+    """The current time. It never repeats, so that events stamped on arrival keep their order."""
     global _last
     with _lock:
         _last = max(_last + 1, time.time_ns() // 1000)

@@ -1,4 +1,4 @@
-"""Puts files in place privately, or so that a crash leaves either the old one or the new."""
+"""Writes files that only their owner can read, and replaces files so that a crash leaves the old version or the new."""
 
 import os
 import stat
@@ -20,18 +20,18 @@ def create_privately(path: Path) -> None:
 
 
 def make_private(path: Path) -> None:
-    """Take a file or folder, if it exists, away from other users."""
+    """Remove other users' permissions from a file or folder, if it exists."""
     with suppress(FileNotFoundError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
             path.chmod(mode & 0o700)
 
 
 @contextmanager
-def appearing_when_whole(path: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A private file that gets its name, durably, only if the block ends without an error.
 
     Until then it has no name, so a process that is killed leaves no copy of the data behind. Where the file system
-    cannot do that, it lies in plain sight as `<name>.unfinished`, which the next attempt replaces.
+    cannot do that, it is written as `<name>.unfinished`, which the next attempt replaces.
     """
     draft = path.with_name(f"{path.name}.unfinished")
     draft.unlink(missing_ok=True)

@@ -31,7 +31,7 @@ _LONGEST_REPLY_BYTES = 4 << 20
 _LONGEST_HEADER = 1 << 16
 _TIMEOUT_SECONDS = 60  # for a whole answer, with its retries
 _CONNECT_SECONDS, _READ_SECONDS = 10, 600  # the `openai` package waits as long for each read
-_IDLE_SECONDS = 5  # a call that met a connection as its server closed it could not be repeated
+_IDLE_SECONDS = 5  # short, since a call that fails on a connection the server has closed cannot be retried
 _RETRY_SECONDS = (0.5, 2.0)  # where the endpoint does not say how long to wait
 _SHORTEST_KEY = 8  # a shorter key, such as "none", is a placeholder and may be an ordinary word
 _HINTS = {
@@ -70,11 +70,15 @@ class ChatMessage(BaseModel):
 
 
 class _Choice(BaseModel):
+    """One choice in a chat completion."""
+
     message: ChatMessage
     finish_reason: str | None = None
 
 
 class _Completion(BaseModel):
+    """The part of a chat completion that memroute reads."""
+
     choices: list[_Choice] = Field(min_length=1)
 
 
@@ -94,7 +98,10 @@ def without_reasoning(answer: str) -> str:
 
 
 class Llm:
-    """Safe to share between threads. Errors never quote the endpoint's reply, which may echo a key or a chat."""
+    """A client for one model at an OpenAI-compatible endpoint. Safe to share between threads.
+
+    Errors never quote the endpoint's reply, which may echo a key or a chat.
+    """
 
     def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float = _TIMEOUT_SECONDS) -> None:
         self.model, self._timeout, self._key = model, timeout, (api_key or "").strip()

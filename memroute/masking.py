@@ -36,7 +36,7 @@ _SHORTEST_PIECE = 3
 
 
 class _Credentials(NamedTuple):
-    """Those of one message."""
+    """The credentials in one message, split into those to hide and those to show."""
 
     hidden: dict[str, Kind]
     shown: set[str]  # the passwords that the question asks for
@@ -45,13 +45,16 @@ class _Credentials(NamedTuple):
 
 
 class Masker:
-    """For one transaction and one question. With `enabled` off, it changes nothing."""
+    """Replaces credentials with placeholders, except passwords that `question` asks for.
+
+    Use one per transaction and question. With `enabled` off, it changes nothing.
+    """
 
     def __init__(self, connection: Connection, cold: ColdStore, question: str = "", *, enabled: bool) -> None:
         self._connection, self._texts, self._enabled = connection, Texts(connection, cold), enabled
         self._asked = asked_passwords(question) if enabled else []
         self._credentials: dict[int, _Credentials] = {}
-        self._drawn_on: dict[int, list[StoredMessage]] = {}
+        self._cited: dict[int, list[StoredMessage]] = {}
 
     def mask(self, text: str, *sources: StoredMessage) -> str:
         """`text` is all or part of these messages, or was made from them."""
@@ -110,11 +113,11 @@ class Masker:
     def _secret_sources(self, message: StoredMessage) -> list[StoredMessage]:
         if not message.traced:
             return []
-        if message.key not in self._drawn_on:
+        if message.key not in self._cited:
             keys = provenance.sources(self._connection, provenance.Kind.REPLY, [message.key])[message.key]
             found = messages.by_key(self._connection, keys)
-            self._drawn_on[message.key] = [each for each in found if each.traits & Trait.SECRET.value]
-        return self._drawn_on[message.key]
+            self._cited[message.key] = [each for each in found if each.traits & Trait.SECRET.value]
+        return self._cited[message.key]
 
     def _before(self, message: StoredMessage) -> str:
         """The message that this one follows in its conversation, which may say whose password it gives."""

@@ -17,25 +17,25 @@ def frame_of(block: Block) -> Frame | None:
 
 
 class Texts:
-    """For one transaction. Each block is thawed once."""
+    """Reads message texts from the store or the cold store, within one transaction. Each cold block is read once."""
 
     def __init__(self, connection: Connection, cold: ColdStore) -> None:
         self._connection, self._cold = connection, cold
-        self._thawing: dict[int, tuple[Block, Callable[[], list[Original]]]] = {}
+        self._cold_reads: dict[int, tuple[Block, Callable[[], list[Original]]]] = {}
 
     def expect(self, wanted: Iterable[StoredMessage]) -> None:
-        """Name them beforehand, and a bucket is asked for all at once."""
-        frozen = {message.block for message in wanted if message.text is None} - self._thawing.keys()
-        for block in blocks.by_key(self._connection, frozen).values():
+        """Start reading these messages' cold blocks, so that requests to a bucket run in parallel."""
+        cold_blocks = {message.block for message in wanted if message.text is None} - self._cold_reads.keys()
+        for block in blocks.by_key(self._connection, cold_blocks).values():
             frame = frame_of(block)
-            self._thawing[block.key] = block, self._cold.start_reading(frame) if frame else list
+            self._cold_reads[block.key] = block, self._cold.start_reading(frame) if frame else list
 
     def of(self, message: StoredMessage) -> str:
         """Raises a StorageError if its segment cannot be read."""
         if message.text is not None:
             return message.text.decode()
         self.expect([message])
-        block, originals = self._thawing[message.block]
+        block, originals = self._cold_reads[message.block]
         for original in originals():
             if original.key == message.key:
                 return original.text
@@ -56,7 +56,7 @@ def spans_in(message: StoredMessage, text: str) -> list[Span]:
 
 
 def pieces_in(message: StoredMessage, text: str) -> list[Piece]:
-    """The message's text, cut where the voice changes."""
+    """The message's text, cut into own prose, quotations, previews, code and files."""
     return pieces_of(text, spans) if (spans := spans_in(message, text)) else [Piece(OWN, text)]
 
 

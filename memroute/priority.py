@@ -12,7 +12,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 _LONGEST_PAUSE = 0.05
-_SHORTEST_TURN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
+_SHORTEST_RUN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
 _IDLE_SECONDS = 0.05  # a shorter gap is only a busy caller between two calls
 _LONGEST_WAIT_FOR_IDLE = 2.0
 
@@ -24,12 +24,14 @@ _THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call"
 
 
 class PriorityClass:
+    """Counts the running calls of one kind, so that less urgent work can wait for them."""
+
     def __init__(self) -> None:
         self._users = 0
         self._lock = threading.Lock()
         self._clear = threading.Event()
         self._clear.set()
-        self._patient_from = self._cleared_at = 0.0
+        self._next_pause_at = self._cleared_at = 0.0
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
@@ -46,9 +48,9 @@ class PriorityClass:
                     self._clear.set()
 
     def wait_if_busy(self) -> None:
-        """Wait a while if the lane is in use. Cheap enough to call for every message."""
-        if self._users and time.monotonic() >= self._patient_from and not self._clear.wait(_LONGEST_PAUSE):
-            self._patient_from = time.monotonic() + _SHORTEST_TURN
+        """Wait a while if a call of this class is running. Cheap enough to call for every message."""
+        if self._users and time.monotonic() >= self._next_pause_at and not self._clear.wait(_LONGEST_PAUSE):
+            self._next_pause_at = time.monotonic() + _SHORTEST_RUN
 
     @property
     def is_quiet(self) -> bool:
@@ -56,6 +58,8 @@ class PriorityClass:
 
 
 class Priorities:
+    """One process's priority classes (answering and ingesting), and its counts of acknowledged events."""
+
     def __init__(self) -> None:
         self.answering = PriorityClass()
         self.ingesting = PriorityClass()
@@ -67,7 +71,7 @@ class Priorities:
             self.events.update(accepted=accepted, duplicate=offered - accepted - ignored, ignored=ignored)
 
     def wait_for_idle(self) -> None:
-        """For work that only improves answers. Under unbroken load it still gets a turn now and then."""
+        """Wait until nothing is being answered or ingested, but not so long that background work starves."""
         deadline = time.monotonic() + _LONGEST_WAIT_FOR_IDLE
         while not (self.answering.is_quiet and self.ingesting.is_quiet) and time.monotonic() < deadline:
             time.sleep(_IDLE_SECONDS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# Who wrote what a model said or chose, where no platform gives it an identity.
+# The author of a model's messages when no platform gives it an identity.
 ASSISTANT, ASSISTANTS_NAME = "memroute:assistant", "Assistant"
 
 _AFTER = "The message to answer:"
@@ -12,7 +12,7 @@ _AFTER = "The message to answer:"
 def with_memory(conversation: str | Iterable[Mapping[str, Any]], memory: str) -> list[Any]:
     """A copy in which the last user turn starts with `memory`.
 
-    There, what people wrote never gets the system role's authority, no tool call is parted from its result, and the
+    In that position, chat text never gets the system role's authority, tool calls stay next to their results, and the
     earlier turns stay as a provider has cached them.
     """
     messages: list[Any] = (

@@ -47,15 +47,17 @@ STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER, INDEX_FOLDER = "memroute.db", "cold", 
 SNAPSHOT_FILE, SNAPSHOT_LOCK = "backup-in-progress.db", "snapshot.lock"
 LIBRARY = "library"  # the actor in the audit log where the caller names none
 
-# Marks: that the cold store bears the store's id, and which moment of which SQLite store was moved here.
-COLD_MARK, MOVED_MARK = "cold store", "moved from"
+# Key-value rows: that the cold store holds this store's id, and which version of which SQLite store was moved here.
+COLD_STORE_KEY, MOVED_FROM_KEY = "cold store", "moved from"
 
-# Told how much is done, and of how much.
+# Called with the amount done and the total.
 Progress = Callable[[int, int], None]
 
 
 @dataclass
 class Services:
+    """The components of one open memory. Operations take it as their first argument."""
+
     folder: Path
     settings: Settings
     database: Database
@@ -108,7 +110,7 @@ def _remains(folder: Path) -> Iterator[Path]:
 
 
 def audit_copy(services: Services, actor: str, action: str, **details: object) -> None:
-    """Log a backup or an export. A store that takes no writes must not stop one, so the process's log stands in."""
+    """Record a backup or an export in the audit log. If the store is not writable, log a warning and carry on."""
     try:
         with services.write() as connection:
             audit.record(connection, actor, action, **details)
@@ -205,9 +207,9 @@ def open_services(
 
 
 def pair(database: Database, cold: ColdStore, *, is_remote: bool) -> None:
-    """Where the two do not lie in one folder, the cold store bears the store's id, from the first start on."""
+    """Tie the cold store to this store by writing the store's id there, unless both are in the data folder."""
     with database.read() as connection:
-        store, is_paired = state.read(connection).store, kv.get(connection, COLD_MARK)
+        store, is_paired = state.read(connection).store, kv.get(connection, COLD_STORE_KEY)
     if not (is_paired or is_remote or database.is_shared):
         return
     cold.belong_to(store)
@@ -258,12 +260,12 @@ def moment_of(counters: State) -> str:
 
 
 def was_moved(connection: Connection, source: State) -> bool:
-    return kv.get(connection, MOVED_MARK) == moment_of(source)
+    return kv.get(connection, MOVED_FROM_KEY) == moment_of(source)
 
 
 def _claim(database: Database, cold: ColdStore, store: str) -> None:
     with database.read() as connection:
-        if kv.get(connection, COLD_MARK):  # by a node that started at the same moment
+        if kv.get(connection, COLD_STORE_KEY):  # by a node that started at the same moment
             return
         cited = set(blocks.segments(connection))
     owner, there = cold.owner(), cold.segments().keys()
@@ -273,8 +275,8 @@ def _claim(database: Database, cold: ColdStore, store: str) -> None:
         raise WrongColdStoreError(f"{cold.location} lacks this memory's cold segments. Run `memroute move`")
     cold.claim(store)
     with database.write() as connection:
-        kv.put(connection, COLD_MARK, store)
+        kv.put(connection, COLD_STORE_KEY, store)
 
 
-def quietly(_done: int, _total: int) -> None:
+def no_progress(_done: int, _total: int) -> None:
     """Shows no progress."""

@@ -17,7 +17,7 @@ from topic_logs import Log, quieter, read_logs, team_room
 from torch import Tensor, nn
 
 from memroute.topics.features import CANDIDATES, HISTORY_FEATURES, Features, history_of
-from memroute.topics.model import Scorer, Untangler, Weights, choose
+from memroute.topics.model import Disentangler, Scorer, Weights, choose
 from memroute.topics.turn import WINDOW
 
 NETWORKS = 3
@@ -151,9 +151,9 @@ def evaluate(logs: Sequence[Log], weights: Weights) -> tuple[float, float]:
         first = next((position for position, line in enumerate(log.lines) if line.annotated), 0)
         lines = log.lines[max(0, first - 2 * WINDOW) :]
         turns = Log(lines, []).turns()
-        untangler = Untangler(turns, 0, weights)
+        disentangler = Disentangler(turns, 0, weights)
         for position, (line, turn) in enumerate(zip(lines, turns, strict=True)):
-            parent = untangler.follows(position)
+            parent = disentangler.follows(position)
             turn.topic, turn.previous = (parent.topic, parent.key) if parent else (turn.key, 0)
             if line.annotated:
                 gold.append((index, line.conversation))

@@ -116,7 +116,7 @@ def list_entities(services: Services) -> list[EntityRecord]:
     """Those that operators have added."""
     found: dict[tuple[str, str], list[str]] = {}
     with services.database.read() as connection:
-        for name in names.operators_own(connection):
+        for name in names.operator_list(connection):
             found.setdefault((name.target, name.kind), []).append(name.label)
     return [
         EntityRecord(name=name, kind=kind, aliases=sorted(set(labels) - {name}))

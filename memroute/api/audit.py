@@ -9,7 +9,7 @@ from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.models import AuditPage, AuditRecord, Verified
 from memroute.originals import frame_of
-from memroute.services import COLD_FOLDER, STORE_FILE, Progress, Services, quietly
+from memroute.services import COLD_FOLDER, STORE_FILE, Progress, Services, no_progress
 from memroute.store import audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
@@ -20,7 +20,7 @@ _BLOCKS_AT_ONCE = 500
 _FAULTS_KEPT = 200
 
 
-def verify(services: Services, progress: Progress = quietly) -> Verified:
+def verify(services: Services, progress: Progress = no_progress) -> Verified:
     """Check the store and the index, read every cold block back, and hold each key point against its sources."""
     faults = [f"the store: {fault}" for fault in services.database.check()]
     with services.database.read() as connection:

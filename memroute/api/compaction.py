@@ -14,7 +14,7 @@ from memroute.errors import InvalidInputError, NotFoundError, StorageError, desc
 from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted
 from memroute.originals import read_texts
 from memroute.router.explaining import block_ids
-from memroute.services import LIBRARY, Progress, Services, quietly
+from memroute.services import LIBRARY, Progress, Services, no_progress
 from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 
@@ -29,7 +29,7 @@ def compact(
     before: datetime | None = None,
     *,
     dry_run: bool = False,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Compacted:
     """Compact every block whose last message is older than `before`; without it, what the settings say is due."""

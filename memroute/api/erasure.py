@@ -13,7 +13,7 @@ from memroute.coldstore import ColdStore, open_objects
 from memroute.errors import InvalidInputError, StorageError, describe_problems
 from memroute.events import Channel, Delete, check_address
 from memroute.files import write_durably
-from memroute.ingest.erase import bar_each, open_receipt, remove, remove_ids, replies_drawing_on
+from memroute.ingest.erase import open_receipt, remove, remove_ids, replies_citing, tombstone_each
 from memroute.ingest.names import subject_of
 from memroute.models import ErasureKind, ErasurePlan, Receipt
 from memroute.services import LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Services
@@ -44,7 +44,7 @@ def plan_erasure(
         with services.directory(connection) as directory:
             own = _own_chats(connection, directory, subjects) if kind == "person" else []
         replies = _bots_words_in(connection, own)
-        replies += replies_drawing_on(connection, [*found, *replies])
+        replies += replies_citing(connection, [*found, *replies])
     rooms = {message.channel for message in [*found, *replies]}
     return ErasurePlan(kind=kind, subjects=subjects, messages=len(found), replies=len(replies), channels=len(rooms))
 
@@ -112,7 +112,7 @@ def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at:
     for address in subjects:
         _rename(connection, address, lambda _: "")
     for key in channels.keys_of(connection, subjects).values():
-        bar_each(connection, stream.ids_from(connection, (), key))
+        tombstone_each(connection, stream.ids_from(connection, (), key))
         messages.remove_revisions(connection, key, messages.edited_ids(connection, key))
     return remove(connection, found, {(address, None) for address in subjects})
 
@@ -128,7 +128,7 @@ def _hide_person(connection: Connection, identities: Sequence[str], found: Seque
         named = regex.compile(r"(?<![A-Za-z0-9])\L<called>(?![A-Za-z0-9])", called=called)
         for room in shared:
             _rename(connection, room.address, lambda name: named.sub("…", name))
-    bar_each(connection, stream.ids_from(connection, identities, None))
+    tombstone_each(connection, stream.ids_from(connection, identities, None))
     for identity in identities:
         changes.remove(connection, subject_of(identity))
         names.withdraw(connection, identity)

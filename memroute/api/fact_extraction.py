@@ -22,7 +22,7 @@ from memroute.llm import Llm, LlmError
 from memroute.models import ExtractionJob, JobState
 from memroute.originals import prose_in, read_texts
 from memroute.router.explaining import block_ids
-from memroute.services import Progress, Services, quietly
+from memroute.services import Progress, Services, no_progress
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job
 from memroute.store.messages import StoredMessage
@@ -199,7 +199,7 @@ def _says(text: str, words: str) -> bool:
     return normalise(words).casefold() in normalise(text).casefold()
 
 
-def rebuild_facts(services: Services, progress: Progress = quietly) -> int:
+def rebuild_facts(services: Services, progress: Progress = no_progress) -> int:
     """Returns how many messages were read. Given facts, rulings and what an LLM found are kept, and nobody is told."""
     with services.database.read() as connection:
         totals = blocks.totals(connection)

@@ -125,7 +125,7 @@ def call_webhook(services: Services, webhook: WebhookSettings) -> bool:
         except WebhookError:
             with services.write() as connection:
                 wait = min(_LONGEST_RETRY, _FIRST_RETRY << pending.attempts)
-                queue.put_off(connection, [pending.key], clock.now() + wait, failed=True)
+                queue.postpone(connection, [pending.key], clock.now() + wait, failed=True)
             raise
         acknowledge_notices(services, [pending.key])
         return True
@@ -138,7 +138,7 @@ def _claim(services: Services, prefix: str | None, limit: int) -> list[Pending]:
             return []
     with services.write() as connection:
         claimed = queue.due(connection, prefix, clock.now(), limit)
-        queue.put_off(connection, [pending.key for pending in claimed], clock.now() + _HANDED_OUT_FOR)
+        queue.postpone(connection, [pending.key for pending in claimed], clock.now() + _HANDED_OUT_FOR)
     return claimed
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memroute import clock
 from memroute.errors import StorageError
 from memroute.models import SetAsideEvent, Status
-from memroute.services import Progress, Services, quietly
+from memroute.services import Progress, Services, no_progress
 from memroute.store import activity, blocks, erasures, extractions, stream, tables
 
 _SET_ASIDE_SHOWN = 20
@@ -63,12 +63,12 @@ def _waiting_on_redis(services: Services) -> tuple[int, dict[str, str]]:
 def retry(services: Services) -> Status:
     """Try again everything that was set aside."""
     with services.write() as connection:
-        stream.take_back(connection)
+        stream.requeue(connection)
     services.applier.drain_all()
     return status(services)
 
 
-def reindex(services: Services, progress: Progress = quietly) -> int:
+def reindex(services: Services, progress: Progress = no_progress) -> int:
     """Build the index again from the store, vectors included, and return how many blocks that took."""
     with services.database.read() as connection:
         total = blocks.count_changed_since(connection, 0)
@@ -76,7 +76,7 @@ def reindex(services: Services, progress: Progress = quietly) -> int:
     return total
 
 
-def wait_for_embeddings(services: Services, progress: Progress = quietly) -> None:
+def wait_for_embeddings(services: Services, progress: Progress = no_progress) -> None:
     """Return once every message can be found by meaning, or once it is clear that no model is to be had."""
     total = 0
     while not services.stopping.is_set():

@@ -88,5 +88,5 @@ def _reserve_id(connection: Connection, channel: str, id: str) -> bool:
     key = channels.register(connection, [channel])[channel]
     if messages.taken_ids(connection, key, [id]):
         return False
-    messages.bar(connection, key, [id])
+    messages.add_tombstones(connection, key, [id])
     return True

@@ -62,7 +62,7 @@ def new_cipher(key: str) -> Cipher:
 
 
 def cipher_of(header: bytes, key: str | None) -> Cipher:
-    """The cipher that wrote this header, once `key` has proved to be its key."""
+    """Return the cipher that wrote this header. Raises EncryptionKeyError if `key` is missing or wrong."""
     if len(header) != HEADER_BYTES or not is_encrypted(header) or header != _with_crc(header[:-_CRC_BYTES]):
         raise DamagedCiphertextError("the encryption header is damaged or absent")
     if not key:
@@ -84,7 +84,7 @@ def decrypt(sealed: bytes, key: str | None) -> bytes:
 def encrypting(file: IO[bytes], key: str) -> Iterator[IO[bytes]]:
     """A file whose bytes reach `file` encrypted. It cannot seek, and leaves `file` open.
 
-    After an exception the last chunk is withheld, so that half a stream never passes for a whole one.
+    After an exception the last chunk is withheld, so that a partial stream fails to decrypt.
     """
     cipher = new_cipher(key)
     encryptor = Cobblestone256Encryptor(cipher.secret, cipher.header)
@@ -104,7 +104,7 @@ def decrypting(file: IO[bytes], key: str | None) -> Iterator[IO[bytes]]:
     reader = _DecryptingReader(file, Cobblestone256Decryptor(cipher.secret, cipher.header))
     with io.BufferedReader(reader, _BUFFER_BYTES) as plain:
         yield plain
-        while reader.advance():  # a reader such as tarfile stops before the end, where a cut would show
+        while reader.advance():  # a reader such as tarfile stops early, and would miss a truncation
             pass
 
 
@@ -129,6 +129,8 @@ def _authenticating() -> Iterator[None]:
 
 
 class _EncryptingWriter(io.RawIOBase):
+    """A write-only file that encrypts what is written to it."""
+
     def __init__(self, file: IO[bytes], encryptor: Cobblestone256Encryptor) -> None:
         self._file = file
         self._encryptor = encryptor
@@ -143,6 +145,8 @@ class _EncryptingWriter(io.RawIOBase):
 
 
 class _DecryptingReader(io.RawIOBase):
+    """A read-only file that decrypts another as it is read."""
+
     def __init__(self, file: IO[bytes], decryptor: Cobblestone256Decryptor) -> None:
         self._file = file
         self._decryptor = decryptor

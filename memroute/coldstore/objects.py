@@ -1,4 +1,4 @@
-"""Where segments are kept: obstore, with memroute's errors, and with the durability that a folder lacks."""
+"""Stores segment files in a folder or an S3 bucket, through obstore. Writes are durable, and errors are memroute's."""
 
 import os
 import time
@@ -18,7 +18,7 @@ from memroute.files import sync
 
 _CLIENT_OPTIONS = ("allow_http", "allow_invalid_certificates", "proxy_url", "proxy_ca_certificate", "proxy_excludes")
 _QUICK_SECONDS = 2
-_REST_PER_FAILED_SECOND = 8
+_PAUSE_PER_FAILED_SECOND = 8
 _ADVICE = {  # by how obstore's message ends
     "404 Not Found": "see that the bucket in cold.url exists",
     "403 Forbidden": "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's policy",
@@ -39,7 +39,7 @@ class DamagedSegmentError(StorageError):
 
 
 class ColdStoreAwayError(StorageError):
-    """The bucket does not answer, or refuses. The segment may well be whole."""
+    """The bucket does not answer or refuses the request. The segment itself may be undamaged."""
 
 
 class Objects:
@@ -51,7 +51,7 @@ class Objects:
         self._store, self._quick = store, quick or store
 
     def put(self, name: str, data: bytes) -> None:
-        with _reporting(f"write {name} to the cold store"):
+        with _translating_errors(f"write {name} to the cold store"):
             # The parts of an interrupted multipart upload would lie where no listing or erasure finds them.
             self._store.put(name, data, use_multipart=False)
 
@@ -61,12 +61,12 @@ class Objects:
 
     def find(self, name: str) -> bytes | None:
         """A small object, or None if there is none."""
-        with _reporting("reach the cold store"), suppress(FileNotFoundError):
+        with _translating_errors("reach the cold store"), suppress(FileNotFoundError):
             return bytes(self._quick.get(name).bytes())
         return None
 
     def get_range(self, name: str, offset: int, length: int) -> bytes:
-        """Fewer bytes than asked for, where the object ends early."""
+        """Read a byte range. The result is shorter than `length` if the object ends early."""
         with _reading(name):
             try:
                 return bytes(self._quick.get_range(name, start=offset, length=length))
@@ -76,22 +76,25 @@ class Objects:
                 return b""
 
     def sizes(self) -> dict[str, int]:
-        with _reporting("list the cold store"):
+        with _translating_errors("list the cold store"):
             return {entry["path"]: entry["size"] for entry in self._store.list_with_delimiter()["objects"]}
 
     def delete(self, name: str) -> None:
-        with _reporting(f"delete cold segment {name}"), suppress(FileNotFoundError):
+        with _translating_errors(f"delete cold segment {name}"), suppress(FileNotFoundError):
             self._store.delete(name)
 
 
 class _Bucket(Objects):
-    """A context call may be waiting for a range, so that gives up soon, and rests after a failure."""
+    """Objects in S3.
+
+    A context call may be waiting on a range read, so those time out fast and pause after a failure.
+    """
 
     is_remote = True
 
     def __init__(self, url: str) -> None:
         # By default obstore retries for three minutes.
-        patient = S3Store.from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+        retrying = S3Store.from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
         # With any option of its own, a client no longer reads these from the environment.
         options: Any = {name: value for name in _CLIENT_OPTIONS if (value := os.environ.get(f"AWS_{name.upper()}"))}
         quick = S3Store.from_url(
@@ -99,7 +102,7 @@ class _Bucket(Objects):
             retry_config={"max_retries": 1, "retry_timeout": timedelta(seconds=1)},
             client_options=options | {"timeout": timedelta(seconds=_QUICK_SECONDS)},
         )
-        super().__init__(patient, quick)
+        super().__init__(retrying, quick)
         self._outage: tuple[float, str] = (0, "")
 
     def find(self, name: str) -> bytes | None:
@@ -117,12 +120,15 @@ class _Bucket(Objects):
             raise
         except StorageError as error:
             now = time.monotonic()
-            self._outage = (now + _REST_PER_FAILED_SECOND * (now - started), str(error))
+            self._outage = (now + _PAUSE_PER_FAILED_SECOND * (now - started), str(error))
             raise ColdStoreAwayError(str(error)) from None
 
 
 class _Folder(Objects):
-    """obstore syncs nothing here, and it can neither list nor delete the `name#1` that an interrupted put leaves."""
+    """Objects in a local folder.
+
+    obstore does not sync files, and cannot list or delete the `name#1` that an interrupted put leaves. This class does.
+    """
 
     def __init__(self, path: Path) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,28 +138,28 @@ class _Folder(Objects):
 
     def put(self, name: str, data: bytes) -> None:
         super().put(name, data)
-        with _reporting(f"write cold segment {name}"):
+        with _translating_errors(f"write cold segment {name}"):
             (self._path / name).chmod(0o600)
             sync(self._path / name)
             sync(self._path)
 
     def sizes(self) -> dict[str, int]:
         sizes = {}
-        with _reporting("list the cold store"):
+        with _translating_errors("list the cold store"):
             for path in self._path.iterdir():
                 with suppress(FileNotFoundError):  # another process has just renamed or deleted it
                     sizes[path.name] = path.stat().st_size
         return sizes
 
     def delete(self, name: str) -> None:
-        with _reporting(f"delete cold segment {name}"):
+        with _translating_errors(f"delete cold segment {name}"):
             (self._path / name).unlink(missing_ok=True)
             sync(self._path)
 
 
 def open_objects(location: Path | str) -> Objects:
     """`location` is a folder, a file:// URL, or an s3:// URL, which the usual AWS_* variables configure."""
-    with _reporting("open the cold store"):
+    with _translating_errors("open the cold store"):
         if isinstance(location, Path) or "://" not in location:
             return _Folder(Path(location).expanduser())
         url = urlsplit(location)
@@ -165,7 +171,7 @@ def open_objects(location: Path | str) -> Objects:
 
 
 @contextmanager
-def _reporting(action: str) -> Iterator[None]:
+def _translating_errors(action: str) -> Iterator[None]:
     try:
         yield
     except (OSError, BaseError) as error:
@@ -177,7 +183,7 @@ def _reporting(action: str) -> Iterator[None]:
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
-    with _reporting(f"read cold segment {name}"):
+    with _translating_errors(f"read cold segment {name}"):
         try:
             yield
         except FileNotFoundError:

@@ -29,7 +29,7 @@ from memroute.coldstore.objects import DamagedSegmentError, open_objects
 from memroute.errors import InvalidInputError, StorageError
 
 _PLAIN, _ENCRYPTED = ".jsonl.zst", ".jsonl.zst.enc"
-_FETCHERS = ThreadPoolExecutor(32, thread_name_prefix="memroute-thaw")
+_FETCHERS = ThreadPoolExecutor(32, thread_name_prefix="memroute-cold-read")
 _NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{16}\.jsonl\.zst(?:\.enc)?(?:#\d+)?")
 _OWNER = "memroute-store-id"
 
@@ -39,6 +39,8 @@ class WrongColdStoreError(StorageError):
 
 
 class Original(NamedTuple):
+    """A message with its full text, as a segment stores it."""
+
     key: int
     channel: str
     id: str
@@ -50,7 +52,7 @@ class Original(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """Where one block lies."""
+    """The location and checksum of one block's compressed bytes in a segment."""
 
     segment: str
     offset: int
@@ -65,7 +67,10 @@ class Frame(NamedTuple):
 
 
 class ColdStore:
-    """Safe to share between threads. With a key, new segments are encrypted and earlier plain ones still read."""
+    """Reads and writes segments. Safe to share between threads.
+
+    With a key, new segments are encrypted, and earlier unencrypted ones can still be read.
+    """
 
     def __init__(self, location: Path | str, key: str | None = None) -> None:
         self._objects = open_objects(location)
@@ -77,7 +82,7 @@ class ColdStore:
     ) -> list[Frame]:
         """Put the blocks in one new segment, which is durable and verified when this returns.
 
-        `announce` is told the segment's name first, so that what a crash leaves behind can be found.
+        `announce` is called with the segment's name before the write, so that a file left by a crash can be found.
         """
         compressor = zstandard.ZstdCompressor(write_checksum=True)
         pieces = [compressor.compress(b"".join(map(_to_line, block))) for block in blocks]
@@ -87,7 +92,7 @@ class ColdStore:
         return [_from_line(line) for line in zstandard.decompress(self._compressed(frame)).splitlines()]
 
     def start_reading(self, frame: Frame) -> Callable[[], list[Original]]:
-        """What gives the frame's content. A bucket's answers take long enough to be awaited side by side."""
+        """Return a function that gives the frame's messages. Reads from a bucket start now and run in parallel."""
         if self._objects.is_remote:
             return _FETCHERS.submit(self.read, frame).result
         return cache(partial(self.read, frame))
@@ -105,7 +110,7 @@ class ColdStore:
         return self._objects.get(_checked(segment))
 
     def put(self, segment: str, data: bytes) -> None:
-        """Put back what `get` gave, durably."""
+        """Durably store a segment as `get` returned it, and check that it reads back the same."""
         self._objects.put(_checked(segment), data)
         if self._objects.get(segment) != data:
             raise DamagedSegmentError(segment, "it reads back differently from how it was written")
@@ -126,7 +131,7 @@ class ColdStore:
         self._store = store
 
     def check(self) -> None:
-        """One small request. Raises a StorageError if the place cannot be reached, or is not its owner's."""
+        """Raise a StorageError if the cold store cannot be reached or belongs to another memory. Costs one request."""
         if self._store and self.owner() != self._store:
             raise WrongColdStoreError(
                 f"{self.location} is not this memory's cold store. Every node needs the same cold.url; "
@@ -134,7 +139,7 @@ class ColdStore:
             )
 
     def check_key(self) -> None:
-        """Raises EncryptionKeyError if the segments are encrypted, and this store's key is another or none."""
+        """Raise EncryptionKeyError if the segments are encrypted and the configured key is missing or wrong."""
         _ = self._cipher
 
     def _write_frames(self, pieces: list[bytes], announce: Callable[[str], None]) -> list[Frame]:

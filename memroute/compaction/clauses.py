@@ -33,8 +33,8 @@ _OPENER = re.compile(
     r"|(?:哈哈+|哦|对了|另外|谢谢|你好|大家好)[，, ] *){1,3}(?=.{8})",
     re.IGNORECASE,
 )
-# Only joints before a clause with its own subject. Chinese has none: its conditions often go unmarked.
-_JOINT = re.compile(
+# Split only before a clause with its own subject. Chinese is never split, since its conditions are often unmarked.
+_CLAUSE_BREAK = re.compile(
     r"(?:[,;] | [-–—]{1,2} |(?<! )—)(?=(?:and |so )?(?:i|we|it|they|she|he|you|that['’]s|this is|there['’]s)\b)",
     re.IGNORECASE,
 )
@@ -73,14 +73,14 @@ def _statements(text: str) -> list[Span]:
 def _clauses(text: str, start: int, end: int) -> Iterator[Span]:
     if opener := _OPENER.match(text, start, end):
         start = opener.end()
-    joints = list(_JOINT.finditer(text, start, end))
-    if joints and not _QUALIFIER.search(text, start, end) and not _QUOTING_OR_ASKING.search(text, start, end):
-        for joint in joints:
+    breaks = list(_CLAUSE_BREAK.finditer(text, start, end))
+    if breaks and not _QUALIFIER.search(text, start, end) and not _QUOTING_OR_ASKING.search(text, start, end):
+        for clause_break in breaks:
             if _DEPENDENT.match(text, start):
                 break
-            if len(text[start : joint.start()].split()) > 2:
-                yield start, joint.start()
-                start = joint.end()
+            if len(text[start : clause_break.start()].split()) > 2:
+                yield start, clause_break.start()
+                start = clause_break.end()
     yield start, end
 
 
@@ -163,7 +163,7 @@ _PHRASES: dict[Cue, re.Pattern[str]] = {
         r"我来|我会|我接|我们会|交给我|答应|承诺|截止",
     ),
 }
-# The days in these are no dates.
+# Farewells mention days ("see you tomorrow") that should not count as dates.
 _FAREWELL = re.compile(
     r"(?:(?:see you|see ya|talk to you|catch you)(?: all)? (?:tomorrow|next week|later|soon)"
     r"|(?:have a \w+|enjoy (?:the|your)|happy) (?:\w*day|week|weekend)(?:,? (?:all|everyone))?"
@@ -181,6 +181,8 @@ _KINDS: tuple[Cue, ...] = ("question", "decision", "commitment", "date", "number
 
 
 class ClauseTerms(NamedTuple):
+    """What scoring needs to know about one clause: its terms and its cues."""
+
     terms: set[str]  # what the clause is about
     cues: set[Cue]
 
@@ -207,7 +209,7 @@ def read_clause(text: str, speakers: Set[str]) -> ClauseTerms:
 
 
 def worth(reading: ClauseTerms, said_before: Set[str], taken_up: Set[str]) -> float:
-    """Rare words count, the more so where they are new to the block and a reply takes them up."""
+    """Score a clause. Rare words count most, especially if they are new to the block and a reply repeats them."""
     new = reading.terms - said_before
     content = math.fsum(_CONTENT.get(cue, 0.0) for cue in reading.cues)
     if not content and len(reading.terms) < 2 and reading.cues.isdisjoint(("answer", "first person")):

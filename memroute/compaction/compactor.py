@@ -42,6 +42,8 @@ CATCH_UP_AFTER = timedelta(seconds=60)
 
 @dataclass
 class CompactionRun:
+    """The totals and failures of one compaction run."""
+
     blocks: int = 0
     messages: int = 0
     text_bytes: int = 0
@@ -51,7 +53,9 @@ class CompactionRun:
 
 
 def due(connection: Connection, settings: CompactionSettings) -> list[Block]:
-    """Blocks that are old, or lie behind their channel's newest so many messages."""
+    """Return the blocks to compact: those older than `after_days`, or with `after_messages` newer messages
+    after them.
+    """
     now, newer, chosen = clock.now(), Counter[int](), []
     for block in sorted(blocks.not_all_cold(connection), key=lambda block: block.last_at, reverse=True):
         is_old = block.last_at < now - settings.after_days * clock.DAY
@@ -63,6 +67,8 @@ def due(connection: Connection, settings: CompactionSettings) -> list[Block]:
 
 @dataclass
 class Compactor:
+    """Writes key points for blocks and moves their original texts to the cold store."""
+
     database: Database
     cold: ColdStore
     segments: Segments
@@ -120,7 +126,7 @@ class Compactor:
             yield batch
 
     def _compact_batch(self, keys: set[int], actor: str, again: bool, outcome: CompactionRun) -> set[int]:
-        """Returns the blocks that changed meanwhile, or that it stopped short of."""
+        """Compact these blocks. Return those to try again, because they changed meanwhile or the run stopped first."""
         with self.database.read() as connection:
             read = {key: b for key, b in blocks.by_key(connection, keys).items() if b.hot or (again and b.messages)}
             members, texts = self._read(connection, read, outcome)
@@ -178,7 +184,7 @@ class Compactor:
         return members, texts
 
     def _keypoints(self, block: int, members: Sequence[StoredMessage], cut: Mapping[int, list[Piece]]) -> list[Point]:
-        """Each piece of a message goes in as a turn of its own, so that no point mixes two voices."""
+        """Make a block's key points. Quotes and files go in as separate turns, so that no point mixes two authors."""
         pieces = [(m, piece) for m in members for piece in cut[m.key]]
         last_turn = {m.key: number for number, (m, _) in enumerate(pieces, 1)}
         turns = [
@@ -195,7 +201,10 @@ class Compactor:
     def _switch(
         self, connection: Connection, points: Mapping[int, list[Point]], members: Mapping[int, list[StoredMessage]]
     ) -> None:
-        """The index needs no word of this: a block's entry is made of its messages' terms, which stay."""
+        """Replace the blocks' texts with key points.
+
+        The index is built from terms, which stay, so it needs no update.
+        """
         earlier = keypoints.in_blocks(connection, points)
         corrected = {point.message for point in earlier if point.corrected}
         keypoints.remove(connection, [point.key for point in earlier if point.message not in corrected])
@@ -218,11 +227,13 @@ def _original(m: StoredMessage, addresses: Mapping[int, str], texts: Mapping[int
 
 
 class Schedule:
+    """Runs compaction on the configured cron schedule, in one process at a time."""
+
     def __init__(self, settings: Settings, compactor: Compactor, report: Callable[[str | None], None]) -> None:
         from apscheduler.schedulers.background import BackgroundScheduler  # slow to import, and no command needs it
 
         self._settings, self._compactor, self._report = settings.compaction, compactor, report
-        self._turn = compactor.database.lock("compaction")
+        self._lock = compactor.database.lock("compaction")
         self._trigger = _trigger(settings)
         self._scheduler = BackgroundScheduler(
             timezone=settings.timezone, job_defaults={"misfire_grace_time": None, "coalesce": True}
@@ -247,8 +258,8 @@ class Schedule:
     def _run(self) -> None:
         database = self._compactor.database
         try:
-            with self._turn.if_free() as is_mine:
-                if not is_mine:
+            with self._lock.if_free() as has_lock:
+                if not has_lock:
                     log.debug("another process is compacting")
                     return
                 with database.read() as connection:

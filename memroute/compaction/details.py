@@ -1,4 +1,4 @@
-"""The names, numbers and dates of a text, and which of them another text lacks."""
+"""Finds the names, numbers and dates in one text that another text lacks."""
 
 import re
 from collections.abc import Iterator
@@ -27,8 +27,10 @@ def dropped_details(text: str, kept: str) -> list[str]:
 
 
 def invented_details(point: str, sources: str) -> list[str]:
-    """Like `dropped_details`, but stricter: nothing tells "Mark agreed" from "Price agreed", so a capitalised
-    word counts as a name even where it opens a sentence.
+    """Return the names, numbers and dates in `point` that `sources` lacks.
+
+    Stricter than `dropped_details`: "Mark agreed" looks like "Price agreed", so a capitalised word counts as a name
+    even at the start of a sentence.
     """
     known = {term for token in tokenize(sources) for term in token.terms}
     capitalised = [
@@ -43,7 +45,7 @@ def _lacking_names(text: str, kept: str) -> Iterator[str]:
     tokens, terms, _ = analyse(text)
     named = {part for term in terms if is_entity(term) for part in (term, *term.partition(":")[2].split("_"))}
     known = {term for token in tokenize(kept) for term in token.terms}
-    # rjieba cuts a name differently in different company, so Chinese is compared by pairs of characters.
+    # rjieba cuts a name differently depending on the words around it, so Chinese is compared by pairs of characters.
     known.update(pair for run in UNSPACED.findall(kept) for pair in _pairs(run))
     for token in tokens:
         if UNSPACED.match(token.text):

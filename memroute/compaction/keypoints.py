@@ -14,11 +14,11 @@ KINDS = ("decision", "fact", "number", "date", "commitment", "question")
 
 # Sizes are in UTF-8 bytes, in which English and Chinese say about as much.
 _LEAST_WORTH_PER_BYTE = 0.042
-_POINT_OVERHEAD = 12  # or scraps of one rare word would beat statements
+_POINT_OVERHEAD = 12  # added to each clause's size, so that one rare word does not outscore a statement
 _USUAL_SHARE = 0.2
-_SMALL_BLOCK = 200  # added to each block's size, since a share of two lines is no whole statement
-_LONE_LINE_BAR = 0.4
-_CROWDING = 10.0  # how fast the bar rises past the usual share
+_SMALL_BLOCK = 200  # added to each block's size, since a fifth of two lines would not hold a whole statement
+_LONE_LINE_THRESHOLD = 0.4
+_CROWDING = 10.0  # how fast the threshold rises past the usual share
 
 _LONGEST_RUN = 240
 _FRAGMENT_WORDS = 3
@@ -30,6 +30,8 @@ _YES_OR_NO = re.compile(
 
 
 class SourceMessage(NamedTuple):
+    """A message, or one piece of it, from which key points are taken."""
+
     key: int
     speaker: str  # the display name
     text: str
@@ -38,6 +40,8 @@ class SourceMessage(NamedTuple):
 
 
 class KeyPoint(NamedTuple):
+    """One summary line of a block, with the messages that it cites."""
+
     text: str
     message: int  # the key of the message whose author is the speaker
     sources: tuple[int, ...]  # that message, then any other that the point needs
@@ -46,6 +50,8 @@ class KeyPoint(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _Clause:
+    """A clause being considered for a key point, with its position in the message and its score."""
+
     said: SourceMessage
     start: int
     end: int
@@ -64,7 +70,7 @@ class _Clause:
 
 
 def pick_keypoints(block: Sequence[SourceMessage]) -> list[KeyPoint]:
-    """In the order said. Small talk gives none; a short block of dense facts may be kept whole."""
+    """Return a block's key points in message order. Small talk gives none; a short, dense block may be kept whole."""
     names = {said.speaker for said in block}
     speakers = {term for name in names for token in tokenize(name) for term in token.terms}
     messages = {said.key: _read(said, speakers) for said in block}
@@ -139,16 +145,16 @@ def _density(clause: _Clause) -> float:
 
 
 def _choose(clauses: list[_Clause]) -> None:
-    """The densest first. Once the block has its usual share, the bar rises with each clause kept."""
+    """Keep the clauses with the best score per byte. Past the block's usual share, the threshold rises with each."""
     size = sum(clause.size for clause in clauses)
     room = size + _SMALL_BLOCK
     # In a block of a line or two, the choice is between that line and nothing.
-    bar = _LEAST_WORTH_PER_BYTE * min(1.0, _LONE_LINE_BAR + size / _SMALL_BLOCK)
+    threshold = _LEAST_WORTH_PER_BYTE * min(1.0, _LONE_LINE_THRESHOLD + size / _SMALL_BLOCK)
     used = 0
     repeats = set()
     for clause in sorted(clauses, key=_density, reverse=True):
         excess = max(0.0, used / room - _USUAL_SHARE)
-        if _density(clause) < bar * math.exp(_CROWDING * excess):
+        if _density(clause) < threshold * math.exp(_CROWDING * excess):
             break
         if (statement := (clause.said.speaker, clause.text, clause.question)) not in repeats:
             repeats.add(statement)
@@ -158,7 +164,7 @@ def _choose(clauses: list[_Clause]) -> None:
 
 
 def _runs(clauses: list[_Clause]) -> Iterator[list[_Clause]]:
-    """Kept neighbours make one point, so that "he is five" stays beside who he is."""
+    """Group adjacent kept clauses into one point, so that "he is five" stays with the clause that says who he is."""
     run: list[_Clause] = []
     for clause in clauses:
         if run and not (clause.kept and _continues(run, clause)):

@@ -33,10 +33,12 @@ Answer with JSON alone, in this form:
 the question that it answers. "kind" is one of: {", ".join(KINDS)}. If nothing is worth keeping, "points" is empty."""
 
 _LONGEST_POINT = 1000
-_TELLING_RARITY = 0.4
+_DISTINCTIVE_RARITY = 0.4
 
 
 class _Point(BaseModel):
+    """One key point as the LLM returns it."""
+
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=_LONGEST_POINT)]
     messages: list[int]
     kind: str = "fact"
@@ -47,7 +49,7 @@ def generator_name(llm: Llm) -> str:
 
 
 def write_keypoints(llm: Llm, block: Sequence[SourceMessage]) -> list[KeyPoint]:
-    """Raises LlmError rather than let a failure pass for a block with nothing to keep."""
+    """Ask the LLM for a block's key points. A failure raises LlmError, so an empty list means nothing to keep."""
     if not any(said.text.strip() for said in block):
         return []
     answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": as_data(block)}])
@@ -102,10 +104,12 @@ def _checked(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:
         return None
     kind = point.kind if point.kind in KINDS else "fact"
     # A model may use a message without citing it, and an erasure follows the citations.
-    unexplained = _telling_terms(point.text).difference(*(_telling_terms(f"{s.speaker} {s.text}") for s in cited))
-    cited += [said for said in block if unexplained and not unexplained.isdisjoint(_telling_terms(said.text))]
+    unexplained = _distinctive_terms(point.text).difference(
+        *(_distinctive_terms(f"{s.speaker} {s.text}") for s in cited)
+    )
+    cited += [said for said in block if unexplained and not unexplained.isdisjoint(_distinctive_terms(said.text))]
     return KeyPoint(point.text, cited[0].key, tuple(said.key for said in cited), kind)
 
 
-def _telling_terms(text: str) -> set[str]:
-    return {term for token in tokenize(text) for term in token.terms if lexicon.rarity(term) >= _TELLING_RARITY}
+def _distinctive_terms(text: str) -> set[str]:
+    return {term for token in tokenize(text) for term in token.terms if lexicon.rarity(term) >= _DISTINCTIVE_RARITY}

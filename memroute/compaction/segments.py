@@ -1,7 +1,7 @@
-"""Writes blocks to segments and retires segments, in an order that a crash cannot hurt.
+"""Writes blocks to segments and removes old segments, in an order that is safe against crashes.
 
-A segment is marked stale before it is written and unmarked when its blocks point to it, so that
-whatever an interruption leaves is swept up with the segments that hold erased messages.
+A segment is flagged as stale before it is written, and the flag is cleared once its blocks point to it. A file left by
+an interruption is therefore removed by the same sweep that removes segments holding erased messages.
 """
 
 import logging
@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class _ColdLock:
-    """Re-entrant. A shared store can take it away, so whatever depends on it is confirmed in its write transaction."""
+    """The re-entrant lock on the cold store.
+
+    On PostgreSQL it is lost if the connection drops, so call `confirm` inside any write transaction that relies on it.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database, self._lock = database, database.lock("cold")
@@ -33,7 +36,8 @@ class _ColdLock:
             if not self._exits:
                 stack.enter_context(self._lock)
                 if self._database.is_shared:
-                    with self._database.write():  # outwaits a holder who lost it just after confirming
+                    # The previous holder may have lost the lock after `confirm`, so wait for its transaction to end.
+                    with self._database.write():
                         pass
             self._exits.append(stack.pop_all())
 
@@ -46,6 +50,8 @@ class _ColdLock:
 
 
 class Segments:
+    """Keeps the blocks' locations in the store consistent with the segment files in the cold store."""
+
     def __init__(self, database: Database, cold: ColdStore) -> None:
         self._database, self._cold = database, cold
         # Held from reading a block until its new place is committed, and by backups.
@@ -53,7 +59,10 @@ class Segments:
 
     @contextmanager
     def written(self, contents: Mapping[int, Sequence[Original]]) -> Iterator[tuple[Connection, dict[int, Frame]]]:
-        """Each block's frame in one new segment, and the transaction to `adopt` them in. The caller holds the lock."""
+        """Write one new segment, then yield a write transaction and each block's frame, for `adopt`.
+
+        The caller must hold `lock`.
+        """
 
         def announce(segment: str) -> None:
             with self._database.write() as connection:
@@ -68,12 +77,15 @@ class Segments:
                 uncited.clear()
                 yield connection, dict(zip(contents, frames, strict=True))
         finally:
-            for segment in uncited:  # the next holder may have swept its mark away before it was there
-                with suppress(StorageError):  # `verify` names what stays
+            for segment in uncited:  # a sweep may have cleared its stale flag before the file existed
+                with suppress(StorageError):  # `verify` reports any file left behind
                     self._cold.delete(segment)
 
     def adopt(self, connection: Connection, frames: Mapping[int, Frame], read: Mapping[int, Block]) -> set[int]:
-        """Point the blocks at their frames, but for those that changed since they were read. Returns the rest."""
+        """Point the blocks at their new frames, skipping those that changed since they were read.
+
+        Return those updated.
+        """
         now = blocks.by_key(connection, frames)
         unchanged = {key for key in frames if now[key].version == read[key].version}
         blocks.change(connection, ({"block": key, **frames[key]._asdict()} for key in unchanged))
@@ -93,38 +105,40 @@ class Segments:
             if not stale:
                 return
             self._cold.check()
-            emptied = {segment for segment in sorted(stale) if self._evacuate(segment)}
-            doomed = stale if erasing else emptied
-            if files := [file for file in self._cold.segments() if file.partition("#")[0] in doomed]:
-                self._database.outwait_readers()  # they may still be going to the old places
+            emptied = {segment for segment in sorted(stale) if self._rewrite(segment)}
+            to_delete = stale if erasing else emptied
+            if files := [file for file in self._cold.segments() if file.partition("#")[0] in to_delete]:
+                self._database.wait_for_readers()  # they may still be reading the old segments
                 for file in files:
                     self._cold.delete(file)
-            if emptied:  # a damaged one keeps its mark: if a good copy is put back, it is rewritten then
+            if emptied:  # a damaged segment stays stale, so that it is rewritten if a good copy is put back
                 with self._database.write() as connection:
                     for segment in emptied:
                         erasures.unmark_stale(connection, segment)
 
-    def _evacuate(self, segment: str) -> bool:
-        """Point the segment's blocks elsewhere. False if some of it could not be read."""
+    def _rewrite(self, segment: str) -> bool:
+        """Copy the segment's remaining messages to a new segment. Return False if some could not be read."""
         with self._database.read() as connection:
             read = {block.key: block for block in blocks.in_segment(connection, segment)}
-            frozen = defaultdict(set)
+            cold_keys = defaultdict(set)
             for message in messages.in_blocks(connection, read):
                 if message.text is None:
-                    frozen[message.block].add(message.key)
+                    cold_keys[message.block].add(message.key)
         contents, damage = {}, None
         for key, block in read.items():
             try:
-                if key in frozen and (frame := frame_of(block)):
-                    contents[key] = [original for original in self._cold.read(frame) if original.key in frozen[key]]
+                if key in cold_keys and (frame := frame_of(block)):
+                    contents[key] = [original for original in self._cold.read(frame) if original.key in cold_keys[key]]
             except DamagedSegmentError as error:
                 damage = error
         if damage:
-            log.error("the originals of %d blocks cannot be read: %s", len(frozen) - len(contents), damage)
+            log.error("the originals of %d blocks cannot be read: %s", len(cold_keys) - len(contents), damage)
         with self.written(contents) as (connection, frames):
             # Without the lock a block can only lose cold messages, so even one that has changed takes its new
             # frame. The new segment then stays stale, for the erasure that changed it to sweep.
             changed = frames.keys() - self.adopt(connection, frames, read)
             blocks.change(connection, ({"block": key, **frames[key]._asdict()} for key in changed))
-            blocks.change(connection, ({"block": key, **dict.fromkeys(Frame._fields)} for key in read.keys() - frozen))
+            blocks.change(
+                connection, ({"block": key, **dict.fromkeys(Frame._fields)} for key in read.keys() - cold_keys)
+            )
         return damage is None

@@ -118,4 +118,4 @@ def _was_in_sight(viewer: Viewer, name: Name) -> bool:
     since = BEGINNING if viewer.scope is None else viewer.scope.reach(name.channel).since
     if since in (BEGINNING, END):
         return since == BEGINNING
-    return names.is_borne(viewer.connection, name.channel, name.target, name.label, since)
+    return names.has_used_name(viewer.connection, name.channel, name.target, name.label, since)

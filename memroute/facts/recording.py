@@ -151,7 +151,7 @@ def withdraw(connection: Connection, doomed: Collection[Statement]) -> None:
 
 
 def drawing_on(connection: Connection, keys: Collection[int]) -> list[Statement]:
-    return statements.by_key(connection, provenance.drawing_on(connection, Kind.STATEMENT, keys))
+    return statements.by_key(connection, provenance.citing(connection, Kind.STATEMENT, keys))
 
 
 def erase_drawing_on(connection: Connection, keys: Collection[int]) -> None:
@@ -160,5 +160,5 @@ def erase_drawing_on(connection: Connection, keys: Collection[int]) -> None:
     gone = [statement.key for statement in doomed]
     withdraw(connection, doomed)
     notices.remove_about(connection, gone)
-    said_there = provenance.drawing_on(connection, Kind.RULING, keys)
+    said_there = provenance.citing(connection, Kind.RULING, keys)
     rulings.remove(connection, said_there | {ruling.key for ruling in rulings.on(connection, gone)})

@@ -1,4 +1,4 @@
-"""The seam between the index and a search library: analysed terms and a scope in, scored blocks out."""
+"""The interface between the index and a search library: analysed terms and a scope go in, scored blocks come out."""
 
 import math
 import re
@@ -16,6 +16,8 @@ _HAN = re.compile("[\u3400-\u9fff]")
 
 
 class Hit(NamedTuple):
+    """A block that a search found, with its score."""
+
     block: int
     channel: int
     first_at: int
@@ -24,6 +26,8 @@ class Hit(NamedTuple):
 
 
 class Search(NamedTuple):
+    """A keyword query: weighted terms, the scope to search and an optional time range."""
+
     weights: Mapping[str, float]  # a block needs one of these terms; with none, any block will do
     scope: Scope  # never empty
     limit: int
@@ -39,13 +43,18 @@ class Snapshot(Protocol):
         """How many blocks there are, leaving out those with these keys."""
 
     def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
-        """How many of them hold the term. Never too few; too many only for a common term or a very mixed scope."""
+        """How many blocks hold the term.
+
+        It may overcount for a common term or a complex scope, but never undercounts.
+        """
 
     def search(self, search: Search) -> list[Hit]:
         """Scored by BM25, with the given weights in place of the engine's own."""
 
 
 class Engine(Protocol):
+    """A search library's index in one folder."""
+
     def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
         """Add these blocks in one durable commit. The caller holds the index's lock."""
 

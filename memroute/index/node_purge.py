@@ -1,6 +1,6 @@
-"""Lets an erasure on a shared store wait for every running node to build its index anew.
+"""Lets an erasure on a shared store wait until every running node has rebuilt its index.
 
-A running node holds a lock of its own, and notes in a mark how far it has purged.
+Each running node holds its own lock, and records in a key-value row how far it has purged.
 """
 
 import os
@@ -18,10 +18,12 @@ _WANTED, _NODE = "nodes: purge to", "nodes: one "
 _TICK_SECONDS = 0.25
 # A node whose lock stays free this long is off. One that has only lost its connection takes it again sooner.
 ABSENCE_SECONDS = 8.0
-_PATIENCE_SECONDS, _PATIENCE_WHEN_STOPPING = 600, 15
+_TIMEOUT_SECONDS, _TIMEOUT_WHEN_STOPPING = 600, 15
 
 
 class NodeRegistry:
+    """Registers this node in the store, purges its index on request, and waits for the other nodes to purge theirs."""
+
     def __init__(self, database: Database, purge: Callable[[], None], stopping: threading.Event) -> None:
         self._database, self._purge, self._stopping = database, purge, stopping
         self._name = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(3)}"
@@ -30,9 +32,9 @@ class NodeRegistry:
         self._purged = -1
 
     def step(self) -> float:
-        """Join, and purge if that is asked for or is the first step. Returns how many seconds to rest."""
+        """Register this node, and purge on the first call or on request. Return the seconds until the next call."""
         if not self._database.is_shared:
-            return _PATIENCE_SECONDS
+            return _TIMEOUT_SECONDS
         if self._is_present and not self._lock.is_held():
             self._release()
         if not self._is_present:
@@ -64,7 +66,7 @@ class NodeRegistry:
         started, seen = time.monotonic(), dict[str, float]()
         while behind := self._behind(wanted):
             now = time.monotonic()
-            if now - started > (_PATIENCE_WHEN_STOPPING if self._stopping.is_set() else _PATIENCE_SECONDS):
+            if now - started > (_TIMEOUT_WHEN_STOPPING if self._stopping.is_set() else _TIMEOUT_SECONDS):
                 raise StorageError(f"these nodes have not built their index anew: {', '.join(behind)}")
             for name in behind:
                 if self._is_running(name):
@@ -94,6 +96,6 @@ class NodeRegistry:
 
 
 def forget_nodes(connection: Connection) -> None:
-    """In a copy of the store, which none of them has open."""
+    """Remove all node registrations. Use it on a copy of the store, which no node has open."""
     for report in kv.starting_with(connection, _NODE):
         kv.remove(connection, _NODE + report.split(" ", 1)[1])

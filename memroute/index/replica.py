@@ -21,7 +21,7 @@ from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import vector_index
 from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
-from memroute.index.vector_index import Stretch, VectorIndex
+from memroute.index.vector_index import ByteRange, VectorIndex
 from memroute.priority import Priorities
 from memroute.scope import Scope
 from memroute.store import Connection, Database, blocks, state, vectors
@@ -33,6 +33,8 @@ _K1, _B = 1.2, 0.75  # as in both engines
 
 
 class _Block(NamedTuple):
+    """A changed block in the overlay."""
+
     key: int
     channel: int
     first_at: int
@@ -44,7 +46,11 @@ class _Block(NamedTuple):
 
 
 class Overlay:
-    """One moment of them. Later moments add to the same lists of terms, and each passes over what is not its own."""
+    """An in-memory index of the blocks that have changed since the last commit, as of one moment.
+
+    Later overlays share and extend the same posting lists, so each skips entries for block versions that it does not
+    hold.
+    """
 
     def __init__(self) -> None:
         self._blocks: dict[int, _Block] = {}
@@ -86,10 +92,12 @@ class Overlay:
 
 @dataclass(frozen=True)
 class View:
+    """What one call searches: the index's last commit, plus the overlay of blocks that have changed since."""
+
     snapshot: Snapshot
     fresh: Overlay
     usual_length: float
-    signs: VectorIndex | None
+    vectors: VectorIndex | None
     model: str
 
     def size(self, scope: Scope) -> int:
@@ -114,11 +122,11 @@ class View:
         return heapq.nlargest(search.limit, hits, key=lambda hit: (0 if search.newest else hit.score, hit.last_at))
 
     def nearest(self, vector: Vector, scope: Scope, limit: int, model: int) -> list[int]:
-        return self.signs.nearest(vector, scope, limit, model) if self.signs and scope else []
+        return self.vectors.nearest(vector, scope, limit, model) if self.vectors and scope else []
 
     def models_in(self, scope: Scope) -> list[int]:
         """The models that made the vectors in the scope's channels."""
-        return self.signs.models_in(scope) if self.signs else []
+        return self.vectors.models_in(scope) if self.vectors else []
 
 
 _PIECE_BYTES = 1 << 20
@@ -127,7 +135,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MANIFEST, _SIGNS, _WORDS = "manifest.json", "signs.bin", "words"
+_MANIFEST, _VECTORS_FILE, _WORDS = "manifest.json", "signs.bin", "words"
 _MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
 
 
@@ -136,21 +144,23 @@ class DamagedIndexError(ValueError):
 
 
 class Checksum(NamedTuple):
-    stretch: Stretch
+    """The CRC of a byte range in an index file."""
+
+    stretch: ByteRange
     crc: int
 
 
 class Checksums:
-    """Reads a file again only when the file system says that it has changed, so a check is cheap enough to repeat."""
+    """Computes and checks CRCs. A file is read again only if its size or dates change, so checks are cheap."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Path, Stretch], tuple[tuple[int, ...], int]] = {}
+        self._known: dict[tuple[Path, ByteRange], tuple[tuple[int, ...], int]] = {}
 
-    def take(self, folder: Path, stretches: Iterable[Stretch]) -> list[Checksum]:
+    def take(self, folder: Path, stretches: Iterable[ByteRange]) -> list[Checksum]:
         return [Checksum(stretch, self._crc(folder, stretch)) for stretch in stretches]
 
     def check(self, folder: Path, expected: Iterable[Checksum], *, are_open: bool = False) -> None:
-        """Files that `are_open` may have been removed by a later commit, which does their readers no harm."""
+        """Raise DamagedIndexError on a mismatch. With `are_open`, ignore files that a later commit has removed."""
         for stretch, crc in expected:
             try:
                 if self._crc(folder, stretch) != crc:
@@ -163,7 +173,7 @@ class Checksums:
         wanted = {(folder, stretch) for stretch, _ in current}
         self._known = {key: known for key, known in self._known.copy().items() if key in wanted}
 
-    def _crc(self, folder: Path, stretch: Stretch) -> int:
+    def _crc(self, folder: Path, stretch: ByteRange) -> int:
         path = folder / stretch.name
         status = path.stat()
         stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -173,7 +183,7 @@ class Checksums:
         return known[1]
 
 
-def _read_crc(path: Path, stretch: Stretch) -> int:
+def _read_crc(path: Path, stretch: ByteRange) -> int:
     crc = 0
     with path.open("rb") as file:
         for run in range(stretch.runs):
@@ -184,6 +194,8 @@ def _read_crc(path: Path, stretch: Stretch) -> int:
 
 
 class Manifest(BaseModel):
+    """Describes the committed index: what built it, how far it has followed the store, and its checksums."""
+
     layout: Literal[2]  # an index from before this one is built again
     store: str
     engine: str
@@ -209,7 +221,7 @@ class Manifest(BaseModel):
 
 
 class _RepairingSnapshot:
-    """Asks again, of a new index, when the engine fails."""
+    """A snapshot that rebuilds the index and retries once when the engine fails."""
 
     def __init__(self, snapshot: Snapshot, repair: Callable[[], Snapshot]) -> None:
         self.of_engine, self._repair = snapshot, repair
@@ -235,6 +247,8 @@ class _RepairingSnapshot:
 
 
 class Index:
+    """The keyword and vector index in one folder. It follows the store, and rebuilds itself when damaged."""
+
     def __init__(self, folder: Path, engine: str, database: Database, priorities: Priorities) -> None:
         self._folder, self._engine_name, self._database, self._priorities = folder, engine, database, priorities
         self._writing = FileLock(folder.with_suffix(".lock"))
@@ -245,7 +259,7 @@ class Index:
         self._fresh_until = 0
         self._checksums = Checksums()
         self._built_after_fault: str | None = None  # a generation
-        manifest = self._manifest()  # before the store is read, since another process may be moving both on
+        manifest = self._manifest()  # before the store is read, since another process may be updating both
         with database.read() as connection:
             if manifest and manifest.feed > state.read(connection).feed:  # the store was put back to an older copy
                 (folder / _MANIFEST).unlink(missing_ok=True)
@@ -329,10 +343,12 @@ class Index:
             self._checksums.check(home, manifest.checksums)
             self._checksums.keep_only(home, manifest.checksums)
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
-            rows, earlier = manifest.vector_rows, self._view.signs if self._view else None
-            nearby = vector_index.VectorIndex(home / _SIGNS, rows, manifest.dimensions, earlier) if rows else None
+            rows, earlier = manifest.vector_rows, self._view.vectors if self._view else None
+            nearby = (
+                vector_index.VectorIndex(home / _VECTORS_FILE, rows, manifest.dimensions, earlier) if rows else None
+            )
             if self._view and self._viewed and self._viewed.has_words_of(manifest):
-                self._view = replace(self._view, signs=nearby)
+                self._view = replace(self._view, vectors=nearby)
             else:
                 snapshot = _RepairingSnapshot(self._snapshot(manifest), partial(self._repair, manifest.generation))
                 self._view = View(snapshot, Overlay(), usual_length, nearby, manifest.model)
@@ -352,7 +368,7 @@ class Index:
         with self._reading, self._writing:
             manifest = self._manifest()
             if failed == self._built_after_fault:
-                self.verify()  # or a question that no index can answer would cost a build each time
+                self.verify()  # no second rebuild: a query that always fails would cause one every time
             elif manifest is None or manifest.generation == failed:
                 log.warning("a search failed in the index in %s; building it again", self._folder)
                 self.rebuild()
@@ -409,7 +425,7 @@ class Index:
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         home, last_vector = self._folder / manifest.generation, vectors.head(connection)
-        self._checksums.check(home, manifest.checksums)  # or the new checksums would vouch for the damage
+        self._checksums.check(home, manifest.checksums)  # first, or new checksums would hide existing damage
         if replace and now.feed == manifest.feed and last_vector <= manifest.last_vector:
             return
 
@@ -427,7 +443,7 @@ class Index:
         if last_vector > manifest.last_vector:
             embedded = vectors.after(connection, manifest.last_vector)
             manifest.vector_rows = vector_index.append(
-                home / _SIGNS,
+                home / _VECTORS_FILE,
                 manifest.vector_rows,
                 manifest.dimensions,
                 embedded,
@@ -435,7 +451,7 @@ class Index:
             )
         manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
         rows = manifest.vector_rows
-        vector_stretches = vector_index.stretches(home / _SIGNS, rows, manifest.dimensions) if rows else []
+        vector_stretches = vector_index.byte_ranges(home / _VECTORS_FILE, rows, manifest.dimensions) if rows else []
         manifest.checksums = self._checksums.take(home, [*_word_files(home), *vector_stretches])
         self._checksums.keep_only(home, manifest.checksums)
         write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())
@@ -448,7 +464,7 @@ class Index:
 
 
 def _unless_too_many(contents: Iterable[blocks.IndexedBlock]) -> list[blocks.IndexedBlock] | None:
-    """None if committing them is cheaper than searching them in memory."""
+    """Return the blocks as a list, or None if there are so many that a commit is cheaper than an overlay."""
     found, size = [], 0
     for content in contents:
         found.append(content)
@@ -457,8 +473,8 @@ def _unless_too_many(contents: Iterable[blocks.IndexedBlock]) -> list[blocks.Ind
     return found
 
 
-def _word_files(home: Path) -> Iterator[Stretch]:
-    """Empty files are locks."""
+def _word_files(home: Path) -> Iterator[ByteRange]:
+    """The keyword engine's files, except the empty ones, which are locks."""
     for path in sorted((home / _WORDS).iterdir()):
         if path.is_file() and (size := path.stat().st_size):
-            yield Stretch(f"{_WORDS}/{path.name}", 0, size)
+            yield ByteRange(f"{_WORDS}/{path.name}", 0, size)

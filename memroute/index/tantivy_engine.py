@@ -1,4 +1,4 @@
-"""The default engine."""
+"""The default keyword engine, on Tantivy."""
 
 import json
 from collections.abc import Iterable
@@ -34,6 +34,8 @@ _SCHEMA = _schema()
 
 
 class TantivyEngine:
+    """An `Engine` that keeps its index with Tantivy."""
+
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder = folder
         self._index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
@@ -63,6 +65,8 @@ class TantivyEngine:
 
 
 class _Snapshot:
+    """One committed state of a Tantivy index."""
+
     def __init__(self, searcher: tantivy.Searcher, versions: int) -> None:
         self._searcher, self._versions = searcher, versions
         self._last_held = frozenset[int](), frozenset[int]()
@@ -90,7 +94,7 @@ class _Snapshot:
         return count
 
     def _held_of(self, blocks: frozenset[int]) -> frozenset[int]:
-        """Most changed blocks are new, and need not slow each count."""
+        """Return which of these blocks are in the index. Most changed blocks are new, and need no filter in a count."""
         asked, held = self._last_held
         if asked != blocks:
             hits = self._top(_among("block", blocks), len(blocks), newest=False) if blocks else []
@@ -113,7 +117,7 @@ class _Snapshot:
         return found
 
     def _readable(self, query: Query, search: Search, scope: Scope, limit: int) -> list[Hit] | None:
-        """None if the first `limit` hits are not enough."""
+        """Return the hits that the scope may read, or None if the first `limit` hits do not hold enough of them."""
         hits = self._top(query, limit, newest=search.newest)
         readable = [hit for hit in hits if scope.touches(hit.channel, hit.first_at, hit.last_at)]
         return readable[: search.limit] if len(readable) >= search.limit or len(hits) < limit else None
@@ -163,7 +167,7 @@ def _among(field: str, keys: frozenset[int]) -> Query:
 
 @lru_cache(maxsize=16)
 def _filters(scope: Scope) -> list[Query]:
-    """Channels that open at nearby times may share the earliest of them, which lets a few blocks too many through."""
+    """Build the scope's filter. Channels with similar start times share the earliest, so it may let extra blocks in."""
     starts = sorted((reach.since, channel) for channel, reach in scope.partial.items() if BEGINNING < reach.since < END)
     granted = frozenset(channel for channel, reach in scope.partial.items() if reach.since == BEGINNING)
     options = [_among("channel", scope.whole), *([_among("channel", granted)] if granted else [])]

@@ -1,4 +1,8 @@
-"""Vector search over one bit for each dimension, in memory-mapped files that are sorted into IVF lists."""
+"""Vector search over binary vectors (one bit per dimension) in memory-mapped files.
+
+New rows are appended unsorted. Each full run of rows is clustered into IVF lists, so that a search can read only the
+lists nearest to the query.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -21,18 +25,18 @@ MESSAGE, CHANNEL, AT, BITS = 0, 1, 2, 3  # the fields; from the last on, each ho
 _SCANNED_AT_ONCE = 16_384  # rows, so that the work stays in the processor's cache
 
 
-CELLS, CELL_ROWS = 256, 256
-RUN_ROWS = CELLS * CELL_ROWS
+IVF_LISTS, LIST_ROWS = 256, 256
+RUN_ROWS = IVF_LISTS * LIST_ROWS
 
 _ROUNDS, _TRAINED_ON_EVERY = 3, 8
 _COMPARED_AT_ONCE = 2048
-_CHOICES = 6  # a row that finds so many of its nearest cells full takes whatever room is left
+_CHOICES = 6  # a row that finds so many of its nearest lists full takes whatever room is left
 
-_CELLS_FILE = "cells.bin"
+_IVF_FILE = "cells.bin"
 _PAGE_ROWS = 16_384
-_CELLS_SEARCHED = 400
-_FEW_ROWS = 30_000  # a scope with no more is searched whole, since its best may lie in any cell
-_SECOND_LOOK = 5  # times the limit: how many of the nearest by their bits are compared more closely
+_LISTS_SEARCHED = 400
+_FEW_ROWS = 30_000  # a scope with no more is searched whole, since its best may be in any IVF list
+_RERANK_FACTOR = 5  # times the limit: how many of the nearest by their bits are compared more closely
 _OUT_OF_SCOPE = np.iinfo(np.uint16).max
 
 
@@ -62,27 +66,30 @@ def hamming_distances(pages: Pages, chosen: NDArray[np.intp], vector: Vector) ->
 
 
 def agreement(words: Rows, vector: Vector) -> NDArray[np.float32]:
-    """Slower than `distances` and truer, since each bit counts by the size of the vector's own value."""
+    """Score rows against the full-precision vector. Slower than `hamming_distances`, but more accurate."""
     # Not `@`: BLAS would wake its threads, which then spin.
     found: NDArray[np.float32] = np.einsum("ij,j->i", unpack(words)[:, : len(vector)].astype(np.float32), vector)
     return found
 
 
 def sort(rows: Rows, wait_if_busy: Callable[[], None]) -> Pages:
-    """A page for each cell. Its last row stands for no message: it is the cell's centre."""
+    """Cluster one run of rows into IVF lists, one page each.
+
+    A page's last row is the list's centroid, not a message.
+    """
     sample = rows[::_TRAINED_ON_EVERY, BITS:]
-    centres = sample[:: len(sample) // CELLS].copy()
+    centres = sample[:: len(sample) // IVF_LISTS].copy()
     for _ in range(_ROUNDS):  # of k-means
-        nearest = _likeness(sample, centres, wait_if_busy).argmax(axis=1)
-        for cell in np.unique(nearest):
-            centres[cell] = _centre(sample[nearest == cell])
+        nearest = _similarity(sample, centres, wait_if_busy).argmax(axis=1)
+        for ivf_list in np.unique(nearest):
+            centres[ivf_list] = _centre(sample[nearest == ivf_list])
     members = rows[
-        np.argsort(_fill_evenly(_likeness(rows[:, BITS:], centres, wait_if_busy), wait_if_busy), kind="stable")
+        np.argsort(_fill_evenly(_similarity(rows[:, BITS:], centres, wait_if_busy), wait_if_busy), kind="stable")
     ]
-    cells = np.zeros((CELLS, CELL_ROWS + 1, rows.shape[1]), dtype=np.int64)
-    cells[:, :-1] = members.reshape(CELLS, CELL_ROWS, -1)
-    cells[:, -1, BITS:] = [_centre(cell[:-1, BITS:]) for cell in cells]
-    return cells.transpose(0, 2, 1)
+    lists = np.zeros((IVF_LISTS, LIST_ROWS + 1, rows.shape[1]), dtype=np.int64)
+    lists[:, :-1] = members.reshape(IVF_LISTS, LIST_ROWS, -1)
+    lists[:, -1, BITS:] = [_centre(ivf_list[:-1, BITS:]) for ivf_list in lists]
+    return lists.transpose(0, 2, 1)
 
 
 def _centre(words: Rows) -> Rows:
@@ -90,34 +97,36 @@ def _centre(words: Rows) -> Rows:
     return centre
 
 
-def _likeness(words: Rows, centres: Rows, wait_if_busy: Callable[[], None]) -> NDArray[np.int16]:
-    """Of each row to each centre."""
-    likeness, targets = np.empty((len(words), len(centres)), dtype=np.int16), _signs(centres).T
+def _similarity(words: Rows, centres: Rows, wait_if_busy: Callable[[], None]) -> NDArray[np.int16]:
+    """The similarity of each row to each centroid."""
+    similarity, targets = np.empty((len(words), len(centres)), dtype=np.int16), _as_plus_minus_one(centres).T
     for start in range(0, len(words), _COMPARED_AT_ONCE):
         wait_if_busy()
-        likeness[start : start + _COMPARED_AT_ONCE] = _signs(words[start : start + _COMPARED_AT_ONCE]) @ targets
-    return likeness
+        similarity[start : start + _COMPARED_AT_ONCE] = (
+            _as_plus_minus_one(words[start : start + _COMPARED_AT_ONCE]) @ targets
+        )
+    return similarity
 
 
-def _signs(words: Rows) -> NDArray[np.float32]:
+def _as_plus_minus_one(words: Rows) -> NDArray[np.float32]:
     return unpack(words).astype(np.float32) * np.float32(2) - np.float32(1)
 
 
-def _fill_evenly(likeness: NDArray[np.int16], wait_if_busy: Callable[[], None]) -> NDArray[np.intp]:
-    """Each row's cell. Where too many want one, the likest stay and the rest choose again."""
-    placed, room, waiting = np.zeros(RUN_ROWS, dtype=np.intp), np.full(CELLS, CELL_ROWS), np.arange(RUN_ROWS)
+def _fill_evenly(similarity: NDArray[np.int16], wait_if_busy: Callable[[], None]) -> NDArray[np.intp]:
+    """Assign each row to an IVF list. When a list is full, its closest rows stay and the rest choose again."""
+    placed, room, waiting = np.zeros(RUN_ROWS, dtype=np.intp), np.full(IVF_LISTS, LIST_ROWS), np.arange(RUN_ROWS)
     for _ in range(_CHOICES):
         wait_if_busy()
         if not len(free := np.flatnonzero(room)):
             break
-        choices = likeness[waiting].take(free, axis=1)
+        choices = similarity[waiting].take(free, axis=1)
         order = np.lexsort((-choices.max(axis=1), wanted := free[choices.argmax(axis=1)]))
         waiting, wanted = waiting[order], wanted[order]
         fits = np.arange(len(wanted)) - np.searchsorted(wanted, wanted) < room[wanted]
         placed[waiting[fits]] = wanted[fits]
-        room -= np.bincount(wanted[fits], minlength=CELLS)
+        room -= np.bincount(wanted[fits], minlength=IVF_LISTS)
         waiting = waiting[~fits]
-    placed[waiting] = np.repeat(np.arange(CELLS), room)
+    placed[waiting] = np.repeat(np.arange(IVF_LISTS), room)
     return placed
 
 
@@ -137,17 +146,17 @@ def append(
         pages.flush()
         rows += len(new)
     for run in range(runs, rows // RUN_ROWS):
-        if run:  # fails on an index from before there were cells, which is then built again
-            _mapped(path.with_name(_CELLS_FILE), _cells_shape(run, dimensions))
+        if run:  # fails on an index from before there were IVF lists, which is then built again
+            _mapped(path.with_name(_IVF_FILE), _lists_shape(run, dimensions))
         full = _mapped(path, _pages_shape((run + 1) * RUN_ROWS, dimensions))[run * RUN_ROWS // _PAGE_ROWS :]
-        pages = _grown(path.with_name(_CELLS_FILE), _cells_shape(run + 1, dimensions))
-        pages[-CELLS:] = sort(np.hstack(list(full)).T, wait_if_busy)
+        pages = _grown(path.with_name(_IVF_FILE), _lists_shape(run + 1, dimensions))
+        pages[-IVF_LISTS:] = sort(np.hstack(list(full)).T, wait_if_busy)
         pages.flush()
     return rows
 
 
-class Stretch(NamedTuple):
-    """Bytes of a file that never change once they are committed: so many `runs` of `length`, one each `stride`."""
+class ByteRange(NamedTuple):
+    """Bytes of a file that never change once committed: `runs` pieces of `length` bytes, `stride` bytes apart."""
 
     name: str
     start: int
@@ -156,25 +165,27 @@ class Stretch(NamedTuple):
     stride: int = 0
 
 
-def stretches(path: Path, rows: int, dimensions: int) -> list[Stretch]:
+def byte_ranges(path: Path, rows: int, dimensions: int) -> list[ByteRange]:
     """The bytes that a search of the first `rows` rows can read. Appending changes none of them."""
     runs, (full_pages, last_rows) = rows // RUN_ROWS, divmod(rows, _PAGE_ROWS)
     first_page, fields = runs * RUN_ROWS // _PAGE_ROWS, _pages_shape(rows, dimensions)[1]
     page_bytes = 8 * fields * _PAGE_ROWS
     found = [
-        Stretch(_CELLS_FILE, 0, 8 * math.prod(_cells_shape(runs, dimensions))),
-        Stretch(path.name, first_page * page_bytes, (full_pages - first_page) * page_bytes),
-        Stretch(path.name, full_pages * page_bytes, 8 * last_rows, runs=fields, stride=8 * _PAGE_ROWS),
+        ByteRange(_IVF_FILE, 0, 8 * math.prod(_lists_shape(runs, dimensions))),
+        ByteRange(path.name, first_page * page_bytes, (full_pages - first_page) * page_bytes),
+        ByteRange(path.name, full_pages * page_bytes, 8 * last_rows, runs=fields, stride=8 * _PAGE_ROWS),
     ]
     return [stretch for stretch in found if stretch.length]
 
 
 class VectorIndex:
+    """Finds the messages nearest to a query vector, among the first `rows` rows of a vector file."""
+
     def __init__(self, path: Path, rows: int, dimensions: int, earlier: "VectorIndex | None" = None) -> None:
         runs, self._unsorted_rows = divmod(rows, RUN_ROWS)
         self._unsorted = _mapped(path, _pages_shape(rows, dimensions))[runs * RUN_ROWS // _PAGE_ROWS :]
         self._sorted: _Sorted | None = earlier._sorted if earlier else None  # a map is slow to touch for the first time
-        wanted = path.with_name(_CELLS_FILE), _cells_shape(runs, dimensions)
+        wanted = path.with_name(_IVF_FILE), _lists_shape(runs, dimensions)
         if self._sorted is None or self._sorted.source != wanted:
             self._sorted = _Sorted(*wanted) if runs else None
         slots = _distinct(self._unsorted[:, CHANNEL].ravel()[: self._unsorted_rows])
@@ -188,7 +199,7 @@ class VectorIndex:
 
     def nearest(self, vector: Vector, scope: Scope, limit: int, model: int = MAIN) -> list[int]:
         """The keys of the messages in the scope that lie closest, of those that this model embedded."""
-        search = _Search(vector, scope, _SECOND_LOOK * limit, model)
+        search = _Search(vector, scope, _RERANK_FACTOR * limit, model)
         unsorted = self._unsorted[:, :, : self._unsorted_rows]
         found = search.closest(unsorted, np.arange(len(unsorted)), self._unsorted_rows)
         if self._sorted:
@@ -198,6 +209,8 @@ class VectorIndex:
 
 
 class _Search:
+    """One query: its vector, and a lookup table of the channels and times that its scope may read."""
+
     def __init__(self, vector: Vector, scope: Scope, limit: int, model: int) -> None:
         self.vector, self._limit, self._until = vector, limit, scope.until
         keys = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64) * len(MODELS) + model
@@ -214,7 +227,7 @@ class _Search:
         return np.asarray((times >= self._since.take(channels, mode="clip")) & (times <= self._until))
 
     def closest(self, pages: Pages, chosen: NDArray[np.intp], rows: int | None = None) -> Rows:
-        """Of the chosen pages, or of so many of their first rows."""
+        """The nearest readable rows in the chosen pages. `rows` limits the search to that many leading rows."""
         if not len(chosen) or not pages.shape[2]:
             return np.zeros((0, pages.shape[1]), dtype=np.int64)
         distances = hamming_distances(pages, chosen, self.vector)
@@ -227,23 +240,25 @@ class _Search:
 
 
 class _Sorted:
+    """The rows that have been clustered into IVF lists."""
+
     def __init__(self, path: Path, shape: tuple[int, int, int]) -> None:
         self.source, whole = (path, shape), _mapped(path, shape)
-        self._cells = whole[:, :, :-1]
-        self.slots = _distinct(self._cells[:, CHANNEL].ravel())
+        self._lists = whole[:, :, :-1]
+        self.slots = _distinct(self._lists[:, CHANNEL].ravel())
         # Each is one page. The second tells how much of the history a scope covers.
         self._centres, each = whole[:, :, -1].T[None].copy(), np.arange(len(whole))
-        self._sample = whole[each, :BITS, each % CELL_ROWS].T[None].copy()
+        self._sample = whole[each, :BITS, each % LIST_ROWS].T[None].copy()
 
     def closest(self, search: _Search) -> Rows:
         readable, only_page = np.count_nonzero(search.readable(self._sample)), np.arange(1)
-        if readable * CELL_ROWS <= _FEW_ROWS:
-            page, row = np.divmod(np.flatnonzero(search.readable(self._cells)), CELL_ROWS)
-            return search.closest(self._cells[page, :, row].T[None], only_page)
+        if readable * LIST_ROWS <= _FEW_ROWS:
+            page, row = np.divmod(np.flatnonzero(search.readable(self._lists)), LIST_ROWS)
+            return search.closest(self._lists[page, :, row].T[None], only_page)
         # The narrower the scope, the farther from the query its best rows lie.
-        wanted = int(_CELLS_SEARCHED * math.sqrt(len(self._cells) / readable))
+        wanted = int(_LISTS_SEARCHED * math.sqrt(len(self._lists) / readable))
         nearest = np.argsort(hamming_distances(self._centres, only_page, search.vector)[0], kind="stable")
-        return search.closest(self._cells, nearest[:wanted])
+        return search.closest(self._lists, nearest[:wanted])
 
 
 def _slot(channel: int, model: int) -> int:
@@ -259,8 +274,8 @@ def _pages_shape(rows: int, dimensions: int) -> tuple[int, int, int]:
     return -(-rows // _PAGE_ROWS), BITS + words_for(dimensions), _PAGE_ROWS
 
 
-def _cells_shape(runs: int, dimensions: int) -> tuple[int, int, int]:
-    return runs * CELLS, BITS + words_for(dimensions), CELL_ROWS + 1
+def _lists_shape(runs: int, dimensions: int) -> tuple[int, int, int]:
+    return runs * IVF_LISTS, BITS + words_for(dimensions), LIST_ROWS + 1
 
 
 def _mapped(path: Path, shape: tuple[int, int, int]) -> Pages:

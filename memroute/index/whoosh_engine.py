@@ -16,6 +16,8 @@ from memroute.store.blocks import IndexedBlock
 
 
 class WhooshEngine:
+    """An `Engine` that keeps its index with Whoosh."""
+
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder = folder
         schema = fields.Schema(
@@ -57,11 +59,15 @@ def _reading() -> Iterator[None]:
 
 
 class _WithoutIdf(scoring.BM25F):  # type: ignore[misc]
+    """BM25 without Whoosh's own IDF, since the caller's term weights include one."""
+
     def idf(self, *_: object) -> float:
         return 1.0
 
 
 class _Snapshot:
+    """One committed state of a Whoosh index."""
+
     def __init__(self, searcher: Any) -> None:
         self._searcher = searcher
         self._lock = threading.Lock()  # a searcher shares its file positions

@@ -27,11 +27,13 @@ BATCH = 500  # keeps each transaction short, so that an import does not starve a
 _BATCH_BYTES = 1 << 20  # analysed text takes up to a hundred times its size
 _ATTEMPTS = 3
 _QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
-_OF_ONE_EVENT = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayError)  # only an edit reads cold text
+_SINGLE_EVENT_ERRORS = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayError)  # only an edit reads cold text
 _WAITS_FOR_COLD_STORE = "it needs the cold store, and is applied as soon as that is back"
 
 
 class PreparedMessage(NamedTuple):
+    """A message from the stream, analysed before the write transaction starts."""
+
     entry: stream.StreamEntry
     message: events.Message
     text: str  # with its files
@@ -41,6 +43,8 @@ class PreparedMessage(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The topics chosen for one channel's new messages, worked out before the write transaction starts."""
+
     said: Sequence[PreparedMessage]  # in order of time
     turns: Sequence[Turn]  # one for each, placed
     placement: Placement
@@ -49,7 +53,9 @@ class Plan(NamedTuple):
         return {each.entry.key for each in said} == {each.entry.key for each in self.said}
 
     def renumber(self, first_key: int) -> None:
-        """Other writers may have taken the keys that were free when this was planned."""
+        """Shift the planned message keys to start at `first_key`, since other writers may have taken the
+        planned ones.
+        """
         planned = self.turns[0].key
         for turn in self.turns:
             turn.key, turn.topic, turn.previous = (
@@ -77,7 +83,7 @@ def plan(
 
 
 class EntryQueue(Protocol):
-    """Where entries wait. Both calls are part of a write transaction, and return the keys of those that they took."""
+    """A queue of entries to apply. Both calls run in a write transaction, and return the keys of the entries taken."""
 
     def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]: ...
 
@@ -85,6 +91,8 @@ class EntryQueue(Protocol):
 
 
 class _Table:
+    """The `EntryQueue` for the store's own stream table."""
+
     def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
         return stream.claim(connection, [entry.key for entry in entries])
 
@@ -94,12 +102,16 @@ class _Table:
 
 
 class _Job(NamedTuple):
+    """A stream entry with its parsed event."""
+
     entry: stream.StreamEntry
     event: events.Event
     said: PreparedMessage | None  # if it is a message
 
 
 class Applier:
+    """Turns stream entries into stored messages, topics, blocks, names and facts."""
+
     def __init__(
         self,
         database: Database,
@@ -139,18 +151,21 @@ class Applier:
         if is_awaited:
             self._cold.check()
             with self._database.write() as connection:
-                stream.take_back(connection, _WAITS_FOR_COLD_STORE)
+                stream.requeue(connection, _WAITS_FOR_COLD_STORE)
             self.drain_all()
 
     def apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry], attempt: int = 1) -> set[int]:
-        """Apply each entry or set it aside. Returns the keys of those that the source gave up."""
+        """Apply each entry, or set it aside if it keeps failing.
+
+        Return the keys of the entries claimed from `source`.
+        """
         half = len(entries) // 2
         if half and sum(len(entry.event) for entry in entries) > _BATCH_BYTES:
             return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
         try:
             return self._apply(source, entries) if entries else set()
         except Exception as error:
-            if isinstance(error, StorageError) and not isinstance(error, _OF_ONE_EVENT):
+            if isinstance(error, StorageError) and not isinstance(error, _SINGLE_EVENT_ERRORS):
                 raise  # every other event would fail too, so it waits on the stream
             if half:
                 return self.apply(source, entries[:half]) | self.apply(source, entries[half:])

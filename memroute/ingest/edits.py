@@ -46,7 +46,7 @@ def keep_edits(connection: Connection, channel: int, edits: Sequence[tuple[event
 def bring_up_to_date(
     connection: Connection, cold: ColdStore, recorder: Recorder, channel: int, ids: Collection[str]
 ) -> set[int]:
-    """Give these messages their latest text, and return the blocks that changed. An edit may have come first."""
+    """Give these messages their latest text, and return the changed blocks. An edit may arrive before its message."""
     edited, changed, rewritten = messages.revisions_of(connection, channel, ids), {}, {}
     for id, message in messages.by_id(connection, channel, edited).items():
         text, versions = read_texts(connection, cold, [message])[message.key], edited[id]
@@ -60,7 +60,7 @@ def bring_up_to_date(
     if changed:
         after_edit(connection, recorder, cold, changed)
     for key, (old, new) in rewritten.items():
-        if replies := provenance.drawing_on(connection, provenance.Kind.REPLY, [key]):
+        if replies := provenance.citing(connection, provenance.Kind.REPLY, [key]):
             erase.erase_quotes_of_removed(connection, replies, [old], new)
     return set(changed.values())
 
@@ -73,7 +73,7 @@ def latest_content(versions: Sequence[Revision]) -> Content:
 
 
 def replace_content(connection: Connection, message: messages.StoredMessage, content: Content) -> None:
-    """The caller then has its facts read again, and refreshes its block."""
+    """Store a message's new content. The caller must then read its facts again and refresh its block."""
     text, markup = pack(content)
     messages.change(connection, [{"message": message.key, **analysed(text, markup, message.traits)}])
     messages.drop_texts(connection, [message.key])
@@ -103,16 +103,16 @@ def regroup(connection: Connection, channel: int, event: events.Regroup) -> None
 
 
 def after_edit(connection: Connection, recorder: Recorder, cold: ColdStore, edited: Collection[int]) -> None:
-    """A later "it" may have leaned on the old text, so its message is read again too."""
+    """Read facts again from edited messages, and from later ones whose "it" took its subject from the old text."""
     outdated = recording.drawing_on(connection, edited)
     recording.withdraw(connection, outdated)
-    told = {statement.key for statement in outdated}
+    suppressed = {statement.key for statement in outdated}
     for message in sorted(messages.by_key(connection, {*edited, *(s.message for s in outdated)}), key=chronological):
-        read_again(connection, recorder, cold, [message], told)
+        read_again(connection, recorder, cold, [message], suppressed)
 
 
 def after_upgrade(connection: Connection, recorder: Recorder, cold: ColdStore, mixed: Collection[int]) -> None:
-    """Take back what was read from quotations, previews and code as if their poster had said it. Nobody is told."""
+    """Withdraw facts that were read from quotations, previews and code as the poster's own. Sends no notices."""
     read = [statement for statement in recording.drawing_on(connection, mixed) if statement.origin == Origin.READ]
     inferred = [each for each in statements.of_messages(connection, mixed) if each.origin == Origin.LLM]
     said = {m.key: m for m in messages.by_key(connection, {each.message for each in (*read, *inferred)})}
@@ -128,14 +128,17 @@ def read_again(
     recorder: Recorder,
     cold: ColdStore,
     run: Sequence[StoredMessage],
-    told: Collection[int] | None,
+    suppressed: Collection[int] | None,
 ) -> None:
-    """`run` is consecutive messages of one channel. Changes are announced but for `told`; with None, none is."""
+    """Read facts again from `run`, which is consecutive messages of one channel.
+
+    Changes cause notices, except for the statement keys in `suppressed`. Pass None to send no notices at all.
+    """
     keys, channel = [message.key for message in run], run[0].channel
     found = statements.of_messages(connection, keys)
     read = [statement for statement in found if statement.origin == Origin.READ]
     recording.withdraw(connection, read)
-    retractions = provenance.drawing_on(connection, Kind.RULING, keys)
+    retractions = provenance.citing(connection, Kind.RULING, keys)
     rulings.remove(connection, retractions)
     latest = messages.latest(connection, channel, run[0].at, _LOOK_BACK)
     before = [message for message in latest if chronological(message) < chronological(run[0])]
@@ -152,6 +155,8 @@ def read_again(
         for m in run
         if m.key not in given
     }
-    old_news = None if told is None else {*told, *retractions, *(statement.key for statement in read)}
-    recorder.read(connection, channel, channels.addresses_of(connection, [channel])[channel], turns, readings, old_news)
+    no_notice_for = None if suppressed is None else {*suppressed, *retractions, *(statement.key for statement in read)}
+    recorder.read(
+        connection, channel, channels.addresses_of(connection, [channel])[channel], turns, readings, no_notice_for
+    )
     statements.keep_uses(connection, read)

@@ -1,4 +1,4 @@
-"""The background lane of the trained models: vectors, and entities from spaCy's pipelines."""
+"""The background worker that embeds messages and finds entities with spaCy's trained pipelines."""
 
 import logging
 import threading
@@ -68,9 +68,11 @@ class _Model:
 
 
 class EmbeddingWorker:
+    """Loads the models and works through the messages that they have not read yet, newest first."""
+
     def __init__(self, settings: Settings, database: Database, cold: ColdStore, priorities: Priorities) -> None:
         self._database, self._cold, self._priorities = database, cold, priorities
-        self._turn = database.lock("models")
+        self._lock = database.lock("models")
         self._pipeline_names = settings.entities.pipelines
         self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
         self._adopted: Sequence[Embedder] | None = None
@@ -89,11 +91,11 @@ class EmbeddingWorker:
 
     @property
     def embedders(self) -> Sequence[Embedder]:
-        """Those that are loaded, by the number that the store gives each model."""
+        """The loaded embedders, indexed by the store's model number (MAIN, MULTILINGUAL)."""
         return [model.embedder for model in (self._main, self._multilingual) if model and model.embedder]
 
     def embedders_for(self, stored: str) -> Sequence[Embedder]:
-        """Those that made the vectors of a store or an index, which names its models so."""
+        """The loaded embedders that match `stored`, the model names recorded by a store or an index."""
         pairs = zip(self.embedders, _model_names(stored), strict=False)
         return [embedder for embedder, _ in takewhile(lambda pair: pair[0].name == pair[1], pairs)]
 
@@ -124,9 +126,9 @@ class EmbeddingWorker:
         self.fetch_if_due()
         if not (self.embedders or self._pipelines):
             return 0
-        with self._turn.if_free() as is_mine:
+        with self._lock.if_free() as has_lock:
             embedders = self.embedders
-            return self._read_batch(embedders) if is_mine and self._adopt(embedders) else 0
+            return self._read_batch(embedders) if has_lock and self._adopt(embedders) else 0
 
     def fetch_if_due(self) -> None:
         if self._main is None:
@@ -161,7 +163,7 @@ class EmbeddingWorker:
         return not is_left_behind if is_same else self._adopted == embedders
 
     def _adopt(self, embedders: Sequence[Embedder]) -> bool:
-        """Queue what a change of models calls for. False if another process changed them."""
+        """Queue messages for embedding again if the models changed. Return False if another process changed them."""
         with self._database.read() as connection:
             now = state.read(connection)
             resumes = len(embedders) > MULTILINGUAL and vectors.count_postponed(connection, 1)
@@ -199,7 +201,7 @@ class EmbeddingWorker:
             entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
             model, data = MAIN if languages.is_english(text) else MULTILINGUAL, b""
             if model == MULTILINGUAL and len(embedders) <= MULTILINGUAL:
-                model = MAIN  # meanwhile, if it can read it
+                model = MAIN  # until the multilingual model is loaded
                 postponed.add(message.key)
             if embedders and made.get(message.key, -1) < model:
                 data = self._embed(embedders[model], text, message)

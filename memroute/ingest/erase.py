@@ -36,7 +36,7 @@ from memroute.text.analysis import analyse
 from memroute.text.secrets import find_secrets
 from memroute.text.tokens import Trait
 
-_TELLING_RARITY = 0.4
+_DISTINCTIVE_RARITY = 0.4
 
 
 def erase_messages(connection: Connection, channel: int, address: str, ids: Collection[str], actor: str) -> None:
@@ -59,32 +59,32 @@ def erase_expired(database: Database) -> None:
 def erase_quotes_of_removed(
     connection: Connection, replies: Collection[int], earlier: Iterable[str], text: str
 ) -> None:
-    """A message that read `earlier` now reads `text`. Erase those of its `replies` that repeat a removed word.
+    """After an edit from `earlier` to `text`, erase those of the bot's `replies` that repeat a removed word.
 
-    Later replies that drew on such a reply and repeat it in turn go too.
+    Later replies that cite an erased reply and repeat such a word are erased too.
     """
     before = "\n".join(earlier)
     removed = {term for term in analyse(before).terms if ":" not in term} - set(analyse(text).terms)
     # A credential is not among a reply's terms.
     lost_secret = any(before[start:end] not in text for start, end, _ in find_secrets(before))
-    doomed, keys = dict[int, StoredMessage](), set(replies)
+    to_erase, keys = dict[int, StoredMessage](), set(replies)
     while keys:
         layer = {
             m.key: m
             for m in messages.by_key(connection, keys)
             if not removed.isdisjoint(m.terms.split()) or (lost_secret and m.traits & Trait.SECRET.value)
         }
-        doomed |= layer
-        keys = provenance.drawing_on(connection, Kind.REPLY, layer) - doomed.keys()
-    for channel, address in channels.addresses_of(connection, {m.channel for m in doomed.values()}).items():
-        here = [message for message in doomed.values() if message.channel == channel]
+        to_erase |= layer
+        keys = provenance.citing(connection, Kind.REPLY, layer) - to_erase.keys()
+    for channel, address in channels.addresses_of(connection, {m.channel for m in to_erase.values()}).items():
+        here = [message for message in to_erase.values() if message.channel == channel]
         _empty(connection, here, ())
         open_receipt(connection, "message", [address, *sorted(m.id for m in here)], len(here), "memroute")
 
 
 def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str]) -> int:
     found = list(messages.by_id(connection, channel, ids).values())
-    bar(connection, channel, ids)
+    tombstone(connection, channel, ids)
     # The message may itself have been a question, whose words its decision holds.
     return remove(connection, found, {(address, message.author) for message in found})
 
@@ -96,77 +96,82 @@ def open_receipt(connection: Connection, kind: str, subjects: list[str], count: 
     return receipt
 
 
-def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
-    """Drop whatever waits under these ids, and refuse it from now on."""
+def tombstone(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    """Drop everything queued or attached under these message ids, and refuse the ids from now on."""
     stream.drop(connection, channel, ids)
     messages.remove_revisions(connection, channel, ids)
     reactions.remove_about(connection, channel, ids)
     rulings.remove_about(connection, channel, ids)
-    messages.bar(connection, channel, ids)
+    messages.add_tombstones(connection, channel, ids)
 
 
-def bar_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None:
+def tombstone_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None:
     by_channel = defaultdict(list)
     for channel, id in waiting:
         by_channel[channel].append(id)
     for channel, ids in by_channel.items():
-        bar(connection, channel, ids)
+        tombstone(connection, channel, ids)
 
 
 def remove(
     connection: Connection, found: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]] = ()
 ) -> int:
-    """Empty these messages and all that was derived from them. Returns how many messages went.
+    """Empty these messages and everything derived from them. Return how many messages were erased.
 
-    An asker is a channel and a person. With None for either, the other is being erased as a whole.
+    `askers` are (channel, person) pairs whose decisions are scrubbed. (channel, None) means that the whole channel is
+    being erased, and (None, person) the whole person.
     """
     people = [person for place, person in askers if person and not place]
     places = [place for place, person in askers if place and not person]
     found = list({*found, *messages.by_key(connection, statements.given_about(connection, people) if people else ())})
-    doomed = [*found, *replies_drawing_on(connection, found)]
-    _empty(connection, doomed, askers)
+    to_erase = [*found, *replies_citing(connection, found)]
+    _empty(connection, to_erase, askers)
     if people or places:
         deciding.erase_decided_by(connection, people, places)
         reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
-    return len(doomed)
+    return len(to_erase)
 
 
 def _empty(
-    connection: Connection, doomed: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]]
+    connection: Connection, to_erase: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]]
 ) -> None:
-    keys, homes = [message.key for message in doomed], {message.block for message in doomed}
-    if doomed or askers:
-        decisions.scrub(connection, homes, askers)
+    keys, block_keys = [message.key for message in to_erase], {message.block for message in to_erase}
+    if to_erase or askers:
+        decisions.scrub(connection, block_keys, askers)
         state.outdate_indexes(connection)
-    bar_each(connection, ((message.channel, message.id) for message in doomed))
+    tombstone_each(connection, ((message.channel, message.id) for message in to_erase))
     messages.blank(connection, keys)
     vectors.remove(connection, keys)
-    vectors.dequeue(connection, ((message.at, message.key) for message in doomed))
+    vectors.dequeue(connection, ((message.at, message.key) for message in to_erase))
     keypoints.remove_citing(connection, keys)
     recording.erase_drawing_on(connection, keys)
     provenance.remove(connection, Kind.REPLY, keys)
     names.forget_taught_by(connection, keys)
-    names.forget_unused(connection, {(message.author, message.channel) for message in doomed})
+    names.forget_unused(connection, {(message.author, message.channel) for message in to_erase})
     erasures.mark_stale(
-        connection, {block.segment for block in blocks.by_key(connection, homes).values() if block.segment}
+        connection, {block.segment for block in blocks.by_key(connection, block_keys).values() if block.segment}
     )
-    blocks.refresh(connection, homes)
+    blocks.refresh(connection, block_keys)
 
 
-def replies_drawing_on(connection: Connection, found: Sequence[StoredMessage]) -> list[StoredMessage]:
-    """The bot's replies that drew on these, and replies that drew on those and repeat any of the erased words.
+def replies_citing(connection: Connection, found: Sequence[StoredMessage]) -> list[StoredMessage]:
+    """The bot's replies that cite these messages, plus replies that cite those and repeat an erased word.
 
-    Each reply draws on the one before it, so following every link would empty the rest of the chat.
+    Each reply cites the one before it, so following every citation would erase the rest of the chat.
     """
     seen, replies = {message.key for message in found}, list[StoredMessage]()
-    telling: set[str] | None = None
+    distinctive: set[str] | None = None
     layer = found
-    while keys := provenance.drawing_on(connection, Kind.REPLY, [message.key for message in layer]) - seen:
+    while keys := provenance.citing(connection, Kind.REPLY, [message.key for message in layer]) - seen:
         seen |= keys
         layer = [
-            m for m in messages.by_key(connection, keys) if telling is None or not telling.isdisjoint(m.terms.split())
+            m
+            for m in messages.by_key(connection, keys)
+            if distinctive is None or not distinctive.isdisjoint(m.terms.split())
         ]
         replies += layer
-        if telling is None:
-            telling = {term for m in found for term in m.terms.split() if lexicon.rarity(term) >= _TELLING_RARITY}
+        if distinctive is None:
+            distinctive = {
+                term for m in found for term in m.terms.split() if lexicon.rarity(term) >= _DISTINCTIVE_RARITY
+            }
     return replies

@@ -21,6 +21,8 @@ _AUDITED = (events.Link, events.Unlink, events.Share, events.Trust, events.Regro
 
 
 class IntakeResult(NamedTuple):
+    """What became of a batch of events. `last` is the stream's newest key afterwards."""
+
     offered: int
     accepted: int
     ignored: int  # about a message that was erased or, for a move, is unknown
@@ -28,13 +30,17 @@ class IntakeResult(NamedTuple):
     last: int
 
 
-class Dated(NamedTuple):
+class TimedEvent(NamedTuple):
+    """A chat event with its channel's key and its time."""
+
     event: events.ChatEvent
     channel: int
     at: int
 
 
 class Admitted(NamedTuple):
+    """How many chat events were accepted or ignored, and which of them still have to be applied."""
+
     accepted: int
     ignored: int
     to_apply: list[int]  # positions in what was offered
@@ -46,7 +52,7 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeRe
     for event in batch:
         at = time_of(event)
         if isinstance(event, events.ChatEvent):
-            chat.append(Dated(event, keys[event.channel], at))
+            chat.append(TimedEvent(event, keys[event.channel], at))
         elif isinstance(event, events.Reaction):
             reacted.append((event, at))
         elif isinstance(event, events.FactEvent):
@@ -61,9 +67,9 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeRe
     return IntakeResult(len(batch), accepted, ignored, {each.channel for each in chat}, stream.head(connection))
 
 
-def admit(connection: Connection, chat: Sequence[Dated], actor: str) -> Admitted:
+def admit(connection: Connection, chat: Sequence[TimedEvent], actor: str) -> Admitted:
     """Carry out the deletes, and find which of the rest are neither repeats nor erased. Channel by channel."""
-    by_channel = defaultdict[int, dict[int, Dated]](dict)
+    by_channel = defaultdict[int, dict[int, TimedEvent]](dict)
     for position, dated in enumerate(chat):
         by_channel[dated.channel][position] = dated
     said = [dated.event for dated in chat if isinstance(dated.event, events.Message)]
@@ -103,7 +109,7 @@ def entry_for(event: events.ChatEvent, channel: int, at: int, written: bytes) ->
 
 
 def digest_of(event: Event, at: int) -> bytes:
-    """The same for a repeat of the event, and for no other."""
+    """A digest that identifies the event, so that a repeat can be recognised."""
     if key := getattr(event, "key", None):
         identity = b"key %s %s" % (key.encode(), EVENT.dump_json(event, exclude={"at"}))
     else:
@@ -163,7 +169,11 @@ def _react(
 
 
 def _admit_to_channel(
-    connection: Connection, share: dict[int, Dated], cutoffs: dict[str, int], queued: set[tuple[int, str]], actor: str
+    connection: Connection,
+    share: dict[int, TimedEvent],
+    cutoffs: dict[str, int],
+    queued: set[tuple[int, str]],
+    actor: str,
 ) -> Admitted:
     chat = list(share.values())
     channel, address = chat[0].channel, chat[0].event.channel
@@ -183,8 +193,8 @@ def _admit_to_channel(
     for position, (event, _, at) in share.items():
         if isinstance(event, events.Delete):
             continue
-        is_astray = isinstance(event, events.Regroup) and not unknown.isdisjoint(_ids_in(event))
-        if event.id in gone or event.id in refused or is_astray:
+        names_unknown_message = isinstance(event, events.Regroup) and not unknown.isdisjoint(_ids_in(event))
+        if event.id in gone or event.id in refused or names_unknown_message:
             ignored += 1
             continue
         if isinstance(event, events.Message):
@@ -199,13 +209,13 @@ def _admit_to_channel(
         if is_new and event.id not in deleted:  # what is deleted in its own batch never reaches the disk
             to_apply.append(position)
     if refused:
-        erase.bar(connection, channel, refused)
+        erase.tombstone(connection, channel, refused)
     if deleted:
         erase.erase_messages(connection, channel, address, deleted, actor)
     return Admitted(accepted, ignored, to_apply)
 
 
-def _unknown_in_moves(connection: Connection, chat: Sequence[Dated], queued: set[tuple[int, str]]) -> set[str]:
+def _unknown_in_moves(connection: Connection, chat: Sequence[TimedEvent], queued: set[tuple[int, str]]) -> set[str]:
     """The ids that moves and merges name, and that are neither stored, nor on the stream, nor in this batch."""
     named = {id for event, _, _ in chat if isinstance(event, events.Regroup) for id in _ids_in(event)}
     named -= {event.id for event, _, _ in chat if isinstance(event, events.Message)}

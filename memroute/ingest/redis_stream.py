@@ -26,7 +26,7 @@ from memroute.ingest.apply import BATCH, Applier
 from memroute.store import Connection, Database, channels, messages, state, stream
 from memroute.store.batches import in_batches
 
-PARTITIONS = 16  # nodes that disagreed on it would break order, so it is no setting
+PARTITIONS = 16  # nodes that disagreed on it would break order, so it is not a setting
 MOST_WAITING = 100_000
 LEASE_SECONDS = 5.0
 _SUSPECT_FROM = 2  # attempts that ended in a worker's death
@@ -35,13 +35,17 @@ _SOCKET_SECONDS = 10
 _LONGEST_REWRITE_SECONDS = 120
 
 
-class Parcel(NamedTuple):
+class OutgoingEvent(NamedTuple):
+    """A serialised event to publish."""
+
     channel: str
     at: int
     event: bytes
 
 
 class Delivery(NamedTuple):
+    """One stream entry as a worker receives it."""
+
     number: int
     partition: int
     request: bytes
@@ -55,11 +59,15 @@ class Delivery(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The entries that one worker has claimed."""
+
     worker: str
     deliveries: list[Delivery]
 
 
 class PartitionBacklog(NamedTuple):
+    """How many entries wait across the partitions, the oldest and newest numbers, and whether a worker runs."""
+
     length: int
     oldest: int
     head: int
@@ -67,6 +75,8 @@ class PartitionBacklog(NamedTuple):
 
 
 class Partitions:
+    """The Redis side of the stream: publishing, leasing and acknowledging entries."""
+
     def __init__(self, url: str, store: str) -> None:
         """`store` is the store's id, so that several memories can share one Redis."""
         try:
@@ -83,7 +93,7 @@ class Partitions:
 
     def check(self) -> None:
         """Refuse a Redis that could lose entries."""
-        with _failing():
+        with _translating_errors():
             info = self._redis.info()
         fixes = []
         if not info["aof_enabled"]:
@@ -93,11 +103,11 @@ class Partitions:
         if fixes:
             raise StorageError(f"the Redis at stream.url could lose events, since {'; and '.join(fixes)} in redis.conf")
 
-    def publish(self, parcels: Iterable[Parcel]) -> str:
-        """Returns the request to ask `replies` about."""
+    def publish(self, outgoing: Iterable[OutgoingEvent]) -> str:
+        """Add the events to the stream. Return a request id to pass to `replies`."""
         request = secrets.token_hex(12)
         fields = [
-            part for channel, at, event in parcels for part in (zlib.crc32(channel.encode()) % PARTITIONS, at, event)
+            part for channel, at, event in outgoing for part in (zlib.crc32(channel.encode()) % PARTITIONS, at, event)
         ]
         if not self._step("publish", MOST_WAITING, request, *fields):
             raise StorageError(
@@ -107,13 +117,13 @@ class Partitions:
 
     def replies(self, request: str, wait_seconds: float) -> tuple[int, int]:
         """How many more of the request's entries have been applied, and how many of those were new."""
-        with _failing():
+        with _translating_errors():
             reply = self._redis.blpop([f"{self._prefix}reply:{request}"], wait_seconds)
         done, accepted = reply[1].split() if reply else (0, 0)
         return int(done), int(accepted)
 
     def wait_for_entries(self, seconds: float) -> None:
-        with _failing():
+        with _translating_errors():
             self._redis.blpop([f"{self._prefix}wake"], seconds)
 
     def claim(self, most: int) -> Batch:
@@ -157,7 +167,7 @@ class Partitions:
     def scrub(self) -> None:
         """Leave nothing of finished entries in Redis's files, or in its log of slow commands."""
         self._step("repack")
-        with _failing():
+        with _translating_errors():
             self._redis.slowlog_reset()
             self._rewrite("BGREWRITEAOF", "aof_last_bgrewrite_status")
             if self._redis.config_get("save")["save"]:
@@ -179,7 +189,7 @@ class Partitions:
         raise StorageError("Redis has been rewriting its files for minutes")
 
     def _step(self, name: str, *arguments: str | bytes | int) -> Sequence[Any]:
-        with _failing():
+        with _translating_errors():
             result: Sequence[Any] = self._script([self._prefix], [name, PARTITIONS, *arguments])
         return result
 
@@ -189,7 +199,7 @@ def _lease_ms() -> int:
 
 
 @contextmanager
-def _failing() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:
@@ -198,11 +208,13 @@ def _failing() -> Iterator[None]:
 
 _SLICE = 2 * BATCH  # published at a time, so that a chat never waits behind a whole import
 _POLL_SECONDS = 0.25
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _MOST_DEATHS = 4  # of workers holding one entry, before it is a dead letter
 
 
 class RedisWorker:
+    """Sends events through Redis, and applies the batches that it claims."""
+
     def __init__(self, url: str, database: Database, applier: Applier) -> None:
         with database.read() as connection:
             self.partitions = Partitions(url, state.read(connection).store)
@@ -211,13 +223,15 @@ class RedisWorker:
         self._check_once = cache(self.partitions.check)
 
     def send(self, said: Sequence[events.Message | events.Edit]) -> int:
-        """Return how many were new, once all are applied."""
+        """Publish the events and wait until all are applied. Return how many were new."""
         if not said:  # a leave or a delete by itself needs no Redis
             return 0
         self._check_once()
-        new = self._without_spent(said)
-        parcels = [Parcel(e.channel, intake.time_of(e), events.EVENT.dump_json(e, exclude_none=True)) for e in new]
-        return sum(self._outcome(self.partitions.publish(part), len(part)) for part in in_batches(parcels, _SLICE))
+        new = self._without_seen(said)
+        outgoing = [
+            OutgoingEvent(e.channel, intake.time_of(e), events.EVENT.dump_json(e, exclude_none=True)) for e in new
+        ]
+        return sum(self._outcome(self.partitions.publish(part), len(part)) for part in in_batches(outgoing, _SLICE))
 
     def work(self, wait_seconds: float = 0) -> bool:
         """Apply one batch. False if none was free, after waiting that long for one to be published."""
@@ -232,11 +246,14 @@ class RedisWorker:
         return True
 
     def scrub(self) -> None:
-        """Leave no erased text in Redis. What waits there is applied first, since applying is what refuses it."""
-        head, deadline = self.partitions.backlog().head, time.monotonic() + _PATIENCE_SECONDS
+        """Remove erased text from Redis.
+
+        Waiting entries are applied first, since that is when erased ones are dropped.
+        """
+        head, deadline = self.partitions.backlog().head, time.monotonic() + _TIMEOUT_SECONDS
         while self.partitions.backlog().oldest <= head:
             if self.work(_POLL_SECONDS):
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
             elif time.monotonic() > deadline:
                 raise StorageError("a worker has held a partition of the stream for too long")
         self.partitions.scrub()
@@ -249,7 +266,7 @@ class RedisWorker:
             waiting, accepted = waiting - done, accepted + new
             if done or has_worked:
                 heard_at = time.monotonic()
-            elif (silence := time.monotonic() - heard_at) > _PATIENCE_SECONDS:
+            elif (silence := time.monotonic() - heard_at) > _TIMEOUT_SECONDS:
                 raise _not_applied("the workers are too far behind, or failing")
             elif silence > LEASE_SECONDS / 5 and not self.partitions.backlog().has_worker:
                 raise _not_applied("no worker is running")
@@ -276,8 +293,8 @@ class RedisWorker:
         with self._database.write() as connection:
             return channels.register(connection, addresses)
 
-    def _without_spent(self, said: Sequence[events.Message | events.Edit]) -> list[events.Message | events.Edit]:
-        """Admission would refuse these too, but by then an erased message that came again is in Redis's files."""
+    def _without_seen(self, said: Sequence[events.Message | events.Edit]) -> list[events.Message | events.Edit]:
+        """Drop repeats and erased messages before publishing, so that erased text never reaches Redis's files."""
         by_channel, taken, gone = defaultdict(list), defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for event in said:
             by_channel[event.channel].append(event)
@@ -297,7 +314,7 @@ class _Admission:
         self._arrived = arrived
 
     def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
-        dated = [intake.Dated(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
+        dated = [intake.TimedEvent(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
         admitted = intake.admit(connection, dated, "memroute").to_apply
         return {entries[position].key for position in admitted}
 

@@ -1,4 +1,4 @@
-"""Ties the bot's replies to the messages that their contexts showed, and to those that they answer."""
+"""Records the sources of the bot's replies: the messages that their contexts showed, and those that they answer."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,7 +15,10 @@ _EDIT_TIME_ERROR = 2 * clock.SECOND  # platforms round the time of an edit
 
 
 def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None:
-    """Called when a reply arrives and when a decision is saved, since either may come first."""
+    """Record the sources of replies to these decisions.
+
+    Called both when a reply arrives and when a decision is saved, since either may come first.
+    """
     replies = messages.replies_to_decisions(connection, decision_ids)
     wanted = {decision for _, decision, _ in replies}
     sources, askers = decisions.sources(connection, wanted), decisions.askers(connection, wanted)
@@ -30,7 +33,7 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
     messages.change(connection, ({"message": key, "traced": True} for key in traced))
     alive = {UNKNOWN, *(message.key for message in messages.by_key(connection, set[int]().union(*traced.values())))}
     if late := messages.by_key(connection, [key for key, shown in traced.items() if not alive.issuperset(shown)]):
-        # What they drew on was erased while they were being written.
+        # A source of these replies was erased while they were being written.
         addresses = channels.addresses_of(connection, {message.channel for message in late})
         for message in late:
             erase.erase_messages(connection, message.channel, addresses[message.channel], [message.id], "memroute")
@@ -52,7 +55,7 @@ def _erase_if_edited_meanwhile(connection: Connection, reply: StoredMessage, sou
 
 
 def _answered_by(connection: Connection, reply: StoredMessage, to: str | None, asker: str, asked_at: int) -> set[int]:
-    """The model read the question too, which no context holds if it was recorded afterwards or did not fit."""
+    """The keys of the question that a reply answers. The model saw it even if it was not in the context."""
     latest = messages.latest_by(connection, asker, reply.at, _LOOK_BACK)
     said = [message for message in latest if message.channel == reply.channel and not message.assistant]
     named = list(messages.by_id(connection, reply.channel, [to]).values()) if to else []

@@ -26,7 +26,7 @@ _SLACK_SHARE = regex.compile(r"^(?P<name>[^\n:]{1,80}): ", regex.MULTILINE)
 
 
 def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder) -> int:
-    """Returns how many blocks are left for another try, because their originals cannot be read now."""
+    """Analyse outdated blocks again. Return how many are left because their originals cannot be read now."""
     with database.read() as connection:
         outdated = blocks.outdated(connection)
     if not outdated:
@@ -45,7 +45,7 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
                         texts |= {message.key: originals.of(message) for message in said}
                         continue
                 except DamagedSegmentError:
-                    pass  # `verify` names it, and a mended segment is read at the next try
+                    pass  # `verify` reports it, and a repaired segment is read at the next try
                 except (ColdStoreAwayError, EncryptionKeyError):
                     is_cold_readable = False
                 unread.add(block)
@@ -108,7 +108,7 @@ def _shared_message(text: str, traits: int) -> list[Part]:
 
 
 def _attribute_keypoints(connection: Connection, mixed: Collection[int], texts: Mapping[int, str]) -> None:
-    """A point that lies in no single piece goes, unless an operator wrote it. Its original is served instead."""
+    """Record whose words each key point holds. Remove one that spans several pieces, unless an operator wrote it."""
     said = {message.key: message for message in messages.by_key(connection, mixed)}
     for point in keypoints.in_blocks(connection, {message.block for message in said.values()}):
         if point.message in said and not point.corrected:

@@ -112,7 +112,9 @@ def _visible(sight: Sight, found: Iterable[NameUsage]) -> list[NameUsage]:
         """Where only part of a channel is visible, somebody must have written under the name in that part."""
         if channel == EVERYWHERE or ((reach := scope.reach(channel)) == WHOLE and scope.until == END):
             return True
-        return reach != NOTHING and names.is_borne(sight.connection, channel, author, label, reach.since, scope.until)
+        return reach != NOTHING and names.has_used_name(
+            sight.connection, channel, author, label, reach.since, scope.until
+        )
 
     for name in found:
         if name.source:

@@ -14,6 +14,8 @@ from memroute.store.tables import blocks, channels, messages
 
 
 class Volume(NamedTuple):
+    """Counts of messages, of those whose text is still in the store (`hot`), and of blocks."""
+
     messages: int = 0
     hot: int = 0
     blocks: int = 0
@@ -63,7 +65,7 @@ def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[in
 
 
 def latest_name(connection: Connection, author: str) -> str | None:
-    """Not every message bears one."""
+    """The author's most recent display name. Not every message has one."""
     return next(filter(None, connection.execute(_NAME, {"author": author}).scalars().all()), None)
 
 
@@ -73,7 +75,9 @@ _NEWEST_FIRST = (_m.at.desc(), _m.key.desc())
 
 
 class TimelinePage(NamedTuple):
-    decisions: dict[int, str | None]  # by message, newest first: the decision that a reply drew on
+    """One page of a channel's messages, newest first."""
+
+    decisions: dict[int, str | None]  # by message, newest first: the decision that a reply used
     next: Sequence[int] | None  # the (at, key) to go on before
 
 
@@ -87,7 +91,10 @@ def timeline_page(
     authors: Collection[str],
     limit: int,
 ) -> TimelinePage:
-    """A page may be short, or empty, and still have a next one."""
+    """A page of a channel's messages, going back in time.
+
+    The number of rows scanned is limited, so a page may be short or empty and still have a next one.
+    """
     earlier = (_m.at <= before[0], tuple_(_m.at, _m.key) < tuple(before))
     query = select(_m.at, _m.key, _m.decision).where(*earlier, _m.block.is_not(None))
     floor = None

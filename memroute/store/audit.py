@@ -10,6 +10,8 @@ from memroute.store.tables import audit
 
 
 class AuditRow(NamedTuple):
+    """One entry of the audit log."""
+
     key: int
     at: int
     actor: str

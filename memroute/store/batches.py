@@ -58,6 +58,8 @@ def run_each(connection: Connection, statement: Executable, rows: Iterable[dict[
 
 
 class BatchedQuery:
+    """Runs one small query for many sets of numbers: in a loop on SQLite, and in one round trip on PostgreSQL."""
+
     def __init__(self, build: Callable[..., Select[*tuple[Any, ...]]], *varying: str) -> None:
         """`build` is given an expression for each varying number."""
         self._varying = varying
@@ -68,7 +70,7 @@ class BatchedQuery:
         self._together = select(asked.c.place, answers).select_from(asked.join(answers, true()))
 
     def rows(self, connection: Connection, asks: Sequence[Sequence[int]], **fixed: int) -> list[list[tuple[Any, ...]]]:
-        """For each ask, its rows in no particular order."""
+        """Return the rows for each set of numbers in `asks`. Rows within a set are in no particular order."""
         if connection.dialect.name == "sqlite" or not asks:
             each = (fixed | dict(zip(self._varying, ask, strict=True)) for ask in asks)
             return [list(map(tuple, connection.execute(self._single, parameters).all())) for parameters in each]

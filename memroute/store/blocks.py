@@ -1,4 +1,4 @@
-"""Block rows, and the change feed that their versions make."""
+"""Block rows. Every change gives a block a higher version, which is how an index finds what has changed (the feed)."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
@@ -13,6 +13,8 @@ from memroute.store.tables import blocks, messages, outdated_blocks, texts
 
 
 class Block(NamedTuple):
+    """A row of `blocks`: a run of messages in one topic, which is the unit of indexing and compaction."""
+
     key: int
     channel: int
     number: int
@@ -42,6 +44,8 @@ class IndexedBlock(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """One channel's message and block counts, text size and latest time."""
+
     messages: int
     hot: int
     blocks: int
@@ -104,7 +108,7 @@ def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def hold(connection: Connection, keys: Collection[int], until: int) -> None:
-    """Keep the schedule off these blocks at least until then."""
+    """Exempt these blocks from scheduled compaction until at least `until`."""
     run_for(connection, update(blocks).where(_c.key.in_(MANY), _c.held_until < until).values(held_until=until), keys)
 
 

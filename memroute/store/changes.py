@@ -1,4 +1,4 @@
-"""The log of what people decided. A subject's events, in order of time, give its present state."""
+"""The log of membership, link, grant, entity and topic events. Replaying a subject's events gives its present state."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from memroute.store.tables import changes
 
 
 class ChangeRow(NamedTuple):
+    """One event in the log."""
+
     key: int
     subject: str
     at: int
@@ -43,7 +45,10 @@ def dated_after(connection: Connection, subject: str, at: int) -> list[ChangeRow
 
 
 def redate(connection: Connection, found: Iterable[ChangeRow], at: int) -> None:
-    """Each gets a new key, so that followers of the log read it again. A repeat of it is still a repeat."""
+    """Move these events to the time `at`. Each gets a new key, so that readers of the log see it again.
+
+    Digests are kept, so a repeat of the original event is still recognised.
+    """
     for change in found:
         its_row = changes.c.key == change.key
         digest = connection.execute(select(changes.c.digest).where(its_row)).scalar_one()

@@ -20,13 +20,15 @@ from memroute.store.dialect import Lock
 from memroute.store.dialect.sqlite import Sqlite
 from memroute.store.tables import metadata
 
-_DISTRUST_SECONDS = 3  # after a failed write, since a full disk may still take a small one
-_TRIAL_MARK, _TRIAL_BYTES = "trial write", 1 << 18
+_UNHEALTHY_SECONDS = 3  # after a failed write, since a full disk may still take a small one
+_TRIAL_KEY, _TRIAL_BYTES = "trial write", 1 << 18
 
 _ROWS_AT_ONCE = 500
 
 
 class Database:
+    """The SQL store, on SQLite or PostgreSQL. Opening it migrates an older format."""
+
     def __init__(self, place: Path | StoreSettings, *, read_only: bool = False) -> None:
         """`read_only` opens a SQLite file even on a full or read-only disk. Every write then fails."""
         self._backend = _backend(place, read_only=read_only)
@@ -74,24 +76,24 @@ class Database:
             self._backend.check_writable(connection)
         if failed := self._failed_write:
             at, cause = failed
-            if time.monotonic() - at < _DISTRUST_SECONDS:
+            if time.monotonic() - at < _UNHEALTHY_SECONDS:
                 raise StorageError(cause)
             with self.write() as connection:
-                kv.put(connection, _TRIAL_MARK, secrets.token_urlsafe(_TRIAL_BYTES))
-                kv.remove(connection, _TRIAL_MARK)
+                kv.put(connection, _TRIAL_KEY, secrets.token_urlsafe(_TRIAL_BYTES))
+                kv.remove(connection, _TRIAL_KEY)
             if self._failed_write is failed:
                 self._failed_write = None
 
     def lock(self, name: str) -> Lock:
         return self._backend.lock(name)
 
-    def outwait_readers(self) -> None:
-        """Return once nobody, in any process, is still reading a moment before the call."""
+    def wait_for_readers(self) -> None:
+        """Wait until every read transaction that began before this call, in any process, has ended."""
         with self._backend.explaining():
-            self._backend.outwait_readers()
+            self._backend.wait_for_readers()
 
     def scrub(self) -> None:
-        """Clear the files of deleted rows."""
+        """Remove what deleted rows have left in the database's files."""
         with self._backend.explaining():
             self._backend.scrub()
 
@@ -113,13 +115,13 @@ class Database:
         with closing(Database(path)) as other:
             with self.read() as source, other.write() as target:
                 copy(source, target)
-            other.outwait_readers()  # which empties the log, so that the one file is the whole store
+            other.wait_for_readers()  # which empties the log, so that the one file is the whole store
 
-    def nameless_copy(self, folder: Path) -> AbstractContextManager[BinaryIO]:
-        """One moment of the store, in an open file on that folder's disk, of which a crash leaves nothing."""
+    def unnamed_copy(self, folder: Path) -> AbstractContextManager[BinaryIO]:
+        """Snapshot the store to an open, unnamed file in `folder`, so that a crash leaves no copy behind."""
         if not isinstance(self._backend, Sqlite):
             raise StorageError(f"a copy of {self.name} needs room in the data folder; name another with --data")
-        return self._backend.nameless_copy(folder)
+        return self._backend.unnamed_copy(folder)
 
     def fill(self, connection: Connection, source: Connection, advance: Callable[[int, int], None]) -> int:
         """Put another store's rows in place of this one's, in the caller's transaction. Returns how many."""

@@ -15,6 +15,8 @@ _FEW = 8
 
 
 class Decision(NamedTuple):
+    """The logged record of one context call."""
+
     id: str
     at: int
     channel: str

@@ -1,4 +1,4 @@
-"""Erasures' receipts, and what they leave to be done or refused."""
+"""Erasure receipts, the times before which an erased person's or channel's events are refused, and stale segments."""
 
 import json
 from collections.abc import Collection
@@ -12,6 +12,8 @@ from memroute.store.tables import cutoffs, erasures, stale_segments
 
 
 class Erasure(NamedTuple):
+    """The receipt for one erasure. It holds ids and counts, never content."""
+
     id: str
     at: int
     kind: str  # person, channel or message
@@ -45,6 +47,7 @@ def finish(connection: Connection, ids: Collection[str], at: int) -> None:
 
 
 def cut_off(connection: Connection, subjects: Collection[str], at: int) -> None:
+    """From now on, refuse events of these people or channels that are dated `at` or earlier."""
     run_each(connection, dialect.insert_new(cutoffs), ({"subject": subject, "at": at} for subject in subjects))
     run_for(connection, update(cutoffs).where(cutoffs.c.subject.in_(MANY), cutoffs.c.at < at).values(at=at), subjects)
 

@@ -46,7 +46,7 @@ _KEYS = select(_m.id, _m.key).where(_m.channel == bindparam("channel"), _m.id.in
 
 
 class Selection(NamedTuple):
-    """Whole channels (None for all), and besides them whatever these authors said."""
+    """What to export: whole channels (None for all), plus whatever these authors said elsewhere."""
 
     channels: Collection[int] | None
     authors: Collection[str] = ()
@@ -65,6 +65,8 @@ class Selection(NamedTuple):
 
 
 class Markers(NamedTuple):
+    """The thread and the replied-to message that the platform gave for a message."""
+
     thread: str | None
     reply_to: str | None
 
@@ -94,7 +96,7 @@ def markers(connection: Connection, keys: Collection[int]) -> dict[int, Markers]
     return {key: Markers(thread, reply_to) for key, thread, reply_to in rows}
 
 
-def barred(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str]]:
+def tombstones(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str]]:
     """The channel and id of each message that was erased, or is refused."""
     query = select(_m.channel, _m.id).where(~_LIVE, wanted.whole(_m.channel)).order_by(_m.channel, _m.id)
     yield from _scan(connection, query)
@@ -170,7 +172,7 @@ def keys_of(connection: Connection, channel: int, ids: Collection[str]) -> dict[
 
 
 def given_names(connection: Connection, wanted: Selection) -> Iterator[Name]:
-    """Those that neither an operator listed nor a message taught, with each speaker's together."""
+    """The display names, grouped by speaker. Names listed by an operator or learned from a message are left out."""
     n = names.c
     query = select(names).where(n.channel != EVERYWHERE, n.source == 0, wanted.takes(n.channel, n.target))
     yield from map(Name._make, connection.execute(query.order_by(n.target, n.channel, n.label, n.alias)))
@@ -186,7 +188,7 @@ def channels_of(connection: Connection, authors: Collection[str]) -> set[int]:
 
 
 def speakers(connection: Connection, channel: int) -> set[str]:
-    """The bot aside."""
+    """The authors who have written in the channel, except the bot."""
     return set(
         connection.execute(select(_m.author).where(_m.channel == channel, _LIVE, ~_m.assistant).distinct()).scalars()
     )

@@ -15,6 +15,8 @@ from memroute.text.parts import OWN, Attribution
 
 
 class Point(NamedTuple):
+    """A stored key point, with the keys of the messages that it cites."""
+
     key: int
     block: int
     message: int
@@ -66,7 +68,7 @@ def remove(connection: Connection, keys: Collection[int]) -> None:
 
 
 def remove_citing(connection: Connection, messages: Collection[int]) -> None:
-    remove(connection, provenance.drawing_on(connection, Kind.KEYPOINT, messages))
+    remove(connection, provenance.citing(connection, Kind.KEYPOINT, messages))
 
 
 def _packed(origin: Attribution) -> bytes | None:
@@ -101,7 +103,7 @@ def remove_reviews(connection: Connection, keys: Collection[int]) -> None:
 
 
 def reviews_page(connection: Connection, offset: int, limit: int) -> dict[int, int]:
-    """By block, the greatest loss first."""
+    """The blocks to review and how many details each dropped, the most first."""
     return {block: dropped for block, dropped in connection.execute(_TO_REVIEW.offset(offset).limit(limit))}  # noqa: C416
 
 

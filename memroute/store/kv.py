@@ -1,4 +1,4 @@
-"""Small durable notes: of the bot, its adapters, sessions and nodes. Erasure skips them, so they hold no text."""
+"""Small key-value rows for the bot, adapters, sessions and nodes. Erasure skips them, so never store chat text here."""
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
@@ -23,7 +23,7 @@ def starting_with(connection: Connection, prefix: str) -> list[str]:
 
 
 def put(connection: Connection, name: str, value: str, lasting: int | None = None) -> None:
-    """For `lasting` microseconds, or for good."""
+    """Store a value that expires after `lasting` microseconds, or never."""
     remove(connection, name)
     expires_at = clock.END if lasting is None else clock.now() + lasting
     connection.execute(_ADD, {"name": name, "value": value, "expires_at": expires_at})

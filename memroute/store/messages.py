@@ -10,6 +10,8 @@ from memroute.store.tables import messages, revisions, texts
 
 
 class StoredMessage(NamedTuple):
+    """A row of `messages`, with its text unless that is in the cold store."""
+
     key: int
     channel: int
     id: str
@@ -105,8 +107,8 @@ def blank(connection: Connection, keys: Collection[int]) -> None:
     drop_texts(connection, keys)
 
 
-def bar(connection: Connection, channel: int, ids: Collection[str]) -> None:
-    """Take these ids, so that messages which have not arrived yet never do."""
+def add_tombstones(connection: Connection, channel: int, ids: Collection[str]) -> None:
+    """Reserve these ids with empty rows, so that a message arriving later under one of them is refused."""
     if free := sorted(set(ids) - taken_ids(connection, channel, ids)):
         keyed = enumerate(free, next_key(connection))
         add(connection, ({"key": key, "channel": channel, "id": id, **_BLANK} for key, id in keyed))
@@ -225,6 +227,8 @@ def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: 
 
 
 class Revision(NamedTuple):
+    """One version of an edited message."""
+
     id: str
     at: int
     original: bool

@@ -14,6 +14,8 @@ EVERYWHERE = 0
 
 
 class Name(NamedTuple):
+    """An alias of a person or thing, and the channel and message in which it was learned."""
+
     alias: str
     target: str  # an identity for a person, or else the entity's name
     channel: int
@@ -23,7 +25,7 @@ class Name(NamedTuple):
 
 
 class NameUsage(NamedTuple):
-    """One name with all the channels that know it, of which a regular's has hundreds."""
+    """One name with all the channels that know it. An active person's name may be known in hundreds."""
 
     alias: str
     target: str
@@ -43,7 +45,7 @@ _OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _
 _USED = _c.alias, _c.target, _c.kind, _c.label, _c.source
 _USAGES = select(*_USED, func.aggregate_strings(cast(_c.channel, Text), " ")).group_by(*_USED).order_by(*_USED)
 _USAGES_CALLED, _USAGES_OF = _USAGES.where(_c.alias.in_(MANY)), _USAGES.where(_c.target.in_(MANY))
-_BORNE = select(_m.key).where(
+_NAME_USED = select(_m.key).where(
     _m.author == bindparam("author"),
     _m.at.between(bindparam("since"), bindparam("until")),
     _m.channel + 0 == bindparam("channel"),
@@ -71,15 +73,15 @@ def usages_of(connection: Connection, targets: Collection[str]) -> list[NameUsag
     return list(map(NameUsage._make, rows_for(connection, _USAGES_OF, targets)))
 
 
-def is_borne(
+def has_used_name(
     connection: Connection, channel: int, author: str, name: str, since: int = BEGINNING, until: int = END
 ) -> bool:
     """Whether they have written there under this display name."""
     wanted = {"channel": channel, "author": author, "name": name, "since": since, "until": until}
-    return connection.execute(_BORNE.limit(1), wanted).first() is not None
+    return connection.execute(_NAME_USED.limit(1), wanted).first() is not None
 
 
-def operators_own(connection: Connection) -> list[Name]:
+def operator_list(connection: Connection) -> list[Name]:
     return sorted(map(Name._make, connection.execute(select(names).where(_c.channel == EVERYWHERE))))
 
 
@@ -92,7 +94,7 @@ def forget_taught_by(connection: Connection, sources: Collection[int]) -> None:
 
 
 def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]]) -> None:
-    """Drop the names of each (author, channel) that no message there bears any longer."""
+    """For each (author, channel), drop the display names that no remaining message uses."""
     in_use = exists().where(_m.author == _c.target, _m.channel + 0 == _c.channel, _m.name == _c.label)
     statement = delete(names).where(_c.target == bindparam("author"), _c.channel == bindparam("room"), ~in_use)
     run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))

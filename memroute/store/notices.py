@@ -1,4 +1,4 @@
-"""Subscriptions to changes of facts, and the outbox of changes to tell of."""
+"""Subscriptions to fact changes, and the outbox of notices waiting to be delivered."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -13,6 +13,8 @@ WEBHOOK = ""
 
 
 class SubscriptionRow(NamedTuple):
+    """A channel's latest subscribe or unsubscribe for one subject."""
+
     channel: str
     subject: str
     active: bool
@@ -22,6 +24,8 @@ class SubscriptionRow(NamedTuple):
 
 
 class Pending(NamedTuple):
+    """A notice waiting to be delivered."""
+
     key: int
     channel: str
     statement: int
@@ -35,7 +39,7 @@ _ACTIVE = select(*_s[SubscriptionRow._fields]).where(_s.active).order_by(_s.chan
 
 
 def subscribe(connection: Connection, new: SubscriptionRow) -> bool:
-    """False if a word on it that is as late is there already."""
+    """Store a subscribe or unsubscribe. Return False if one at least as recent is already stored."""
     same = (_s.channel == new.channel) & (_s.subject == new.subject)
     if connection.execute(select(_s.at).where(same, _s.at >= new.at)).first():
         return False
@@ -76,7 +80,7 @@ def due(connection: Connection, prefix: str | None, now: int, limit: int) -> lis
     return list(map(Pending._make, connection.execute(query)))
 
 
-def put_off(connection: Connection, keys: Collection[int], until: int, *, failed: bool = False) -> None:
+def postpone(connection: Connection, keys: Collection[int], until: int, *, failed: bool = False) -> None:
     later = update(notices).where(_n.key.in_(MANY)).values(due_at=until, attempts=_n.attempts + int(failed))
     run_for(connection, later, keys)
 

@@ -1,4 +1,4 @@
-"""Which messages each derived thing draws on."""
+"""Which messages each reply, key point, statement and ruling cites as its sources."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -16,6 +16,8 @@ _SET_SOURCES = update(tables.decisions).where(tables.decisions.c.id == bindparam
 
 
 class Kind(IntEnum):
+    """The kinds of item that cite messages. The values are stored."""
+
     REPLY = 1  # the item is the key of a message of the bot's
     KEYPOINT = 2
     STATEMENT = 3
@@ -40,7 +42,8 @@ def sources(connection: Connection, kind: Kind, items: Collection[int]) -> dict[
     return found
 
 
-def drawing_on(connection: Connection, kind: Kind, messages: Collection[int]) -> set[int]:
+def citing(connection: Connection, kind: Kind, messages: Collection[int]) -> set[int]:
+    """The items of this kind that cite any of these messages."""
     rows = rows_for(connection, select(_c.kind, _c.item).where(_c.message.in_(MANY)), messages)
     return {item for found, item in rows if found == kind}
 
@@ -50,7 +53,7 @@ def remove(connection: Connection, kind: Kind, items: Collection[int]) -> None:
 
 
 def add_to_decision(connection: Connection, id: str) -> bool:
-    """For every reply that names the decision from now on. False if the decision is not in the store."""
+    """Add an unknown source to a decision, and so to later replies that name it. False if it is not in the store."""
     if (known := decisions.sources(connection, [id]).get(id)) is not None:
         connection.execute(_SET_SOURCES, {"decision": id, "sources": json.dumps([*known, UNKNOWN])})
     return known is not None

@@ -1,4 +1,4 @@
-"""Reactions to messages. Each row is the latest word of one person on one emoji, so a withdrawal is a row too."""
+"""Reactions to messages. A row holds one person's latest state for one emoji, so a removed reaction keeps its row."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -13,6 +13,8 @@ UNNAMED = ""  # the author of a row that counts those whom the platform does not
 
 
 class ReactionRow(NamedTuple):
+    """One person's reaction to a message with one emoji."""
+
     channel: int
     id: str
     emoji: str

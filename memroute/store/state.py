@@ -8,6 +8,8 @@ from memroute.store.tables import state
 
 
 class State(NamedTuple):
+    """The single row of `state`. The columns are explained in `tables.py`."""
+
     store: str
     feed: int
     audience: int

@@ -10,6 +10,8 @@ from memroute.store.tables import channels, stream
 
 
 class StreamEntry(NamedTuple):
+    """A serialised event waiting to be applied."""
+
     key: int
     channel: int
     id: str
@@ -19,6 +21,8 @@ class StreamEntry(NamedTuple):
 
 
 class SetAside(NamedTuple):
+    """An entry that kept failing (a dead letter), with its error."""
+
     channel: str
     id: str
     error: str
@@ -76,8 +80,8 @@ def has_set_aside(connection: Connection, error: str) -> bool:
     return connection.execute(select(stream.c.key).where(stream.c.error == error).limit(1)).first() is not None
 
 
-def take_back(connection: Connection, error: str | None = None) -> None:
-    """Put what was set aside in line again: everything, or what failed with this error."""
+def requeue(connection: Connection, error: str | None = None) -> None:
+    """Queue set-aside entries again: all of them, or those that failed with this error."""
     failed = stream.c.error == error if error else stream.c.error.is_not(None)
     connection.execute(update(stream).where(failed).values(error=None))
 

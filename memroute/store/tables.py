@@ -45,7 +45,7 @@ channels = Table(
     Column("address", Text, nullable=False, unique=True),
 )
 
-# What people decided: membership, links, grants, entities, topic moves. Folded in order of (at, key).
+# What people decided: membership, links, grants, entities, topic moves. Replayed in order of (at, key).
 changes = Table(
     "changes",
     metadata,
@@ -186,7 +186,7 @@ keypoints = Table(
 # Compacted blocks whose key points lack so many names, numbers and dates, until an operator has looked.
 reviews = Table("reviews", metadata, _key("block"), _required("dropped", Integer), Index("reviews_by_loss", "dropped"))
 
-# Ties what is derived to the messages that it draws on. Visibility and erasure both read it.
+# The messages that each derived item cites. Visibility and erasure both read it.
 provenance = Table(
     "provenance",
     metadata,
@@ -305,7 +305,7 @@ tokens = Table(
     _required("at", BigInteger),
 )
 
-# Small durable notes of the bot and its adapters: cursors, replies owed, link codes. They hold ids, never text.
+# Key-value rows of the bot and its adapters: cursors, pending replies, link codes. They hold ids, never text.
 marks = Table(
     "marks",
     metadata,
@@ -394,7 +394,7 @@ rulings = Table(
     Index("rulings_by_id", "channel", "id"),
 )
 
-# The latest word on each, so an unsubscribe stays too.
+# The latest event for each channel and subject, so an unsubscribe keeps its row.
 subscriptions = Table(
     "subscriptions",
     metadata,
@@ -406,7 +406,7 @@ subscriptions = Table(
     _required("event", LargeBinary),
 )
 
-# Changes that somebody has yet to be told of. The text is made on delivery, from what may be seen then.
+# Fact changes waiting to be delivered. The text is made on delivery, from what may be seen then.
 notices = Table(
     "notices",
     metadata,

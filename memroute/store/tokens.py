@@ -9,6 +9,8 @@ from memroute.store.tables import tokens
 
 
 class TokenRow(NamedTuple):
+    """An access token's name, role and limits."""
+
     name: str
     role: str
     at: int

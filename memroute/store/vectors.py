@@ -13,13 +13,15 @@ MAIN, MULTILINGUAL = MODELS = range(2)
 
 
 class Vectors(NamedTuple):
-    """One message's."""
+    """One message's quantised vectors, and the number of the model that made them."""
 
     model: int
     data: bytes
 
 
 class Embedded(NamedTuple):
+    """A message's vectors with its channel and time, as the vector index reads them."""
+
     key: int
     message: int
     channel: int

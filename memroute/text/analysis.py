@@ -20,6 +20,8 @@ _LAST_BREAK = regex.compile(r"[\s。，！？；]", regex.REVERSE)
 
 
 class Analysis(NamedTuple):
+    """A text's tokens, its index terms and its `Trait` flags."""
+
     tokens: list[Token]
     terms: list[str]  # keywords and entities, with repeats; none holds a space
     traits: int
@@ -30,7 +32,7 @@ def analyse(text: str) -> Analysis:
 
 
 def _analyse_long(text: str) -> Analysis:
-    """Keeps the tokens of its beginning, and the most telling terms of all of it: words before pairs of characters."""
+    """Keeps the tokens of its beginning, and the rarest terms of all of it: words before pairs of characters."""
     tokens, counts, words, traits = list[Token](), Counter[str](), set[str](), 0
     for piece in map(_analyse_piece, _pieces(text)):
         tokens = tokens or piece.tokens
@@ -76,7 +78,10 @@ def warm_up() -> None:
 
 
 class MessageAnalysis(NamedTuple):
-    """All of a message but its credentials is searchable. Only its author's own prose states facts or teaches names."""
+    """The analysis of a whole message, and of its author's own prose.
+
+    Everything except credentials is searchable, but facts and names are read only from the author's own prose.
+    """
 
     terms: list[str]
     traits: int

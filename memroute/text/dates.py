@@ -26,6 +26,8 @@ _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 
 
 class DateSpan(NamedTuple):
+    """A half-open range of local time."""
+
     start: datetime
     end: datetime
     cycle: str = ""  # the unit after which it comes round again, where the text does not say which one is meant
@@ -60,10 +62,12 @@ def whole(unit: str, moment: datetime, offset: int = 0) -> DateSpan:
 
 
 class DateMatch(NamedTuple):
+    """A date phrase's position in the text, and the spans that it may mean."""
+
     start: int
     end: int
     spans: list[DateSpan]
-    weak: bool  # no date without a word such as "in" before it: April is also a name, and 2022 a number
+    weak: bool  # a date only after a word such as "in": April is also a name, and 2022 a number
 
 
 def word_values(rows: str, first: int = 0) -> dict[str, int]:

@@ -37,7 +37,7 @@ def _without_telemetry() -> Iterator[None]:
 
 
 class Embedder:
-    """Safe to share between threads."""
+    """Turns a text into a unit vector with one ONNX model. Safe to share between threads."""
 
     def __init__(self, folder: Path) -> None:
         with _without_telemetry():
@@ -68,7 +68,7 @@ class Embedder:
     def embed(self, text: str) -> Vector | None:
         """A unit vector, or None for a text that the model cannot read.
 
-        One text a run: a quantised model gives a text different vectors in different company.
+        Texts are not batched, since a quantised model's vector for a text depends on the rest of its batch.
         """
         return None if (ids := self._ids(text)) is None else self._run(ids)
 

@@ -157,7 +157,7 @@ def build_graph(weights: Path, config: Path, target: Path) -> None:
 
 
 class _Builder:
-    """Each method adds to the graph and returns the name of its result."""
+    """Builds a quantised ONNX graph from BERT weights. Each method adds nodes and returns the name of its result."""
 
     def __init__(self, weights: Path, data: BinaryIO, epsilon: float) -> None:
         self._weights, self._data, self._epsilon = weights, data, epsilon

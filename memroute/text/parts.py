@@ -217,7 +217,7 @@ def _name(who: str) -> str | None:
 
 
 class Content(NamedTuple):
-    """As a message or an edit gives it."""
+    """A message's text, parts and files, as a message or an edit event gives them."""
 
     text: str
     parts: Sequence[Part] | None = None
@@ -233,6 +233,8 @@ class Attribution(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """A stretch of a message that has a single author or source."""
+
     origin: Attribution
     text: str
 
@@ -291,7 +293,7 @@ def own_prose(text: str, spans: Sequence[Span], *, has_secrets: bool) -> str:
 
 
 def pieces_of(text: str, spans: Sequence[Span]) -> list[Piece]:
-    """The text cut where the voice changes. Each piece is a part of `text`, unchanged."""
+    """Cut the text into own prose, quotations, previews, code and files. Each piece is an unchanged part of `text`."""
     pieces = (Piece(origin, words.strip()) for origin, words in _cut(text, spans))
     return [piece for piece in pieces if piece.origin.kind == "file" or any(map(_says_something, piece.text))]
 
@@ -376,7 +378,10 @@ class Composer:
 
     @property
     def parts(self) -> tuple[Part, ...] | None:
-        """Past the limit, the rest of the text becomes one quotation, so that none of it passes for the author's."""
+        """The parts so far.
+
+        Past MAX_PARTS the rest becomes one quotation, so that none of it counts as the author's.
+        """
         if len(self._parts) <= MAX_PARTS:
             return tuple(self._parts) or None
         rest = Part(kind="quote", start=self._parts[MAX_PARTS - 1].start, end=self._parts[-1].end)
@@ -384,6 +389,6 @@ class Composer:
 
 
 def clean_url(url: object) -> str | None:
-    """None for one that an event would refuse: a bad link must not cost its message."""
+    """Return the URL, or None if an event would refuse it, so that a bad link does not get its message rejected."""
     is_usable = isinstance(url, str) and 0 < len(url) <= MAX_URL_CHARACTERS and url.isprintable()
     return str(url) if is_usable else None

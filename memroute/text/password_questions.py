@@ -133,11 +133,11 @@ def _name_after(text: str) -> set[str]:
 def _phrase(words: Sequence[str]) -> set[str]:
     """The words up to the first grammar word."""
     end = next((n for n, word in enumerate(words) if word in lexicon.FUNCTION_WORDS and word not in ("的", "s")), None)
-    return _telling(words[:end])
+    return _content_stems(words[:end])
 
 
 def _words(text: str) -> set[str]:
-    return _telling(_split(_PASSWORD.sub(lambda label: "wifi" * label[0].lower().startswith("wi"), text)))
+    return _content_stems(_split(_PASSWORD.sub(lambda label: "wifi" * label[0].lower().startswith("wi"), text)))
 
 
 def _split(text: str) -> list[str]:
@@ -145,6 +145,6 @@ def _split(text: str) -> list[str]:
     return [word for token in tokenize(text) for word in re.findall(r"[^\W_]+", token.lower)]
 
 
-def _telling(words: Sequence[str]) -> set[str]:
+def _content_stems(words: Sequence[str]) -> set[str]:
     content = set(words) - lexicon.FUNCTION_WORDS - lexicon.PLEASANTRIES
     return {lexicon.stem(word) for word in content if not _NEUTRAL.fullmatch(word)}

@@ -30,6 +30,8 @@ class Trait(IntFlag):
 
 
 class Token(NamedTuple):
+    """A word or punctuation mark, with its index terms and `Trait` flags."""
+
     text: str
     lower: str  # for Chinese, in simplified characters
     terms: tuple[str, ...]
@@ -151,7 +153,7 @@ def _traits(lower: str, terms: tuple[str, ...]) -> int:
 
 
 def _unspaced(run: str) -> list[Token]:
-    """Words, and every pair of characters too: rjieba cuts a name differently in different company."""
+    """Words, and every pair of characters too: rjieba cuts a name differently depending on the words around it."""
     written, run = run, languages.simplify(run)
     if not _HAN.fullmatch(run):
         pairs = tuple(run[start : start + 2] for start in range(max(1, len(run) - 1)))

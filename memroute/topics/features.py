@@ -39,7 +39,10 @@ class Placements(NamedTuple):
 
 
 class Features:
-    """Row r describes `turns[first + r]` and its candidates, latest first. Nothing here depends on placement."""
+    """The model's inputs that do not depend on earlier placements.
+
+    Row r describes `turns[first + r]` and the earlier turns that it may follow (its candidates), latest first.
+    """
 
     def __init__(self, turns: Sequence[Turn], first: int) -> None:
         authors: dict[str, int] = {}
@@ -198,7 +201,7 @@ def _overlaps(turns: Sequence[Turn], first: int, names: Sequence[str], named: Fl
             new_content += 0 if used else its_content
             rows += [row] * len(used)
             positions += used
-            # A word that the room keeps using tells its topics apart less well, however rare elsewhere.
+            # A word that the channel keeps using tells its topics apart less well, however rare elsewhere.
             weights += [rarity * 6 / (5 + len(used))] * len(used)
         novelty.append((content, new_content))
 

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 16  # few enough for their activations to stay in the processor'
 
 
 class Scorer:
-    """Ask in increasing row. What does not depend on placement is worked out for several turns at once."""
+    """Scores a turn against its candidates. Call `score` with increasing rows, since it works several rows ahead."""
 
     def __init__(self, weights: Weights, features: Features) -> None:
         self._weights, self._features = weights, features
@@ -79,8 +79,11 @@ def shipped_weights() -> Weights:
         return {name: arrays[name].astype(np.float32) for name in arrays.files}
 
 
-class Untangler:
-    """Decides for `turns[first_new:]`, which come after up to `WINDOW` placed turns, all in order of arrival."""
+class Disentangler:
+    """Decides which earlier turn each of `turns[first_new:]` continues.
+
+    `turns` is in order of arrival, and starts with up to `WINDOW` turns that already have a topic.
+    """
 
     def __init__(self, turns: Sequence[Turn], first_new: int, weights: Weights | None = None) -> None:
         self._turns = turns

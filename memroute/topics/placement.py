@@ -12,12 +12,12 @@ from memroute.originals import prose_in
 from memroute.store import Connection, blocks, messages
 from memroute.store.blocks import Block
 from memroute.store.messages import StoredMessage
-from memroute.topics.model import Untangler
+from memroute.topics.model import Disentangler
 from memroute.topics.turn import WINDOW, Turn
 
-SILENCE = 3 * HOUR  # ends a sitting of two people, and any block
+SILENCE = 3 * HOUR  # a pause this long ends a block, and a topic in a two-person chat
 _LATEST_ANSWER = 2 * DAY
-# A larger room counts as a two-person chat once only two have spoken for this many turns.
+# A larger channel counts as a two-person chat once only two have spoken for this many turns.
 _TURNS_OF_TWO = 20
 
 MOST_MESSAGES = 12
@@ -26,6 +26,8 @@ MOST_BYTES = 4000
 
 @dataclass(slots=True)
 class Arrival:
+    """A new message to place in a topic, with the thread and reply ids that its platform gave."""
+
     turn: Turn
     id: str
     thread: str | None
@@ -33,6 +35,8 @@ class Arrival:
 
 
 class Placement(NamedTuple):
+    """The result of placing a channel's new messages."""
+
     known: list[Turn]  # every turn looked at, the arrivals' included
     thread_roots: list[StoredMessage]  # stored messages that the caller moves into topics of their own
 
@@ -51,7 +55,7 @@ def place(
     ]
     turns = history + [arrival.turn for arrival in arrivals]
     markers = _Markers(connection, channel, arrivals, history)
-    untangler = None
+    disentangler = None
     for position, arrival in enumerate(arrivals, len(history)):
         wait_if_busy()
         turn, parent = arrival.turn, markers.parent_of(arrival)
@@ -63,8 +67,8 @@ def place(
             turn.topic = last.topic if last and pause < SILENCE else turn.key
             parent = last if last and pause < (SILENCE if last.author == turn.author else _LATEST_ANSWER) else None
         else:
-            untangler = untangler or Untangler(turns, len(history))
-            parent = untangler.follows(position)
+            disentangler = disentangler or Disentangler(turns, len(history))
+            parent = disentangler.follows(position)
             turn.topic = parent.topic if parent else turn.key
         turn.previous = parent.key if parent else 0
         markers.note(arrival)
@@ -82,7 +86,7 @@ def _only_two_speak(turns: Sequence[Turn], position: int) -> bool:
 
 
 class _Markers:
-    """What the platform says: threads and replies."""
+    """Finds a message's parent from the thread and reply ids that its platform gave."""
 
     def __init__(self, connection: Connection, channel: int, arrivals: Sequence[Arrival], history: list[Turn]) -> None:
         self.thread_roots: list[StoredMessage] = []

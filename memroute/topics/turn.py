@@ -19,6 +19,8 @@ WINDOW = 100  # how many earlier turns of the channel a decision rests on
 
 @dataclass(slots=True)
 class Turn:
+    """A message as the topic model sees it."""
+
     key: int
     author: str  # an identity, such as slack:U1
     name: str  # the display name, if known

@@ -21,7 +21,7 @@ from memroute.api import erasure
 from memroute.api import erasure as receipt_files
 from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encrypting, is_encrypted
 from memroute.errors import InvalidInputError, StorageError
-from memroute.files import appearing_when_whole, move_durably
+from memroute.files import atomic_file, move_durably
 from memroute.index.node_purge import forget_nodes
 from memroute.models import Receipt, Result
 from memroute.originals import frame_of
@@ -34,8 +34,8 @@ from memroute.services import (
     Progress,
     Services,
     audit_copy,
+    no_progress,
     open_services,
-    quietly,
     remove_snapshot,
 )
 from memroute.settings import Settings
@@ -65,7 +65,7 @@ class Restored(Result):
     erasures_applied: int  # those made since the backup
 
 
-def backup(services: Services, path: Path | str, *, progress: Progress = quietly, actor: str = LIBRARY) -> BackedUp:
+def backup(services: Services, path: Path | str, *, progress: Progress = no_progress, actor: str = LIBRARY) -> BackedUp:
     """Consistent while serving: chat goes on, and only compaction and erasure wait."""
     path, key, faults = Path(path).expanduser(), services.settings.secret_key, list[str]()
     if path.exists():
@@ -79,7 +79,7 @@ def backup(services: Services, path: Path | str, *, progress: Progress = quietly
     with (
         _failing_as(f"the backup cannot be written to {path}"),
         services.segments.lock,
-        appearing_when_whole(path) as file,
+        atomic_file(path) as file,
         _snapshot(services, path.parent) as store,
     ):
         with services.database.read() as connection:
@@ -107,7 +107,7 @@ def _snapshot(services: Services, target_folder: Path) -> Iterator[BinaryIO]:
         except (OSError, StorageError):
             if services.database.is_shared:
                 raise
-            file = stack.enter_context(services.database.nameless_copy(target_folder))
+            file = stack.enter_context(services.database.unnamed_copy(target_folder))
         yield file
 
 
@@ -207,9 +207,9 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
                 count = erasure.hide(connection, receipt.kind, receipt.subjects, at)
                 erasures.add(connection, Erasure(receipt.id, at, receipt.kind, receipt.subjects, count))
             forget_nodes(connection)
-            kv.remove(connection, services.COLD_MARK)
+            kv.remove(connection, services.COLD_STORE_KEY)
             audit.record(connection, actor, "restore", erasures=[receipt.id for receipt in new])
-        database.outwait_readers()  # which empties the log, so that the one file is the whole store
+        database.wait_for_readers()  # which empties the log, so that the one file is the whole store
     finally:
         database.close()
     return len(new)

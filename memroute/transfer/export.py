@@ -22,11 +22,11 @@ from memroute.coldstore import ColdStore
 from memroute.errors import InvalidInputError, NotFoundError, StorageError
 from memroute.events import EVENT, Event
 from memroute.facts.statements import claim_of, id_of
-from memroute.files import appearing_when_whole
+from memroute.files import atomic_file
 from memroute.ingest import names
 from memroute.models import Result
 from memroute.originals import read_texts
-from memroute.services import LIBRARY, Progress, Services, audit_copy, quietly
+from memroute.services import LIBRARY, Progress, Services, audit_copy, no_progress
 from memroute.store import (
     Connection,
     blocks,
@@ -162,7 +162,7 @@ class ExportSnapshot:
     def contents(self) -> Iterator[BaseModel]:
         """Whatever narrows or retires comes before the messages, so that half an import never shows too much."""
         yield from self.part.decided
-        for channel, id in export_queries.barred(self.connection, self.part.selection):
+        for channel, id in export_queries.tombstones(self.connection, self.part.selection):
             yield events.Delete(channel=self._address(channel), id=id)
         yield from self._rulings()
         for page in _pages(export_queries.in_order(self.connection, self.part.selection)):
@@ -360,7 +360,7 @@ def export(
     *,
     channel: str | None = None,
     person: str | None = None,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Exported:
     """One moment of the memory, hot and cold. Chat goes on meanwhile; compaction and the clearing of files wait."""
@@ -374,7 +374,7 @@ def export(
     with suppress(StorageError):  # a full disk must not stop an export; `audit_copy` reports it
         services.save_decisions()
     try:
-        with appearing_when_whole(path) as file:
+        with atomic_file(path) as file:
             with (
                 gzip.GzipFile(path.name, "wb", _GZIP_LEVEL, file) if path.suffix == ".gz" else nullcontext(file) as out
             ):

@@ -23,7 +23,7 @@ from memroute.events import Event, Readers
 from memroute.facts.claims import is_retraction
 from memroute.files import write_privately
 from memroute.models import Result
-from memroute.services import LIBRARY, Progress, Services, quietly
+from memroute.services import LIBRARY, Progress, Services, no_progress
 from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
 from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
@@ -100,7 +100,7 @@ def import_history(
     chat: str | None = None,
     bots: Collection[str] = (),
     date_order: DateOrder | None = None,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Imported:
     """Safe to run twice. A bad record is reported with its place, and the rest is kept.

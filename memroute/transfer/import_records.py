@@ -108,7 +108,7 @@ def _restore_fact_links(connection: Connection, batch: Sequence[records.FactLink
 
 def _add_names(connection: Connection, channel: int, record: records.Names) -> None:
     """Filed under the display name, so that they go when it does."""
-    if names.is_borne(connection, channel, record.person, record.name):
+    if names.has_used_name(connection, channel, record.person, record.name):
         aliases = filter(None, map(alias_of, record.aliases))
         names.add(connection, (Name(alias, record.person, channel, "person", record.name) for alias in aliases))
 

@@ -11,7 +11,7 @@ from memroute.api import erasure
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.models import Result
-from memroute.services import COLD_FOLDER, LIBRARY, STORE_FILE, Progress, open_cold_store, quietly
+from memroute.services import COLD_FOLDER, LIBRARY, STORE_FILE, Progress, no_progress, open_cold_store
 from memroute.settings import Settings
 from memroute.store import Connection, Database, audit, blocks, erasures, is_open_elsewhere, kv, state
 
@@ -22,7 +22,7 @@ class Moved(Result):
     left_behind: list[str]  # what erasure no longer reaches
 
 
-def move(folder: Path, settings: Settings, *, progress: Progress = quietly, actor: str = LIBRARY) -> Moved:
+def move(folder: Path, settings: Settings, *, progress: Progress = no_progress, actor: str = LIBRARY) -> Moved:
     """Everything is read back and compared. The folder's own store and segments stay."""
     if not (settings.store or settings.cold):
         raise InvalidInputError("set store.url and cold.url to where the memory should go")
@@ -53,7 +53,7 @@ def move(folder: Path, settings: Settings, *, progress: Progress = quietly, acto
             held = writing.enter_context(source.write()) if source is not target else None
             connection = writing.enter_context(target.write())
             rows = _move_rows(held, target, connection, progress) if held else 0
-            kv.put(connection, services.COLD_MARK, ids[1])
+            kv.put(connection, services.COLD_STORE_KEY, ids[1])
             audit.record(connection, actor, "move", rows=rows, segments=segments)
     left = [path for path, went in ((file, settings.store), (folder / COLD_FOLDER, settings.cold)) if went]
     return Moved(rows=rows, segments=segments, left_behind=[str(path) for path in left if path.exists()])
@@ -103,5 +103,5 @@ def _move_rows(source: Connection, target: Database, connection: Connection, pro
     own = state.read(connection).store  # which the cold store bears
     rows = target.fill(connection, source, progress)
     state.rename(connection, own)
-    kv.put(connection, services.MOVED_MARK, services.moment_of(state.read(source)))
+    kv.put(connection, services.MOVED_FROM_KEY, services.moment_of(state.read(source)))
     return rows

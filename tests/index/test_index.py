@@ -241,7 +241,7 @@ def test_the_vectors_checksums_survive_an_append_but_not_damage(tmp_path, rows):
     path, vector = tmp_path / "signs.bin", np.ones(64, dtype=np.int8).tobytes()
     embedded = [Embedded(key, key, 1, key, vector) for key in range(1, rows + 1)]
     vector_index.append(path, 0, 64, embedded, lambda: None)
-    taken = replica.Checksums().take(tmp_path, vector_index.stretches(path, rows, 64))
+    taken = replica.Checksums().take(tmp_path, vector_index.byte_ranges(path, rows, 64))
     vector_index.append(path, rows, 64, embedded, lambda: None)
     replica.Checksums().check(tmp_path, taken)
 

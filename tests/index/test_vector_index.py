@@ -32,7 +32,7 @@ def search(vectors, tmp_path_factory):
 
 
 def test_a_vector_is_found_among_few_of_the_cells(search, monkeypatch):
-    monkeypatch.setattr(vector_index, "_CELLS_SEARCHED", 60)
+    monkeypatch.setattr(vector_index, "_LISTS_SEARCHED", 60)
     keys = range(0, ROWS, 997)
 
     assert np.mean([search(key, EVERYWHERE)[0] == key for key in keys]) > 0.95

@@ -271,7 +271,7 @@ def test_rows_that_sqlite_moved_between_pages_leave_no_copy(tmp_path):
         with database.write() as connection:
             messages.put_texts(connection, {k: b"secret%d;" % k + b"x" * chance.randrange(200) for k in everyone})
             messages.drop_texts(connection, erased)
-        database.outwait_readers()
+        database.wait_for_readers()
         assert copies()
         kept = other.execute("SELECT * FROM texts").fetchall()
 

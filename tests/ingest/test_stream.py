@@ -187,7 +187,7 @@ async def test_erasure_reaches_the_streams_files(data):
 async def test_a_finished_entry_is_scrubbed_from_beside_a_waiting_one():
     with engines.Redis(rdbcompression="no") as server:
         stream = redis_stream.Partitions(server.url, "store")
-        stream.publish([redis_stream.Parcel(DM, 0, b"zebrafish"), redis_stream.Parcel(DM, 0, b"waiting")])
+        stream.publish([redis_stream.OutgoingEvent(DM, 0, b"zebrafish"), redis_stream.OutgoingEvent(DM, 0, b"waiting")])
         stream.finish(stream.claim(1), ())
         stream.scrub()
         assert b"zebrafish" not in everything_in(server.folder)

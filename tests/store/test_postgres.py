@@ -87,13 +87,13 @@ def test_writers_take_turns_and_a_reader_sees_one_moment(either):
         assert kv.get(after, "count") == "40"
 
 
-def test_readers_of_an_earlier_moment_are_outwaited(either):
+def test_waits_for_readers_of_an_earlier_moment(either):
     one, other = either
     with ThreadPoolExecutor(1) as thread:
         with other.read() as connection:
             state.read(connection)
             advance(one)
-            waiting = thread.submit(one.outwait_readers)
+            waiting = thread.submit(one.wait_for_readers)
             with pytest.raises(TimeoutError):
                 waiting.result(0.3)
         waiting.result()

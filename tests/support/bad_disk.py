@@ -39,7 +39,7 @@ def copy_off(data, name, scratch):
 
 
 async def serve_while_it_fills(disk, scratch):
-    database._DISTRUST_SECONDS = 0
+    database._UNHEALTHY_SECONDS = 0
     async with Memory(disk / "data", Settings(token=TOKEN)) as memory:
         transport, headers = httpx.ASGITransport(create_app(memory)), {"Authorization": f"Bearer {TOKEN}"}
         async with httpx.AsyncClient(transport=transport, base_url="http://test", headers=headers) as client:

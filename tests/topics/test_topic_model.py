@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute.text.analysis import analyse
-from memroute.topics.model import Untangler
+from memroute.topics.model import Disentangler
 from memroute.topics.turn import WINDOW, Turn
 
 MINUTE, HOUR = 60, 3600
@@ -23,9 +23,9 @@ def place(turns, batch=1000):
     for start in range(0, len(turns), batch):
         loaded = turns[max(0, start - WINDOW) : start + batch]
         first_new = min(start, WINDOW)
-        untangler = Untangler(loaded, first_new)
+        disentangler = Disentangler(loaded, first_new)
         for position in range(first_new, len(loaded)):
-            turn, followed = loaded[position], untangler.follows(position)
+            turn, followed = loaded[position], disentangler.follows(position)
             turn.topic, turn.previous = (followed.topic, followed.key) if followed else (turn.key, 0)
     return turns
 
@@ -138,7 +138,7 @@ def test_compacted_turns_are_still_found_by_their_terms():
     for turn in turns[:-1]:
         turn.text = ""
 
-    assert Untangler(turns, len(script)).follows(len(script)).topic == turns[0].topic
+    assert Disentangler(turns, len(script)).follows(len(script)).topic == turns[0].topic
 
 
 def test_only_the_start_of_a_huge_message_counts():

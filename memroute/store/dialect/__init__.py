@@ -15,7 +15,10 @@ from memroute.errors import MemrouteError
 
 
 class Lock(ABC):
-    """Like `threading.Lock`, it is not re-entrant, and any thread may release it."""
+    """A named lock shared by every process, on any machine, that has the store open.
+
+    Like `threading.Lock`, it is not re-entrant, and any thread may release it.
+    """
 
     def __init__(self) -> None:
         self._here = threading.Lock()
@@ -25,7 +28,7 @@ class Lock(ABC):
             return False
         is_taken = False
         try:
-            # Polled, since PostgreSQL counts a waiting session as a reader, and the holder may be outwaiting those.
+            # Polled, since PostgreSQL counts a waiting session as a reader, and the holder may be waiting for readers.
             while not (is_taken := self._try()) and blocking:
                 time.sleep(0.05)
         finally:
@@ -34,7 +37,7 @@ class Lock(ABC):
         return is_taken
 
     def release(self) -> None:
-        """Also for a lock that was lost, before it is acquired again."""
+        """Release the lock. A lock that was lost must also be released before it is acquired again."""
         try:
             self._give_back()
         finally:
@@ -42,7 +45,7 @@ class Lock(ABC):
 
     @contextmanager
     def if_free(self) -> Iterator[bool]:
-        """Whether it was free, in which case it is held until leaving."""
+        """Try to take the lock without waiting, and yield whether that worked."""
         is_taken = self.acquire(blocking=False)
         try:
             yield is_taken
@@ -73,6 +76,8 @@ OPENING_LOCK = "memroute"
 
 
 class Backend(ABC):
+    """The operations that differ between SQLite and PostgreSQL."""
+
     name: str  # for messages, so without a password
 
     @abstractmethod
@@ -90,7 +95,7 @@ class Backend(ABC):
     def lock(self, name: str) -> Lock: ...
 
     @abstractmethod
-    def outwait_readers(self) -> None: ...
+    def wait_for_readers(self) -> None: ...
 
     @abstractmethod
     def scrub(self) -> None: ...
@@ -110,7 +115,7 @@ class Backend(ABC):
         """The driver's error as memroute's, with no row's values in it."""
 
     def fit_copied_rows(self, connection: Connection) -> None:  # noqa: B027
-        """After rows have been put in with keys of their own."""
+        """Update sequences and statistics after rows were inserted with explicit keys."""
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -64,6 +64,8 @@ class _AnyText(String):
 
 
 class _Statements(PGCompiler_psycopg):
+    """Compiles the store's queries for PostgreSQL."""
+
     def visit_in_op_binary(self, binary: BinaryExpression[Any], operator: Any, **options: Any) -> str:
         """A list is one array, so that a statement is prepared once and not for each length."""
         if isinstance(binary.right, BindParameter) and binary.right.key == MANY.key:
@@ -81,6 +83,8 @@ class _Statements(PGCompiler_psycopg):
 
 
 class _Tables(PGDDLCompiler):
+    """Compiles the store's table definitions for PostgreSQL."""
+
     def get_column_specification(self, column: Column[Any], **options: Any) -> str:
         """Text sorts by code point, whatever the database's language."""
         written: str = super().get_column_specification(column, **options)  # type: ignore[no-untyped-call]
@@ -88,6 +92,8 @@ class _Tables(PGDDLCompiler):
 
 
 class Dialect(PGDialect_psycopg):
+    """psycopg's dialect, adjusted to behave like SQLite."""
+
     supports_statement_cache = True
     statement_compiler = _Statements
     ddl_compiler = _Tables
@@ -141,9 +147,10 @@ _FILE = text("SELECT pg_relation_filenode(CAST(:name AS regclass)), pg_total_rel
 
 
 class _Session(psycopg.Connection):
-    """A frozen server's kernel still answers keepalives, and no timeout would suit a vacuum as well as a query.
+    """A connection that notices when the server hangs.
 
-    So a statement that has had no answer for a while tries whether the server still takes connections.
+    A hung server's kernel still answers keepalives, and no single timeout suits both a vacuum and a query. So when a
+    statement has had no answer for a while, this checks whether the server still accepts connections.
     """
 
     parameters: dict[str, Any]
@@ -196,6 +203,8 @@ def number_of(name: str) -> int:
 
 
 class AdvisoryLock(Lock):
+    """A `Lock` held as a PostgreSQL advisory lock, on its own connection with a heartbeat."""
+
     def __init__(
         self, name: str, connect: Callable[[str], Connection], explaining: Callable[[], AbstractContextManager[None]]
     ) -> None:
@@ -219,7 +228,7 @@ class AdvisoryLock(Lock):
                 raise
         self._session, self._released = session, threading.Event()
         if is_taken:
-            threading.Thread(target=self._beat, args=(self._released,), name="memroute-lock", daemon=True).start()
+            threading.Thread(target=self._heartbeat, args=(self._released,), name="memroute-lock", daemon=True).start()
         else:
             self._give_back()
         return bool(is_taken)
@@ -231,7 +240,7 @@ class AdvisoryLock(Lock):
                 self._session.close()
                 self._session = None
 
-    def _beat(self, released: threading.Event) -> None:
+    def _heartbeat(self, released: threading.Event) -> None:
         while not released.wait(SILENCE_SECONDS / 6) and self.is_held():
             pass
 
@@ -253,6 +262,8 @@ def _discard(session: Connection) -> None:
 
 
 class Postgres(Backend):
+    """The PostgreSQL backend."""
+
     def __init__(self, url: str, most_rewritten_bytes: float) -> None:
         wanted = _parsed(url)
         self.name = f"the PostgreSQL database {wanted.get('dbname', '')} on {wanted.get('host', 'this machine')}"
@@ -277,7 +288,7 @@ class Postgres(Backend):
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._seat(), self._begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
+        with self._reader_slot(), self._begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
             yield connection
             dialect.commit(connection)  # on a rollback, the driver forgets its prepared statements
 
@@ -295,15 +306,15 @@ class Postgres(Backend):
     def lock(self, name: str) -> Lock:
         return AdvisoryLock(name, self._begin, self.explaining)
 
-    def outwait_readers(self) -> None:
-        """Until no snapshot is older than a new transaction, which is also when a vacuum may drop what came before."""
+    def wait_for_readers(self) -> None:
+        """Wait until no snapshot predates this call. Only then can a vacuum drop the rows deleted before it."""
         with self._begin("SELECT 1") as connection:
             mark = {"mark": connection.exec_driver_sql("SELECT pg_current_xact_id()::text").scalar_one()}
-            self._persist(lambda: not connection.execute(text(_OLDEST_READER), mark).scalar_one())
+            self._retry_until(lambda: not connection.execute(text(_OLDEST_READER), mark).scalar_one())
 
     def scrub(self) -> None:
-        """A plain vacuum leaves a dead row's bytes in free space. A full one does not, but shuts its table."""
-        self.outwait_readers()
+        """Rewrite tables with VACUUM FULL, which locks each one. A plain vacuum leaves deleted bytes in free space."""
+        self.wait_for_readers()
         with self._begin("SELECT 1") as connection:
             connection.detach()  # or the pool would hand out a session with the setting below
             for table in tables.metadata.tables.values():
@@ -318,7 +329,7 @@ class Postgres(Backend):
                     connection.exec_driver_sql(f"VACUUM (INDEX_CLEANUP ON) {table.name}")
                     continue
                 connection.exec_driver_sql("SET lock_timeout = '100ms'")  # new readers queue behind it as it waits
-                self._persist(partial(_rewrite, connection, table.name))
+                self._retry_until(partial(_rewrite, connection, table.name))
                 if connection.execute(_FILE, {"name": table.name}).one()[0] == file:
                     raise StorageError(f"the user in store.url must own the table {table.name} to vacuum it")
 
@@ -327,7 +338,7 @@ class Postgres(Backend):
         return size
 
     def check(self, connection: Connection) -> list[str]:
-        """Reading the files takes a superuser, and `pg_amcheck`."""
+        """Report unsafe server settings. Checking the files themselves would need a superuser and `pg_amcheck`."""
         unsafe = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'"
         return [f"{name} is off, so a power cut can damage it" for name in connection.exec_driver_sql(unsafe).scalars()]
 
@@ -359,8 +370,11 @@ class Postgres(Backend):
         return connection
 
     @contextmanager
-    def _seat(self) -> Iterator[None]:
-        """A thread that is reading already needs no second seat, for which all might wait for ever."""
+    def _reader_slot(self) -> Iterator[None]:
+        """Limit concurrent readers.
+
+        A nested read reuses its thread's slot, since waiting for another could deadlock.
+        """
         thread = threading.get_ident()
         if thread in self._reading:
             yield
@@ -374,7 +388,7 @@ class Postgres(Backend):
             self._reading.discard(thread)
             self._readers.release()
 
-    def _persist(self, attempt: Callable[[], bool]) -> None:
+    def _retry_until(self, attempt: Callable[[], bool]) -> None:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while not attempt():
             if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""The store in one file."""
+"""The store on SQLite, in one file."""
 
 import os
 import shutil
@@ -29,13 +29,15 @@ _PRAGMAS = (
     "journal_size_limit = 33554432",
 )
 _LEAST_FREE_BYTES = 1 << 20
-_TURN_SECONDS = 0.2  # after which a scrub lets writers in, as soon as its table is done
+_SCRUB_STEP_SECONDS = 0.2  # after which a scrub lets writers in, as soon as its table is done
 _SCHEMA = (
     "SELECT sql FROM sqlite_master WHERE type IN ('table', 'index') AND name NOT LIKE 'sqlite%' ORDER BY type DESC"
 )
 
 
 class Sqlite(Backend):
+    """The SQLite backend."""
+
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.name, self._path, self._is_read_only = f"the store at {path}", path, read_only
         self._options, self._closing = "mode=ro" if read_only else "mode=rw", ExitStack()
@@ -52,7 +54,7 @@ class Sqlite(Backend):
         )
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
         self._writing = threading.Lock()
-        with _failing(self.name):
+        with _translating_errors(self.name):
             if read_only:
                 self._find_way_to_read()
             else:
@@ -78,25 +80,25 @@ class Sqlite(Backend):
     def lock(self, name: str) -> Lock:
         return _LockFile(self._path.with_name(f"{quote(name, safe='')}.lock"), is_optional=self._is_read_only)
 
-    def outwait_readers(self) -> None:
-        self._persist(_empty_log)
+    def wait_for_readers(self) -> None:
+        self._retry_until(_empty_log)
 
     def scrub(self) -> None:
-        """Write each table anew. Writers get their turn between tables.
+        """Write each table anew. Other writers can run between tables.
 
         `secure_delete` is not enough: when SQLite moves rows between pages, it leaves old copies in their unused
         space. VACUUM would clear those too, but it copies the whole store at once, outside the data folder.
         """
         waiting = [table.name for table in tables.metadata.tables.values() if table not in tables.WITHOUT_CONTENT]
         while waiting:
-            with self._writing, _failing(self.name), self._with_scratch() as connection:
+            with self._writing, _translating_errors(self.name), self._with_scratch() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-                until = time.monotonic() + _TURN_SECONDS
+                until = time.monotonic() + _SCRUB_STEP_SECONDS
                 while waiting and time.monotonic() < until:
                     _rewrite(connection, waiting.pop())
                 dialect.commit(connection)
             time.sleep(0.1 if waiting else 0)  # as long as another process sleeps between its tries for the lock
-        self._persist(_empty_log)
+        self._retry_until(_empty_log)
 
     def size(self, connection: Connection) -> int:
         return sum(file.stat().st_size for file in self._path.parent.glob(f"{self._path.name}*"))
@@ -118,7 +120,7 @@ class Sqlite(Backend):
         self._check_nobody_wrote()
 
     @contextmanager
-    def nameless_copy(self, folder: Path) -> Iterator[BinaryIO]:
+    def unnamed_copy(self, folder: Path) -> Iterator[BinaryIO]:
         """A copy in a file that loses its name before anything is written to it, so that a crash leaves nothing."""
         path = folder / f"memroute-{os.urandom(8).hex()}"
         with open(path, "x+b", opener=private) as file:
@@ -162,7 +164,10 @@ class Sqlite(Backend):
         return [(state.st_size, state.st_mtime_ns) for state in states if state.st_size]
 
     def _check_nobody_wrote(self) -> None:
-        """A folder that is read-only here may be writable elsewhere, and then no lock keeps writers out."""
+        """Fail if the files changed during an unlocked read.
+
+        A folder that is read-only here may be writable elsewhere.
+        """
         if self._unshared_since and self._unshared_since != self._file_states():
             raise StorageError(f"{self.name} was changed while it was being read; try again")
 
@@ -188,10 +193,10 @@ class Sqlite(Backend):
                 connection.exec_driver_sql(f"PRAGMA scratch.{pragma} = OFF")
             yield connection
 
-    def _persist(self, attempt: Callable[[Connection], bool]) -> None:
+    def _retry_until(self, attempt: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:
-            with self._writing, self._engine.connect() as connection, _failing(self.name):
+            with self._writing, self._engine.connect() as connection, _translating_errors(self.name):
                 if attempt(connection):
                     return
             time.sleep(0.1)
@@ -199,7 +204,7 @@ class Sqlite(Backend):
 
 
 class _LockFile(Lock):
-    """An optional one counts as held where its file cannot be made, as on a read-only disk."""
+    """A `Lock` held on a file. An optional one counts as held if its file cannot be made, as on a read-only disk."""
 
     def __init__(self, path: Path, *, is_optional: bool) -> None:
         super().__init__()
@@ -256,7 +261,7 @@ def _empty_log(connection: Connection) -> bool:
 
 
 @contextmanager
-def _failing(what: str) -> Iterator[None]:
+def _translating_errors(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
