@@ -1,78 +1,34 @@
-"""The library's front door."""
+"""`Memory`: the operations, on a memory in a folder of this machine."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Iterable
+import pkgutil
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import ExitStack
-from functools import partial, wraps
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from memroute import member_lists
-from memroute.api import access, chat, compaction, erasure, fact_changes, fact_extraction, facts, tokens
-from memroute.api import audit as audit_api
-from memroute.api import entities as entities_api
-from memroute.api import messages as messages_api
-from memroute.api import notices as notices_api
-from memroute.api import originals as originals_api
-from memroute.api import status as status_api
+from memroute.api import erasure
+from memroute.api.operations import Operations
+from memroute.api.registry import OPERATIONS, Operation
+from memroute.api.tokens import find_token
 from memroute.audience.scope_limits import ScopeLog, logging_scopes
 from memroute.background import upkeep
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.member_lists import MemberLists, cited_channels
-from memroute.models import Notice
+from memroute.models import BackedUp, Exported, Imported, Notice, Progress, TokenRecord
 from memroute.priority import in_thread
 from memroute.router.page import CountTokens
-from memroute.services import Services, open_services
+from memroute.services import LIBRARY, Services, no_progress, open_services
 from memroute.settings import Role, Settings, load_settings
 from memroute.text.analysis import warm_up
-from memroute.transfer import backup, history_import
-from memroute.transfer import export as export_transfer
+from memroute.transfer.backup import backup
+from memroute.transfer.export import export
+from memroute.transfer.history_import import import_history
 
-__all__ = ["Memory", "in_thread"]
-
-P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def _method(
-    operation: Callable[Concatenate[Services, P], T],
-    *,
-    repeatable: bool = False,
-    cites: Callable[[T], Collection[str] | None] = cited_channels,
-) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
-    """If the operation reads for an audience, the member lists behind its result are confirmed first."""
-
-    @wraps(operation, assigned=("__name__", "__doc__"))
-    async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        run = partial(in_thread, operation, self.services, *args, **kwargs)
-        return await self.member_lists.run(run, repeatable=repeatable, cites=cites)
-
-    return method
-
-
-def _query(
-    operation: Callable[Concatenate[Services, P], T],
-) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
-    """For an operation that changes nothing, and so can run again if a member list was wrong."""
-    return _method(operation, repeatable=True)
-
-
-def _ruling(
-    operation: Callable[Concatenate[Services, P], T],
-) -> Callable[Concatenate["Memory", P], Coroutine[Any, Any, T]]:
-    """For an operation that changes a fact. It cannot run twice, so the right to see the fact is confirmed before."""
-    change = _method(operation)
-
-    @wraps(change, assigned=("__name__", "__doc__"))
-    async def method(self: "Memory", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        given: dict[str, Any] = {"fact": args[0], **kwargs} if args else kwargs
-        if given.get("channel") and await self.member_lists.are_kept():
-            for fact in filter(None, (given.get("fact"), given.get("other"))):
-                await self.history(fact, channel=given["channel"], speaker=given.get("speaker"))
-        return await change(self, *args, **kwargs)
-
-    return method
 
 
 def _known_roles(roles: Iterable[Role | str]) -> frozenset[Role]:
@@ -82,7 +38,7 @@ def _known_roles(roles: Iterable[Role | str]) -> frozenset[Role]:
         raise InvalidInputError(f"roles: should be a list of some of {', '.join(Role)}") from None
 
 
-class Memory:
+class Memory(Operations):
     """A memory in a folder. Several processes may have the same folder open.
 
     `settings` defaults to the folder's `memroute.toml` and the environment. `count_tokens` is your
@@ -104,27 +60,33 @@ class Memory:
         self._count_tokens = count_tokens
         self._services: Services | None = None
         self._closing = ExitStack()
+        self._actor, self._runs_inline = LIBRARY, False
         self.member_lists = MemberLists(lambda: self.services)
 
     @classmethod
-    def over(cls, services: Services) -> Self:
-        """For a command that has opened the services itself, and wants no background work."""
+    def over(cls, services: Services, actor: str) -> Self:
+        """For a command, which has opened the services itself. There is no background work, and calls run in the
+        caller's thread, where Ctrl-C reaches them.
+        """
         memory = cls(services.folder, services.settings)
-        memory._services = services
+        memory._services, memory._actor, memory._runs_inline = services, actor, True
         return memory
 
     @property
     def services(self) -> Services:
+        """The store, the index and the rest, for memroute's own modules. It is not a stable interface."""
         if self._services is None:
             raise MemrouteError("the memory is not open: use `async with Memory(...)`, or `await memory.open()`")
         return self._services
 
     async def open(self) -> Self:
+        """Open the folder, making it if it is new, and start the background work. `async with` calls this."""
         if self._services is None:
             await asyncio.to_thread(self._open)
         return self
 
     async def close(self) -> None:
+        """Stop the background work and close the files. Everything that was acknowledged is already durable."""
         self._services = None
         await asyncio.to_thread(self._closing.close)
 
@@ -150,10 +112,80 @@ class Memory:
             stack.enter_context(upkeep(services, self.roles))
             self._services, self._closing = services, stack.pop_all()
 
-    async def notices(self, *, platform: str | None = None, limit: int = 50) -> list[Notice]:
-        """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
+    async def import_history(
+        self,
+        path: Path | str,
+        *,
+        into: str | None = None,
+        chat: str | None = None,
+        bots: Collection[str] = (),
+        date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+        progress: Progress = no_progress,
+        actor: str | None = None,
+    ) -> Imported:
+        """Load an event file or a platform's export. It is safe to run twice.
+
+        A bad record is reported with its place, and the rest is kept. `into` joins the export to a channel that
+        exists, `chat` takes one chat of several, and `bots` names your own bot.
+        """
+        choices = {"into": into, "chat": chat, "bots": bots, "date_order": date_order}
+        return await self._run(import_history, path, **choices, progress=progress, actor=actor or self._actor)
+
+    async def export(
+        self,
+        path: Path | str,
+        *,
+        channel: str | None = None,
+        person: str | None = None,
+        progress: Progress = no_progress,
+        actor: str | None = None,
+    ) -> Exported:
+        """Write everything, one channel or one person to a new event file, which `import_history` reads."""
+        actor = actor or self._actor
+        return await self._run(export, path, channel=channel, person=person, progress=progress, actor=actor)
+
+    async def backup(self, path: Path | str, *, progress: Progress = no_progress, actor: str | None = None) -> BackedUp:
+        """Write the whole memory to a new file. Chat goes on meanwhile; compaction and erasure wait."""
+        return await self._run(backup, path, progress=progress, actor=actor or self._actor)
+
+    async def find_token(self, secret: str) -> TokenRecord | None:
+        """The named token that has this secret, if there is one."""
+        return await self._run(find_token, secret)
+
+    async def _call(
+        self,
+        operation: Operation,
+        arguments: dict[str, Any],
+        actor: str | None = None,
+        progress: Progress | None = None,
+    ) -> Any:
+        """If the operation reads for an audience, the member lists behind its result are confirmed first."""
+        if "actor" in operation.signature.parameters:
+            arguments["actor"] = actor or self._actor
+        if progress:
+            arguments["progress"] = progress
+        run = partial(self._run, _implementation(operation.implementation), **arguments)
+        if operation is OPERATIONS["notices"]:
+            return await self._confirmed_notices(run)
+        if not operation.is_query and "fact" in arguments:
+            await self._confirm_facts_are_visible(arguments)
+        cites = cited_channels if operation.cites_sources else lambda _: None
+        return await self.member_lists.run(run, repeatable=operation.is_query, cites=cites)
+
+    async def _run(self, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+        call = partial(function, self.services, *args, **kwargs)
+        return call() if self._runs_inline else await in_thread(call)
+
+    async def _confirm_facts_are_visible(self, arguments: dict[str, Any]) -> None:
+        """A change to a fact cannot run twice, so the right to see the fact is confirmed before it."""
+        if arguments["channel"] and await self.member_lists.are_kept():
+            for fact in filter(None, (arguments["fact"], arguments.get("other"))):
+                await self.history(fact, channel=arguments["channel"], speaker=arguments["speaker"])
+
+    async def _confirmed_notices(self, fetch: Callable[[], Awaitable[list[Notice]]]) -> list[Notice]:
+        """Each notice is for another channel, so each is confirmed by itself."""
         with logging_scopes(scopes := ScopeLog()):
-            due = await in_thread(notices_api.notices, self.services, platform=platform, limit=limit)
+            due = await fetch()
 
         async def holds(notice: Notice) -> bool:
             used, sources = await in_thread(member_lists.behind_notice, self.services, notice, scopes)
@@ -163,60 +195,8 @@ class Memory:
             return due
         return list(compress(due, await asyncio.gather(*map(holds, due))))
 
-    ingest = _method(chat.ingest)
-    context = _query(chat.context)
-    explain = _method(chat.explain)
-    decisions = _method(chat.latest_decisions)
-    remember = _method(fact_changes.remember)
-    recall = _query(facts.recall)
-    improve = _ruling(fact_changes.improve)
-    forget = _ruling(fact_changes.forget)
-    pin = _ruling(fact_changes.pin)
-    history = _query(facts.history)
-    conflicts = _query(facts.conflicts)
-    card = _query(entities_api.card)
-    graph = _query(entities_api.graph)
-    known_entities = _method(entities_api.known_entities, repeatable=True, cites=lambda _: None)  # it names no sources
-    extraction_jobs = _method(fact_extraction.extraction_jobs)
-    extract_facts = _method(fact_extraction.extract_facts)
-    rebuild_facts = _method(fact_extraction.rebuild_facts)
-    subscribe = _method(notices_api.subscribe)
-    unsubscribe = _method(notices_api.unsubscribe)
-    subscriptions = _method(notices_api.subscriptions)
-    acknowledge_notices = _method(notices_api.acknowledge_notices)
-    search = _query(messages_api.search)
-    originals = _query(originals_api.originals)
-    messages = _method(messages_api.list_messages)
-    versions = _method(messages_api.list_versions)
-    blocks = _method(messages_api.list_blocks)
-    topics = _method(messages_api.list_topics)
-    merge_topics = _method(messages_api.merge_topics)
-    move_message = _method(messages_api.move_message)
-    channels = _method(access.list_channels)
-    channel = _method(access.describe_channel)
-    find_channel = _method(access.find_channel)
-    find_person = _method(access.find_person)
-    teams = _method(access.list_teams)
-    links = _method(access.list_links)
-    entities = _method(access.list_entities)
-    import_history = _method(history_import.import_history)
-    export = _method(export_transfer.export)
-    status = _method(status_api.status)
-    retry = _method(status_api.retry)
-    reindex = _method(status_api.reindex)
-    wait_for_embeddings = _method(status_api.wait_for_embeddings)
-    compact = _method(compaction.compact)
-    recompact = _method(compaction.recompact)
-    restore_block = _method(compaction.restore_block)
-    correct_keypoint = _method(compaction.correct_keypoint)
-    audit = _method(compaction.audit_block)
-    verify = _method(audit_api.verify)
-    audit_log = _method(audit_api.audit_log)
-    plan_erasure = _method(erasure.plan_erasure)
-    erase = _method(erasure.erase)
-    receipts = _method(erasure.list_receipts)
-    backup = _method(backup.backup)
-    create_token = _method(tokens.create_token)
-    revoke_token = _method(tokens.revoke_token)
-    find_token = _method(tokens.find_token)
-    tokens = _method(tokens.list_tokens)
+
+@cache
+def _implementation(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = pkgutil.resolve_name(f"memroute.api.{name}")
+    return function

@@ -1,17 +1,23 @@
 """What the operations take and return. A client imports these without the engine behind them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import Address, Moment, Readers, Text
 from memroute.prompting import with_memory
 
 DEFAULT_BUDGET = 1000
 MAX_BUDGET = 200_000
+MAX_SOURCES, MAX_AROUND = 50, 10  # in one call of `originals`
 
+M = TypeVar("M", bound=BaseModel)
+
+Budget = Annotated[int, Field(ge=0, le=MAX_BUDGET)]
+Progress = Callable[[int, int], None]  # told how much is done, and of how much
 
 TokenRole = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
@@ -23,25 +29,39 @@ Change = Literal["superseded", "retracted", "forgotten"]
 JobState = Literal["accepted", "processing", "completed", "failed"]
 
 
+def checked(model: type[M], /, **fields: object) -> M:
+    """The model with these fields. Raises an InvalidInputError that names each wrong one."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInputError(describe_problems(error.errors())) from None
+
+
 class Result(BaseModel):
+    """The base of every result. Results are immutable."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class ContextRequest(BaseModel):
+    """The validated arguments of `context`, as the router takes them."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     channel: Address
     speaker: Address
-    text: Text = Field(description="The message about to be answered. The call does not record it.")
-    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] = DEFAULT_BUDGET
-    at: Moment | None = Field(default=None, description="When it is asked; anchors words such as 'last week'.")
-    as_of: Moment | None = Field(default=None, description="Answer as things stood then.")
+    text: Text
+    budget: Budget = DEFAULT_BUDGET
+    at: Moment | None = None
+    as_of: Moment | None = None
 
 
 Voice = Literal["own", "quote", "preview", "code", "file"]
 
 
 class Source(Result):
+    """A message that something was taken from."""
+
     channel: str
     id: str
     url: str | None = Field(
@@ -64,6 +84,8 @@ ItemKind = Literal["recent", "message", "keypoint", "fact", "card"]
 
 
 class Item(Result):
+    """One line of a context, with who said it, when and where."""
+
     kind: ItemKind
     text: str
     superseded: bool = False
@@ -76,6 +98,8 @@ class Item(Result):
 
 
 class Context(Result):
+    """What the bot should know. Put `text` in the prompt, and record the reply with `decision`."""
+
     text: str
     tokens: int
     loaded: list[str]
@@ -88,12 +112,16 @@ class Context(Result):
 
 
 class EntityFound(Result):
+    """A name that the router found in the question."""
+
     name: str
     kind: str
     identities: list[str] = []
 
 
 class TopicWeights(Result):
+    """How well one of the channel's recent topics fits the question."""
+
     topic: int
     chosen: bool
     score: float
@@ -105,6 +133,8 @@ class TopicWeights(Result):
 
 
 class Trigger(Result):
+    """Whether other channels' messages were loaded, and why."""
+
     fired: bool
     reason: str
     score: float
@@ -112,6 +142,8 @@ class Trigger(Result):
 
 
 class CandidateBlock(Result):
+    """A block that the router considered, and how many of its messages it showed."""
+
     block: str
     score: float = Field(description="Its best message's share of the ranker's belief.")
     message: str
@@ -121,6 +153,8 @@ class CandidateBlock(Result):
 
 
 class Withheld(Result):
+    """Blocks that matched but may not be shown, with the reason and the command that would open them."""
+
     channel: str
     blocks: list[str]
     rule: str
@@ -153,6 +187,8 @@ class Explanation(Result):
 
 
 class Ingested(Result):
+    """How many events were new, how many were repeats, and how many were ignored."""
+
     accepted: int
     duplicates: int
     ignored: int = 0  # about a message that was erased or, for a move or a merge, is unknown
@@ -168,12 +204,16 @@ class Ingested(Result):
 
 
 class SetAsideEvent(Result):
+    """An event that could not be applied. It is kept, and `retry` tries it again."""
+
     channel: str
     id: str
     error: str
 
 
 class Status(Result):
+    """What is stored, what is waiting and what has failed."""
+
     pending: int = Field(description="Events not yet fully applied, erasures included.")
     background: int = Field(description="Runnable jobs that only improve answers, such as embeddings.")
     set_aside: int
@@ -191,6 +231,8 @@ class Status(Result):
 
 
 class MessageRecord(Result):
+    """A stored message, in full."""
+
     id: str
     channel: str
     author: str
@@ -207,11 +249,15 @@ class MessageRecord(Result):
 
 
 class MessagePage(Result):
+    """One page of messages. `next` is the cursor of the next page, if there is one."""
+
     messages: list[MessageRecord]
     next: str | None
 
 
 class KeyPointRecord(Result):
+    """One line of a compacted block, with the ids of the messages that it cites."""
+
     id: int
     text: str
     kind: str
@@ -221,6 +267,8 @@ class KeyPointRecord(Result):
 
 
 class BlockRecord(Result):
+    """A block: up to twelve messages of one topic, with its key points once it is compacted."""
+
     id: str
     kind: Literal["raw", "keypoints"]
     topic: int
@@ -232,20 +280,28 @@ class BlockRecord(Result):
 
 
 class BlockPage(Result):
+    """One page of blocks. `next` is the cursor of the next page, if there is one."""
+
     blocks: list[BlockRecord]
     next: str | None
 
 
 class Match(MessageRecord):
+    """A message that a search found. A higher `score` is a better match."""
+
     score: float
 
 
 class Version(Result):
+    """One of the texts that a message has had, and since when."""
+
     at: datetime
     text: str
 
 
 class TopicRecord(Result):
+    """One conversation in a channel."""
+
     topic: int
     label: str
     participants: list[str]
@@ -256,6 +312,8 @@ class TopicRecord(Result):
 
 
 class ChannelRecord(Result):
+    """A channel, who reads it, and how many other channels it can draw on."""
+
     channel: str
     name: str | None
     readers: Readers
@@ -271,11 +329,15 @@ class ChannelRecord(Result):
 
 
 class ChannelList(Result):
+    """Some channels, and how many there are in all."""
+
     channels: list[ChannelRecord]
     total: int
 
 
 class Flow(Result):
+    """Whether another channel's messages may be shown in this one. If not, why, and the command that would allow it."""
+
     source: str
     name: str | None
     through: Literal["readers", "grant"] | None
@@ -285,6 +347,8 @@ class Flow(Result):
 
 
 class ChannelDetail(ChannelRecord):
+    """A channel with its members, and its open and blocked flows."""
+
     member_list: list[str]
     open_flows: list[Flow]
     blocked_flows: list[Flow]
@@ -292,12 +356,16 @@ class ChannelDetail(ChannelRecord):
 
 
 class EntityRecord(Result):
+    """A name that an operator added, with its aliases."""
+
     name: str
     kind: str
     aliases: list[str]
 
 
 class Compacted(Result):
+    """What a compaction did or, in a dry run, would do. `failures` gives the cause for blocks that were left."""
+
     dry_run: bool
     blocks: int
     messages: int
@@ -308,12 +376,16 @@ class Compacted(Result):
 
 
 class AuditedMessage(MessageRecord):
+    """An original, with what its key points kept of it."""
+
     cited: bool
     dropped: list[str]  # names, numbers and dates that no key point of it holds
     versions: list[Version]
 
 
 class BlockAudit(Result):
+    """A block's key points beside its originals."""
+
     block: BlockRecord
     segment: str | None
     fault: str | None  # why the originals cannot be read
@@ -321,6 +393,8 @@ class BlockAudit(Result):
 
 
 class Receipt(Result):
+    """The proof of an erasure. It holds ids and a count, and no text."""
+
     id: str
     at: datetime
     kind: ErasureKind
@@ -330,6 +404,8 @@ class Receipt(Result):
 
 
 class ErasurePlan(Result):
+    """What an erasure would remove."""
+
     kind: ErasureKind
     subjects: list[str]
     messages: int
@@ -338,6 +414,8 @@ class ErasurePlan(Result):
 
 
 class Verified(Result):
+    """How much was checked, and the first of the faults that were found."""
+
     blocks: int
     keypoints: int
     fault_count: int
@@ -345,6 +423,8 @@ class Verified(Result):
 
 
 class AuditRecord(Result):
+    """One entry of the audit log."""
+
     at: datetime
     actor: str
     action: str
@@ -352,11 +432,15 @@ class AuditRecord(Result):
 
 
 class AuditPage(Result):
+    """One page of the audit log. `next` is the cursor of the next page, if there is one."""
+
     records: list[AuditRecord]
     next: str | None
 
 
 class TokenRecord(Result):
+    """A token for the HTTP API, without its secret."""
+
     name: str
     role: TokenRole
     created_at: datetime
@@ -366,10 +450,14 @@ class TokenRecord(Result):
 
 
 class NewToken(TokenRecord):
+    """A token with its secret, which cannot be read again later."""
+
     token: str
 
 
 class Fact(Result):
+    """One value of a subject's attribute, with the time in which it held and the messages that state it."""
+
     id: str
     subject: str
     attribute: str
@@ -393,6 +481,8 @@ class Fact(Result):
 
 
 class Step(Result):
+    """One statement or ruling in a fact's history."""
+
     at: datetime
     action: str = Field(description="stated, confirmed, or a ruling's action, such as retract.")
     fact: str
@@ -403,16 +493,22 @@ class Step(Result):
 
 
 class History(Result):
+    """The values that an attribute has had, and the evidence for each."""
+
     facts: list[Fact] = Field(description="Every value in the chain, oldest first.")
     steps: list[Step]
 
 
 class Conflict(Result):
+    """Two values of which neither surely replaces the other."""
+
     earlier: Fact
     later: Fact
 
 
 class Place(Result):
+    """A channel in which an entity is talked about."""
+
     channel: str
     name: str | None
     messages: int
@@ -420,6 +516,8 @@ class Place(Result):
 
 
 class Card(Result):
+    """What is known of one person or thing."""
+
     name: str
     kind: str
     aliases: list[str]
@@ -430,6 +528,8 @@ class Card(Result):
 
 
 class KnownEntity(Result):
+    """A person or thing that has a card."""
+
     name: str
     handle: str = Field(description="What to pass to `card` or `graph`.")
     facts: int
@@ -437,6 +537,8 @@ class KnownEntity(Result):
 
 
 class Edge(Result):
+    """A relation between two entities."""
+
     source: str
     relation: Literal["owns", "depends_on", "member_of", "mentioned_with"]
     target: str
@@ -446,23 +548,31 @@ class Edge(Result):
 
 
 class Affected(Result):
+    """An entity that a change to another would affect."""
+
     name: str
     path: list[Edge] = Field(description="The stated relations that lead here from the entity that changes.")
 
 
 class Graph(Result):
+    """The relations around one entity."""
+
     name: str
     edges: list[Edge]
     affected: list[Affected]
 
 
 class Subscribed(Result):
+    """A channel that is told when a subject's facts change; with no subject, when any do."""
+
     channel: str
     subject: str | None
     since: datetime
 
 
 class Notice(Result):
+    """A message for the bot to post in `channel`. Acknowledge its `id` once it is posted."""
+
     id: int
     channel: str
     change: Change
@@ -471,8 +581,71 @@ class Notice(Result):
 
 
 class ExtractionJob(Result):
+    """The LLM's reading of one block."""
+
     block: str
     state: JobState
     attempts: int
     facts: int
     error: str | None
+
+
+class Problem(Result):
+    """One cause, as it was reported at its first place."""
+
+    place: str
+    reason: str
+    count: int
+
+
+class Readership(Result):
+    """Who can read an imported channel."""
+
+    channel: str
+    name: str | None
+    messages: int  # in the file
+    readers: Readers
+    team: str | None
+    members: list[str]  # the first five
+    member_count: int
+    granted_to: list[str]
+    command: str  # lets one more person read it, once PERSON is filled in
+
+
+class Imported(Result):
+    """The report of an import. If `failure` is set, the result cannot work as it is."""
+
+    format: str
+    accepted: int
+    duplicates: int
+    ignored: int  # events about messages that were erased, which stay gone
+    overlap: int  # of the duplicates, those that the channel held under other ids
+    repaired: int  # stored messages that an earlier import had misread
+    skipped: int
+    problems: list[Problem]  # of the first hundred causes, the most frequent first
+    left_out: dict[str, int]  # on purpose, by kind
+    notes: list[str]
+    channels: dict[str, int]  # how many are read by a team, by their members, or are open
+    audiences: list[Readership]  # of the hundred channels with the most messages
+    owner: str | None  # the one identity that is listed in every channel, if there is just one
+    messages: int
+    failure: str | None  # why the result cannot work, and the fix
+
+
+class Exported(Result):
+    """The file that an export wrote, and what it holds."""
+
+    path: str
+    bytes: int
+    messages: int
+    records: dict[str, int]  # by type
+
+
+class BackedUp(Result):
+    """The file that a backup wrote."""
+
+    path: str
+    bytes: int
+    segments: int
+    encrypted: bool
+    faults: list[str]  # missing or damaged segments and unfinished erasures, which are so in the backup too

@@ -1,6 +1,6 @@
 """What one reply may read. Only `audience/` makes a scope; indexes and the router obey it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -37,6 +37,11 @@ class Scope:
 
     def reach(self, channel: int) -> Reach:
         return WHOLE if self.is_unrestricted or channel in self.whole else self.partial.get(channel, NOTHING)
+
+    def only(self, channels: Collection[int]) -> "Scope":
+        """The same scope, without any other channel."""
+        whole = frozenset(key for key in channels if self.reach(key) == WHOLE)
+        return Scope(whole, {key: self.partial[key] for key in channels if key in self.partial}, self.until)
 
     def up_to(self, moment: int) -> "Scope":
         """The same scope, without what was said after `moment`."""

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,9 +49,6 @@ LIBRARY = "library"  # the actor in the audit log where the caller names none
 
 # Key-value rows: that the cold store holds this store's id, and which version of which SQLite store was moved here.
 COLD_STORE_KEY, MOVED_FROM_KEY = "cold store", "moved from"
-
-# Called with the amount done and the total.
-Progress = Callable[[int, int], None]
 
 
 @dataclass

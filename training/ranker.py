@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from memroute.api import chat, status
+from memroute.api import status
+from memroute.models import ContextRequest, checked
 from memroute.router import ranking, trigger
 from memroute.router.question import read_question
 from memroute.services import open_services
@@ -70,7 +71,7 @@ def read_cases(folder: Path, weight: float, *, embeddings: bool) -> list[Case]:
             now, router = state.read(connection), services.router
             for asked in questions:
                 cited = {(source["channel"], source["id"]) for source in asked.pop("evidence")}
-                request = chat.parse_request(**asked)
+                request = checked(ContextRequest, **asked)
                 sight = router.sight(connection, now, request)
                 query = router.query(sight, now, read_question(request.text, sight.at, router.zone))
                 ranked = ranking.rank(sight, query, request.budget)

@@ -24,7 +24,6 @@ class Grant(NamedTuple):
 
 
 def list_channels(services: Services, limit: int = 100, offset: int = 0, *, matching: str = "") -> ChannelList:
-    """The most recently active first; with `matching`, those that have it in their name or address."""
     wanted = matching.strip().lstrip("#").casefold()
     with services.database.read() as connection:
         latest = activity.latest_of_each(connection)
@@ -43,7 +42,6 @@ def list_channels(services: Services, limit: int = 100, offset: int = 0, *, matc
 
 
 def describe_channel(services: Services, channel: str, limit: int = 30) -> ChannelDetail:
-    """What a channel can draw on, what it cannot and why; up to `limit` of each, the most recently active first."""
     with services.database.read() as connection:
         latest = activity.latest_of_each(connection)
         with services.directory(connection) as directory:
@@ -71,23 +69,16 @@ def list_grants(services: Services) -> list[Grant]:
 
 
 def find_channel(services: Services, wanted: str) -> str:
-    """The address of the channel with this address, or of the only one with this name."""
     with services.database.read() as connection, services.directory(connection) as directory:
         return room_called(directory, wanted).address
 
 
 def channel_address(services: Services, wanted: str) -> str:
-    """Like `find_channel`, but an address may be of a channel that has not been heard from yet."""
-    try:
-        return find_channel(services, wanted)
-    except NotFoundError:
-        if ":" in wanted:
-            return wanted
-        raise
+    """Like `find_channel`, but an id may be that of a channel that has not been heard from yet."""
+    return wanted if ":" in wanted else find_channel(services, wanted)
 
 
 def find_person(services: Services, wanted: str) -> str:
-    """An identity as it is, or that of the only person who goes by this name."""
     if ":" in wanted:
         return wanted
     with services.database.read() as connection, services.directory(connection) as directory:
@@ -100,20 +91,17 @@ def find_person(services: Services, wanted: str) -> str:
 
 
 def list_teams(services: Services) -> dict[str, list[str]]:
-    """A team that a channel names is listed even if its members never were."""
     with services.database.read() as connection, services.directory(connection) as directory:
         named = {room.team for room in directory.rooms.values() if room.team} | directory.teams.keys()
         return {team: sorted(directory.teams.get(team, ())) for team in sorted(named)}
 
 
 def list_links(services: Services) -> list[list[str]]:
-    """Each person who has more than one identity."""
     with services.database.read() as connection, services.directory(connection) as directory:
         return sorted(map(sorted, directory.linked_people()))
 
 
 def list_entities(services: Services) -> list[EntityRecord]:
-    """Those that operators have added."""
     found: dict[tuple[str, str], list[str]] = {}
     with services.database.read() as connection:
         for name in names.operator_list(connection):

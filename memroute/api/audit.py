@@ -7,9 +7,9 @@ from memroute import clock
 from memroute.api.messages import numbers_in
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
-from memroute.models import AuditPage, AuditRecord, Verified
+from memroute.models import AuditPage, AuditRecord, Progress, Verified
 from memroute.originals import frame_of
-from memroute.services import COLD_FOLDER, STORE_FILE, Progress, Services, no_progress
+from memroute.services import COLD_FOLDER, STORE_FILE, Services, no_progress
 from memroute.store import audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
@@ -21,7 +21,6 @@ _FAULTS_KEPT = 200
 
 
 def verify(services: Services, progress: Progress = no_progress) -> Verified:
-    """Check the store and the index, read every cold block back, and hold each key point against its sources."""
     faults = [f"the store: {fault}" for fault in services.database.check()]
     with services.database.read() as connection:
         total, after, checked, cited = blocks.count_compacted(connection), 0, 0, 0
@@ -50,7 +49,6 @@ def verify(services: Services, progress: Progress = no_progress) -> Verified:
 
 
 def audit_log(services: Services, cursor: str | None = None, limit: int = 50, action: str | None = None) -> AuditPage:
-    """Who did what, newest first."""
     [before] = numbers_in(cursor, 1) if cursor else [clock.END]
     with services.database.read() as connection:
         found = audit.page(connection, before, limit + 1, action)

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
 from memroute import clock
-from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.errors import NotFoundError
 from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
 from memroute.ingest import intake
-from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Ingested
+from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Ingested, checked
 from memroute.services import LIBRARY, Services
 from memroute.store import decisions
 from memroute.store.batches import in_batches
@@ -22,7 +20,6 @@ MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 
 
 def ingest(services: Services, events: Iterable[Event | Mapping[str, Any]], *, actor: str = LIBRARY) -> Ingested:
-    """Returns once the events are durable and searchable. One invalid event rejects them all."""
     with services.priorities.ingesting.occupied():
         valid, redis_worker = parse_events(events), services.redis_worker
         total = Ingested.total(
@@ -83,21 +80,12 @@ def context(
     at: datetime | str | None = None,
     as_of: datetime | str | None = None,
 ) -> Context:
-    """What the bot should know before it answers `text` from `speaker` in `channel`."""
-    request = parse_request(channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
+    request = checked(ContextRequest, channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
     with services.priorities.answering.occupied(), services.database.read() as connection:
         return services.router.context(connection, request)
 
 
-def parse_request(**fields: object) -> ContextRequest:
-    try:
-        return ContextRequest.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidInputError(describe_problems(error.errors())) from None
-
-
 def explain(services: Services, decision: str) -> Explanation:
-    """Why a context held what it did, and what was withheld. For operators, never for the chat."""
     tidy_decisions(services)
     with services.database.read() as connection:
         exists, explanation = decisions.explanation(connection, decision)
@@ -111,7 +99,6 @@ def explain(services: Services, decision: str) -> Explanation:
 
 
 def latest_decisions(services: Services, channel: str | None = None, limit: int = 20) -> list[Explanation]:
-    """Newest first."""
     tidy_decisions(services)
     with services.database.read() as connection:
         return list(map(Explanation.model_validate_json, decisions.latest_explanations(connection, channel, limit)))

@@ -11,10 +11,10 @@ from memroute.coldstore import Frame
 from memroute.compaction.compactor import CompactionRun, due
 from memroute.compaction.details import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
-from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted
+from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress
 from memroute.originals import read_texts
 from memroute.router.explaining import block_ids
-from memroute.services import LIBRARY, Progress, Services, no_progress
+from memroute.services import LIBRARY, Services, no_progress
 from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block
 
@@ -32,9 +32,6 @@ def compact(
     progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Compacted:
-    """Compact every block whose last message is older than `before`; without it, what the settings say is due."""
-    if before is not None and before.utcoffset() is None:
-        raise InvalidInputError("before: needs a time zone")
     with services.database.read() as connection:
         if before:
             chosen = blocks.not_all_cold(connection, clock.to_micros(before))
@@ -51,14 +48,12 @@ def compact(
 
 
 def recompact(services: Services, block: str, *, actor: str = LIBRARY) -> Compacted:
-    """Write one block's key points again with today's generator. Corrected points stay."""
     with services.database.read() as connection:
         found = find_block(connection, block)
     return _summary(services, services.compactor.compact([found], actor, again=True))
 
 
 def restore_block(services: Services, block: str, *, actor: str = LIBRARY) -> BlockRecord:
-    """Bring a block's originals back to the hot tier, where the schedule leaves them for `after_days`."""
     with services.segments.lock:
         with services.write() as connection:
             found = find_block(connection, block)
@@ -81,7 +76,6 @@ def restore_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bl
 
 
 def correct_keypoint(services: Services, block: str, keypoint: int, text: str, *, actor: str = LIBRARY) -> BlockRecord:
-    """Replace a key point's text. The router then serves it in place of the original."""
     try:
         text = _KEYPOINT_TEXT.validate_python(text)
     except ValidationError as error:
@@ -96,7 +90,6 @@ def correct_keypoint(services: Services, block: str, keypoint: int, text: str, *
 
 
 def audit_block(services: Services, block: str, *, actor: str = LIBRARY) -> BlockAudit:
-    """Key points beside originals, with what was dropped."""
     with services.database.read() as connection:
         found = find_block(connection, block)
         [record] = block_records(services, connection, block.rpartition("#")[0], [found])

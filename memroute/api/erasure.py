@@ -37,7 +37,6 @@ from memroute.store.messages import StoredMessage
 def plan_erasure(
     services: Services, *, person: str | None = None, channel: str | None = None, id: str | None = None
 ) -> ErasurePlan:
-    """What `erase` would take, with nothing changed."""
     with services.database.read() as connection:
         kind, subjects = _subjects(services, connection, person, channel, id)
         found = messages.by_key(connection, _keys(connection, kind, subjects))
@@ -57,10 +56,6 @@ def erase(
     id: str | None = None,
     actor: str = LIBRARY,
 ) -> Receipt:
-    """Erase a person with all their linked identities, a channel under all its ids, or with `id` one message.
-
-    Returns once the data is gone from every file.
-    """
     with services.write() as connection:
         kind, subjects = _subjects(services, connection, person, channel, id)
         count = hide(connection, kind, subjects, clock.now())

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from memroute import clock, events
 from memroute.api.chat import ingest
-from memroute.api.facts import When, checked, find_fact, history, viewing
+from memroute.api.facts import When, find_fact, history, viewing
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Action, Improvement, Stated
 from memroute.facts.describing import describe
@@ -24,7 +24,7 @@ from memroute.facts.entities import runs_of
 from memroute.facts.fold import Run
 from memroute.facts.statements import Spoken, claim_of, draft_given, id_of, wording
 from memroute.facts.viewer import Viewer
-from memroute.models import Fact, History
+from memroute.models import Fact, History, checked
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
 from memroute.services import LIBRARY, Services
 from memroute.store import channels, decisions, messages, provenance, statements

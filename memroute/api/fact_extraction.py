@@ -19,10 +19,10 @@ from memroute.facts.claims import Relation, stated_claim
 from memroute.facts.statements import Draft, Spoken, draft
 from memroute.ingest.edits import read_again
 from memroute.llm import Llm, LlmError
-from memroute.models import ExtractionJob, JobState
+from memroute.models import ExtractionJob, JobState, Progress
 from memroute.originals import prose_in, read_texts
 from memroute.router.explaining import block_ids
-from memroute.services import Progress, Services, no_progress
+from memroute.services import Services, no_progress
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job
 from memroute.store.messages import StoredMessage

@@ -7,12 +7,11 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from itertools import chain, islice
-from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from memroute import clock
-from memroute.errors import InvalidInputError, NotFoundError, describe_problems
+from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address, Moment
 from memroute.facts import weighing
 from memroute.facts.claims import Verdict
@@ -21,7 +20,7 @@ from memroute.facts.entities import evident_person, facts_about, find_entity, ru
 from memroute.facts.fold import Run, fold
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer, is_alone_in
-from memroute.models import Conflict, Fact, History
+from memroute.models import Conflict, Fact, History, checked
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
@@ -31,7 +30,6 @@ from memroute.store.statements import Statement
 from memroute.text.people import alias_of
 
 When = datetime | str | None
-M = TypeVar("M", bound=BaseModel)
 
 _FACT_ID = re.compile(r"[0-7][0-9a-f]{15}")
 
@@ -47,13 +45,6 @@ class _Standpoint(BaseModel):
     speaker: Address | None
     as_of: Moment | None
     known_at: Moment | None
-
-
-def checked(model: type[M], **fields: object) -> M:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidInputError(describe_problems(error.errors())) from None
 
 
 def check_range(name: str, number: int, most: int) -> None:

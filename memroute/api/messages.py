@@ -1,24 +1,29 @@
-"""Operators' and auditors' views of what is stored. Each reading of originals goes in the audit log."""
+"""Lists, searches and opens stored messages, blocks and topics. Each reading of originals goes in the audit log."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from memroute import clock
-from memroute.api.chat import ingest, parse_request
+from memroute.api.chat import ingest
+from memroute.api.operations import Citation
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Regroup
 from memroute.masking import Masker
 from memroute.models import (
     BlockPage,
     BlockRecord,
+    ContextRequest,
     KeyPointRecord,
     Match,
     MessagePage,
     MessagePart,
     MessageRecord,
+    Source,
     TopicRecord,
     Version,
+    checked,
 )
 from memroute.originals import read_texts
 from memroute.router.explaining import block_ids
@@ -39,7 +44,6 @@ _CLOSE_ENOUGH = 0.35
 
 
 def list_messages(services: Services, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:
-    """One page of a channel's originals, oldest first. A channel that was never seen has none."""
     after = numbers_in(cursor, 2) if cursor else [clock.BEGINNING, 0]
     with services.database.read() as connection:
         key = channels.keys_of(connection, [channel]).get(channel, 0)
@@ -64,7 +68,6 @@ def list_blocks(services: Services, channel: str, cursor: str | None = None) -> 
 
 
 def list_versions(services: Services, channel: str, id: str, *, actor: str = LIBRARY) -> list[Version]:
-    """Every text that a message has had, oldest first."""
     with services.database.read() as connection:
         key = channels.key_of(connection, channel)
         if not (message := messages.by_id(connection, key, [id]).get(id)):
@@ -76,7 +79,6 @@ def list_versions(services: Services, channel: str, id: str, *, actor: str = LIB
 
 
 def list_topics(services: Services, channel: str, limit: int = 30) -> list[TopicRecord]:
-    """A channel's topics, the latest first."""
     with services.database.read() as connection:
         members = defaultdict(list)
         for message in messages.in_topics(
@@ -93,21 +95,23 @@ def search(
     services: Services,
     text: str,
     *,
+    within: str | None = None,
     channel: str | None = None,
     speaker: str | None = None,
     limit: int = 20,
     actor: str = LIBRARY,
 ) -> list[Match]:
-    """The best matches, hot or cold: everywhere, in `channel`, or in all that `speaker` may be shown there."""
-    request = parse_request(channel=channel or "any:channel", speaker=speaker or "any:one", text=text)
     if speaker and not channel:
         raise InvalidInputError("a search as a speaker needs the channel that they speak in")
     with services.priorities.answering.occupied(), services.database.read() as connection:
         now, router = state.read(connection), services.router
-        if speaker:
-            sight = router.sight(connection, now, request)
-        else:
-            sight = router.operators_sight(connection, now, [channels.key_of(connection, channel)] if channel else None)
+        sight = router.operators_sight(connection, now, None)
+        if channel and speaker:
+            sight = router.sight(connection, now, ContextRequest(channel=channel, speaker=speaker, text=text))
+        elif channel:
+            sight = replace(sight, scope=services.checker.scope(connection, now.audience, channel, None))
+        if within:
+            sight = replace(sight, scope=sight.scope.only(channels.keys_of(connection, [within]).values()))
         ranking = rank(sight, router.query(sight, now, read_question(text, sight.at, router.zone)), 50 * limit)
         shares, matching = ranking.shares, ranking.matching(_CLOSE_ENOUGH)
         best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
@@ -119,6 +123,33 @@ def search(
     return [
         Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
     ]
+
+
+def originals(
+    services: Services,
+    sources: Sequence[Citation | Source],
+    *,
+    channel: str,
+    speaker: str,
+    around: int = 0,
+    actor: str = LIBRARY,
+) -> list[MessageRecord]:
+    request = checked(ContextRequest, channel=channel, speaker=speaker, text="")
+    with services.database.read() as connection:
+        sight = services.router.sight(connection, state.read(connection), request)
+        keys = channels.keys_of(connection, {source.channel for source in sources})
+        known = [source for source in sources if source.channel in keys]
+        cited = sight.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
+        blocks = {message.block for message in cited}
+        near = sorted(sight.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
+        shown = set[StoredMessage]()
+        for message in cited:
+            block = [other for other in near if other.block == message.block]
+            place = block.index(message)
+            shown.update(block[max(0, place - around) : place + around + 1])
+        records = message_records(services, connection, sorted(shown, key=messages.chronological), sight.masker)
+    note_reading(services, actor, records)
+    return records
 
 
 def message_records(
@@ -244,7 +275,6 @@ def merge_topics(services: Services, channel: str, topic: int, into: int, *, act
 
 
 def move_message(services: Services, channel: str, id: str, into: int | None = None, *, actor: str = LIBRARY) -> None:
-    """Into another topic, or without `into` to a new one."""
     with services.database.read() as connection:
         if not messages.by_id(connection, channels.key_of(connection, channel), [id]):
             raise NotFoundError(f"{channel} has no message {id}")

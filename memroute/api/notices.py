@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from memroute import clock, events
 from memroute.api.chat import ingest
-from memroute.api.facts import check_range, checked, viewing
+from memroute.api.facts import check_range, viewing
 from memroute.errors import MemrouteError
 from memroute.facts import outbox
 from memroute.facts.describing import Describer
 from memroute.facts.fold import Run, fold
 from memroute.facts.viewer import Viewer
-from memroute.models import Fact, Notice, Subscribed
+from memroute.models import Fact, Notice, Subscribed, checked
 from memroute.router.page import one_line
 from memroute.services import LIBRARY, Services
 from memroute.settings import WebhookSettings

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from memroute import clock
+from memroute.api.erasure import finish_erasures
 from memroute.errors import StorageError
-from memroute.models import SetAsideEvent, Status
-from memroute.services import Progress, Services, no_progress
+from memroute.models import Progress, SetAsideEvent, Status
+from memroute.services import Services, no_progress
 from memroute.store import activity, blocks, erasures, extractions, stream, tables
 
 _SET_ASIDE_SHOWN = 20
@@ -61,7 +62,7 @@ def _waiting_on_redis(services: Services) -> tuple[int, dict[str, str]]:
 
 
 def retry(services: Services) -> Status:
-    """Try again everything that was set aside."""
+    finish_erasures(services)
     with services.write() as connection:
         stream.requeue(connection)
     services.applier.drain_all()
@@ -69,7 +70,6 @@ def retry(services: Services) -> Status:
 
 
 def reindex(services: Services, progress: Progress = no_progress) -> int:
-    """Build the index again from the store, vectors included, and return how many blocks that took."""
     with services.database.read() as connection:
         total = blocks.count_changed_since(connection, 0)
     services.index.rebuild(lambda done: progress(done, total))
@@ -77,7 +77,6 @@ def reindex(services: Services, progress: Progress = no_progress) -> int:
 
 
 def wait_for_embeddings(services: Services, progress: Progress = no_progress) -> None:
-    """Return once every message can be found by meaning, or once it is clear that no model is to be had."""
     total = 0
     while not services.stopping.is_set():
         done_here = services.embedding_worker.step()

@@ -4,18 +4,17 @@ import hashlib
 import json
 import secrets
 from collections.abc import Collection
-from typing import Annotated, Self, get_args
+from typing import Annotated, Self
 
 import regex
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from memroute import clock
-from memroute.api.facts import checked
 from memroute.audience.scope_limits import covers
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address
 from memroute.files import private
-from memroute.models import NewToken, TokenRecord, TokenRole
+from memroute.models import NewToken, TokenRecord, TokenRole, checked
 from memroute.services import LIBRARY, Services
 from memroute.store import audit, tokens
 
@@ -71,15 +70,8 @@ def create_token(
     speaker: str | None = None,
     actor: str = LIBRARY,
 ) -> NewToken:
-    """The secret is returned this once; only its digest is kept.
-
-    With `channels`, a bot's token reads and writes no others; one that ends in `*` stands for all that start so.
-    With `channel` and `speaker`, it acts only there and only for them.
-    """
     if not _NAME.fullmatch(name):
         raise InvalidInputError("name: should be up to 64 letters, digits, dots and dashes")
-    if role not in get_args(TokenRole):
-        raise InvalidInputError(f"role: should be one of {', '.join(get_args(TokenRole))}")
     limits = checked(_Limits, channels=channels, channel=channel, speaker=speaker).model_dump(exclude_none=True)
     if limits and role != "bot":
         raise InvalidInputError(f"role: only a bot's token can be limited or bound; an {role} sees every channel")

@@ -19,8 +19,9 @@ from memroute.bot.quotes import relevant_quotes
 from memroute.errors import stack_of
 from memroute.events import Event
 from memroute.llm import Llm, LlmError
-from memroute.memory import Memory, in_thread
+from memroute.memory import Memory
 from memroute.models import Context, Notice
+from memroute.priority import in_thread
 from memroute.services import Services
 from memroute.text.parts import Content, pack
 from memroute.text.secrets import find_secrets, replace

@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print chat text
 )
-for group in (setup, serve, serve, transfer, status, query, facts, access, archive):
+for group in (setup, serve, transfer, status, query, facts, access, archive):
     app.add_typer(group.app)
 
 

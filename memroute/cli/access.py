@@ -1,6 +1,6 @@
 """Commands about who may see what: channels, teams, grants, links, names and tokens."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,31 +11,31 @@ from memroute.cli import tokens
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
+    Commands,
     Data,
     Json,
-    actor,
+    channel_id,
     counted,
     day,
     emit,
     how_to_open,
     opened,
+    reading,
     say,
     table,
 )
 from memroute.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from memroute.models import Ingested
-    from memroute.services import Services
-if TYPE_CHECKING:
+    from memroute.memory import Memory
     from memroute.models import ChannelDetail, ChannelList, ChannelRecord
 
 
 _PANEL = "Decide who sees what"
 
-app = typer.Typer()
-team = typer.Typer(help="List teams, or change an operator's own.", no_args_is_help=True)
-entity = typer.Typer(help="Teach names and aliases.", no_args_is_help=True)
+app = Commands()
+team = Commands(help="List teams, or change an operator's own.", no_args_is_help=True)
+entity = Commands(help="Teach names and aliases.", no_args_is_help=True)
 
 To = Annotated[str | None, typer.Option(help="A channel.")]
 ToTeam = Annotated[str | None, typer.Option("--team", help="A team.")]
@@ -57,24 +57,22 @@ class EntityKind(StrEnum):
 
 
 @app.command(rich_help_panel=_PANEL)
-def channels(
+async def channels(
     channel: Annotated[str | None, typer.Argument(help="Show this one's flows, open and blocked.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Show who reads each channel and what it can draw on."""
-    from memroute.api import access
-
-    with opened(data) as services:
+    async with reading(data) as memory:
         if channel:
-            emit(access.describe_channel(services, channel, limit), as_json, lambda found: show_channel(found, data))
+            emit(await memory.channel(channel, limit), as_json, lambda found: show_channel(found, data))
         else:
-            emit(access.list_channels(services, limit), as_json, show_channels)
+            emit(await memory.channels(limit), as_json, show_channels)
 
 
 @app.command(rich_help_panel=_PANEL)
-def share(
+async def share(
     source: Channel,
     to: To = None,
     team: ToTeam = None,
@@ -83,11 +81,11 @@ def share(
     as_json: Json = False,
 ) -> None:
     """Let a channel's whole history flow to another channel, a team or a person."""
-    _share("share", source, to, team, person, data, as_json)
+    await _share("share", source, to, team, person, data, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
-def unshare(
+async def unshare(
     source: Channel,
     to: To = None,
     team: ToTeam = None,
@@ -96,46 +94,38 @@ def unshare(
     as_json: Json = False,
 ) -> None:
     """Withdraw a share."""
-    _share("unshare", source, to, team, person, data, as_json)
+    await _share("unshare", source, to, team, person, data, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
-def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Count a channel as inside a team: it is shared with the team, and receives what the team may read."""
-    from memroute.api import access
-
-    with opened(data) as services:
-        address = access.channel_address(services, channel)
-        event = {"type": "trust", "channel": address, "team": _known_team(services, team)}
-        _decide(services, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions.")
-
-
-@app.command(rich_help_panel=_PANEL)
-def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """Withdraw a trust."""
-    from memroute.api import access
-
-    with opened(data) as services:
-        found = access.describe_channel(services, channel, 0)
-        _must_be_among(team, found.trusted_by, f"{found.channel} is not trusted by {team}")
-        _overturn(
-            services,
-            {"type": "untrust", "channel": found.channel, "team": team},
-            lambda: team in access.describe_channel(services, found.channel, 0).trusted_by,
-            as_json,
-            "The trust is withdrawn.",
+    with opened(data) as memory:
+        address = await channel_id(memory, channel)
+        event = {"type": "trust", "channel": address, "team": await _known_team(memory, team)}
+        await _record(
+            memory, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions."
         )
 
 
 @app.command(rich_help_panel=_PANEL)
-def link(
+async def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Withdraw a trust."""
+    with opened(data) as memory:
+        found = await memory.channel(channel, 1)
+        _must_be_among(team, found.trusted_by, f"{found.channel} is not trusted by {team}")
+        event = {"type": "untrust", "channel": found.channel, "team": team}
+        await _record(memory, [event], as_json, "The trust is withdrawn.")
+
+
+@app.command(rich_help_panel=_PANEL)
+async def link(
     identities: Annotated[list[str] | None, typer.Argument(help="Left out, the linked people are listed.")] = None,
     csv: Annotated[Path | None, typer.Option(help="A sheet with one person a row.")] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Say that several identities are one person."""
-    from memroute.api import access
     from memroute.transfer.formats import read_links
 
     if identities and len(set(identities)) < 2:
@@ -144,43 +134,34 @@ def link(
         *(read_links(csv) if csv else ()),
         *([{"type": "link", "identities": identities}] if identities else ()),
     ]
-    with opened(data, create=bool(links)) as services:
+    with opened(data, create=bool(links)) as memory:
         if links or csv:
-            _decide(
-                services,
+            await _record(
+                memory,
                 links,
                 as_json,
                 f"Linked the identities of {len(links):,} {'person' if len(links) == 1 else 'people'}.",
             )
         else:
             emit(
-                access.list_links(services),
+                await memory.links(),
                 as_json,
                 lambda people: table(["One person"], ([", ".join(p)] for p in people)),
             )
 
 
 @app.command(rich_help_panel=_PANEL)
-def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take one identity out of its person."""
-    from memroute.api import access
-
-    with opened(data) as services:
-
-        def is_linked() -> bool:
-            return any(identity in person for person in access.list_links(services))
-
-        if not is_linked():
+    with opened(data) as memory:
+        if not any(identity in person for person in await memory.links()):
             raise NotFoundError(f"{identity} is not linked to anyone")
-        _overturn(
-            services, {"type": "unlink", "identity": identity}, is_linked, as_json, f"{identity} stands alone again."
-        )
+        await _record(memory, [{"type": "unlink", "identity": identity}], as_json, f"{identity} stands alone again.")
 
 
 @team.command("list")
-def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the teams and their members."""
-    from memroute.api import access
 
     def show(teams: dict[str, list[str]]) -> None:
         table(
@@ -188,45 +169,39 @@ def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
             ((name, len(m), ", ".join(m[:20]) + "…" * (len(m) > 20)) for name, m in teams.items()),
         )
 
-    with opened(data) as services:
-        emit(access.list_teams(services), as_json, show)
+    async with reading(data) as memory:
+        emit(await memory.teams(), as_json, show)
 
 
 @team.command("add")
-def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Add people to a team, making it if it is new."""
-    from memroute.api import access
-
-    with opened(data, create=True) as services:
+    with opened(data, create=True) as memory:
         members = {
-            *access.list_teams(services).get(name, ()),
-            *(access.find_person(services, person) for person in people),
+            *(await memory.teams()).get(name, ()),
+            *[await memory.find_person(person) for person in people],
         }
-        _set_team(services, name, members, as_json)
+        await _set_team(memory, name, members, as_json)
 
 
 @team.command("remove")
-def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take people out of a team."""
-    from memroute.api import access
-
-    with opened(data) as services:
+    with opened(data) as memory:
         members, leaving = (
-            access.list_teams(services)[_known_team(services, name)],
-            [access.find_person(services, p) for p in people],
+            (await memory.teams())[await _known_team(memory, name)],
+            [await memory.find_person(p) for p in people],
         )
         for person in leaving:
             _must_be_among(person, members, f"{person} is not in {name}")
-        _set_team(services, name, set(members) - set(leaving), as_json)
+        await _set_team(memory, name, set(members) - set(leaving), as_json)
 
 
 @entity.command("list")
-def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the entities that operators have added."""
-    from memroute.api import access
-
-    with opened(data) as services:
-        found = access.list_entities(services)
+    async with reading(data) as memory:
+        found = await memory.entities()
     emit(
         found,
         as_json,
@@ -235,7 +210,7 @@ def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 
 
 @entity.command("add")
-def add_entity(
+async def add_entity(
     name: Annotated[str, typer.Argument(help="Its name; for a person, their identity.")],
     aliases: Annotated[list[str] | None, typer.Argument(help="Other names for it.")] = None,
     kind: Annotated[EntityKind | None, typer.Option()] = None,
@@ -243,95 +218,64 @@ def add_entity(
     as_json: Json = False,
 ) -> None:
     """Add an entity, or more aliases to one. They apply to the history so far too."""
-    from memroute.api import access
-
-    with opened(data, create=True) as services:
-        known = next((each for each in access.list_entities(services) if each.name == name), None)
+    with opened(data, create=True) as memory:
+        known = next((each for each in await memory.entities() if each.name == name), None)
         called = list(dict.fromkeys([*(known.aliases if known else ()), *(aliases or ())]))
         its_kind = kind.value if kind else known.kind if known else "person" if ":" in name else "name"
         event = {"type": "entity", "name": name, "kind": its_kind, "aliases": called}
-        _decide(services, [event], as_json, f"{name} is known{', also as ' * bool(called)}{', '.join(called)}.")
+        await _record(memory, [event], as_json, f"{name} is known{', also as ' * bool(called)}{', '.join(called)}.")
 
 
 @entity.command("remove")
-def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw an entity and its aliases."""
-    from memroute.api import access
-
-    with opened(data) as services:
-        _must_be_among(name, [each.name for each in access.list_entities(services)], f"no operator has added {name}")
-        _decide(services, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
+    with opened(data) as memory:
+        _must_be_among(name, [each.name for each in await memory.entities()], f"no operator has added {name}")
+        await _record(memory, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
 
 
-def _share(
+async def _share(
     verb: str, source: str, to: str | None, team: str | None, person: str | None, data: Path, as_json: bool
 ) -> None:
-    from memroute.api import access
 
     if [to, team, person].count(None) != 2:
         raise typer.BadParameter("name exactly one of --to, --team and --person")
-    with opened(data) as services:
-        found = access.describe_channel(services, source, 0)
+    with opened(data) as memory:
+        found = await memory.channel(source, 1)
         if to:
-            field, receiver = "target", access.channel_address(services, to)
+            field, receiver = "target", await channel_id(memory, to)
         elif team:
-            field, receiver = "team", _known_team(services, team) if verb == "share" else team
+            field, receiver = "team", await _known_team(memory, team) if verb == "share" else team
         else:
-            field, receiver = "person", access.find_person(services, person or "")
+            field, receiver = "person", await memory.find_person(person or "")
         event = {"type": verb, "source": found.channel, field: receiver}
-        if verb == "share":
-            return _decide(services, [event], as_json, f"{found.channel} is now shared with {receiver}.")
-        _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
-        return _overturn(
-            services,
-            event,
-            lambda: receiver in access.describe_channel(services, found.channel, 0).shared_with,
-            as_json,
-            f"{found.channel} is no longer shared with {receiver}.",
-        )
+        if verb == "unshare":
+            _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
+        how = "now" if verb == "share" else "no longer"
+        await _record(memory, [event], as_json, f"{found.channel} is {how} shared with {receiver}.")
 
 
-def _decide(services: "Services", events: Sequence[Any], as_json: bool, done: str) -> None:
-    emit(_record(services, events), as_json, lambda _: say(done))
-
-
-def _record(services: "Services", events: Sequence[Any]) -> "Ingested":
-    from memroute.api import chat
+async def _record(memory: "Memory", events: Sequence[Any], as_json: bool, done: str) -> None:
     from memroute.events import parse_event
 
     # Checked here, so that an error names the field and no place in a batch that the user never saw.
-    return chat.ingest(services, [parse_event(event) for event in events], actor=actor())
+    emit(await memory.ingest([parse_event(event) for event in events]), as_json, lambda _: say(done))
 
 
-def _overturn(
-    services: "Services", event: dict[str, Any], stands: Callable[[], bool], as_json: bool, done: str
-) -> None:
-    """Changes take effect in order of their dates, so one from a wrong clock can outrank this one."""
-    result = _record(services, [event])
-    if stands():
+async def _set_team(memory: "Memory", name: str, members: set[str], as_json: bool) -> None:
+    from memroute.events import parse_event
+
+    result = await memory.ingest([parse_event({"type": "team", "team": name, "members": sorted(members)})])
+    if set((await memory.teams())[name]) != members:
         raise InvalidInputError(
-            f"nothing changed: another event outranks this one, as one dated in the future does; "
-            f"import a `{event['type']}` event with a later `at`"
+            "nothing changed: a list of this team that is dated in the future outranks this one; "
+            "import a `team` event with a later `at`"
         )
-    emit(result, as_json, lambda _: say(done))
+    emit(result, as_json, lambda _: say(f"{name} has {counted(len(members), 'member')}."))
 
 
-def _set_team(services: "Services", name: str, members: set[str], as_json: bool) -> None:
-    from memroute.api import access
-
-    _overturn(
-        services,
-        {"type": "team", "team": name, "members": sorted(members)},
-        lambda: set(access.list_teams(services)[name]) != members,
-        as_json,
-        f"{name} has {counted(len(members), 'member')}.",
-    )
-
-
-def _known_team(services: "Services", name: str) -> str:
-    from memroute.api import access
-
-    _must_be_among(name, list(access.list_teams(services)), f"there is no team {name}; `memroute team add` makes one")
+async def _known_team(memory: "Memory", name: str) -> str:
+    _must_be_among(name, list(await memory.teams()), f"there is no team {name}; `memroute team add` makes one")
     return name
 
 

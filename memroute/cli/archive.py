@@ -8,6 +8,7 @@ import typer
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
+    Commands,
     Data,
     Json,
     actor,
@@ -15,11 +16,12 @@ from memroute.cli.common import (
     counted,
     day,
     emit,
-    moment,
     opened,
     progress_bar,
+    reading,
     say,
     table,
+    typed_time,
 )
 from memroute.errors import InvalidInputError
 
@@ -29,15 +31,15 @@ if TYPE_CHECKING:
 
 _PANEL = "Compact, audit and erase"
 
-app = typer.Typer()
-block = typer.Typer(help="List blocks; correct, recompact or restore one.", no_args_is_help=True)
+app = Commands()
+block = Commands(help="List blocks; correct, recompact or restore one.", no_args_is_help=True)
 app.add_typer(block, name="block", rich_help_panel=_PANEL)
 
 BlockId = Annotated[str, typer.Argument(metavar="BLOCK", help="Such as 'slack:C01#7'.")]
 
 
 @app.command(rich_help_panel=_PANEL)
-def compact(
+async def compact(
     before: Annotated[
         str | None, typer.Option(help="Blocks older than this. Default: what the settings say is due.")
     ] = None,
@@ -46,33 +48,25 @@ def compact(
     as_json: Json = False,
 ) -> None:
     """Shrink old blocks to key points, and move their originals to the cold store."""
-    from memroute.api import compaction
-
-    with opened(data) as services, progress_bar("Compacting") as progress:
-        result = compaction.compact(
-            services, moment(services, before, "--before"), dry_run=dry_run, progress=progress, actor=actor()
-        )
+    with opened(data) as memory, progress_bar("Compacting") as progress:
+        result = await memory.compact(typed_time(before, "--before"), dry_run=dry_run, progress=progress)
     _finish_compaction(result, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
-def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def audit(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show a block's key points beside its originals, with what was dropped."""
-    from memroute.api import compaction
-
-    with opened(data) as services:
-        result = compaction.audit_block(services, id, actor=actor())
+    with opened(data) as memory:
+        result = await memory.audit(id)
     emit(result, as_json, _show_audit)
     raise typer.Exit(bool(result.fault))
 
 
 @app.command(rich_help_panel=_PANEL)
-def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Check the store, the index, and every checksum and citation. Exits 1 on a fault."""
-    from memroute.api import audit as audit_api
-
-    with opened(data) as services, progress_bar("Verifying") as progress:
-        result = audit_api.verify(services, progress)
+    with opened(data) as memory, progress_bar("Verifying") as progress:
+        result = await memory.verify(progress)
     checked = f"{counted(result.blocks, 'cold block')} and {counted(result.keypoints, 'key point')}"
     emit(
         result,
@@ -83,17 +77,15 @@ def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 
 
 @block.command("list")
-def list_blocks(
+async def list_blocks(
     channel: Channel,
     cursor: Annotated[str | None, typer.Option(help="Start after this block number.")] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """List a channel's blocks."""
-    from memroute.api import access, messages
-
-    with opened(data) as services:
-        page = messages.list_blocks(services, access.find_channel(services, channel), cursor)
+    async with reading(data) as memory:
+        page = await memory.blocks(await memory.find_channel(channel), cursor)
     rows = ((b.id, b.kind, day(b.first_at), len(b.messages), len(b.keypoints)) for b in page.blocks)
     emit(page, as_json, lambda _: table(("Block", "Kind", "From", "Messages", "Key points"), rows))
     if page.next:
@@ -101,7 +93,7 @@ def list_blocks(
 
 
 @block.command("correct")
-def correct_keypoint(
+async def correct_keypoint(
     id: BlockId,
     keypoint: Annotated[int, typer.Argument(help="Its number in `memroute audit`.")],
     text: str,
@@ -109,32 +101,26 @@ def correct_keypoint(
     as_json: Json = False,
 ) -> None:
     """Replace a key point's text. It is then served in place of the original."""
-    from memroute.api import compaction
-
-    with opened(data) as services:
-        emit(compaction.correct_keypoint(services, id, keypoint, text, actor=actor()), as_json, _show_block)
+    with opened(data) as memory:
+        emit(await memory.correct_keypoint(id, keypoint, text), as_json, _show_block)
 
 
 @block.command()
-def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def recompact(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Write a block's key points again. Corrected ones stay."""
-    from memroute.api import compaction
-
-    with opened(data) as services:
-        _finish_compaction(compaction.recompact(services, id, actor=actor()), as_json)
+    with opened(data) as memory:
+        _finish_compaction(await memory.recompact(id), as_json)
 
 
 @block.command("restore")
-def restore_block(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def restore_block(id: BlockId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Bring a block's originals back to the hot tier, and drop its key points."""
-    from memroute.api import compaction
-
-    with opened(data) as services:
-        emit(compaction.restore_block(services, id, actor=actor()), as_json, _show_block)
+    with opened(data) as memory:
+        emit(await memory.restore_block(id), as_json, _show_block)
 
 
 @app.command(rich_help_panel=_PANEL)
-def erase(
+async def erase(
     person: Annotated[str | None, typer.Option(help="An identity; those linked to it go too.")] = None,
     channel: Annotated[str | None, typer.Option(help="A channel's id or name.")] = None,
     message: Annotated[str | None, typer.Option(help="With --channel, only the message with this id.")] = None,
@@ -143,15 +129,13 @@ def erase(
     as_json: Json = False,
 ) -> None:
     """Erase a person, a channel or a message from every file. It cannot be undone."""
-    from memroute.api import access, erasure
-
-    with opened(data) as services:
+    with opened(data) as memory:
         person, channel = (
-            person and access.find_person(services, person),
-            channel and access.find_channel(services, channel),
+            person and await memory.find_person(person),
+            channel and await memory.find_channel(channel),
         )
         if not yes:
-            plan = erasure.plan_erasure(services, person=person, channel=channel, id=message)
+            plan = await memory.plan_erasure(person=person, channel=channel, id=message)
             whose = channel if message else ", ".join(plan.subjects)
             complain(
                 f"This erases {counted(plan.messages, 'message')} of {whose} in "
@@ -159,44 +143,38 @@ def erase(
             )
             typer.confirm("Erase for good?", abort=True, err=True)
         with progress_bar("Erasing"):
-            receipt = erasure.erase(services, person=person, channel=channel, id=message, actor=actor())
+            receipt = await memory.erase(person=person, channel=channel, id=message)
     emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
 
 
 @app.command("receipts", rich_help_panel=_PANEL)
-def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the erasures, and whether each has finished."""
-    from memroute.api import erasure
-
-    with opened(data) as services:
-        found = erasure.list_receipts(services)
+    async with reading(data) as memory:
+        found = await memory.receipts()
     rows = ((r.id, day(r.at), r.kind, _brief(r.subjects), r.messages, day(r.finished_at) or "not yet") for r in found)
     emit(found, as_json, lambda _: table(("Receipt", "When", "Kind", "Of", "Messages", "Finished"), rows))
 
 
 @app.command(rich_help_panel=_PANEL)
-def log(
+async def log(
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Show who did what, newest first."""
-    from memroute.api import audit as audit_api
-
-    with opened(data) as services:
-        emit(audit_api.audit_log(services, cursor, limit), as_json, _show_log)
+    async with reading(data) as memory:
+        emit(await memory.audit_log(cursor, limit), as_json, _show_log)
 
 
 @app.command(rich_help_panel=_PANEL)
-def backup(
+async def backup(
     path: Annotated[Path, typer.Argument(help="A new file.")], data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Write the whole memory to one file. It is safe while the server runs."""
-    from memroute.transfer import backup as backups
-
-    with opened(data, to_copy=True) as services, progress_bar("Backing up") as progress:
-        result = backups.backup(services, path, progress=progress, actor=actor())
+    with opened(data, to_copy=True) as memory, progress_bar("Backing up") as progress:
+        result = await memory.backup(path, progress=progress)
     how = "encrypted" if result.encrypted else "not encrypted"
     emit(
         result,

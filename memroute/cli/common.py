@@ -2,27 +2,27 @@
 
 import asyncio
 import getpass
+import inspect
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, tzinfo
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import typer
 
 from memroute.errors import ForbiddenError, InvalidInputError, NotFoundError, UnreachableError
-from memroute.server.address import Address, find_server
+from memroute.server.address import find_server
 
 if TYPE_CHECKING:
-    from memroute.services import Services
-if TYPE_CHECKING:
-    from memroute.client import Client
+    from memroute.api.operations import Operations
     from memroute.memory import Memory
 
 
@@ -41,9 +41,28 @@ _zone: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
 _ANSWER_SECONDS = 30
 
 
+class Commands(typer.Typer):
+    """A group of commands, which may be async."""
+
+    def command(self, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+        register = super().command(*args, **kwargs)
+        return lambda function: register(_blocking(function) if inspect.iscoroutinefunction(function) else function)
+
+
+def _blocking(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    @wraps(function)
+    def run(**options: object) -> None:
+        # Not `asyncio.run`, which holds Ctrl-C back until the command next waits, and a long import never does.
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(function(**options))
+
+    return run
+
+
 @contextmanager
-def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterator["Services"]:
-    """`to_copy` opens even a memory whose disk is full or read-only."""
+def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterator["Memory"]:
+    """The memory in the folder, with no background work. `to_copy` opens even one whose disk is full or read-only."""
+    from memroute.memory import Memory
     from memroute.services import open_services
     from memroute.settings import load_settings
     from memroute.store import is_writable
@@ -51,8 +70,52 @@ def opened(data: Path, *, create: bool = False, to_copy: bool = False) -> Iterat
     if not create:
         check_folder(data)
     with open_services(data, load_settings(data), read_only=to_copy and not is_writable(data)) as services:
-        use_zone(services.settings.timezone)
-        yield services
+        _zone.set(services.settings.timezone)
+        yield Memory.over(services, actor())
+
+
+@asynccontextmanager
+async def reading(data: Path) -> AsyncIterator["Operations"]:
+    """For a command that changes nothing: the folder's running server, which answers far sooner, or else the folder."""
+    if server := find_server(data):
+        import httpx
+
+        from memroute.client import Client
+
+        direct = httpx.AsyncHTTPTransport()  # past any proxy that the environment names
+        async with Client(server.url, server.token, timeout=_ANSWER_SECONDS, transport=direct) as client:
+            if await _answers(client):
+                _zone.set(ZoneInfo(server.timezone))
+                yield client
+                return
+    with opened(data) as memory:
+        yield memory
+
+
+async def _answers(server: "Operations") -> bool:
+    try:
+        await server.tokens()
+    except (UnreachableError, ForbiddenError):  # it is starting or stopping, or is in another container
+        return False
+    return True
+
+
+async def audience(memory: "Operations", channel: str | None, speaker: str | None) -> dict[str, Any]:
+    """The arguments `channel` and `speaker`, from options that may be names."""
+    return {
+        "channel": channel and await memory.find_channel(channel),
+        "speaker": speaker and await memory.find_person(speaker),
+    }
+
+
+async def channel_id(memory: "Operations", wanted: str) -> str:
+    """Like `find_channel`, but an id may be that of a channel that has not been heard from yet."""
+    try:
+        return await memory.find_channel(wanted)
+    except NotFoundError:
+        if ":" in wanted:
+            return wanted
+        raise
 
 
 def check_folder(data: Path) -> None:
@@ -64,10 +127,6 @@ def check_folder(data: Path) -> None:
         )
 
 
-def use_zone(zone: tzinfo) -> None:
-    _zone.set(zone)
-
-
 def actor() -> str:
     try:
         return f"cli:{getpass.getuser()}"
@@ -75,11 +134,7 @@ def actor() -> str:
         return "cli"
 
 
-def moment(services: "Services", written: str | None, option: str) -> datetime | None:
-    return typed_time(written, option, services.settings.timezone)
-
-
-def typed_time(written: str | None, option: str, zone: tzinfo | None = None) -> datetime | None:
+def typed_time(written: str | None, option: str) -> datetime | None:
     """A date or time as typed, in the configured time zone unless it has an offset."""
     if written is None:
         return None
@@ -87,7 +142,7 @@ def typed_time(written: str | None, option: str, zone: tzinfo | None = None) -> 
         parsed = datetime.fromisoformat(written)
     except ValueError:
         raise InvalidInputError(f"{option}: should be like 2026-04-30 or 2026-04-30T14:00, not {written}") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=zone or _zone.get())
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=_zone.get())
 
 
 def emit(result: T, as_json: bool, show: Callable[[T], None]) -> None:
@@ -148,37 +203,3 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task(label, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)
-
-
-class Reached(NamedTuple):
-    memory: "Memory | Client"
-    signed: dict[str, Any]  # the arguments that name the reader in the audit log; a server goes by the token
-
-    async def viewer(self, channel: str | None, speaker: str | None) -> dict[str, Any]:
-        """Either may be a name."""
-        return {
-            "channel": channel and await self.memory.find_channel(channel),
-            "speaker": speaker and await self.memory.find_person(speaker),
-        }
-
-
-def read_through(data: Path, read: Callable[[Reached], Coroutine[Any, Any, T]]) -> T:
-    """`read` must change nothing: it is run again on the folder itself if the server fails to answer."""
-    if server := find_server(data):
-        use_zone(ZoneInfo(server.timezone))
-        with suppress(UnreachableError, ForbiddenError):  # it is starting or stopping, or is in another container
-            return asyncio.run(_ask(server, read))
-    from memroute.memory import Memory
-
-    with opened(data) as services:
-        return asyncio.run(read(Reached(Memory.over(services), {"actor": actor()})))
-
-
-async def _ask(server: Address, read: Callable[[Reached], Coroutine[Any, Any, T]]) -> T:
-    import httpx
-
-    from memroute.client import Client
-
-    direct = httpx.AsyncHTTPTransport()  # past any proxy that the environment names
-    async with Client(server.url, server.token, timeout=_ANSWER_SECONDS, transport=direct) as client:
-        return await read(Reached(client, {}))

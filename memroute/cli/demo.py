@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,14 +12,13 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from memroute.api import chat
 from memroute.cli import demo_history as history
 from memroute.cli.common import counted, emit, say
 from memroute.errors import InvalidInputError
 from memroute.memory import Memory
 from memroute.models import Context, Explanation, Result
 from memroute.server.node import serve
-from memroute.services import STORE_FILE, Services, open_services
+from memroute.services import STORE_FILE, open_services
 from memroute.settings import EmbeddingSettings, Settings, WebChatSettings
 
 _NAMES = {"slack:zhang": "Zhang San", "telegram:zhang": "张三", "slack:li": "Li Si", "slack:wang": "Wang Wu"}
@@ -70,9 +69,9 @@ def new_folder(data: Path | None) -> Iterator[Path]:
         yield data or Path(passing)
 
 
-def play(data: Path | None) -> list[Scene]:
+async def play(data: Path | None) -> list[Scene]:
     with new_folder(data) as folder, open_services(folder, Settings()) as services:
-        return list(_scenes(services))
+        return [scene async for scene in _scenes(Memory.over(services, "demo"))]
 
 
 def show(scenes: list[Scene]) -> None:
@@ -87,28 +86,30 @@ def show(scenes: list[Scene]) -> None:
             say(f"   Operators alone are told: withheld {', '.join(withheld.blocks)}, as {withheld.reason}.", dim=True)
 
 
-def _scenes(services: Services) -> Iterator[Scene]:
-    def ask(title: str, channel: str, speaker: str, text: str) -> Scene:
-        context = chat.context(services, channel=channel, speaker=speaker, text=text)
-        explanation = chat.explain(services, context.decision)
+async def _scenes(memory: Memory) -> AsyncIterator[Scene]:
+    async def ask(title: str, channel: str, speaker: str, text: str) -> Scene:
+        context = await memory.context(channel=channel, speaker=speaker, text=text)
+        explanation = await memory.explain(context.decision)
         return Scene(title=title, channel=channel, speaker=speaker, text=text, context=context, explanation=explanation)
 
-    chat.ingest(services, _events())
+    await memory.ingest(_events())
     question = "How is Zhang San getting on with Atlas?"
-    yield ask("Li Si mentions Zhang San: #eng is loaded, and Zhang San's DM is not.", _LI_DM, "slack:li", question)
-    chat.ingest(services, [{"type": "share", "source": _ZHANG_DM, "person": "slack:li"}])
-    yield ask("Zhang San shares his DM with Li Si, who asks again.", _LI_DM, "slack:li", question)
-    yield ask(
+    yield await ask(
+        "Li Si mentions Zhang San: #eng is loaded, and Zhang San's DM is not.", _LI_DM, "slack:li", question
+    )
+    await memory.ingest([{"type": "share", "source": _ZHANG_DM, "person": "slack:li"}])
+    yield await ask("Zhang San shares his DM with Li Si, who asks again.", _LI_DM, "slack:li", question)
+    yield await ask(
         "The share is to Li Si alone, so a team channel still gets none of it.", "slack:general", "slack:li", question
     )
-    yield ask("Chinese works the same way.", _LI_DM, "slack:li", "鲜邻有多少家门店？")
-    yield ask(
+    yield await ask("Chinese works the same way.", _LI_DM, "slack:li", "鲜邻有多少家门店？")
+    yield await ask(
         "A value changed in another channel, so the old one is superseded.",
         _LI_DM,
         "slack:li",
         "What is Acme's budget?",
     )
-    yield ask("Small talk loads nothing.", _LI_DM, "slack:li", "thanks, good night!")
+    yield await ask("Small talk loads nothing.", _LI_DM, "slack:li", "thanks, good night!")
 
 
 def _events() -> Iterator[dict[str, Any]]:

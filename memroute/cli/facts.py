@@ -1,32 +1,27 @@
 """Commands for facts: the four verbs, their history, and the upkeep of them."""
 
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
+    Commands,
     Data,
     Json,
-    actor,
+    audience,
     counted,
     day,
     emit,
-    moment,
     opened,
     progress_bar,
+    reading,
     say,
     table,
     typed_time,
 )
 
-if TYPE_CHECKING:
-    from memroute.client import Client
-    from memroute.memory import Memory
-    from memroute.services import Services
 if TYPE_CHECKING:
     from memroute.models import (
         Card,
@@ -42,10 +37,8 @@ if TYPE_CHECKING:
     )
 
 
-T = TypeVar("T")
-
-app = typer.Typer()
-upkeep = typer.Typer(help="Facts' subjects, the LLM's jobs, subscriptions and rebuilding.", no_args_is_help=True)
+app = Commands()
+upkeep = Commands(help="Facts' subjects, the LLM's jobs, subscriptions and rebuilding.", no_args_is_help=True)
 
 _PANEL = "Facts"
 
@@ -61,7 +54,7 @@ app.add_typer(upkeep, name="facts", rich_help_panel=_PANEL)
 
 
 @app.command(rich_help_panel=_PANEL)
-def remember(
+async def remember(
     subject: Annotated[str, typer.Argument(help="A name, or a person's identity.")],
     attribute: str,
     value: str,
@@ -75,26 +68,22 @@ def remember(
     as_json: Json = False,
 ) -> None:
     """Record a fact, in place of any earlier value."""
-    from memroute.api import fact_changes
-
-    with opened(data) as services:
-        fact = fact_changes.remember(
-            services,
+    with opened(data) as memory:
+        fact = await memory.remember(
             subject,
             attribute,
             value,
-            held_from=moment(services, held_from, "--held-from"),
-            expires_at=moment(services, expires, "--expires"),
+            held_from=typed_time(held_from, "--held-from"),
+            expires_at=typed_time(expires, "--expires"),
             lasting=lasting,
             many=many,
-            actor=actor(),
-            **_viewer(services, channel, speaker),
+            **await audience(memory, channel, speaker),
         )
     emit(fact, as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
-def recall(
+async def recall(
     text: Annotated[str, typer.Argument(help="A question. Left out, the latest facts.")] = "",
     subject: Annotated[str | None, typer.Option(help="Only facts about this.")] = None,
     attribute: Annotated[str | None, typer.Option(help="Only this attribute.")] = None,
@@ -108,11 +97,8 @@ def recall(
     as_json: Json = False,
 ) -> None:
     """List the facts that hold now, or held then."""
-    facts = _read(
-        data,
-        channel,
-        speaker,
-        lambda memory, viewer: memory.recall(
+    async with reading(data) as memory:
+        facts = await memory.recall(
             text,
             subject=subject,
             attribute=attribute,
@@ -120,14 +106,13 @@ def recall(
             known_at=typed_time(known_at, "--known-at"),
             archived=archived,
             limit=limit,
-            **viewer,
-        ),
-    )
+            **await audience(memory, channel, speaker),
+        )
     emit(facts, as_json, show_facts)
 
 
 @app.command(rich_help_panel=_PANEL)
-def improve(
+async def improve(
     fact: FactId,
     action: Literal["supersede", "contradict", "merge", "coexist", "retract"],
     value: Annotated[str | None, typer.Option(help="The new value.")] = None,
@@ -140,18 +125,14 @@ def improve(
     as_json: Json = False,
 ) -> None:
     """Correct a fact, or settle a conflict. A retraction brings back the value before."""
-    from memroute.api import fact_changes
-
-    with opened(data) as services:
-        since, viewer = moment(services, held_from, "--held-from"), _viewer(services, channel, speaker)
-        chain = fact_changes.improve(
-            services, fact, action, value=value, other=other, held_from=since, reason=reason, actor=actor(), **viewer
-        )
+    with opened(data) as memory:
+        since, viewer = typed_time(held_from, "--held-from"), await audience(memory, channel, speaker)
+        chain = await memory.improve(fact, action, value=value, other=other, held_from=since, reason=reason, **viewer)
     emit(chain, as_json, show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
-def forget(
+async def forget(
     fact: FactId,
     reason: Annotated[str, typer.Option(help="Kept in its history.")],
     channel: Within = None,
@@ -160,44 +141,42 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Retire a fact. Its messages stay; `erase` removes those."""
-    from memroute.api import fact_changes
-
-    with opened(data) as services:
-        retired = fact_changes.forget(services, fact, reason, actor=actor(), **_viewer(services, channel, speaker))
+    with opened(data) as memory:
+        retired = await memory.forget(fact, reason, **await audience(memory, channel, speaker))
     emit(retired, as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
-def pin(
+async def pin(
     fact: FactId,
     undo: Annotated[bool, typer.Option("--undo", help="Take the pin out.")] = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Keep a fact from fading and from being archived."""
-    from memroute.api import fact_changes
-
-    with opened(data) as services:
-        emit(fact_changes.pin(services, fact, pinned=not undo, actor=actor()), as_json, show_fact)
+    with opened(data) as memory:
+        emit(await memory.pin(fact, pinned=not undo), as_json, show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
-def history(
+async def history(
     fact: FactId, channel: Within = None, speaker: Speaker = None, data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Show a fact's earlier and later values, and the evidence for each."""
-    chain = _read(data, channel, speaker, lambda memory, viewer: memory.history(fact, **viewer))
+    async with reading(data) as memory:
+        chain = await memory.history(fact, **await audience(memory, channel, speaker))
     emit(chain, as_json, show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
-def conflicts(limit: Limit = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def conflicts(limit: Limit = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the pairs of values that wait for a decision."""
-    emit(_read(data, None, None, lambda memory, _: memory.conflicts(limit=limit)), as_json, show_conflicts)
+    async with reading(data) as memory:
+        emit(await memory.conflicts(limit=limit), as_json, show_conflicts)
 
 
 @app.command(rich_help_panel=_PANEL)
-def card(
+async def card(
     name: Annotated[str, typer.Argument(help="A name, or a person's identity.")],
     as_of: AsOf = None,
     channel: Within = None,
@@ -206,14 +185,13 @@ def card(
     as_json: Json = False,
 ) -> None:
     """Show what is known of a person or a thing."""
-    found = _read(
-        data, channel, speaker, lambda memory, viewer: memory.card(name, as_of=typed_time(as_of, "--as-of"), **viewer)
-    )
+    async with reading(data) as memory:
+        found = await memory.card(name, as_of=typed_time(as_of, "--as-of"), **await audience(memory, channel, speaker))
     emit(found, as_json, show_card)
 
 
 @app.command(rich_help_panel=_PANEL)
-def graph(
+async def graph(
     name: str,
     hops: int = 3,
     channel: Within = None,
@@ -222,21 +200,20 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """Show an entity's relations, and who a change to it would affect."""
-    found = _read(data, channel, speaker, lambda memory, viewer: memory.graph(name, hops=hops, **viewer))
+    async with reading(data) as memory:
+        found = await memory.graph(name, hops=hops, **await audience(memory, channel, speaker))
     emit(found, as_json, show_graph)
 
 
 @upkeep.command()
-def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List who and what the latest facts are about."""
-    from memroute.api import entities
-
-    with opened(data) as services:
-        emit(entities.known_entities(services, limit=limit), as_json, show_subjects)
+    async with reading(data) as memory:
+        emit(await memory.known_entities(limit=limit), as_json, show_subjects)
 
 
 @upkeep.command()
-def jobs(
+async def jobs(
     run: Annotated[bool, typer.Option("--run", help="First run the waiting and failed ones.")] = False,
     state: Literal["accepted", "processing", "completed", "failed"] | None = None,
     limit: Limit = 50,
@@ -244,16 +221,14 @@ def jobs(
     as_json: Json = False,
 ) -> None:
     """List the LLM's readings of blocks."""
-    from memroute.api import fact_extraction
-
-    with opened(data) as services:
+    with opened(data) as memory:
         if run:
-            fact_extraction.extract_facts(services)
-        emit(fact_extraction.extraction_jobs(services, state=state, limit=limit), as_json, show_jobs)
+            await memory.extract_facts()
+        emit(await memory.extraction_jobs(state=state, limit=limit), as_json, show_jobs)
 
 
 @upkeep.command()
-def subscribe(
+async def subscribe(
     channel: Channel,
     subject: Annotated[str | None, typer.Option(help="Default: every subject.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="End the subscription.")] = False,
@@ -261,54 +236,25 @@ def subscribe(
     as_json: Json = False,
 ) -> None:
     """Have the bot tell a channel when a fact that it may see changes."""
-    from memroute.api import access, notices
-
-    with opened(data) as services:
-        change = notices.unsubscribe if undo else notices.subscribe
-        change(services, access.find_channel(services, channel), subject, actor=actor())
-        emit(notices.subscriptions(services), as_json, show_subscriptions)
+    with opened(data) as memory:
+        change = memory.unsubscribe if undo else memory.subscribe
+        await change(await memory.find_channel(channel), subject)
+        emit(await memory.subscriptions(), as_json, show_subscriptions)
 
 
 @upkeep.command()
-def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the channels that are told of changes."""
-    from memroute.api import notices
-
-    with opened(data) as services:
-        emit(notices.subscriptions(services), as_json, show_subscriptions)
+    async with reading(data) as memory:
+        emit(await memory.subscriptions(), as_json, show_subscriptions)
 
 
 @upkeep.command()
-def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Read every message for facts again. What people decided is kept."""
-    from memroute.api.fact_extraction import rebuild_facts
-
-    with opened(data) as services, progress_bar("Reading") as progress:
-        count = rebuild_facts(services, progress)
+    with opened(data) as memory, progress_bar("Reading") as progress:
+        count = await memory.rebuild_facts(progress)
     emit({"messages": count}, as_json, lambda _: say(f"Read {counted(count, 'message')}."))
-
-
-def _read(
-    data: Path,
-    channel: str | None,
-    speaker: str | None,
-    read: "Callable[[Memory | Client, dict[str, Any]], Awaitable[T]]",
-) -> T:
-    from memroute.cli.common import Reached, read_through
-
-    async def ask(reached: Reached) -> T:
-        return await read(reached.memory, await reached.viewer(channel, speaker))
-
-    return read_through(data, ask)
-
-
-def _viewer(services: "Services", channel: str | None, speaker: str | None) -> dict[str, Any]:
-    from memroute.api import access
-
-    return {
-        "channel": channel and access.find_channel(services, channel),
-        "speaker": speaker and access.find_person(services, speaker),
-    }
 
 
 def show_fact(fact: "Fact") -> None:

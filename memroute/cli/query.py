@@ -8,30 +8,33 @@ import typer
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
+    Commands,
     Data,
     Json,
-    actor,
+    audience,
+    channel_id,
     complain,
     counted,
     day,
     emit,
     how_to_open,
     opened,
+    reading,
     say,
     table,
     typed_time,
 )
 
 if TYPE_CHECKING:
-    from memroute.models import Context, Explanation, Match, TopicRecord
+    from memroute.models import Explanation, Match, TopicRecord
 
-app = typer.Typer()
+app = Commands()
 
 _PANEL = "Ask"
 
 
 @app.command(rich_help_panel=_PANEL)
-def context(
+async def context(
     text: Annotated[str, typer.Argument(help="The message about to be answered.")],
     channel: Annotated[str, typer.Option(help="Where it is asked: an id such as slack:C01, or a name.")],
     speaker: Annotated[str, typer.Option(help="Who asks: an identity such as slack:U7, or a name.")],
@@ -43,21 +46,16 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show the context that a bot would get."""
-    from memroute.cli.common import Reached, read_through
-
-    async def ask(reached: Reached) -> "tuple[Context, Explanation]":
-        memory = reached.memory
+    async with reading(data) as memory:
         result = await memory.context(
-            channel=channel if ":" in channel else await memory.find_channel(channel),
+            channel=await channel_id(memory, channel),
             speaker=await memory.find_person(speaker),
             text=text,
             budget=budget,
             at=typed_time(at, "--at"),
             as_of=typed_time(as_of, "--as-of"),
         )
-        return result, await memory.explain(result.decision)
-
-    result, why = read_through(data, ask)
+        why = await memory.explain(result.decision)
     if as_json:
         return emit({**dict(result), "explanation": why} if explain else result, True, print)
     if result.text:
@@ -72,43 +70,38 @@ def context(
 
 
 @app.command(rich_help_panel=_PANEL)
-def search(
+async def search(
     text: str,
-    channel: Annotated[str | None, typer.Option(help="Only this channel; with --speaker, where they ask.")] = None,
+    within: Annotated[str | None, typer.Option(help="Only messages of this channel.")] = None,
+    channel: Annotated[str | None, typer.Option(help="Only what may be shown in this channel.")] = None,
     speaker: Annotated[str | None, typer.Option(help="Only what this person may be shown in --channel.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=200)] = 20,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Search every message, hot or cold, as an operator."""
-    from memroute.cli.common import Reached, read_through
-
-    async def ask(reached: Reached) -> "list[Match]":
-        return await reached.memory.search(
-            text, limit=limit, **await reached.viewer(channel, speaker), **reached.signed
-        )
-
-    emit(read_through(data, ask), as_json, _show_matches)
+    async with reading(data) as memory:
+        source = await memory.find_channel(within) if within else None
+        found = await memory.search(text, within=source, limit=limit, **await audience(memory, channel, speaker))
+    emit(found, as_json, _show_matches)
 
 
 @app.command(rich_help_panel=_PANEL)
-def explain(
+async def explain(
     decision: Annotated[str | None, typer.Argument(help="Left out, the latest decisions are listed.")] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Show why a context held what it did, and what was withheld."""
-    from memroute.api import chat
-
-    with opened(data) as services:
+    async with reading(data) as memory:
         if decision:
-            emit(chat.explain(services, decision), as_json, lambda why: _show_explanation(why, data))
+            emit(await memory.explain(decision), as_json, lambda why: _show_explanation(why, data))
         else:
-            emit(chat.latest_decisions(services), as_json, _show_decisions)
+            emit(await memory.decisions(), as_json, _show_decisions)
 
 
 @app.command(rich_help_panel=_PANEL)
-def topics(
+async def topics(
     channel: Channel,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 30,
     merge: Annotated[int | None, typer.Option(help="Merge this topic --into another.")] = None,
@@ -120,17 +113,16 @@ def topics(
     as_json: Json = False,
 ) -> None:
     """List a channel's topics, or correct them."""
-    from memroute.api import access, messages
 
     if (merge is not None and (move or into is None)) or (into is not None and merge is None and not move):
         raise typer.BadParameter("use --merge TOPIC --into TOPIC, or --move MESSAGE with or without --into TOPIC")
-    with opened(data) as services:
-        address = access.find_channel(services, channel)
+    with opened(data) as memory:
+        address = await memory.find_channel(channel)
         if merge is not None and into is not None:
-            messages.merge_topics(services, address, merge, into, actor=actor())
+            await memory.merge_topics(address, merge, into)
         elif move:
-            messages.move_message(services, address, move, into, actor=actor())
-        emit(messages.list_topics(services, address, limit), as_json, _show_topics)
+            await memory.move_message(address, move, into)
+        emit(await memory.topics(address, limit), as_json, _show_topics)
 
 
 def _show_explanation(why: "Explanation", data: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memroute.cli.common import DEFAULT_DATA, Data, actor, check_folder
+from memroute.cli.common import DEFAULT_DATA, Data, actor, channel_id, check_folder
 from memroute.errors import InvalidInputError, MemrouteError
 
 app = typer.Typer()
@@ -86,9 +86,9 @@ def mcp(
     """Give a model this memory as MCP tools, over standard input and output."""
     import asyncio
 
-    from memroute.api import access, chat
     from memroute.cli.logs import log_to_stderr
     from memroute.memory import Memory
+    from memroute.models import ContextRequest, checked
     from memroute.server.guard import Caller
     from memroute.server.mcp import bound_to, load_server
 
@@ -99,10 +99,10 @@ def mcp(
     async def serve() -> None:
         async with Memory(data) as memory:
             here, person = (
-                access.channel_address(memory.services, channel),
-                access.find_person(memory.services, speaker),
+                await channel_id(memory, channel),
+                await memory.find_person(speaker),
             )
-            chat.parse_request(channel=here, speaker=person, text="")
+            checked(ContextRequest, channel=here, speaker=person, text="")
             with bound_to(Caller(memory, actor(), "bot"), here, person):
                 await server.run_stdio_async()
 

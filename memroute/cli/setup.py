@@ -1,5 +1,6 @@
 """Commands that set the bot up and check it."""
 
+import asyncio
 import re
 import secrets
 import sys
@@ -143,7 +144,7 @@ def _ask_team(document: Any, data: Path) -> None:
     complain(
         "Chats of one team draw on each other whoever is in them, so list only those that all its people may read."
     )
-    _list_chats(data)
+    asyncio.run(_list_chats(data))
     teams = document.get("teams", {})
     while answer := _ask("Which chats form one team? Ids such as telegram:-100123 slack:C01", has_answer=bool(teams)):
         chats = re.findall(r"[^\s,，、;]+", answer.replace("：", ":"))
@@ -156,16 +157,15 @@ def _ask_team(document: Any, data: Path) -> None:
             complain(f"Not accepted: each id {error}")
 
 
-def _list_chats(data: Path) -> None:
-    from memroute.api import access
-    from memroute.cli.common import opened
+async def _list_chats(data: Path) -> None:
+    from memroute.cli.common import reading
     from memroute.services import has_memory
 
     if not has_memory(data):
         complain("No chat is known yet. Once the bot has been spoken to, `memroute doctor` lists their ids.")
         return
-    with opened(data) as services:
-        for channel in access.list_channels(services, limit=30).channels:
+    async with reading(data) as memory:
+        for channel in (await memory.channels(limit=30)).channels:
             complain(f"  {channel.channel}  {channel.name or ''}")
 
 

@@ -1,5 +1,6 @@
 """Commands that run a memory: demo, status and upkeep."""
 
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,21 +8,23 @@ import typer
 
 from memroute.cli.common import (
     DEFAULT_DATA,
+    Commands,
     Data,
     Json,
     counted,
     emit,
     opened,
     progress_bar,
+    reading,
     say,
     table,
 )
 
 if TYPE_CHECKING:
+    from memroute.memory import Memory
     from memroute.models import Status
-    from memroute.services import Services
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command(rich_help_panel="Run")
@@ -32,60 +35,48 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run a small invented history through the real pipeline."""
-    if console:
-        from memroute.cli.demo import run
+    from memroute.cli.demo import play, run, show
 
+    if console:
         run(data, port, as_json)
     else:
-        from memroute.cli import demo as story
-
-        emit(story.play(data), as_json, story.show)
+        emit(asyncio.run(play(data)), as_json, show)
 
 
 @app.command(rich_help_panel="Run")
-def status(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def status(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show what is stored, what is waiting and what has failed."""
-    from memroute.cli.common import read_through
-
-    emit(read_through(data, lambda reached: reached.memory.status()), as_json, _show_status)
+    async with reading(data) as memory:
+        emit(await memory.status(), as_json, _show_status)
 
 
 @app.command(rich_help_panel="Run")
-def retry(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def retry(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Try again the events that were set aside, and finish any erasure."""
-    from memroute.api import erasure
-    from memroute.api import status as status_api
-
-    with opened(data) as services:
-        erasure.finish_erasures(services)
-        emit(status_api.retry(services), as_json, _show_status)
+    with opened(data) as memory:
+        emit(await memory.retry(), as_json, _show_status)
 
 
 @app.command(rich_help_panel="Run")
-def embed(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def embed(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Make the embeddings that are waiting."""
-    from memroute.api import status as status_api
-
-    with opened(data) as services:
-        embed_backlog(services)
-        emit(status_api.status(services), as_json, _show_status)
+    with opened(data) as memory:
+        await embed_backlog(memory)
+        emit(await memory.status(), as_json, _show_status)
 
 
 @app.command(rich_help_panel="Run")
-def reindex(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def reindex(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Build the index again from the store. Nothing is embedded again."""
-    from memroute.api import status as status_api
-
-    with opened(data) as services, progress_bar("Indexing") as progress:
-        result = {"blocks": status_api.reindex(services, progress)}
+    with opened(data) as memory, progress_bar("Indexing") as progress:
+        result = {"blocks": await memory.reindex(progress)}
     emit(result, as_json, lambda _: say(f"Indexed {counted(result['blocks'], 'block')}."))
 
 
-def embed_backlog(services: "Services") -> None:
-    from memroute.api import status as status_api
+async def embed_backlog(memory: "Memory") -> None:
 
     with progress_bar("Embedding (words already work; Ctrl-C is safe)") as progress:
-        status_api.wait_for_embeddings(services, progress)
+        await memory.wait_for_embeddings(progress)
 
 
 def _show_status(status: "Status") -> None:

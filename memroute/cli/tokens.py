@@ -5,9 +5,21 @@ from typing import Annotated
 
 import typer
 
-from memroute.cli.common import DEFAULT_DATA, Data, Json, actor, day, emit, opened, say, table
+from memroute.cli.common import (
+    DEFAULT_DATA,
+    Commands,
+    Data,
+    Json,
+    channel_id,
+    day,
+    emit,
+    opened,
+    reading,
+    say,
+    table,
+)
 
-app = typer.Typer(help="Make and revoke tokens for the HTTP API.", no_args_is_help=True)
+app = Commands(help="Make and revoke tokens for the HTTP API.", no_args_is_help=True)
 
 
 class RoleChoice(StrEnum):
@@ -17,12 +29,10 @@ class RoleChoice(StrEnum):
 
 
 @app.command("list")
-def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the named tokens."""
-    from memroute.api import tokens
-
-    with opened(data) as services:
-        found = tokens.list_tokens(services)
+    async with reading(data) as memory:
+        found = await memory.tokens()
     rows = (
         (
             t.name,
@@ -37,7 +47,7 @@ def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 
 
 @app.command("create")
-def create_token(
+async def create_token(
     name: str,
     role: Annotated[RoleChoice, typer.Option()],
     only: Annotated[
@@ -49,26 +59,20 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token and print it, this once."""
-    from memroute.api import access, tokens
-
-    with opened(data, create=True) as services:
-        new = tokens.create_token(
-            services,
+    with opened(data, create=True) as memory:
+        new = await memory.create_token(
             name,
             role.value,
-            channels=[access.channel_address(services, each) for each in only] if only else None,
-            channel=channel and access.channel_address(services, channel),
-            speaker=speaker and access.find_person(services, speaker),
-            actor=actor(),
+            channels=[await channel_id(memory, each) for each in only] if only else None,
+            channel=channel and await channel_id(memory, channel),
+            speaker=speaker and await memory.find_person(speaker),
         )
     emit(new, as_json, lambda _: say(new.token))
 
 
 @app.command("revoke")
-def revoke_token(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def revoke_token(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Revoke a token. A running server refuses it at once."""
-    from memroute.api import tokens
-
-    with opened(data) as services:
-        tokens.revoke_token(services, name, actor=actor())
+    with opened(data) as memory:
+        await memory.revoke_token(name)
     emit({"revoked": name}, as_json, lambda _: say(f"{name} is revoked."))

@@ -10,9 +10,9 @@ import typer
 
 from memroute.cli.common import (
     DEFAULT_DATA,
+    Commands,
     Data,
     Json,
-    actor,
     complain,
     counted,
     emit,
@@ -24,10 +24,10 @@ from memroute.cli.common import (
 from memroute.cli.status import embed_backlog
 
 if TYPE_CHECKING:
+    from memroute.models import Imported, Readership
     from memroute.transfer.formats.base import DateOrder
-    from memroute.transfer.history_import import Imported, Readership
 
-app = typer.Typer()
+app = Commands()
 
 _AUDIENCES_SHOWN = 3
 _PROBLEMS_SHOWN = 5
@@ -46,7 +46,7 @@ class Order(StrEnum):
 
 
 @app.command("import", rich_help_panel="Run")
-def import_history(
+async def import_history(
     path: Annotated[
         Path, typer.Argument(help="An event file, or an export of Slack, Telegram, WhatsApp, Discord, ChatGPT or Mem0.")
     ],
@@ -63,7 +63,6 @@ def import_history(
     as_json: Json = False,
 ) -> None:
     """Load a history. Running it again adds nothing, and repairs what an older version stored."""
-    from memroute.api import erasure
     from memroute.background import indexing
     from memroute.services import has_memory
     from memroute.settings import load_settings
@@ -72,23 +71,20 @@ def import_history(
     order: DateOrder | None = date_order.value if date_order else None
     if not has_memory(data):  # a mistaken path should leave no empty memory behind
         history_import.check_history(path, load_settings(data).timezone, order)
-    with opened(data, create=into is None) as services:
-        with indexing(services), progress_bar("Importing") as progress:
-            result = history_import.import_history(
-                services,
+    with opened(data, create=into is None) as memory:
+        with indexing(memory.services), progress_bar("Importing") as progress:
+            result = await memory.import_history(
                 path,
                 into=into,
                 chat=chat,
                 bots=bot or (),
                 date_order=order,
                 progress=progress,
-                actor=actor(),
             )
-        erasure.finish_erasures(services)
         _show_problems(result)
         emit(result, as_json, lambda _: _show_import(result, data))
         if embed and not result.failure:
-            embed_backlog(services)
+            await embed_backlog(memory)
     if result.failure:
         sys.stdout.flush()  # so that this comes last where both streams go to one file
         complain(result.failure)
@@ -96,7 +92,7 @@ def import_history(
 
 
 @app.command(rich_help_panel="Run")
-def export(
+async def export(
     path: Annotated[Path, typer.Argument(help="A new file. One that ends in .gz is compressed.")],
     channel: Annotated[str | None, typer.Option(help="Only this channel.")] = None,
     person: Annotated[
@@ -106,12 +102,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write everything, one channel or one person to an event file, which `import` reads."""
-    from memroute.transfer import export as export_transfer
-
-    with opened(data, to_copy=True) as services, progress_bar("Exporting") as progress:
-        result = export_transfer.export(
-            services, path, channel=channel, person=person, progress=progress, actor=actor()
-        )
+    with opened(data, to_copy=True) as memory, progress_bar("Exporting") as progress:
+        result = await memory.export(path, channel=channel, person=person, progress=progress)
     summary = f"Wrote {counted(result.messages, 'message')} to {result.path} ({counted(result.bytes, 'byte')})."
     emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))
 

@@ -11,15 +11,17 @@ from fastapi.responses import JSONResponse, RedirectResponse
 
 from memroute.adapters.runner import Adapters
 from memroute.api.chat import MAX_EVENTS
+from memroute.api.registry import WRONG_NODE, status_of
 from memroute.bot import Handler
 from memroute.errors import MemrouteError, describe_problems
 from memroute.events import MAX_TEXT_CHARACTERS
 from memroute.memory import Memory
-from memroute.server import bot_routes, fact_routes, mcp, operator_routes
+from memroute.server import mcp
 from memroute.server.console import create_console
-from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal, status_of
+from memroute.server.guard import MAX_BODY_BYTES, Guard, refusal
 from memroute.server.monitoring import Metrics, Readiness, Timing
 from memroute.server.proxy import Proxy
+from memroute.server.routes import api_router
 from memroute.settings import Role
 
 log = logging.getLogger(__name__)
@@ -54,8 +56,8 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
     if Role.API in memory.roles:
         Proxy(memory).install(app)
         app.add_middleware(Guard, memory=memory)
-        for routes in (bot_routes, operator_routes, fact_routes, mcp):
-            app.include_router(routes.router)
+        app.include_router(api_router())
+        app.include_router(mcp.router)
         app.mount("/console", create_console(memory, adapters.health))
         app.add_route("/", lambda _request: RedirectResponse("console/"))
     else:
@@ -92,4 +94,4 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
 
 async def _lack_role(request: Request) -> JSONResponse:
     """Not 404, which a client would take for a missing channel."""
-    return refusal(request.scope, 421, "this node lacks the api role; ask one that has it")
+    return refusal(request.scope, WRONG_NODE, "this node lacks the api role; ask one that has it")

@@ -4,7 +4,7 @@ import hmac
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request
@@ -14,13 +14,16 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from memroute.api.registry import READ_IN_CHANNEL, WRITE_IN_CHANNEL, Permission
 from memroute.api.tokens import FIRST_OPERATOR, first_operators_token
 from memroute.audience.scope_limits import covers, limited_to_channels
-from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
+from memroute.errors import InvalidInputError, StorageError
 from memroute.memory import Memory
 from memroute.models import Card, TokenRole
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
@@ -33,6 +36,8 @@ _OPENAI_ROUTES = ("/v1/chat/completions", "/v1/models")
 
 @dataclass(frozen=True)
 class Caller:
+    """Who is calling, by their token, and the limits of that token."""
+
     memory: Memory
     name: str
     role: TokenRole
@@ -66,9 +71,11 @@ class Caller:
         self.check(channel, speaker)
         return channel, speaker
 
-    def redacted(self, card: Card) -> Card:
+    def redacted(self, result: T) -> T:
         """Who a person is on other platforms lies outside a limited token's channels."""
-        return card if self.channels is None else card.model_copy(update={"identities": []})
+        if isinstance(result, Card) and self.channels is not None:
+            return result.model_copy(update={"identities": []})
+        return result
 
 
 def own_header(request: Request, name: str) -> str | None:
@@ -84,10 +91,6 @@ def bearer_token(headers: Headers) -> str:
     """Empty if there is none."""
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     return secret.strip(" ") if scheme.lower() == "bearer" else ""
-
-
-def status_of(error: MemrouteError) -> int:
-    return 422 if isinstance(error, InvalidInputError) else 404 if isinstance(error, NotFoundError) else 503
 
 
 def refusal(scope: Scope, status: int, cause: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
@@ -130,6 +133,8 @@ class _BodyMeter:
 
 
 class Guard:
+    """Middleware that lets a request under `/v1` through only with a valid token and a body within the limits."""
+
     def __init__(self, app: ASGIApp, memory: Memory) -> None:
         self._app, self._memory = app, memory
         self._first_token = first_operators_token(memory.services).encode()
@@ -174,12 +179,12 @@ class Guard:
         return Caller(self._memory, token.name, token.role, token.channels, token.channel, token.speaker)
 
 
-class _Needs(HTTPBearer):
-    """The caller, if their role is one of these. Being an HTTPBearer puts the scheme in the OpenAPI document."""
+class Needs(HTTPBearer):
+    """The caller, if their token has the permission. Being an HTTPBearer puts the scheme in the OpenAPI document."""
 
-    def __init__(self, *roles: TokenRole, checks_limits: bool = False) -> None:
+    def __init__(self, permission: Permission) -> None:
         super().__init__(scheme_name="token")
-        self._roles, self._checks_limits = roles, checks_limits
+        self._permission = permission
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         caller: Caller = request.scope["memroute.caller"]
@@ -187,22 +192,18 @@ class _Needs(HTTPBearer):
         return caller
 
     def check(self, caller: Caller) -> None:
-        if caller.role not in self._roles:
-            raise HTTPException(403, f"this needs a token with the role {' or '.join(self._roles)}")
-        if caller.is_limited and not self._checks_limits:
+        if caller.role not in self._permission.roles:
+            raise HTTPException(403, f"this needs a token with the role {' or '.join(self._permission.roles)}")
+        if caller.is_limited and not self._permission.per_channel:
             raise HTTPException(403, "this reaches beyond single channels, so a limited or bound token cannot call it")
 
 
-def _needs_of(scope: Scope) -> list[_Needs]:
+def _needs_of(scope: Scope) -> list[Needs]:
     route = scope.get("route")
     dependencies = route.dependant.dependencies if isinstance(route, APIRoute) else []
-    return [dependency.call for dependency in dependencies if isinstance(dependency.call, _Needs)]
+    return [dependency.call for dependency in dependencies if isinstance(dependency.call, Needs)]
 
 
-Anyone = Annotated[Caller, Depends(_Needs("operator", "auditor", "bot"))]
-Writer = Annotated[Caller, Depends(_Needs("operator", "bot"))]
-Reader = Annotated[Caller, Depends(_Needs("operator", "auditor"))]
-Operator = Annotated[Caller, Depends(_Needs("operator"))]
-# Only these admit a limited token. A route that takes one must `check` each channel and speaker that it acts for.
-Asker = Annotated[Caller, Depends(_Needs("operator", "auditor", "bot", checks_limits=True))]
-Teller = Annotated[Caller, Depends(_Needs("operator", "bot", checks_limits=True))]
+# For routes that are written by hand. They admit a limited token, so they must `check` each channel and speaker.
+ChannelReader = Annotated[Caller, Depends(Needs(READ_IN_CHANNEL))]
+ChannelWriter = Annotated[Caller, Depends(Needs(WRITE_IN_CHANNEL))]

@@ -17,12 +17,24 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
-from memroute.api.chat import parse_request
-from memroute.api.originals import MOST_AROUND, MOST_SOURCES
 from memroute.errors import MemrouteError, NotFoundError
 from memroute.events import Improvement
-from memroute.models import DEFAULT_BUDGET, MAX_BUDGET, Card, Fact, History, MessagePart, MessageRecord, Result, Source
-from memroute.server.guard import Asker, Caller, own_header
+from memroute.models import (
+    DEFAULT_BUDGET,
+    MAX_AROUND,
+    MAX_BUDGET,
+    MAX_SOURCES,
+    Card,
+    ContextRequest,
+    Fact,
+    History,
+    MessagePart,
+    MessageRecord,
+    Result,
+    Source,
+    checked,
+)
+from memroute.server.guard import Caller, ChannelReader, own_header
 from memroute.text.parts import describe
 
 if TYPE_CHECKING:
@@ -109,8 +121,8 @@ async def search(text: str, limit: _Limit = 10) -> Messages:
 
 
 async def originals(
-    sources: Annotated[list[Source], Field(max_length=MOST_SOURCES)],
-    around: Annotated[int, Field(ge=0, le=MOST_AROUND, description="Messages to add before and after each.")] = 0,
+    sources: Annotated[list[Source], Field(max_length=MAX_SOURCES)],
+    around: Annotated[int, Field(ge=0, le=MAX_AROUND, description="Messages to add before and after each.")] = 0,
     start: Annotated[int, Field(ge=0, description="The character to start at, in a long message.")] = 0,
 ) -> Messages:
     """Read, word for word, the messages that a context, a search or a fact cites."""
@@ -229,10 +241,10 @@ def _message_page(message: MessageRecord, start: int, length: int) -> OriginalMe
 
 
 @router.post("/mcp")
-async def post_mcp(request: Request, caller: Asker) -> Response:
+async def post_mcp(request: Request, caller: ChannelReader) -> Response:
     """Bound by the token, or by `X-Memroute-Channel` and `X-Memroute-Speaker`. An auditor gets the reading tools."""
     channel, speaker = caller.standpoint(own_header(request, "channel"), own_header(request, "speaker"))
-    parse_request(channel=channel, speaker=speaker, text="")
+    checked(ContextRequest, channel=channel, speaker=speaker, text="")
     return _Exchange(await asyncio.to_thread(load_server, may_write=caller.role != "auditor"), caller, channel, speaker)
 
 

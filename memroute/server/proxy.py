@@ -21,16 +21,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from memroute import clock, events
 from memroute.api.chat import ingest
-from memroute.api.facts import checked
 from memroute.errors import InvalidInputError, MemrouteError, NotFoundError, StorageError
 from memroute.events import MAX_TEXT_CHARACTERS, Address, MessageId, Name
 from memroute.ingest import intake
 from memroute.ingest.intake import IntakeResult
 from memroute.llm import ChatMessage, Llm, LlmError, LlmTimeoutError, Path, open_session, without_reasoning
-from memroute.memory import Memory, in_thread
-from memroute.models import MAX_BUDGET
+from memroute.memory import Memory
+from memroute.models import MAX_BUDGET, checked
+from memroute.priority import in_thread
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
-from memroute.server.guard import Asker, Teller, own_header
+from memroute.server.guard import ChannelReader, ChannelWriter, own_header
 from memroute.services import Services
 from memroute.store import Connection, channels, messages, provenance
 from memroute.store.messages import StoredMessage
@@ -362,7 +362,7 @@ class Proxy:
         app.include_router(self.router)
         app.add_middleware(self._recording.before)
 
-    async def post_chat_completion(self, request: Request, caller: Teller) -> Response:
+    async def post_chat_completion(self, request: Request, caller: ChannelWriter) -> Response:
         """OpenAI's request and reply. Name the place in `X-Memroute-Channel` and `X-Memroute-Speaker`."""
         llm, body = self._llm(), parse_body(await request.body())
         conversation = checked(
@@ -405,7 +405,7 @@ class Proxy:
 
         return _UntilDisconnected(relay)
 
-    async def get_models(self, request: Request, _caller: Asker) -> Response:
+    async def get_models(self, request: Request, _caller: ChannelReader) -> Response:
         """The LLM endpoint's own list."""
         llm = self._llm()
 

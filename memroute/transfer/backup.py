@@ -23,7 +23,7 @@ from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encry
 from memroute.errors import InvalidInputError, StorageError
 from memroute.files import atomic_file, move_durably
 from memroute.index.node_purge import forget_nodes
-from memroute.models import Receipt, Result
+from memroute.models import BackedUp, Progress, Receipt, Result
 from memroute.originals import frame_of
 from memroute.services import (
     COLD_FOLDER,
@@ -31,7 +31,6 @@ from memroute.services import (
     SNAPSHOT_FILE,
     SNAPSHOT_LOCK,
     STORE_FILE,
-    Progress,
     Services,
     audit_copy,
     no_progress,
@@ -48,14 +47,6 @@ _URLS = ("store", "stream", "cold")
 
 _CHECKSUMS = "SHA256SUMS"
 _PIECE_BYTES = 1 << 20
-
-
-class BackedUp(Result):
-    path: str
-    bytes: int
-    segments: int
-    encrypted: bool
-    faults: list[str]  # missing or damaged segments and unfinished erasures, which are so in the backup too
 
 
 class Restored(Result):

@@ -24,9 +24,9 @@ from memroute.events import EVENT, Event
 from memroute.facts.statements import claim_of, id_of
 from memroute.files import atomic_file
 from memroute.ingest import names
-from memroute.models import Result
+from memroute.models import Exported, Progress
 from memroute.originals import read_texts
-from memroute.services import LIBRARY, Progress, Services, audit_copy, no_progress
+from memroute.services import LIBRARY, Services, audit_copy, no_progress
 from memroute.store import (
     Connection,
     blocks,
@@ -345,13 +345,6 @@ class ExportSnapshot:
                 keypoints=points[key],
                 inferences=found.get(key),
             )
-
-
-class Exported(Result):
-    path: str
-    bytes: int
-    messages: int
-    records: dict[str, int]  # by type
 
 
 def export(

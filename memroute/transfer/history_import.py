@@ -17,13 +17,14 @@ import tomlkit
 from memroute import clock, events
 from memroute.api.access import find_channel
 from memroute.api.chat import ingest
+from memroute.api.erasure import finish_erasures
 from memroute.audience.directory import Directory, Room
 from memroute.errors import InvalidInputError, StorageError
-from memroute.events import Event, Readers
+from memroute.events import Event
 from memroute.facts.claims import is_retraction
 from memroute.files import write_privately
-from memroute.models import Result
-from memroute.services import LIBRARY, Progress, Services, no_progress
+from memroute.models import Imported, Problem, Progress, Readership
+from memroute.services import LIBRARY, Services, no_progress
 from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
 from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
@@ -48,44 +49,6 @@ _NAMED = 8
 _OF_MESSAGES = events.ChatEvent | events.Reaction | records.Names
 
 
-class Problem(Result):
-    """One cause, as it was reported at its first place."""
-
-    place: str
-    reason: str
-    count: int
-
-
-class Readership(Result):
-    channel: str
-    name: str | None
-    messages: int  # in the file
-    readers: Readers
-    team: str | None
-    members: list[str]  # the first five
-    member_count: int
-    granted_to: list[str]
-    command: str  # lets one more person read it, once PERSON is filled in
-
-
-class Imported(Result):
-    format: str
-    accepted: int
-    duplicates: int
-    ignored: int  # events about messages that were erased, which stay gone
-    overlap: int  # of the duplicates, those that the channel held under other ids
-    repaired: int  # stored messages that an earlier import had misread
-    skipped: int
-    problems: list[Problem]  # of the first hundred causes, the most frequent first
-    left_out: dict[str, int]  # on purpose, by kind
-    notes: list[str]
-    channels: dict[str, int]  # how many are read by a team, by their members, or are open
-    audiences: list[Readership]  # of the hundred channels with the most messages
-    owner: str | None  # the one identity that is listed in every channel, if there is just one
-    messages: int
-    failure: str | None  # why the result cannot work, and the fix
-
-
 def check_history(path: Path, zone: tzinfo, date_order: DateOrder | None) -> None:
     """Raises what an import would if the file is missing or of no known format. It needs no memory."""
     with open_history(path.expanduser(), Hints(zone, date_order)):
@@ -103,10 +66,6 @@ def import_history(
     progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Imported:
-    """Safe to run twice. A bad record is reported with its place, and the rest is kept.
-
-    `into` joins the export to a channel that exists, `chat` takes one chat of several, and `bots` names your own bot.
-    """
     if date_order not in (None, *get_args(DateOrder)):
         raise InvalidInputError(f"date_order: should be one of {', '.join(get_args(DateOrder))}")
     into = None if into is None else find_channel(services, into)
@@ -119,6 +78,7 @@ def import_history(
         load = _Load(services, history, actor, may_overlap=bool(into) or history.format in _FORMATS_WITH_MADE_UP_IDS)
         load.run(entries, lambda: progress(history.position, history.size))
     services.index.commit()
+    finish_erasures(services)
     with services.database.read() as connection, services.directory(connection) as directory:
         rooms = [(directory.rooms[address], count) for address, count in load.said.most_common()]
         return Imported(

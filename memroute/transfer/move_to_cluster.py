@@ -10,8 +10,8 @@ from memroute import services
 from memroute.api import erasure
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.models import Result
-from memroute.services import COLD_FOLDER, LIBRARY, STORE_FILE, Progress, no_progress, open_cold_store
+from memroute.models import Progress, Result
+from memroute.services import COLD_FOLDER, LIBRARY, STORE_FILE, no_progress, open_cold_store
 from memroute.settings import Settings
 from memroute.store import Connection, Database, audit, blocks, erasures, is_open_elsewhere, kv, state
 

@@ -1,6 +1,7 @@
 import inspect
 import json
 import os
+import pkgutil
 import re
 import shutil
 import socket
@@ -14,6 +15,8 @@ import pytest
 
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
+from memroute.api.registry import OPERATIONS, Permission, operation
+from memroute.compaction.compactor import CompactionRun
 from memroute.events import Message
 from memroute.server.address import announced, find_server
 from memroute.server.app import create_app
@@ -35,8 +38,6 @@ ENGINE = {"spacy", "tantivy", "onnxruntime", "sqlalchemy", "numpy", "fastapi"}
 
 # These name the server's files, or are for the server alone.
 LOCAL_ONLY = {"import_history", "export", "backup", "find_token"}
-# The token names the actor, and a callback cannot travel.
-LOCAL_ARGUMENTS = {"actor", "progress"}
 
 
 def methods_of(kind):
@@ -44,15 +45,28 @@ def methods_of(kind):
     return {name: inspect.signature(method) for name, method in public if not name.startswith("_")}
 
 
-def shape_of(signature):
-    given = [p for p in list(signature.parameters.values())[1:] if p.name not in LOCAL_ARGUMENTS]
-    return [(p.name, p.kind, p.default, p.annotation) for p in given], signature.return_annotation
-
-
 def test_the_client_has_the_methods_and_signatures_of_memory():
-    local = {name: shape_of(signature) for name, signature in methods_of(Memory).items() if name not in LOCAL_ONLY}
+    assert methods_of(Client) == {name: shape for name, shape in methods_of(Memory).items() if name not in LOCAL_ONLY}
 
-    assert {name: shape_of(signature) for name, signature in methods_of(Client).items()} == local
+
+def test_each_operation_has_a_function_that_takes_its_arguments():
+    for name, declared in OPERATIONS.items():
+        function = pkgutil.resolve_name(f"memroute.api.{declared.implementation}")
+        assert [*inspect.signature(function).parameters][1:] == [*declared.signature.parameters][1:], name
+
+
+def test_an_operation_with_no_role_is_refused():
+    async def open_to_all(self):
+        """Has a docstring."""
+
+    with pytest.raises(TypeError, match="needs a role"):
+        operation("GET", "all", Permission(()), "status.status")(open_to_all)
+
+
+def test_everything_public_has_a_docstring():
+    for kind in (getattr(memroute, name) for name in memroute.__all__):
+        methods = [member for name, member in vars(kind).items() if name[0] != "_" and inspect.isfunction(member)]
+        assert all(each.__doc__ for each in (kind, *methods)), kind
 
 
 @pytest.fixture
@@ -97,7 +111,7 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
         ("graph", ["Heron"], {"hops": 1}),
         ("known_entities", [], {"limit": 1}),
         ("extraction_jobs", [], {"state": "failed"}),
-        ("search", ["Quillon"], {"channel": NOTES}),
+        ("search", ["Quillon"], {"within": NOTES}),
         ("originals", [context.items[0].sources], HERE),
         ("messages", [NOTES], {}),
         ("versions", [NOTES, "1"], {}),
@@ -141,6 +155,9 @@ async def test_errors_have_the_class_and_the_words_of_memorys(client, memory):
         (InvalidInputError, lambda m: m.context(text="", at=START.replace(tzinfo=None), **HERE)),
         (InvalidInputError, lambda m: m.context(text="\ud83d", budget=-1, **HERE)),
         (InvalidInputError, lambda m: m.messages(DM, "x")),
+        (InvalidInputError, lambda m: m.topics(DM, 0)),
+        (InvalidInputError, lambda m: m.search("x", limit=201)),
+        (InvalidInputError, lambda m: m.compact("2026-03-03")),
         (NotFoundError, lambda m: m.explain("no such?one")),
         (NotFoundError, lambda m: m.history("0" * 16)),
     ]:
@@ -152,6 +169,31 @@ async def test_errors_have_the_class_and_the_words_of_memorys(client, memory):
     for name in ("", "..", "../status"):
         with pytest.raises(NotFoundError):
             await client.explain(name)
+
+
+async def test_an_unfinished_compaction_is_a_result_on_both(client, memory, monkeypatch):
+    monkeypatch.setattr(memory.services.compactor, "compact", lambda *_, **__: CompactionRun(untried=2))
+
+    remote = await client.compact("2026-03-03T00:00:00Z")
+    assert remote == await memory.compact("2026-03-03T00:00:00Z")
+    assert remote.left == 2
+
+
+async def test_a_channel_alone_means_the_audience_in_search_as_in_recall(client):
+    await client.ingest([room("web:other", "web:bo")])
+
+    for channel, is_shown in ((DM, True), ("web:other", False)):
+        assert bool(await client.search("Quillon", channel=channel)) == is_shown
+        assert bool(await client.search("Quillon", channel=channel, within=NOTES)) == is_shown
+        assert bool(await client.recall("Project Quillon budget", channel=channel)) == is_shown
+    assert await client.search("Quillon", within=DM) == []
+
+
+async def test_a_node_without_the_api_role_says_so(data):
+    async with Memory(data, roles=["worker"]) as worker:
+        client = Client("http://test", "t", transport=httpx.ASGITransport(create_app(worker)))
+        with pytest.raises(UnreachableError, match="lacks the api role"):
+            await client.status()
 
 
 async def test_a_failing_store_and_a_revoked_token_are_told_apart(client, memory, monkeypatch):

@@ -19,7 +19,7 @@ async def test_recalled_text_cannot_forge_a_heading_or_a_speaker(memory, line_br
 
     lines = (await ask(memory, HERE, ANN, QUESTION)).text.splitlines()
     assert [line[:11] for line in lines[1:] if not line.startswith(">")] == ["2026-03-02 "]
-    assert [line[:5] for line in lines if line.startswith(">")] == ["> Ann"]
+    assert {line[:5] for line in lines if line.startswith(">")} == {"> Ann"}  # a quotation is a line of its own
 
 
 @pytest.mark.parametrize("count", [None, len], ids=["bytes", "own tokenizer"])

@@ -129,11 +129,12 @@ def test_each_grant_has_its_undo(history, do, undo):
     assert run(*undo.split()).code == 1
 
 
-def test_an_undo_that_a_future_date_outranks_does_not_claim_success(history, load):
+def test_an_undo_ends_a_share_that_is_dated_in_the_future(history, load):
     load([{"type": "share", "source": "slack:D2", "person": ANN, "at": "2999-01-01T00:00:00Z"}])
+    assert is_open()
 
-    code, out, err = run("unshare", "notes", "--person", ANN)
-    assert (code, out, "dated in the future" in err) == (1, "", True)
+    run_json("unshare", "notes", "--person", ANN)
+    assert not is_open()
 
 
 def test_an_operators_team_gains_and_loses_members(history):

@@ -211,7 +211,7 @@ async def test_a_stray_message_loads_the_multilingual_model_only_if_the_settings
 
 async def test_a_store_of_format_2_gets_vectors_for_its_chinese(tmp_path, multilingual):
     backup = tmp_path / "backup.tar"
-    backup.write_bytes(gzip.decompress(Path(__file__).with_name("format_2_backup.tar.gz").read_bytes()))
+    backup.write_bytes(gzip.decompress((Path(__file__).parents[1] / "support/format_2_backup.tar.gz").read_bytes()))
     assert run("restore", backup, "--data", tmp_path / "old", "--no-receipts").code == 0
     async with Memory(tmp_path / "old", with_model()) as memory:
         await memory.wait_for_embeddings()

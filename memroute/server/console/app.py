@@ -11,11 +11,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from memroute.adapters.base import Health
+from memroute.api.registry import status_of
 from memroute.errors import MemrouteError, StorageError, describe_problems
 from memroute.memory import Memory
 from memroute.server.console.pages import access, blocks, channels, entities, overview, questions, records, sign_in
 from memroute.server.console.request import SignedOutError, Visit
-from memroute.server.guard import status_of
 
 log = logging.getLogger(__name__)
 

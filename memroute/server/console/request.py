@@ -19,11 +19,11 @@ from jinja2.runtime import Context
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from memroute import clock
+from memroute.api.registry import status_of
 from memroute.api.tokens import FIRST_OPERATOR, find_token, first_operators_token, list_tokens
 from memroute.audience.directory import Directory
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import MAX_ID_CHARACTERS
-from memroute.server.guard import status_of
 from memroute.services import Services
 from memroute.store import Connection, activity, audit, kv
 from memroute.text.parts import describe

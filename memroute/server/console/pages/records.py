@@ -70,7 +70,7 @@ def search(visit: SignedIn, q: Annotated[str, Query(max_length=2000)] = "", chan
         if not q.strip():
             return {}
         address = access.find_channel(visit.services, channel) if channel else None
-        found = messages.search(visit.services, q, channel=address, limit=_MATCHES_SHOWN, actor=visit.actor)
+        found = messages.search(visit.services, q, within=address, limit=_MATCHES_SHOWN, actor=visit.actor)
         return {"matches": [(match, matched(match.text, q)) for match in found]}
 
     return visit.form_page("search", answer, q=q, channel=channel)

@@ -1,0 +1,489 @@
+"""Every public operation, declared once: its arguments, result, docstring, route and roles.
+
+`Memory` and `Client` both inherit these methods, and the server makes its routes from them. To add an operation,
+declare it here, write its function beside this file, and add its result to `models.py`.
+
+This module imports none of the engine, so that a client starts quickly.
+"""
+
+# mypy: disable-error-code="empty-body"
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from memroute import models
+from memroute.api.registry import (
+    ANY_ROLE,
+    OPERATOR,
+    OPERATOR_OR_AUDITOR,
+    OPERATOR_OR_BOT,
+    READ_IN_CHANNEL,
+    WRITE_IN_CHANNEL,
+    Operation,
+    operation,
+)
+from memroute.events import (
+    Address,
+    Event,
+    FactId,
+    Improvement,
+    MessageId,
+    Moment,
+    Name,
+    Reason,
+    Text,
+    Words,
+    whole_number_as_text,
+)
+from memroute.models import DEFAULT_BUDGET, Budget, Progress
+
+
+class Citation(BaseModel, from_attributes=True):
+    """A message, by its channel and its id there."""
+
+    channel: Address
+    id: MessageId
+
+
+if TYPE_CHECKING:  # what a caller may pass
+    When = datetime | str | None
+    Events = Iterable[Event | Mapping[str, Any]]
+    Sources = Iterable[models.Source | Mapping[str, str]]
+    NoticeIds = Collection[int]
+    Patterns = Collection[str] | None
+else:  # what it is validated as
+    When = Moment | None
+    Events = Any  # `parse_events` does that, and stops early where a large batch is all wrong
+    Sources = Annotated[list[Citation], Field(max_length=models.MAX_SOURCES)]
+    NoticeIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(max_length=1000)]
+    Patterns = list[str] | None
+
+Limit = Annotated[int, Field(ge=1, le=1000)]
+LargeLimit = Annotated[int, Field(ge=1, le=10_000)]
+Audience = Annotated[Address | None, Field(description="Where the result is shown, or the change is made.")]
+Speaker = Annotated[Address | None, Field(description="Who asks there.")]
+AsOf = Annotated[When, Field(description="Answer as things stood then.")]
+ByModel = Annotated[bool, Field(description="A model chose this, so it does not count as the speaker's word.")]
+
+
+class Operations:
+    """The methods that `Memory` and `Client` share.
+
+    `channel` and `speaker` say where a result is shown and to whom, and limit it to what may be shown there. Where
+    they are optional and left out, the call is an operator's and sees everything: keep its result out of the chat.
+
+    `actor` is the name in the audit log, and `progress` is called with how much is done and of how much. A `Client`
+    uses neither: the server logs its token's name.
+    """
+
+    async def _call(
+        self,
+        operation: Operation,
+        arguments: dict[str, Any],
+        actor: str | None = None,
+        progress: Progress | None = None,
+    ) -> Any:
+        """Carry out an operation whose arguments are valid."""
+        raise NotImplementedError
+
+    # Chat
+
+    @operation("POST", "events", WRITE_IN_CHANNEL, "chat.ingest")
+    async def ingest(self, events: Events, *, actor: str | None = None) -> models.Ingested:
+        """Record events, and return once they are durable and searchable. One invalid event rejects them all."""
+
+    @operation("POST", "context", READ_IN_CHANNEL, "chat.context", is_query=True)
+    async def context(
+        self,
+        *,
+        channel: Address,
+        speaker: Address,
+        text: Annotated[Text, Field(description="The message about to be answered. The call does not record it.")],
+        budget: Budget = DEFAULT_BUDGET,
+        at: Annotated[When, Field(description="When it is asked; anchors words such as 'last week'.")] = None,
+        as_of: AsOf = None,
+    ) -> models.Context:
+        """What the bot should know before it answers `text` from `speaker` in `channel`, within `budget` tokens."""
+
+    @operation("POST", "search", READ_IN_CHANNEL, "messages.search", under="matches", is_query=True)
+    async def search(
+        self,
+        text: Text,
+        *,
+        within: Annotated[Address | None, Field(description="Only messages of this channel.")] = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: Annotated[int, Field(ge=1, le=200)] = 20,
+        actor: str | None = None,
+    ) -> list[models.Match]:
+        """The messages that best match `text`, hot or cold, best first."""
+
+    @operation("POST", "originals", READ_IN_CHANNEL, "messages.originals", under="messages", is_query=True)
+    async def originals(
+        self,
+        sources: Sources,
+        *,
+        channel: Address,
+        speaker: Address,
+        around: Annotated[int, Field(ge=0, le=models.MAX_AROUND)] = 0,
+        actor: str | None = None,
+    ) -> list[models.MessageRecord]:
+        """The cited messages in full, oldest first, each with up to `around` neighbours on either side in its block.
+
+        Credentials are masked. A message that may not be shown there is left out, like one that does not exist.
+        """
+
+    @operation("GET", "decisions/{decision}", OPERATOR_OR_AUDITOR, "chat.explain")
+    async def explain(self, decision: Name) -> models.Explanation:
+        """Why a context held what it did, and what was withheld. It is for operators, never for the chat."""
+
+    @operation("GET", "decisions", OPERATOR_OR_AUDITOR, "chat.latest_decisions", under="decisions")
+    async def decisions(self, channel: Address | None = None, limit: Limit = 20) -> list[models.Explanation]:
+        """The explanations of the latest contexts, newest first, everywhere or in one channel."""
+
+    # Facts
+
+    @operation("POST", "facts/remember", WRITE_IN_CHANNEL, "fact_changes.remember")
+    async def remember(
+        self,
+        subject: Annotated[Words, Field(description="A name, or a person's identity. Empty for the speaker.")],
+        attribute: Words,
+        value: Annotated[Words, BeforeValidator(whole_number_as_text)],
+        *,
+        channel: Address,
+        speaker: Speaker = None,
+        held_from: When = None,
+        expires_at: When = None,
+        lasting: Annotated[bool, Field(description="Never archive it, as for an allergy.")] = False,
+        many: Annotated[bool, Field(description="Add a value to the attribute, and replace none.")] = False,
+        id: Annotated[MessageId | None, Field(description="A repeat of it changes nothing.")] = None,
+        at: When = None,
+        by_model: ByModel = False,
+        actor: str | None = None,
+    ) -> models.Fact:
+        """Record a fact in a channel, in place of any earlier value. An empty `subject` is the speaker.
+
+        Remembering a fact again changes nothing while it still holds. Neither does a repeat of `id`.
+        """
+
+    @operation("POST", "facts/recall", READ_IN_CHANNEL, "facts.recall", under="facts", is_query=True)
+    async def recall(
+        self,
+        text: Text = "",
+        *,
+        subject: Name | None = None,
+        attribute: Name | None = None,
+        as_of: AsOf = None,
+        known_at: Annotated[When, Field(description="Use only what had been said by then.")] = None,
+        archived: bool = False,
+        limit: Limit = 20,
+        channel: Audience = None,
+        speaker: Speaker = None,
+    ) -> list[models.Fact]:
+        """The facts that hold now, or held at `as_of`, for a question (`text`) or a name (`subject`).
+
+        With neither, the latest facts. `archived` adds those that were archived, expired or forgotten.
+        """
+
+    @operation("POST", "facts/improve", WRITE_IN_CHANNEL, "fact_changes.improve")
+    async def improve(
+        self,
+        fact: FactId,
+        action: Improvement,
+        *,
+        value: Name | None = None,
+        other: FactId | None = None,
+        held_from: When = None,
+        reason: Reason = "",
+        channel: Audience = None,
+        speaker: Speaker = None,
+        by_model: ByModel = False,
+        actor: str | None = None,
+    ) -> models.History:
+        """Correct a fact, and return its history.
+
+        `supersede` replaces it with a new `value` or the `other` fact, and `contradict` sets one against it. `merge`
+        makes it one fact with `other`, and `coexist` lets both stand. `retract` says that it was never true, which
+        brings back the value before it.
+        """
+
+    @operation("POST", "facts/forget", WRITE_IN_CHANNEL, "fact_changes.forget")
+    async def forget(
+        self,
+        fact: FactId,
+        reason: Reason,
+        *,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        by_model: ByModel = False,
+        actor: str | None = None,
+    ) -> models.Fact:
+        """Retire a fact from contexts, cards and the graph. Its messages and history stay; `erase` removes those."""
+
+    @operation("POST", "facts/pin", WRITE_IN_CHANNEL, "fact_changes.pin")
+    async def pin(
+        self,
+        fact: FactId,
+        *,
+        pinned: bool = True,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        actor: str | None = None,
+    ) -> models.Fact:
+        """Keep a fact from fading and from being archived. `pinned=False` undoes that."""
+
+    @operation("POST", "facts/history", READ_IN_CHANNEL, "facts.history", is_query=True)
+    async def history(self, fact: FactId, *, channel: Audience = None, speaker: Speaker = None) -> models.History:
+        """Every value that came before or after this fact, and who said or ruled what, when and where."""
+
+    @operation("GET", "facts/conflicts", READ_IN_CHANNEL, "facts.conflicts", under="conflicts", is_query=True)
+    async def conflicts(
+        self, *, limit: Limit = 50, channel: Audience = None, speaker: Speaker = None
+    ) -> list[models.Conflict]:
+        """Pairs of values that both stand because neither surely replaces the other. `improve` settles one."""
+
+    @operation("POST", "facts/card", READ_IN_CHANNEL, "entities.card", is_query=True)
+    async def card(
+        self, name: Name | None = None, *, as_of: AsOf = None, channel: Audience = None, speaker: Speaker = None
+    ) -> models.Card:
+        """What is known of a person or a thing; without `name`, of the speaker."""
+
+    @operation("POST", "facts/graph", READ_IN_CHANNEL, "entities.graph", is_query=True)
+    async def graph(
+        self, name: Name, *, hops: int = 3, channel: Audience = None, speaker: Speaker = None
+    ) -> models.Graph:
+        """The relations around an entity, and who and what a change to it would affect."""
+
+    @operation(
+        "GET",
+        "facts/entities",
+        READ_IN_CHANNEL,
+        "entities.known_entities",
+        under="entities",
+        is_query=True,
+        cites_sources=False,
+    )
+    async def known_entities(
+        self, *, limit: Limit = 100, channel: Audience = None, speaker: Speaker = None
+    ) -> list[models.KnownEntity]:
+        """The people and things that the latest facts are about, most recently discussed first."""
+
+    @operation("GET", "facts/jobs", OPERATOR_OR_AUDITOR, "fact_extraction.extraction_jobs", under="jobs")
+    async def extraction_jobs(
+        self, *, state: models.JobState | None = None, limit: Limit = 50
+    ) -> list[models.ExtractionJob]:
+        """The latest jobs in which the LLM reads a block for facts."""
+
+    @operation("POST", "facts/extract", OPERATOR, "fact_extraction.extract_facts", under="jobs")
+    async def extract_facts(self) -> int:
+        """Run every waiting or failed job of the LLM's now, and return how many ran."""
+
+    @operation("POST", "facts/rebuild", OPERATOR, "fact_extraction.rebuild_facts", under="messages")
+    async def rebuild_facts(self, progress: Progress | None = None) -> int:
+        """Read every message for facts again, and return how many were read.
+
+        What people remembered or ruled and what an LLM found are kept. No notices are sent.
+        """
+
+    # Notices
+
+    @operation("POST", "subscribe", OPERATOR_OR_BOT, "notices.subscribe")
+    async def subscribe(
+        self, channel: Address, subject: Name | None = None, *, speaker: Speaker = None, actor: str | None = None
+    ) -> None:
+        """From now on, tell the channel when a fact that all its readers may see changes."""
+
+    @operation("POST", "unsubscribe", OPERATOR_OR_BOT, "notices.unsubscribe")
+    async def unsubscribe(
+        self, channel: Address, subject: Name | None = None, *, speaker: Speaker = None, actor: str | None = None
+    ) -> None:
+        """Stop telling the channel about `subject`, or without one about anything."""
+
+    @operation("GET", "subscriptions", OPERATOR_OR_AUDITOR, "notices.subscriptions", under="subscriptions")
+    async def subscriptions(self) -> list[models.Subscribed]:
+        """The channels that are told of changes, and about what."""
+
+    @operation("POST", "notices", OPERATOR_OR_BOT, "notices.notices", under="notices")
+    async def notices(self, *, platform: Name | None = None, limit: Limit = 50) -> list[models.Notice]:
+        """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
+
+    @operation("POST", "notices/acknowledge", OPERATOR_OR_BOT, "notices.acknowledge_notices")
+    async def acknowledge_notices(self, ids: NoticeIds) -> None:
+        """Say that these notices were posted, so that they are not handed out again."""
+
+    # Messages and topics
+
+    @operation("GET", "messages", OPERATOR_OR_AUDITOR, "messages.list_messages")
+    async def messages(
+        self, channel: Address, cursor: str | None = None, *, actor: str | None = None
+    ) -> models.MessagePage:
+        """One page of a channel's originals, byte for byte, oldest first. Pass its `next` as the next `cursor`."""
+
+    @operation("GET", "versions", OPERATOR_OR_AUDITOR, "messages.list_versions", under="versions")
+    async def versions(self, channel: Address, id: MessageId, *, actor: str | None = None) -> list[models.Version]:
+        """Every text that a message has had, oldest first."""
+
+    @operation("GET", "blocks", OPERATOR_OR_AUDITOR, "messages.list_blocks")
+    async def blocks(self, channel: Address, cursor: str | None = None) -> models.BlockPage:
+        """One page of a channel's blocks, with their key points. Pass its `next` as the next `cursor`."""
+
+    @operation("GET", "topics", OPERATOR_OR_AUDITOR, "messages.list_topics", under="topics")
+    async def topics(self, channel: Address, limit: Limit = 30) -> list[models.TopicRecord]:
+        """A channel's topics, the latest first."""
+
+    @operation("POST", "topics/merge", OPERATOR, "messages.merge_topics")
+    async def merge_topics(self, channel: Address, topic: int, into: int, *, actor: str | None = None) -> None:
+        """Join one of a channel's topics to another, by their numbers in `topics`."""
+
+    @operation("POST", "topics/move", OPERATOR, "messages.move_message")
+    async def move_message(
+        self, channel: Address, id: MessageId, into: int | None = None, *, actor: str | None = None
+    ) -> None:
+        """Move a message into another topic, or without `into` to a new one."""
+
+    # Who sees what
+
+    @operation("GET", "channels", OPERATOR_OR_AUDITOR, "access.list_channels")
+    async def channels(
+        self, limit: LargeLimit = 100, offset: Annotated[int, Field(ge=0)] = 0, *, matching: Name = ""
+    ) -> models.ChannelList:
+        """The channels, most recently active first; with `matching`, those that have it in their name or id."""
+
+    @operation("GET", "channel", OPERATOR_OR_AUDITOR, "access.describe_channel")
+    async def channel(self, channel: Name, limit: LargeLimit = 30) -> models.ChannelDetail:
+        """What one channel can draw on, what it cannot, and why; up to `limit` of each."""
+
+    @operation("GET", "find/channel", OPERATOR_OR_AUDITOR, "access.find_channel", under="channel")
+    async def find_channel(self, wanted: Name) -> str:
+        """The id of the channel with this id, or of the only one with this name."""
+
+    @operation("GET", "find/person", OPERATOR_OR_AUDITOR, "access.find_person", under="person")
+    async def find_person(self, wanted: Name) -> str:
+        """An identity as it is, or that of the only person who goes by this name."""
+
+    @operation("GET", "teams", OPERATOR_OR_AUDITOR, "access.list_teams", under="teams")
+    async def teams(self) -> dict[str, list[str]]:
+        """Each team's members. A team that a channel names is listed even if its members never were."""
+
+    @operation("GET", "links", OPERATOR_OR_AUDITOR, "access.list_links", under="links")
+    async def links(self) -> list[list[str]]:
+        """The identities of each person who has more than one."""
+
+    @operation("GET", "entities", OPERATOR_OR_AUDITOR, "access.list_entities", under="entities")
+    async def entities(self) -> list[models.EntityRecord]:
+        """The names and aliases that operators have added."""
+
+    @operation("POST", "tokens", OPERATOR, "tokens.create_token")
+    async def create_token(
+        self,
+        name: str,
+        role: models.TokenRole,
+        *,
+        channels: Patterns = None,
+        channel: str | None = None,
+        speaker: str | None = None,
+        actor: str | None = None,
+    ) -> models.NewToken:
+        """Make a token for the HTTP API. Its secret is returned this once; only a digest is kept.
+
+        With `channels`, a bot's token reads and writes no others; one that ends in `*` stands for all that start so.
+        With `channel` and `speaker`, it acts only there and only for them.
+        """
+
+    @operation("DELETE", "tokens/{name}", OPERATOR, "tokens.revoke_token")
+    async def revoke_token(self, name: Name, *, actor: str | None = None) -> None:
+        """Revoke a token. A running server refuses it at once."""
+
+    @operation("GET", "tokens", OPERATOR_OR_AUDITOR, "tokens.list_tokens", under="tokens")
+    async def tokens(self) -> list[models.TokenRecord]:
+        """The named tokens, without their secrets."""
+
+    # Upkeep
+
+    @operation("GET", "status", ANY_ROLE, "status.status")
+    async def status(self) -> models.Status:
+        """What is stored, what is waiting and what has failed."""
+
+    @operation("POST", "retry", OPERATOR, "status.retry")
+    async def retry(self) -> models.Status:
+        """Try again the events that were set aside, and finish any erasure."""
+
+    @operation("POST", "reindex", OPERATOR, "status.reindex", under="blocks")
+    async def reindex(self, progress: Progress | None = None) -> int:
+        """Build the index again from the store, and return how many blocks it holds. Nothing is embedded again."""
+
+    @operation("POST", "embed", OPERATOR, "status.wait_for_embeddings")
+    async def wait_for_embeddings(self, progress: Progress | None = None) -> None:
+        """Return once every message can be found by meaning, or once it is clear that no model is to be had."""
+
+    # Compaction and audit
+
+    @operation("POST", "compact", OPERATOR, "compaction.compact")
+    async def compact(
+        self,
+        before: When = None,
+        *,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        actor: str | None = None,
+    ) -> models.Compacted:
+        """Compact every block whose last message is older than `before`; without it, what the settings say is due.
+
+        Blocks that had to wait for a later run are counted in the result's `left`. The HTTP status is then 503.
+        """
+
+    @operation("POST", "blocks/recompact", OPERATOR, "compaction.recompact")
+    async def recompact(self, block: Address, *, actor: str | None = None) -> models.Compacted:
+        """Write one block's key points again. Corrected ones stay."""
+
+    @operation("POST", "blocks/restore", OPERATOR, "compaction.restore_block")
+    async def restore_block(self, block: Address, *, actor: str | None = None) -> models.BlockRecord:
+        """Bring a block's originals back to the hot tier, where the schedule leaves them for `after_days`."""
+
+    @operation("POST", "blocks/correct", OPERATOR, "compaction.correct_keypoint")
+    async def correct_keypoint(
+        self, block: Address, keypoint: int, text: Text, *, actor: str | None = None
+    ) -> models.BlockRecord:
+        """Replace a key point's text. The router then serves it in place of the original."""
+
+    @operation("GET", "audit", OPERATOR_OR_AUDITOR, "compaction.audit_block")
+    async def audit(self, block: Address, *, actor: str | None = None) -> models.BlockAudit:
+        """A block's key points beside its originals, with the details that were dropped."""
+
+    @operation("POST", "verify", OPERATOR_OR_AUDITOR, "audit.verify")
+    async def verify(self, progress: Progress | None = None) -> models.Verified:
+        """Check the store, the index, every cold block's checksum and every key point's citations."""
+
+    @operation("GET", "log", OPERATOR_OR_AUDITOR, "audit.audit_log")
+    async def audit_log(
+        self, cursor: str | None = None, limit: LargeLimit = 50, action: Name | None = None
+    ) -> models.AuditPage:
+        """One page of who did what, newest first. Pass its `next` as the next `cursor`."""
+
+    # Erasure
+
+    @operation("POST", "erase/plan", OPERATOR_OR_AUDITOR, "erasure.plan_erasure")
+    async def plan_erasure(
+        self, *, person: Address | None = None, channel: Address | None = None, id: MessageId | None = None
+    ) -> models.ErasurePlan:
+        """What `erase` would remove. Nothing is changed."""
+
+    @operation("POST", "erase", OPERATOR, "erasure.erase")
+    async def erase(
+        self,
+        *,
+        person: Address | None = None,
+        channel: Address | None = None,
+        id: MessageId | None = None,
+        actor: str | None = None,
+    ) -> models.Receipt:
+        """Erase a person with all their linked identities, a channel under all its ids, or with `id` one message.
+
+        It returns once the data is gone from every file, and cannot be undone.
+        """
+
+    @operation("GET", "receipts", OPERATOR_OR_AUDITOR, "erasure.list_receipts", under="receipts")
+    async def receipts(self) -> list[models.Receipt]:
+        """The erasures so far, and whether each has finished. A receipt holds no message text."""
