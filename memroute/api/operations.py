@@ -352,7 +352,7 @@ class Operations:
         """The channels, most recently active first; with `matching`, those that have it in their name or id."""
 
     @operation("GET", "channel", OPERATOR_OR_AUDITOR, "access.describe_channel")
-    async def channel(self, channel: Name, limit: LargeLimit = 30) -> models.ChannelDetail:
+    async def channel(self, channel: str, limit: LargeLimit = 30) -> models.ChannelDetail:
         """What one channel can draw on, what it cannot, and why; up to `limit` of each."""
 
     @operation("GET", "find/channel", OPERATOR_OR_AUDITOR, "access.find_channel", under="channel")
