@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
+from pydantic_core import to_json
 
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
@@ -86,6 +87,11 @@ class Noting:
         return getattr(self._client, name)
 
 
+def settled(result):
+    """A fact's salience rises a moment after it is read, so two reads may differ in it."""
+    return re.sub(rb'"salience":[\d.]+', b"", to_json(result))
+
+
 async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client, memory):
     remote, block = Noting(client), f"{NOTES}#1"
     context = await remote.context(text="What is the Project Quillon budget?", at=START, **HERE)
@@ -125,9 +131,8 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
         ("plan_erasure", [], {"person": ANN}),
         *((name, [], {}) for name in ("teams", "links", "entities", "subscriptions", "verify", "tokens", "reindex")),
     ]:
-        assert await getattr(remote, name)(*arguments, **keywords) == await getattr(memory, name)(
-            *arguments, **keywords
-        ), name
+        theirs, ours = [await getattr(each, name)(*arguments, **keywords) for each in (remote, memory)]
+        assert (type(theirs), settled(theirs)) == (type(ours), settled(ours)), name
 
     assert (await remote.restore_block(block)).kind == "raw"
     later, earlier = await memory.topics(NOTES)
