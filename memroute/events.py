@@ -49,6 +49,12 @@ def whole_number_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def _check_fact_id(id: str) -> str:
+    if not re.fullmatch("[0-7][0-9a-f]{15}", id):
+        raise ValueError("an id is 16 hexadecimal digits; `memroute recall` lists them")
+    return id
+
+
 def _check_year(value: datetime) -> datetime:
     if not 1900 <= value.year < 3000:
         raise ValueError("should be between the years 1900 and 2999")
@@ -65,7 +71,7 @@ Url = Annotated[str, StringConstraints(max_length=MAX_URL_CHARACTERS), AfterVali
 Moment = Annotated[AwareDatetime, AfterValidator(_check_year)]
 Members = Annotated[tuple[Address, ...], Field(max_length=MAX_MEMBERS, fail_fast=True)]
 Words = Annotated[Name, StringConstraints(strip_whitespace=True)]
-FactId = Annotated[str, StringConstraints(pattern=r"^[0-7][0-9a-f]{15}$")]
+FactId = Annotated[str, AfterValidator(_check_fact_id)]
 Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
 PartKind = Literal["quote", "preview", "code"]
 Readers = Literal["members", "team", "open", "closed"]

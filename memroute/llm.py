@@ -251,3 +251,17 @@ def _parse_base_url(text: str) -> URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise InvalidInputError(problem)
     return url.with_path(url.path.rstrip("/").removesuffix("/chat/completions")).with_query(url.query)
+
+
+def proposed_in(answer: str, field: str) -> list[object]:
+    """The list under `field`. Models put remarks before their JSON, and code fences around it."""
+    problem = f'the LLM\'s answer is not JSON with a list of "{field}"'
+    if not (opening := re.search(rf'\{{\s*"{field}"', answer)):
+        raise LlmError(problem)
+    try:
+        entries = json.JSONDecoder().raw_decode(answer, opening.start())[0][field]
+    except (ValueError, RecursionError):
+        raise LlmError(problem) from None
+    if not isinstance(entries, list):
+        raise LlmError(problem)
+    return entries

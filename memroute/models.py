@@ -23,7 +23,9 @@ TokenRole = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
 
 
-FactStatus = Literal["current", "disputed", "upcoming", "superseded", "expired", "retracted", "forgotten"]
+FactStatus = Literal[
+    "current", "discussed_later", "disputed", "upcoming", "superseded", "expired", "retracted", "forgotten"
+]
 Trust = Literal["correction", "statement", "inference"]
 Change = Literal["superseded", "retracted", "forgotten"]
 JobState = Literal["accepted", "processing", "completed", "failed"]
@@ -455,6 +457,15 @@ class NewToken(TokenRecord):
     token: str
 
 
+class Mention(Result):
+    """A message that talks of something."""
+
+    source: Source
+    at: datetime
+    by: str
+    text: str | None = Field(description="The start of its author's own words. None once it is in the cold store.")
+
+
 class Fact(Result):
     """One value of a subject's attribute, with the time in which it held and the messages that state it."""
 
@@ -478,13 +489,16 @@ class Fact(Result):
     pinned: bool
     lasting: bool
     archived: bool
+    discussed_later: list[Mention] = Field(
+        default=[], description="Later messages on the same matter, oldest first. They may have changed the value."
+    )
 
 
 class Step(Result):
     """One statement or ruling in a fact's history."""
 
     at: datetime
-    action: str = Field(description="stated, confirmed, or a ruling's action, such as retract.")
+    action: str = Field(description="stated, confirmed, ended, or a ruling's action, such as retract.")
     fact: str
     other: str | None
     by: str | None
@@ -515,6 +529,14 @@ class Place(Result):
     last_at: datetime
 
 
+class Talker(Result):
+    """Somebody who talks of an entity."""
+
+    name: str
+    messages: int
+    last_at: datetime
+
+
 class Card(Result):
     """What is known of one person or thing."""
 
@@ -525,6 +547,10 @@ class Card(Result):
     facts: list[Fact]
     versions: list[Fact] = Field(description="Values that held before, newest first.")
     discussed_in: list[Place]
+    discussed_by: list[Talker] = Field(default=[], description="Those who mention it most.")
+    conversations: list[Mention] = Field(
+        default=[], description="Its last mention in each of its latest conversations."
+    )
 
 
 class KnownEntity(Result):

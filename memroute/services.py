@@ -19,6 +19,7 @@ from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
 from memroute.errors import InvalidInputError, StorageError, needing_extra
 from memroute.facts import outbox
+from memroute.facts.channel_groups import ChannelGroups
 from memroute.facts.recording import Recorder
 from memroute.files import make_private
 from memroute.index import Index
@@ -66,6 +67,7 @@ class Services:
     applier: Applier
     redis_worker: "RedisWorker | None"  # None where the stream is the store's own table
     recorder: Recorder
+    channel_groups: ChannelGroups
     fact_reader: Llm | None
     embedding_worker: EmbeddingWorker
     segments: Segments
@@ -157,7 +159,7 @@ def open_services(
         index = Index(folder / INDEX_FOLDER, settings.index.engine, database, priorities)
         embedding_worker = EmbeddingWorker(settings, database, cold, priorities)
         segments = Segments(database, cold)
-        recorder = Recorder(settings.timezone, checker, priorities.answering.wait_if_busy)
+        recorder = Recorder(settings.timezone, checker)
         fact_reader = llm if settings.llm and settings.llm.extract_facts else None
         if settings.webhook and not read_only:
             with database.write() as connection:
@@ -181,6 +183,7 @@ def open_services(
             applier=applier,
             redis_worker=redis_worker,
             recorder=recorder,
+            channel_groups=ChannelGroups(),
             fact_reader=fact_reader,
             embedding_worker=embedding_worker,
             segments=segments,

@@ -1,32 +1,34 @@
 """Entities: each one's card, the graph around it, and the list of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from memroute import clock
-from memroute.api.facts import MAX_LIMIT, When, check_range, own_identities, sight_of, viewing
+from memroute.api.facts import When, own_identities, viewing
+from memroute.api.mentions import as_mention, describe_with_later, mentions_of, terms_in
 from memroute.errors import InvalidInputError
-from memroute.facts import weighing
-from memroute.facts.describing import Describer
-from memroute.facts.entities import Entity, facts_about, find_entity, runs_of
-from memroute.facts.fold import Run
-from memroute.facts.graph import walk
+from memroute.facts import confidence
+from memroute.facts.describe import Describer
+from memroute.facts.entities import ResolvedEntity, facts_about, find_entity, walk
+from memroute.facts.resolve import ResolvedFact, resolve_each
+from memroute.facts.rule_reader import has_name
+from memroute.facts.statements import handle_of, is_identity, is_within
 from memroute.facts.viewer import Viewer
-from memroute.index.engine import Search
-from memroute.models import Card, Edge, Graph, KnownEntity, Place, Source
+from memroute.models import Card, Edge, Graph, KnownEntity, Place, Talker
 from memroute.services import Services
-from memroute.store import messages, statements
+from memroute.store import statements
 from memroute.store.messages import StoredMessage
-from memroute.text.parts import web_link
+from memroute.text import dictionary
 from memroute.text.people import alias_of
 from memroute.text.secrets import PLACEHOLDER
 from memroute.text.tokens import tokenize
 
-MAX_HOPS = 6
-_BLOCKS_READ, _CHARACTERS_READ = 100, 5000
+_CHARACTERS_READ = 5000
 _STATEMENTS_A_SUBJECT = 10
+_MOST_TALKERS, _MOST_CONVERSATIONS = 10, 5
 _MOST_COMPANIONS, _FEWEST_SHARED, _SOURCES_CITED = 10, 2, 3
 
 
@@ -38,29 +40,32 @@ def card(
     channel: str | None = None,
     speaker: str | None = None,
 ) -> Card:
-    """What is known of a person or a thing; without `name`, of the speaker."""
+    """The facts of a person or a thing, and who talks of it where. Without `name`, of the speaker."""
     with viewing(services, channel, speaker, as_of) as viewer:
         entity = _entity(services, viewer, name or speaker, channel, speaker)
         own = facts_about(viewer, entity)
         later = [
             head for run in own if run.best.subject in entity.handles or not run.best.object for head in run.heads()
         ]
-        runs = list(dict.fromkeys([*own, *later]))
+        runs = [run for run in dict.fromkeys([*own, *later]) if not run.claim.ends]
         standing = [run for run in runs if run.stands or (run.status == "upcoming" and as_of is None)]
-        standing.sort(key=lambda run: (not weighing.is_lasting(run), -weighing.salience(viewer, run)))
+        standing.sort(key=lambda run: (not confidence.is_lasting(run), -confidence.salience(viewer, run)))
         past = sorted((run for run in runs if run.status in ("superseded", "expired")), key=lambda run: -run.held_from)
-        describer = Describer(viewer, [*standing, *past])
         is_own = channel is None or _is_own(services, viewer, entity, channel, speaker)
-        mentions = _mentions(services, viewer, entity, runs)
+        mentions = mentions_of(services, viewer, entity, runs)
         entity = _as_known(entity, name or str(speaker), mentions)
+        latest = {message.topic: message for message in reversed(mentions)}
+        conversations = [message for message in mentions if latest[message.topic] is message][:_MOST_CONVERSATIONS]
         return Card(
             name=entity.name,
             kind=entity.kind,
             aliases=list(entity.aliases),
             identities=sorted(entity.identities) if is_own else [],
-            facts=list(map(describer.fact, standing)),
-            versions=list(map(describer.fact, past)),
+            facts=describe_with_later(services, viewer, standing),
+            versions=list(map(Describer(viewer, past).fact, past)),
             discussed_in=_places(services, mentions),
+            discussed_by=_talkers([message for message in mentions if message.author not in entity.identities]),
+            conversations=[as_mention(services, viewer, message) for message in conversations],
         )
 
 
@@ -68,14 +73,13 @@ def graph(
     services: Services, name: str, *, hops: int = 3, channel: str | None = None, speaker: str | None = None
 ) -> Graph:
     """The relations around an entity, and who and what a change to it would affect."""
-    check_range("hops", hops, MAX_HOPS)
     with viewing(services, channel, speaker) as viewer:
         entity = _entity(services, viewer, name, channel, speaker)
         edges, affected = walk(viewer, entity, hops, lambda far: find_entity(viewer, far, with_links=channel is None))
         related = {alias_of(end) for edge in edges for end in (edge.source, edge.target)}
-        mentions = _mentions(services, viewer, entity)
+        mentions = mentions_of(services, viewer, entity)
         entity = _as_known(entity, name, mentions)
-        inferred = _companions(services, entity, mentions)
+        inferred = _companions(services, viewer, entity, mentions)
         edges += [edge for edge in inferred if alias_of(edge.target) not in related]
         return Graph(name=entity.name, edges=edges, affected=affected)
 
@@ -83,30 +87,46 @@ def graph(
 def known_entities(
     services: Services, *, limit: int = 100, channel: str | None = None, speaker: str | None = None
 ) -> list[KnownEntity]:
-    """The subjects of the latest facts that stand, most recently discussed first."""
-    check_range("limit", limit, MAX_LIMIT)
+    """The people and named things of the latest facts that stand, most recently discussed first."""
     with viewing(services, channel, speaker) as viewer:
         seen = viewer.among(statements.latest(viewer.connection, viewer.channels))
-        latest = list(islice(seen, _STATEMENTS_A_SUBJECT * limit))
-        by_subject = defaultdict(list)
-        for run in runs_of(viewer, latest, brief=True):
-            if run.stands and run.best.subject:
-                by_subject[run.best.subject].append(run)
-        listed = dict(islice(by_subject.items(), limit))
-        describer = Describer(viewer, [runs[0] for runs in listed.values()])
+        runs = [run for run in resolve_each(viewer, list(islice(seen, _STATEMENTS_A_SUBJECT * limit))) if run.stands]
+        describer, find = Describer(viewer, runs), cache(lambda name: find_entity(viewer, name, with_links=False))
+        names, facts = dict[str, str](), defaultdict[str, list[ResolvedFact]](list)
+        for run in runs:
+            subject = describer.subject(run)
+            handle = run.best.subject or handle_of(subject)
+            if not handle or PLACEHOLDER.search(subject):  # its handle would give the password away
+                continue
+            if not is_identity(handle) and (entity := find(subject)).kind != "name":
+                subject, handle = entity.name, min(entity.identities, default=handle_of(entity.name))
+            elif not (is_identity(handle) or run.best.given or run.claim.relation or has_name(subject)):
+                continue
+            names.setdefault(handle, subject)
+            facts[handle].append(run)
+        wholes = defaultdict[str, list[ResolvedFact]](list)
+        for handle, its in facts.items():  # "Atlas demo" is on the card of "Atlas"
+            prefixes = (handle[:end].rstrip() for end in range(2, len(handle) + 1))
+            whole = (
+                handle
+                if is_identity(handle)
+                else next((p for p in prefixes if p in facts and is_within(handle, p)), handle)
+            )
+            wholes[whole] += its
         return [
             KnownEntity(
-                name=describer.subject(runs[0]),
+                name=names[handle],
                 handle=handle,
-                facts=len(runs),
-                last_at=clock.to_datetime(max(run.members[-1].at for run in runs)),
+                facts=len(its),
+                last_at=clock.to_datetime(max(run.members[-1].at for run in its)),
             )
-            for handle, runs in listed.items()
-            if not PLACEHOLDER.search(describer.subject(runs[0]))  # its handle would give the password away
+            for handle, its in islice(wholes.items(), limit)
         ]
 
 
-def _entity(services: Services, viewer: Viewer, name: str | None, channel: str | None, speaker: str | None) -> Entity:
+def _entity(
+    services: Services, viewer: Viewer, name: str | None, channel: str | None, speaker: str | None
+) -> ResolvedEntity:
     if not name or not alias_of(name):
         raise InvalidInputError("name: give a name or an identity, or a speaker for their own card")
     entity = find_entity(viewer, name, with_links=channel is None)
@@ -115,11 +135,11 @@ def _entity(services: Services, viewer: Viewer, name: str | None, channel: str |
     return entity
 
 
-def _is_own(services: Services, viewer: Viewer, entity: Entity, channel: str, speaker: str | None) -> bool:
+def _is_own(services: Services, viewer: Viewer, entity: ResolvedEntity, channel: str, speaker: str | None) -> bool:
     return speaker in entity.identities and bool(own_identities(services, viewer.connection, channel, speaker))
 
 
-def _as_known(entity: Entity, asked: str, mentions: Sequence[StoredMessage]) -> Entity:
+def _as_known(entity: ResolvedEntity, asked: str, mentions: Sequence[StoredMessage]) -> ResolvedEntity:
     """The operator's list helps to find an entity, but tells nobody a name that they have not met."""
     said = [set(message.terms.split()) for message in mentions] if entity.listed else []
     met = [
@@ -127,26 +147,10 @@ def _as_known(entity: Entity, asked: str, mentions: Sequence[StoredMessage]) -> 
         for name in (entity.name, *entity.aliases)
         if name not in entity.listed
         or alias_of(name) == alias_of(asked)
-        or ((terms := _terms(name)) and any(map(terms.issubset, said)))
+        or ((terms := terms_in(name)) and any(map(terms.issubset, said)))
     ]
     name, *aliases = met or [asked]
     return replace(entity, name=name, kind=entity.kind if name == entity.name else "name", aliases=tuple(aliases))
-
-
-def _terms(name: str) -> set[str]:
-    return {term for token in tokenize(name) for term in token.terms}
-
-
-def _mentions(services: Services, viewer: Viewer, entity: Entity, runs: Sequence[Run] = ()) -> list[StoredMessage]:
-    """The messages that state its facts, and those that name it in the blocks that do so most."""
-    sight = sight_of(services, viewer)
-    spellings = [terms for terms in map(_terms, (entity.name, *entity.aliases)) if terms]
-    weights = dict.fromkeys(set().union(*spellings), 1.0)
-    hits = sight.view.search(Search(weights, sight.scope, _BLOCKS_READ)) if weights else []
-    near = messages.in_blocks(viewer.connection, [hit.block for hit in hits])
-    naming = [m for m in near if not m.assistant and any(terms.issubset(m.terms.split()) for terms in spellings)]
-    stating = messages.by_key(viewer.connection, {member.message for run in runs for member in run.members})
-    return sight.visible(sorted({*naming, *stating}, key=messages.chronological, reverse=True))
 
 
 def _places(services: Services, mentions: Sequence[StoredMessage]) -> list[Place]:
@@ -162,32 +166,55 @@ def _places(services: Services, mentions: Sequence[StoredMessage]) -> list[Place
     ]
 
 
-def _companions(services: Services, entity: Entity, mentions: Sequence[StoredMessage]) -> list[Edge]:
+def _talkers(mentions: Sequence[StoredMessage]) -> list[Talker]:
+    latest = {message.author: message for message in reversed(mentions)}
+    return [
+        Talker(name=latest[author].name or author, messages=count, last_at=clock.to_datetime(latest[author].at))
+        for author, count in Counter(message.author for message in mentions).most_common(_MOST_TALKERS)
+    ]
+
+
+def _companions(
+    services: Services, viewer: Viewer, entity: ResolvedEntity, mentions: Sequence[StoredMessage]
+) -> list[Edge]:
     """The names that come up in the same messages, and who writes those."""
-    own = {term for name in (entity.name, *entity.aliases) for term in _terms(name)}
-    together = defaultdict(list)
+    own = set[str]().union(*map(terms_in, (entity.name, *entity.aliases)))
+    named, together = defaultdict[str, list[StoredMessage]](list), defaultdict[str, set[StoredMessage]](set)
     for message in mentions:
-        named = [term[5:].split("_") for term in message.terms.split() if term.startswith("name:")]
-        stems = {" ".join(words) for words in named if not own.issuperset(words)}
-        author = set() if message.author in entity.identities else {message.name or message.author}
-        for name in {*stems, *author}:
-            together[name].append(message)
+        for stems in _whole_names(message):
+            named[stems] += [message] * (not own.issuperset(stems.split()))
+        if message.author not in entity.identities:
+            together[message.name or message.author].add(message)
+    for stems in sorted(named, key=lambda stems: (-len(named[stems]), stems))[: 3 * _MOST_COMPANIONS]:
+        other = find_entity(viewer, name := _as_written(stems, named[stems]), with_links=False)
+        if other.kind != "name" and other.name not in other.listed:
+            together[other.name].update(named[stems] if other.name != entity.name else ())
+        elif not _is_ordinary(name):
+            together[name].update(named[stems])
     often = sorted(together, key=lambda name: (-len(together[name]), name))[:_MOST_COMPANIONS]
     return [
         Edge(
             source=entity.name,
             relation="mentioned_with",
-            target=_as_written(name, together[name]),
+            target=name,
             inferred=True,
             fact=None,
-            sources=[
-                Source(channel=services.checker.room(m.channel).address, id=m.id, url=web_link(m.url))
-                for m in together[name][:_SOURCES_CITED]
-            ],
+            sources=[as_mention(services, viewer, m).source for m in mentions if m in together[name]][:_SOURCES_CITED],
         )
         for name in often
         if len(together[name]) >= _FEWEST_SHARED
     ]
+
+
+def _whole_names(message: StoredMessage) -> Iterator[str]:
+    """A name of several words is also indexed under each, and those pieces are no names of their own."""
+    names = {term[5:].replace("_", " ") for term in message.terms.split() if term.startswith("name:")}
+    return (name for name in names if not any(f" {name} " in f" {other} " for other in names - {name}))
+
+
+def _is_ordinary(name: str) -> bool:
+    """A capital or a tagger's guess does not make a name of a word in the dictionary."""
+    return " " not in name and (dictionary.is_ordinary_word(name) if name.isascii() else bool(dictionary.senses(name)))
 
 
 def _as_written(name: str, naming: Sequence[StoredMessage]) -> str:

@@ -19,10 +19,10 @@ from memroute.api.chat import ingest
 from memroute.api.facts import When, find_fact, history, viewing
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Action, Improvement, Stated
-from memroute.facts.describing import describe
-from memroute.facts.entities import runs_of
-from memroute.facts.fold import Run
-from memroute.facts.statements import Spoken, claim_of, draft_given, id_of, wording
+from memroute.facts.claims import Utterance
+from memroute.facts.describe import describe
+from memroute.facts.resolve import ResolvedFact, resolve_each
+from memroute.facts.statements import claim_of, draft_given, id_of, wording
 from memroute.facts.viewer import Viewer
 from memroute.models import Fact, History, checked
 from memroute.prompting import ASSISTANT, ASSISTANTS_NAME
@@ -30,7 +30,7 @@ from memroute.services import LIBRARY, Services
 from memroute.store import channels, decisions, messages, provenance, statements
 from memroute.store.decisions import Decision
 from memroute.store.provenance import UNKNOWN
-from memroute.store.statements import Origin, Statement
+from memroute.store.statements import Statement, StatementOrigin
 
 _MOST_NAMED = 100  # of one fact's statements
 
@@ -94,17 +94,18 @@ def improve(
         if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(run.first.key):
             raise InvalidInputError("other: is the same fact")
         stated = run.best if channel else _most_widely_read(services, run)
+        [described] = describe(viewer, [run])
         home = channel or services.checker.room(stated.channel).address
     author, adds = _author(speaker, actor, by_model), action != "supersede"
-    if by_model and action == "supersede" and any(member.origin != Origin.NOTED for member in run.members):
+    if by_model and action == "supersede" and any(member.origin != StatementOrigin.NOTED for member in run.members):
         action = "contradict"
     if value is not None:
         claim = claim_of(stated)
-        subject = stated.subject if claim.about_speaker else claim.subject
+        subject = stated.subject if claim.about_speaker else claim.subject or described.subject
         new = checked(
             Stated,
             subject=subject,
-            attribute=claim.attribute,
+            attribute=claim.attribute or described.attribute,
             value=value,
             held_from=held_from,
             many=adds,
@@ -164,12 +165,12 @@ def _check_improvement(action: str, value: str | None, other: str | None) -> Non
         raise InvalidInputError(f"{action} needs either value or other, the id of a second fact")
 
 
-def _most_widely_read(services: Services, run: Run) -> Statement:
+def _most_widely_read(services: Services, run: ResolvedFact) -> Statement:
     """An operator's new value goes beside this one, so that a private repeat does not take it out of sight."""
 
-    def readers(member: Statement) -> tuple[bool, bool, int]:
+    def readers(member: Statement) -> tuple[bool, int]:
         room = services.checker.room(member.channel).present
-        return member.definite, bool(room.team), len(room.joined)
+        return bool(room.team), len(room.joined)
 
     return max([run.best, *run.members], key=readers)
 
@@ -217,7 +218,7 @@ def _state(
     with viewing(services, channel, speaker) as viewer:
         found = messages.by_id(viewer.connection, channels.key_of(viewer.connection, channel), [message.id]).values()
         given = [s for s in statements.of_messages(viewer.connection, [m.key for m in found]) if s.given]
-        if runs := runs_of(viewer, given):
+        if runs := resolve_each(viewer, given):
             return describe(viewer, runs)[0]
     if given:
         raise InvalidInputError("at: the fact was recorded, but at a time that the channel's readers may not see")
@@ -228,14 +229,12 @@ def _remembered(
     services: Services, message: events.Message, fact: Stated, room: int, speaker: str | None
 ) -> Fact | None:
     """The same fact, if the same author gave it here and it still stands."""
-    said = Spoken(0, room, message.channel, message.id, 0, clock.now(), message.author)
-    wanted = draft_given(
-        said, fact, message.text, services.settings.timezone, by_model=message.role == "assistant"
-    ).statement
+    said = Utterance(0, room, message.id, 0, clock.now(), message.author, "", message.text, message.role == "assistant")
+    wanted = draft_given(message.channel, said, fact).statement
     with viewing(services, message.channel, speaker) as viewer:
         kept = takewhile(lambda each: each.kept, statements.about(viewer.connection, wanted.subject))
         same = [s for s in kept if (s.given, s.channel, s.author) == (wanted.given, room, message.author)]
-        standing = [run for run in runs_of(viewer, same) if run.status in ("current", "upcoming", "expired")]
+        standing = [run for run in resolve_each(viewer, same) if run.status in ("current", "upcoming", "expired")]
         return describe(viewer, standing)[0] if standing else None
 
 
@@ -262,7 +261,7 @@ def _rule(
         return describe(viewer, [find_fact(viewer, fact)])[0]
 
 
-def _statements_of(viewer: Viewer, run: Run) -> Sequence[dict[str, str]]:
+def _statements_of(viewer: Viewer, run: ResolvedFact) -> Sequence[dict[str, str]]:
     """A ruling names each, since another audience may see only some of them."""
     members = run.members if len(run.members) <= _MOST_NAMED else [run.first, *run.members[1 - _MOST_NAMED :]]
     stating = {message.key: message for message in messages.by_key(viewer.connection, [m.message for m in members])}

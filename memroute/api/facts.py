@@ -1,6 +1,5 @@
 """Reads facts: by a question or a subject, as a chain of evidence, and where they conflict."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,19 +10,19 @@ from itertools import chain, islice
 from pydantic import BaseModel
 
 from memroute import clock
+from memroute.api.mentions import describe_with_later, sight_of
+from memroute.audience.visibility import EVERYTHING
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.events import Address, Moment
-from memroute.facts import weighing
-from memroute.facts.claims import Verdict
-from memroute.facts.describing import Describer, describe
-from memroute.facts.entities import evident_person, facts_about, find_entity, runs_of
-from memroute.facts.fold import Run, fold
+from memroute.events import Address, FactId, Moment
+from memroute.facts import confidence
+from memroute.facts.describe import Describer
+from memroute.facts.entities import evident_person, facts_about, find_entity
+from memroute.facts.resolve import ResolvedFact, resolve, resolve_each
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer, is_alone_in
 from memroute.models import Conflict, Fact, History, checked
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
-from memroute.router.sight import Sight
 from memroute.services import Services
 from memroute.store import Connection, rulings, state, statements
 from memroute.store.statements import Statement
@@ -31,25 +30,22 @@ from memroute.text.people import alias_of
 
 When = datetime | str | None
 
-_FACT_ID = re.compile(r"[0-7][0-9a-f]{15}")
 
-MAX_LIMIT = 1000
 _TOKENS_SEARCHED = 4000
 _FAINTEST = 0.01  # of the best match
 _CLOSE_ENOUGH = 0.35
 _FIRST_PAGE, _LARGEST_PAGE = 25, 3200
 
 
-class _Standpoint(BaseModel):
+class _Query(BaseModel):
     channel: Address | None
     speaker: Address | None
     as_of: Moment | None
     known_at: Moment | None
 
 
-def check_range(name: str, number: int, most: int) -> None:
-    if not 1 <= number <= most:
-        raise InvalidInputError(f"{name}: should be from 1 to {most:,}")
+class _Named(BaseModel):
+    fact: FactId
 
 
 @contextmanager
@@ -62,21 +58,21 @@ def viewing(
     question: str = "",
 ) -> Iterator[Viewer]:
     """A password is shown only if `question` asks for it."""
-    given = checked(_Standpoint, channel=channel, speaker=speaker, as_of=as_of, known_at=known_at)
+    given = checked(_Query, channel=channel, speaker=speaker, as_of=as_of, known_at=known_at)
     if speaker and not channel:
         raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
     with services.database.read() as connection:
         version = state.read(connection).audience
         with services.checker.directory(connection, version):  # an operator's view needs the latest links too
-            scope = services.checker.scope(connection, version, channel, speaker) if channel else None
+            scope = services.checker.scope(connection, version, channel, speaker) if channel else EVERYTHING
         viewer = Viewer(
             connection,
             services.router.masker(connection, question),
-            scope,
+            scope.up_to(clock.to_micros(given.known_at)) if given.known_at else scope,
             services.checker.person,
             clock.now(),
             clock.to_micros(given.as_of) if given.as_of else None,
-            clock.to_micros(given.known_at) if given.known_at else clock.END,
+            None if channel else services.channel_groups,
         )
         if channel is None:
             yield viewer
@@ -93,19 +89,10 @@ def own_identities(services: Services, connection: Connection, channel: str, spe
         return person if room and speaker and is_alone_in(room, person) else frozenset()
 
 
-def sight_of(services: Services, viewer: Viewer, speaker: str | None = None) -> Sight:
-    """The same view of the messages."""
-    sight = services.router.operators_sight(viewer.connection, state.read(viewer.connection), None)
-    scope = replace(sight.scope if viewer.scope is None else viewer.scope, until=viewer.known_at)
-    return replace(sight, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
-
-
-def find_fact(viewer: Viewer, id: str) -> Run:
+def find_fact(viewer: Viewer, id: str) -> ResolvedFact:
     """A fact that the viewer may not see is answered like one that does not exist."""
-    if not _FACT_ID.fullmatch(id):
-        raise InvalidInputError("fact: an id is 16 hexadecimal digits; `memroute recall` lists them")
-    key = int(id, 16)
-    if run := fold(viewer, statements.by_key(viewer.connection, [key])).get(key):
+    key = int(checked(_Named, fact=id).fact, 16)
+    if run := resolve(viewer, statements.by_key(viewer.connection, [key])).get(key):
         return run
     raise NotFoundError(f"there is no fact {id}")
 
@@ -128,7 +115,6 @@ def recall(
     `text` is a question and `subject` a name. With neither, the latest facts, less the archived ones unless
     `archived` asks for them and for those that expired or were forgotten.
     """
-    check_range("limit", limit, MAX_LIMIT)
     is_asked_for, is_wanted = bool(text.strip() or subject), _having(attribute)
     question = text.strip() or f"{subject or ''} {attribute or ''}"
     with (
@@ -137,9 +123,9 @@ def recall(
     ):
         if is_asked_for:
             matches = _matches(services, viewer, text, subject, speaker, has_links=channel is None)
-        else:  # sifted before they are folded, or a rare attribute would fold every fact
-            matches = _folded(viewer, filter(is_wanted, statements.latest(viewer.connection, viewer.channels)))
-        found: dict[int, Run] = {}
+        else:  # filtered first, or a rare attribute would resolve every fact
+            matches = _resolved(viewer, filter(is_wanted, statements.latest(viewer.connection, viewer.channels)))
+        found: dict[int, ResolvedFact] = {}
         for match in matches:
             if any(map(is_wanted, match.members)):
                 values = (run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for))
@@ -149,7 +135,7 @@ def recall(
         runs = list(found.values())[:limit]
         if is_asked_for:
             services.router.usage.note(((run.first.message, run.first.channel) for run in runs), channel)
-        return describe(viewer, runs)
+        return describe_with_later(services, viewer, runs)
 
 
 def history(services: Services, fact: str, *, channel: str | None = None, speaker: str | None = None) -> History:
@@ -164,12 +150,11 @@ def conflicts(
     services: Services, *, limit: int = 50, channel: str | None = None, speaker: str | None = None
 ) -> list[Conflict]:
     """Pairs of values that both stand because neither surely replaces the other. `improve` settles one."""
-    check_range("limit", limit, MAX_LIMIT)
     with viewing(services, channel, speaker) as viewer:
         ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
-        unsure = statements.latest_with_verdict(viewer.connection, Verdict.MAY_REPLACE.value, viewer.channels)
-        pairs: dict[tuple[int, int], list[Run]] = {}
-        for run in _folded(viewer, chain(ruled, unsure)):
+        unsure = statements.latest_with_peers(viewer.connection, viewer.channels)
+        pairs: dict[tuple[int, int], list[ResolvedFact]] = {}
+        for run in _resolved(viewer, chain(ruled, unsure)):
             for standing in [run] if run.stands else run.heads():
                 for rival in standing.rivals:
                     pair = sorted((standing, rival), key=lambda each: each.first.order)
@@ -183,11 +168,11 @@ def conflicts(
 
 def _matches(
     services: Services, viewer: Viewer, text: str, subject: str | None, speaker: str | None, *, has_links: bool
-) -> Iterator[Run]:
+) -> Iterator[ResolvedFact]:
     about = facts_about(viewer, find_entity(viewer, subject, with_links=has_links)) if subject else None
     if text.strip():
         wanted = {run.first.key for each in about or () for run in each.chain()}
-        answers = runs_of(viewer, _answering(services, viewer, text, speaker))
+        answers = resolve_each(viewer, _answering(services, viewer, text, speaker))
         return (run for run in answers if about is None or run.first.key in wanted)
     return iter(about or ())
 
@@ -204,11 +189,11 @@ def _answering(services: Services, viewer: Viewer, text: str, speaker: str | Non
     return sorted((s for s in found if shares[s.message] >= _FAINTEST * best), key=lambda s: -shares[s.message])
 
 
-def _folded(viewer: Viewer, found: Iterator[Statement]) -> Iterator[Run]:
-    """In growing pages, since every page that touches a long chain of values folds it again."""
+def _resolved(viewer: Viewer, found: Iterator[Statement]) -> Iterator[ResolvedFact]:
+    """In growing pages, since every page that touches a long chain of values resolves it again."""
     seen, size = viewer.among(found), _FIRST_PAGE
     while page := list(islice(seen, size)):
-        yield from runs_of(viewer, page)
+        yield from resolve_each(viewer, page)
         size = min(2 * size, _LARGEST_PAGE)
 
 
@@ -217,13 +202,15 @@ def _having(attribute: str | None) -> Callable[[Statement], bool]:
     return lambda statement: attribute is None or plain(attribute) in plain(claim_of(statement).attribute)
 
 
-def _values_of(match: Run) -> list[Run]:
+def _values_of(match: ResolvedFact) -> list[ResolvedFact]:
     """What answers for a match: itself, or the values that hold in its place."""
     return [match, *match.rivals, *match.later] if match.stands else match.chain()
 
 
-def _is_listed(viewer: Viewer, run: Run, archived: bool, is_asked_for: bool) -> bool:
+def _is_listed(viewer: Viewer, run: ResolvedFact, archived: bool, is_asked_for: bool) -> bool:
+    if run.claim.ends:
+        return False
     if run.status in ("expired", "forgotten"):
         return archived or (is_asked_for and run.status == "expired")
     is_announced = run.status == "upcoming" and viewer.as_of is None
-    return (run.stands or is_announced) and (archived or is_asked_for or not weighing.is_archived(viewer, run))
+    return (run.stands or is_announced) and (archived or is_asked_for or not confidence.is_archived(viewer, run))

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from memroute import clock, events
 from memroute.api.chat import ingest
-from memroute.api.facts import check_range, viewing
+from memroute.api.facts import viewing
 from memroute.errors import MemrouteError
 from memroute.facts import outbox
-from memroute.facts.describing import Describer
-from memroute.facts.fold import Run, fold
+from memroute.facts.describe import Describer
+from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.viewer import Viewer
 from memroute.models import Fact, Notice, Subscribed, checked
 from memroute.router.page import one_line
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 _HANDED_OUT_FOR = clock.MINUTE
 _FIRST_RETRY, _LONGEST_RETRY = 5 * clock.SECOND, clock.HOUR
 _WEBHOOK_SECONDS = 10
-_MOST_AT_ONCE = 1000
 _WORDING = {
     "superseded": ("{what}: {new} (was {old})", "{what}：{new}（原为 {old}）"),
+    "ended": ("{what}: {old} no longer holds", "{what}：{old} 已不再有效"),
     "retracted": ("{what}: {old} is withdrawn", "{what}：{old} 已撤回"),
     "restored": ("{what}: {old} is withdrawn, so {new} holds again", "{what}：{old} 已撤回，恢复为 {new}"),
     "forgotten": ("{what}: no longer remembered", "{what}：已不再记住"),
@@ -78,7 +78,6 @@ def subscriptions(services: Services) -> list[Subscribed]:
 
 def notices(services: Services, *, platform: str | None = None, limit: int = 50) -> list[Notice]:
     """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
-    check_range("limit", limit, _MOST_AT_ONCE)
     made: list[Notice] = []
     while len(made) < limit and (claimed := _claim(services, f"{platform}:" if platform else "", limit - len(made))):
         found, traces = [], []
@@ -144,12 +143,12 @@ def _claim(services: Services, prefix: str | None, limit: int) -> list[Pending]:
 
 def _news(viewer: Viewer, pending: Pending) -> _News | None:
     """None if this viewer sees no such change, or is told of it through another statement of the same fact."""
-    run = fold(viewer, statements.by_key(viewer.connection, [pending.statement])).get(pending.statement)
+    run = resolve(viewer, statements.by_key(viewer.connection, [pending.statement])).get(pending.statement)
     if run is None or run.first.key != pending.statement:
         return None
     before = max((each for each in run.earlier if not each.ending), key=lambda each: each.first.order, default=None)
-    old: Run | None = run
-    new: Run | None = None
+    old: ResolvedFact | None = run
+    new: ResolvedFact | None = None
     if pending.change == "superseded":
         old, new = before, run
     elif pending.change == "retracted" and before and before.stands:
@@ -157,6 +156,7 @@ def _news(viewer: Viewer, pending: Pending) -> _News | None:
     if old is None or (run.status if run.ending else "superseded") != pending.change:
         return None
     runs = [old, new] if new else [old]
+    new = None if new and new.claim.ends else new
     describer = Describer(viewer, runs)
     sources = provenance.sources(viewer.connection, Kind.STATEMENT, [each.best.key for each in runs])
     cited = sorted({key for keys in sources.values() for key in keys})
@@ -165,7 +165,8 @@ def _news(viewer: Viewer, pending: Pending) -> _News | None:
 
 def _worded(change: str, news: _News) -> str:
     what = " ".join(filter(None, (news.old.subject, news.old.attribute)))
-    template = _WORDING["restored" if change == "retracted" and news.new else change]
+    special = {("retracted", True): "restored", ("superseded", False): "ended"}
+    template = _WORDING[special.get((change, news.new is not None), change)]
     is_chinese = any("\u4e00" <= character <= "\u9fff" for character in news.old.text)
     return one_line(template[is_chinese].format(what=what, old=news.old.value, new=news.new and news.new.value))
 

@@ -277,8 +277,16 @@ class Operations:
         """The latest jobs in which the LLM reads a block for facts."""
 
     @operation("POST", "facts/extract", OPERATOR, "fact_extraction.extract_facts", under="jobs")
-    async def extract_facts(self) -> int:
-        """Run every waiting or failed job of the LLM's now, and return how many ran."""
+    async def extract_facts(self, progress: Progress | None = None, *, history: bool = False) -> int:
+        """Run every waiting or failed job of the LLM's now, and return how many ran.
+
+        With `history`, it also reads every block that no LLM has read; `unread_blocks` tells how many calls that takes.
+        Jobs are stored, so a second call resumes where the first stopped.
+        """
+
+    @operation("GET", "facts/unread", OPERATOR, "fact_extraction.unread_blocks", under="blocks")
+    async def unread_blocks(self) -> int:
+        """How many blocks no LLM has read for facts. Reading one takes one call, unless that call fails."""
 
     @operation("POST", "facts/rebuild", OPERATOR, "fact_extraction.rebuild_facts", under="messages")
     async def rebuild_facts(self, progress: Progress | None = None) -> int:

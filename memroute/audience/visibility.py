@@ -11,9 +11,12 @@ from memroute.audience.directory import Directory, Room
 from memroute.audience.rule import Audience, Obstacle, obstacle, reads_since
 from memroute.audience.scope_limits import apply_token_limit, is_withheld, restrict
 from memroute.clock import BEGINNING, END
+from memroute.prompting import ASSISTANT
 from memroute.scope import Reach, Scope
 from memroute.store import Connection, changes, channels, messages, provenance
 from memroute.store.messages import StoredMessage
+from memroute.store.rulings import RulingRow
+from memroute.store.statements import Statement, StatementOrigin
 
 _DEEPEST_REPLY_CHAIN = 200
 
@@ -150,6 +153,31 @@ def visible(connection: Connection, scope: Scope, found: Sequence[StoredMessage]
     whole, until, now = scope.whole, scope.until, clock.now()
     current = (m for m in found if m.at <= until and (m.expires_at is None or m.expires_at > now))
     return [m for m in current if (m.channel in whole and not _is_correction(m)) or _allowed(connection, scope, m)]
+
+
+def is_statement_visible(connection: Connection, scope: Scope, statement: Statement) -> bool:
+    """A statement draws only on messages of one channel, so the earliest of them decides."""
+    reach = scope.reach(statement.channel)
+    if statement.origin == StatementOrigin.NOTED:  # nobody knows what the model drew on, so no grant covers its note
+        return reach.replies_since <= statement.at <= scope.until
+    if not (reach.since <= statement.first_at and statement.at <= scope.until):
+        return False
+    if statement.given and not scope.is_unrestricted:  # it may correct a fact of another channel
+        return bool(visible(connection, scope, messages.by_key(connection, [statement.message])))
+    return True
+
+
+def is_ruling_visible(scope: Scope, ruling: RulingRow) -> bool:
+    """A ruling holds for those who may read where it was made. An operator's is made nowhere, and holds for all."""
+    if ruling.within is None:
+        return ruling.at <= scope.until
+    reach = scope.reach(ruling.within)
+    return (reach.replies_since if ruling.author == ASSISTANT else reach.since) <= ruling.at <= scope.until
+
+
+def with_hindsight(scope: Scope) -> Scope:
+    """The same channels with no end time, since what was said later may tell what held at an earlier moment."""
+    return replace(scope, until=END)
 
 
 def _is_correction(message: StoredMessage) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 
 from memroute.compaction.details import invented_details
 from memroute.compaction.keypoints import KINDS, KeyPoint, SourceMessage
-from memroute.llm import Llm, LlmError
+from memroute.llm import Llm, LlmError, proposed_in
 from memroute.text import lexicon
 from memroute.text.tokens import tokenize
 
@@ -76,20 +75,6 @@ def as_data(block: Sequence[SourceMessage]) -> str:
         for said in block
     ]
     return json.dumps(messages, ensure_ascii=False)
-
-
-def proposed_in(answer: str, field: str) -> list[object]:
-    """The list under `field`. Models put remarks before their JSON, and code fences around it."""
-    problem = f'the LLM\'s answer is not JSON with a list of "{field}"'
-    if not (opening := re.search(rf'\{{\s*"{field}"', answer)):
-        raise LlmError(problem)
-    try:
-        entries = json.JSONDecoder().raw_decode(answer, opening.start())[0][field]
-    except (ValueError, RecursionError):
-        raise LlmError(problem) from None
-    if not isinstance(entries, list):
-        raise LlmError(problem)
-    return entries
 
 
 def _checked(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:

@@ -1,23 +1,27 @@
-"""Finds what a name stands for, and the facts about it, through the names that a viewer may know."""
+"""Finds what a name stands for, its facts and its relations, through the names that a viewer may know."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 from memroute.clock import BEGINNING, END
-from memroute.facts.fold import Run, fold
-from memroute.facts.statements import handle_of, is_identity, prefix_of_parts
+from memroute.facts.describe import Describer
+from memroute.facts.resolve import ResolvedFact, resolve_each
+from memroute.facts.statements import handle_of, id_of, is_identity, prefix_of_parts
 from memroute.facts.viewer import Viewer
+from memroute.models import Affected, Edge
 from memroute.store import messages, names, statements
 from memroute.store.names import EVERYWHERE, Name
 from memroute.store.statements import Statement
 from memroute.text.people import alias_of
 
 _MOST_STATEMENTS = 300  # under one handle
+_MOST_NODES = 200
 
 
 @dataclass(frozen=True)
-class Entity:
+class ResolvedEntity:
     name: str
     kind: str
     aliases: tuple[str, ...]
@@ -26,7 +30,7 @@ class Entity:
     listed: frozenset[str]  # the names that a viewer has from the operator's list alone, and so may not be told
 
 
-def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
+def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> ResolvedEntity:
     """Without `with_links` a person is only the identities that go by this name, so that no link shows."""
     handle = handle_of(name)
     called = [] if is_identity(name) else _called(viewer, {handle, alias_of(name)})
@@ -36,7 +40,9 @@ def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
         identities = set()  # "Wang" alone could be any of them
     if with_links:
         identities = {linked for identity in identities for linked in viewer.person(identity)}
-    known = _known(viewer, names.of(viewer.connection, identities | things.keys(), anywhere=viewer.scope is None))
+    known = _known(
+        viewer, names.of(viewer.connection, identities | things.keys(), anywhere=viewer.scope.is_unrestricted)
+    )
     labels = list(dict.fromkeys(each.label for each in known if each.label))
     aliases = dict.fromkeys([*labels, *(each.alias for each in known if each.source)])
     handles = {handle, *identities, *map(handle_of, aliases), *_unshared(viewer, known)}
@@ -44,8 +50,8 @@ def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> Entity:
     kind = things[title] if things else "person" if identities else "name"
     others = tuple(alias for alias in aliases if alias != title)
     learned = {written for each in known if each.channel != EVERYWHERE for written in (each.label, each.alias)}
-    listed = set() if viewer.scope is None else {title, *others} - learned
-    return Entity(title, kind, others, frozenset(identities), frozenset(handles - {""}), frozenset(listed))
+    listed = set() if viewer.scope.is_unrestricted else {title, *others} - learned
+    return ResolvedEntity(title, kind, others, frozenset(identities), frozenset(handles - {""}), frozenset(listed))
 
 
 def evident_person(viewer: Viewer, identity: str) -> frozenset[str]:
@@ -57,29 +63,23 @@ def evident_person(viewer: Viewer, identity: str) -> frozenset[str]:
     return frozenset({identity, *(each.target for each in known if each.alias in own)})
 
 
-def facts_about(viewer: Viewer, entity: Entity) -> list[Run]:
+def facts_about(viewer: Viewer, entity: ResolvedEntity) -> list[ResolvedFact]:
     """With those about its parts, and the relations that lead to it."""
     connection, found = viewer.connection, list[Statement]()
     for handle in entity.handles:
         found += _first(viewer, chain(statements.about(connection, handle), statements.pointing_at(connection, handle)))
         if not is_identity(handle) and (entity.kind != "person" or handle == handle_of(entity.name)):
             found += _first(viewer, statements.about_parts_of(connection, prefix_of_parts(handle)))
-    return runs_of(viewer, found)
+    return resolve_each(viewer, found)
 
 
-def relations_of(viewer: Viewer, entity: Entity) -> list[Run]:
+def _relations_of(viewer: Viewer, entity: ResolvedEntity) -> list[ResolvedFact]:
     """The standing relations with this very entity at either end."""
     connection, found = viewer.connection, list[Statement]()
     for handle in entity.handles:
         found += _first(viewer, (each for each in statements.about(connection, handle) if each.object))
         found += _first(viewer, statements.pointing_at(connection, handle))
-    return [run for run in runs_of(viewer, found) if run.stands and run.best.definite and run.best.object]
-
-
-def runs_of(viewer: Viewer, seeds: list[Statement], *, brief: bool = False) -> list[Run]:
-    """Each seed's fact, once, in the seeds' order."""
-    runs = fold(viewer, seeds, brief=brief)
-    return list(dict.fromkeys(runs[seed.key] for seed in seeds if seed.key in runs))
+    return [run for run in resolve_each(viewer, found) if run.stands and run.best.object]
 
 
 def _first(viewer: Viewer, found: Iterable[Statement]) -> Iterator[Statement]:
@@ -103,19 +103,75 @@ def _unshared(viewer: Viewer, own: list[Name]) -> set[str]:
 
 
 def _called(viewer: Viewer, aliases: set[str]) -> list[Name]:
-    return _known(viewer, names.called(viewer.connection, aliases, anywhere=viewer.scope is None))
+    return _known(viewer, names.called(viewer.connection, aliases, anywhere=viewer.scope.is_unrestricted))
 
 
 def _known(viewer: Viewer, found: list[Name]) -> list[Name]:
     """A name learned where the viewer cannot read means nothing to them."""
     near = [each for each in found if each.channel == EVERYWHERE or _was_in_sight(viewer, each)]
     sources = messages.by_key(viewer.connection, {each.source for each in near if each.source})
-    readable = {0, *(message.key for message in sources if viewer.reads(message.channel, message.at))}
+    readable = {0, *(message.key for message in sources if viewer.scope.reach(message.channel).since <= message.at)}
     return [each for each in near if each.source in readable]
 
 
 def _was_in_sight(viewer: Viewer, name: Name) -> bool:
-    since = BEGINNING if viewer.scope is None else viewer.scope.reach(name.channel).since
+    since = viewer.scope.reach(name.channel).since
     if since in (BEGINNING, END):
         return since == BEGINNING
     return names.has_used_name(viewer.connection, name.channel, name.target, name.label, since)
+
+
+class _Arc(NamedTuple):
+    edge: Edge
+    far: str  # the other end, as it is filed
+    far_name: str
+    passes_on: bool  # whether a change at the near end reaches the far one
+
+
+def walk(
+    viewer: Viewer, start: ResolvedEntity, hops: int, find: Callable[[str], ResolvedEntity]
+) -> tuple[list[Edge], list[Affected]]:
+    """A change reaches what depends on a thing, whoever owns it, and the members of a group that it reaches."""
+    edges: dict[str | None, Edge] = {}
+    affected: list[Affected] = []
+    visited = set(start.handles)
+    layer = [(start, list[Edge]())]
+    for _ in range(hops):
+        reached = []
+        for entity, path in layer:
+            for arc in _arcs(viewer, entity):
+                if arc.passes_on or not path:
+                    edges.setdefault(arc.edge.fact, arc.edge)
+                if arc.passes_on and arc.far not in visited and len(affected) < _MOST_NODES:
+                    far = find(arc.far)
+                    visited |= far.handles
+                    affected.append(Affected(name=arc.far_name, path=[*path, arc.edge]))
+                    reached.append((far, [*path, arc.edge]))
+        layer = reached
+    return list(edges.values()), affected
+
+
+def _arcs(viewer: Viewer, entity: ResolvedEntity) -> Iterator[_Arc]:
+    runs = sorted(_relations_of(viewer, entity), key=lambda run: run.first.order)
+    describer = Describer(viewer, runs)
+    for run in runs:
+        subject, value = describer.subject(run), describer.value(run)
+        is_subject = run.best.subject in entity.handles
+        far, far_name = (str(run.best.object), value) if is_subject else (run.best.subject, subject)
+        yield _Arc(_edge(describer, run), far, far_name, is_subject == (run.claim.relation == "owns"))
+
+
+def _edge(describer: Describer, run: ResolvedFact) -> Edge:
+    """The claim that somebody owns a thing is filed under the thing."""
+    ends = [describer.subject(run), describer.value(run)]
+    source, target = reversed(ends) if run.claim.relation == "owns" else ends
+    return Edge.model_validate(
+        {
+            "source": source,
+            "relation": run.claim.relation,
+            "target": target,
+            "inferred": False,
+            "fact": id_of(run.first.key),
+            "sources": describer.sources(run.members),
+        }
+    )

@@ -1,153 +1,117 @@
-"""The write path: reads messages for claims and retractions, and takes them out again."""
+"""The write path: stores what a reader finds, applies retractions, and takes statements out again."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from itertools import islice
-from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from memroute.audience.scope_limits import logging_scopes
 from memroute.audience.visibility import AccessChecker
-from memroute.clock import DAY
-from memroute.events import Message, Stated
 from memroute.facts import outbox
-from memroute.facts.claims import Reader, Verdict, is_retraction, retracts
-from memroute.facts.linking import add_and_link
-from memroute.facts.realms import Realms
-from memroute.facts.statements import Draft, Spoken, claim_of, digest, draft, draft_given, filings_of
-from memroute.scope import Scope
+from memroute.facts.claims import Utterance, is_same_value
+from memroute.facts.rule_reader import RuleReader, is_retracted_by, retraction_in
+from memroute.facts.statements import Draft, claim_of, digest, draft, draft_given
 from memroute.store import Connection, messages, notices, provenance, rulings, state, statements
 from memroute.store.provenance import Kind
-from memroute.store.rulings import Ruling
-from memroute.store.statements import Statement
-from memroute.text.analysis import MessageAnalysis
+from memroute.store.rulings import RulingRow
+from memroute.store.statements import Replacement, Statement, StatementOrigin
 
-_EARLIER = 3
-_SAME_SITTING = 2 * DAY
 _RETRACTABLE = 30  # of the author's latest statements
-_LONGEST_RETRACTION = 300
 
-# The keys of statements and rulings that are only being read again, and so are no news. None stands for all.
-Told = Collection[int] | None
-
-
-class Turn(Protocol):
-    key: int
-    author: str
-    text: str
-    prose: str
-    at: int
-    assistant: bool
-    topic: int
-
-
-class Reading(NamedTuple):
-    id: str
-    reader: Reader
-    given: Stated | None = None
+# The keys of statements and rulings that send no notice, since they are only read again. None silences all.
+Silenced = Collection[int] | None
 
 
 class Recorder:
-    def __init__(self, zone: ZoneInfo, checker: AccessChecker, wait_if_busy: Callable[[], None]) -> None:
-        self.zone, self._checker, self._wait_if_busy = zone, checker, wait_if_busy
-        self._realms = Realms()
+    """Reads messages with the default reader, inside the transaction that stores them."""
 
-    def prepare(self, message: Message, analysis: MessageAnalysis, at: int) -> Reading:
-        """The part of reading that needs no store and no lock."""
-        states = not (message.fact or message.role == "assistant")
-        return Reading(message.id, Reader(analysis.prose * states, analysis.of_prose, at, self.zone), message.fact)
+    def __init__(self, zone: ZoneInfo, checker: AccessChecker) -> None:
+        self.zone, self._checker = zone, checker
 
     def read(
         self,
         connection: Connection,
-        channel: int,
         address: str,
-        turns: Sequence[Turn],
-        readings: Mapping[int, Reading],
-        told: Told = (),
+        earlier: Sequence[Utterance],
+        said: Sequence[Utterance],
+        silenced: Silenced = (),
     ) -> None:
-        """Read the turns that have a reading; the others, before and between them, say what "it" is."""
-        drafts, retractions = list[Draft](), list[tuple[Turn, list[Turn]]]()
-        for turn, earlier in _with_earlier(turns):
-            if (reading := readings.get(turn.key)) is None:
-                continue
-            self._wait_if_busy()
-            said = Spoken(turn.key, channel, address, reading.id, turn.topic, turn.at, turn.author)
-            if reading.given:
-                drafts.append(draft_given(said, reading.given, turn.text, self.zone, by_model=turn.assistant))
-            if reading.given or turn.assistant:
-                continue
-            for claim in reading.reader.claims([each.prose for each in earlier]):
-                leaned_on = [(earlier[place].key, earlier[place].at) for place in claim.leaned_on]
-                drafts.append(draft(said, claim, turn.prose[slice(*claim.span)], leaned_on=leaned_on))
-            if len(turn.prose) <= _LONGEST_RETRACTION and is_retraction(turn.prose):
-                retractions.append((turn, earlier))
-        self.add(connection, address, drafts, told)
-        for turn, earlier in retractions:
-            self._retract(connection, channel, address, turn, earlier, told)
+        """`earlier` has the messages just before, which may have begun a role-play or asked for a translation."""
+        keys = {message.key for message in said}
+        findings = RuleReader(self.zone).read([*earlier, *said], {})
+        drafts = [draft(address, finding, StatementOrigin.READ) for finding in findings if finding.cited[0].key in keys]
+        drafts += [draft_given(address, message, message.given) for message in said if message.given]
+        add(connection, drafts, silenced)
+        for message in said:
+            if not (message.assistant or message.given) and retraction_in(message.prose) is not None:
+                self._retract(connection, address, message, silenced)
 
-    def add(self, connection: Connection, address: str, drafts: Sequence[Draft], told: Told = ()) -> None:
-        if not drafts:
-            return
-        realm = self._realms.enter(connection, drafts[0].statement.channel, address)
-        links = add_and_link(connection, realm, drafts, self._checker.person, partial(self._scope, connection, address))
-        news = {link.new for link in links if link.verdict == Verdict.REPLACES.value and _is_news(link.new, told)}
-        changed = [statement for statement, _ in drafts if statement.key in news]
-        outbox.announce(connection, changed, "superseded")
-
-    def _scope(self, connection: Connection, address: str, speaker: str) -> Scope:
-        with logging_scopes(None):
-            return self._checker.scope(connection, state.read(connection).audience, address, speaker)
-
-    def _retract(
-        self, connection: Connection, channel: int, address: str, turn: Turn, earlier: list[Turn], told: Told
-    ) -> None:
+    def _retract(self, connection: Connection, address: str, message: Utterance, silenced: Silenced) -> None:
         """People take back only their own words. It holds for those who may see where they did so."""
-        place = (turn.at, turn.key)
-        own = [
-            statement
-            for identity in self._checker.person(turn.author)
-            for statement in islice(statements.latest_by(connection, identity, turn.at), _RETRACTABLE)
-            if statement.order < place
+        place = (message.at, message.key)
+        spoke = messages.latest_by(connection, message.author, message.at, _RETRACTABLE)
+        last = next((m.key for m in spoke if (m.at, m.key) < place and m.channel == message.channel), None)
+        meant = [
+            each
+            for identity in self._checker.person(message.author)
+            for each in islice(statements.latest_by(connection, identity, message.at), _RETRACTABLE)
+            if each.order < place
+            and is_retracted_by(claim_of(each), message.prose, is_last_message=each.message == last)
         ]
-        spoke = messages.latest_by(connection, turn.author, turn.at, _RETRACTABLE) if own else []
-        last = next((m for m in spoke if (m.at, m.key) < place and m.channel == channel), None)
-        adjacent = (
-            last.key if last and (last.topic == turn.topic or last.key in [each.key for each in earlier]) else None
-        )
-        meant = [each for each in own if retracts(turn.prose, claim_of(each), adjacent=each.message == adjacent)]
         if len({statement.channel for statement in meant}) > 1:  # they mean what these readers have heard, if anything
-            scope = self._scope(connection, address, turn.author)
+            with logging_scopes(None):
+                scope = self._checker.scope(connection, state.read(connection).audience, address, message.author)
             meant = [each for each in meant if scope.reach(each.channel).since <= each.first_at] or meant
         latest = max((statement.order for statement in meant), default=None)
         for statement in (statement for statement in meant if statement.order == latest):
-            key, words = digest(turn.key, statement.key), turn.prose.encode()
-            ruling = Ruling(key, "retract", statement.key, None, turn.at, turn.author, channel, words, turn.key)
-            if rulings.add(connection, ruling) and _is_news(key, told):
-                outbox.announce(connection, [statement], "retracted", turn.at)
+            key, words = digest(message.key, statement.key), message.prose.encode()
+            ruling = RulingRow(
+                key, "retract", statement.key, None, message.at, message.author, message.channel, words, message.key
+            )
+            if rulings.add(connection, ruling) and _is_news(key, silenced):
+                outbox.announce(connection, [statement], "retracted", message.at)
 
 
-def _is_news(key: int, told: Told) -> bool:
-    return told is not None and key not in told
+def add(connection: Connection, drafts: Sequence[Draft], silenced: Silenced = ()) -> None:
+    """Where two readers find one value in one message, the first reading stays, unless somebody ruled on the second."""
+    if not drafts:
+        return
+    stored = defaultdict[int, dict[int, Statement]](dict)
+    for statement in statements.of_messages(connection, {each.statement.message for each in drafts}):
+        stored[statement.message][statement.key] = statement
+    made = rulings.on(connection, [each.statement.key for each in drafts])
+    ruled = {key for ruling in made for key in ruling.named}
+    new, links, changed = dict[int, Draft](), list[Replacement](), dict[int, Statement]()
+    for each in drafts:
+        statement, present = each.statement, stored[each.statement.message]
+        twin = present.get(statement.key) or twin_of(statement, present.values())
+        if twin and twin.key != statement.key and statement.key in ruled:
+            withdraw(connection, [] if twin.ruled else [present.pop(twin.key)])
+            twin = None
+        if twin is None:
+            new.setdefault(statement.key, each)
+        links += [Replacement(old, (twin or statement).key) for old in each.replaces]
+        if each.replaces or (twin is None and claim_of(statement).changes):
+            changed[(twin or statement).key] = twin or statement
+    statements.add(connection, [each.statement for each in new.values()], {k: d.sources for k, d in new.items()})
+    statements.link(connection, links)
+    rulings.leave_hints(connection, made)
+    outbox.announce(connection, [each for key, each in changed.items() if _is_news(key, silenced)], "superseded")
 
 
-def _with_earlier(turns: Sequence[Turn]) -> Iterator[tuple[Turn, list[Turn]]]:
-    """Each turn, with the last of people's own words in its topic, or in the channel if it opens a topic."""
-    by_topic: dict[int, deque[Turn]] = defaultdict(lambda: deque(maxlen=_EARLIER))
-    latest = deque[Turn](maxlen=_EARLIER)
-    for turn in turns:
-        topic = by_topic[turn.topic]
-        yield turn, list(topic) or [each for each in latest if turn.at - each.at < _SAME_SITTING]
-        if turn.prose and not turn.assistant:
-            topic.append(turn)
-            latest.append(turn)
+def twin_of(statement: Statement, of_its_message: Collection[Statement]) -> Statement | None:
+    """Another reader's statement of the same value."""
+    others = (each for each in of_its_message if each.origin != statement.origin)
+    return next((each for each in others if is_same_value(claim_of(each), claim_of(statement))), None)
+
+
+def _is_news(key: int, silenced: Silenced) -> bool:
+    return silenced is not None and key not in silenced
 
 
 def withdraw(connection: Connection, doomed: Collection[Statement]) -> None:
     """Rulings on them stay, and hold again if the same statements come back."""
-    filed = (row for statement in doomed for row in filings_of(statement))
-    statements.remove(connection, [statement.key for statement in doomed], filed)
+    statements.remove(connection, [statement.key for statement in doomed])
 
 
 def drawing_on(connection: Connection, keys: Collection[int]) -> list[Statement]:

@@ -1,47 +1,38 @@
 """Turns a claim into the statement that is stored, and back."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import regex
 
 from memroute import clock
 from memroute.events import Stated
-from memroute.facts.claims import Claim, stated_claim
+from memroute.facts.claims import Claim, FoundClaim, Utterance, make_claim
 from memroute.models import Trust
-from memroute.store.statements import Filed, Origin, Statement
+from memroute.store.messages import StoredMessage
+from memroute.store.statements import Statement, StatementOrigin
+from memroute.text.languages import simplify
 from memroute.text.people import alias_of
 
 _LONGEST_QUOTE = 400
 _IDENTITY = regex.compile(r"[a-z][\w-]*:\S+")
 _GRAMMAR = regex.compile(r"^(?:the|our|a|an) |^(?:我们|咱们)的?(?=..)|(?<=..)的(?=.)")
-_PERSONAL_KEY = "me:"
-
-
-class Spoken(NamedTuple):
-    """The message that makes a claim."""
-
-    key: int
-    channel: int
-    address: str
-    id: str
-    topic: int
-    at: int
-    author: str
 
 
 class Draft(NamedTuple):
+    """A statement that is not stored yet."""
+
     statement: Statement
     sources: list[int]
+    replaces: Sequence[int] = ()
 
 
-def digest(*parts: object) -> int:
+def digest(*services: object) -> int:
     """A key that is the same in every store."""
-    return int.from_bytes(hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()) >> 1
+    return int.from_bytes(hashlib.blake2b("\0".join(map(str, services)).encode(), digest_size=8).digest()) >> 1
 
 
 def id_of(key: int) -> str:
@@ -52,9 +43,14 @@ def is_identity(name: str) -> bool:
     return bool(_IDENTITY.fullmatch(name))
 
 
-def handle_of(name: str) -> str:
-    """The form under which an entity is filed: "The Payment Gateway" and "payment-gateway" are one."""
+def spelling_of(name: str) -> str:
+    """The name without case, punctuation or article. Ids and subscriptions are made from it, so it must not change."""
     return name if is_identity(name) else _GRAMMAR.sub("", alias_of(name))
+
+
+def handle_of(name: str) -> str:
+    """The form under which an entity is looked up: "The Payment Gateway" and "payment-gateway" are one."""
+    return name if is_identity(name) else spelling_of(simplify(name))
 
 
 def is_within(handle: str, whole: str) -> bool:
@@ -76,9 +72,9 @@ def claim_of(statement: Statement) -> Claim:
 
 
 def trust_of(statement: Statement) -> Trust:
-    if statement.origin == Origin.GIVEN:
+    if statement.origin == StatementOrigin.GIVEN:
         return "correction"
-    return "inference" if statement.origin != Origin.READ or claim_of(statement).inferred else "statement"
+    return "inference" if statement.origin in (StatementOrigin.LLM, StatementOrigin.NOTED) else "statement"
 
 
 def expiry_of(statement: Statement) -> int | None:
@@ -86,62 +82,50 @@ def expiry_of(statement: Statement) -> int | None:
     return clock.to_micros(expires_at) if expires_at else None
 
 
-def holder_of(statement: Statement) -> str:
-    """Who "I" is in the claim."""
-    return statement.subject if claim_of(statement).about_speaker else statement.author
+def slot_key(claim: Claim, holder: str) -> int:
+    """What people say of themselves has a slot for each person. 0 is for a claim with no slot."""
+    return digest(holder * claim.about_speaker, claim.slot) if claim.slot else 0
 
 
-def terms_of(statement: Statement, holder: str | None = None) -> set[int]:
-    """What people say of themselves is filed by person, so that a crowd's "I" does not hide their own."""
-    holder = holder or holder_of(statement)
-    return {digest(holder, key) if key.startswith(_PERSONAL_KEY) else digest(key) for key in claim_of(statement).keys}
+def utterance_of(message: StoredMessage, prose: str, given: Stated | None = None) -> Utterance:
+    m = message
+    return Utterance(m.key, m.channel, m.id, m.topic, m.at, m.author, m.name, prose, m.assistant, given)
 
 
-def filings_of(statement: Statement) -> Iterator[Filed]:
-    return (Filed(term, statement.at, statement.key, statement.channel) for term in terms_of(statement))
-
-
-def draft(
-    said: Spoken,
-    claim: Claim,
-    sentence: str,
-    origin: Origin = Origin.READ,
-    leaned_on: Sequence[tuple[int, int]] = (),
-    holder: str | None = None,
-) -> Draft:
-    """`leaned_on` has the key and time of each other message that the claim draws on."""
-    subject = (holder or said.author) if claim.about_speaker else handle_of(claim.subject)
-    other_end = handle_of(claim.value) if claim.value else said.author
+def draft(address: str, finding: FoundClaim, origin: StatementOrigin, holder: str | None = None) -> Draft:
+    """`holder` is who a claim about the speaker is about, if not the author."""
+    claim, said = finding.claim, finding.cited[0]
+    holder = holder or said.author
+    spelling = holder if claim.about_speaker else spelling_of(claim.subject)
     statement = Statement(
-        key=digest(said.address, said.id, origin.value, subject, claim.attribute, claim.normal),
+        key=digest(address, said.id, origin.value, spelling, claim.attribute, claim.normal),
         message=said.key,
         channel=said.channel,
         topic=said.topic,
         at=said.at,
-        first_at=min([said.at, *(at for _, at in leaned_on)]),
+        first_at=min(each.at for each in finding.cited),
         author=said.author,
         origin=origin.value,
-        subject=subject,
-        object=other_end if claim.relation else None,
-        definite=claim.definite,
+        subject=holder if claim.about_speaker else handle_of(claim.subject),
+        object=handle_of(claim.value) if claim.relation else None,
+        slot=slot_key(claim, holder),
         claim=claim.to_json().encode(),
-        quote=_around(claim.value, sentence).encode(),
-        kept=claim.lasting or origin in (Origin.GIVEN, Origin.NOTED),
+        quote=_around(claim.value, finding.sentence).encode(),
+        kept=claim.lasting or origin in (StatementOrigin.GIVEN, StatementOrigin.NOTED),
     )
-    return Draft(statement, [said.key, *(key for key, _ in leaned_on)])
+    return Draft(statement, [each.key for each in finding.cited], finding.replaces)
 
 
-def draft_given(said: Spoken, fact: Stated, text: str, zone: ZoneInfo, *, by_model: bool) -> Draft:
-    origin = Origin.NOTED if by_model else Origin.GIVEN
+def draft_given(address: str, said: Utterance, fact: Stated) -> Draft:
+    """For a fact that its message gives field by field. It replaces any earlier value."""
     holder = fact.subject if is_identity(fact.subject) else None
-    claim = stated_claim("" if holder else fact.subject, fact.attribute, fact.value, said.at, zone)
-    claim = replace(
-        claim,
-        held_from=clock.to_micros(fact.held_from) if fact.held_from else said.at,
-        lasting=claim.lasting or fact.lasting,
-        many=claim.many or fact.many,
+    held_from = clock.to_micros(fact.held_from) if fact.held_from else said.at
+    claim = make_claim("" if holder else fact.subject, fact.attribute, fact.value, held_from, many=fact.many)
+    claim = replace(claim, changes=True, explicit=True, lasting=claim.lasting or fact.lasting)
+    finding = FoundClaim(claim, said.prose if said.prose.strip() else wording(fact), [said])
+    statement, sources, _ = draft(
+        address, finding, StatementOrigin.NOTED if said.assistant else StatementOrigin.GIVEN, holder
     )
-    statement, sources = draft(said, claim, text if text.strip() else wording(fact), origin, holder=holder)
     return Draft(statement._replace(given=fact.model_dump_json(exclude_defaults=True).encode()), sources)
 
 

@@ -9,7 +9,9 @@ from memroute import clock, events
 from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import StorageError, describe_fault, stack_of
-from memroute.facts.recording import Reading, Recorder
+from memroute.facts.claims import Utterance
+from memroute.facts.recording import Recorder
+from memroute.facts.rule_reader import FRAME_LASTS
 from memroute.ingest.edits import bring_up_to_date, keep_edits, regroup
 from memroute.ingest.names import learn
 from memroute.ingest.reply_sources import trace_replies
@@ -39,7 +41,6 @@ class PreparedMessage(NamedTuple):
     text: str  # with its files
     markup: bytes | None
     analysis: MessageAnalysis
-    reading: Reading
 
 
 class Plan(NamedTuple):
@@ -74,7 +75,7 @@ def plan(
     said = sorted(said, key=lambda each: each.entry.at)
     turns = [
         Turn(key, m.author, m.name or "", text, a.terms, a.traits, entry.at, m.role == "assistant", prose=a.prose)
-        for key, (entry, m, text, _, a, _) in enumerate(said, first_key)
+        for key, (entry, m, text, _, a) in enumerate(said, first_key)
     ]
     arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, *_) in zip(turns, said, strict=True)]
     return Plan(
@@ -198,8 +199,7 @@ class Applier:
             return _Job(entry, event, None)
         text, markup = pack(Content(event.text, event.parts, event.files or None))
         analysis = analyse_message(text, markup, forwarded=event.forwarded)
-        reading = self._recorder.prepare(event, analysis, entry.at)
-        return _Job(entry, event, PreparedMessage(entry, event, text, markup, analysis, reading))
+        return _Job(entry, event, PreparedMessage(entry, event, text, markup, analysis))
 
     def _plans(self, connection: Connection, said: dict[int, list[PreparedMessage]]) -> dict[int, Plan]:
         if not said:
@@ -234,6 +234,8 @@ class Applier:
         blocks.refresh(connection, touched)
         if self._llm_reads:
             extractions.accept(connection, touched, clock.now() + _QUIET_BEFORE_THE_LLM_READS)
+        else:
+            extractions.outdate(connection, touched)
         for entry, event, _ in jobs:
             if isinstance(event, events.Regroup):
                 regroup(connection, entry.channel, event)
@@ -278,9 +280,20 @@ class Applier:
         speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
         tokens = [each.analysis.of_prose.tokens for each in said]
         names.add(connection, learn(channel, turns, tokens, speakers))
-        readings = {turn.key: each.reading for turn, each in zip(turns, said, strict=True)}
-        self._recorder.read(connection, channel, said[0].message.channel, known, readings)
+        self._read_facts(connection, channel, planned)
         return set(homes)
+
+    def _read_facts(self, connection: Connection, channel: int, planned: Plan) -> None:
+        said, turns, (known, _) = planned
+        sent = {turn.key: each.message for turn, each in zip(turns, said, strict=True)}
+        earlier, new = [], []
+        for t in known:
+            heard = Utterance(t.key, channel, "", t.topic, t.at, t.author, t.name, t.prose, t.assistant)
+            if message := sent.get(t.key):
+                new.append(heard._replace(id=message.id, prose=t.text if message.fact else t.prose, given=message.fact))
+            elif turns[0].at - FRAME_LASTS < t.at <= turns[0].at:
+                earlier.append(heard)
+        self._recorder.read(connection, said[0].message.channel, earlier, new)
 
 
 def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[PreparedMessage]]:

@@ -1,36 +1,27 @@
 """Applies what changes a message after it was said: new text, or another topic."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from memroute import events
 from memroute.coldstore import ColdStore
 from memroute.errors import NotFoundError
-from memroute.facts import recording
-from memroute.facts.claims import Reader
-from memroute.facts.recording import Reading, Recorder
+from memroute.facts import earlier_formats, recording
+from memroute.facts.recording import Recorder, Silenced
+from memroute.facts.rule_reader import FRAME_LASTS
+from memroute.facts.statements import utterance_of
 from memroute.ingest import erase
 from memroute.ingest.intake import digest_of
 from memroute.originals import prose_in, read_texts
-from memroute.store import (
-    Connection,
-    channels,
-    keypoints,
-    messages,
-    names,
-    provenance,
-    rulings,
-    statements,
-    vectors,
-)
+from memroute.store import Connection, channels, keypoints, messages, names, provenance, rulings, statements, vectors
 from memroute.store.messages import Revision, StoredMessage, chronological
 from memroute.store.provenance import Kind
-from memroute.store.statements import Origin
-from memroute.text.analysis import analyse, analyse_message
+from memroute.store.statements import StatementOrigin
+from memroute.text.analysis import analyse_message
 from memroute.text.parts import Content, pack, unpack
 from memroute.text.tokens import Trait
 from memroute.topics.placement import merge_topics, move_message
-from memroute.topics.turn import Turn
 
 _LOOK_BACK = 30
 
@@ -103,60 +94,73 @@ def regroup(connection: Connection, channel: int, event: events.Regroup) -> None
 
 
 def after_edit(connection: Connection, recorder: Recorder, cold: ColdStore, edited: Collection[int]) -> None:
-    """Read facts again from edited messages, and from later ones whose "it" took its subject from the old text."""
+    """Whatever any reader found in the old text goes."""
     outdated = recording.drawing_on(connection, edited)
     recording.withdraw(connection, outdated)
-    suppressed = {statement.key for statement in outdated}
-    for message in sorted(messages.by_key(connection, {*edited, *(s.message for s in outdated)}), key=chronological):
-        read_again(connection, recorder, cold, [message], suppressed)
+    silenced = {statement.key for statement in outdated}
+    for message in sorted(messages.by_key(connection, edited), key=chronological):
+        read_again(connection, recorder, cold, [message], silenced)
 
 
-def after_upgrade(connection: Connection, recorder: Recorder, cold: ColdStore, mixed: Collection[int]) -> None:
-    """Withdraw facts that were read from quotations, previews and code as the poster's own. Sends no notices."""
-    read = [statement for statement in recording.drawing_on(connection, mixed) if statement.origin == Origin.READ]
-    inferred = [each for each in statements.of_messages(connection, mixed) if each.origin == Origin.LLM]
-    said = {m.key: m for m in messages.by_key(connection, {each.message for each in (*read, *inferred)})}
-    texts = read_texts(connection, cold, said.values())
-    prose = {key: prose_in(message, texts[key]) for key, message in said.items()}
-    recording.withdraw(connection, [each for each in inferred if each.quote.decode() not in prose[each.message]])
-    for message in sorted(said.values(), key=chronological):
-        read_again(connection, recorder, cold, [message], None)
+def after_upgrade(
+    connection: Connection, recorder: Recorder, found: Sequence[StoredMessage], texts: Mapping[int, str]
+) -> None:
+    """Read these messages as today's reader would, and keep what people decided. It sends no notices."""
+    prose = {message.key: prose_in(message, texts[message.key]) for message in found}
+    stored = statements.of_messages(connection, prose)
+    # An LLM may have been given a quotation, a preview or code as if its poster had said it.
+    misread = [s for s in stored if s.origin == StatementOrigin.LLM and s.quote.decode() not in prose[s.message]]
+    recording.withdraw(connection, [statement for statement in misread if not statement.ruled])
+    earlier_formats.give_slots(
+        connection, [statement for statement in stored if statement.origin != StatementOrigin.READ]
+    )
+    by_channel = defaultdict(list)
+    for message in sorted(found, key=chronological):
+        by_channel[message.channel].append(message)
+    for said in by_channel.values():
+        earlier = [message for message in _before(connection, said[0]) if message.text is not None]
+        hot = {message.key: prose_in(message, (message.text or b"").decode()) for message in earlier}
+        _read(connection, recorder, earlier, said, prose | hot, None)
 
 
 def read_again(
+    connection: Connection, recorder: Recorder, cold: ColdStore, said: Sequence[StoredMessage], silenced: Silenced
+) -> None:
+    """`said` is consecutive messages of one channel."""
+    earlier = _before(connection, said[0])
+    texts = read_texts(connection, cold, [*earlier, *said])
+    prose = {message.key: prose_in(message, texts[message.key]) for message in (*earlier, *said)}
+    _read(connection, recorder, earlier, said, prose, silenced)
+
+
+def _before(connection: Connection, first: StoredMessage) -> list[StoredMessage]:
+    latest = messages.latest(connection, first.channel, first.at, _LOOK_BACK)
+    return [m for m in reversed(latest) if first.at - FRAME_LASTS < m.at and chronological(m) < chronological(first)]
+
+
+def _read(
     connection: Connection,
     recorder: Recorder,
-    cold: ColdStore,
-    run: Sequence[StoredMessage],
-    suppressed: Collection[int] | None,
+    earlier: Sequence[StoredMessage],
+    said: Sequence[StoredMessage],
+    prose: Mapping[int, str],
+    silenced: Silenced,
 ) -> None:
-    """Read facts again from `run`, which is consecutive messages of one channel.
-
-    Changes cause notices, except for the statement keys in `suppressed`. Pass None to send no notices at all.
-    """
-    keys, channel = [message.key for message in run], run[0].channel
+    keys, channel = [message.key for message in said], said[0].channel
     found = statements.of_messages(connection, keys)
-    read = [statement for statement in found if statement.origin == Origin.READ]
-    recording.withdraw(connection, read)
+    read = [statement for statement in found if statement.origin == StatementOrigin.READ]
+    links = statements.links_of(connection, [statement.key for statement in read])
     retractions = provenance.citing(connection, Kind.RULING, keys)
+    recording.withdraw(connection, read)
     rulings.remove(connection, retractions)
-    latest = messages.latest(connection, channel, run[0].at, _LOOK_BACK)
-    before = [message for message in latest if chronological(message) < chronological(run[0])]
-    said = [*reversed(before), *run]
-    texts = read_texts(connection, cold, said)
-    prose = {m.key: prose_in(m, texts[m.key]) for m in said}
-    turns = [
-        Turn(m.key, m.author, m.name, texts[m.key], [], m.traits, m.at, m.assistant, m.topic, prose=prose[m.key])
-        for m in said
-    ]
     given = {statement.message for statement in found if statement.given}
-    readings = {
-        m.key: Reading(m.id, Reader(prose[m.key], analyse(prose[m.key]), m.at, recorder.zone))
-        for m in run
-        if m.key not in given
-    }
-    no_notice_for = None if suppressed is None else {*suppressed, *retractions, *(statement.key for statement in read)}
     recorder.read(
-        connection, channel, channels.addresses_of(connection, [channel])[channel], turns, readings, no_notice_for
+        connection,
+        channels.addresses_of(connection, [channel])[channel],
+        [utterance_of(message, prose[message.key]) for message in earlier],
+        [utterance_of(message, prose[message.key]) for message in said if message.key not in given],
+        None if silenced is None else {*silenced, *retractions, *(statement.key for statement in read)},
     )
+    earlier_formats.keep_if_ruled_on(connection, read)
+    statements.link(connection, links)
     statements.keep_uses(connection, read)

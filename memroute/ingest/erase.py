@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from memroute import clock
-from memroute.facts import deciding, recording
+from memroute.facts import recording
+from memroute.facts.rulings import erase_decided_by
 from memroute.store import (
     Connection,
     Database,
@@ -127,7 +128,7 @@ def remove(
     to_erase = [*found, *replies_citing(connection, found)]
     _empty(connection, to_erase, askers)
     if people or places:
-        deciding.erase_decided_by(connection, people, places)
+        erase_decided_by(connection, people, places)
         reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
     return len(to_erase)
 

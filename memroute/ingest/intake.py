@@ -12,7 +12,7 @@ from typing import NamedTuple
 from memroute import clock, events
 from memroute.audience.directory import overrule_future_grants, subject_of
 from memroute.events import EVENT, Event
-from memroute.facts import deciding
+from memroute.facts import rulings
 from memroute.ingest import erase, names
 from memroute.store import Connection, audit, changes, channels, erasures, messages, reactions, stream
 
@@ -56,7 +56,7 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeRe
         elif isinstance(event, events.Reaction):
             reacted.append((event, at))
         elif isinstance(event, events.FactEvent):
-            accepted += deciding.record(connection, event, at, digest_of(event, at), actor)
+            accepted += rulings.record(connection, event, at, digest_of(event, at), actor)
         else:
             accepted += _record(connection, event, at, actor)
     admitted = admit(connection, chat, actor)

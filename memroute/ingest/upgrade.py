@@ -50,19 +50,14 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
                     is_cold_readable = False
                 unread.add(block)
             found = [message for block in members.keys() - unread for message in members[block]]
-            _read_again(connection, cold, recorder, found, texts)
+            _analyse_again(connection, found, texts)
+            edits.after_upgrade(connection, recorder, messages.by_key(connection, [m.key for m in found]), texts)
             blocks.mark_current(connection, set(batch) - unread)
             left += len(unread)
     return left
 
 
-def _read_again(
-    connection: Connection,
-    cold: ColdStore,
-    recorder: Recorder,
-    found: Sequence[StoredMessage],
-    texts: Mapping[int, str],
-) -> None:
+def _analyse_again(connection: Connection, found: Sequence[StoredMessage], texts: Mapping[int, str]) -> None:
     addresses = channels.addresses_of(connection, {message.channel for message in found})
     rows, mixed, with_secrets = [], [], []
     for message in found:
@@ -90,7 +85,6 @@ def _read_again(
     misread = {*mixed, *(message.key for message in with_secrets)}
     names.forget_taught_by(connection, misread)
     _attribute_keypoints(connection, mixed, texts)
-    edits.after_upgrade(connection, recorder, cold, misread)
 
 
 def _forget_secrets(connection: Connection, found: Sequence[StoredMessage]) -> None:

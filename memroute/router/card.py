@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from memroute.facts import weighing
-from memroute.facts.fold import Run, fold
+from memroute.facts import confidence
+from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer, is_alone_in
 from memroute.router.page import BYTES_PER_TOKEN, Line, Page
@@ -26,16 +26,16 @@ class CardLines(NamedTuple):
 
 
 def read_card(
-    sight: Sight, viewer: Viewer, speaker: str, budget: int, page: Page, on_page: Callable[[Run], Line | None]
+    sight: Sight, viewer: Viewer, speaker: str, budget: int, page: Page, on_page: Callable[[ResolvedFact], Line | None]
 ) -> CardLines:
     """It holds only settled values, so that it never has to bring anything along."""
     profile = list(_profile(sight, viewer, speaker, has_room=page.left > 2 * _LINE_TOKENS))
-    folded, card, room = fold(viewer, profile, brief=True), CardLines([], []), _SHARE * budget
-    runs = [run for run in dict.fromkeys(folded[each.key] for each in profile) if _is_settled(viewer, run)]
-    runs.sort(key=lambda run: (not _is_kept(run), -weighing.salience(viewer, run)))
+    resolved, card, room = resolve(viewer, profile), CardLines([], []), _SHARE * budget
+    runs = [run for run in dict.fromkeys(resolved[each.key] for each in profile) if _is_settled(viewer, run)]
+    runs.sort(key=lambda run: (not _is_kept(run), -confidence.salience(viewer, run)))
     stated = {run: next(member for member in run.members if member in profile) for run in runs}
     # The hint that it is kept may come from a pin that this audience does not see.
-    stated = {run: statement for run, statement in stated.items() if _is_kept(run) or _fills_a_slot(statement)}
+    stated = {run: statement for run, statement in stated.items() if _is_kept(run) or _is_profile(statement)}
     keys = {statement.message for statement in stated.values()}
     sources = {message.key: message for message in sight.visible(messages.by_key(sight.connection, keys))}
     sentences = Counter((each.message, each.quote) for each in statements.of_messages(sight.connection, keys))
@@ -60,19 +60,19 @@ def _profile(sight: Sight, viewer: Viewer, speaker: str, *, has_room: bool) -> I
         for statement in islice(viewer.among(statements.about(sight.connection, identity)), _STATEMENTS_READ):
             if not (statement.kept or has_room):
                 break
-            if not claim_of(statement).inferred and (statement.kept or _fills_a_slot(statement)):
+            if statement.kept or _is_profile(statement):
                 yield statement
 
 
-def _fills_a_slot(statement: Statement) -> bool:
-    claim = claim_of(statement)
-    return bool(claim.slot) and not claim.hedged
+def _is_profile(statement: Statement) -> bool:
+    """A salary or a phone number is shown when it is asked for, and does not come along with every message."""
+    return claim_of(statement).unit in ("text", "place") and claim_of(statement).attribute != "address"
 
 
-def _is_settled(viewer: Viewer, run: Run) -> bool:
+def _is_settled(viewer: Viewer, run: ResolvedFact) -> bool:
     is_about_to_change = viewer.as_of is None and bool(run.successors())
-    return run.status == "current" and not is_about_to_change and not weighing.is_archived(viewer, run)
+    return run.status == "current" and run.stands and not is_about_to_change and not confidence.is_archived(viewer, run)
 
 
-def _is_kept(run: Run) -> bool:
-    return run.pinned or weighing.is_lasting(run) or bool(run.best.given)
+def _is_kept(run: ResolvedFact) -> bool:
+    return run.pinned or confidence.is_lasting(run) or bool(run.best.given)

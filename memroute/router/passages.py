@@ -13,6 +13,7 @@ from memroute.text.tokens import split_sentences
 Span = tuple[int, int]
 
 _CLAUSE_END = regex.compile(r"[，；]|[,;] |(?= (?:and|but) )")
+_SHORTEST_CLAUSE_BYTES = 16  # a shorter one is a lead-in, such as "by the way"
 _SHORTEST_TELLING_BYTES = 3  # "4" turns up everywhere
 
 
@@ -74,8 +75,11 @@ def _sentences(text: str) -> Iterator[Span]:
 
 
 def _narrowed(text: str, span: Span, value: str, kept: Sequence[str]) -> list[Span]:
-    """Where the sentence also gives a value that stands, only the clauses with the outdated one."""
-    if not any(holds(text[slice(*span)], other) for other in kept):
-        return [span]
+    """Only the clauses with the outdated value, if the others say anything: they may still be true."""
     cuts = sorted({*span, *(found.end() for found in _CLAUSE_END.finditer(text, *span))})
-    return [clause for clause in pairwise(cuts) if holds(text[slice(*clause)], value)] or [span]
+    outdated = [clause for clause in pairwise(cuts) if holds(text[slice(*clause)], value)]
+    others = [text[slice(*clause)] for clause in pairwise(cuts) if clause not in outdated]
+    say_more = any(
+        len(other.encode()) >= _SHORTEST_CLAUSE_BYTES or holds(other, each) for other in others for each in ["", *kept]
+    )
+    return outdated if outdated and say_more else [span]

@@ -10,14 +10,13 @@ from zoneinfo import ZoneInfo
 from memroute import clock
 from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore
-from memroute.facts.weighing import Usage
+from memroute.facts.confidence import UseCounter
 from memroute.index import Index
 from memroute.masking import Masker
 from memroute.models import Context, ContextRequest
 from memroute.router import trigger
 from memroute.router.conversation import find_conversation
 from memroute.router.explaining import Highlights, Working, block_ids
-from memroute.router.facts import Updater
 from memroute.router.journal import Entry, Journal
 from memroute.router.packing import Packer
 from memroute.router.page import CountTokens, Page
@@ -25,6 +24,7 @@ from memroute.router.query import Query, make_query
 from memroute.router.question import Question, read_question
 from memroute.router.ranking import rank
 from memroute.router.sight import Sight
+from memroute.router.stale_marks import StaleMarker
 from memroute.store import Connection, reactions, state
 from memroute.store.decisions import Decision
 from memroute.store.messages import StoredMessage
@@ -49,7 +49,7 @@ class Router:
     mask_secrets: bool
     journal: Journal = field(default_factory=Journal)
     _pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(thread_name_prefix="memroute-meaning"))
-    usage: Usage = field(default_factory=Usage)
+    usage: UseCounter = field(default_factory=UseCounter)
     faults: dict[str, str] = field(default_factory=dict)  # for status: the last time that a segment failed a reply
 
     def context(self, connection: Connection, request: ContextRequest) -> Context:
@@ -73,7 +73,7 @@ class Router:
             packer.add_ranked(ranking, conversation.recent)
         packer.add_latest("message", conversation.carried, _CARRIED_SHARE)
         packer.add_latest("recent", conversation.recent, 1)
-        updater = Updater(sight, page, self.zone)
+        updater = StaleMarker(sight, page, self.zone)
         updater.update(request.speaker, request.budget)
         page.add_reactions(reactions.counts(connection, page.shown, sight.scope.until), request.text)
         text, tokens, items = page.finish()

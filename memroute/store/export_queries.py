@@ -9,19 +9,17 @@ from sqlalchemy import (
     Result,
     Select,
     bindparam,
-    delete,
     false,
     func,
     or_,
     select,
     true,
-    update,
 )
 
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, rows_for
 from memroute.store.names import EVERYWHERE, Name
 from memroute.store.reactions import ReactionRow
-from memroute.store.statements import Link, Origin
+from memroute.store.statements import StatementOrigin
 from memroute.store.tables import (
     blocks,
     cutoffs,
@@ -30,7 +28,6 @@ from memroute.store.tables import (
     names,
     reactions,
     revisions,
-    statement_links,
     statements,
     stream,
 )
@@ -128,9 +125,11 @@ def statement_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
 
 
 def inferred_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
-    """Of the statements that an LLM found, in the order in which they were said."""
+    """Of the statements that an import would not find again, in the order in which they were said."""
     s = statements.c
-    query = select(s.key).where(s.origin == Origin.LLM.value, wanted.takes(s.channel, s.author))
+    query = select(s.key).where(
+        s.origin.in_([StatementOrigin.LLM.value, StatementOrigin.KEPT.value]), wanted.takes(s.channel, s.author)
+    )
     yield from _scan(connection, query.order_by(s.at, s.message, s.key)).scalars()
 
 
@@ -139,22 +138,6 @@ def facts_found_in(connection: Connection, blocks: Collection[int]) -> dict[int,
     e = extractions.c
     query = select(e.block, e.facts).where(e.block.in_(MANY), e.state == "completed")
     return {row.block: row.facts for row in rows_for(connection, query, blocks)}
-
-
-def links_to(connection: Connection, later: Collection[int]) -> set[Link]:
-    return set(
-        map(Link._make, rows_for(connection, select(statement_links).where(statement_links.c.new.in_(MANY)), later))
-    )
-
-
-def unlink(connection: Connection, pairs: Collection[tuple[int, int]]) -> None:
-    """Each pair is the earlier statement and the later."""
-    link, s = statement_links.c, statements.c
-    removal = delete(statement_links).where(link.old == bindparam("earlier"), link.new == bindparam("later"))
-    run_each(connection, removal, ({"earlier": old, "later": new} for old, new in pairs))
-    is_linked = select(link.old).where((link.old == s.key) | (link.new == s.key)).exists()
-    unmarking = update(statements).where(s.key.in_(MANY), ~is_linked).values(linked=False)
-    run_for(connection, unmarking, {key for pair in pairs for key in pair})
 
 
 def block_keys(connection: Connection, wanted: Selection) -> Iterator[int]:

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, case, delete, exists, func, insert, literal, select, update
 
 from memroute.store.batches import MANY, run_each, run_for
-from memroute.store.tables import extractions
+from memroute.store.tables import blocks, extractions
 
 
 class Job(NamedTuple):
@@ -42,7 +42,8 @@ def replace(connection: Connection, old: Job, new: Job) -> bool:
 def hasten(connection: Connection, now: int) -> None:
     """Make every waiting or failed job due."""
     waiting = update(extractions).where(_c.state.in_(["accepted", "failed"]))
-    connection.execute(waiting.values(state="accepted", due_at=now, attempts=0))
+    due_at = case((_c.due_at < now, _c.due_at), else_=now)  # those that are due keep their order
+    connection.execute(waiting.values(state="accepted", due_at=due_at, attempts=0))
 
 
 def count_due(connection: Connection, now: int) -> int:
@@ -54,3 +55,22 @@ def count_due(connection: Connection, now: int) -> int:
 def latest(connection: Connection, state: str | None, limit: int) -> list[Job]:
     query = _ALL.order_by(_c.block.desc()).limit(limit)
     return list(map(Job._make, connection.execute(query.where(_c.state == state) if state else query)))
+
+
+def outdate(connection: Connection, changed: Collection[int]) -> None:
+    """These blocks changed while no LLM was configured, so they count as unread."""
+    run_for(connection, delete(extractions).where(_c.block.in_(MANY)), changed)
+
+
+def count_unread(connection: Connection) -> int:
+    """The blocks that have no job, and those whose job has not completed."""
+    completed = exists().where(_c.block == blocks.c.key, _c.state == "completed")
+    return connection.execute(select(func.count()).where(blocks.c.messages > 0, ~completed)).scalar_one()
+
+
+def accept_unread(connection: Connection, now: int) -> None:
+    """Give a job to every block that has none. The oldest is due first, since a later one may change its facts."""
+    due_at = case((blocks.c.first_at < now, blocks.c.first_at), else_=now)
+    jobs = select(blocks.c.key, literal("accepted"), due_at, literal(0), literal(0))
+    jobs = jobs.where(blocks.c.messages > 0, ~exists().where(_c.block == blocks.c.key))
+    connection.execute(insert(extractions).from_select(Job._fields[:-1], jobs))

@@ -11,7 +11,7 @@ from memroute.store.provenance import Kind
 from memroute.store.tables import rulings
 
 
-class Ruling(NamedTuple):
+class RulingRow(NamedTuple):
     key: int
     action: str
     fact: int
@@ -31,13 +31,13 @@ class Ruling(NamedTuple):
 
 
 _c = rulings.c
-_ALL = select(*_c[Ruling._fields])
+_ALL = select(*_c[RulingRow._fields])
 _NAMING = _c.fact.in_(MANY) | _c.other.in_(MANY)
 _ON = _ALL.where(_NAMING).order_by(_c.at, _c.key)
 _REMOVE_ABOUT = delete(rulings).where(_c.channel == bindparam("in_channel"), _c.id.in_(MANY))
 
 
-def add(connection: Connection, ruling: Ruling) -> bool:
+def add(connection: Connection, ruling: RulingRow) -> bool:
     """False if it is a repeat."""
     if not connection.execute(dialect.insert_new(rulings), ruling._asdict()).rowcount:
         return False
@@ -47,13 +47,13 @@ def add(connection: Connection, ruling: Ruling) -> bool:
     return True
 
 
-def leave_hints(connection: Connection, made: Collection[Ruling]) -> None:
+def leave_hints(connection: Connection, made: Collection[RulingRow]) -> None:
     pinned = {ruling.fact for ruling in made if ruling.action == "pin"}
     statements.mark_ruled(connection, {key for ruling in made for key in ruling.named}, pinned)
 
 
-def on(connection: Connection, keys: Collection[int]) -> list[Ruling]:
-    return list(map(Ruling._make, rows_for(connection, _ON, keys)))
+def on(connection: Connection, keys: Collection[int]) -> list[RulingRow]:
+    return list(map(RulingRow._make, rows_for(connection, _ON, keys)))
 
 
 def facts_under(connection: Connection, action: str) -> list[int]:

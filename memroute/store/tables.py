@@ -330,45 +330,28 @@ statements = Table(
     _required("origin", Integer),
     _required("subject", Text),  # as it is looked up: a name in plain form, or an identity
     Column("object", Text),  # likewise the other end of a relation
-    _required("definite", Boolean),
     _required("claim", LargeBinary),
     _required("quote", LargeBinary),
     Column("given", LargeBinary),  # the `fact` of the message's event
-    _required("linked", Boolean),  # a hint: false only if no link names it
-    _required("ruled", Boolean),  # likewise for rulings
+    _required("ruled", Boolean),  # a hint: false only if no ruling names it
     _required("kept", Boolean),  # a hint: it is lasting, was given outright, or was ever pinned
     _required("uses", Integer),
     _required("used_at", BigInteger),
+    Column("slot", BigInteger, nullable=False, server_default="0"),  # a digest of its subject and attribute
     Index("statements_by_message", "message"),
     Index("statements_by_author", "author", "at"),
-    _partial("statements_by_subject", "subject", "kept", "at", where="definite"),
-    Index("statements_by_time", "at"),
-    _partial("statements_to_list", "at", "key", "channel", where="definite"),  # passes over other audiences' rows
+    Index("statements_by_subject", "subject", "kept", "at"),
+    Index("statements_by_slot", "slot", "at"),
+    Index("statements_to_list", "at", "key", "channel"),  # passes over other audiences' rows
     _partial("statements_by_object", "object", "at", where="object IS NOT NULL"),
 )
 
-# Where a new statement finds its rivals. A realm is a set of channels that some audience could see together.
-statement_terms = Table(
-    "statement_terms",
-    metadata,
-    Column("realm", BigInteger, primary_key=True, autoincrement=False),
-    Column("term", BigInteger, primary_key=True, autoincrement=False),
-    Column("at", BigInteger, primary_key=True, autoincrement=False),
-    Column("statement", BigInteger, primary_key=True, autoincrement=False),
-    _required("channel", BigInteger),
-    Index("statement_terms_by_channel", "channel", "term", "at"),
-    sqlite_with_rowid=False,
-)
-
-realms = Table("realms", metadata, _key("channel"), _required("realm", BigInteger))
-
-# What a later statement means for an earlier one.
+# An LLM judged that the new statement replaces the old one.
 statement_links = Table(
     "statement_links",
     metadata,
     Column("old", BigInteger, primary_key=True, autoincrement=False),
     Column("new", BigInteger, primary_key=True, autoincrement=False),
-    _required("verdict", Text),
     Index("statement_links_by_new", "new"),
     sqlite_with_rowid=False,
 )
@@ -438,5 +421,5 @@ extractions = Table(
 # These hold only numbers and ids, so an erasure has no words to clear from their files.
 WITHOUT_CONTENT = frozenset(
     {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
-    | {realms, statement_links, notices, extractions, postponed, outdated_blocks}
+    | {statement_links, notices, extractions, postponed, outdated_blocks}
 )

@@ -2,7 +2,7 @@
 
 import gzip
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -57,6 +57,20 @@ def romanise(name: str) -> str | None:
     if not 2 <= len(name) <= 3 or name[0] not in surnames or not all(character in readings for character in name):
         return None
     return f"{surnames[name[0]]} {''.join(readings[character] for character in name[1:])}"
+
+
+def is_ordinary_word(word: str) -> bool:
+    """Whether English writes it in lower case, as it does "root" and "fear" but not "tom" and "porto"."""
+    return _stem(word.lower()) in _ordinary_terms()
+
+
+@cache
+def _ordinary_terms() -> frozenset[str]:
+    """The definitions are the largest English text at hand that keeps its capitals."""
+    definitions = " ".join(entry[3] for entry in _ENTRY.finditer(_text()))
+    counts = Counter(re.findall(r"[A-Za-z]{2,}\b", definitions))
+    lower = [word for word, count in counts.items() if word.islower() and count > 2 + 2 * counts[word.title()]]
+    return frozenset(lexicon.stems(lower).values())
 
 
 def _text() -> str:

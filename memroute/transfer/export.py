@@ -298,18 +298,21 @@ class ExportSnapshot:
                     value=claim.value,
                     held_from=to_datetime(claim.held_from),
                     change=claim.changes,
+                    ends=claim.ends,
+                    unnamed=not (claim.subject or claim.about_speaker),
+                    fact=id_of(found.key) if found.origin == statements.StatementOrigin.KEPT else None,
                     many=claim.many,
                     lasting=claim.lasting,
                     relation=claim.relation,
                 )
 
     def _fact_links(self, keys: list[int]) -> Iterator[records.FactLinks]:
-        links, earlier = export_queries.links_to(self.connection, keys), defaultdict[int, dict[str, str]](dict)
+        links, earlier = statements.links_of(self.connection, keys), defaultdict[int, dict[str, str]](dict)
         found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
         held = {each.key: each for each in found if self.part.selection.has(each.channel, each.author)}
-        for old, new, verdict in sorted(links):
+        for old, new in sorted(links):
             if old in held:
-                earlier[new][id_of(old)] = verdict
+                earlier[new][id_of(old)] = "replaces"
         for key in keys:
             # How often it was asked for tells of other channels.
             is_used = held[key].uses and self.part.is_everything

@@ -21,7 +21,7 @@ from memroute.api.erasure import finish_erasures
 from memroute.audience.directory import Directory, Room
 from memroute.errors import InvalidInputError, StorageError
 from memroute.events import Event
-from memroute.facts.claims import is_retraction
+from memroute.facts.rule_reader import retraction_in
 from memroute.files import write_privately
 from memroute.models import Imported, Problem, Progress, Readership
 from memroute.services import LIBRARY, Services, no_progress
@@ -29,7 +29,7 @@ from memroute.settings import settings_path
 from memroute.store import channels, export_queries, messages
 from memroute.transfer.formats import EventFile, Hints, HistoryFile, Skipped, open_history, records
 from memroute.transfer.formats.base import DateOrder, Entry, called, fingerprint
-from memroute.transfer.import_records import DeferredRecord, apply_records
+from memroute.transfer.import_records import DeferredRecord, apply_records, recover_ruled_facts
 from memroute.transfer.reimport import Overlap, Repairer, message_ids_in
 
 T = TypeVar("T")
@@ -37,7 +37,6 @@ T = TypeVar("T")
 _BATCH_EVENTS, _BATCH_RECORDS, _BATCH_CHARACTERS = 1000, 200, 4 << 20
 _PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
 _MEMBERS_NAMED = 5
-_SHORT = 1000
 # What differs between two reports of one cause: numbers, and words that hold one or are an address.
 _VARIABLE_PARTS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 # Everywhere else an id is the message's one id, and two messages with the same words are two messages.
@@ -150,6 +149,7 @@ class _Load:
         if history.format in _REPAIRABLE:
             self.repairer = Repairer(services, self._first_new, is_second_hand=history.format == "telegram")
         self.accepted = self.duplicates = self.ignored = self.skipped = 0
+        self._rulings = list[events.Ruling]()
         self.problems = dict[str, Problem]()  # by cause
         self.declared = dict[str, None]()  # the channels whose readers the file names
         self.is_personal = False  # one person's own export, which lists no members
@@ -168,6 +168,10 @@ class _Load:
                 else:
                     self._ingest([each for each in batch if not isinstance(each, DeferredRecord)])
                 advance()
+        is_old = isinstance(self._history, EventFile) and self._history.version < records.FIRST_WITH_SLOTS
+        if is_old and (lost := recover_ruled_facts(self._services, self._rulings)):
+            note = f"Rulings that have no effect, since their facts are no longer in their messages: {lost}."
+            self._history.remarks.notes.add(note)
 
     def _usable(self, entries: Iterable[Entry]) -> Iterator[Event | DeferredRecord]:
         for entry in entries:
@@ -206,6 +210,7 @@ class _Load:
             return not is_known and export_queries.span(connection, room.key) is None
 
     def _ingest(self, batch: list[Event]) -> None:
+        self._rulings += (event for event in batch if isinstance(event, events.Ruling))
         kept = self.overlap.without(batch) if self.overlap else batch
         new = self.repairer.without_known_edits(kept) if self.repairer else kept
         counts = ingest(self._services, new, actor=self._actor)
@@ -220,7 +225,7 @@ def _batches(entries: Iterable[T], most: int) -> Iterator[list[T]]:
     batch, size = list[T](), 0
     for entry in entries:
         # A batch is applied channel by channel, and "scratch that" may take back what was said in another.
-        retracts = isinstance(entry, events.Message) and len(entry.text) < _SHORT and is_retraction(entry.text)
+        retracts = isinstance(entry, events.Message) and retraction_in(entry.text) is not None
         # Parted from its edit, an edited message would look misread.
         edits_last = isinstance(entry, events.Edit) and batch and isinstance(batch[-1], events.Message)
         if batch and (retracts or len(batch) >= most or size >= _BATCH_CHARACTERS) and not edits_last:

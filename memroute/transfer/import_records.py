@@ -3,11 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 
-from memroute import clock
-from memroute.api.fact_extraction import draft_inferred
+from memroute import clock, events
 from memroute.errors import StorageError
+from memroute.facts import earlier_formats, recording
+from memroute.facts.claims import FoundClaim
+from memroute.facts.llm_reader import InferredValue, inferred_claim
+from memroute.facts.statements import draft, utterance_of
 from memroute.ingest import erase
+from memroute.originals import prose_in, read_texts
 from memroute.services import Services
 from memroute.store import (
     Connection,
@@ -30,11 +35,13 @@ from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
 from memroute.store.names import Name
 from memroute.store.provenance import UNKNOWN
-from memroute.store.statements import Link
+from memroute.store.statements import Replacement
 from memroute.text.parts import Attribution
 from memroute.text.people import alias_of
 from memroute.text.tokens import Trait
 from memroute.transfer.formats import records
+
+_MESSAGES_TRIED = 20
 
 DeferredRecord = (
     records.Cutoff | records.Names | records.Sources | records.Inference | records.FactLinks | records.BlockExport
@@ -55,7 +62,7 @@ def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new
             elif isinstance(record, records.Sources):
                 _add_reply_sources(connection, channel, record, actor)
             elif isinstance(record, records.Inference):
-                _infer(services, connection, channel, record)
+                _infer(connection, channel, record)
             else:
                 if home := _place(connection, channel, record):
                     _note_reading(services, connection, home, record.inferences)
@@ -84,20 +91,10 @@ def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None
 
 
 def _restore_fact_links(connection: Connection, batch: Sequence[records.FactLinks], first_new: int) -> None:
-    """Between facts that this import brought, the file's verdicts stand in place of those reached just now."""
     by_key = {int(record.fact, 16): record for record in batch}
-    wanted = {
-        Link(int(old, 16), key, verdict) for key, record in by_key.items() for old, verdict in record.earlier.items()
-    }
-    present = export_queries.links_to(connection, by_key)
-    named = statements.by_key(connection, {*by_key, *(link.old for link in wanted | present)})
-    brought = {statement.key: statement for statement in named if statement.message >= first_new}
-    export_queries.unlink(connection, [(old, new) for old, new, _ in present - wanted if {old, new} <= brought.keys()])
-    order = {statement.key: statement.order for statement in named}
-    missing = [link for link in wanted - present if link.old in order and link.new in order]
-    statements.link(
-        connection, [link for link in missing if order[link.old] <= order[link.new] and link.old != link.new]
-    )
+    judged = ((old, key) for key, record in by_key.items() for old, how in record.earlier.items() if how == "replaces")
+    statements.link(connection, [Replacement(int(old, 16), key) for old, key in judged])
+    brought = {each.key: each for each in statements.by_key(connection, by_key) if each.message >= first_new}
     used = (
         brought[key]._replace(uses=record.uses, used_at=clock.to_micros(record.used_at))
         for key, record in by_key.items()
@@ -132,15 +129,50 @@ def _add_reply_sources(connection: Connection, channel: int, record: records.Sou
     messages.change(connection, [{"message": reply.key, "traced": True}])
 
 
-def _infer(services: Services, connection: Connection, channel: int, record: records.Inference) -> None:
+def _infer(connection: Connection, channel: int, record: records.Inference) -> None:
     """Unless a message that it cites is gone here, or was edited after the export."""
     ids = dict.fromkeys([record.id, *record.drew_on])
     found = messages.by_id(connection, channel, ids)
     if len(found) == len(ids) and not _edited_after(connection, channel, ids, record.at):
-        cited, held_from = [found[id] for id in ids], clock.to_micros(record.held_from)
-        draft = draft_inferred(record, held_from, record.quote, record.channel, cited, services.settings.timezone)
-        with services.directory(connection):
-            services.recorder.add(connection, record.channel, [draft], None)
+        subject, held_from = None if record.unnamed else record.subject, clock.to_micros(record.held_from)
+        value = InferredValue.model_construct(**record.model_dump())
+        claim = replace(inferred_claim(value, subject, record.attribute, held_from), explicit=not record.fact)
+        finding = FoundClaim(claim, record.quote, [utterance_of(found[id], "") for id in ids])
+        inferred = draft(
+            record.channel, finding, statements.StatementOrigin.KEPT if record.fact else statements.StatementOrigin.LLM
+        )
+        if record.fact:
+            inferred = inferred._replace(statement=inferred.statement._replace(key=int(record.fact, 16)))
+        recording.add(connection, [inferred], None)
+
+
+def recover_ruled_facts(services: Services, made: Sequence[events.Ruling]) -> int:
+    """For an export of an earlier version. Returns how many rulings name a fact that could not be found again."""
+    lost = 0
+    for ruling in made:
+        with services.write() as connection:
+            key = int(ruling.fact, 16)
+            channel = channels.keys_of(connection, [ruling.channel])[ruling.channel]
+            said = list(messages.by_id(connection, channel, [ruling.id]).values())
+            is_found = _recover(services, connection, said, key)
+            if is_found and ruling.other:  # a ruling does not name the second fact's message
+                [first] = statements.by_key(connection, [key])
+                near = islice(statements.about(connection, first.subject), _MESSAGES_TRIED)
+                said = messages.by_key(connection, {statement.message for statement in near})
+                is_found = _recover(services, connection, said, int(ruling.other, 16))
+            lost += bool(said) and not is_found
+    return lost
+
+
+def _recover(services: Services, connection: Connection, candidates: Sequence[StoredMessage], key: int) -> bool:
+    if statements.by_key(connection, [key]):
+        return True
+    texts = read_texts(connection, services.cold, candidates)
+    addresses = channels.addresses_of(connection, {message.channel for message in candidates})
+    return any(
+        earlier_formats.recover(connection, addresses[m.channel], utterance_of(m, prose_in(m, texts[m.key])), key)
+        for m in candidates
+    )
 
 
 def _note_reading(services: Services, connection: Connection, block: int, inferences: int | None) -> None:

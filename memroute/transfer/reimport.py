@@ -259,7 +259,8 @@ class Repairer:
         names.forget_unused(connection, {(message.author, message.channel) for message in to_read})
         for channel in {message.channel for message in to_read}:
             self._read_again(connection, [message for message in to_read if message.channel == channel])
-        edits.after_upgrade(connection, services.recorder, services.cold, keys)
+        repaired = messages.by_key(connection, keys)
+        edits.after_upgrade(connection, services.recorder, repaired, read_texts(connection, services.cold, repaired))
         blocks.refresh(connection, {message.block for message in fixed})
         if services.fact_reader:
             extractions.accept(connection, homes, clock.now())

@@ -8,9 +8,10 @@ from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 
-from memroute.adapters.slack import BoltMemory, catch_up, workspace
+from memroute.adapters.slack import catch_up, workspace
 from memroute.adapters.slack.converter import time_of
 from memroute.adapters.slack.manifest import manifest
+from memroute.adapters.slack.middleware import BoltMemory
 from memroute.bot import Responder
 from memroute.bot.adapter_state import read_value
 from tests.support.chat import ask, room, said

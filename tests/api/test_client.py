@@ -117,6 +117,7 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
         ("graph", ["Heron"], {"hops": 1}),
         ("known_entities", [], {"limit": 1}),
         ("extraction_jobs", [], {"state": "failed"}),
+        ("unread_blocks", [], {}),
         ("search", ["Quillon"], {"within": NOTES}),
         ("originals", [context.items[0].sources], HERE),
         ("messages", [NOTES], {}),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from memroute.api import chat, compaction, entities, erasure, messages, notices, originals
+from memroute.api import chat, compaction, entities, erasure, messages, notices
 from memroute.api.facts import conflicts, history, recall
+from memroute.api.messages import originals
 from memroute.bot import commands
 from memroute.bot.pending_replies import PendingReply
 from memroute.transfer import export
@@ -41,8 +42,6 @@ SENTENCES = [
     "that move was wrong, {word}",
     "Acme的预算改成{number}万。问 {word}。",
 ]
-# Whether two passing mentions are compared does depend on hidden ones: see the limits in docs/facts.md.
-PLAIN_SENTENCES = [re.sub(r" Ask {word}\.|问 {word}。", "", sentence) for sentence in SENTENCES]
 QUESTIONS = ["what is the Acme budget?", "who owns Atlas?", "where does Ann live?", "where were we?"]
 WORD = re.compile(r"zq[a-z]{2}x")
 
@@ -67,7 +66,7 @@ def begin(services):
     chat.ingest(services, [*workspace([ANN, BOB, CAT], ALL), *rooms, joined, shared, *wishes])
 
 
-def live(services, seed, sentences=SENTENCES):
+def live(services, seed):
     chance, acts = random.Random(seed), []
     begin(services)
     for step in range(STEPS):
@@ -83,7 +82,7 @@ def live(services, seed, sentences=SENTENCES):
             fact = {"subject": chance.choice(["Acme", ANN]), "attribute": "contact", "value": word}
             event = said(channel, author, word, when(step), id=str(step), fact=fact)
         else:
-            text = chance.choice(sentences).format(word=word.title(), number=100 + step)
+            text = chance.choice(SENTENCES).format(word=word.title(), number=100 + step)
             event = said(channel, author, text, when(step), id=str(step))
         chat.ingest(services, [event])
         acts.append(Act(step, channel, author, word, [event]))
@@ -163,7 +162,7 @@ def test_facts_look_the_same_as_if_what_is_hidden_had_never_been_said(tmp_path, 
     standpoint = [(ALL, CAT), (BOB_DM, BOB), (GUEST, ZED)][seed % 3]
     with opened(tmp_path / "whole") as whole, opened(tmp_path / "part") as part:
         begin(part)
-        for act in live(whole, seed, PLAIN_SENTENCES):
+        for act in live(whole, seed):
             chat.ingest(part, act.events if may_see(standpoint, act) else [])
 
         assert without_salience(facts_seen(whole, *standpoint)) == without_salience(facts_seen(part, *standpoint))

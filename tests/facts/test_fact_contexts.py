@@ -68,7 +68,7 @@ async def test_only_the_outdated_part_of_a_message_is_marked(team, text):
 
 
 async def test_an_unsure_pair_shows_both_unmarked(team):
-    await team.ingest([OLD_BUDGET, said(LEGAL, BOB, "I heard the Acme budget is now 420k.", on("04-01"))])
+    await team.ingest([OLD_BUDGET, said(LEGAL, BOB, "The Acme budget is 420k.", on("04-01"))])
 
     for channel in (SALES, LEGAL):
         context = await ask(team, channel, CAT, "")

@@ -4,7 +4,10 @@ import threading
 
 import pytest
 
-from memroute import InvalidInputError, Memory, Settings, clock
+from memroute import clock
+from memroute.errors import InvalidInputError
+from memroute.memory import Memory
+from memroute.settings import Settings
 from tests.support.chat import everything_in, said
 from tests.support.facts_chat import ANN, BOB, OLD_BUDGET, SALES, TEAM, on, only, values
 from tests.support.fake_llm import FakeLlm, Raw
@@ -70,6 +73,18 @@ async def test_its_facts_supersede_like_any_others(reading, fake):
     await reading.extract_facts()
 
     assert values((await reading.history((await only(reading, "Pickles")).id)).facts) == ["sardines", "mackerel"]
+
+
+async def test_a_statement_goes_with_the_message_that_named_its_subject(reading, fake):
+    fake.reply = answer({"subject": "Quillon", "attribute": "launch", "value": "June 6", "messages": [2, 1]})
+    await reading.ingest([said(SALES, ANN, "Any news of the Quillon launch?", id="named")])
+    await reading.ingest([said(SALES, BOB, "they pushed it to June 6.", reply_to="named")])
+    await reading.extract_facts()
+    fact = await only(reading, "Quillon")
+    assert (fact.value, fact.trust, len(fact.sources)) == ("June 6", "inference", 2)
+
+    await reading.erase(channel=SALES, id="named")
+    assert await reading.recall(archived=True) == []
 
 
 async def test_what_the_rules_found_too_is_one_fact(reading, fake):

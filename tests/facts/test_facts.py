@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute import InvalidInputError, Memory, NotFoundError, Settings
 from memroute.api import chat
 from memroute.api import facts as facts_api
+from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import EVENT
+from memroute.memory import Memory
 from memroute.services import open_services
+from memroute.settings import Settings
 from memroute.store import rulings
 from tests.support.chat import room, said
 from tests.support.facts_chat import (
@@ -165,9 +167,12 @@ async def test_a_conflict_waits_for_an_operator(team, action, loser, left):
     assert second.value in values(standing)
 
 
-async def test_hearsay_is_a_conflict_and_hides_nothing(team):
-    await team.ingest([OLD_BUDGET, said(LEGAL, BOB, "I heard the Acme budget is now 420k.", on("04-01"))])
+async def test_hearsay_is_cited_and_another_plain_value_is_a_conflict(team):
+    await team.ingest([OLD_BUDGET, said(LEGAL, BOB, "I heard the Acme budget is now 420k.", on("04-01"), id="heard")])
+    fact = await only(team, "Acme")
+    assert (fact.status, [each.source.id for each in fact.discussed_later]) == ("discussed_later", ["heard"])
 
+    await team.ingest([said(LEGAL, CAT, "The Acme budget is 420k.", on("04-02"))])
     assert [(c.earlier.value, c.later.value) for c in await team.conflicts()] == [("500k", "420k")]
 
 
@@ -240,10 +245,10 @@ async def test_an_edit_is_read_again(team):
     assert (await only(team, "Acme")).value == "500k"
 
 
-async def test_a_rebuild_finds_changes_between_channels_that_were_declared_late(memory):
+async def test_changes_are_found_between_channels_that_were_declared_late_and_a_rebuild_keeps_pins(memory):
     await memory.ingest([OLD_BUDGET, NEW_BUDGET])
     await memory.ingest(TEAM)
-    old = next(fact for fact in await memory.recall(subject="Acme") if fact.value == "500k")
+    old = await only(memory, "Acme", as_of=on("04-01"))
     await memory.pin(old.id)
 
     assert await memory.rebuild_facts() == 2

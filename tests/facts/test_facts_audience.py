@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from memroute import NotFoundError
+from memroute.errors import NotFoundError
 from tests.support.chat import ask, everything_in, room, said
 from tests.support.facts_chat import (
     ANN,
@@ -11,7 +11,6 @@ from tests.support.facts_chat import (
     AS_BOB,
     BOB,
     BOB_DM,
-    CAT,
     GENERAL,
     LEGAL,
     NEW_BUDGET,
@@ -149,16 +148,6 @@ async def test_erasure_takes_what_a_person_remembered_ruled_and_subscribed_to(te
     assert (await only(team, "Acme")).status == "current"
     assert not any(word in everything_in(data).lower() for word in (b"quixflarn", b"zorbulate", b"vexmorrow"))
     assert "quixflarn" not in (await ask(team, ANN_DM, ANN, "what did I say?")).text
-
-
-async def test_a_statement_goes_with_the_message_that_named_its_subject(team):
-    texts = ["The Quillon launch is on May 9.", "they pushed it to June 6."]
-    await team.ingest([said(SALES, ANN, texts[0], id="named"), said(SALES, CAT, texts[1], reply_to="named")])
-    [fact] = await team.recall("Quillon launch?")
-    assert (fact.value, fact.trust, len(fact.sources)) == ("June 6", "inference", 2)
-
-    await team.erase(channel=SALES, id="named")
-    assert await team.recall(archived=True) == []
 
 
 async def test_a_models_note_disputes_a_person_and_no_grant_carries_it(team):

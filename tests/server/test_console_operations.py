@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute import Memory, Settings
 from memroute.api import access, chat
 from memroute.events import parse_event
+from memroute.memory import Memory
 from memroute.server.console.highlight import audited, matched
 from memroute.server.console.pages import overview, records
 from memroute.server.console.pages.access import outflows, preview, propose
 from memroute.server.console.pages.channels import read_timeline
 from memroute.services import open_services
+from memroute.settings import Settings
 from memroute.store import activity as stored_timeline
 from tests.support.chat import at, room, said, workspace
 

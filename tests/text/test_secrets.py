@@ -12,10 +12,11 @@ import sys
 
 import pytest
 
-from memroute import Memory, clock
+from memroute import clock
 from memroute.bot import quotes, responder
 from memroute.bot.pending_replies import PendingReply
 from memroute.llm import Llm
+from memroute.memory import Memory
 from memroute.settings import Settings
 from memroute.text.secrets import find_secrets, replace
 from tests.support.chat import ask, at, said, workspace

@@ -16,7 +16,7 @@ from memroute import events
 from memroute.errors import InvalidInputError
 from memroute.transfer.formats.base import Entry, Remarks, Skipped
 from memroute.transfer.formats.json_stream import NO_OBJECT, JsonRecord, json_records
-from memroute.transfer.formats.records import VERSION, End, Start, parse_record
+from memroute.transfer.formats.records import FIRST_WITH_SLOTS, VERSION, End, FactLinks, Start, parse_record
 
 FORMATS = (
     "memroute reads a whole Slack export (zip or folder), Telegram Desktop's or DiscordChatExporter's JSON (not HTML), "
@@ -80,6 +80,7 @@ class EventFile:
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
         self.zone: ZoneInfo | None = None  # of the memory that it is an export of
+        self.version = VERSION
         self._packed = file.peek(2).startswith(b"\x1f\x8b")
         self.size = file.seek(0, io.SEEK_END)
         self.position = 0
@@ -88,6 +89,7 @@ class EventFile:
         for record in islice(self._json_records(), _RECORDS_TO_RECOGNISE):
             if record.value.get("type") == "export":
                 self.format, self.zone = "export", _zone_of(record.value)
+                self.version = record.value["version"]
             if _is_event(record.value):
                 return
             if record.number == 1:
@@ -125,6 +127,8 @@ class EventFile:
                 else:
                     if isinstance(event, Start | End):
                         is_unfinished = isinstance(event, Start)
+                    elif isinstance(event, FactLinks) and self.version < FIRST_WITH_SLOTS:
+                        yield event.model_copy(update={"earlier": {}})  # an earlier reader's guesses
                     elif getattr(event, "at", None) is None and getattr(event, "key", "") is None:
                         yield event.model_copy(update={"key": running.hexdigest()[:32]})
                     else:

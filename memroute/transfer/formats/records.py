@@ -10,6 +10,7 @@ from memroute.events import Address, Event, FactId, Label, Members, MessageId, M
 from memroute.models import Voice
 
 VERSION = 3
+FIRST_WITH_SLOTS = 3  # in earlier versions, a fact may have another id than it gets today
 
 
 class ExportRecord(BaseModel):
@@ -81,17 +82,20 @@ class Inference(ExportRecord):
     drew_on: Annotated[list[MessageId], Field(max_length=1000, fail_fast=True)] = []
     quote: Text
     subject: Name
-    attribute: Label
+    attribute: Name
     value: Label
     held_from: Moment
     change: bool = False
+    ends: bool = False
+    unnamed: bool = False  # its empty subject is not the speaker, but that of the fact which it replaces
+    fact: FactId | None = None  # given if an earlier release read it, and it is kept because of a ruling
     many: bool = False
     lasting: bool = False
     relation: Literal["owns", "depends_on", "member_of"] | None = None
 
 
 class FactLinks(ExportRecord):
-    """How a fact bears on earlier ones, by their ids. That was judged as it arrived, by what was known then."""
+    """How often a fact was used, and the ids of the earlier ones that an LLM judged it to replace."""
 
     type: Literal["fact"] = "fact"
     fact: FactId

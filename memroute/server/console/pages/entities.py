@@ -3,21 +3,14 @@
 import unicodedata
 from collections import defaultdict
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Form, Response
 
-from memroute import clock
 from memroute.api import entities, fact_changes, facts
-from memroute.facts.statements import claim_of, is_identity
-from memroute.models import Edge, Graph, Result
+from memroute.models import Edge, Graph
 from memroute.server.console.pages import overview
 from memroute.server.console.request import Day, OperatorForm, Sent, SignedIn, Typed
-from memroute.services import Services
-from memroute.store import statements
-
-_STATEMENTS_READ = 2000
 
 router = APIRouter()
 
@@ -29,34 +22,9 @@ _COLUMN, _ROW, _MARGIN = 272, 56, 12
 _LABEL_CELLS = 17  # a Chinese character takes two
 
 
-class TrendingSubject(Result):
-    handle: str  # what to pass to `card`
-    name: str | None  # None for an identity
-    statements: int
-    last_at: datetime
-
-
-def latest_subjects(services: Services, limit: int = 60) -> list[TrendingSubject]:
-    """Whom and what the latest statements are about. Unlike `known_entities` it folds no facts, so it is quick."""
-    about = defaultdict(list)
-    with services.database.read() as connection:
-        for statement in islice(statements.latest(connection), _STATEMENTS_READ):
-            if statement.subject:
-                about[statement.subject].append(statement)
-    return [
-        TrendingSubject(
-            handle=handle,
-            name=None if is_identity(handle) else claim_of(said[0]).subject or handle,
-            statements=len(said),
-            last_at=clock.to_datetime(said[0].at),
-        )
-        for handle, said in islice(about.items(), limit)
-    ]
-
-
 @router.get("/entities")
 def show_entities(visit: SignedIn) -> Response:
-    return visit.page("entities", entities=latest_subjects(visit.services))
+    return visit.page("entities", entities=entities.known_entities(visit.services, limit=60))
 
 
 @router.get("/entity")

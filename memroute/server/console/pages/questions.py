@@ -11,7 +11,7 @@ from memroute.api import access, chat
 from memroute.api.access import channel_address, find_person
 from memroute.api.chat import tidy_decisions
 from memroute.api.messages import numbers_in
-from memroute.facts.weighing import Usage
+from memroute.facts.confidence import UseCounter
 from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
 from memroute.server.console.pages import channels
 from memroute.server.console.request import Day, Sent, SignedIn, SignedInForm, Typed
@@ -85,7 +85,7 @@ def try_question(
 ) -> Context:
     """The context that the bot would get. Its facts do not count as used, so a trial changes no later answer."""
     return chat.context(
-        replace(services, router=replace(services.router, usage=Usage())),
+        replace(services, router=replace(services.router, usage=UseCounter())),
         channel=channel_address(services, channel),
         speaker=find_person(services, speaker),
         text=text,

@@ -58,6 +58,7 @@ def upgrade() -> None:
     # Every message with substance (trait 32) is looked at again. Those in English keep their vectors.
     op.execute("DELETE FROM backlog")
     op.execute("INSERT INTO backlog (at, message) SELECT at, key FROM messages WHERE traits & 32 <> 0")
+    _compare_statements_by_slot()
     if op.get_bind().dialect.name == "postgresql":
         fit_to_postgres(op.get_bind())
     op.execute("UPDATE state SET format = 3")
@@ -88,3 +89,22 @@ def fit_to_postgres(connection: sa.Connection) -> None:
             connection.exec_driver_sql(f"ALTER TABLE {table} {', '.join(unsampled)}")
     if schema.get_pk_constraint("names")["constrained_columns"]:
         connection.exec_driver_sql(_FOR_LONG_VALUES)
+
+
+def _compare_statements_by_slot() -> None:
+    """Passing mentions go, unless somebody ruled on them. The rest get their slots when their blocks are read again."""
+    passing = "FROM statements WHERE NOT definite AND NOT ruled"
+    op.execute(f"DELETE FROM provenance WHERE kind = 3 AND item IN (SELECT key {passing})")
+    op.execute(f"DELETE {passing}")
+    op.execute("DELETE FROM statement_links")
+    op.execute("ALTER TABLE statement_links DROP COLUMN verdict")
+    op.drop_table("statement_terms")
+    op.drop_table("realms")
+    for index in ("statements_by_subject", "statements_by_time", "statements_to_list"):
+        op.drop_index(index)
+    op.execute("ALTER TABLE statements DROP COLUMN definite")
+    op.execute("ALTER TABLE statements DROP COLUMN linked")
+    op.add_column("statements", sa.Column("slot", sa.BigInteger(), nullable=False, server_default="0"))
+    op.create_index("statements_by_subject", "statements", ["subject", "kept", "at"])
+    op.create_index("statements_by_slot", "statements", ["slot", "at"])
+    op.create_index("statements_to_list", "statements", ["at", "key", "channel"])

@@ -2,12 +2,11 @@
 
 from memroute import clock, events
 from memroute.facts import outbox
-from memroute.facts.claims import Verdict
-from memroute.facts.statements import digest
+from memroute.facts.statements import claim_of, digest
 from memroute.models import Change
 from memroute.store import Connection, audit, channels, erasures, messages, notices, rulings, statements
 from memroute.store.notices import SubscriptionRow
-from memroute.store.rulings import Ruling
+from memroute.store.rulings import RulingRow
 
 _CHANGES: dict[str, Change] = {"supersede": "superseded", "retract": "retracted", "forget": "forgotten"}
 
@@ -42,12 +41,18 @@ def _rule(connection: Connection, event: events.Ruling, at: int, key: int, dated
         return False
     fact, other = int(event.fact, 16), int(event.other, 16) if event.other else None
     within, reason = keys.get(event.within or ""), event.reason.encode()
-    ruling = Ruling(key, event.action, fact, other, at, event.author, within, reason, None, channel, event.id, dated)
+    ruling = RulingRow(key, event.action, fact, other, at, event.author, within, reason, None, channel, event.id, dated)
     if not rulings.add(connection, ruling):
         return False
     # A fact's id is a digest of its words, so the log names the message instead.
     audit.record(connection, actor, f"{event.action} fact", channel=event.channel, id=event.id)
-    is_told = (fact, other, Verdict.REPLACES.value) in dict(statements.neighbours(connection, [fact]))
-    if (change := _CHANGES.get(event.action)) and not is_told:
+    if (change := _CHANGES.get(event.action)) and not _was_announced(connection, ruling):
         outbox.announce(connection, statements.by_key(connection, ruling.named[-1:]), change, at)
     return True
+
+
+def _was_announced(connection: Connection, ruling: RulingRow) -> bool:
+    """Whether the winner of a supersede had replaced the loser by itself, and so has sent its own notice."""
+    found = {statement.key: statement for statement in statements.by_key(connection, ruling.named)}
+    old, new = found.get(ruling.fact), found.get(ruling.other or 0)
+    return bool(old and new and old.slot == new.slot and old.order < new.order and claim_of(new).changes)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from memroute import clock
-from memroute.audience.visibility import visible
-from memroute.facts.fold import Run, fold
+from memroute.audience.visibility import visible, with_hindsight
+from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
@@ -30,25 +30,22 @@ class _Note(NamedTuple):
     """What showing one fact calls for."""
 
     mark: str = ""
-    needs: Sequence[Run] = ()  # without these it is left out
-    wants: Sequence[Run] = ()
-    extras: Sequence[Run] = ()  # take only what room is left over
+    needs: Sequence[ResolvedFact] = ()  # without these it is left out
+    wants: Sequence[ResolvedFact] = ()
     hidden: bool = False
 
 
-class Updater:
+class StaleMarker:
     def __init__(self, sight: Sight, page: Page, zone: ZoneInfo) -> None:
         self._sight, self._page, self._zone = sight, page, zone
         as_of = None if sight.scope.until == clock.END else sight.scope.until
-        # What was said after `as_of` may tell of what held by then.
-        self._scope = replace(sight.scope, until=clock.END)
+        self._scope = with_hindsight(sight.scope)
         self._viewer = Viewer(sight.connection, sight.masker, self._scope, sight.checker.person, sight.at, as_of)
         self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
         self._notes: dict[int, _Note] = {}  # by statement
         self._noted: set[int] = set()  # the messages of those
         self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
         self._messages: dict[int, StoredMessage] = {}
-        self._extras: list[Run] = []
         self._placed: dict[int, bool] = {}  # by the line's id()
 
     def update(self, speaker: str, budget: int) -> None:
@@ -66,8 +63,6 @@ class Updater:
             page.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
-        for run in self._extras:
-            self._bring(run)
         for line in card.spare:
             self._place(line)
 
@@ -77,12 +72,12 @@ class Updater:
         return [line.message for line in called_for if self._said[line.message.key]]
 
     def _read(self, packed: Sequence[Line]) -> None:
-        """Fold the statements of what is on the page, and then of what that brings along."""
+        """Resolve the statements of what is on the page, and then of what that brings along."""
         connection = self._sight.connection
         wanted = {source.key for line in packed for source in line.sources}
         replies = [line.message.key for line in packed if line.message.traced]
         drawn_on = {key for keys in provenance.sources(connection, Kind.REPLY, replies).values() for key in keys}
-        seeds = statements.of_messages(connection, drawn_on - wanted, plain_too=False)
+        seeds = statements.of_messages(connection, drawn_on - wanted)
         read, brought = drawn_on - wanted, set[int]()
         for _ in range(_ROUNDS):
             seeds = list(self._viewer.among(seeds + statements.of_messages(connection, wanted)))
@@ -90,33 +85,31 @@ class Updater:
             for statement in seeds:
                 self._said[statement.message].append(statement)
             # What is brought along is known to stand, but its sentence may give other values too.
-            seeds = [s for s in seeds if s.key not in brought and (s.linked or s.ruled or s.given)]
-            folded = fold(self._viewer, seeds, brief=True)
-            self._notes |= {s.key: note for s in seeds if (note := self._note(folded[s.key]))}
+            seeds = [s for s in seeds if s.key not in brought]
+            resolved = resolve(self._viewer, seeds)
+            self._notes |= {s.key: note for s in seeds if (note := self._note(resolved[s.key]))}
             self._noted.update(s.message for s in seeds if s.key in self._notes)
-            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants, *note.extras)]
+            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants)]
             brought, seeds = {statement.key for statement in firsts}, []
             if not (wanted := {statement.message for statement in firsts} - read):
                 break
             self._load(wanted)
 
-    def _note(self, run: Run) -> _Note | None:
+    def _note(self, run: ResolvedFact) -> _Note | None:
         heads = [head for head in run.heads() if head.status != "upcoming" or self._viewer.as_of is None]
-        later = [head for head in heads if head.status != "forgotten" and head.is_followed][-_MOST_BROUGHT:]
+        later = [head for head in heads if head.status != "forgotten"][-_MOST_BROUGHT:]
         if run.status == "forgotten" or (run.status == "superseded" and not later):
             return _Note(hidden=True)
         if run.ending:
             restored = [each for each in run.chain() if each.stands][-_MOST_BROUGHT:]
             return _Note(f"retracted {self._day(run.ending.at)}", restored)
         if run.status in ("superseded", "expired") and run.held_until is not None:
-            if any(head.status == "current" and head.claim.normal == run.claim.normal for head in later):
-                return None  # the value has come back
+            if run.claim.ends or any(head.stands and head.claim.normal == run.claim.normal for head in later):
+                return _Note("", later) if run.claim.ends else None  # the value has come back
             return _Note(f"{run.status} {self._day(run.held_until)}", later)
         rivals = sorted(run.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
-        # A doubt that rests on a passing mention is not worth pushing anything off the page.
-        firm = [rival for rival in rivals if rival.best.definite and run.best.definite]
-        later += [rival for rival in firm if rival.first.order > run.first.order]
-        return _Note("", later, firm, rivals) if later or rivals else None
+        later += [rival for rival in rivals if rival.first.order > run.first.order]
+        return _Note("", later, rivals) if later or rivals else None
 
     def _place(self, line: Line) -> bool:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
@@ -136,13 +129,12 @@ class Updater:
             fits = fits and self._page.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
-                self._extras += note.extras
                 for run in note.wants:
                     self._bring(run)
         self._placed[id(line)] = is_whole
         return is_whole
 
-    def _bring(self, run: Run) -> bool:
+    def _bring(self, run: ResolvedFact) -> bool:
         line = self._on_page(run) or self._new_line(run.first)
         return line is not None and self._place(line)
 
@@ -164,10 +156,10 @@ class Updater:
                 yield piece, [note for (low, high), note in spans if low <= start and end <= high]
 
     def _standing(self, line: Line) -> list[Statement]:
-        said = [each for source in line.sources for each in self._said[source.key] if each.definite or each.linked]
+        said = [each for source in line.sources for each in self._said[source.key]]
         return [each for each in said if not ((note := self._notes.get(each.key)) and (note.mark or note.hidden))]
 
-    def _on_page(self, run: Run) -> Line | None:
+    def _on_page(self, run: ResolvedFact) -> Line | None:
         for member in run.members:
             for line in self._lines.get(member.message, ()):
                 says_it = one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value)
@@ -177,7 +169,7 @@ class Updater:
 
     def _new_line(self, statement: Statement) -> Line | None:
         keys = [statement.message]
-        if statement.first_at < statement.at or claim_of(statement).inferred:
+        if statement.first_at < statement.at:
             cited = provenance.sources(self._sight.connection, Kind.STATEMENT, [statement.key])[statement.key]
             keys += [key for key in cited if key != statement.message]
         self._load(keys)

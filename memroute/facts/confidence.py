@@ -1,4 +1,4 @@
-"""How far a fact is to be believed, how much it matters, and whether it has been put away."""
+"""A fact's confidence and salience, and whether it is archived."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from memroute import clock
 from memroute.audience.directory import Directory
 from memroute.audience.rule import Audience
 from memroute.clock import DAY
-from memroute.facts.fold import Run
+from memroute.facts.resolve import ResolvedFact
 from memroute.facts.statements import claim_of, trust_of
 from memroute.facts.viewer import Viewer
 from memroute.models import Trust
@@ -24,11 +24,11 @@ _CONFIDENCE_FLOOR = 0.4  # the share that age alone cannot take
 _USES_TO_HALF_SALIENCE = 4
 
 
-def is_lasting(run: Run) -> bool:
+def is_lasting(run: ResolvedFact) -> bool:
     return any(claim_of(member).lasting for member in run.members)
 
 
-def confidence(viewer: Viewer, run: Run) -> float:
+def confidence(viewer: Viewer, run: ResolvedFact) -> float:
     """Each further person who says it removes part of the doubt. One person saying it again removes none."""
     beliefs: dict[frozenset[str], float] = {}
     for member in run.members:
@@ -41,7 +41,7 @@ def confidence(viewer: Viewer, run: Run) -> float:
     return belief / (1 + bool(run.rivals))
 
 
-def salience(viewer: Viewer, run: Run) -> float:
+def salience(viewer: Viewer, run: ResolvedFact) -> float:
     """Follows use alone: saying a thing again does not make it matter more."""
     if run.pinned:
         return 1
@@ -50,7 +50,7 @@ def salience(viewer: Viewer, run: Run) -> float:
     return uses / (uses + _USES_TO_HALF_SALIENCE) * _faded(viewer.moment - last, _SALIENCE_HALF_LIFE)
 
 
-def is_archived(viewer: Viewer, run: Run) -> bool:
+def is_archived(viewer: Viewer, run: ResolvedFact) -> bool:
     if run.status == "expired":
         return True
     last = max(max(member.at, member.used_at) for member in run.members)
@@ -61,7 +61,7 @@ def _faded(age: int, half_life: int) -> float:
     return math.pow(0.5, max(0, age) / half_life)
 
 
-class Usage:
+class UseCounter:
     """Counts the messages that were shown in answer to something, until the next write.
 
     A use shows in salience and in what is archived, so it counts only if the message's readers could see the asking.
