@@ -80,3 +80,12 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
         raise InvalidInputError(
             f"{purpose} needs {error.name}, which is not installed; from the source folder, pip install '.[{extra}]'"
         ) from None
+
+
+@contextmanager
+def as_storage_error(what: str, kind: type[Exception] = OSError) -> Iterator[None]:
+    """Turn an error of this kind inside the block into a StorageError that reads `what: cause`."""
+    try:
+        yield
+    except kind as error:
+        raise StorageError(f"{what}: {getattr(error, 'strerror', None) or error}") from None

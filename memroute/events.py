@@ -1,4 +1,7 @@
-"""The events that memroute is told about. Each is an immutable value, valid from construction."""
+"""The events that you pass to `Memory.ingest`. Each is immutable, and is validated when it is made.
+
+Channels, people and teams are named by addresses of the form `platform:id`, such as `slack:C01`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -33,6 +36,7 @@ _ADDRESS = re.compile(r"[^\s:\x00-\x1f\x7f]+:[^\x00-\x1f\x7f]+")
 
 
 def check_address(value: str) -> str:
+    """Return the value if it has the form `platform:id`, and raise ValueError if not."""
     if not _ADDRESS.fullmatch(value):
         raise ValueError("should read platform:id, such as slack:C01")
     return value
@@ -45,6 +49,7 @@ def _check_storable(value: str) -> str:
 
 
 def whole_number_as_text(value: object) -> object:
+    """Turn an integer id into a string, and leave any other value as it is."""
     # Telegram's ids are integers. A float is refused: it would round a Slack `ts`.
     return str(value) if type(value) is int else value
 
@@ -81,6 +86,8 @@ PAIR_ACTIONS = ("supersede", "contradict", "merge", "coexist")
 
 
 class _Event(BaseModel):
+    """The base of every event."""
+
     # A misspelt field is refused, not ignored: `histroy` could otherwise change who reads a channel.
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -88,13 +95,15 @@ class _Event(BaseModel):
 
 
 class _Change(_Event):
+    """An event with no id of its own by which a repeat could be recognised."""
+
     key: Label | None = Field(
         default=None, description="Makes an event without `at` safe to send twice: a repeat of the key is a duplicate."
     )
 
 
 class Stated(BaseModel):
-    """A fact given field by field, so that nothing is left to the reading of a sentence."""
+    """A fact given field by field, for `Message.fact`. Use it when your program already knows the fact."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -156,7 +165,10 @@ def _is_none(value: object) -> bool:
 
 
 class Message(_Event):
-    """Something was said. A repeat of `id` in `channel` is a duplicate and changes nothing."""
+    """A message was sent. A repeat of `id` in `channel` is a duplicate and changes nothing.
+
+    Record your bot's own replies too, with `role="assistant"` and the `decision` of the context that they used.
+    """
 
     type: Literal["message"] = "message"
     channel: Address
@@ -168,8 +180,8 @@ class Message(_Event):
     reply_to: MessageId | None = None
     thread: MessageId | None = None
     forwarded: bool = Field(default=False, description="The author passes on somebody else's words.")
-    decision: Label | None = Field(default=None, description="On the bot's reply: the context that it drew on.")
-    fact: Stated | None = Field(default=None, description="IntakeResult in place of what would be read from the text.")
+    decision: Label | None = Field(default=None, description="On the bot's reply: the id of the context that it used.")
+    fact: Stated | None = Field(default=None, description="Used in place of the facts that the text would give.")
     url: Url | None = Field(default=None, description="The message's permalink. Only http and https become links.")
     parts: Parts | None = Field(default=None, description="Quotations, previews and code that the platform marks.")
     files: Files | None = None
@@ -209,7 +221,7 @@ class Reaction(_Event):
     emoji: Annotated[Label, StringConstraints(max_length=100)] = Field(description="Such as 👍, or :shipit:.")
     author: Address | None = None
     count: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(
-        default=None, description="In place of `author`: how many reacted so whom the platform does not name."
+        default=None, description="In place of `author`: the number of people who reacted but are not named."
     )
     removed: bool = False
 
@@ -229,7 +241,7 @@ class Delete(_Event):
 
 
 class Regroup(_Change):
-    """An operator corrects topics: `move` takes one message, `merge` takes its whole topic."""
+    """Corrects topics: `move` moves one message to the topic of `into`, and `merge` moves its whole topic there."""
 
     type: Literal["move", "merge"]
     channel: Address
@@ -246,8 +258,11 @@ class Regroup(_Change):
 class Channel(_Change):
     """Says who can read a channel, replacing any earlier list.
 
-    A `closed` channel is one that the bot has lost or cannot vouch for. Nothing flows into it or out of it, whatever
-    was granted. Its list of members is kept as it was, for the day when it is declared again.
+    `readers` is `members` for the listed people only, `team` for a whole team and any listed guests, or `open` if the
+    readers cannot be listed. `history` says whether newcomers can read what was said before they joined.
+
+    Use `closed` when the bot has lost the channel or cannot tell who reads it. Nothing is then shown in it or from it,
+    whatever was granted. Its members are kept for when it is declared again.
     """
 
     type: Literal["channel"] = "channel"
@@ -290,21 +305,24 @@ class Migrate(_Change):
 
 
 class Link(_Change):
-    """These identities are one person."""
+    """Says that these identities are one person, so that what one of them can read counts for all."""
 
     type: Literal["link"] = "link"
     identities: Annotated[tuple[Address, ...], Field(min_length=2, max_length=1000, fail_fast=True)]
 
 
 class Unlink(_Change):
-    """Takes one identity out of its person."""
+    """Separates one identity from those that it was linked with."""
 
     type: Literal["unlink"] = "unlink"
     identity: Address
 
 
 class Share(_Change):
-    """Grants or withdraws the flow of a channel's whole history to a channel, a team or a person."""
+    """Lets a channel's whole history be shown to another channel, a team or a person. `unshare` withdraws that.
+
+    Give exactly one of `target`, `team` and `person`.
+    """
 
     type: Literal["share", "unshare"] = "share"
     source: Address
@@ -320,7 +338,9 @@ class Share(_Change):
 
 
 class Trust(_Change):
-    """Counts a channel as inside a team, whoever is in it, or stops doing so."""
+    """Treats a channel as part of a team, whoever is in it: the team and the channel can be shown each other's
+    messages. `untrust` withdraws that.
+    """
 
     type: Literal["trust", "untrust"] = "trust"
     channel: Address
@@ -328,7 +348,7 @@ class Trust(_Change):
 
 
 class Entity(_Change):
-    """An operator names a project, customer or person and its aliases, replacing any earlier list, or withdraws it."""
+    """Names a project, customer or person and its aliases, replacing any earlier list. `unentity` withdraws that."""
 
     type: Literal["entity", "unentity"] = "entity"
     name: Label = Field(description="The entity's name; for a person, their identity.")
@@ -365,7 +385,7 @@ class Ruling(_Change):
 
 
 class Subscription(_Change):
-    """A channel is told when a fact that it may see changes, or is told no longer."""
+    """Asks for a notice in a channel whenever a fact that it may see changes. `unsubscribe` ends that."""
 
     type: Literal["subscribe", "unsubscribe"] = "subscribe"
     channel: Address
@@ -382,7 +402,7 @@ EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 
 def parse_event(raw: Event | Mapping[str, Any], *place: str | int) -> Event:
-    """Validate one event. The error names `place` and the field."""
+    """Validate one event, given as a dict or an object. Raises InvalidInputError, which names `place` and the field."""
     try:
         return EVENT.validate_python(raw)
     except ValidationError as error:
@@ -398,7 +418,7 @@ def parse_event(raw: Event | Mapping[str, Any], *place: str | int) -> Event:
 
 
 def _reason(problem: Mapping[str, Any]) -> str:
-    """Pydantic's own words for an unknown type quote it, however long it is."""
+    """The problem's message. Pydantic's own for an unknown type quotes the value, however long, so it is replaced."""
     is_unknown_type = problem["type"] == "union_tag_invalid"
     return f"should be one of {problem['ctx']['expected_tags']}" if is_unknown_type else str(problem["msg"])
 
@@ -408,6 +428,7 @@ def _field_of(problem: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def parse_events(batch: Iterable[Event | Mapping[str, Any]]) -> list[Event]:
+    """Validate a list of events. Raises InvalidInputError, which names the first bad event's position and field."""
     if isinstance(batch, Mapping | BaseModel | str):
         raise InvalidInputError("events: should be a list; put a single event in one")
     return [parse_event(raw, "events", position) for position, raw in enumerate(batch)]

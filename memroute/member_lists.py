@@ -1,4 +1,8 @@
-"""Has the adapters confirm the member lists that a result relies on, before the result is shown."""
+"""Has the adapters confirm the member lists that a result relies on, before the result is shown.
+
+A stored list may be out of date if a join or a leave was missed. If the adapter runs in another process, the request
+and its answer pass through the store's key-value table.
+"""
 
 import asyncio
 import logging
@@ -34,7 +38,7 @@ _REQUESTS_SECONDS, _ANSWER_SECONDS, _AFTER_FAILURE_SECONDS = 0.1, 0.02, 2  # bet
 
 
 class Check(NamedTuple):
-    """That these people are still in the channel and, with `whole`, that nobody else is."""
+    """A request to confirm that these people are still in the channel and, with `whole`, that nobody else is."""
 
     channel: str
     members: frozenset[str]
@@ -47,7 +51,7 @@ class Check(NamedTuple):
 
 
 class Heartbeat(Result):
-    """An adapter keeps this platform's member lists. It stays in the store when the adapter stops."""
+    """Says which process runs a platform's adapter, and when it last ran. It stays in the store after that stops."""
 
     platform: str
     process: str | None  # None once it has stopped
@@ -59,13 +63,15 @@ class Heartbeat(Result):
 
 
 class CheckRequest(Result):
+    """Checks that one process has stored for the process that runs the adapter."""
+
     id: str
     platform: str
     checks: list[Check]
 
 
 def checks_needed(services: Services, used: UsedScope, sources: Collection[str] | None) -> dict[int, set[Check]]:
-    """What must be confirmed for each of these channels, by key, to be shown. None means all of the scope."""
+    """The checks that must pass before each of `sources` is shown, by channel key. None means the whole scope."""
     with services.database.read() as connection, services.directory(connection) as directory:
         audience = Audience(directory, directory.rooms[used.channel], used.speaker)
         here, readers = audience.room, frozenset[str]().union(*audience.people)
@@ -96,7 +102,7 @@ def has_narrowed(services: Services, used: UsedScope, keys: Iterable[int]) -> bo
 
 
 def behind_notice(services: Services, notice: Notice, scopes: ScopeLog) -> tuple[UsedScope, set[str]]:
-    """The scope that a notice was written under, and the channels that it draws on."""
+    """The scope that a notice was written under, and the channels that it cites."""
     with services.database.read() as connection, services.directory(connection) as directory:
         ids = {room.address for room in directory.rooms[notice.channel].with_former_ids}
         shown = messages.by_key(connection, decisions.sources(connection, [notice.decision]).get(notice.decision, ()))
@@ -105,12 +111,15 @@ def behind_notice(services: Services, notice: Notice, scopes: ScopeLog) -> tuple
 
 
 def _is_dm(room: Room) -> bool:
-    """A chat that has its one reader's address can have no other."""
+    """Whether the channel has the same address as its only reader. Nobody else can join such a chat."""
     return room.readers == "members" and len(room.joined) == 1 and room.address in room.joined
 
 
 def _is_granted_as_public(source: Room, here: Room) -> bool:
-    """Whether it flows only because it is open to a team that trusts `here`. It may have turned private."""
+    """Whether `source` is granted only because it is public in a team that trusts `here`.
+
+    It may have become private since, so it must be confirmed.
+    """
     receivers = {Receiver("target", here.address), *(Receiver("team", team) for team in here.trusted_by)}
     return receivers.isdisjoint(source.shared_with) and here.trusted_by.isdisjoint(source.trusted_by)
 
@@ -134,12 +143,13 @@ def record_heartbeat(services: Services, platform: str, process: str, *, stopped
 
 
 def declared_by_others(services: Services, last: Heartbeat, checks: Iterable[Check]) -> set[Check]:
-    """Those whose channel was declared after the adapter had gone. Whoever did that answers for the list."""
+    """The checks whose channel was declared after the adapter stopped. Whoever declared it is responsible for it."""
     with services.database.read() as connection, services.directory(connection) as directory:
         return {check for check in checks if (directory.rooms[check.channel].declared_at or 0) > last.at + _ALIVE_FOR}
 
 
 def reported_lately(services: Services, checks: Iterable[Check]) -> set[Check]:
+    """The checks whose channel was just confirmed, and whose changes the platform reports as they happen."""
     with services.database.read() as connection:
         return {check for check in checks if kv.get(connection, f"reported {check.channel}")}
 
@@ -155,7 +165,10 @@ def open_requests(services: Services, platform: str) -> list[CheckRequest]:
 
 
 def answer_request(services: Services, request: CheckRequest, confirmed: dict[Check, bool]) -> None:
-    """`confirmed` says of each whether the platform reports its channel's changes."""
+    """Store the answer to another process.
+
+    `confirmed` maps each passed check to whether the platform reports changes.
+    """
     positions = " ".join(str(position) for position, check in enumerate(request.checks) if check in confirmed)
     with services.database.write() as connection:
         kv.remove(connection, f"check {request.platform} {request.id}")
@@ -201,7 +214,7 @@ def cited_channels(result: object) -> set[str]:
 
 @dataclass
 class _Progress:
-    """Of the checks for one call."""
+    """The checks that one call has asked for so far, and the channels that failed."""
 
     deadline: float = field(default_factory=lambda: asyncio.get_running_loop().time() + _PATIENCE_SECONDS)
     asked: set[Check] = field(default_factory=set)
@@ -212,6 +225,8 @@ class _Progress:
 
 
 class MemberLists:
+    """Confirms member lists through the adapters, whether they run in this process or in another."""
+
     def __init__(self, services: Callable[[], Services]) -> None:
         self._services = services
         self._process = secrets.token_hex(8)
@@ -220,9 +235,11 @@ class MemberLists:
         self._has_heartbeats, self._looked_at_version = False, -1
 
     def attach(self, keeper: ListKeeper) -> None:
+        """Register the adapter that can confirm a platform's lists."""
         self._keepers[keeper.name] = keeper
 
     def detach(self, platform: str) -> None:
+        """Remove a platform's adapter."""
         self._keepers.pop(platform, None)
 
     async def start_serving(self, platform: str) -> None:
@@ -233,6 +250,7 @@ class MemberLists:
                 self._serving[platform] = asyncio.create_task(self._serve(self._keepers[platform]))
 
     async def stop_serving(self, platform: str) -> None:
+        """Stop confirming the platform's lists for other processes."""
         if task := self._serving.pop(platform, None):
             task.cancel()
             await asyncio.wait([task])
@@ -247,7 +265,7 @@ class MemberLists:
         """The operation's result, once every list that lets it be shown is confirmed.
 
         If a list was wrong or cannot be confirmed, a repeatable operation runs again under the narrower scope, and
-        any other raises. `cites` gives the channels that a result draws on, or None for the whole scope.
+        any other raises. `cites` gives the channels that a result cites, or None for the whole scope.
         """
         scopes, progress = ScopeLog(), None
         while True:
@@ -259,7 +277,7 @@ class MemberLists:
             if all([await self._holds(used, cites(result), progress) for used in scopes.used.values()]):
                 return result
             if not repeatable:
-                raise NotFoundError("the change is made, but its result draws on a channel that may not be shown here")
+                raise NotFoundError("the change is made, but its result cites a channel that may not be shown here")
             for used in scopes.used.values():
                 needed = await in_thread(checks_needed, self._services(), used, None)
                 scopes.withheld.update(key for key, checks in needed.items() if progress.has_failed(checks))
@@ -270,7 +288,10 @@ class MemberLists:
         return not await self.are_kept(used.version) or await self._holds(used, sources, _Progress())
 
     async def are_kept(self, version: int | None = None) -> bool:
-        """Whether an adapter has ever kept lists in this store. The first to do so changes the directory's version."""
+        """Whether any adapter has ever kept member lists in this store.
+
+        The first one to do so raises the directory's version, so the store is read again only when `version` is new.
+        """
         if self._keepers or self._has_heartbeats:
             return True
         if version is None or version > self._looked_at_version:
@@ -308,7 +329,7 @@ class MemberLists:
             return await _ask_keeper(keeper, checks, deadline)
         if heartbeat:
             return await in_thread(declared_by_others, services, heartbeat, checks)
-        return checks  # no adapter has run for this platform, so whoever declares its channels answers for them
+        return checks  # no adapter has run for this platform, so the program that declares its channels is trusted
 
     async def _serve(self, keeper: ListKeeper) -> None:
         services, loop, job = self._services(), asyncio.get_running_loop(), f"{keeper.name} member lists"

@@ -1,4 +1,4 @@
-"""Settings, from one TOML file and the environment. The environment wins."""
+"""Settings, from one TOML file and the environment. The environment wins. docs/settings.md lists them all."""
 
 import os
 import re
@@ -31,14 +31,20 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 
 
 class _Section(BaseModel):
+    """A table of the settings file. An unknown key is refused."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class IndexSettings(_Section):
+    """`[index]`: the full-text search engine. `whoosh` needs the extra of that name."""
+
     engine: Literal["tantivy", "whoosh"] = "tantivy"
 
 
 class EmbeddingSettings(_Section):
+    """`[embeddings]`: the local models for search by meaning. Set `enabled = false` to search by words only."""
+
     enabled: bool = True
     model: str = DEFAULT_MODEL
     revision: str | None = None
@@ -53,20 +59,35 @@ class EmbeddingSettings(_Section):
 
 
 class EntitySettings(_Section):
+    """`[entities]`: installed spaCy pipelines that help to find names, such as `en_core_web_sm`."""
+
     pipelines: tuple[str, ...] = ()
 
 
 class DecisionSettings(_Section):
+    """`[decisions]`: for how many days the explanation of each context is kept."""
+
     keep_days: Annotated[float, Field(gt=0, le=3650)] = 7
 
 
 class CompactionSettings(_Section):
+    """`[compaction]`: when old messages are reduced to key points and moved to the cold store.
+
+    `schedule` is a crontab line, or `off`. A block is due once it is `after_days` old, or has `after_messages` newer
+    messages in its channel.
+    """
+
     schedule: str = "*/15 * * * *"
     after_days: Annotated[float, Field(ge=0, le=36500)] = 30
     after_messages: Annotated[int, Field(ge=1)] = 10_000
 
 
 class LlmSettings(_Section):
+    """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy.
+
+    Set `extract_facts = false` to keep it from reading the chat for facts.
+    """
+
     url: str
     model: str
     key: SecretStr | None = None
@@ -91,19 +112,27 @@ _Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, su
 
 
 class StoreSettings(_Section):
+    """`[store]`: keep the store in PostgreSQL, and not in the data folder's SQLite file."""
+
     url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
     rewrite_mb: Annotated[float, Field(ge=0)] | None = None
 
 
 class StreamSettings(_Section):
+    """`[stream]`: pass incoming events to the workers through Redis."""
+
     url: Annotated[_Secret, _shaped(r"(rediss?|unix)://\S+", "a URL such as redis://:password@host:6379/0")]
 
 
 class ColdSettings(_Section):
+    """`[cold]`: keep compacted originals in S3, and not in the data folder. The keys come from `AWS_*` variables."""
+
     url: Annotated[str, _shaped(r"s3://[^\s/@]+(/\S*)?", "a URL such as s3://bucket/prefix")]
 
 
 class Role(StrEnum):
+    """A part of the work that a node can take on. `memroute serve` takes all of them unless told otherwise."""
+
     API = "api"
     ADAPTERS = "adapters"
     WORKER = "worker"
@@ -111,11 +140,18 @@ class Role(StrEnum):
 
 
 class WebhookSettings(_Section):
+    """`[webhook]`: the URL that notices of changed facts are posted to, and the secret that signs them."""
+
     url: Annotated[str, _shaped(r"https?://\S+", "a URL")]
     secret: Annotated[SecretStr, Field(min_length=16)]
 
 
 class BotSettings(_Section):
+    """`[bot]`: the built-in bot's instructions, context budget in tokens, and hourly limits.
+
+    Set `replies = false` to record chats without answering.
+    """
+
     replies: bool = True
     instructions: str = "You are a helpful assistant in a chat. Answer briefly, in the language of the question."
     budget: Annotated[int, Field(ge=100, le=200_000)] = 1000
@@ -124,12 +160,16 @@ class BotSettings(_Section):
 
 
 class TelegramSettings(_Section):
+    """`[telegram]`: run a Telegram bot. It polls for updates unless `webhook_url` is set."""
+
     token: Annotated[_Secret, _shaped(r"\d+:[\w-]+", "the token from @BotFather, such as 123456:ABC-def")]
     webhook_url: _Url | None = None
     api_url: _Url = "https://api.telegram.org"
 
 
 class SlackSettings(_Section):
+    """`[slack]`: run a Slack app. Set `app_token` for Socket Mode, or `signing_secret` for HTTP events."""
+
     bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
     app_token: Annotated[_Secret, _shaped(r"xapp-[\w-]+", "an app-level token, which starts with xapp-")] | None = None
     signing_secret: _Secret | None = None
@@ -146,6 +186,12 @@ class SlackSettings(_Section):
 
 
 class WebChatSettings(_Section):
+    """`[webchat]`: serve a chat page at `/chat/`.
+
+    `secret` signs visitors' tokens, `origins` lists the sites that may embed the page, and `guests` admits visitors who
+    have no token.
+    """
+
     secret: Annotated[_Secret, _shaped(r".{32,}", "at least 32 characters")]
     origins: tuple[_Origin, ...] = ()
     guests: bool = False
@@ -153,6 +199,8 @@ class WebChatSettings(_Section):
 
 
 class WeChatSettings(_Section):
+    """`[wechat]`: run a WeChat Official Account in safe mode. Copy the values from the account's developer settings."""
+
     app_id: str
     app_secret: _Secret
     token: _Secret
@@ -161,6 +209,11 @@ class WeChatSettings(_Section):
 
 
 class Settings(BaseSettings):
+    """All of memroute's settings. `load_settings` reads them from a data folder.
+
+    An environment variable can set any of them: `MEMROUTE_BOT__BUDGET` is `budget` under `[bot]`.
+    """
+
     model_config = SettingsConfigDict(
         env_prefix="MEMROUTE_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True, extra="forbid"
     )
@@ -197,10 +250,13 @@ class Settings(BaseSettings):
 
     @property
     def secret_key(self) -> str | None:
+        """The encryption key as a plain string, or None if there is none."""
         return self.encryption_key.get_secret_value() if self.encryption_key else None
 
 
 class _FileSettings(Settings):
+    """Settings made from a file's values, which the environment overrides."""
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -214,6 +270,7 @@ class _FileSettings(Settings):
 
 
 def settings_path(data: Path) -> Path:
+    """The settings file for this data folder: the one that `MEMROUTE_CONFIG` names, or else its `memroute.toml`."""
     return Path(os.environ.get("MEMROUTE_CONFIG") or data / FILE_NAME)
 
 

@@ -1,1 +1,1 @@
-"""Live platforms in, replies out. Each adapter is a package of its own, so that only the SDKs in use are imported."""
+"""The adapters for live chat platforms. Each is imported only when it is configured, since their SDKs are optional."""

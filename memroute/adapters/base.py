@@ -1,4 +1,4 @@
-"""What every adapter has: routes, a health record, and a life that outlasts its failures."""
+"""The base class of the adapters: their routes, their health, and the loop that restarts them after a failure."""
 
 import asyncio
 import logging
@@ -26,6 +26,8 @@ State = Literal["starting", "running", "failing", "standby", "stopped"]
 
 
 class Health(Result):
+    """An adapter's state, its last error and the time of its last event."""
+
     name: str
     state: State = "starting"
     last_error: str | None = None
@@ -43,10 +45,12 @@ class Finding(NamedTuple):
 
 
 class Adapter(ABC):
+    """Receives one platform's events and passes them to a `Responder`. Add `router` to your app for its routes."""
+
     name: str
 
     def __init__(self, responder: Responder, account: str) -> None:
-        """`account` tells this bot from the platform's others. It may be a secret."""
+        """`account` identifies this bot among others on the platform. It may be a secret, so it is never logged."""
         self.responder, self.account = responder, account
         self.router = APIRouter(include_in_schema=False)
         self.health = Health(name=self.name)
@@ -68,7 +72,7 @@ class Adapter(ABC):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """For a program of your own, in which this is the only process for the account."""
+        """Run the adapter during the block. Use it in a program of your own that is the only process for this bot."""
         self.start()
         try:
             yield
@@ -78,12 +82,13 @@ class Adapter(ABC):
             await self.close()
 
     def start(self) -> None:
+        """Start receiving in the background, reconnecting after failures."""
         self._pause = _FIRST_PAUSE
         self._update(state="starting")
         self._receiving = asyncio.create_task(self._keep_running())
 
     async def stop(self, *, at_once: bool = False) -> None:
-        """Take no more deliveries, and let those in hand be recorded. Answers can still be sent."""
+        """Stop accepting deliveries, and wait for those in progress to be stored. Answers can still be sent."""
         receiving, self._receiving = self._receiving, None
         if self._deliveries and not at_once:
             await asyncio.wait(self._deliveries, timeout=_DELIVERY_SECONDS)
@@ -93,17 +98,19 @@ class Adapter(ABC):
         self._update(state="stopped")
 
     async def stand_by(self) -> None:
-        """Another process receives now, or soon will."""
+        """Mark the adapter as waiting, because another process receives this bot's events."""
         self.responder.memory.services.faults.pop(self.name, None)
         self._update(state="standby")
 
     def note_working(self) -> None:
+        """Mark the adapter as running, and clear its fault."""
         if self._receiving and self.health.state != "running":
             log.info("%s is running", self.name)
             self.responder.memory.services.faults.pop(self.name, None)
             self._update(state="running")
 
     def note_failure(self, error: BaseException) -> None:
+        """Mark the adapter as failing, and log the error unless it repeats the last one."""
         if not self._receiving:  # it was cut short by `stop`
             return
         fault = describe(error)
@@ -113,12 +120,13 @@ class Adapter(ABC):
         self._update(state="failing", last_error=fault, last_error_at=datetime.now(UTC))
 
     def check_receiving(self) -> None:
+        """Raise an HTTP 503 unless the adapter is started, so that the platform delivers again."""
         if not self._receiving:
             raise HTTPException(503, "this node is standing by or stopping; deliver it again")
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Around the recording of one delivery, which `stop` then waits for."""
+        """Wrap the storing of one delivery in this, so that `stop` waits for it."""
         self.check_receiving()
         self._deliveries.add(done := asyncio.get_running_loop().create_future())
         try:
@@ -132,7 +140,7 @@ class Adapter(ABC):
 
     @contextmanager
     def webhook(self) -> Iterator[None]:
-        """As `recording`, and a failure gets a status that makes the platform deliver again."""
+        """Like `recording`, but a failure becomes an HTTP 503, which makes the platform deliver again."""
         with self.recording():
             try:
                 yield
@@ -158,7 +166,7 @@ class Adapter(ABC):
 
 
 async def read_delivery(request: Request) -> bytes:
-    """The body of a webhook, which anybody may call and so is bounded."""
+    """Read a webhook's body. Anybody can call a webhook, so the size is limited."""
     body = bytearray()
     async for piece in request.stream():
         body += piece

@@ -1,7 +1,7 @@
-"""Runs the adapters that the settings name, side by side, on one node at a time.
+"""Runs the adapters that the settings name, all on one node at a time.
 
-Sharing them out would take more than one poller for each bot: member lists, limits on replies and the web chat's
-sockets are all kept in the process. Other processes have it confirm lists through the store.
+They cannot be spread over nodes, because member lists, reply limits and the web chat's sockets are kept in the process.
+Other processes ask this one to confirm member lists through the store.
 """
 
 import asyncio
@@ -27,6 +27,8 @@ _TASK = "adapters"
 
 
 class Adapters:
+    """The configured adapters. They run while this node holds their locks, and stand by otherwise."""
+
     def __init__(self, memory: Memory, handler: Handler | None = None) -> None:
         self.responder = Responder(memory, handler)
         self.loaded: list[Adapter] = []
@@ -72,7 +74,7 @@ class Adapters:
                 await asyncio.gather(*(adapter.close() for adapter in self.loaded))
 
     async def stop(self) -> None:
-        """Finish what is in hand, and leave the rest to another node."""
+        """Finish the deliveries and answers in progress, and release the locks for another node."""
         self._stopping.set()
         if self._watching:
             await self._watching
@@ -89,7 +91,8 @@ class Adapters:
             elif not await _still_held(locks):
                 log.warning("the adapters' lock is lost")
                 await self._give_up(at_once=True)
-            elif not self.is_on_duty:  # a round after taking them, by when a node that lost them has noticed
+            # start one round after taking the locks, so that a node which lost them has time to notice
+            elif not self.is_on_duty:
                 self._start()
         if self._held:
             await self._give_up(at_once=False)
@@ -129,7 +132,7 @@ def _lock_name(adapter: Adapter) -> str:
 
 
 def _all_or_none(locks: Sequence[Lock]) -> ExitStack | None:
-    """Closing the result releases them."""
+    """Take all the locks, or none and return None. Closing the result releases them."""
     with ExitStack() as taken:
         for lock in locks:
             if not lock.acquire(blocking=False):

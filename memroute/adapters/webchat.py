@@ -34,12 +34,14 @@ _REPLAYED = 200
 _MOST_SOCKETS = 10  # of one visitor
 _HELLO_SECONDS, _PUSH_SECONDS = 10, 5
 _ASSETS = {"chat.css": "text/css", "chat.js": "text/javascript", "embed.js": "text/javascript"}
-_BOT = "webchat:bot"  # outside `web:`, so that no visitor can bear it
+_BOT = "webchat:bot"  # outside `web:`, so that no visitor can have this identity
 
 Frame = dict[str, Any]
 
 
 class Visitor(BaseModel):
+    """The claims in a visitor's token."""
+
     model_config = ConfigDict(frozen=True)
 
     sub: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
@@ -51,20 +53,26 @@ class Visitor(BaseModel):
 
     @property
     def identity(self) -> str:
-        """Also the address of their chat."""
+        """The visitor's address, which is also the address of their chat."""
         return f"web:{self.sub}"
 
 
 def visitor_token(secret: str, visitor: str, name: str | None = None, lifetime: timedelta = timedelta(hours=12)) -> str:
-    """Sign this on your server for a user who is logged in. They become `web:<visitor>`."""
+    """Make the token that lets a logged-in user of your site open the chat, as the identity `web:<visitor>`.
+
+    Call it on your server, with `secret` from `[webchat]`. `name` is their display name. The chat disconnects when
+    `lifetime` has passed.
+    """
     return _signed(secret, lifetime, sub=visitor, name=name)
 
 
 def guest_token(secret: str) -> str:
+    """Make a token for a new anonymous visitor."""
     return _signed(secret, _GUEST_LIFETIME, sub=_GUEST + secrets.token_hex(12), name="Guest", guest=True)
 
 
 def read_token(secret: str, token: str) -> Visitor:
+    """Check a visitor's token and return its claims. Raises InvalidInputError if it is invalid or has expired."""
     try:
         # Many sites make `sub` a number, and a clock that runs ahead puts `iat` in the future.
         unchecked: Any = dict.fromkeys(("verify_sub", "verify_jti", "verify_iat"), False)
@@ -83,18 +91,26 @@ def _signed(secret: str, lifetime: timedelta, **claims: object) -> str:
 
 
 class _Hello(BaseModel):
+    """The first frame that the page sends."""
+
     type: Literal["hello"]
     token: str | None = None
 
 
 class _Said(BaseModel):
+    """A frame with a visitor's message."""
+
     type: Literal["message"]
     id: Annotated[str, Field(pattern=r"^v-[A-Za-z0-9-]{1,64}$")]  # the bot's own ids start otherwise
     text: Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
 
 
 class WebChat(Adapter):
-    """Add `router` to a FastAPI app, and keep `running()` open while that serves."""
+    """A chat page at `/chat/`, in which each visitor has a DM with the bot.
+
+    Call `app.include_router(chat.router)` on your FastAPI app, and serve it inside `async with chat.running()`. Give
+    your users a `visitor_token`, or allow guests in the settings.
+    """
 
     name = "web"
 
@@ -110,29 +126,35 @@ class WebChat(Adapter):
         responder.attach(self, has_groups=False)
 
     async def run(self) -> None:
+        """Answer what was left pending, and then wait until cancelled. `running` calls it for you."""
         await self.responder.resume(self)
         self.note_working()
         await forever()
 
     async def close(self) -> None:
-        """The sockets belong to the server, which closes them."""
+        """Do nothing: the sockets belong to the server, which closes them."""
 
     async def stand_by(self) -> None:
-        """The pages connect again, to the node that will have their answers and notices."""
+        """Close the open sockets, so that the pages reconnect to the node that runs the adapters."""
         await super().stand_by()
         sockets = [socket for its in self._sockets.values() for socket in its]
         await asyncio.gather(*(_close(socket, TRY_AGAIN, "connect again") for socket in sockets))
 
     async def examine(self) -> list[Finding]:
+        """Describe who can use the chat, for `memroute doctor`."""
         who = "anyone who can reach it" if self._settings.guests else "visitors with a signed token"
         sites = ", ".join(self._settings.origins) or "no other site"
         return [Finding(self.name, "ok", f"/chat/ is open to {who}; {sites} may embed it")]
 
     def split(self, text: str) -> list[str]:
+        """Return the answer as one message, since the page has no length limit."""
         return [text] if text.strip() else []
 
     async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
-        """A visitor who is away finds the answer in the replay."""
+        """Push an answer to the visitor's open pages.
+
+        A visitor who is away gets it with the history on reconnecting.
+        """
         id, now = f"b-{secrets.token_hex(8)}", datetime.now(UTC)
         answer = self._unrecorded[id] = Message(
             channel=request.channel,
@@ -150,7 +172,7 @@ class WebChat(Adapter):
             del self._unrecorded[id]
 
     async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> None:
-        """Every chat has one reader, who never changes."""
+        """Do nothing: every chat has one reader, who never changes."""
 
     async def _page(self) -> HTMLResponse:
         ancestors = " ".join(["'self'", *self._settings.origins])

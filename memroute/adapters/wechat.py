@@ -50,6 +50,8 @@ _RANDOM_BYTES, _LENGTH_BYTES = 16, 4
 
 
 class WeChatAdapter(Adapter):
+    """Receives an Official Account's messages by webhook. Each follower's chat is their DM with the bot."""
+
     name = "wechat"
 
     def __init__(self, responder: Responder, settings: WeChatSettings) -> None:
@@ -139,7 +141,7 @@ class WeChatAdapter(Adapter):
             raise HTTPException(401, "the signature is wrong")
 
     async def _access_token(self) -> str:
-        """The stable kind, which does not cancel the token of the account's other programs."""
+        """A current access token. It is WeChat's stable kind, so fetching it does not cancel other programs' tokens."""
         async with self._renewing:
             if time.monotonic() >= self._token_expires:
                 account = {"appid": self._settings.app_id, "secret": self._settings.app_secret.get_secret_value()}

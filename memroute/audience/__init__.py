@@ -1,1 +1,1 @@
-"""Who may see what: the directory of readers and grants, and the one rule that reads it."""
+"""Who may see what: the directory of readers and grants, and the rule that turns it into scopes."""

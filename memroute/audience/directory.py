@@ -18,16 +18,20 @@ Proposal = events.Share | events.Trust | events.Link | events.Unlink
 
 _JUST_NOW = 5 * clock.SECOND
 _CLOCK_SKEW = clock.MINUTE  # a platform's clock may be this far ahead and still order its own events rightly
-_LONGEST_DELAY = clock.DAY  # an older withdrawal is history, and takes its place by its date
+_LONGEST_DELAY = clock.DAY  # an older withdrawal comes from an import, and is ordered by its own date
 
 
 class Receiver(NamedTuple):
+    """Who a grant is for: a channel (`target`), a team or a person."""
+
     kind: Literal["target", "team", "person"]
     address: str
 
 
 @dataclass(eq=False)
 class Room:
+    """One channel id's entry in the directory: its readers, its grants and the channel's other ids."""
+
     key: int
     address: str
     name: str | None = None
@@ -39,7 +43,7 @@ class Room:
     left: dict[str, int] = field(default_factory=dict)
     shared_with: set[Receiver] = field(default_factory=set)
     trusted_by: set[str] = field(default_factory=set)
-    # The last word, under this id, on each (kind, receiver): when, and whether it granted. The two sets above
+    # The latest event under this id for each (kind, receiver): its time, and whether it granted. The two sets above
     # are worked out from those of all the channel's ids.
     decided: dict[tuple[Literal["share", "trust"], Receiver], tuple[int, bool]] = field(default_factory=dict)
     moved_at: int | None = None
@@ -48,7 +52,7 @@ class Room:
 
     @property
     def present(self) -> "Room":
-        """The room whose declaration says who reads this one."""
+        """The entry that says who reads this channel now: its successor if that has been declared, or else itself."""
         return self.successor if self.successor and self.successor.declared_at is not None else self
 
     @property
@@ -66,7 +70,7 @@ LINKS = "links"
 
 
 def subject_of(event: events.AudienceEvent) -> str:
-    """Events with one subject depend on each other's order; others do not."""
+    """The key that groups events whose order matters. Events with different subjects can be applied in any order."""
     match event:
         case events.Team():
             return f"team {event.team}"
@@ -78,6 +82,8 @@ def subject_of(event: events.AudienceEvent) -> str:
 
 
 class Directory:
+    """Every channel's readers and grants, the teams, and the links between identities."""
+
     def __init__(self) -> None:
         self.rooms: dict[str, Room] = {}
         self.rooms_by_key: dict[int, Room] = {}
@@ -117,7 +123,7 @@ class Directory:
         return self._team_rooms.get(team, frozenset())
 
     def ever_opened_to(self, receivers: Iterable[Receiver]) -> set[Room]:
-        """Rooms that list or are shared with any of these, and perhaps some that no longer do."""
+        """Channels that list or are shared with any of these receivers. It may include some that no longer do."""
         named = {self.rooms[address] for receiver in receivers for address in self._opened_to.get(receiver, ())}
         return {each for room in named for each in room.with_former_ids} if self._moves else named
 
@@ -125,6 +131,7 @@ class Directory:
         return sum(len(self._opened_to.get(Receiver("person", identity), ())) for identity in person)
 
     def reset(self, subject: str) -> None:
+        """Forget what one subject's events have said, so that they can be applied again in the right order."""
         kind, _, address = subject.partition(" ")
         if kind == "room":
             has_other_ids = len(self.rooms[address].with_former_ids) > 1 or address in self._moves
@@ -137,7 +144,7 @@ class Directory:
             self._people.clear()
 
     def apply(self, event: events.AudienceEvent, at: int) -> None:
-        """Each subject's events must come in order of time."""
+        """Apply one event. The events of each subject must be applied in order of time."""
         match event:
             case events.Channel():
                 self._declare(self.rooms[event.channel], event, at)
@@ -165,7 +172,7 @@ class Directory:
                 self._follow_moves()
 
     def _follow_moves(self) -> None:
-        """Ids change seldom, so everything that depends on them is worked out afresh."""
+        """Recompute every channel's former ids and grants. Ids seldom change, so this need not be incremental."""
         affected = [room for room in self.rooms.values() if room.decided or room.successor or room.former_ids]
         for room in affected:
             room.successor, room.former_ids, room.moved_at = None, [], None
@@ -181,7 +188,10 @@ class Directory:
         self._team_rooms = None
 
     def _work_out_grants(self, room: Room) -> None:
-        """The latest word holds, whichever of either channel's ids it was given under."""
+        """Recompute a channel's grants.
+
+        The latest grant or withdrawal wins, whichever id of either channel it named.
+        """
         words = sorted(
             (at, not granted, kind, receiver)
             for each in room.with_former_ids
@@ -227,10 +237,13 @@ def _receiver(share: events.Share) -> Receiver:
 
 
 class DirectoryPreview(Directory):
-    """It shares with the real directory whatever the event leaves alone, so use it only while that is held still."""
+    """The directory as it would be after one more grant or link, for showing an operator what that would change.
+
+    It shares unchanged data with the real directory, so use it only while holding that one's lock.
+    """
 
     def __init__(self, real: Directory, event: Proposal) -> None:
-        # The sets inside `_opened_to` stay shared. They may name rooms in vain, since the rule checks each.
+        # The sets inside `_opened_to` stay shared. Extra entries there do no harm, since the rule checks each.
         vars(self).update({name: copy(value) for name, value in vars(real).items()})
         if isinstance(event, events.Share | events.Trust):
             self._detach(real.rooms[granted_channel(event)])
@@ -250,7 +263,11 @@ def granted_channel(event: events.Share | events.Trust) -> str:
 
 
 def overrule_future_grants(connection: Connection, event: events.AudienceEvent, at: int) -> None:
-    """Call it once the event is in the log."""
+    """Make a withdrawal take effect even if a wrong clock dated the grant in the future.
+
+    Events apply in order of time, so such a grant would otherwise survive every attempt to end it. It has been in force
+    since it arrived, so it is dated back to just before the withdrawal. Call this after the event is stored.
+    """
     now, subject = clock.now(), subject_of(event)
     if not now - _LONGEST_DELAY <= at <= now + _JUST_NOW:
         return
@@ -261,7 +278,7 @@ def overrule_future_grants(connection: Connection, event: events.AudienceEvent, 
 
 
 def _withdraws(event: events.AudienceEvent, grant: events.Event) -> bool:
-    """Both are about the same channel, the same team, or links."""
+    """Whether `event` takes away access that `grant` gave. The two have the same subject."""
     match event, grant:
         case events.Share(type="unshare") as ended, events.Share(type="share") as given:
             return (ended.target, ended.team, ended.person) == (given.target, given.team, given.person)

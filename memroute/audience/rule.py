@@ -1,4 +1,7 @@
-"""The audience rule. `Audience.reach` decides, for every path, what one channel may show of another."""
+"""The audience rule: one channel's messages may be shown in another if everyone there can read them, or by a grant.
+
+`Audience.reach` makes that decision for every read path, and `obstacle` explains a refusal.
+"""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -11,7 +14,7 @@ from memroute.scope import NOTHING, WHOLE, Reach, Scope
 
 Person = frozenset[str]
 
-_READERS_COMPARED = 20  # to find one who is in few channels
+_READERS_COMPARED = 20  # `scope` looks among this many readers for the one in the fewest channels
 
 _BLOCKERS_NAMED, _BLOCKERS_COUNTED = 5, 50
 
@@ -27,19 +30,19 @@ class Audience:
 
     @cached_property
     def people(self) -> list[Person]:
-        """The readers to check one by one: everyone, or in a team's channel those outside the team."""
+        """The readers to check one by one. In a team's channel these are only the people outside the team."""
         people = list(dict.fromkeys(map(self.directory.person, [*self._speaker, *self.room.joined])))
         return self._outside(self.room.team, people) if self.room.team else people
 
     @property
     def is_listed(self) -> bool:
-        """Whether it is known who reads here, and somebody does."""
+        """Whether this channel's readers are known, and there is at least one."""
         if self.room.team:
             return bool(self.directory.teams.get(self.room.team))
         return self.room.readers == "members" and bool(self.room.joined)
 
     def reach(self, source: Room) -> Reach:
-        """How far back `source` may be shown here, leaving aside what a channel may show of itself."""
+        """How far back `source` may be shown here. A channel's access to its own history is decided elsewhere."""
         if source.is_closed or self.room.is_closed:
             return NOTHING
         by_right = self._since(source, _teams_by_right(source), frozenset())
@@ -52,20 +55,20 @@ class Audience:
         return Reach(self._since(source, teams_with_access(source), _people_with_access(source)), by_right)
 
     def is_granted(self, source: Room) -> bool:
-        """Whether `source` flows here whoever reads either."""
+        """Whether a share or a trust lets `source` be shown here, whoever the two channels' readers are."""
         is_target = Receiver("target", self.room.address) in source.shared_with
         return is_target or not self.room.trusted_by.isdisjoint(teams_with_access(source))
 
     def latecomers(self, source: Room) -> Iterator[tuple[Person, int]]:
-        """Those here who cannot read all of `source`, and from when they can: END for not at all."""
+        """The readers here who cannot read all of `source`, each with the time from which they can (END for never)."""
         return self._limits(source, teams_with_access(source), _people_with_access(source))
 
     def scope(self) -> Scope:
-        """`reach` for every channel, without visiting those that cannot qualify."""
+        """The `reach` of every channel, computed without visiting those that cannot qualify."""
         directory, whole = self.directory, set[int]()
         receivers, teams = [Receiver("target", self.room.address)], set(self.room.trusted_by)
         if self.is_listed:
-            # What everyone here may read, any one of them may.
+            # A channel that everyone here can read is among any one reader's channels, so check only those.
             if self.people:
                 person = min(self.people[:_READERS_COMPARED], key=directory.count_rooms_of)
                 receivers += [Receiver("person", identity) for identity in person]
@@ -73,7 +76,7 @@ class Audience:
             teams.update([self.room.team] if self.room.team else [])
         candidates = directory.ever_opened_to([*receivers, *(Receiver("team", team) for team in teams)])
         for team in teams:
-            # Guests and grants only widen a channel, so a bare one can answer for all of its team's.
+            # Guests and grants only add readers. So if a team channel without any is visible, all of the team's are.
             if self.reach(Room(0, "", readers="team", team=team)) == WHOLE:
                 whole |= directory.team_rooms(team)
             else:
@@ -94,7 +97,7 @@ class Audience:
         return since
 
     def _limits(self, source: Room, teams: set[str], granted: Person) -> Iterator[tuple[Person, int]]:
-        # Most are plainly on its list, which one look-up shows. In a crowd, `reads_since` for each is slow.
+        # Most readers are on the source's member list. Check that first, since `reads_since` is slow for a crowd.
         joined = source.joined if source.present is source else {}
         in_time = END - 1 if source.history == "full" else BEGINNING
         for identity, person in self._outsiders_of(frozenset(teams)).items():
@@ -104,7 +107,7 @@ class Audience:
                 yield person, since if since == END else since + 1  # what was said after they joined
 
     def _outsiders_of(self, teams: frozenset[str]) -> dict[str, Person]:
-        """Each under any one of their identities."""
+        """The readers who are in none of these teams, each keyed by any one of their identities."""
         if teams not in self._outsiders:
             people = self.people
             for team in teams:
@@ -131,6 +134,7 @@ def reads_since(room: Room, person: Person) -> int:
 
 
 def teams_with_access(room: Room) -> set[str]:
+    """The teams that can read all of a channel: its own, those that trust it and those it is shared with."""
     shared = {receiver.address for receiver in room.shared_with if receiver.kind == "team"}
     return _teams_by_right(room) | room.trusted_by | shared
 
@@ -144,13 +148,15 @@ def _people_with_access(room: Room) -> Person:
 
 
 class Obstacle(NamedTuple):
+    """Why a channel cannot be shown: the rule's name, an explanation, and a command that would allow it."""
+
     rule: str
     reason: str
     command: str
 
 
 _UNTRACED = Obstacle(
-    "untraced-reply", "a grant carries a reply of the bot's only if all that it drew on is known and visible", ""
+    "untraced-reply", "a grant covers a reply of the bot's only if all of its sources are known and visible", ""
 )
 
 

@@ -13,12 +13,15 @@ from typing import NamedTuple
 from memroute.audience.directory import Directory
 from memroute.scope import Scope
 
-_patterns: ContextVar[Collection[str] | None] = ContextVar("confinement", default=None)
+_patterns: ContextVar[Collection[str] | None] = ContextVar("token_limit", default=None)
 
 
 @contextmanager
 def limited_to_channels(patterns: Collection[str] | None) -> Iterator[None]:
-    """Each pattern is a channel, or the start of several and `*`. None confines nothing."""
+    """Limit every scope made inside the block to these channels.
+
+    Each pattern is a channel's address, or a prefix followed by `*`. None sets no limit.
+    """
     before = _patterns.set(patterns)
     try:
         yield
@@ -27,11 +30,12 @@ def limited_to_channels(patterns: Collection[str] | None) -> Iterator[None]:
 
 
 def covers(patterns: Collection[str], channel: str) -> bool:
+    """Whether the channel matches one of the patterns."""
     return channel in patterns or channel.startswith(_prefixes(patterns))
 
 
 def apply_token_limit(scope: Scope, directory: Directory) -> Scope:
-    """A channel that has changed its id stays inside under all of them."""
+    """Narrow a scope to the current token's channels. A channel that changed its id is allowed under all its ids."""
     if (patterns := _patterns.get()) is None:
         return scope
     rooms = [directory.rooms[address] for address in patterns if address in directory.rooms]
@@ -47,6 +51,8 @@ def _prefixes(patterns: Collection[str]) -> tuple[str, ...]:
 
 
 class UsedScope(NamedTuple):
+    """A scope that a call used, with the channel and speaker that it was made for."""
+
     channel: str
     speaker: str | None
     scope: Scope
@@ -55,6 +61,8 @@ class UsedScope(NamedTuple):
 
 @dataclass
 class ScopeLog:
+    """The scopes that one call has used, and the channels to leave out because their members are unconfirmed."""
+
     withheld: set[int] = field(default_factory=set)  # channels' keys
     used: dict[tuple[str, str | None], UsedScope] = field(default_factory=dict)
 
@@ -64,7 +72,7 @@ _log: ContextVar[ScopeLog | None] = ContextVar("scope_log", default=None)
 
 @contextmanager
 def logging_scopes(log: ScopeLog | None) -> Iterator[None]:
-    """None is for scopes by which nothing is shown."""
+    """Record in `log` every scope made inside the block. Pass None for work whose results nobody is shown."""
     before = _log.set(log)
     try:
         yield
@@ -77,7 +85,7 @@ def is_withheld(channel: int) -> bool:
 
 
 def restrict(scope: Scope, channel: str, speaker: str | None, version: int) -> Scope:
-    """The scope without the withheld channels."""
+    """Remove the withheld channels from a scope, and record that it was used."""
     if (log := _log.get()) is None:
         return scope
     if log.withheld:

@@ -1,4 +1,4 @@
-"""Keeps the directory level with the store, and applies the rule to each message."""
+"""Makes scopes from the directory, and checks each message against a scope before it is shown."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +25,8 @@ EVERYTHING = Scope(is_unrestricted=True)
 
 
 class AccessChecker:
+    """Keeps the directory up to date with the store, and makes and caches the scopes. It is thread-safe."""
+
     def __init__(self) -> None:
         self._directory = Directory()
         self._lock = threading.RLock()
@@ -36,7 +38,7 @@ class AccessChecker:
 
     @contextmanager
     def directory(self, connection: Connection, version: int) -> Iterator[Directory]:
-        """The directory, no older than `version` of the store, held still."""
+        """Lock and yield the directory, after updating it to at least `version` of the store."""
         with self._lock:
             if version > self._version:
                 self._follow(connection)
@@ -44,7 +46,7 @@ class AccessChecker:
             yield self._directory
 
     def room(self, key: int) -> Room:
-        """A channel that the caller has met in the store since last asking for the directory."""
+        """Look up a channel by its key. Call `directory` first, so that recently added channels are known."""
         return self._directory.rooms_by_key[key]
 
     def person(self, identity: str) -> frozenset[str]:
@@ -86,7 +88,10 @@ class AccessChecker:
             return self._obstacle(channel, self._if_unlisted(room, speaker) if room else speaker, source)
 
     def _if_unlisted(self, room: Room, speaker: str) -> str | None:
-        """One who reads the channel anyway changes nothing about its audience, so all such share what is worked out."""
+        """The speaker, or None if they are a listed reader.
+
+        Listed readers all have the same audience, so they share one cache entry.
+        """
         room = room.successor or room
         is_listed = speaker in room.joined or (room.team and speaker in self._directory.teams.get(room.team, ()))
         return None if is_listed else speaker
@@ -104,7 +109,7 @@ class AccessChecker:
         for key, address in channels.after(connection, self._last_room):
             self._directory.add_room(key, address)
             self._last_room = key
-            self._audience.cache_clear()  # it may hold a stand-in for this channel
+            self._audience.cache_clear()  # it may hold a placeholder for this channel
         new = changes.after(connection, self._last_change)
         if not new:
             return
@@ -124,7 +129,10 @@ class AccessChecker:
 
 
 def _former_history_since(connection: Connection, directory: Directory, former: Room, speaker: str) -> int:
-    """Under a former id whose history newcomers do not get. Its list may be incomplete, but they came after it."""
+    """From when the speaker may read what was said under a former id that hid its history from newcomers.
+
+    The former id's member list may be incomplete, so only someone known to have joined later is refused outright.
+    """
     person, now = directory.person(speaker), former.present
     came_later = any(now.joined.get(identity, BEGINNING) > BEGINNING or identity in now.left for identity in person)
     if came_later and person.isdisjoint(former.joined):
@@ -143,7 +151,7 @@ def _own_history_since(connection: Connection, directory: Directory, room: Room,
         absences.append(room.declared_at)
     if not absences:
         return BEGINNING
-    # Their join was missed. Their first message since they were last known absent is the latest it can have been.
+    # We missed their join. They had joined by the time of their first message after they were last known to be absent.
     spoke = messages.first_spoke(connection, room.key, person, max(absences))
     return END if spoke is None else spoke
 
@@ -203,6 +211,6 @@ def _allowed(connection: Connection, scope: Scope, message: StoredMessage) -> bo
         keys = {key for sources in cited.values() for key in sources} - seen
         seen |= keys
         layer = messages.by_key(connection, keys)
-        if len(layer) < len(keys):  # one was erased, and with it the knowledge of what it drew on
+        if len(layer) < len(keys):  # a source was erased, so we no longer know what its own sources were
             return False
     return False

@@ -30,7 +30,7 @@ def channels_of(services: Services, platform: str) -> list[Room]:
 
 
 def declare_dm(services: Services, channel: str, person: str) -> None:
-    """Unless it is declared already."""
+    """Declare a channel as this person's DM, unless it is declared already."""
     if roster(services, channel).declared_at is None:
         dm = Channel(channel=channel, readers="members", members=(person,), name="DM", history="full")
         with services.write() as connection:
@@ -48,7 +48,10 @@ def is_in_a_team(services: Services, identity: str) -> bool:
 
 
 def isolated(services: Services) -> tuple[list[Room], str]:
-    """The channels, closed ones aside, that draw on no other, and the team most likely to trust them."""
+    """The channels that can show nothing from any other, and the best team to suggest for `memroute trust`.
+
+    Closed channels are left out.
+    """
     with services.database.read() as connection, services.directory(connection) as directory:
         rooms = [room for room in directory.rooms.values() if room.successor is None and not room.is_closed]
         alone = []
@@ -78,17 +81,22 @@ def counted_emoji(services: Services, channel: str, id: str) -> list[str]:
 
 
 def read_value(services: Services, name: str) -> str | None:
+    """A value that an adapter saved with `write_value`, or None."""
     with services.database.read() as connection:
         return kv.get(connection, name)
 
 
 def write_value(services: Services, name: str, value: str, lasting: int | None = None) -> None:
+    """Save a value in the store. It expires after `lasting` microseconds, if that is given."""
     with services.write() as connection:
         kv.put(connection, name, value, lasting)
 
 
 def apply_teams(services: Services) -> None:
-    """Act on what has changed under `[teams]` since the last start, so that a later `memroute untrust` stands."""
+    """Apply the changes to `[teams]` since the last start.
+
+    Unchanged entries are skipped, so that they do not undo a later `memroute untrust`.
+    """
     wanted = {f"{team}\t{chat}" for team, chats in services.settings.teams.items() for chat in chats}
     applied = set((read_value(services, _TEAMS_KEY) or "").split("\n")) - {""}
     if wanted == applied:

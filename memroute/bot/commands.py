@@ -46,11 +46,15 @@ _ANYWHERE = ("help", "me", "why")
 
 
 class Redeemed(NamedTuple):
+    """The result of sending a link code. On success, `others` has the identities now linked."""
+
     outcome: Literal["linked", "wrong_code", "own_code", "too_many_attempts"]
     others: list[str] = []  # noqa: RUF012
 
 
 class Sharing(NamedTuple):
+    """The teams that a DM could be shared with, and those that can read it already."""
+
     possible: list[str]  # teams
     shared_with: list[str]
     trusted_by: list[str]
@@ -61,7 +65,7 @@ def digest_of_code(code: str) -> str:
 
 
 def issue_code(services: Services, identity: str) -> str:
-    """Replaces the identity's earlier code."""
+    """Make a one-time link code for this identity. It replaces any earlier one."""
     code = "-".join("".join(secrets.choice(CODE_LETTERS) for _ in range(4)) for _ in range(2))
     with services.write() as connection:
         if earlier := kv.get(connection, f"code of {identity}"):
@@ -98,7 +102,7 @@ def other_identities(services: Services, identity: str) -> list[str]:
 
 
 def unlink(services: Services, identity: str) -> list[str]:
-    """Returns the identities that it was linked with."""
+    """Unlink an identity, and return those that it was linked with."""
     if others := other_identities(services, identity):
         with services.write() as connection:
             intake.take(connection, [Unlink(identity=identity)], identity)
@@ -113,7 +117,7 @@ def sharing(services: Services, channel: str, identity: str) -> Sharing:
 
 
 def share(services: Services, channel: str, identity: str, team: str) -> bool:
-    """Only with a team of one's own, or any stranger could put words into its members' contexts."""
+    """Share a DM with a team. The person must belong to it, or any stranger could put words into its contexts."""
     if team not in sharing(services, channel, identity).possible:
         return False
     with services.write() as connection:
@@ -137,7 +141,7 @@ def ask_to_forget(services: Services, identity: str, subjects: list[str]) -> Non
 
 
 def was_asked_to_forget(services: Services, identity: str, subjects: list[str]) -> bool:
-    """Whether they were told lately that just these identities would be erased."""
+    """Whether the person was recently asked to confirm the erasure of exactly these identities."""
     with services.database.read() as connection:
         return kv.get(connection, f"forget {identity}") == "\n".join(subjects)
 
@@ -156,17 +160,21 @@ def _own_teams(directory: Directory, identity: str) -> list[str]:
 
 
 class Command(NamedTuple):
+    """A parsed command. The argument of `link` is the code's digest, so that the code itself is never stored."""
+
     name: str
     argument: str | None
 
 
 class CommandReply(NamedTuple):
+    """The text to send in answer to a command."""
+
     text: str
     sources: frozenset[str] = frozenset()  # the channels that it quotes
 
 
 def parse(words: str) -> Command | None:
-    """Only a message that is a command and nothing else is one."""
+    """The command that a message consists of, or None. A command with other words around it does not count."""
     if len(words) > _LONGEST_COMMAND:
         return None
     typed = " ".join(unicodedata.normalize("NFKC", words).split()).strip('`*"“”「」 ').rstrip(".!。")
@@ -187,6 +195,8 @@ def run(services: Services, request: PendingReply) -> CommandReply:
 
 
 class _Call(NamedTuple):
+    """One command being run, with helpers that word its reply in the user's language."""
+
     services: Services
     request: PendingReply
 

@@ -1,4 +1,4 @@
-"""What the reply loop keeps durable: a message together with the debt of answering it, and the adapters' notes."""
+"""Stores each message for the bot together with a note that it needs an answer, so that a restart loses no reply."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -17,7 +17,7 @@ Language = Literal["en", "zh"]
 
 
 class PendingReply(Result):
-    """A message that the bot should answer. It is kept as a mark until then, and so holds no text."""
+    """A message that the bot has yet to answer. It is kept in the key-value table until then, without the text."""
 
     channel: str
     id: str
@@ -30,13 +30,14 @@ class PendingReply(Result):
 
     @property
     def kv_key(self) -> str:
+        """Its key in the key-value table."""
         return f"owed {self.channel} {self.id}"
 
 
 def receive(services: Services, request: PendingReply, message: Message, before: Sequence[Event]) -> bool:
-    """Record a message and the debt in one transaction. False if it was seen before, and so nothing new is owed.
+    """Store a message and its pending reply in one transaction. Returns False if the message was seen before.
 
-    A command is not kept. Its id is, so that neither a retry nor an import brings it back.
+    A command's text is not stored. Its id is reserved, so that neither a retry nor an import brings it back.
     """
     with services.priorities.ingesting.occupied():
         with services.write() as connection:
@@ -54,7 +55,7 @@ def receive(services: Services, request: PendingReply, message: Message, before:
 
 
 def complete(services: Services, request: PendingReply, answer: Message | None = None, *, keep: bool = True) -> None:
-    """The debt is paid, by `answer` if there is one. One that is not kept only has its id taken."""
+    """Clear the pending reply, and store the answer if there is one. Without `keep`, only reserve the answer's id."""
     with services.write() as connection:
         kv.remove(connection, request.kv_key)
         if answer and not keep:
@@ -65,21 +66,21 @@ def complete(services: Services, request: PendingReply, answer: Message | None =
 
 
 def list_pending(services: Services, platform: str) -> list[PendingReply]:
-    """Oldest first."""
+    """The platform's unanswered messages, oldest first."""
     with services.write() as connection:
         kv.expire(connection)
         return list(map(PendingReply.model_validate_json, kv.starting_with(connection, f"owed {platform}:")))
 
 
 def text_of(services: Services, channel: str, id: str) -> str | None:
-    """As it reads now. None if there is no such message, or no longer."""
+    """A message's current text, or None if it does not exist or was erased."""
     with services.database.read() as connection:
         found = messages.by_id(connection, channels.key_of(connection, channel), [id])
         return next(iter(read_texts(connection, services.cold, found.values()).values()), None)
 
 
 def _apply(services: Services, taken: intake.IntakeResult) -> None:
-    """Here, and not by a worker over Redis: the message had to share a transaction with its debt."""
+    """Apply the events in this process, even with Redis: they were stored in one transaction with the pending reply."""
     services.applier.drain(taken.channels, taken.last)
     services.priorities.count_events(taken.offered, taken.accepted, taken.ignored)
 

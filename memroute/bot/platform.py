@@ -1,4 +1,4 @@
-"""What the reply loop asks of a platform, and what a platform tells it."""
+"""The interface between the reply loop and a chat platform, and helpers for rate limits and long messages."""
 
 import asyncio
 import time
@@ -21,7 +21,11 @@ _GRAPHEME = regex.compile(r"\X")
 
 
 class PlatformError(MemrouteError):
-    """A platform refused a call or could not be reached. The message holds no token and no chat text."""
+    """A platform refused a call or could not be reached. The message holds no token and no chat text.
+
+    Raise it from `Platform.send` with `transient=True` to have the call tried again. `code` is the platform's own name
+    for the error.
+    """
 
     def __init__(self, message: str, *, code: str = "", transient: bool = False) -> None:
         super().__init__(message)
@@ -31,7 +35,7 @@ class PlatformError(MemrouteError):
 
 @dataclass(frozen=True)
 class Heard:
-    """A new message that is meant for the bot: a DM, a mention, or a reply to it."""
+    """A new message that is meant for the bot: a DM, a mention, or a reply to it. Pass it to `Responder.hear`."""
 
     message: Message
     words: str  # its text without the mention of the bot
@@ -41,15 +45,26 @@ class Heard:
 
 
 class Platform(ListKeeper, Protocol):
+    """What `Responder` needs in order to answer on a chat platform. Implement it and pass it to `Responder.attach`.
+
+    `name` is the prefix of the platform's addresses, such as `slack`.
+    """
+
     def split(self, text: str) -> list[str]:
-        """The text as messages that the platform accepts."""
+        """Cut an answer into messages that are short enough for the platform."""
 
     def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
-        """Send one part as plain text, and yield it as it was sent. It has been recorded when this resumes."""
+        """Send one part as plain text, and yield the message that was sent.
+
+        It is stored before the generator resumes.
+        """
 
 
 def describe(error: BaseException) -> str:
-    """For logs and status. Other people's errors may quote a token or a message, so their words are left out."""
+    """An error's description for logs and status.
+
+    Other libraries' messages may quote a token or a chat, so those errors are given by type and place only.
+    """
     if isinstance(error, MemrouteError):
         return str(error)
     places = [f" at {Path(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__, -1)]
@@ -57,7 +72,7 @@ def describe(error: BaseException) -> str:
 
 
 class RateLimit:
-    """At most `limit` uses for each key in any `seconds`."""
+    """Allows at most `limit` uses for each key in any period of `seconds`."""
 
     def __init__(self, limit: int, seconds: float) -> None:
         self._limit, self._seconds = limit, seconds
@@ -69,6 +84,7 @@ class RateLimit:
         return max(0, uses[0] + self._seconds - time.monotonic()) if len(uses) == self._limit else 0
 
     def take(self, key: str = "") -> bool:
+        """Count one use, or return False if the limit has been reached."""
         if self.wait(key):
             return False
         now = time.monotonic()
@@ -79,6 +95,7 @@ class RateLimit:
         return True
 
     async def enter(self, key: str = "") -> None:
+        """Wait until a use is allowed, and count it."""
         while not self.take(key):
             await asyncio.sleep(self.wait(key))
 

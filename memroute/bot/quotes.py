@@ -24,6 +24,8 @@ _LOOK_BACK = 200
 
 
 class Quote(NamedTuple):
+    """A piece of a message, with who said it, where and when."""
+
     channel: str
     place: str  # the channel's name
     id: str
@@ -36,14 +38,16 @@ class Quote(NamedTuple):
 
 
 class RelevantQuotes(NamedTuple):
+    """The quotes that answer a message, and whether that message was a question."""
+
     is_question: bool
     quotes: list[Quote]
 
 
 def relevant_quotes(services: Services, context: Context, text: str, most: int) -> RelevantQuotes:
-    """The lines of a context that can stand as an answer to `text`, in the context's order.
+    """The lines of a context that can serve as an answer to `text`, in the context's order.
 
-    A context also holds the question itself, earlier questions, the bot's own words and whatever was said just now.
+    This leaves out the question itself, earlier questions, the bot's own words and unrelated recent messages.
     """
     asked, scored = analyse(text), []
     terms = {f" {term} " for term in asked.terms}
@@ -72,7 +76,7 @@ def quote_items(services: Services, items: Sequence[Item]) -> list[Quote]:
 
 
 def sources_of_last_answer(services: Services, request: PendingReply) -> list[Quote] | None:
-    """Those from other channels first. None if the bot has not answered here."""
+    """The sources of the bot's last answer here, those from other channels first. None if it has not answered here."""
     services.save_decisions()
     with services.database.read() as connection:
         key = channels.key_of(connection, request.channel)
@@ -97,7 +101,7 @@ def own_card(services: Services, request: PendingReply) -> list[Quote]:
 
 
 def own_words(services: Services, request: PendingReply, most: int) -> list[Quote]:
-    """The latest things of substance that the speaker said, in a DM under any linked identity. Newest first."""
+    """The speaker's latest substantial statements, newest first. In a DM, this includes their linked identities."""
     with services.database.read() as connection:
         person = own_identities(services, connection, request.channel, request.speaker) or [request.speaker]
         said = [m for identity in person for m in messages.latest_by(connection, identity, clock.END, _LOOK_BACK)]
@@ -120,7 +124,7 @@ def transcript(services: Services, channel: str, reader: str, most: int) -> list
 
 
 def _first_sources(connection: Connection, items: Sequence[Item]) -> list[tuple[Item, StoredMessage]]:
-    """Without the items whose message has been erased since."""
+    """Each item with its first source message. Items whose message has been erased since are left out."""
     ids = defaultdict(set)
     for item in items:
         ids[item.sources[0].channel].add(item.sources[0].id)

@@ -1,4 +1,7 @@
-"""The reply loop. It records what the adapters hear, and answers each message meant for the bot once."""
+"""The reply loop. It stores what the adapters receive, and answers each message meant for the bot once.
+
+The answer comes from your handler, from the LLM in the settings, or from quoting the memory.
+"""
 
 import asyncio
 import logging
@@ -49,7 +52,7 @@ _SEND_PAUSES = (0.2, 1, 5, 20, 60)
 
 @dataclass(frozen=True)
 class Question:
-    """A message to answer, with what may be shown where it was asked."""
+    """What a handler is given: the message to answer, and the context that may be shown where it was asked."""
 
     channel: str
     speaker: str
@@ -78,14 +81,18 @@ def by_quoting(services: Services, question: Question) -> str:
 
 
 class _Reply(NamedTuple):
+    """The text to send, or None to stay silent."""
+
     text: str | None
     decision: str | None = None  # only an answer that has one is recorded
 
 
 class Responder:
-    """Use it as `async with Responder(memory) as responder`, and give it to each adapter or middleware.
+    """Stores incoming messages and answers those that are meant for the bot.
 
-    `handler` writes the answers. Without one, the LLM in the settings does; without that, the memory is quoted.
+    Use it as `async with Responder(memory) as responder`, and give the same one to every adapter and middleware.
+    `handler` is an async function that takes a `Question` and returns the answer, or None to stay silent. Without one,
+    the LLM in the settings answers; without an LLM, the bot quotes its memory.
     """
 
     def __init__(self, memory: Memory, handler: Handler | None = None) -> None:
@@ -115,7 +122,10 @@ class Responder:
             self.memory.member_lists.detach(name)
 
     async def stop(self, *, at_once: bool = False) -> None:
-        """`finish`, and post no notices and confirm no lists for other processes until the next `resume`."""
+        """Finish the answers in progress, and stop posting notices and confirming member lists until the next `resume`.
+
+        With `at_once`, answers in progress are cancelled and stay pending.
+        """
         notice_tasks, self._notice_tasks = self._notice_tasks, []
         for task in notice_tasks:
             task.cancel()
@@ -124,7 +134,10 @@ class Responder:
         await asyncio.gather(*map(self.memory.member_lists.stop_serving, self._platforms))
 
     async def finish(self, seconds: float = _FINISH_SECONDS) -> None:
-        """Wait for the answers under way. Those that take longer stay owed until the next start."""
+        """Wait up to `seconds` for the answers in progress.
+
+        The rest are cancelled, and are answered at the next start.
+        """
         if tasks := list(self._answering.values()):
             await asyncio.wait(tasks, timeout=seconds)
             for task in tasks:
@@ -132,16 +145,24 @@ class Responder:
             await asyncio.wait(tasks)
 
     async def call(self, operation: Callable[Concatenate[Services, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a blocking function in a thread, with the memory's services as its first argument."""
         return await in_thread(operation, self.memory.services, *args, **kwargs)
 
     def attach(self, platform: Platform, *, has_groups: bool = True) -> None:
-        """Without groups, a platform has no member lists to confirm."""
+        """Register a platform to answer on.
+
+        Pass `has_groups=False` if it has only DMs, so no member lists to confirm.
+        """
         self._platforms[platform.name] = platform
         if has_groups:
             self.memory.member_lists.attach(platform)
 
     async def resume(self, platform: Platform) -> None:
-        """Answer what an earlier run acknowledged and did not live to answer, and start the background work."""
+        """Start answering on a platform.
+
+        Call it once connected: it answers what an earlier run left pending, and starts posting notices and confirming
+        member lists.
+        """
         await self.memory.member_lists.start_serving(platform.name)
         if self._settings.replies:
             if all(task.get_name() != platform.name for task in self._notice_tasks):
@@ -150,13 +171,19 @@ class Responder:
                 self._start(request, None)
 
     async def declare_dm(self, channel: str, person: str) -> None:
+        """Declare a channel as this person's DM with the bot, unless it is declared already."""
         await self.call(adapter_state.declare_dm, channel, person)
 
     def is_command(self, heard: Heard, *, but: str | None = None) -> bool:
+        """Whether the message is one of memroute's chat commands, other than the one that `but` names."""
         return (command := self._command_in(heard)) is not None and command.name != but
 
     async def hear(self, events: Sequence[Event], heard: Heard | None = None) -> None:
-        """Returns once all of it is durable, and so may be acknowledged. The answer follows by itself."""
+        """Store events, and with `heard` a message that the bot should answer.
+
+        It returns once everything is stored, so you can then acknowledge the delivery. The answer is sent in the
+        background.
+        """
         if heard is None or not self._settings.replies:
             if batch := [*events, *([heard.message] if heard else [])]:
                 await self.memory.ingest(batch)
@@ -176,7 +203,8 @@ class Responder:
         try:
             is_new = await self.call(pending_replies.receive, request, message, events)
         except Exception:
-            # The debt may be on disk although applying failed, and the platform's retry will then be a duplicate.
+            # The pending reply may be stored even though applying failed. The platform's retry would then count as a
+            # duplicate, so answer now.
             with suppress(Exception):
                 if await self.call(adapter_state.read_value, request.kv_key):
                     self._start(request, text)
@@ -185,11 +213,11 @@ class Responder:
             self._start(request, text)
 
     async def context(self, channel: str, speaker: str, text: str) -> Context:
-        """`Memory.context`, with the bot's budget."""
+        """The context for answering this message, as `Memory.context` gives it with the budget in `[bot]`."""
         return await self.memory.context(channel=channel, speaker=speaker, text=text, budget=self._settings.budget)
 
     def _command_in(self, heard: Heard) -> commands.Command | None:
-        # Somebody else's words must not act in the name of whoever passes them on.
+        # A forwarded message is never a command: the person who forwards it did not write it.
         return commands.parse(heard.words) if self._settings.replies and not heard.message.forwarded else None
 
     def _start(self, request: PendingReply, text: str | None) -> None:
@@ -203,7 +231,7 @@ class Responder:
         has_waited, job = lock.locked(), f"{platform.name} replies"
         async with lock:
             try:
-                # One that was found on disk may have been answered since, by the task that was under way.
+                # A pending reply that `resume` read from the store may have been answered since by a running task.
                 if text is None and not await self.call(adapter_state.read_value, request.kv_key):
                     return
                 await self._deliver(platform, request, await self._compose(request, None if has_waited else text))
@@ -229,7 +257,7 @@ class Responder:
         return reply
 
     async def _run_command(self, request: PendingReply) -> _Reply:
-        # Only commands that change nothing quote anything, so only they can be run twice.
+        # A command is run again only if it quoted a channel, and those that quote change nothing.
         outcome = await self.memory.member_lists.run(
             lambda: self.call(commands.run, request), repeatable=True, cites=lambda outcome: outcome.sources
         )
@@ -255,7 +283,10 @@ class Responder:
         return answer
 
     async def _post_notices(self, platform: Platform) -> None:
-        """A notice that is not acknowledged is handed out again, under the member lists of that time."""
+        """Post notices as they become due.
+
+        One that fails is fetched again later, and checked against the member lists of that time.
+        """
         job = f"{platform.name} notices"
         while True:
             try:
@@ -292,7 +323,7 @@ class Responder:
                     await asyncio.sleep(pause)
 
     def note_fault(self, job: str, fault: str | None) -> None:
-        """For the log and for status. None clears it."""
+        """Log that a background job has failed, and show that in `memroute status`. Pass None once it works again."""
         if fault:
             log.error("%s: %s", job, fault, exc_info=stack_of(sys.exception()))
             self.memory.services.faults[job] = fault

@@ -1,4 +1,4 @@
-"""A running server leaves its address in the data folder, so that a command can ask it and not load the engine."""
+"""A running server writes its address in the data folder, so that a command can call it and not load the engine."""
 
 import json
 import secrets
@@ -18,6 +18,8 @@ _LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Address(NamedTuple):
+    """How a command reaches the server that is running on its data folder."""
+
     url: str
     token: str  # an auditor's, good until the server stops
     timezone: str
@@ -29,7 +31,10 @@ def url_of(host: str, port: int) -> str:
 
 @contextmanager
 def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str | None]:
-    """Yields the token to accept; None if another server on this folder has left its address already."""
+    """Publish the address during the block, and yield the token to accept.
+
+    Yields None if another server on this folder has published its own.
+    """
     lock, path = FileLock(folder / _LOCK_FILE), folder / _ADDRESS_FILE
     if not _acquire(lock, _WAIT_FOR_LOCK_SECONDS):
         yield None
@@ -46,6 +51,7 @@ def announced(folder: Path, host: str, port: int, timezone: str) -> Iterator[str
 
 
 def find_server(folder: Path) -> Address | None:
+    """The address of the server that is running on this folder, if there is one."""
     try:
         written = (folder / _ADDRESS_FILE).read_text()
     except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -59,16 +59,22 @@ router = APIRouter(prefix="/v1", tags=["mcp"])
 
 
 class _Binding(TypedDict):
+    """The channel and speaker that the host has set for the tools."""
+
     channel: str
     speaker: str
 
 
 class Recalled(Result):
+    """A context, and the messages that it cites."""
+
     text: str
     sources: list[Source] = Field(description="Pass these to `originals`.")
 
 
 class OriginalMessage(Result):
+    """A message, or one page of a long one."""
+
     channel: str
     id: str
     author: str
@@ -82,10 +88,14 @@ class OriginalMessage(Result):
 
 
 class Messages(Result):
+    """A list of messages."""
+
     messages: list[OriginalMessage]
 
 
 class Facts(Result):
+    """A list of facts."""
+
     facts: list[Fact]
 
 
@@ -212,7 +222,10 @@ def create_server(*, may_write: bool) -> "MCPServer":
 
 
 def _with_tool_errors(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
-    """The SDK hides every error but its own from the model, which could then not correct its call."""
+    """Raise memroute's errors as `ToolError`.
+
+    The SDK hides all others from the model, which could then not correct its call.
+    """
     from mcp.server.mcpserver.exceptions import ToolError
 
     @wraps(tool)
@@ -226,7 +239,7 @@ def _with_tool_errors(tool: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[
 
 
 def _message_page(message: MessageRecord, start: int, length: int) -> OriginalMessage:
-    """Each page labels its parts anew, so that no cut leaves a quotation under the author's name."""
+    """One page of a message. Parts are labelled on every page, so that a quotation never looks like the author's."""
     end, offset, page = start + length, 0, []
     for part in message.parts or [MessagePart(kind="own", text=message.text)]:
         words = part.text[max(0, start - offset) : max(0, end - offset)]
@@ -257,7 +270,7 @@ def load_server(*, may_write: bool) -> "MCPServer":
 
 
 class _Exchange(Response):
-    """One request, served within itself. With no session, each call runs under its own token's limits."""
+    """Serves one MCP request. There is no session, so each call runs under its own token's limits."""
 
     def __init__(self, server: "MCPServer", caller: Caller, channel: str, speaker: str) -> None:
         super().__init__()
@@ -266,7 +279,7 @@ class _Exchange(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from mcp.server.transport_security import TransportSecuritySettings
 
-        # A page that rebinds its name to this address has no token, and a TLS proxy in front may use any name.
+        # DNS rebinding gains nothing without a token, and a TLS proxy in front may use any host name.
         any_host = TransportSecuritySettings(enable_dns_rebinding_protection=False)
         self._server.streamable_http_app(json_response=True, stateless_http=True, transport_security=any_host)
         manager = self._server.session_manager  # made anew by the line above

@@ -35,14 +35,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2
-_CACHE_SECONDS = 0.5  # anybody may ask, and must not be able to load the store by it
+_CACHE_SECONDS = 0.5  # the routes need no token, so they must not be a way to overload the store
 
 _BUCKETS = (0.0025, 0.005, 0.01, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 2.5, 10, 60)
 _UNROUTED = "other"
 
 
 class Probe(Generic[T]):
-    """A blocking look at something, of which one runs at a time, in a thread that busy calls cannot take."""
+    """Runs a blocking check with a timeout, one at a time. It has its own thread, so a busy server cannot starve it."""
 
     def __init__(self, look: Callable[[], T]) -> None:
         self._look = look
@@ -53,7 +53,7 @@ class Probe(Generic[T]):
     async def read(self) -> T:
         if self._call is None or (self._call.done() and time.monotonic() - self._started > _CACHE_SECONDS):
             self._call, self._started = asyncio.wrap_future(self._thread.submit(self._look)), time.monotonic()
-            self._call.add_done_callback(asyncio.Future.exception)  # one that fails late was reported as late
+            self._call.add_done_callback(asyncio.Future.exception)  # a late failure was already reported as a timeout
         call = self._call
         if not call.done():
             await asyncio.wait([call], timeout=max(0, self._started + _PATIENCE_SECONDS - time.monotonic()))
@@ -63,6 +63,8 @@ class Probe(Generic[T]):
 
 
 class Readiness:
+    """The `/readyz` routes, which tell a load balancer whether to send this node traffic."""
+
     def __init__(self, memory: Memory, adapters: Adapters) -> None:
         self.is_draining = False
         self._adapters = adapters
@@ -73,7 +75,7 @@ class Readiness:
         self.router.add_api_route("/readyz/adapters", self.get_adapters_readiness)
 
     async def dependencies(self) -> dict[str, bool]:
-        """Whether each works. A cause may name a host, so it goes to the log alone."""
+        """Whether each dependency works. The cause of a failure may name a host, so it is only logged."""
         return dict(zip(self._probes, await asyncio.gather(*map(self._works, self._probes)), strict=True))
 
     async def get_readiness(self) -> JSONResponse:
@@ -112,6 +114,8 @@ class Readiness:
 
 
 class Metrics:
+    """The `/metrics` route, and the Prometheus collector behind it."""
+
     def __init__(self, memory: Memory, adapters: Adapters, readiness: Readiness) -> None:
         services = memory.services
         self._services, self._adapters, self._readiness = services, adapters, readiness
@@ -202,7 +206,10 @@ class Timing:
 
 
 async def _read_or_none(probe: Probe[T]) -> T | None:
-    """Its metrics are then left out, since a zero would read as good news."""
+    """The probe's result, or None if it fails.
+
+    Its metrics are then left out, since a zero would look like good news.
+    """
     try:
         return await probe.read()
     except StorageError as error:

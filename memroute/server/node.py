@@ -1,4 +1,4 @@
-"""The life of a serving process: it listens, tells where, and drains when it is asked to stop."""
+"""Runs the server process: it listens, publishes its address, and drains when it is asked to stop."""
 
 import asyncio
 import gc
@@ -25,6 +25,8 @@ _LONGEST_FRAME_BYTES = 1 << 17
 
 
 class _Server(uvicorn.Server):
+    """Uvicorn's server, with a draining period before it shuts down."""
+
     def __init__(self, app: FastAPI, drain_seconds: float) -> None:
         config = uvicorn.Config(
             app,
@@ -52,7 +54,10 @@ async def serve(
     *,
     drain_seconds: float = 0,
 ) -> None:
-    """Until SIGTERM or Ctrl-C, after which calls in progress are finished. `ready` is told the port first."""
+    """Serve until SIGTERM or Ctrl-C, then finish the calls in progress.
+
+    `ready` is called with the port at the start.
+    """
     has_api, settings = Role.API in memory.roles, memory.settings
     if has_api and settings.store and not settings.token:
         raise InvalidInputError(
@@ -65,12 +70,12 @@ async def serve(
             # Uvicorn raises the signal again when it has stopped, which would end the process before the memory closes.
             for stop in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(stop, server.handle_exit)
-            listener.listen()  # so that whoever is told of the port is not turned away
+            listener.listen()  # before the port is announced, so that an early client is not refused
             _greet(memory, url_of(host, port))
             if ready:
                 await ready(port)
             gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
-            # Without the API it has nothing for a command, and must leave the place to a node that has.
+            # Commands need the API, so only a node with that role publishes its address.
             announcing = (
                 announced(memory.services.folder, host, port, settings.timezone.key) if has_api else nullcontext()
             )

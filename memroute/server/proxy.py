@@ -64,7 +64,7 @@ Header = tuple[bytes, bytes]
 
 
 class Options(BaseModel):
-    """What a request says to memroute, under `memroute` in its body or in `X-Memroute-` headers."""
+    """memroute's own options in a request, given under `memroute` in the body or in `X-Memroute-` headers."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -77,6 +77,8 @@ class Options(BaseModel):
 
 
 class CompletionRequest(BaseModel):
+    """The fields of a chat completion request that the proxy reads. The others are passed on untouched."""
+
     messages: Annotated[list[ChatMessage], Field(fail_fast=True)]
     memroute: Options = Options()
 
@@ -124,6 +126,8 @@ def _without_tool_media(said: list[ChatMessage]) -> list[ChatMessage]:
 
 
 class _Choice(BaseModel):
+    """One choice of a completion, or of a streamed chunk."""
+
     index: int | None = None
     message: ChatMessage | None = None
     delta: ChatMessage | None = None
@@ -131,12 +135,14 @@ class _Choice(BaseModel):
 
 
 class _Completion(BaseModel):
+    """The fields of a completion, or of a streamed chunk, that the proxy reads."""
+
     choices: list[_Choice] | None = None
     error: Any = None
 
 
 class Answer:
-    """Gathers the words of the first choice, from a whole reply or from a stream cut anywhere."""
+    """Collects the text of the first choice, from a whole reply or from a stream in chunks of any size."""
 
     def __init__(self) -> None:
         self.is_complete = self.has_failed = False
@@ -186,10 +192,13 @@ class Turns(NamedTuple):
     is_repeat: bool  # the request shows that they were sent before: it is a retry, or brings a tool's result
     name: str | None = None
     id: str | None = None  # the client's own, for the last of them
-    is_shareable: bool = False  # the client vouches that its own prompts may go wherever the reply does
+    is_shareable: bool = False  # the client says that its own prompts may be shown wherever the reply is
 
     def messages(self) -> list[events.Message]:
-        """With an id of the client's, only the last: it has sent the others under ids of their own."""
+        """The turns as events.
+
+        If the client gives an id, only the last: it sent the others earlier, with their own ids.
+        """
         if len(self.texts) > MOST_TURNS:
             raise InvalidInputError(f"messages: at most {MOST_TURNS:,} user turns may follow the last reply")
         place = {"channel": self.channel, "author": self.speaker, "name": self.name}
@@ -198,7 +207,7 @@ class Turns(NamedTuple):
 
 
 class RecordedQuestion(NamedTuple):
-    """What a reply will name."""
+    """The stored message and the decision that a reply will refer to."""
 
     channel: str
     id: str | None
@@ -206,11 +215,15 @@ class RecordedQuestion(NamedTuple):
 
 
 def record_turns(services: Services, turns: Turns, decision: str, actor: str) -> RecordedQuestion:
-    """Record those that are new. Calls for one speaker and channel must not overlap."""
+    """Store the turns that are new, since a client sends the whole conversation each time.
+
+    Calls for one speaker and channel must not overlap.
+    """
     said = turns.messages()
     with services.write() as connection:
         known = _recorded(connection, turns) if said else []
-        # The model also reads the client's own prompts, history and tools. Unmarked, the decision must go unnamed.
+        # The model also reads the client's own prompts, history and tools, so the decision gets an unknown source. If
+        # that cannot be added, the reply must not cite the decision.
         may_be_named = turns.is_shareable or provenance.add_to_decision(connection, decision)
     if new := said[len(known) :]:
         ingest(services, new, actor=actor)
@@ -219,7 +232,7 @@ def record_turns(services: Services, turns: Turns, decision: str, actor: str) ->
 
 
 def accept_reply(services: Services, asked: RecordedQuestion, text: str, actor: str) -> intake.IntakeResult | None:
-    """Make it durable, unless that message has had this very answer. Earlier replies must have been applied."""
+    """Store the reply, unless the message already has this same answer. Earlier replies must have been applied."""
     text = text[: events.MAX_TEXT_CHARACTERS].encode(errors="replace").decode()  # a model may emit half a character
     reply = events.Message(
         channel=asked.channel,
@@ -268,7 +281,7 @@ def _has_answer(connection: Connection, asked: StoredMessage, answer: str) -> bo
 
 
 def _overlap(said: list[StoredMessage], texts: Sequence[str]) -> list[StoredMessage]:
-    """The longest end of what was said that the texts begin with."""
+    """The longest run of stored messages, up to the latest, that the texts begin with."""
     stored, sent = [message.text for message in said], [text.encode() for text in texts]
     count = next((n for n in range(min(len(said), len(sent)), 0, -1) if stored[-n:] == sent[:n]), 0)
     return said[len(said) - count :]
@@ -279,7 +292,7 @@ def _new_id() -> str:
 
 
 class Recording:
-    """Its writes go on when their client has left."""
+    """Stores the turns and replies in background tasks, which finish even if the client disconnects."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -297,7 +310,7 @@ class Recording:
         return self._start(write())
 
     async def reply(self, turns: Turns, asked: RecordedQuestion, text: str, actor: str) -> None:
-        """Returns once it is durable."""
+        """Store the model's reply. It returns once that is on disk, and applies it in the background."""
 
         async def write() -> None:
             async with self._lock_of(turns):
@@ -318,7 +331,7 @@ class Recording:
             await asyncio.wait(self._tasks)
 
     def before(self, app: ASGIApp) -> ASGIApp:
-        """A middleware, so that whatever a client asks next reflects the reply that it has had."""
+        """Middleware that applies stored replies before each request, so that a client finds the reply it just got."""
 
         async def caught_up(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] == "http":
@@ -350,6 +363,8 @@ class Recording:
 
 
 class Proxy:
+    """The routes `/v1/chat/completions` and `/v1/models`."""
+
     def __init__(self, memory: Memory) -> None:
         self._memory, self._recording = memory, Recording(memory)
         self._upstream: Llm | None = None
@@ -375,7 +390,7 @@ class Proxy:
         is_repeat = latest.is_continued or request.headers.get("x-stainless-retry-count", "0") != "0"
         name, is_shareable = options.name or latest.name, bool(options.shareable)
         turns = Turns(channel, speaker, latest.texts, latest.after, is_repeat, name, options.id, is_shareable)
-        turns.messages()  # refused now, if at all, and not after the model has been paid
+        turns.messages()  # validate now, before the LLM call costs anything
         context = await self._memory.context(
             channel=channel,
             speaker=speaker,
@@ -384,7 +399,7 @@ class Proxy:
         )
         body.pop("memroute", None)
         body = {"model": llm.model, **body, "messages": context.to_messages(body["messages"])}
-        # Begun once the request is out: the model's time hides it then, while any sooner it would hold up the sending.
+        # Store the turns after the request is sent, while the model works, so that storing adds no delay.
         asking = cache(lambda: self._recording.turns(turns, context.decision, caller.name))
 
         async def record(text: str) -> None:
@@ -437,7 +452,7 @@ class Proxy:
 
 
 class _UntilDisconnected(Response):
-    """Gives up the call to the upstream when the client leaves, so that nobody pays for an answer that nobody reads."""
+    """A response that cancels the call to the LLM when the client disconnects, to save the cost of the answer."""
 
     def __init__(self, relay: Callable[[Send], Awaitable[None]]) -> None:
         super().__init__()
@@ -487,7 +502,7 @@ async def _relay_stream(
                     if answer.is_complete and not answer.has_failed:
                         await record(answer.text)
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except MemrouteError as error:  # the status has gone out, so it is told as OpenAI tells one
+    except MemrouteError as error:  # the status is already sent, so report the error in the stream, as OpenAI does
         log.error("a proxied stream failed: %s", error)
         last = b"\n\ndata: %s\n\n" % json.dumps({"error": {"message": str(error), "type": "server_error"}}).encode()
     await send({"type": "http.response.body", "body": last})

@@ -50,6 +50,8 @@ _PIECE_BYTES = 1 << 20
 
 
 class Restored(Result):
+    """The summary of a restore."""
+
     path: str
     segments: int
     receipts_found: int
@@ -57,7 +59,7 @@ class Restored(Result):
 
 
 def backup(services: Services, path: Path | str, *, progress: Progress = no_progress, actor: str = LIBRARY) -> BackedUp:
-    """Consistent while serving: chat goes on, and only compaction and erasure wait."""
+    """Write a consistent backup to a new file. Chat goes on meanwhile; only compaction and erasure wait."""
     path, key, faults = Path(path).expanduser(), services.settings.secret_key, list[str]()
     if path.exists():
         raise InvalidInputError(f"{path} exists already; name a new file, since a backup never overwrites")
@@ -85,7 +87,10 @@ def backup(services: Services, path: Path | str, *, progress: Progress = no_prog
 
 @contextmanager
 def _snapshot(services: Services, target_folder: Path) -> Iterator[BinaryIO]:
-    """The copy is not encrypted, so it goes to the target's disk only if the data folder cannot take it."""
+    """Yield a copy of the store.
+
+    It is not encrypted, so it goes to the target's disk only if the data folder cannot take it.
+    """
     with ExitStack() as stack:
         try:
             with ExitStack() as attempt:
@@ -170,7 +175,10 @@ def _restore_here(
 def _contents(
     services: Services, segments: list[str], faults: list[str], progress: Progress
 ) -> Iterator[tuple[str, bytes]]:
-    """A damaged segment is still copied, for the sake of its good blocks."""
+    """Each segment's name and bytes.
+
+    A damaged one is noted in `faults` and still copied, since some blocks may be good.
+    """
     for done, segment in enumerate(segments, 1):
         try:
             data = services.cold.get(segment)
@@ -224,7 +232,7 @@ def pack(file: BinaryIO, key: str | None, store: BinaryIO, segments: Iterable[tu
 
 
 def unpack(path: Path, key: str | None, folder: Path) -> None:
-    """Into an empty folder. Nothing is extracted by the archive's own paths."""
+    """Unpack a backup into an empty folder. Only known names are written, never the archive's own paths."""
     try:
         with ExitStack() as layers:
             file = layers.enter_context(path.open("rb"))

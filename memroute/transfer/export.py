@@ -61,6 +61,8 @@ _Output = BinaryIO | gzip.GzipFile
 
 @dataclass
 class ExportScope:
+    """What an export covers: its messages, channels and person, and the audience events that go with them."""
+
     selection: Selection
     rooms: set[str] | None = None  # the addresses of the whole channels; None for all
     person: frozenset[str] = frozenset()
@@ -75,7 +77,10 @@ class ExportScope:
 
 
 def _dated(log: list[ChangeRow]) -> list[Event | Chat]:
-    """Topic moves are left out: the blocks show what came of them."""
+    """The changes as events with their times, oldest first.
+
+    Topic moves are left out, since the blocks show their result.
+    """
     return [
         change.event.model_copy(update={"at": to_datetime(change.at)})
         for change in sorted(log, key=lambda change: (change.at, change.key))
@@ -120,7 +125,10 @@ def one_person(connection: Connection, directory: Directory, identity: str) -> E
 
 
 def _their_place_in(room: Room, person: frozenset[str], directory: Directory) -> Iterator[Event | Chat]:
-    """A shared channel, with one stand-in for all its other readers, so that it never passes for a private chat."""
+    """Events that describe a person's access to a shared channel.
+
+    One placeholder stands for all its other readers, so that it never looks like a private chat.
+    """
     since = BEGINNING if room.present.team in directory.teams_of(person) else reads_since(room, person)
     identity = min(person & room.joined.keys() or person)
     others = f"withheld:{fingerprint(room.address)}"
@@ -153,6 +161,8 @@ def _pages(sized: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 @dataclass
 class ExportSnapshot:
+    """Reads an export's records from one snapshot of the store."""
+
     connection: Connection
     cold: ColdStore
     directory: Directory
@@ -160,7 +170,11 @@ class ExportSnapshot:
     at: int
 
     def contents(self) -> Iterator[BaseModel]:
-        """Whatever narrows or retires comes before the messages, so that half an import never shows too much."""
+        """Every record in order.
+
+        Audiences, deletions and rulings come before the messages, so that an import which stops halfway never shows too
+        much.
+        """
         yield from self.part.decided
         for channel, id in export_queries.tombstones(self.connection, self.part.selection):
             yield events.Delete(channel=self._address(channel), id=id)
@@ -182,7 +196,8 @@ class ExportSnapshot:
         for wish in map(events.Subscription.model_validate_json, notices.subscription_events(self.connection)):
             if self.part.has_room(wish.channel):
                 yield wish
-        # Last, since a Telegram DM has its person's id: the cut-off of either would refuse what is left of the other.
+        # Erase-before times come last. A Telegram DM has its person's id, so the time for one would also refuse the
+        # other's messages.
         for subject, at in export_queries.all_cutoffs(self.connection):
             if self.part.has_room(subject) or subject in self.part.person:
                 yield records.Cutoff(subject=subject, at=to_datetime(at))
@@ -251,7 +266,7 @@ class ExportSnapshot:
             yield events.Reaction(channel=self._address(channel), id=id, emoji=emoji, at=to_datetime(at), **who)
 
     def _unapplied(self) -> Iterator[events.Event]:
-        """These were acknowledged too."""
+        """Events that were acknowledged but have not been applied yet."""
         for channel, id, at, text, markup in export_queries.early_edits(self.connection, self.part.selection):
             yield self._edit(channel, Revision(id, at, False, b"", text, markup))
         for at, event in export_queries.unapplied(self.connection, self.part.selection):
@@ -280,7 +295,10 @@ class ExportSnapshot:
                 yield records.Names(channel=self._address(channel), person=person, name=name, aliases=aliases)
 
     def _inferences(self, keys: list[int]) -> Iterator[records.Inference]:
-        """One that leans on a message outside the part is left out, since it may repeat that message's words."""
+        """Facts that an LLM found.
+
+        One that cites a message outside the export is left out, since it may repeat its words.
+        """
         drawn = provenance.sources(self.connection, provenance.Kind.STATEMENT, keys)
         cited = messages.by_key(self.connection, set[int]().union(*drawn.values()))
         ids = {m.key: m.id for m in cited if self.part.selection.has(m.channel, m.author)}
@@ -314,7 +332,7 @@ class ExportSnapshot:
             if old in held:
                 earlier[new][id_of(old)] = "replaces"
         for key in keys:
-            # How often it was asked for tells of other channels.
+            # Use counts reveal activity in other channels, so only a full export has them.
             is_used = held[key].uses and self.part.is_everything
             use = {"uses": held[key].uses, "used_at": to_datetime(held[key].used_at)} if is_used else {}
             yield records.FactLinks.model_validate({"fact": id_of(key), "earlier": earlier[key], **use})
@@ -359,7 +377,10 @@ def export(
     progress: Progress = no_progress,
     actor: str = LIBRARY,
 ) -> Exported:
-    """One moment of the memory, hot and cold. Chat goes on meanwhile; compaction and the clearing of files wait."""
+    """Write a snapshot of the memory, hot and cold, to a new file.
+
+    Chat goes on meanwhile; compaction and the clearing of erased data wait.
+    """
     path = Path(path).expanduser()
     if channel is not None and person is not None:
         raise InvalidInputError("name a channel or a person, not both")

@@ -39,7 +39,8 @@ _PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
 _MEMBERS_NAMED = 5
 # What differs between two reports of one cause: numbers, and words that hold one or are an address.
 _VARIABLE_PARTS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
-# Everywhere else an id is the message's one id, and two messages with the same words are two messages.
+# These exports may give a message another id than the one it is stored under, so repeats are also found by their words.
+# In other formats, equal words with different ids are different messages.
 _FORMATS_WITH_MADE_UP_IDS = ("telegram", "whatsapp")
 # In an event file, as over the API, a repeat changes nothing. Mem0's memories have no markup to misread.
 _REPAIRABLE = ("slack", "telegram", "whatsapp", "discord", "chatgpt")
@@ -49,7 +50,7 @@ _OF_MESSAGES = events.ChatEvent | events.Reaction | records.Names
 
 
 def check_history(path: Path, zone: tzinfo, date_order: DateOrder | None) -> None:
-    """Raises what an import would if the file is missing or of no known format. It needs no memory."""
+    """Raise the error that an import would if the file is missing or of no known format. It opens no memory."""
     with open_history(path.expanduser(), Hints(zone, date_order)):
         pass
 
@@ -100,7 +101,7 @@ def import_history(
 
 
 def _stored(services: Services, into: str | None, channel: str, ids: Iterable[str]) -> dict[str, bool]:
-    """`ids` is not read unless the channel exists."""
+    """Which of these ids the channel has used: True if stored, False if erased. `ids` is read only if it exists."""
     found, rest, target = dict[str, bool](), iter(ids), into or channel
     with services.database.read() as connection:
         key = channels.keys_of(connection, [target]).get(target)
@@ -140,6 +141,8 @@ def _is_unread(room: Room) -> bool:
 
 
 class _Load:
+    """One import in progress: it ingests the entries in batches, and counts the results."""
+
     def __init__(self, services: Services, history: HistoryFile, actor: str, *, may_overlap: bool) -> None:
         self._services, self._history, self._actor = services, history, actor
         with services.database.read() as connection:
@@ -181,7 +184,7 @@ class _Load:
                 self.is_personal = True
                 if self._is_new(entry.channel):
                     self.said[entry.channel] += 0
-                    # Dated before all else, so that whatever is ever said of its readers replaces this.
+                    # Dated at the epoch, so that any other declaration of its readers replaces this one.
                     yield events.Channel(**entry.model_dump(exclude={"type"}), at=clock.to_datetime(0))
             else:
                 if isinstance(entry, events.Message | events.Channel):
@@ -226,7 +229,7 @@ def _batches(entries: Iterable[T], most: int) -> Iterator[list[T]]:
     for entry in entries:
         # A batch is applied channel by channel, and "scratch that" may take back what was said in another.
         retracts = isinstance(entry, events.Message) and retraction_in(entry.text) is not None
-        # Parted from its edit, an edited message would look misread.
+        # Keep an edit in its message's batch, or the repairer would take the message for a misread one.
         edits_last = isinstance(entry, events.Edit) and batch and isinstance(batch[-1], events.Message)
         if batch and (retracts or len(batch) >= most or size >= _BATCH_CHARACTERS) and not edits_last:
             yield batch
@@ -253,13 +256,15 @@ def _readership(room: Room, count: int) -> Readership:
 
 
 def _owner(rooms: list[Room], directory: Directory) -> str | None:
-    """Whoever made the export, unless they are linked already."""
+    """The identity of whoever made the export, if that is clear and it is not linked yet."""
     common = set.intersection(*(set(room.joined) for room in rooms)) if rooms else set()
     return min(common) if len(common) == 1 and len(directory.person(min(common))) == 1 else None
 
 
 @dataclass(frozen=True)
 class Choices:
+    """Applies the options `chat`, `into` and `bots` to a history's entries."""
+
     hints: Hints
     only: str | None = None  # the address, in the file, of the one chat to take
 
@@ -297,13 +302,16 @@ class Choices:
 
 
 def moved_id(source: str, id: str) -> str:
-    """Another channel's ids mean nothing in this one, and one that happened to be taken would lose its message."""
+    """The id for a message that is imported into another channel.
+
+    It gets a prefix, so that it cannot collide with an id there and be dropped as a duplicate.
+    """
     whole = f"{fingerprint(source, digits=8)}/{id}"
     return whole if len(whole) <= events.MAX_ID_CHARACTERS else fingerprint(whole, digits=32)
 
 
 def choose(history: HistoryFile, hints: Hints, chat: str | None) -> Choices:
-    """Reads the history once through if there is a choice to check, since an import cannot be taken back."""
+    """Check the options against the history first, since an import cannot be undone."""
     if not (hints.into or hints.bots or chat):
         return Choices(hints)
     if history.format == "export":  # its rulings and sources name its channels and messages as they are
@@ -332,7 +340,10 @@ def choose(history: HistoryFile, hints: Hints, chat: str | None) -> Choices:
 
 
 def adopt_zone(services: Services, zone: ZoneInfo) -> str:
-    """The zone decides what "tomorrow" meant, and so the facts' values and ids. Returns a note for the summary."""
+    """Take over an export's time zone, and return a note for the summary. Raises if this memory has its own.
+
+    The zone decides what "tomorrow" meant, and so the facts' values and ids.
+    """
     with services.database.read() as connection:
         is_empty = not export_queries.count(connection, export_queries.Selection(None))
     path = settings_path(services.folder)

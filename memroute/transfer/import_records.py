@@ -1,4 +1,4 @@
-"""Applies what a file carries beside its events. Each record changes nothing the second time."""
+"""Imports the records of an export that are not events. Importing a record twice changes nothing."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -49,7 +49,10 @@ DeferredRecord = (
 
 
 def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new: int, actor: str) -> None:
-    """The messages that the records name have been applied by now, with keys from `first_new` on if by this import."""
+    """Apply a batch of records.
+
+    Their messages must be applied already; those from this import have keys from `first_new` on.
+    """
     raw, compacted = list[int](), list[records.BlockExport]()
     with services.write() as connection:
         for record in (record for record in batch if not isinstance(record, records.FactLinks)):
@@ -83,7 +86,7 @@ def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new
 
 
 def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None:
-    """It only refuses. What had been erased is named by the file's `delete` events."""
+    """Store an erase-before time. It only refuses messages from now on; the file's `delete` events do the erasing."""
     at = clock.to_micros(record.at)
     if at > erasures.cutoffs_of(connection, [record.subject]).get(record.subject, clock.BEGINNING):
         erasures.cut_off(connection, [record.subject], at)
@@ -104,7 +107,7 @@ def _restore_fact_links(connection: Connection, batch: Sequence[records.FactLink
 
 
 def _add_names(connection: Connection, channel: int, record: records.Names) -> None:
-    """Filed under the display name, so that they go when it does."""
+    """Add a person's aliases under their display name, so that they are removed along with it."""
     if names.has_used_name(connection, channel, record.person, record.name):
         aliases = filter(None, map(alias_of, record.aliases))
         names.add(connection, (Name(alias, record.person, channel, "person", record.name) for alias in aliases))
@@ -118,7 +121,7 @@ def _add_reply_sources(connection: Connection, channel: int, record: records.Sou
     for address, key in channels.keys_of(connection, record.drew_on).items():
         found = messages.by_id(connection, key, record.drew_on[address])
         if messages.taken_ids(connection, key, record.drew_on[address]) - found.keys():
-            # What it drew on has been erased here, though not where it was exported.
+            # One of its sources has been erased here, though not where it was exported.
             erase.erase_messages(connection, channel, record.channel, [record.id], actor)
             return
         sources += found.values()
@@ -130,7 +133,7 @@ def _add_reply_sources(connection: Connection, channel: int, record: records.Sou
 
 
 def _infer(connection: Connection, channel: int, record: records.Inference) -> None:
-    """Unless a message that it cites is gone here, or was edited after the export."""
+    """Store a fact that an LLM found, unless a message that it cites is gone here or was edited after the export."""
     ids = dict.fromkeys([record.id, *record.drew_on])
     found = messages.by_id(connection, channel, ids)
     if len(found) == len(ids) and not _edited_after(connection, channel, ids, record.at):
@@ -176,7 +179,7 @@ def _recover(services: Services, connection: Connection, candidates: Sequence[St
 
 
 def _note_reading(services: Services, connection: Connection, block: int, inferences: int | None) -> None:
-    """No LLM is paid to read a block again. One that none has read may be new here, and so have no job yet."""
+    """Mark the block as already read for facts, so that no LLM call is repeated. If it was never read, queue it."""
     if (services.fact_reader or inferences is not None) and not export_queries.facts_found_in(connection, [block]):
         extractions.accept(connection, [block], now := clock.now())
         if inferences is not None:
@@ -197,7 +200,7 @@ def _place(connection: Connection, channel: int, record: records.BlockExport) ->
     moves = changes.about(connection, f"topics {record.channel}")
     if not members or any(home.segment for home in homes.values()):
         return None
-    if moves and moves[-1].at > clock.to_micros(record.at):  # an operator here has had a later word
+    if moves and moves[-1].at > clock.to_micros(record.at):  # an operator has moved topics here since the export
         return None
     topics = {m.key: keys.get(each.topic, m.topic) for m, each in members}
     home, topic = next(iter(homes.values())), topics[members[0][0].key]
@@ -217,7 +220,7 @@ def _place(connection: Connection, channel: int, record: records.BlockExport) ->
 
 
 def _restore_points(connection: Connection, record: records.BlockExport, fresh: set[int]) -> None:
-    """A block that this import compacted takes all the file's key points, and any other only its corrections."""
+    """Restore key points: all of them for a block that this import compacted, and only corrections otherwise."""
     channel = channels.key_of(connection, record.channel)
     found = messages.by_id(connection, channel, [each.id for each in record.messages])
     outdated = _edited_after(connection, channel, found, record.at)

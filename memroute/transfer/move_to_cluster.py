@@ -17,13 +17,15 @@ from memroute.store import Connection, Database, audit, blocks, erasures, is_ope
 
 
 class Moved(Result):
+    """The summary of a move."""
+
     rows: int
     segments: int
-    left_behind: list[str]  # what erasure no longer reaches
+    left_behind: list[str]  # the old local copies, which erasures no longer clear
 
 
 def move(folder: Path, settings: Settings, *, progress: Progress = no_progress, actor: str = LIBRARY) -> Moved:
-    """Everything is read back and compared. The folder's own store and segments stay."""
+    """Copy the memory to the cluster, then read it back and compare. The folder's own store and segments are kept."""
     if not (settings.store or settings.cold):
         raise InvalidInputError("set store.url and cold.url to where the memory should go")
     file = folder / STORE_FILE
@@ -81,7 +83,7 @@ def _check_has_no_data(target: Database, connection: Connection) -> None:
 
 
 def _move_segments(local: ColdStore, cold: ColdStore, cited: set[str], ids: tuple[str, str], progress: Progress) -> int:
-    """The ids are the source's and the target's."""
+    """Copy the cited segments that the target lacks. `ids` are the source store's id and the target's."""
     owner, there = cold.owner(), cold.segments().keys()
     if owner not in (None, *ids) or (owner is None and there and there.isdisjoint(cited)):
         raise WrongColdStoreError(f"the cold store at {cold.location} belongs to another memory; name an empty place")
@@ -100,7 +102,7 @@ def _move_segments(local: ColdStore, cold: ColdStore, cited: set[str], ids: tupl
 
 def _move_rows(source: Connection, target: Database, connection: Connection, progress: Progress) -> int:
     _check_has_no_data(target, connection)
-    own = state.read(connection).store  # which the cold store bears
+    own = state.read(connection).store  # the cold store is already labelled with this id
     rows = target.fill(connection, source, progress)
     state.rename(connection, own)
     kv.put(connection, services.MOVED_FROM_KEY, services.moment_of(state.read(source)))

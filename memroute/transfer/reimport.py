@@ -44,17 +44,20 @@ _PAGE = 500
 
 
 def message_ids_in(entry: object) -> dict[str, str]:
-    """By field."""
+    """The message ids that an entry refers to, by field name."""
     return {field: id for field in ("id", "reply_to", "thread", "into") if (id := getattr(entry, field, None))}
 
 
 def _comparable_text(text: str) -> str:
-    """Attachments are labelled differently by each source."""
+    """The text, normalised and without attachment labels, which each source words differently."""
     return " ".join(normalise(_LABEL.sub(" ", text)).split())
 
 
 def _may_be_one(exported: str, stored: str) -> bool:
-    """Identities can be compared only within a platform, and not where they were made from a name."""
+    """Whether two identities could be one author.
+
+    They can be told apart only on one platform, and only if neither was made from a name.
+    """
     return exported == stored or "/" in exported + stored or exported.partition(":")[0] != stored.partition(":")[0]
 
 
@@ -69,7 +72,7 @@ def _is_near(exported: events.Message, at: int, stored: StoredMessage) -> bool:
 
 
 class _StoredSpan(NamedTuple):
-    """What a channel held before the import."""
+    """The times of a channel's first and last messages before the import."""
 
     keys: list[int]  # of the channel under each of its ids
     first: int
@@ -77,7 +80,10 @@ class _StoredSpan(NamedTuple):
 
 
 class Overlap:
-    """Two messages are one if they have the same words at about the same time. Each is matched at most once."""
+    """Drops exported messages that are already stored under other ids.
+
+    Two messages match if they have the same words at about the same time, and each is matched at most once.
+    """
 
     def __init__(self, services: Services, first_new: int) -> None:
         """Messages with keys from `first_new` on came with this import, or during it."""
@@ -122,7 +128,7 @@ class Overlap:
         if self._window != (window := (earlier.keys[0], at // _TOLERANCE)):
             self._window, self._by_text = window, self._read_around(connection, earlier, window[1] * _TOLERANCE)
         for stored in self._by_text.get(_comparable_text(message.text), ()):
-            # Where both bear the platform's own ids, different ids are different messages.
+            # Where both have the platform's own ids, different ids are different messages.
             is_apart = stored.channel == earlier.keys[0] and all(map(_PLATFORM_ID.fullmatch, (message.id, stored.id)))
             if (
                 _is_near(message, at, stored)
@@ -164,12 +170,16 @@ class _Held(NamedTuple):
 
 
 class _Fix(NamedTuple):
+    """The corrections to make to one stored message."""
+
     message: StoredMessage  # with the right name, link and traits
     versions: list[Revision] | None  # None where they are right
     content: Content | None
 
 
 class Repairer:
+    """Corrects stored messages that differ from the export that is being imported again."""
+
     def __init__(self, services: Services, first_new: int, *, is_second_hand: bool) -> None:
         """Messages with keys from `first_new` on came with this import.
 
@@ -180,14 +190,17 @@ class Repairer:
         self.repaired = set[int]()
 
     def without_known_edits(self, batch: Sequence[Event]) -> list[Event]:
-        """An edit that is stored with other wording is still the same edit. Its time shows that."""
+        """The batch without the edits that are already stored.
+
+        They are matched by time, since the wording may differ.
+        """
         with self._services.database.read() as connection:
             held = self._held(connection, [event for event in batch if isinstance(event, events.Edit)])
         known = {id(event) for each in held for event in each.exported if _position_of(event, each.versions)}
         return [event for event in batch if id(event) not in known]
 
     def repair(self, batch: Sequence[Event]) -> None:
-        """After the batch has been ingested, so that its new edits are among the stored ones."""
+        """Correct the batch's stored messages. Call it after ingesting the batch, so that its new edits are stored."""
         with self._services.database.read() as connection:
             if not self._fixes(connection, batch):
                 return
@@ -266,7 +279,7 @@ class Repairer:
             extractions.accept(connection, homes, clock.now())
 
     def _read_again(self, connection: Connection, fixed: Sequence[StoredMessage]) -> None:
-        """For names and facts, from the first of these messages of one channel to the last."""
+        """Extract names and facts again, from the first of these messages of one channel to the last."""
         channel, cold = fixed[0].channel, self._services.cold
         (at, key), last = min(map(chronological, fixed)), max(map(chronological, fixed))
         after = at, key - 1
@@ -288,7 +301,7 @@ def _turn(m: StoredMessage, text: str) -> Turn:
 
 
 def _position_of(event: events.Message | events.Edit, versions: Sequence[Revision]) -> int | None:
-    """Of the stored edit that was made at the time of this one. The original is at 0."""
+    """The index of the stored edit that has this edit's time, or None. The original is at 0."""
     at = clock.to_micros(event.at) if isinstance(event, events.Edit) and event.at else None
     return max(
         (place for place, version in enumerate(versions) if not version.original and version.at == at), default=None

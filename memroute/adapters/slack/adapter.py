@@ -32,6 +32,8 @@ _EVERYTHING = "*"
 
 
 class SlackAdapter(Adapter):
+    """Runs the Slack app that `[slack]` describes. To add memory to a Bolt app of your own, use `BoltMemory`."""
+
     name = "slack"
 
     def __init__(self, responder: Responder, settings: SlackSettings) -> None:
@@ -172,7 +174,9 @@ class SlackAdapter(Adapter):
         return AuthorizeResult(enterprise_id=None, team_id=me.team, bot_user_id=me.user, bot_token=self._client.token)
 
     async def _receive(self, body: dict[str, Any]) -> BoltResponse:
-        """As a middleware that answers, so that every kind of event is acknowledged, and none before this returns."""
+        """Store an event. It is a middleware that returns the response, so every kind of event is acknowledged, and
+        only after it is stored.
+        """
         event = body.get("event") or {}
         with self.recording():
             await self.responder.hear(*await self._chats.read(event))

@@ -64,6 +64,8 @@ class Identity(NamedTuple):
 
 
 class HistoryPage(NamedTuple):
+    """One page of a channel's or a thread's messages."""
+
     messages: list[Record]
     has_more: bool
     is_limited: bool  # the workspace's plan hides older messages
@@ -111,7 +113,7 @@ async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
 
 
 async def _pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncIterator[AsyncSlackResponse]:
-    """A page may be short, or empty, and still not be the last."""
+    """Every page of a listing. Only the cursor tells the end: a short or empty page may not be the last."""
     cursor = None
     while True:
         yield (response := await call(client, method, cursor=cursor, **{"limit": _PAGE, **arguments}))

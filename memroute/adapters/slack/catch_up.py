@@ -33,6 +33,8 @@ _ALL_KINDS = "public_channel,private_channel,mpim,im"
 
 
 class ComparedMessage(NamedTuple):
+    """What is stored of a message, as far as a comparison with Slack's copy needs it."""
+
     channel: str  # the id that the channel had at the time
     id: str
     thread: str | None
@@ -61,7 +63,7 @@ def between(
 
 
 def content_of(services: Services, message: ComparedMessage) -> Content | None:
-    """None if it has been erased meanwhile."""
+    """The stored content of a message, or None if it has been erased meanwhile."""
     with services.database.read() as connection:
         found = messages.by_id(connection, channels.key_of(connection, message.channel), [message.id])
         texts = read_texts(connection, services.cold, found.values())
@@ -76,7 +78,7 @@ def _addresses(services: Services, connection: Connection, channel: str) -> dict
 
 @dataclass(eq=False)
 class Comparison:
-    """What is left to compare of one channel. It moves from the newest message to the oldest."""
+    """The progress of comparing one channel's stored history with Slack's, from the newest message to the oldest."""
 
     channel: str
     is_dm: bool
@@ -187,7 +189,10 @@ def _sortable(micros: int) -> str:
 
 
 class Backfill:
-    """One channel's failure never keeps another waiting. It is noted in `failures`, and `retry` tries it again."""
+    """Fetches missed history, channel by channel.
+
+    A channel that fails is noted in `failures` for `retry`, and does not hold up the others.
+    """
 
     def __init__(self, responder: Responder, chats: SlackChats, settings: SlackSettings) -> None:
         self._responder, self._chats, self._settings, self._client = responder, chats, settings, chats.client
@@ -195,7 +200,10 @@ class Backfill:
         self.comparisons: deque[Comparison] = deque()
 
     async def everything(self, *, compare: bool) -> None:
-        """With `compare`, each channel's stored history is also queued for comparison with Slack's."""
+        """Catch up with every channel.
+
+        With `compare`, also queue each one's stored history for comparison with Slack's.
+        """
         workspace = await self._chats.workspace()
         team = workspace.me.team
         self.failures.clear()
@@ -278,7 +286,7 @@ class Backfill:
     async def _start_comparison(self, channel: str, is_dm: bool) -> None:
         if (earliest := await self._responder.call(earliest_stored, address(channel))) is None:
             return
-        # The one that has got furthest goes on, or frequent reconnects would keep old history from its turn.
+        # Keep the comparison that has got furthest. Otherwise, with frequent reconnects, old history is never compared.
         under_way = sorted((each for each in self.comparisons if each.channel == channel), key=lambda each: each.latest)
         for comparison in under_way[1:]:
             self.comparisons.remove(comparison)
@@ -286,7 +294,10 @@ class Backfill:
         await compare_next(self._responder, self._chats, comparison, is_first_look=True)
 
     async def _fetch(self, channel: str, is_dm: bool) -> None:
-        """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
+        """Fetch the channel's messages since its cursor.
+
+        Only a finished fetch moves the cursor: if a live event did, the gap before it would never be fetched.
+        """
         key, started = last_fetch_key(address(channel)), clock.now()
         cursor = await self._responder.call(adapter_state.read_value, key)
         since = int(cursor) - clock.MINUTE if cursor else started - round(self._settings.backfill_days * clock.DAY)

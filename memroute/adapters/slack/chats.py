@@ -44,11 +44,15 @@ _PERMALINK = re.compile(r"https://(?:[\w-]+\.)*slack(?:-gov)?\.com/(?:archives|f
 
 
 class Converted(NamedTuple):
+    """The memroute events in one Slack event, and the message for the bot if it has one."""
+
     events: list[Event]
     heard: Heard | None = None  # not among the events
 
 
 class SlackChats:
+    """Slack's `Platform`: it converts Slack's events, and sends answers."""
+
     name = "slack"
 
     def __init__(self, responder: Responder, client: AsyncWebClient, team_id: str | None = None) -> None:
@@ -69,7 +73,7 @@ class SlackChats:
             await self._workspace.stop()
 
     async def read(self, event: Record) -> Converted:
-        """What an event says, once the readers that it affects are up to date."""
+        """Convert an event, after bringing the member lists that it affects up to date."""
         workspace, kind, channel = await self.workspace(), event.get("type"), channel_of(event)
         try:
             await self._update_readers(workspace, event, channel)
@@ -118,7 +122,7 @@ class SlackChats:
             return []
         inner = record["message"] if isinstance(record.get("message"), dict) else record
         if inner.get("user") == workspace.me.user or inner.get("bot_id") == workspace.me.bot:
-            # The bot's own words are recorded as they are sent, with what they drew on.
+            # The bot's own words are recorded as they are sent, with their sources.
             events = [event for event in events if event.type in ("delete", "reaction")]
         own = address(workspace.me.user)
         return await self._relocated([e for e in events if not (e.type == "reaction" and e.author == own)], channel)
@@ -220,5 +224,5 @@ def _blocks(text: str) -> str | None:
 
 
 def _escaped(text: str) -> str:
-    """Or a recalled <!channel> would notify everyone."""
+    """Escape Slack's control characters, so that a quoted <!channel> does not notify everyone."""
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -50,7 +50,7 @@ _FLAG = re.compile("flag-([a-z]{2})")
 
 @dataclass
 class WorkspaceNames:
-    """What is known of a workspace, by Slack's bare ids."""
+    """The names of a workspace's people and channels, by Slack's ids, for turning mentions into text."""
 
     people: dict[str, str] = field(default_factory=dict)
     channels: dict[str, str] = field(default_factory=dict)
@@ -67,12 +67,16 @@ class WorkspaceNames:
 
 
 class MessageBody(NamedTuple):
+    """A Slack message's text, parts and files."""
+
     text: str
     parts: tuple[Part, ...] | None
     files: tuple[File, ...] | None  # empty where the message had files and they were deleted
 
 
 class _Span(NamedTuple):
+    """A piece of a message's text, with its kind if it is a quotation, a preview or code."""
+
     text: str
     kind: PartKind | None = None
     name: str | None = None
@@ -291,7 +295,7 @@ def _attachment_span(attachment: Record, directory: WorkspaceNames, *, is_from_a
 
 
 def _files(records: list[Record], room: int) -> Iterator[File]:
-    """`room` is how many characters their texts may have together."""
+    """The message's files. `room` is how many characters their texts may have together."""
     for record in records[:MAX_FILES]:
         name = clean_name(string_in(record, "name")) or clean_name(string_in(record, "title"))
         if not name or record.get("mode") == "tombstone":
@@ -323,7 +327,7 @@ def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> M
 
 
 def _is_from_app(message: Record, directory: WorkspaceNames) -> bool:
-    """A person who posts through an app has a `bot_id` too."""
+    """Whether an app wrote the message. A `bot_id` is not enough: a person who posts through an app has one too."""
     user = string_in(message, "user")
     return bool(string_in(message, "bot_id")) and (user not in directory.people or user in directory.bots)
 
@@ -341,7 +345,7 @@ def _author(message: Record, directory: WorkspaceNames) -> tuple[str, str | None
 
 
 def _reactions(record: Record, channel: str) -> Iterator[Reaction]:
-    """Slack does not say when they were made. Dated at the message, they yield to any later change."""
+    """The reactions listed on a message. Slack gives no times, so they get the message's, and any later change wins."""
     ts, unnamed = record["ts"], Counter[str]()
     for reaction in _records(record.get("reactions")):
         if name := string_in(reaction, "name"):

@@ -17,11 +17,13 @@ from memroute.events import Delete, Edit, Event, Message
 
 
 class BoltMemory(AsyncMiddleware):
-    """For `app.use`. It records each event before Bolt acknowledges it, and what listeners post through `say`,
-    `say_stream` or `client`. A listener of a person's new message finds the context in `context["memory_context"]`.
+    """Adds memory to your Bolt app: `app.use(BoltMemory(responder, app))`.
 
-    With `commands`, memroute's chat commands are answered here and reach no listener; "help" stays yours.
-    `team_id` names the workspace to serve, where an org-wide token reaches several.
+    It stores each event before Bolt acknowledges it, and whatever your listeners post through `say`, `say_stream` or
+    `client`. A listener for a person's new message finds its context in `context["memory_context"]`.
+
+    With `commands`, memroute's chat commands are answered here and do not reach your listeners. "help" always reaches
+    them. Set `team_id` to choose the workspace if an org-wide token reaches several.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class BoltMemory(AsyncMiddleware):
     async def async_process(
         self, *, req: AsyncBoltRequest, resp: BoltResponse, next: Callable[[], Awaitable[BoltResponse]]
     ) -> BoltResponse | None:
+        """Store the event, add its context, and run the listeners. Bolt calls this for each request."""
         (await self._chats.workspace()).renew_old_users()
         if not self._has_resumed:
             await self._responder.resume(self._chats)
@@ -63,6 +66,8 @@ class BoltMemory(AsyncMiddleware):
 
 
 class _OwnDeletions(AsyncMiddleware):
+    """Middleware that records deletions of the bot's own messages, which Bolt would otherwise drop."""
+
     def __init__(self, responder: Responder, chats: SlackChats) -> None:
         self._responder, self._chats = responder, chats
 
@@ -77,6 +82,8 @@ class _OwnDeletions(AsyncMiddleware):
 
 
 class _RecordingClient(AsyncWebClient):
+    """A copy of Bolt's client that also stores the messages that it posts, edits and deletes."""
+
     def __init__(self, client: AsyncWebClient, responder: Responder, chats: SlackChats, decision: str | None) -> None:
         vars(self).update(vars(client))
         self._responder, self._chats, self._decision = responder, chats, decision

@@ -34,17 +34,19 @@ def is_shared(info: Record) -> bool:
 
 
 class Workspace:
+    """Keeps the stored team and member lists in step with Slack."""
+
     def __init__(self, responder: Responder, client: AsyncWebClient, me: Identity) -> None:
         self._responder, self._client, self.me = responder, client, me
         self.directory = WorkspaceNames(url=me.url)
         self.directory.bots.add(me.user)
-        self.is_listening = False  # whether events are arriving, which keep the watched channels true
+        self.is_listening = False  # whether events are arriving, which keep the watched channels' lists current
         self._staff: set[str] = set()
         self._outsiders: set[str] = set()
         self._deactivated: set[str] = set()
         self._users_loaded_at: float | None = None
         self._users_doubted_at = -math.inf
-        self._changed_users: set[str] = set()  # since the loading began, so its records of them may be older
+        self._changed_users: set[str] = set()  # changed since `_load_users` began, so its records of them may be stale
         self._met: set[str] = set()
         self._watched: set[str] = set()
         self._formers: dict[str, list[Room]] = {}
@@ -53,7 +55,10 @@ class Workspace:
         self._lookups: dict[str, asyncio.Task[object]] = {}
 
     def forget(self) -> None:
-        """Events may have been missed, so every list is fetched again before it is relied on."""
+        """Mark every list as stale because events may have been missed.
+
+        Each is fetched again before it is relied on.
+        """
         self._users_doubted_at = time.monotonic()
         self._watched.clear()
         self._fetched_at.clear()
@@ -76,7 +81,10 @@ class Workspace:
             await asyncio.wait(tasks, timeout=_LOOKUP_SECONDS)
 
     def _look_up(self, subject: str, lookup: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
-        """One task for each subject. It outlives those who wait for it, so a slow lookup is not started over."""
+        """Start a lookup, or join the running one for this subject.
+
+        It goes on after its callers stop waiting, so a slow one is not started over.
+        """
 
         def finish(task: asyncio.Task[object]) -> None:
             if self._lookups.get(subject) is task:
@@ -95,7 +103,7 @@ class Workspace:
         started = time.monotonic()
         await asyncio.shield(self._look_up("users", self._load_users()))
         if started > self._users_doubted_at >= (self._users_loaded_at or -math.inf):
-            await self.load_users()  # the loading that was under way began before the doubt
+            await self.load_users()  # the load that we joined began before `forget`, so it may be stale
 
     async def _load_users(self) -> None:
         started, self._changed_users = time.monotonic(), set()
@@ -108,7 +116,11 @@ class Workspace:
         self._users_loaded_at = started
 
     async def note_user(self, user: Record) -> None:
-        """The event may be a late repeat, so it can only take someone out of the team. Slack is asked for the rest."""
+        """Handle a change to a user.
+
+        The event may be a late repeat, so it is trusted only to take someone out of the team. The rest is fetched from
+        Slack.
+        """
         id, was_deactivated = user["id"], user["id"] in self._deactivated
         if any(map(user.get, ("deleted", "is_restricted", "is_ultra_restricted"))):
             await self._change_user(user)
@@ -167,7 +179,7 @@ class Workspace:
         return self._is_reported(channel)
 
     def renew_old_users(self) -> None:
-        """In the background. No event tells of a user who vanishes from the list."""
+        """Reload the user list in the background if it is old. No event reports a user who vanishes from it."""
         if self._users_loaded_at is None or time.monotonic() > self._users_loaded_at + _USERS_SECONDS:
             self._look_up("users", self._load_users())
 
@@ -195,7 +207,10 @@ class Workspace:
             return info
 
     async def was_followed(self, room: Room) -> bool:
-        """False for an imported private channel that the bot never saw, which an operator may still share."""
+        """Whether the bot has ever tracked this channel.
+
+        False for an imported private channel that it never saw, which an operator may still share.
+        """
         if room.team:
             return room.team == address(self.me.team)
         values = [
@@ -297,7 +312,7 @@ class Workspace:
             (group.add if belongs else group.discard)(id)
 
     async def _declare_team(self, *, is_complete: bool) -> None:
-        """Before the whole list has been loaded, only those who changed are put right."""
+        """Store the team's members. Until the whole user list has been loaded, only those who changed are updated."""
         team = address(self.me.team)
         async with self._locks[team]:
             stored = await self._responder.call(adapter_state.team_members, team)
@@ -313,5 +328,5 @@ def _confirmed_key(room: Room) -> str:
 
 
 def last_fetch_key(channel: str) -> str:
-    """The name of the mark that holds the time of a channel's last complete fetch."""
+    """The key under which the time of a channel's last complete fetch is stored."""
     return f"fetched {channel}"

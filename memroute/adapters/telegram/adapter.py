@@ -33,6 +33,8 @@ _MENU = {
 
 
 class TelegramAdapter(Adapter):
+    """Runs the Telegram bot that `[telegram]` describes. To add memory to a bot of your own, use `AiogramMemory`."""
+
     name = "telegram"
 
     def __init__(self, responder: Responder, settings: TelegramSettings) -> None:
@@ -88,7 +90,11 @@ class TelegramAdapter(Adapter):
         return findings
 
     async def _poll(self) -> None:
-        """A higher offset is what confirms an update. None is stored: after a restart, repeats are duplicates."""
+        """Fetch updates in a loop.
+
+        Asking for a higher offset confirms the earlier ones. The offset is not stored, since updates that are repeated
+        after a restart are dropped as duplicates.
+        """
         offset, wait = None, 0  # the first call returns at once, which shows that polling works
         while True:
             method = GetRawUpdates(offset=offset, timeout=wait, allowed_updates=[*UPDATES])

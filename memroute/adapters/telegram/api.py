@@ -35,30 +35,44 @@ _NO_SUCH_CHAT = ("chat not found", "chat was deactivated", "chat was deleted", "
 # These return plain JSON. aiogram's models refuse a whole answer that lacks a field which is newer than the server,
 # or that has a value which is newer than aiogram.
 class GetRawUpdates(GetUpdates):
+    """`getUpdates`, returning plain JSON."""
+
     __returning__ = list[dict[str, Any]]
 
 
 class SendRawMessage(SendMessage):
+    """`sendMessage`, returning plain JSON."""
+
     __returning__ = dict[str, Any]
 
 
 class GetRawMe(GetMe):
+    """`getMe`, returning plain JSON."""
+
     __returning__ = dict[str, Any]
 
 
 class GetRawWebhookInfo(GetWebhookInfo):
+    """`getWebhookInfo`, returning plain JSON."""
+
     __returning__ = dict[str, Any]
 
 
 class GetRawChat(GetChat):
+    """`getChat`, returning plain JSON."""
+
     __returning__ = dict[str, Any]
 
 
 class GetRawChatMember(GetChatMember):
+    """`getChatMember`, returning plain JSON."""
+
     __returning__ = dict[str, Any]
 
 
 class GetRawChatAdministrators(GetChatAdministrators):
+    """`getChatAdministrators`, returning plain JSON."""
+
     __returning__ = list[dict[str, Any]]
 
 
@@ -67,6 +81,8 @@ _KEPT_ALIVE = (Response[list[dict[str, Any]]], Response[dict[str, Any]])
 
 
 class MovedError(PlatformError):
+    """The group has become a supergroup, whose id is `to`."""
+
     def __init__(self, to: int) -> None:
         super().__init__(f"the group has become supergroup {to}")
         self.to = to

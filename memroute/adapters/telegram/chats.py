@@ -26,13 +26,15 @@ _NEW_DESCRIPTION = ("new_chat_title", "community_chat_added", "community_chat_re
 
 
 class Update(NamedTuple):
-    """What an update says, once its chat's readers are up to date."""
+    """The events in one Telegram update, and the message for the bot if it has one."""
 
     events: list[Event]
     heard: Heard | None = None  # not among the events
 
 
 class TelegramChats:
+    """Telegram's `Platform`: it converts updates to events, and sends answers."""
+
     name = "telegram"
 
     def __init__(self, responder: Responder, bot: Bot) -> None:
@@ -50,7 +52,10 @@ class TelegramChats:
         return self._me
 
     async def read(self, update: Record) -> Update:
-        """A malformed update says nothing: delivering it again would only hold up all that follow."""
+        """Convert an update, after bringing its chat's readers up to date.
+
+        A malformed one is logged and skipped, since a retry would only block those after it.
+        """
         me = await self.identify()
         try:
             step = self._parse(update, me)
@@ -62,7 +67,7 @@ class TelegramChats:
         return (await step if step else None) or Update([])
 
     def _parse(self, update: Record, me: Me) -> Awaitable[Update | None] | None:
-        """Reads the update at once, and returns the work that needs the store or Telegram."""
+        """Parse the update now, and return an awaitable for the part that needs the store or Telegram."""
         number = number_at(update, "update_id")
         if change := update.get("chat_member") or update.get("my_chat_member"):
             return self._note_member(change, me, is_own=not update.get("chat_member"))
@@ -85,7 +90,7 @@ class TelegramChats:
         return self._read_message(record, message, None if edited else heard, edits)
 
     def _heard(self, record: Record, message: Message, me: Me) -> Heard | None:
-        """A command that names no bot is for this one only if this one knows it."""
+        """The message as one for the bot, or None. A command that names no bot counts only if it is one of ours."""
         words, command = converter.words_for(me, record), converter.bare_command(record)
         is_chinese = string_at(object_at(record, "from"), "language_code").startswith("zh")
         said, is_direct = (command or "") if words is None else words, converter.is_private(record["chat"])
@@ -163,7 +168,7 @@ class TelegramChats:
             await self._readers.note_move(chat, moved.to, clock.now())
             record = await self._send(moved.to, part, None, None)
         except PlatformError as error:
-            if error.code == LOST and chat < 0:  # or the bot is only muted, which asking about the group tells
+            if error.code == LOST and chat < 0:  # the bot may only be muted, so ask about the group
                 await self._readers.note_change(chat, clock.now())
             raise
         if sent := converter.to_message(record, self._bot.id):

@@ -30,11 +30,15 @@ _PART_KINDS: dict[str, PartKind] = {
 
 
 class Me(NamedTuple):
+    """The bot's own id and username."""
+
     id: int
     username: str
 
 
 class _Entity(NamedTuple):
+    """A formatted span of a message, with its offsets converted to characters."""
+
     record: Record
     start: int  # in characters
     end: int
@@ -65,12 +69,16 @@ def address(telegram_id: int | str) -> str:
 
 
 def time_of(seconds: int, update_id: int | None = None) -> datetime:
-    """Dates are whole seconds; the update's number orders two changes within one."""
+    """Telegram's dates are whole seconds, so the update's number is used as microseconds, to keep the order."""
     return datetime.fromtimestamp(seconds, UTC).replace(microsecond=(update_id or 0) % 1_000_000)
 
 
 def message_id(chat: Record, number: int, bot: int) -> str:
-    """Outside supergroups and channels each account numbers messages for itself, so a new bot would reuse ids."""
+    """The id to store for a message.
+
+    Outside supergroups and channels each account numbers messages for itself, so the bot's id is added; otherwise a new
+    bot would reuse ids.
+    """
     is_shared = chat.get("type") in ("supergroup", "channel") or chat["id"] < -_CHANNEL_OFFSET
     return str(number) if is_shared else f"{bot}-{number}"
 
@@ -80,7 +88,7 @@ def number_of(id: str) -> int:
 
 
 def permalink(chat: int, number: int, username: str = "", topic: str | None = None) -> str | None:
-    """Only the messages of supergroups and channels have one."""
+    """A link to the message, or None: only supergroups and channels have links."""
     if chat >= -_CHANNEL_OFFSET:
         return None
     place = username if re.fullmatch(r"\w{1,64}", username, re.ASCII) else f"c/{-chat - _CHANNEL_OFFSET}"
@@ -93,7 +101,7 @@ def is_private(chat: Record) -> bool:
 
 
 def has_one_audience(record: Record) -> bool:
-    """False where the chat's id says nothing of who reads the message."""
+    """Whether the message is read by its chat's members. False for kinds with other readers, such as business chats."""
     apart = ("receiver_user", "business_connection_id", "guest_query_id", "direct_messages_topic")
     return bool(record["message_id"]) and not any(map(record.get, apart))
 
@@ -104,13 +112,13 @@ def name_of(party: Record) -> str:
 
 
 def topic_of(record: Record) -> str | None:
-    """An ordinary reply has a `message_thread_id` too."""
+    """The message's forum topic, if any. An ordinary reply has a `message_thread_id` too, which does not count."""
     thread = number_at(record, "message_thread_id")
     return str(thread) if thread and record.get("is_topic_message") else None
 
 
 def to_message(record: Record, bot: int) -> Message | None:
-    """None for a notice, such as a join or a pin."""
+    """The record as a message event. None for a service message, such as a join or a pin."""
     body, files = _content(record)
     if not body.text and not files:
         return None
@@ -140,7 +148,7 @@ def to_message(record: Record, bot: int) -> Message | None:
 
 
 def to_edit(record: Record, message: Message, update_id: int | None = None) -> Edit:
-    """An edit carries the whole message, so files that it lacks have gone."""
+    """The record as an edit. Telegram sends the whole message again, so files that it lacks were removed."""
     at = time_of(number_at(record, "edit_date") or record["date"], update_id)
     content = {"text": message.text, "parts": message.parts, "files": message.files or ()}
     return Edit.model_validate({"channel": message.channel, "id": message.id, "at": at, **content})
@@ -206,13 +214,16 @@ def bare_command(record: Record) -> str | None:
 
 
 def _may_be_answered(record: Record) -> bool:
-    """Two bots would answer each other for ever."""
+    """False for messages from bots and channels, since two bots would answer each other for ever."""
     is_from_bot = object_at(record, "from").get("is_bot") and not record.get("sender_chat")
     return not (is_from_bot or record.get("is_automatic_forward") or record["chat"].get("type") == "channel")
 
 
 def _replied(record: Record) -> Record:
-    """Every message in a topic poses as a reply to the topic's first."""
+    """The message that this one replies to.
+
+    Telegram marks every message in a topic as a reply to its first, which does not count.
+    """
     replied = object_at(record, "reply_to_message")
     return replied if replied.get("forum_topic_created") is None else {}
 
@@ -250,7 +261,10 @@ def _entities(record: Record) -> list[_Entity]:
 
 
 def _content(record: Record) -> tuple[Composer, list[File]]:
-    """What a reply quotes is left out: it may be from a chat with other readers, or be erased later."""
+    """The message's text and files.
+
+    What a reply quotes is left out, since it may come from a chat with other readers, or be erased later.
+    """
     body, files, written, position = Composer(), list[File](), _written(record), 0
     entities = _entities(record)
     for entity, start, end in entities:

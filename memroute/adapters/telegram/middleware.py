@@ -28,9 +28,13 @@ _decision: ContextVar[str | None] = ContextVar("memroute_decision", default=None
 
 
 class AiogramMemory:
-    """Records every update and every reply. A message handler with a `memory_context` parameter gets the context.
+    """Adds memory to your aiogram bot. Create it with your dispatcher and bot, then call `start_polling`.
 
-    With `commands`, memroute's chat commands are answered here and reach no handler; /start and /help stay yours.
+    It stores every update and every reply that the bot sends. A message handler that has a `memory_context` parameter
+    is given the context for that message.
+
+    With `commands`, memroute's chat commands are answered here and do not reach your handlers. /start and /help always
+    reach them.
     """
 
     def __init__(self, responder: Responder, dispatcher: Dispatcher, bot: Bot, *, commands: bool = True) -> None:
@@ -46,11 +50,14 @@ class AiogramMemory:
 
     @property
     def allowed_updates(self) -> list[str]:
-        """What your handlers need and what the memory needs, for `set_webhook`."""
+        """The update types that your handlers and the memory need. Pass it to `set_webhook` if you use a webhook."""
         return sorted({*UPDATES, *self._dispatcher.resolve_used_update_types()})
 
     async def start_polling(self, **options: Any) -> None:
-        """As the dispatcher's, but an update is confirmed only once it is written."""
+        """Call this in place of `Dispatcher.start_polling`, with the same options.
+
+        It confirms an update to Telegram only after storing it.
+        """
         options.setdefault("allowed_updates", self.allowed_updates)
         options.setdefault("handle_as_tasks", False)
         await self._dispatcher.start_polling(self._bot, **options)
@@ -83,7 +90,10 @@ class AiogramMemory:
     async def _parse_singly(
         self, make_request: NextRequestMiddlewareType[Any], bot: Bot, method: TelegramMethod[Any]
     ) -> Response[Any]:
-        """One update that aiogram cannot parse would fail its whole batch, again and again."""
+        """If aiogram cannot parse a batch of updates, parse them one by one.
+
+        One bad update would otherwise block the batch for ever.
+        """
         try:
             return await make_request(bot, method)
         except ClientDecodeError as error:
@@ -93,7 +103,10 @@ class AiogramMemory:
             return [self._parsed(record) for record in records]  # type: ignore[return-value]
 
     def _parsed(self, record: Record) -> types.Update:
-        """An empty update holds the place of one that aiogram refuses, which is recorded but reaches no handler."""
+        """Parse one update.
+
+        If aiogram refuses it, return an empty one: the original is stored, but reaches no handler.
+        """
         try:
             return types.Update.model_validate(record, context={"bot": self._bot})
         except ValidationError:
@@ -132,5 +145,5 @@ class AiogramMemory:
 
 
 def _as_record(parsed: types.TelegramObject) -> Record:
-    """As Telegram sent it."""
+    """An aiogram object as the JSON that Telegram sent."""
     return parsed.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)

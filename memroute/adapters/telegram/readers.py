@@ -1,7 +1,7 @@
-"""Who reads each Telegram chat, as far as that can be known.
+"""Tracks who reads each Telegram group, and each chat's auto-delete timer.
 
-Telegram gives a count but no list. People are listed as they are seen, and a group is declared `members`
-only while that list accounts for the whole count. Otherwise it is `open`, and draws on nothing else. A group
+Telegram gives a member count but no list. People are listed as they are seen, and a group is declared `members` only
+while that list accounts for the whole count. Otherwise it is `open`, and shows nothing from other channels. A group
 that the bot has lost, or whose description it does not understand, is `closed`.
 """
 
@@ -86,6 +86,8 @@ def _age(times: dict[int, float], chat: int) -> float:
 
 @dataclass(frozen=True)
 class _Survey:
+    """What Telegram says about a group now."""
+
     title: str | None
     is_public: bool
     history: Literal["since_join", "full"]
@@ -95,6 +97,8 @@ class _Survey:
 
 
 class GroupReaders:
+    """Keeps each group's stored member list in step with Telegram's updates."""
+
     def __init__(self, responder: Responder, bot: Bot) -> None:
         self._responder, self._bot = responder, bot
         self._locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -105,17 +109,17 @@ class GroupReaders:
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def note_speaker(self, chat: int, person: int | None, at: int) -> None:
-        """Somebody spoke in a group; None if anonymously."""
+        """Somebody spoke in a group, so they are a member. `person` is None for an anonymous sender."""
         async with self._locks[chat]:
             room, speaker = await self._room(chat), address(person) if person else None
             is_new = speaker is not None and speaker not in room.joined and room.left.get(speaker, 0) <= at
             is_large = self._counts.get(chat, 0) > MOST_CONFIRMED
-            # What kept a group open may pass unreported, as when a silent member leaves.
+            # An open group's list can become complete without any update, as when a silent member leaves.
             is_due = room.readers != "members" and not is_large and _age(self._surveyed_at, chat) > CACHE_SECONDS
             if not is_new and not is_due and room.declared_at is not None:
                 return
             survey = None if is_large else await self._try_survey(chat)
-            # Joins change the count, so they have been here for as long as it has stood still.
+            # A join changes the count, so the speaker has been a member at least since the count last changed.
             since = min(at - 1, await self._steady_since(chat, survey, at)) if survey else at - 1
             joins = {speaker: max(since, room.left.get(speaker, 0) + 1)} if speaker and is_new else {}
             gone = set[str]()
@@ -128,8 +132,11 @@ class GroupReaders:
     async def note_joins(
         self, chat: int, people: Collection[int], by: int | None, at: int, *, were_outside: bool = True
     ) -> None:
-        """Anyone can add others to a group, unasked. Unless a team vouches for that, they count once they speak,
-        or a stranger could put words into their contexts."""
+        """People joined a group, or were added by `by`.
+
+        Anyone can add others without asking, so a stranger could use that to put words into their contexts. Added
+        people therefore count only once they speak, unless a team trusts the group or `by` is in a team.
+        """
         async with self._locks[chat]:
             room = await self._room(chat)
             if were_outside and (newcomers := set(people) - {self._bot.id}):
@@ -152,7 +159,7 @@ class GroupReaders:
                 await self._declare(room, await self._try_survey(chat), at, {}, {address(person)})
 
     async def note_change(self, chat: int, at: int) -> None:
-        """The group's title, its community, or the bot's standing in it, is new."""
+        """The group's title or community changed, or the bot's own status in it did."""
         self._verified_at.pop(chat, None)
         await self.note_joins(chat, (), None, at)
 
@@ -216,7 +223,7 @@ class GroupReaders:
         return bool(is_member(object_at(found)))
 
     async def _survey(self, chat: int) -> _Survey:
-        """Closes the group if it is lost or not understood."""
+        """Ask Telegram about a group. If the bot has lost it, or the answer is not understood, close it and raise."""
         try:
             return await self._ask(chat)
         except PlatformError as error:
@@ -248,7 +255,7 @@ class GroupReaders:
         )
 
     async def _try_survey(self, chat: int) -> _Survey | None:
-        """Recording must go on when Telegram will not say; the group then draws on no other."""
+        """Like `_survey`, but None on failure, so that messages are still stored. The group is then treated as open."""
         self._surveyed_at[chat] = time.monotonic()
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
@@ -278,7 +285,7 @@ class GroupReaders:
         await self._responder.call(adapter_state.write_value, _newcomers_key(chat), value, CACHE_SECONDS * clock.SECOND)
 
     async def _last_count(self, chat: int) -> tuple[int, int] | None:
-        """With the time since which it has stood."""
+        """The last known member count, and the time since which it has not changed."""
         count, _, since = (await self._responder.call(adapter_state.read_value, _count_key(chat)) or "").partition(" ")
         return (int(count), int(since)) if count else None
 
@@ -314,7 +321,7 @@ class GroupReaders:
             events.append(Membership.model_validate(fields))
         members = (room.joined.keys() | joins.keys()) - set(absent)
         is_complete = survey and not survey.is_public and len(members) == survey.count <= MOST_CONFIRMED
-        # Only Telegram's word opens a closed group again, and that must be dated after the closing.
+        # A closed group reopens only after Telegram has described it, and that event must be dated after the closing.
         is_closed = (await self._room(chat_id(room.address))).readers == "closed"
         changed_at = max([declared_at, _latest_change(room), *(when for _, _, when in dated)])
         now = Channel(
@@ -334,7 +341,7 @@ class GroupReaders:
         await self._responder.hear(events)
 
     async def _close(self, chat: int) -> None:
-        """Outside the group the bot learns of nobody's leaving, so nothing flows from it, whatever was granted."""
+        """Close a group: outside it the bot cannot see who leaves. Nothing from it is shown then, even by a grant."""
         self._verified_at.pop(chat, None)
         self._counts.pop(chat, None)
         room = await self._room(chat)
@@ -347,7 +354,10 @@ class GroupReaders:
 
 
 class Timers:
-    """A timer applies to the messages that are sent while it is set, so the times of its changes are kept."""
+    """Tracks each chat's auto-delete timer.
+
+    A timer applies to messages sent while it is set, so its recent changes are stored with their times.
+    """
 
     def __init__(self, responder: Responder, bot: Bot) -> None:
         self._responder, self._bot = responder, bot

@@ -33,7 +33,7 @@ _HEADERS = {
 
 
 def create_console(memory: Memory, adapters: Callable[[], Sequence[Health]] = tuple) -> FastAPI:
-    """An application to mount under any path. `adapters` tells how the platforms are doing."""
+    """The console, as an application to mount under any path. `adapters` returns each platform's health."""
     app = FastAPI(openapi_url=None)
     app.state.memory, app.state.adapters = memory, adapters
     for part in (sign_in, overview, channels, access, blocks, questions, entities, records):
@@ -74,7 +74,7 @@ def create_console(memory: Memory, adapters: Callable[[], Sequence[Health]] = tu
 
 
 def _refusal(request: Request) -> Response | None:
-    """A form is parsed before anybody knows who sent it, so its size is checked first."""
+    """Refuse a form that is too large. Forms are parsed before the sender is authenticated, so this comes first."""
     if request.method != "POST":
         return None
     if "transfer-encoding" in request.headers:

@@ -1,4 +1,4 @@
-"""Cuts a text into the stretches that a page marks. The template escapes each, so no HTML is made here."""
+"""Cuts a text into pieces for a page to highlight. The template escapes each piece, so no HTML is made here."""
 
 import re
 from collections import defaultdict
@@ -13,13 +13,15 @@ _LEAD = 80  # characters shown before the first match of a long text
 
 
 class Highlight(NamedTuple):
+    """A piece of a text, and whether to highlight it."""
+
     text: str
     marked: bool
     points: tuple[int, ...] = ()  # the key points that quote it
 
 
 def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> list[Highlight]:
-    """Where each key point quotes the text, and where the dropped details stand in the rest."""
+    """Cut a message into the pieces that key points quote, the details that they dropped, and the rest."""
     quoted = defaultdict[int, tuple[int, ...]](tuple)
     for point, quote in quotes.items():
         if (start := text.find(quote)) >= 0:
@@ -42,7 +44,7 @@ def matched(text: str, query: str, longest: int = 500) -> list[Highlight]:
 
 
 def _places(text: str, words: Iterable[str]) -> Iterator[int]:
-    """40 is not in 400, but Chinese has no edges to respect."""
+    """The positions of the words' characters. Latin words must match whole (40 is not in 400); Chinese need not."""
     for word in list(dict.fromkeys(words))[:_MOST_WORDS]:
         before, after = (edge.isascii() and edge.isalnum() for edge in (word[0], word[-1]))
         pattern = f"{'(?<![A-Za-z0-9])' * before}{re.escape(word)}{'(?![A-Za-z0-9])' * after}"

@@ -50,12 +50,14 @@ _MESSAGES_READ, _MOST_OFFERED = 2000, 30
 
 
 class User(NamedTuple):
+    """A person who is signed in, named by their token."""
+
     name: str
     role: Literal["operator", "auditor"]
 
 
 def sign_in(services: Services, token: str) -> str:
-    """Returns the new session's secret, of which only a digest is kept."""
+    """Start a session and return its secret. Only a digest is stored, and the session ends if the token is revoked."""
     token = token.strip()
     if hmac.compare_digest(token.encode(), first_operators_token(services).encode()):
         name = FIRST_OPERATOR
@@ -94,7 +96,7 @@ def sign(secret: str, text: str) -> str:
 
 
 def _holder(services: Services, name: str, secret: str) -> tuple[User, str] | None:
-    """Who has the token of this name today, and a proof that differs for any other token given the same name."""
+    """The user whose token has this name now, and a proof that changes if the name is given to a new token."""
     if name == FIRST_OPERATOR:
         return User(name, "operator"), sign(secret, first_operators_token(services))
     token = next((token for token in list_tokens(services) if token.name == name), None)
@@ -108,10 +110,12 @@ def _session_key(secret: str) -> str:
 
 
 class SignedOutError(Exception):
-    pass
+    """Raised to send the browser to the sign-in page."""
 
 
 class Visit:
+    """One request to the console, with its user and the helpers that build its response."""
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.services: Services = request.app.state.memory.services
@@ -159,7 +163,10 @@ class Visit:
         return HTMLResponse(html, status)
 
     def form_page(self, template: str, answer: Callable[[], Mapping[str, Any]], /, **values: Any) -> Response:
-        """A page whose form stays as it was typed, with the cause beside it, if `answer` refuses the input."""
+        """Render a page with what `answer` returns.
+
+        If that refuses the input, show the form as typed, with the error.
+        """
         try:
             found = answer()
         except (InvalidInputError, NotFoundError) as error:
@@ -173,7 +180,7 @@ class Visit:
         return RedirectResponse(self.url(path, **query), 303)
 
     def keep_secret(self, response: Response) -> Response:
-        # Behind a TLS proxy the request itself is plain, and only the browser's Origin tells.
+        # Behind a TLS proxy the request arrives as HTTP, and only the Origin header shows that the browser uses HTTPS.
         is_tls = self.request.url.scheme == "https" or self.request.headers.get("origin", "").startswith("https:")
         response.set_cookie(COOKIE, self.secret, path=self.root or "/", httponly=True, samesite="lax", secure=is_tls)
         return response
@@ -245,12 +252,14 @@ TEMPLATES.filters["origin"] = describe
 
 
 class Active(NamedTuple):
+    """The channels and people that were active most recently."""
+
     channels: list[str]
     people: dict[str, str]  # names, by identity
 
 
 class Labels:
-    """Whatever has no name is called by its address."""
+    """Display names of people and channels, for templates. The address stands in for a missing name."""
 
     def __init__(self, services: Services, connection: Connection) -> None:
         self._checker, self._connection = services.checker, connection
@@ -260,7 +269,7 @@ class Labels:
 
     @cached_property
     def lately_active(self) -> Active:
-        """For a form to suggest."""
+        """The channels and people to suggest in a form."""
         said = activity.latest_speakers(self._connection, _MESSAGES_READ)
         keys = list(dict.fromkeys(channel for channel, _, _ in said))[:_MOST_OFFERED]
         people = dict.fromkeys(author for _, author, _ in said)

@@ -84,7 +84,7 @@ def called(identity: str, name: str | None) -> set[str]:
 
 @dataclass
 class Remarks:
-    """What the summary should say of the last reading."""
+    """What a reader noticed in its last pass, for the import's summary."""
 
     left_out: Counter[str] = field(default_factory=Counter)  # on purpose, by kind
     expects_messages: bool = True  # an event file need not hold any
@@ -94,6 +94,8 @@ class Remarks:
 
 
 class HistoryFile(Protocol):
+    """An opened history of any format."""
+
     format: str
     size: int
     position: int
@@ -104,13 +106,15 @@ class HistoryFile(Protocol):
 
 
 class ExportFile(NamedTuple):
+    """One file of an export, in a folder or a zip."""
+
     path: PurePosixPath
     size: int
     open: Callable[[], IO[bytes]]
 
 
 def normal_name(name: str) -> str:
-    """macOS stores accents apart from their letters."""
+    """A file name in NFC form, since macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -171,7 +175,7 @@ def _is_believable(moment: datetime) -> datetime:
 
 
 def whole_characters(text: str) -> str:
-    """Half a surrogate pair is mended, as where a platform cut an emoji; bytes that were not UTF-8 are refused."""
+    """Replace half a surrogate pair, as where a platform cut an emoji. Raises if the file's bytes were not UTF-8."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -218,7 +222,7 @@ def files_of(named: Iterable[tuple[str | None, str | None]]) -> tuple[File, ...]
 
 
 def with_edit(message: Message, edited_at: datetime | None) -> list[Entry]:
-    """Where the message is already stored it is a duplicate, and only the edit brings its text up to date."""
+    """The message, and an edit if it was edited. If the message is stored already, only the edit updates its text."""
     if edited_at is None or edited_at == message.at:
         return [message]
     content = {field: getattr(message, field) for field in ("channel", "id", "text", "parts", "files")}
@@ -241,6 +245,8 @@ def reactions_to(message: Message, given: Iterable[tuple[str, Iterable[str], int
 
 
 class FormatReader(ABC):
+    """The base class for a format that is read file by file. Subclasses implement `read`."""
+
     format: str
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints) -> None:
@@ -266,7 +272,7 @@ class FormatReader(ABC):
             self.position = self._done = self._done + file.size
 
     def following(self, content: IO[bytes], items: Iterable[T]) -> Iterator[T]:
-        """Keeps `position` level with the reading of `content`."""
+        """Yield the items, updating `position` as `content` is read."""
         for item in items:
             self.position = self._done + content.tell()
             yield item
@@ -279,7 +285,7 @@ class FormatReader(ABC):
         return Skipped(f"{clean_name(str(file.path))}, line {line}", reason)
 
     def attempt(self, file: ExportFile, line: int, convert: Callable[..., Iterable[Entry]], *of: object) -> list[Entry]:
-        """All that one record amounts to, or else why it cannot be taken."""
+        """Convert one record to its entries, or to a `Skipped` that says why it is invalid."""
         try:
             return list(convert(*of))
         except ValidationError as error:

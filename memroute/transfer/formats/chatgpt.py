@@ -42,11 +42,15 @@ _CITATION = re.compile(" ?\ue200(?:file)?cite\ue202[^\ue200\ue201]*\ue201")
 
 
 class _Part(Shape):
+    """A piece of a message's content, such as text or an image."""
+
     content_type: Lenient[str] = None
     text: Lenient[Words] = None
 
 
 class _Content(_Part):
+    """A message's content."""
+
     parts: tuple[Words | _Part | None, ...] = ()
 
     def lines(self) -> Iterator[str | None]:
@@ -59,20 +63,28 @@ class _Content(_Part):
 
 
 class _Author(Shape):
+    """A message's author, known only by role."""
+
     role: str
 
 
 class _Attachment(Shape):
+    """An uploaded file."""
+
     name: DisplayName
 
 
 class _Metadata(Shape):
+    """The fields of a message's metadata that the import uses."""
+
     is_visually_hidden_from_conversation: Lenient[bool] = None
     attachments: LenientList[_Attachment] = ()
     targeted_reply: Lenient[Words] = None  # the words of an answer that the user selected to ask about
 
 
 class _Said(Shape):
+    """One exported message."""
+
     author: _Author
     create_time: LenientTime = None
     content: _Content = _Content()
@@ -87,6 +99,8 @@ class _Said(Shape):
 
 
 class _Head(Shape):
+    """A conversation's fields, without its messages."""
+
     id: Optional[Id] = None
     conversation_id: Optional[Id] = None
     title: Lenient[DisplayName] = None
@@ -96,6 +110,8 @@ class _Head(Shape):
 
 @dataclass
 class _Node:
+    """A node of a conversation's tree."""
+
     line: int
     parent: str | None
     message: Any
@@ -107,6 +123,8 @@ class _Node:
 
 @dataclass
 class _Conversation:
+    """One conversation, as read from the file."""
+
     line: int = 0
     fields: dict[str | int, Any] = field(default_factory=dict)
     nodes: dict[str, _Node] = field(default_factory=dict)
@@ -129,6 +147,8 @@ def _seconds(value: object) -> float:
 
 
 class ChatGptExport(FormatReader):
+    """Reads a ChatGPT export. Each conversation becomes a channel that only its owner reads."""
+
     format = "chatgpt"
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints, account: ExportFile | None = None) -> None:
@@ -137,7 +157,10 @@ class ChatGptExport(FormatReader):
 
     @cached_property
     def _owner(self) -> str:
-        """Never one identity for every export's "user", or two people's conversations would be one person's."""
+        """The identity of the export's user.
+
+        It differs between exports, so that two people's conversations stay apart.
+        """
         for path, _, value, _ in self.leaves(self._account, ()) if self._account else ():
             if path == (0, "id") and isinstance(value, str) and value.isprintable() and 0 < len(value) < 200:
                 return f"chatgpt:{value}"

@@ -40,7 +40,7 @@ def _format_shown_by(leaf: Leaf) -> str | None:
 
 
 def format_of(file: ExportFile) -> str | None:
-    """None for an event file too."""
+    """The file's format, or None if it is unknown or an event file."""
     with file.open() as content:
         for leaf in islice(json_leaves(content, ("messages", "results", "mapping")), _LEAVES_TO_RECOGNISE):
             if leaf.path[:1] != (0,):

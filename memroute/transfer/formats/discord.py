@@ -42,10 +42,14 @@ _CODE_OR_QUOTE = re.compile(r"```.*?(?:```|\Z)|^(>>> )", re.DOTALL | re.MULTILIN
 
 
 class _Shape(Shape):
+    """A record of the exporter's, whose field names are in camel case."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
 
 class _User(_Shape):
+    """An author, or a person who is mentioned or reacts."""
+
     id: Id
     name: Lenient[DisplayName] = None
     nickname: Lenient[DisplayName] = None
@@ -53,6 +57,8 @@ class _User(_Shape):
 
 
 class _Attachment(_Shape):
+    """An attached file."""
+
     file_name: Lenient[DisplayName] = None
     url: Lenient[str] = None
 
@@ -63,15 +69,21 @@ class _Attachment(_Shape):
 
 
 class _Named(_Shape):
+    """An embed's author or field, or a sticker."""
+
     name: Words = ""
     value: Words = ""
 
 
 class _Footer(_Shape):
+    """An embed's footer."""
+
     text: Words = ""
 
 
 class _Embed(_Shape):
+    """A link preview, or a bot's rich card."""
+
     title: Lenient[Words] = None
     description: Lenient[Words] = None
     url: Lenient[str] = None
@@ -86,6 +98,8 @@ class _Embed(_Shape):
 
 
 class _Content(_Shape):
+    """What a message and a forwarded message both have."""
+
     content: Words = ""
     attachments: LenientList[_Attachment] = ()
     embeds: LenientList[_Embed] = ()
@@ -99,17 +113,23 @@ class _Content(_Shape):
 
 
 class _Reference(_Shape):
+    """The message that is replied to or forwarded."""
+
     message_id: Lenient[Id] = None
     channel_id: Lenient[Id] = None
     guild_id: Lenient[Id] = None
 
 
 class _Emoji(_Shape):
+    """A reaction's emoji."""
+
     id: Lenient[Id] = None  # only a server's own have one
     name: DisplayName
 
 
 class _Reaction(_Shape):
+    """One emoji's reactions to a message."""
+
     emoji: _Emoji
     count: Lenient[int] = None
     users: LenientList[_User] = ()
@@ -121,6 +141,8 @@ class _Reaction(_Shape):
 
 
 class _Record(_Content):
+    """One exported message."""
+
     id: Id
     type: Id = "Default"
     timestamp: datetime
@@ -148,6 +170,8 @@ class _Record(_Content):
 
 
 class _Channel(_Shape):
+    """The channel or thread that a file is an export of."""
+
     id: Id
     type: Id = ""
     name: Lenient[DisplayName] = None
@@ -176,6 +200,8 @@ def _permalink(guild: str | None, channel: str | None, message: str | None) -> s
 
 
 class DiscordExport(FormatReader):
+    """Reads DiscordChatExporter's JSON files."""
+
     format = "discord"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:
@@ -193,7 +219,7 @@ class DiscordExport(FormatReader):
 
         def begin() -> Iterator[Entry]:
             channel = _Channel.model_validate(fields)
-            # Only between two does speaking prove reading.
+            # The speakers are known to be all of the readers only in a direct chat of two.
             parties = authors if channel.type == "DirectTextChat" else {}
             yield Chat(
                 channel=channel.address,

@@ -42,7 +42,7 @@ def _is_event(value: dict[str, Any]) -> bool:
 
 
 def _without_nulls(value: dict[str, Any]) -> dict[str, Any]:
-    """In a record, and in its fact, parts and files."""
+    """The record without null fields, also inside its fact, parts and files."""
 
     def inner(each: Any) -> Any:
         return {name: field for name, field in each.items() if field is not None} if isinstance(each, dict) else each
@@ -52,7 +52,10 @@ def _without_nulls(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def _unknown_fields(value: dict[str, Any]) -> set[str]:
-    """Those that can be ignored. In a record without a time one may be the time, and in others the readers."""
+    """The unknown fields that are safe to ignore.
+
+    Only dated chat events have any: elsewhere, one may be a misspelt time or list of readers.
+    """
     model = _CHAT_EVENTS.get(str(value.get("type")))
     return value.keys() - model.model_fields.keys() if model and "at" in value else set()
 
@@ -75,6 +78,8 @@ def _zone_of(start: dict[str, Any]) -> ZoneInfo:
 
 
 class EventFile:
+    """Reads a file of memroute's events, or one of its exports. It may be gzipped."""
+
     format = "events"
 
     def __init__(self, file: io.BufferedReader) -> None:

@@ -27,6 +27,8 @@ _SPACE = re.compile(r"[\s\ufeff\x1a,]*")
 
 
 class JsonRecord(NamedTuple):
+    """One object from a file, or the reason why it could not be read."""
+
     line: int
     number: int
     value: dict[str, Any]
@@ -45,6 +47,8 @@ def read_fault(error: Exception) -> str:
 
 
 class Cursor:
+    """A buffered position in a JSON file, which tracks its line and column."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._text = as_text(file)
         self._buffer = ""
@@ -70,7 +74,7 @@ class Cursor:
             self.column += size
 
     def skip_punctuation(self) -> int:
-        """Returns by how much that deepens the arrays."""
+        """Skip to the next record, and return how many more arrays were opened than closed."""
         depth = 0
         while (match := _BETWEEN.match(self.peek(_WINDOW))) and (passed := match[0]):
             depth += passed.count("[") - passed.count("]")
@@ -89,7 +93,7 @@ class Cursor:
             try:
                 value, end = _decode(window)
             except json.JSONDecodeError as error:
-                # No token spans lines, so more text cannot mend a fault that has a line end after it.
+                # No token spans lines, so more text cannot fix a fault that has a line end after it.
                 if len(window) < size or window.find("\n", error.pos) >= 0:
                     raise ValueError(f"is not valid JSON ({error.msg.removesuffix(' at')})") from None
             except (RecursionError, ValueError):
@@ -160,6 +164,8 @@ class Leaf(NamedTuple):
 
 
 class _RepairingCursor(Cursor):
+    """A cursor that also accepts the invalid escapes in Telegram Desktop's exports."""
+
     def _read(self, size: int) -> str:
         r"""Telegram Desktop writes control characters as \xNN, which is not JSON."""
         text = super()._read(size)
@@ -175,6 +181,8 @@ class _RepairingCursor(Cursor):
 
 
 class _Walk:
+    """Walks a JSON document and yields its leaves."""
+
     def __init__(self, cursor: _RepairingCursor, lists: Collection[str]) -> None:
         self._cursor, self._lists = cursor, lists
 
@@ -235,6 +243,8 @@ class _Walk:
 
 
 class _LostError(Exception):
+    """After a broken record, the start of the next one could not be found."""
+
     def __init__(self, line: int, reason: str) -> None:
         self.line, self.reason = line, reason
 

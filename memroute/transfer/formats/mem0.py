@@ -24,6 +24,8 @@ _DEFAULT_PAGE = 20
 
 
 class _Memory(Shape):
+    """One of Mem0's memories."""
+
     id: Id
     memory: Words
     created_at: Optional[datetime] = None
@@ -38,6 +40,8 @@ class _Memory(Shape):
 
 
 class Mem0Export(FormatReader):
+    """Reads Mem0's memories from JSON."""
+
     format = "mem0"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:

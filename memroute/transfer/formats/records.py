@@ -1,4 +1,4 @@
-"""What a file can say beyond events. These records are taken from files only, never from a bot or over HTTP."""
+"""The records that an export holds besides events. They are accepted only from files, never from a bot or over HTTP."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -14,6 +14,8 @@ FIRST_WITH_SLOTS = 3  # in earlier versions, a fact may have another id than it 
 
 
 class ExportRecord(BaseModel):
+    """The base of every record below."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
@@ -45,7 +47,7 @@ class Chat(ExportRecord):
 
 
 class Cutoff(ExportRecord):
-    """A person or channel was erased: whatever they said up to `at` is gone, and is refused."""
+    """A person or channel was erased. Their messages from up to `at` are refused if they arrive again."""
 
     type: Literal["cutoff"] = "cutoff"
     subject: Address
@@ -53,7 +55,7 @@ class Cutoff(ExportRecord):
 
 
 class Names(ExportRecord):
-    """More names for someone. They last as long as a message of theirs in `channel` bears `name`."""
+    """Aliases for a person. They last as long as one of their messages in `channel` has the display name `name`."""
 
     type: Literal["names"] = "names"
     channel: Address
@@ -63,7 +65,7 @@ class Names(ExportRecord):
 
 
 class Sources(ExportRecord):
-    """What a reply of the bot's drew on, as ids by channel."""
+    """The messages that a reply of the bot's was based on, as ids by channel."""
 
     type: Literal["sources"] = "sources"
     channel: Address
@@ -73,7 +75,7 @@ class Sources(ExportRecord):
 
 
 class Inference(ExportRecord):
-    """A fact that an LLM found in a message, as that read at `at`. `drew_on` names others of the channel."""
+    """A fact that an LLM found in a message, as the text stood at `at`. `drew_on` has its other sources' ids."""
 
     type: Literal["inference"] = "inference"
     channel: Address
@@ -105,12 +107,16 @@ class FactLinks(ExportRecord):
 
 
 class Placed(ExportRecord):
+    """A message in a block, with its topic and the message that it follows."""
+
     id: MessageId
     topic: MessageId
     follows: MessageId | None = None
 
 
 class KeyPointExport(ExportRecord):
+    """One key point of a compacted block."""
+
     message: MessageId
     sources: Annotated[list[MessageId], Field(fail_fast=True)]
     kind: Label

@@ -42,10 +42,14 @@ _Flag = Annotated[bool, BeforeValidator(lambda value: value or False)]
 
 
 class _GridUser(BaseModel):
+    """A user's workspaces on Enterprise Grid."""
+
     teams: _Ids = []
 
 
 class _User(BaseModel):
+    """An entry of the user list."""
+
     id: _Id
     team_id: _Id | Literal[""] | None = None
     enterprise_user: Annotated[_GridUser | None, BeforeValidator(lambda value: value or None)] = None
@@ -66,6 +70,8 @@ class _Named(BaseModel):
 
 
 class _Conversation(_Named):
+    """An entry of an index file: a channel, a group or a DM."""
+
     members: _Ids = []
     is_general: _Flag = False
     is_private: _Flag = False
@@ -87,6 +93,8 @@ def _real_name(user: Mapping[str, Any]) -> str:
 
 
 class ExportedWorkspace:
+    """The people, team and channels that an export's user lists and index files describe."""
+
     def __init__(self, lists: Mapping[str, Entries]) -> None:
         """`lists` holds each file's (place, record) pairs, by the file's name."""
         self.directory = WorkspaceNames()
@@ -210,7 +218,10 @@ class ExportedWorkspace:
         return next(iter(ids)) if len(ids) == 1 else None
 
     def unlisted_id(self, folder: str) -> str:
-        """Never a real channel's id, whose audience the folder's messages would inherit."""
+        """An id for a folder that no index lists.
+
+        It is never a real channel's, whose readers the messages would inherit.
+        """
         return f"unlisted-{self._team}-{''.join(letter for letter in folder[:255] if letter.isprintable())}"
 
 
@@ -219,6 +230,8 @@ def _day(file: ExportFile) -> str:
 
 
 class SlackExport:
+    """Reads a Slack workspace export."""
+
     format = "slack"
 
     def __init__(self, files: list[ExportFile], hints: Hints) -> None:
@@ -254,7 +267,10 @@ class SlackExport:
             yield Skipped(name, f"cannot be read: {getattr(error, 'strerror', None) or 'the zip is damaged'}")
 
     def _latest_time(self) -> datetime:
-        """The membership held at least this late. With no message to tell, it yields to every other declaration."""
+        """The time to give the member lists: that of the latest message.
+
+        With no messages it is the epoch, so that any other declaration wins.
+        """
         now = datetime.now(UTC)
         for day, files in groupby(sorted(self._days, key=_day, reverse=True), _day):
             times = []

@@ -59,6 +59,8 @@ _Text = Annotated["tuple[_Span, ...]", BeforeValidator(_as_spans)]
 
 
 class _Span(Shape):
+    """A piece of text with one format."""
+
     type: Lenient[str] = None
     text: "Words | _Span | list[_Span]" = ""
     href: Lenient[Words] = None
@@ -91,6 +93,8 @@ class _Block(Shape):
 
 
 class _Answer(Shape):
+    """An option of a poll, or a task of a checklist."""
+
     text: _Text
 
 
@@ -107,21 +111,29 @@ class _List(Shape):
 
 
 class _Contact(Shape):
+    """A shared contact."""
+
     first_name: Words = ""
     last_name: Words = ""
     phone_number: Words = ""
 
 
 class _Location(Shape):
+    """A shared location."""
+
     latitude: float
     longitude: float
 
 
 class _Reactor(Shape):
+    """A person who reacted."""
+
     from_id: _Peer
 
 
 class _Reaction(Shape):
+    """One emoji's reactions to a message."""
+
     type: Lenient[str] = None
     emoji: Lenient[str] = None
     count: Lenient[int] = None
@@ -134,6 +146,8 @@ class _Reaction(Shape):
 
 
 class _Record(Shape):
+    """One exported message or service message."""
+
     type: str = "message"
     id: Optional[int] = None
     action: Lenient[str] = None
@@ -178,6 +192,8 @@ class _Record(Shape):
 
 
 class _Head(Shape):
+    """A chat's id, type and name."""
+
     id: Optional[int] = None
     type: str = ""
     name: Lenient[DisplayName] = None
@@ -194,6 +210,8 @@ class _Survey:
 
 @dataclass
 class _Conversation:
+    """The chat that is being read, with its recent messages' ids for resolving replies."""
+
     chat: Chat
     shares_ids: bool  # every account, the bot's too, has the same numbers for its messages
     number: int  # the Bot API's id of a supergroup or channel, and 0 for any other chat
@@ -249,7 +267,7 @@ def _body(record: _Record) -> Composer:
 
 
 def _is_forward(record: _Record, value: object) -> bool:
-    """Here a null is not the same as a missing field: it is the name of a deleted account."""
+    """Whether the words are somebody else's. A null `forwarded_from` counts: it is the name of a deleted account."""
     if record.forwarded_from_id and record.from_id:
         return _identity(record.forwarded_from_id) != _identity(record.from_id)
     return isinstance(value, dict) and "forwarded_from" in value and record.forwarded_from != (record.name or "")
@@ -260,6 +278,8 @@ def _is_chat(path: Path) -> bool:
 
 
 class TelegramExport(FormatReader):
+    """Reads Telegram Desktop's `result.json`."""
+
     format = "telegram"
 
     def read(self, file: ExportFile) -> Iterator[Entry]:

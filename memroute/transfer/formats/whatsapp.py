@@ -96,7 +96,7 @@ class _Post:
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
-    """An endless line comes in pieces."""
+    """The file's lines. A line over the limit for a message comes in pieces."""
     return iter(partial(text.readline, MAX_TEXT_CHARACTERS), "")
 
 
@@ -131,6 +131,8 @@ def _dated_posts(file: ExportFile) -> Iterator[tuple[_Post, Header]]:
 
 
 class _Said(NamedTuple):
+    """A message's sender, text and attached files."""
+
     sender: str
     text: str
     files: list[str]
@@ -172,7 +174,10 @@ def _said(header: Header, written: str) -> _Said | None:
 
 
 def _false_senders(senders: Counter[str]) -> set[str]:
-    """In any language, a notice is a member's name and then a sentence, and seldom comes twice."""
+    """The "senders" that are really notices.
+
+    In any language those are a member's name and then a sentence, and seldom occur twice.
+    """
     candidates = ((sender, sender.split()) for sender, count in senders.items() if count == 1)
     return {
         sender
@@ -227,6 +232,8 @@ class _OldImport:
 
 @dataclass
 class _Progress:
+    """The state of reading one chat's file."""
+
     order: DateOrder
     channel: str
     false_senders: set[str]
@@ -236,6 +243,8 @@ class _Progress:
 
 
 class WhatsAppExport(FormatReader):
+    """Reads WhatsApp chats that were exported as text."""
+
     format = "whatsapp"
 
     def __init__(self, files: Sequence[ExportFile], hints: Hints, packed_as: str = "") -> None:

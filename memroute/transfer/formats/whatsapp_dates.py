@@ -42,6 +42,8 @@ class Layout(NamedTuple):
 
 
 class Header(NamedTuple):
+    """The date and time that open a message, and the rest of that line."""
+
     written: str
     digits: Digits
     clock: time | None  # None where there is no such time of day
@@ -128,7 +130,7 @@ def follows(header: Header, last: Header) -> bool:
 
 @lru_cache(maxsize=64)
 def date_of(digits: Digits, order: DateOrder) -> date | None:
-    """A year of four digits at the front settles the order by itself."""
+    """The date in this order, or None if it is impossible. A four-digit first number always means year, month, day."""
     field = dict(zip("ymd" if len(digits[0]) == 4 else order, digits, strict=True))
     year = int(field["y"]) + 2000 * (len(field["y"]) <= 2)
     try:
@@ -141,6 +143,8 @@ def date_of(digits: Digits, order: DateOrder) -> date | None:
 
 @dataclass
 class _Trial:
+    """Counts the impossible and the backward dates that one order of day and month would give."""
+
     order: DateOrder
     impossible: int = 0
     backward: int = 0
@@ -159,7 +163,9 @@ class _Trial:
 
 
 def detect_order(headers: Iterable[tuple[int, Header]], given: DateOrder | None) -> DateOrder:
-    """As given, or else by a value over 12, then by chronology. `headers` come with their lines' numbers."""
+    """The order of day and month: `given`, or else the one with no impossible dates, or else the one that keeps dates
+    ascending. `headers` come with their line numbers.
+    """
     trials, doubtful = [_Trial(order) for order in get_args(DateOrder)], None
     for line, header in headers:
         days = [date_of(header.digits, trial.order) for trial in trials]

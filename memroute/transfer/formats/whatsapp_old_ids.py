@@ -44,6 +44,8 @@ _FILE = re.compile(
 
 
 class OldMessage(NamedTuple):
+    """A message as 0.2.0 read it: its id, its sender and its lines in the file."""
+
     id: str
     sender: str
     lines: range

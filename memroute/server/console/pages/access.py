@@ -35,7 +35,7 @@ _SECONDS_FOR_PREVIEW = 0.07
 
 
 class ChannelFlow(Result):
-    """One channel's messages, as they can appear in another."""
+    """How much of one channel's history can be shown in another."""
 
     source: str
     destination: str
@@ -48,12 +48,16 @@ class ChannelFlow(Result):
 
 
 class FlowPreview(Result):
+    """The first flows that were found, and how many there are in all."""
+
     passages: list[ChannelFlow]
     total: int
     unchecked: int  # receiving channels that there was no time for
 
 
 class _ReachChange(NamedTuple):
+    """How far back a channel can be shown, before and after a change."""
+
     source: int
     before: Reach
     after: Reach
@@ -192,6 +196,8 @@ def _survey(
 
 
 class AccessChange(BaseModel):
+    """The fields of the form for a share, trust or link."""
+
     type: Typed = "share"
     subject: Typed = ""
     kind: Typed = ""
@@ -235,6 +241,6 @@ def show_change(visit: SignedIn, change: Annotated[AccessChange, Query()]) -> Re
 
 @router.post("/access/change")
 def make_change(visit: OperatorForm, event: Annotated[str, Form()]) -> Response:
-    """It takes the very event that was previewed, since a name may have come to mean somebody else meanwhile."""
+    """Apply the exact event that was previewed, since a typed name may mean somebody else by now."""
     chat.ingest(visit.services, [read_proposal(event)], actor=visit.actor)
     return visit.redirect("/access", done="changed")

@@ -23,6 +23,8 @@ _PAGE = 25
 
 
 class Loss(Result):
+    """A compacted block in the review queue, with how much its key points left out."""
+
     block: BlockRecord
     dropped: int  # names, numbers and dates that its key points lacked when they were written
     text_bytes: int
@@ -30,6 +32,8 @@ class Loss(Result):
 
 
 class ReviewState(NamedTuple):
+    """Whether a block is waiting for review, and the blocks before and after it."""
+
     awaits_review: bool
     checksum: str | None
     earlier: str | None  # its neighbours in the channel
@@ -59,7 +63,7 @@ def kept_bytes(block: BlockRecord) -> int:
 
 
 def count_awaiting_review(services: Services) -> int:
-    """Up to `MOST_COUNTED`."""
+    """How many blocks are waiting for review, counted up to `MOST_COUNTED`."""
     with services.database.read() as connection:
         return keypoints.count_reviews(connection, MOST_COUNTED)
 

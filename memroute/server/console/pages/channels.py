@@ -34,11 +34,15 @@ _SECONDS_FOR_OUTFLOWS = 0.02
 
 
 class Excerpt(Result):
+    """Messages to show, and the blocks whose originals could not be read."""
+
     messages: list[MessageRecord]
     unreadable: dict[str, str]  # by block: why its originals are left out
 
 
 class Timeline(Excerpt):
+    """One page of a channel's history."""
+
     topics: dict[int, str]  # the label of each topic on this page, in order of appearance
     decisions: dict[str, str]  # by the id of a reply of the bot's
     next: str | None  # the cursor of the older messages
@@ -55,7 +59,7 @@ def read_timeline(
     cursor: str | None = None,
     actor: str = LIBRARY,
 ) -> Timeline:
-    """The latest messages that pass the filters, oldest first. A person is all their linked identities."""
+    """The latest messages that pass the filters, oldest first. `person` includes their linked identities."""
     before = min(
         numbers_in(cursor, 2) if cursor else [clock.END, 0], [clock.to_micros(until) if until else clock.END, 0]
     )
@@ -104,7 +108,7 @@ def block_of(services: Services, channel: str, id: str) -> str:
 
 
 def _excerpt(services: Services, connection: Connection, found: Sequence[StoredMessage]) -> Excerpt:
-    """One damaged segment does not hide the messages around it."""
+    """Read the messages. A block in a damaged segment is reported, and the others are still shown."""
     ordered, faults = sorted(found, key=messages.chronological), {}
     try:
         return Excerpt(messages=message_records(services, connection, ordered), unreadable={})

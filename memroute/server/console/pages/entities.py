@@ -65,6 +65,8 @@ def resolve_conflict(
 
 
 class Node(NamedTuple):
+    """An entity's box in the drawing of a graph."""
+
     name: str
     label: str
     x: float
@@ -73,6 +75,8 @@ class Node(NamedTuple):
 
 
 class GraphLine(NamedTuple):
+    """A relation's curve in the drawing of a graph, as an SVG path."""
+
     edge: Edge
     path: str
     label_x: float
@@ -80,6 +84,8 @@ class GraphLine(NamedTuple):
 
 
 class Picture(NamedTuple):
+    """A graph, laid out for the SVG template."""
+
     nodes: list[Node]
     lines: list[GraphLine]
     width: float
@@ -117,7 +123,7 @@ def _columns(centre: str, edges: list[Edge]) -> list[list[str]]:
         neighbours[edge.source.casefold()].append((edge.target.casefold(), 1))
         neighbours[edge.target.casefold()].append((edge.source.casefold(), -1))
     depth, queue = {centre: 0}, [centre]
-    # The edges may call the centre by another of its names, so whatever is still apart starts beside it.
+    # The edges may use an alias of the centre, so a node that is not connected to it starts in the centre's column.
     for root in (centre, *neighbours):
         if root not in depth and len(depth) < _MOST_NODES:
             depth[root], queue = 0, [root]

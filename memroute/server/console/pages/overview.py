@@ -26,19 +26,23 @@ _NARROWEST_SPAN = 0.8
 
 
 class DayTraffic(Result):
+    """How many of one day's messages are hot, and how many are compacted."""
+
     day: date
     hot: int
     cold: int
 
 
 class DecisionTime(Result):
+    """How long one context call took."""
+
     decision: str
     at: datetime
     milliseconds: float
 
 
 def traffic(services: Services, days: int = 60) -> list[DayTraffic]:
-    """Messages on each of the days that end with the latest message. Each counts on the day that its block ended."""
+    """The number of messages on each day, up to the day of the latest. A message counts on the day its block ended."""
     zone, now = services.settings.timezone, clock.now()
     with services.database.read() as connection:
         last = clock.to_datetime(activity.latest(connection, now) or now).astimezone(zone).date()
@@ -91,17 +95,23 @@ def retry(visit: OperatorForm) -> Response:
 
 
 class Scale(NamedTuple):
+    """A chart's vertical axis."""
+
     top: float
     ticks: list[float]
 
 
 class TimelineBar(NamedTuple):
+    """The period in which a fact held, in per cent of the chart's width."""
+
     fact: Fact
     start: float
     width: float
 
 
 class Validity(NamedTuple):
+    """The chart of when each of an entity's values held."""
+
     rows: dict[
         tuple[str, str], list[list[TimelineBar]]
     ]  # by subject and attribute; values that held together get a lane each

@@ -22,6 +22,8 @@ router = APIRouter()
 
 
 class DecisionPage(Result):
+    """One page of logged decisions, and the cursor of the next."""
+
     decisions: list[Explanation]
     next: str | None
 

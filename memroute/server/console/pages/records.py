@@ -23,10 +23,12 @@ _MATCHES_SHOWN, _RECEIPTS_SHOWN = 20, 8
 
 
 class Footprint(Result):
+    """How much an erasure would remove."""
+
     address: str
     subjects: list[str]  # a person's linked identities, or the ids that a channel has had
     messages: int
-    # These two take a reading of every message, so they are left out for a large subject.
+    # Counting these two means reading every message, so they are left out for a large subject.
     replies: int | None = None
     channels: int | None = None
 
@@ -53,7 +55,7 @@ def footprint_of_channel(services: Services, channel: str) -> Footprint:
 
 def footprint_of_message(services: Services, channel: str, id: str) -> Footprint:
     address = find_channel(services, channel)
-    block_of(services, address, id)  # an id that was mistyped would be barred for good
+    block_of(services, address, id)  # check that it exists: erasing a mistyped id would block that id for good
     return _traced(services, Footprint(address=address, subjects=[address, id], messages=1), channel=address, id=id)
 
 
