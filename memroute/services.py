@@ -17,7 +17,7 @@ from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
-from memroute.errors import InvalidInputError, StorageError, needing_extra
+from memroute.errors import InvalidInputError, StorageError, as_storage_error, needing_extra
 from memroute.facts import outbox
 from memroute.facts.channel_groups import ChannelGroups
 from memroute.facts.recording import Recorder
@@ -138,15 +138,13 @@ def open_services(
     folder: Path, settings: Settings, count_tokens: CountTokens | None = None, *, read_only: bool = False
 ) -> Iterator[Services]:
     """Starts no background work. `read_only` is for copying a memory off a full or read-only disk."""
-    try:
+    with as_storage_error(f"{folder} cannot be the data folder"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not settings.store:
             check_store_has_not_gone(folder / STORE_FILE, _remains(folder))
         for name in () if read_only else (STORE_FILE, COLD_FOLDER, RECEIPTS_FOLDER, INDEX_FOLDER):
             with suppress(PermissionError):  # it is another user's, who shares it on purpose
                 make_private(folder / name)  # the data folder itself may be open to all, and is the operator's
-    except OSError as error:
-        raise StorageError(f"{folder} cannot be the data folder: {error.strerror}") from None
     with ExitStack() as stack:
         database = Database(settings.store or folder / STORE_FILE, read_only=read_only)
         stack.callback(database.close)

@@ -10,7 +10,7 @@ from memroute import clock, events
 from memroute.audience.directory import Directory, Receiver, Room
 from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, open_objects
-from memroute.errors import InvalidInputError, StorageError, describe_problems
+from memroute.errors import InvalidInputError, StorageError, as_storage_error, describe_problems
 from memroute.events import Channel, Delete, check_address
 from memroute.files import write_durably
 from memroute.ingest.erase import open_receipt, remove, remove_ids, replies_citing, tombstone_each
@@ -196,12 +196,10 @@ def _keys(connection: Connection, kind: ErasureKind, subjects: Sequence[str]) ->
 
 def file_in_folder(data: Path, receipts: Iterable[Receipt]) -> None:
     folder = data / RECEIPTS_FOLDER
-    try:
+    with as_storage_error(f"a receipt cannot be written in {folder}"):
         for receipt in receipts:
             folder.mkdir(mode=0o700, exist_ok=True)
             write_durably(folder / f"{receipt.id}.json", _content(receipt))
-    except OSError as error:
-        raise StorageError(f"a receipt cannot be written in {folder}: {error.strerror}") from None
 
 
 def file_in_bucket(settings: Settings, receipts: Iterable[Receipt]) -> None:

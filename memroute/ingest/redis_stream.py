@@ -12,7 +12,7 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import redis
 
 from memroute import events
-from memroute.errors import InvalidInputError, StorageError
+from memroute.errors import InvalidInputError, StorageError, as_storage_error
 from memroute.ingest import intake
 from memroute.ingest.apply import BATCH, Applier
 from memroute.store import Connection, Database, channels, messages, state, stream
@@ -198,12 +198,8 @@ def _lease_ms() -> int:
     return round(1000 * LEASE_SECONDS)
 
 
-@contextmanager
-def _translating_errors() -> Iterator[None]:
-    try:
-        yield
-    except redis.RedisError as error:
-        raise StorageError(f"the stream on Redis failed: {error}") from None
+def _translating_errors() -> AbstractContextManager[None]:
+    return as_storage_error("the stream on Redis failed", redis.RedisError)
 
 
 _SLICE = 2 * BATCH  # published at a time, so that a chat never waits behind a whole import

@@ -20,7 +20,7 @@ from memroute import clock, services
 from memroute.api import erasure
 from memroute.api import erasure as receipt_files
 from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encrypting, is_encrypted
-from memroute.errors import InvalidInputError, StorageError
+from memroute.errors import InvalidInputError, StorageError, as_storage_error
 from memroute.files import atomic_file, move_durably
 from memroute.index.node_purge import forget_nodes
 from memroute.models import BackedUp, Progress, Receipt, Result
@@ -70,7 +70,7 @@ def backup(services: Services, path: Path | str, *, progress: Progress = no_prog
     except StorageError as error:  # a disk in trouble is when a backup is needed most
         faults.append(f"this backup holds the data of an unfinished erasure, which a restore clears: {error}")
     with (
-        _failing_as(f"the backup cannot be written to {path}"),
+        as_storage_error(f"the backup cannot be written to {path}"),
         services.segments.lock,
         atomic_file(path) as file,
         _snapshot(services, path.parent) as store,
@@ -146,7 +146,7 @@ def _restore_here(
     if left := [name for name in (STORE_FILE, f"{STORE_FILE}-wal", f"{STORE_FILE}-shm") if (folder / name).exists()]:
         raise _occupied(folder, left[0])
     found = {receipt.id: receipt for receipt in gather()}
-    with _failing_as(f"{path} cannot be restored into {folder}"):
+    with as_storage_error(f"{path} cannot be restored into {folder}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):  # of a restore that was killed
             shutil.rmtree(leftover)
@@ -212,14 +212,6 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
     finally:
         database.close()
     return len(new)
-
-
-@contextmanager
-def _failing_as(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"{what}: {error.strerror or error}") from None
 
 
 def pack(file: BinaryIO, key: str | None, store: BinaryIO, segments: Iterable[tuple[str, bytes]]) -> None:

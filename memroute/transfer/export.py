@@ -19,7 +19,7 @@ from memroute.audience.rule import reads_since
 from memroute.audience.visibility import AccessChecker
 from memroute.clock import BEGINNING, END, to_datetime
 from memroute.coldstore import ColdStore
-from memroute.errors import InvalidInputError, NotFoundError, StorageError
+from memroute.errors import InvalidInputError, NotFoundError, StorageError, as_storage_error
 from memroute.events import EVENT, Event
 from memroute.facts.statements import claim_of, id_of
 from memroute.files import atomic_file
@@ -390,17 +390,12 @@ def export(
     person = None if person is None else find_person(services, person)
     with suppress(StorageError):  # a full disk must not stop an export; `audit_copy` reports it
         services.save_decisions()
-    try:
-        with atomic_file(path) as file:
-            with (
-                gzip.GzipFile(path.name, "wb", _GZIP_LEVEL, file) if path.suffix == ".gz" else nullcontext(file) as out
-            ):
-                written = _write_moment(services, out, channel, person, progress)
-            # Logged before the file appears, so that a crash leaves no export which the log does not know of.
-            scope = {name: value for name, value in (("channel", channel), ("person", person)) if value}
-            audit_copy(services, actor, "export", **scope, messages=written["message"])
-    except OSError as error:
-        raise StorageError(f"the export cannot be written to {path}: {error.strerror}") from None
+    with as_storage_error(f"the export cannot be written to {path}"), atomic_file(path) as file:
+        with gzip.GzipFile(path.name, "wb", _GZIP_LEVEL, file) if path.suffix == ".gz" else nullcontext(file) as out:
+            written = _write_moment(services, out, channel, person, progress)
+        # Logged before the file appears, so that a crash leaves no export which the log does not know of.
+        scope = {name: value for name, value in (("channel", channel), ("person", person)) if value}
+        audit_copy(services, actor, "export", **scope, messages=written["message"])
     return Exported(path=str(path), bytes=path.stat().st_size, messages=written["message"], records=written)
 
 

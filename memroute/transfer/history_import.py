@@ -19,7 +19,7 @@ from memroute.api.access import find_channel
 from memroute.api.chat import ingest
 from memroute.api.erasure import finish_erasures
 from memroute.audience.directory import Directory, Room
-from memroute.errors import InvalidInputError, StorageError
+from memroute.errors import InvalidInputError, as_storage_error
 from memroute.events import Event
 from memroute.facts.rule_reader import retraction_in
 from memroute.files import write_privately
@@ -355,12 +355,10 @@ def adopt_zone(services: Services, zone: ZoneInfo) -> str:
             f"its messages would be read differently, and corrections to them lost. "
             f"Import it with MEMROUTE_TIMEZONE={zone}"
         )
-    try:
+    with as_storage_error(f"the export's time zone cannot be saved in {path}"):
         document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")
         document["timezone"] = zone.key
         write_privately(path, tomlkit.dumps(document))
-    except OSError as error:
-        raise StorageError(f"the export's time zone cannot be saved in {path}: {error.strerror}") from None
     services.settings = services.settings.model_copy(update={"timezone": zone})
     services.recorder.zone = services.router.zone = zone
     return f"`timezone` is now {zone}, as in the export, and is saved in {path}. Restart any server on this folder."

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from memroute.errors import StorageError
+from memroute.errors import StorageError, as_storage_error
 from memroute.files import create_privately, private
 from memroute.store import dialect, tables
 from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, Backend, Lock
@@ -54,7 +54,7 @@ class Sqlite(Backend):
         )
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
         self._writing = threading.Lock()
-        with _translating_errors(self.name):
+        with as_storage_error(f"{self.name} failed"):
             if read_only:
                 self._find_way_to_read()
             else:
@@ -91,7 +91,7 @@ class Sqlite(Backend):
         """
         waiting = [table.name for table in tables.metadata.tables.values() if table not in tables.WITHOUT_CONTENT]
         while waiting:
-            with self._writing, _translating_errors(self.name), self._with_scratch() as connection:
+            with self._writing, as_storage_error(f"{self.name} failed"), self._with_scratch() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 until = time.monotonic() + _SCRUB_STEP_SECONDS
                 while waiting and time.monotonic() < until:
@@ -196,7 +196,7 @@ class Sqlite(Backend):
     def _retry_until(self, attempt: Callable[[Connection], bool]) -> None:
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:
-            with self._writing, self._engine.connect() as connection, _translating_errors(self.name):
+            with self._writing, self._engine.connect() as connection, as_storage_error(f"{self.name} failed"):
                 if attempt(connection):
                     return
             time.sleep(0.1)
@@ -258,11 +258,3 @@ def _empty_log(connection: Connection) -> bool:
     finally:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
     return not busy
-
-
-@contextmanager
-def _translating_errors(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"{what} failed: {error.strerror}") from None
