@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
+    AnyHttpUrl,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +21,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from memroute.errors import InvalidInputError, describe_problems
@@ -82,18 +84,6 @@ class CompactionSettings(_Section):
     after_messages: Annotated[int, Field(ge=1)] = 10_000
 
 
-class LlmSettings(_Section):
-    """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy.
-
-    Set `extract_facts = false` to keep it from reading the chat for facts.
-    """
-
-    url: str
-    model: str
-    key: SecretStr | None = None
-    extract_facts: bool = True
-
-
 def _shaped(pattern: str, expected: str) -> AfterValidator:
     def check(value: str | SecretStr) -> str | SecretStr:
         if not re.fullmatch(pattern, value if isinstance(value, str) else value.get_secret_value(), re.ASCII):
@@ -103,12 +93,36 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _base_url(url: str) -> str:
+    try:
+        AnyHttpUrl(url)
+    except ValidationError as error:
+        raise ValueError(f"should be a URL: {error.errors()[0]['ctx']['error']}") from None
+    return url.rstrip("/")
+
+
 # A pasted token often brings a space or a line break along.
 _Secret = Annotated[
     SecretStr, Field(min_length=1), BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 ]
-_Url = Annotated[str, _shaped(r"https?://\S+", "a URL"), AfterValidator(lambda url: url.rstrip("/"))]
-_Origin = Annotated[_Url, _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, such as https://example.com")]
+_Url = Annotated[str, _shaped(r"https?://\S+", "a URL that starts with http:// or https://"), AfterValidator(_base_url)]
+_Origin = Annotated[
+    _Url,
+    _shaped(r"https?://[\w.:\[\]-]+", "a site's origin, such as https://example.com"),
+    AfterValidator(lambda origin: str(AnyHttpUrl(origin)).rstrip("/")),  # as browsers send it: lower case, no :443
+]
+
+
+class LlmSettings(_Section):
+    """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy.
+
+    Set `extract_facts = false` to keep it from reading the chat for facts.
+    """
+
+    url: _Url
+    model: Annotated[str, Field(min_length=1)]
+    key: SecretStr | None = None
+    extract_facts: bool = True
 
 
 class StoreSettings(_Section):
@@ -269,6 +283,22 @@ class _FileSettings(Settings):
         return env_settings, init_settings
 
 
+def settings_problems(values: dict[str, Any]) -> list[ErrorDetails]:
+    """What `load_settings` would refuse in a file with these values, taken together with the environment."""
+    try:
+        _with_environment(values)
+    except ValidationError as error:
+        return error.errors()
+    return []
+
+
+def _with_environment(values: dict[str, Any]) -> Settings:
+    try:
+        return _FileSettings(**values)
+    except SettingsError as error:
+        raise InvalidInputError(f"bad setting in the environment: {error}; lists and tables are JSON") from None
+
+
 def settings_path(data: Path) -> Path:
     """The settings file for this data folder: the one that `MEMROUTE_CONFIG` names, or else its `memroute.toml`."""
     return Path(os.environ.get("MEMROUTE_CONFIG") or data / FILE_NAME)
@@ -284,10 +314,8 @@ def load_settings(data: Path) -> Settings:
     except (OSError, ValueError) as error:
         raise InvalidInputError(f"{path} cannot be read as TOML: {error}") from None
     try:
-        return _FileSettings(**values)
+        return _with_environment(values)
     except ValidationError as error:
         raise InvalidInputError(
             f"bad setting in {path} or the environment: {describe_problems(error.errors())}"
         ) from None
-    except SettingsError as error:
-        raise InvalidInputError(f"bad setting in the environment: {error}; lists and tables are JSON") from None

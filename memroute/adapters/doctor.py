@@ -41,8 +41,15 @@ def _check_channels(data: Path) -> list[Finding]:
     with open_services(data, load_settings(data)) as services:
         adapter_state.apply_teams(services)
         isolated, team = adapter_state.isolated(services)
+    # A private chat that stands alone is as it should be. Only its owner should connect it.
+    private = {room.key for room in isolated if room.readers == "members" and len(room.joined) == 1}
     findings = []
+    if private:
+        text = f"{len(private):,} kept to themselves; their owners can connect them by sending “link” to the bot"
+        findings.append(Finding("private chats", "ok", text))
     for room in isolated:
+        if room.key in private:
+            continue
         if room.readers == "open":
             why = (
                 "not all of its readers are known"
@@ -52,8 +59,6 @@ def _check_channels(data: Path) -> list[Finding]:
         else:
             why = "its readers have no other channel in common"
         trust = shlex.join(["memroute", "trust", room.address, "--team", team, "--data", str(data)])
-        if room.readers == "members" and len(room.joined) == 1:
-            trust = f"its owner sends “link” to the bot; or, to open it to the whole team: {trust}"
         name = f" ({room.name})" if room.name else ""
         findings.append(Finding(f"{room.address}{name}", "warning", f"draws on no other channel: {why}", trust))
     return findings

@@ -142,6 +142,9 @@ class WebChat(Adapter):
 
     async def examine(self) -> list[Finding]:
         """Describe who can use the chat, for `memroute doctor`."""
+        if not (self._settings.guests or self._settings.origins):
+            text = "/chat/ admits no guests and no site may embed it, so it opens only from a link with a signed token"
+            return [Finding(self.name, "warning", text, "run `memroute init` to admit guests or to name your site")]
         who = "anyone who can reach it" if self._settings.guests else "visitors with a signed token"
         sites = ", ".join(self._settings.origins) or "no other site"
         return [Finding(self.name, "ok", f"/chat/ is open to {who}; {sites} may embed it")]

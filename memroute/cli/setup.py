@@ -1,76 +1,83 @@
 """Commands that set the bot up and check it."""
 
 import asyncio
-import re
 import secrets
-import sys
+import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from memroute.cli.common import DEFAULT_DATA, Data, Json, complain, emit, say
-from memroute.errors import InvalidInputError, describe_problems
-from memroute.files import write_privately
+from memroute.errors import MemrouteError
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from memroute.adapters.base import Finding
+    from memroute.cli.questions import SettingsForm
 
 app = typer.Typer()
 
 _MARKS = {"ok": "ok     ", "warning": "warning", "error": "ERROR  "}
+_CHAT_URL = "http://127.0.0.1:8700/chat/"  # where `serve` has it by default
+
+# For each section of the settings, the question that asks for each field.
+_PLATFORM_QUESTIONS = {
+    "telegram": {"token": "Telegram: the bot's token, from @BotFather"},
+    "slack": {
+        "bot_token": "Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
+        "app_token": "Slack: an app-level token, for Socket Mode",
+        "signing_secret": "Slack: or else the signing secret, for HTTP events",
+        "join_public_channels": "Slack: join and record every public channel?",
+    },
+    "wechat": {
+        "app_id": "WeChat Official Account: the AppID",
+        "app_secret": "WeChat: the AppSecret",
+        "token": "WeChat: the Token of the server settings",
+        "aes_key": "WeChat: the EncodingAESKey",
+    },
+}
+_LLM_QUESTIONS = {
+    "url": "LLM: an OpenAI-compatible base URL, such as http://127.0.0.1:11434/v1 (without one, the bot quotes)",
+    "model": "LLM: the model",
+    "key": "LLM: the API key",
+}
 
 
 @app.command(rich_help_panel="Run")
 def init(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """Ask for tokens and teams, and write the settings. Run it again to change some; the rest are kept."""
-    import tomlkit
+    """Ask for tokens and teams, and write the settings. Run it again to change or repair some; the rest are kept."""
+    from memroute.cli.questions import REMOVE, SettingsForm
+    from memroute.settings import load_settings, settings_path
 
-    from memroute import settings
+    form = SettingsForm(settings_path(data))
+    complain(f"Enter skips a question or keeps its answer, and {REMOVE} removes the answer. Secrets are not shown.")
+    for section, questions in _PLATFORM_QUESTIONS.items():
+        form.ask_section(section, questions)
+    _ask_web_chat(form, is_the_only_platform=not any(map(form.has, _PLATFORM_QUESTIONS)))
+    form.ask_section("llm", _LLM_QUESTIONS)
+    form.repair()
+    form.save()  # listing the chats opens the memory, which reads this file
+    _ask_team(form, data)
+    form.save()
 
-    path = settings.settings_path(data)
-    try:
-        document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")
-    except ValueError as error:
-        raise InvalidInputError(f"{path} cannot be read as TOML: {error}") from None
-    complain("Enter skips a question, or keeps its present answer. Secrets are not shown as you type.")
-    _ask_section(document, "telegram", settings.TelegramSettings, token="Telegram: the bot's token, from @BotFather")
-    _ask_section(
-        document,
-        "slack",
-        settings.SlackSettings,
-        bot_token="Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
-        app_token="Slack: an app-level token, for Socket Mode",
-        signing_secret="Slack: or else the signing secret, for HTTP events",
+    option = "" if data == DEFAULT_DATA else f" --data {shlex.quote(str(data))}"
+    lines = [f"Wrote {form.path}. Next: `memroute doctor{option}`, then `memroute serve{option}`."]
+    chat = None
+    if webchat := load_settings(data).webchat:
+        from memroute.adapters.webchat import visitor_token
+
+        if webchat.guests:
+            chat = _CHAT_URL
+            lines.append(f"The web chat is then at {chat}")
+        else:
+            token = visitor_token(webchat.secret.get_secret_value(), f"trial-{secrets.token_hex(8)}", "Visitor")
+            chat = f"{_CHAT_URL}#token={token}"
+            lines.append(f"Visitors need a token from your site. This link signs you in for 12 hours:\n{chat}")
+    emit(
+        {"path": str(form.path), "sections": list(form.document), "chat": chat},
+        as_json,
+        lambda _: say("\n".join(lines)),
     )
-    if "slack" in document:
-        _ask_switch(document["slack"], "join_public_channels", "Slack: join and record every public channel?")
-    _ask_section(
-        document,
-        "wechat",
-        settings.WeChatSettings,
-        app_id="WeChat Official Account: the AppID",
-        app_secret="WeChat: the AppSecret",
-        token="WeChat: the Token of the server settings",
-        aes_key="WeChat: the EncodingAESKey",
-    )
-    if "webchat" in document or typer.confirm("Serve the web chat?", err=True):
-        document.setdefault("webchat", {"secret": secrets.token_urlsafe(32)})
-        _ask_switch(document["webchat"], "guests", "Web chat: admit guests, who are not signed in to your site?")
-    _ask_section(
-        document,
-        "llm",
-        settings.LlmSettings,
-        url="LLM: an OpenAI-compatible base URL (without one, the bot quotes its memory)",
-        model="LLM: the model",
-        key="LLM: the API key",
-    )
-    _ask_team(document, data)
-    write_privately(path, tomlkit.dumps(document))
-    done = f"Wrote {path}. Next: `memroute doctor --data {data}`, then `memroute serve --data {data}`."
-    emit({"path": str(path), "sections": list(document)}, as_json, lambda _: say(done))
 
 
 @app.command(rich_help_panel="Run")
@@ -101,60 +108,43 @@ def slack_manifest(
     emit(manifest(name, url, join=join), as_json, print)
 
 
-def _ask(question: str, *, secret: bool = False, has_answer: bool = False) -> str:
-    question += " [keep]" * has_answer
-    answer: str = typer.prompt(
-        question, default="", show_default=False, hide_input=secret and sys.stdin.isatty(), err=True
-    )
-    return answer.strip()
+def _ask_web_chat(form: "SettingsForm", *, is_the_only_platform: bool) -> None:
+    if not typer.confirm("Serve the web chat?", default=is_the_only_platform or form.has("webchat"), err=True):
+        form.remove("webchat")
+        return
+    is_new = not form.has("webchat")
+    form.set("webchat", "guests", value=form.get("webchat", "guests") or False)
+    if form.problem("webchat", "secret"):
+        form.set("webchat", "secret", value=secrets.token_urlsafe(32))
+    form.ask_field("webchat", "origins", "Web chat: the sites that will embed it, such as https://example.com")
+    if is_new:  # with no site to sign visitors in, only guests could ever open it
+        form.set("webchat", "guests", value=not form.get("webchat", "origins"))
+    form.ask_field("webchat", "guests", "Web chat: admit guests, that is, anyone who can reach the page?")
 
 
-def _ask_section(document: Any, name: str, model: "type[BaseModel]", /, **questions: str) -> None:
-    """Without an answer to the first question, the section is left out."""
-    from pydantic import ValidationError
-
-    while True:
-        values = dict(document.get(name, {}))
-        for field, question in questions.items():
-            if field == "signing_secret" and "app_token" in values:
-                continue
-            if answer := _ask(question, secret=bool(re.search("token|secret|key", field)), has_answer=field in values):
-                values[field] = answer
-            if not values:
-                return
-        try:
-            model.model_validate(values)
-        except ValidationError as error:
-            # What the file lacks may be in the environment.
-            if values == document.get(name):
-                return
-            complain(f"Not accepted: {describe_problems(error.errors())}")
-        else:
-            document.setdefault(name, {}).update(values)
-            return
-
-
-def _ask_switch(section: Any, field: str, question: str) -> None:
-    section[field] = typer.confirm(question, default=bool(section.get(field)), err=True)
-
-
-def _ask_team(document: Any, data: Path) -> None:
+def _ask_team(form: "SettingsForm", data: Path) -> None:
+    from memroute.cli.questions import REMOVE, ask, split_list
     from memroute.events import check_address
 
     complain(
         "Chats of one team draw on each other whoever is in them, so list only those that all its people may read."
     )
-    asyncio.run(_list_chats(data))
-    teams = document.get("teams", {})
-    while answer := _ask("Which chats form one team? Ids such as telegram:-100123 slack:C01", has_answer=bool(teams)):
-        chats = re.findall(r"[^\s,，、;]+", answer.replace("：", ":"))
-        team = _ask("The team's id; a Slack workspace's, such as slack:T01, takes in its public channels [team:main]")
+    try:
+        asyncio.run(_list_chats(data))
+    except MemrouteError as error:
+        complain(f"The known chats cannot be listed: {error}")
+    question = "Which chats form one team? Ids such as telegram:-100123 slack:C01"
+    while answer := ask(question, present="keep" if form.get("teams") else ""):
+        team = ask("The team's id; a Slack workspace's, such as slack:T01, takes in its public channels", "team:main")
         team = team if ":" in team else f"team:{team or 'main'}"
+        if answer == REMOVE:
+            return form.remove("teams", team)
         try:
-            document.setdefault("teams", {})[check_address(team)] = list(map(check_address, chats))
-            return
+            chats = [check_address(chat) for chat in split_list(answer.replace("：", ":"))]
+            return form.set("teams", check_address(team), value=chats)
         except ValueError as error:
             complain(f"Not accepted: each id {error}")
+    return None
 
 
 async def _list_chats(data: Path) -> None:
