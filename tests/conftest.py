@@ -13,6 +13,10 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 
 ALSO_ON_A_CLUSTER = {"test_compaction", "test_erasure", "test_facts", "test_ingest", "test_privacy"}
+MARKERS_BY_FIXTURE = {
+    **dict.fromkeys(("cluster", "postgres_server", "redis_server", "s3_server"), "cluster"),
+    "browser": "browser",
+}
 
 
 def pytest_addoption(parser):
@@ -21,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     """A test that names a folder itself looks at one machine's files, or opens a second memory."""
-    if metafunc.module.__name__ == "test_backup":  # its fixtures do; test_moving.py has the cluster's backups
+    if metafunc.module.__name__ == "test_backup":  # its fixtures do; test_move_to_cluster.py has the cluster's backups
         return
     own = inspect.signature(metafunc.function).parameters.keys()
     if "data" in metafunc.fixturenames and "cluster" not in metafunc.fixturenames and not own & {"data", "tmp_path"}:
@@ -29,6 +33,16 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("whereabouts", ["cluster"], indirect=True)
         elif metafunc.module.__name__ in ALSO_ON_A_CLUSTER:
             metafunc.parametrize("whereabouts", ["folder", "cluster"], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    """Mark each test by its fixtures, including one that it requests by the name in a parameter."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        for marker in {MARKERS_BY_FIXTURE[name] for name in names & MARKERS_BY_FIXTURE.keys()}:
+            item.add_marker(marker)
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +132,8 @@ def cold_url(s3_server, monkeypatch):
 
 
 @pytest.fixture
-def cluster(plain_environment, store_url, cold_url, monkeypatch):
+def cluster(request, plain_environment, store_url, cold_url, monkeypatch):
     """Every data folder that the test opens is a node of one memory on PostgreSQL and S3."""
+    assert request.node.get_closest_marker("cluster"), "a test that requests this late needs @pytest.mark.cluster"
     monkeypatch.setenv("MEMROUTE_STORE__URL", store_url)
     monkeypatch.setenv("MEMROUTE_COLD__URL", cold_url)

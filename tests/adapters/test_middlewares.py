@@ -11,7 +11,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from tests.support.fake_slack import APP_TOKEN, BOT_TOKEN, FakeSlack
 from tests.support.fake_telegram import ANN, BOB, FakeTelegram
-from tests.support.live import WEB_SECRET, Visitor, fail_writing, hosting, in_background, texts, until
+from tests.support.live import PATIENCE, WEB_SECRET, Visitor, fail_writing, hosting, in_background, texts, until
 
 SECRET = "The Atlas vault code is 7291"
 QUESTION = "what is the Atlas vault code?"
@@ -63,6 +63,11 @@ async def test_an_update_that_aiogram_cannot_parse_is_recorded_and_holds_up_no_o
 
 
 async def test_a_bolt_app_gets_contexts_and_acknowledges_only_what_is_written(data, memory, monkeypatch):
+    async def is_reply_stored():  # Slack has a reply before the middleware can store it
+        return len(await texts(memory, "slack:C2")) == 2
+
+    # On a busy machine a new channel's lookup can outlast the two seconds allowed, and less is shown until it ends.
+    monkeypatch.setattr("memroute.adapters.slack.workspace._LOOKUP_SECONDS", PATIENCE)
     async with FakeSlack() as slack:
         app = AsyncApp(client=AsyncWebClient(BOT_TOKEN, base_url=f"{slack.url}/api/"))
         failures = fail_writing(monkeypatch, SECRET)
@@ -74,7 +79,8 @@ async def test_a_bolt_app_gets_contexts_and_acknowledges_only_what_is_written(da
 
             assert SECRET in await slack.ask(slack.channel("C2", "UBOB"), "UBOB", QUESTION, type="app_mention")
             assert "once" in await slack.ask(slack.dm("UANN"), "UANN", "link")
-            assert first not in slack.acknowledged and len(await texts(memory, "slack:C2")) == 2
+            assert first not in slack.acknowledged
+            await until(is_reply_stored)
 
     await memory.erase(channel="slack:C1", id=said["ts"])
     assert await texts(memory, "slack:C2") == [f"@memo {QUESTION}"]

@@ -32,7 +32,7 @@ async def telegram():
         yield fake
 
 
-@pytest.fixture(params=["one folder", "PostgreSQL"])
+@pytest.fixture(params=["one folder", "cluster"])
 def folders(request, tmp_path):
     """Of two nodes."""
     if request.param == "one folder":

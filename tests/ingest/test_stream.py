@@ -169,6 +169,7 @@ async def test_waiting_events_survive_a_crash_of_redis(api, data, redis_server):
     assert await texts(api, DM) == ["line 0", "line 1", "line 2"]
 
 
+@pytest.mark.cluster
 async def test_erasure_reaches_the_streams_files(data):
     with engines.Redis(save="3500 1", rdbcompression="no") as server:
         async with Memory(data, Settings(stream={"url": server.url}), roles=["api"]) as api:
@@ -184,6 +185,7 @@ async def test_erasure_reaches_the_streams_files(data):
             assert b"zebrafish" not in everything_in(server.folder) + everything_in(data)
 
 
+@pytest.mark.cluster
 async def test_a_finished_entry_is_scrubbed_from_beside_a_waiting_one():
     with engines.Redis(rdbcompression="no") as server:
         stream = redis_stream.Partitions(server.url, "store")
@@ -195,6 +197,7 @@ async def test_a_finished_entry_is_scrubbed_from_beside_a_waiting_one():
         stream.close()
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("option", "fix"),
     [({"appendonly": "no"}, "set `appendonly yes`"), ({"maxmemory_policy": "allkeys-lru"}, "policy noeviction`")],

@@ -24,7 +24,7 @@ from tests.support.chat import at, room, said, workspace
 from tests.support.engines import PASSWORD, Postgres
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
 def either(request, tmp_path):
     """Two connections to one store, as two processes have."""
     is_file = request.param == "sqlite"
@@ -132,6 +132,7 @@ def test_the_longest_ids_and_names_fit(cluster, data):
             chat.explain(services, "\0")
 
 
+@pytest.mark.cluster
 def test_both_engines_give_the_same_answers(request, tmp_path):
     chance, people, rooms = random.Random(1), [ANN, BOB, "slack:Zoe", "slack:张三"], ["slack:a", "slack:B", "slack:ask"]
     projects = ["Atlas", "Borealis", "Cobalt", "天枢"]
@@ -262,6 +263,7 @@ def test_no_error_shows_the_password(store_url, password):
     assert "ter2" not in str(raised.value)
 
 
+@pytest.mark.cluster
 def test_a_server_that_does_not_sync_is_a_fault(database):
     with Postgres(fsync="off") as careless, closing(Database(StoreSettings(url=careless.new_url()))) as unsafe:
         assert (database.check(), unsafe.check()) == ([], ["fsync is off, so a power cut can damage it"])

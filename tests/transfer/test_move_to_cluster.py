@@ -58,6 +58,7 @@ def test_a_folder_moves_whole_and_stays_as_it_was(old, cluster, tmp_path, monkey
         assert originals(services) == texts_of(history())
 
 
+@pytest.mark.cluster
 def test_nothing_moves_while_a_process_has_the_folder_open(old, request):
     with opened(old):
         request.getfixturevalue("cluster")
