@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -173,7 +173,20 @@ class BotSettings(_Section):
     replies_per_hour: Annotated[int, Field(ge=1)] = 2000
 
 
-class TelegramSettings(_Section):
+class PlatformSettings(_Section):
+    """A chat platform's section. Giving `Settings` a field of this kind is all that registers the platform.
+
+    The field's name is also the name of its package under `memroute.adapters`, and of its extra if it has one.
+    """
+
+    adapter: ClassVar[str]  # the adapter's class in that package
+    questions: ClassVar[dict[str, str]] = {}  # what `memroute init` asks, by setting
+
+
+class TelegramSettings(PlatformSettings):
+    adapter = "TelegramAdapter"
+    questions: ClassVar = {"token": "Telegram: the bot's token, from @BotFather"}
+
     """`[telegram]`: run a Telegram bot. It polls for updates unless `webhook_url` is set."""
 
     token: Annotated[_Secret, _shaped(r"\d+:[\w-]+", "the token from @BotFather, such as 123456:ABC-def")]
@@ -181,7 +194,15 @@ class TelegramSettings(_Section):
     api_url: _Url = "https://api.telegram.org"
 
 
-class SlackSettings(_Section):
+class SlackSettings(PlatformSettings):
+    adapter = "SlackAdapter"
+    questions: ClassVar = {
+        "bot_token": "Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
+        "app_token": "Slack: an app-level token, for Socket Mode",
+        "signing_secret": "Slack: or else the signing secret, for HTTP events",
+        "join_public_channels": "Slack: join and record every public channel?",
+    }
+
     """`[slack]`: run a Slack app. Set `app_token` for Socket Mode, or `signing_secret` for HTTP events."""
 
     bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
@@ -199,7 +220,9 @@ class SlackSettings(_Section):
         return self
 
 
-class WebChatSettings(_Section):
+class WebChatSettings(PlatformSettings):
+    adapter = "WebChat"
+
     """`[webchat]`: serve a chat page at `/chat/`.
 
     `secret` signs visitors' tokens, `origins` lists the sites that may embed the page, and `guests` admits visitors who
@@ -212,7 +235,15 @@ class WebChatSettings(_Section):
     title: str = "Assistant"
 
 
-class WeChatSettings(_Section):
+class WeChatSettings(PlatformSettings):
+    adapter = "WeChatAdapter"
+    questions: ClassVar = {
+        "app_id": "WeChat Official Account: the AppID",
+        "app_secret": "WeChat: the AppSecret",
+        "token": "WeChat: the Token of the server settings",
+        "aes_key": "WeChat: the EncodingAESKey",
+    }
+
     """`[wechat]`: run a WeChat Official Account in safe mode. Copy the values from the account's developer settings."""
 
     app_id: str
@@ -266,6 +297,14 @@ class Settings(BaseSettings):
     def secret_key(self) -> str | None:
         """The encryption key as a plain string, or None if there is none."""
         return self.encryption_key.get_secret_value() if self.encryption_key else None
+
+
+PLATFORMS: dict[str, type[PlatformSettings]] = {
+    name: kind
+    for name, field in Settings.model_fields.items()
+    for kind in get_args(field.annotation)
+    if isinstance(kind, type) and issubclass(kind, PlatformSettings)
+}
 
 
 class _FileSettings(Settings):

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request
 
@@ -57,6 +57,11 @@ class Adapter(ABC):
         self._pause = _FIRST_PAUSE
         self._receiving: asyncio.Task[None] | None = None
         self._deliveries: set[asyncio.Future[None]] = set()
+
+    @classmethod
+    def for_each_account(cls, responder: Responder, settings: Any) -> "list[Adapter]":
+        """The adapters for the platform's section of the settings. Most platforms have just one."""
+        return [cls(responder, settings)]
 
     @abstractmethod
     async def run(self) -> None:

@@ -15,13 +15,11 @@ from memroute.adapters.base import Adapter, Finding, Health
 from memroute.bot import Handler, PlatformError, Responder
 from memroute.errors import InvalidInputError, StorageError, needing_extra
 from memroute.memory import Memory
-from memroute.settings import Role
+from memroute.settings import PLATFORMS, Role
 from memroute.store.dialect import Lock
 
 log = logging.getLogger(__name__)
 
-# By the name of the settings section, which is also that of the package.
-_CLASSES = {"telegram": "TelegramAdapter", "slack": "SlackAdapter", "webchat": "WebChat", "wechat": "WeChatAdapter"}
 _WATCH_SECONDS, _DOUBT_SECONDS = 1, 3
 _TASK = "adapters"
 
@@ -37,15 +35,15 @@ class Adapters:
         self._held: ExitStack | None = None
         self._stopping = asyncio.Event()
         self._watching: asyncio.Task[None] | None = None
-        for section, name in _CLASSES.items():
+        for section, platform in PLATFORMS.items():
             if Role.ADAPTERS in memory.roles and (settings := getattr(memory.settings, section)):
                 try:
                     with needing_extra(section, f"[{section}]"):
-                        adapter = getattr(import_module(f"memroute.adapters.{section}"), name)
+                        adapter = getattr(import_module(f"memroute.adapters.{section}"), platform.adapter)
                 except InvalidInputError as error:
                     self._missing[section] = str(error)
                 else:
-                    self.loaded.append(adapter(self.responder, settings))
+                    self.loaded += adapter.for_each_account(self.responder, settings)
 
     def health(self) -> list[Health]:
         missing = [Health(name=name, state="stopped", last_error=why) for name, why in self._missing.items()]
