@@ -20,14 +20,14 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "proxy": proxy.proxy,
     "workers": workers.workers,
     "block-size": trade_offs.block_size,
-    "trigger": trade_offs.trigger_threshold,
+    "price": trade_offs.line_price,
     "index-commits": trade_offs.index_commits,
     "keypoints": trade_offs.keypoint_size,
     "frame-size": trade_offs.frame_size,
 }
 GROUPS = {
     "recall": ["locomo", "longmemeval"],
-    "trade-offs": ["block-size", "trigger", "index-commits", "keypoints", "frame-size"],
+    "trade-offs": ["block-size", "price", "index-commits", "keypoints", "frame-size"],
     "all": [part for part in PARTS if part != "workers"],  # which needs database servers
 }
 

@@ -24,7 +24,7 @@ from memroute.api import chat
 from memroute.coldstore import ColdStore, Original
 from memroute.compaction import keypoints
 from memroute.models import DEFAULT_BUDGET, BlockRecord
-from memroute.router import trigger
+from memroute.router import packing
 from memroute.services import open_services
 from memroute.store.batches import in_batches
 from memroute.topics import placement
@@ -58,8 +58,8 @@ def block_size(options: Options) -> Iterator[Row]:
         }
 
 
-def trigger_threshold(options: Options) -> Iterator[Row]:
-    thresholds = dict(_marked((-2, -1, 0, 1, 2, 3), trigger.THRESHOLD))
+def line_price(options: Options) -> Iterator[Row]:
+    prices = dict(_marked([packing.PRICE * 2**power for power in range(-2, 4)], packing.PRICE))
     idle = {
         "small talk": [line for line in _SMALL_TALK.read_text(encoding="utf-8").splitlines() if line.isascii()],
         "other tasks": [each.messages[0].text for each in read_longmemeval(options.folder, _OPENINGS)],
@@ -69,23 +69,23 @@ def trigger_threshold(options: Options) -> Iterator[Row]:
     for number, history in enumerate(histories):
         own = list(_in_the_first_person(history))
         with _remembering(history.messages) as system:
-            for threshold in thresholds:
-                with patch.object(trigger, "THRESHOLD", threshold):
-                    scores[threshold] += _scores(system, own, DEFAULT_BUDGET)
+            for price in prices:
+                with patch.object(packing, "PRICE", price):
+                    scores[price] += _scores(system, own, DEFAULT_BUDGET)
                     for kind, texts in idle.items():
                         for text in texts[number :: len(histories)]:
                             [context] = system.contexts(Question(text, at=own[0].at), [DEFAULT_BUDGET])
-                            tokens[threshold, kind].append(count_tokens(context.text))
-    for threshold, label in thresholds.items():
-        row: Row = {"threshold": label, "recall": _recall(scores[threshold])}
+                            tokens[price, kind].append(count_tokens(context.text))
+    for price, label in prices.items():
+        row: Row = {"price": label, "recall": _recall(scores[price])}
         for kind in idle:
-            row[f"{kind}: share that loads"] = round(fmean(map(bool, tokens[threshold, kind])), 2)
-            row[f"{kind}: mean tokens"] = round(fmean(tokens[threshold, kind]))
+            row[f"{kind}: share that loads"] = round(fmean(map(bool, tokens[price, kind])), 2)
+            row[f"{kind}: mean tokens"] = round(fmean(tokens[price, kind]))
         yield row
 
 
 def _in_the_first_person(history: History) -> Iterator[Question]:
-    """Each question about one speaker, as that speaker would ask it. A name fires the trigger at any threshold."""
+    """Each question about one speaker, as that speaker would ask it. A name makes the need for history plain."""
     speakers = {message.speaker for message in history.messages}
     for question in history.questions:
         if len(named := [name for name in speakers if name in question.text]) == 1:

@@ -20,7 +20,7 @@ from memroute.errors import InvalidInputError, MemrouteError
 from memroute.member_lists import MemberLists, cited_channels
 from memroute.models import BackedUp, Exported, Imported, Notice, Progress, TokenRecord
 from memroute.priority import in_thread
-from memroute.router.page import CountTokens
+from memroute.router.prompt import CountTokens
 from memroute.services import LIBRARY, Services, no_progress, open_services
 from memroute.settings import Role, Settings, load_settings
 from memroute.text.analysis import warm_up

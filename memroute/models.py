@@ -97,6 +97,7 @@ class Item(Result):
     part: Voice = "own"
     url: str | None = Field(default=None, description="Of the file, the previewed page or the quoted message.")
     reactions: dict[str, int] = Field(default={}, description="Those that bear on the answer, with their counts.")
+    repeats: int = Field(default=1, description="How often its author said the same in that channel, up to 500.")
 
 
 class Context(Result):
@@ -135,19 +136,20 @@ class TopicWeights(Result):
 
 
 class Trigger(Result):
-    """Whether other channels' messages were loaded, and why."""
+    """Whether the message called for the history."""
 
-    fired: bool
+    fired: bool = Field(description="At least one candidate was worth loading.")
     reason: str
-    score: float
-    signals: dict[str, float]
+    score: float = Field(description="The log-odds that the message calls for the history.")
+    probability: float | None = Field(default=None, description="The probability that loading went by.")
+    signals: dict[str, float] = Field(description="What each feature added to the score.")
 
 
 class CandidateBlock(Result):
     """A block that the router considered, and how many of its messages it showed."""
 
     block: str
-    score: float = Field(description="Its best message's share of the ranker's belief.")
+    score: float = Field(description="The probability that its best message is wanted.")
     message: str
     signals: dict[str, float] = Field(description="What added most to that message's score.")
     shown: int
@@ -186,6 +188,7 @@ class Explanation(Result):
     shown: list[Source]
     withheld: list[Withheld]
     faults: list[str]
+    rewritten: str | None = Field(default=None, description="The LLM's words for a question that matched weakly.")
 
 
 class Ingested(Result):

@@ -31,9 +31,9 @@ from memroute.ingest.reply_sources import trace_replies
 from memroute.ingest.upgrade import read_outdated_blocks
 from memroute.llm import Llm
 from memroute.priority import Priorities
-from memroute.router import journal
-from memroute.router.page import CountTokens
-from memroute.router.routing import Router
+from memroute.router import decision_buffer
+from memroute.router.prompt import CountTokens
+from memroute.router.routing import Rewriter, Router
 from memroute.settings import Settings, load_settings
 from memroute.store import Connection, Database, audit, blocks, kv, state
 from memroute.store.state import State
@@ -89,11 +89,11 @@ class Services:
             yield connection
 
     def save_decisions(self) -> None:
-        if self.router.journal or self.router.usage:
+        if self.router.decisions or self.router.usage:
             with ExitStack() as until_committed, self.database.write() as connection:
                 # Taken under the write lock, so that no other writer can get ahead of these decisions.
-                held = until_committed.enter_context(self.router.journal.taken())
-                trace_replies(connection, journal.save(connection, held))
+                held = until_committed.enter_context(self.router.decisions.taken())
+                trace_replies(connection, decision_buffer.save(connection, held))
                 with self.directory(connection) as directory:
                     self.router.usage.save(connection, directory)
 
@@ -153,6 +153,7 @@ def open_services(
         cold = open_cold_store(folder, settings)
         pair(database, cold, is_remote=settings.cold is not None)
         llm = Llm.of(settings.llm) if settings.llm else None
+        rewriter = Rewriter(settings.llm) if settings.llm and settings.llm.rewrite_questions else None
         priorities, checker, stopping = Priorities(), AccessChecker(), threading.Event()
         index = Index(folder / INDEX_FOLDER, settings.index.engine, database, priorities)
         embedding_worker = EmbeddingWorker(settings, database, cold, priorities)
@@ -194,6 +195,7 @@ def open_services(
                 embedding_worker.embedders_for,
                 count_tokens,
                 settings.mask_secrets,
+                rewriter,
             ),
             stopping=stopping,
         )

@@ -117,12 +117,14 @@ class LlmSettings(_Section):
     """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy.
 
     Set `extract_facts = false` to keep it from reading the chat for facts.
+    Set `rewrite_questions = false` to keep it from rewording questions that match the history only weakly.
     """
 
     url: _Url
     model: Annotated[str, Field(min_length=1)]
     key: SecretStr | None = None
     extract_facts: bool = True
+    rewrite_questions: bool = True
 
 
 class StoreSettings(_Section):

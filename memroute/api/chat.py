@@ -81,8 +81,7 @@ def context(
     as_of: datetime | str | None = None,
 ) -> Context:
     request = checked(ContextRequest, channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
-    with services.priorities.answering.occupied(), services.database.read() as connection:
-        return services.router.context(connection, request)
+    return services.router.context(services.database, services.priorities.answering, request)
 
 
 def explain(services: Services, decision: str) -> Explanation:

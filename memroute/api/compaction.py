@@ -13,7 +13,7 @@ from memroute.compaction.details import dropped_details
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress
 from memroute.originals import read_texts
-from memroute.router.explaining import block_ids
+from memroute.router.explain import block_ids
 from memroute.services import LIBRARY, Services, no_progress
 from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
 from memroute.store.blocks import Block

@@ -19,7 +19,7 @@ from memroute.ingest.edits import read_again
 from memroute.llm import Llm, LlmError
 from memroute.models import ExtractionJob, JobState, Progress
 from memroute.originals import prose_in, read_texts
-from memroute.router.explaining import block_ids
+from memroute.router.explain import block_ids
 from memroute.services import Services, no_progress
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job

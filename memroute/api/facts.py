@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pydantic import BaseModel
 
 from memroute import clock
-from memroute.api.mentions import describe_with_later, sight_of
+from memroute.api.mentions import describe_with_later, read_context_of
 from memroute.audience.visibility import EVERYTHING
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Address, FactId, Moment
@@ -33,7 +33,6 @@ When = datetime | str | None
 
 _TOKENS_SEARCHED = 4000
 _FAINTEST = 0.01  # of the best match
-_CLOSE_ENOUGH = 0.35
 _FIRST_PAGE, _LARGEST_PAGE = 25, 3200
 
 
@@ -179,10 +178,10 @@ def _matches(
 
 def _answering(services: Services, viewer: Viewer, text: str, speaker: str | None) -> list[Statement]:
     """The statements of the messages that match, best first."""
-    sight, router = sight_of(services, viewer, speaker), services.router
-    query = router.query(sight, state.read(viewer.connection), read_question(text, sight.at, router.zone))
-    ranking = rank(sight, query, _TOKENS_SEARCHED)
-    matches = zip(ranking.messages, ranking.shares.tolist(), ranking.matching(_CLOSE_ENOUGH), strict=True)
+    reader, router = read_context_of(services, viewer, speaker), services.router
+    query = router.query(reader, state.read(viewer.connection), read_question(text, reader.at, router.zone))
+    ranking = rank(reader, query, _TOKENS_SEARCHED)
+    matches = zip(ranking.messages, ranking.shares.tolist(), ranking.matching(), strict=True)
     shares = {message.key: share for message, share, is_match in matches if is_match}
     found = statements.of_messages(viewer.connection, shares)
     best = max((shares[statement.message] for statement in found), default=0)

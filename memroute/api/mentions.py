@@ -15,7 +15,7 @@ from memroute.facts.viewer import Viewer
 from memroute.index.engine import Search
 from memroute.models import Fact, Mention, Source
 from memroute.originals import prose_in
-from memroute.router.sight import Sight
+from memroute.router.read_context import ReadContext
 from memroute.services import Services
 from memroute.store import messages, state, statements
 from memroute.store.blocks import author_term
@@ -37,17 +37,17 @@ def terms_in(text: str) -> set[str]:
     return {token.terms[-1 if token.text.isascii() else 0] for token in tokenize(text) if token.terms}
 
 
-def sight_of(services: Services, viewer: Viewer, speaker: str | None = None) -> Sight:
+def read_context_of(services: Services, viewer: Viewer, speaker: str | None = None) -> ReadContext:
     """The same view of the messages."""
-    sight = services.router.operators_sight(viewer.connection, state.read(viewer.connection), None)
-    scope = sight.scope.up_to(viewer.scope.until) if viewer.scope.is_unrestricted else viewer.scope
-    return replace(sight, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
+    reader = services.router.operator_read_context(viewer.connection, state.read(viewer.connection), None)
+    scope = reader.scope.up_to(viewer.scope.until) if viewer.scope.is_unrestricted else viewer.scope
+    return replace(reader, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
 
 
-def _sight(services: Services, viewer: Viewer) -> Sight:
+def _reader(services: Services, viewer: Viewer) -> ReadContext:
     """With `as_of`, nothing that was said after it."""
-    sight = sight_of(services, viewer)
-    return replace(sight, scope=sight.scope.up_to(viewer.as_of or clock.END))
+    reader = read_context_of(services, viewer)
+    return replace(reader, scope=reader.scope.up_to(viewer.as_of or clock.END))
 
 
 def mentions_of(
@@ -57,13 +57,13 @@ def mentions_of(
 
     They come from its latest blocks, and from those that name it most.
     """
-    sight = _sight(services, viewer)
+    reader = _reader(services, viewer)
     spellings = [terms for terms in map(terms_in, (entity.name, *entity.aliases)) if terms]
     weights = dict.fromkeys(set[str]().union(*spellings), 1.0)
-    searches = [Search(weights, sight.scope, _BLOCKS_FOR_AN_ENTITY)] if weights else []
+    searches = [Search(weights, reader.scope, _BLOCKS_FOR_AN_ENTITY)] if weights else []
     if latest := weights | dict.fromkeys(map(author_term, entity.identities), 1.0):
-        searches.append(Search(latest, sight.scope, _BLOCKS_FOR_AN_ENTITY, newest=True))
-    near = messages.in_blocks(viewer.connection, {hit.block for search in searches for hit in sight.search(search)})
+        searches.append(Search(latest, reader.scope, _BLOCKS_FOR_AN_ENTITY, newest=True))
+    near = messages.in_blocks(viewer.connection, {hit.block for search in searches for hit in reader.search(search)})
     naming = [
         message
         for message in near
@@ -71,7 +71,7 @@ def mentions_of(
         and (message.author in entity.identities or any(_has_all(message, terms) for terms in spellings))
     ]
     stating = messages.by_key(viewer.connection, {member.message for run in runs for member in run.members})
-    return sight.visible(sorted({*naming, *stating}, key=chronological, reverse=True))
+    return reader.visible(sorted({*naming, *stating}, key=chronological, reverse=True))
 
 
 def _has_all(message: StoredMessage, terms: Collection[str]) -> bool:
@@ -95,10 +95,10 @@ def as_mention(services: Services, viewer: Viewer, message: StoredMessage) -> Me
 
 def describe_with_later(services: Services, viewer: Viewer, runs: Sequence[ResolvedFact]) -> list[Fact]:
     """A fact that people came back to cites those messages, and is not called current."""
-    sight, describer, facts = _sight(services, viewer), Describer(viewer, runs), []
+    reader, describer, facts = _reader(services, viewer), Describer(viewer, runs), []
     for run in runs:
         fact = describer.fact(run)
-        if run.stands and (later := _later_messages(viewer, sight, run)):
+        if run.stands and (later := _later_messages(viewer, reader, run)):
             status = "discussed_later" if fact.status == "current" else fact.status
             cited = [as_mention(services, viewer, message) for message in later]
             fact = fact.model_copy(update={"status": status, "discussed_later": cited})
@@ -106,15 +106,15 @@ def describe_with_later(services: Services, viewer: Viewer, runs: Sequence[Resol
     return facts
 
 
-def _later_messages(viewer: Viewer, sight: Sight, run: ResolvedFact) -> list[StoredMessage]:
+def _later_messages(viewer: Viewer, reader: ReadContext, run: ResolvedFact) -> list[StoredMessage]:
     """The latest messages that may have changed the fact in words that no reader resolved, oldest first."""
     connection, last, claim = viewer.connection, run.members[-1], run.claim
     subject, value = terms_in(claim.subject) - {"project", "项目"}, terms_in(claim.value)
     attribute = set() if is_implied(claim.attribute) else terms_in(claim.attribute)
     weights = dict.fromkeys(value if claim.about_speaker else attribute | value, 1.0) | dict.fromkeys(subject, 2.0)
-    hits = sight.search(Search(weights, sight.scope, _BLOCKS_FOR_A_FACT, start=last.at)) if weights else []
+    hits = reader.search(Search(weights, reader.scope, _BLOCKS_FOR_A_FACT, start=last.at)) if weights else []
     blocks = {hit.block for hit in hits} | {m.block for m in messages.by_key(connection, [last.message])}
-    found = sorted(sight.visible(messages.in_blocks(connection, blocks)), key=chronological)
+    found = sorted(reader.visible(messages.in_blocks(connection, blocks)), key=chronological)
     found = [m for m in found if chronological(m) > last.order and not (m.assistant or m.traits & Trait.QUESTION)]
     if claim.about_speaker:
         found = [message for message in found if message.author in viewer.person(last.subject)]

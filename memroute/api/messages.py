@@ -26,7 +26,7 @@ from memroute.models import (
     checked,
 )
 from memroute.originals import read_texts
-from memroute.router.explaining import block_ids
+from memroute.router.explain import block_ids
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
 from memroute.services import LIBRARY, Services
@@ -40,7 +40,6 @@ from memroute.topics.labels import label_of
 _PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
 _MESSAGES_LABELLED = 24
 _FAINTEST = 0.02  # of the best result's score
-_CLOSE_ENOUGH = 0.35
 
 
 def list_messages(services: Services, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:
@@ -105,15 +104,15 @@ def search(
         raise InvalidInputError("a search as a speaker needs the channel that they speak in")
     with services.priorities.answering.occupied(), services.database.read() as connection:
         now, router = state.read(connection), services.router
-        sight = router.operators_sight(connection, now, None)
+        reader = router.operator_read_context(connection, now, None)
         if channel and speaker:
-            sight = router.sight(connection, now, ContextRequest(channel=channel, speaker=speaker, text=text))
+            reader = router.read_context(connection, now, ContextRequest(channel=channel, speaker=speaker, text=text))
         elif channel:
-            sight = replace(sight, scope=services.checker.scope(connection, now.audience, channel, None))
+            reader = replace(reader, scope=services.checker.scope(connection, now.audience, channel, None))
         if within:
-            sight = replace(sight, scope=sight.scope.only(channels.keys_of(connection, [within]).values()))
-        ranking = rank(sight, router.query(sight, now, read_question(text, sight.at, router.zone)), 50 * limit)
-        shares, matching = ranking.shares, ranking.matching(_CLOSE_ENOUGH)
+            reader = replace(reader, scope=reader.scope.only(channels.keys_of(connection, [within]).values()))
+        ranking = rank(reader, router.query(reader, now, read_question(text, reader.at, router.zone)), 50 * limit)
+        shares, matching = ranking.shares, ranking.matching()
         best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
             :limit
         ]
@@ -136,18 +135,18 @@ def originals(
 ) -> list[MessageRecord]:
     request = checked(ContextRequest, channel=channel, speaker=speaker, text="")
     with services.database.read() as connection:
-        sight = services.router.sight(connection, state.read(connection), request)
+        reader = services.router.read_context(connection, state.read(connection), request)
         keys = channels.keys_of(connection, {source.channel for source in sources})
         known = [source for source in sources if source.channel in keys]
-        cited = sight.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
+        cited = reader.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
         blocks = {message.block for message in cited}
-        near = sorted(sight.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
+        near = sorted(reader.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
         shown = set[StoredMessage]()
         for message in cited:
             block = [other for other in near if other.block == message.block]
             place = block.index(message)
             shown.update(block[max(0, place - around) : place + around + 1])
-        records = message_records(services, connection, sorted(shown, key=messages.chronological), sight.masker)
+        records = message_records(services, connection, sorted(shown, key=messages.chronological), reader.masker)
     note_reading(services, actor, records)
     return records
 

@@ -17,7 +17,7 @@ from memroute.facts.describe import Describer
 from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.viewer import Viewer
 from memroute.models import Fact, Notice, Subscribed, checked
-from memroute.router.page import one_line
+from memroute.router.prompt import one_line
 from memroute.services import LIBRARY, Services
 from memroute.settings import WebhookSettings
 from memroute.store import decisions, messages, provenance, state, statements

@@ -7,7 +7,7 @@ import regex
 
 from memroute.bot.pending_replies import Language
 from memroute.bot.quotes import Quote
-from memroute.router.page import one_line
+from memroute.router.prompt import one_line
 
 _HAN = regex.compile(r"\p{Han}")
 _LONGEST_QUOTE = 400

@@ -136,7 +136,10 @@ def _show_explanation(why: "Explanation", data: Path) -> None:
         "Borrowed": ", ".join(why.borrowed),
         "Periods": ", ".join(f"{day(start)} to {day(end)}" for start, end in why.periods),
         "Carried on": why.carried_from,
-        "Trigger": f"{'fired' if why.trigger.fired else 'idle'} at {why.trigger.score:.2f}: {why.trigger.reason}",
+        "Rewritten": why.rewritten,
+        "Need": why.trigger.probability and f"{why.trigger.probability:.0%} that it calls for the history",
+        "Need from": _reasons(dict(sorted(why.trigger.signals.items(), key=lambda pair: -abs(pair[1]))[:5])),
+        "Outcome": why.trigger.reason,
         "Loaded": ", ".join(why.loaded) or "nothing",
         "Faults": "; ".join(why.faults),
     }
@@ -151,9 +154,9 @@ def _show_explanation(why: "Explanation", data: Path) -> None:
     if why.candidates:
         say()
         table(
-            ("Block", "Score", "Shown", "Best message", "Why"),
+            ("Block", "Wanted", "Shown", "Best message", "Why"),
             (
-                (c.block, f"{c.score:.3f}", f"{c.shown}{' thawed' * c.thawed}", c.message, _reasons(c.signals))
+                (c.block, f"{c.score:.1%}", f"{c.shown}{' thawed' * c.thawed}", c.message, _reasons(c.signals))
                 for c in why.candidates
             ),
         )
@@ -163,7 +166,7 @@ def _show_explanation(why: "Explanation", data: Path) -> None:
 
 
 def _reasons(signals: dict[str, float]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in signals.items())
+    return ", ".join(f"{name} {value}" for name, value in signals.items())
 
 
 def _show_decisions(decisions: "list[Explanation]") -> None:

@@ -1,8 +1,10 @@
 """Splits a message into clauses that can be quoted alone, and scores how likely each is to be asked about later."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Set
+from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from memroute.text import lexicon
@@ -89,20 +91,12 @@ Cue = Literal[
     "question", "open question", "after question", "answer", "assistant",
 ]  # fmt: skip
 
-# Logarithms of factors, rounded from a Poisson regression of the answer words that a clause holds,
-# on five conversations of LoCoMo (Maharana et al. 2024).
 _OLD_WORDS, _ECHOED_WORDS = 0.5, 0.4
-_WEIGHTS: dict[Cue, float] = {
-    "first person": 0.7,
-    "second person": -0.4,
-    "pronoun first": -0.3,
-    "name": 0.7,
+# Logarithms of the factors by which each cue multiplies a clause's score. `training/keypoints.py` fits the file.
+WEIGHTS: dict[Cue, float] = {
+    **json.loads(files(__package__).joinpath("weights.json").read_bytes()),
+    # These matter more to a team than to the friends in the training data, so they are set by judgement.
     "date": 0.45,
-    "past": 0.35,
-    "question": -0.4,
-    "after question": 0.3,
-    "answer": 0.4,
-    # These matter more to a team than to the friends in that data, and are set by judgement.
     "number": 0.7,
     "decision": 1.0,
     "commitment": 0.2,
@@ -216,7 +210,7 @@ def worth(reading: ClauseTerms, said_before: Set[str], taken_up: Set[str]) -> fl
         return 0.0  # an exclamation
     content += _rarity(new) + _OLD_WORDS * _rarity(reading.terms - new)
     echo = math.pow(1 + _rarity(new & taken_up), _ECHOED_WORDS)
-    return content * echo * math.exp(math.fsum(_WEIGHTS[cue] for cue in reading.cues))
+    return content * echo * math.exp(math.fsum(WEIGHTS[cue] for cue in reading.cues))
 
 
 def kind_of(cues: Set[Cue]) -> str:

@@ -13,7 +13,7 @@ GENERATOR = "extractive/1"
 KINDS = ("decision", "fact", "number", "date", "commitment", "question")
 
 # Sizes are in UTF-8 bytes, in which English and Chinese say about as much.
-_LEAST_WORTH_PER_BYTE = 0.042
+_LEAST_WORTH_PER_BYTE = 0.034
 _POINT_OVERHEAD = 12  # added to each clause's size, so that one rare word does not outscore a statement
 _USUAL_SHARE = 0.2
 _SMALL_BLOCK = 200  # added to each block's size, since a fifth of two lines would not hold a whole statement
@@ -71,14 +71,19 @@ class _Clause:
 
 def pick_keypoints(block: Sequence[SourceMessage]) -> list[KeyPoint]:
     """Return a block's key points in message order. Small talk gives none; a short, dense block may be kept whole."""
+    clauses = weigh_clauses(block)
+    _choose(clauses)
+    return [_point(run) for run in _runs(clauses)]
+
+
+def weigh_clauses(block: Sequence[SourceMessage]) -> list[_Clause]:
+    """Split a block into clauses and score each."""
     names = {said.speaker for said in block}
     speakers = {term for name in names for token in tokenize(name) for term in token.terms}
     messages = {said.key: _read(said, speakers) for said in block}
     _link_answers(block, messages)
     _weigh(block, messages)
-    clauses = [clause for message in messages.values() for clause in message]
-    _choose(clauses)
-    return [_point(run) for run in _runs(clauses)]
+    return [clause for message in messages.values() for clause in message]
 
 
 def _read(said: SourceMessage, speakers: set[str]) -> list[_Clause]:

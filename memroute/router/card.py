@@ -9,8 +9,8 @@ from memroute.facts import confidence
 from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer, is_alone_in
-from memroute.router.page import BYTES_PER_TOKEN, Line, Page
-from memroute.router.sight import Sight
+from memroute.router.prompt import BYTES_PER_TOKEN, Prompt, PromptLine
+from memroute.router.read_context import ReadContext
 from memroute.store import messages, statements
 from memroute.store.statements import Statement
 
@@ -21,15 +21,20 @@ _LONGEST_QUOTE = 100  # bytes
 
 
 class CardLines(NamedTuple):
-    kept: list[Line]  # sure of a place: lasting, pinned or given outright
-    spare: list[Line]  # take only what room is left over
+    kept: list[PromptLine]  # sure of a place: lasting, pinned or given outright
+    spare: list[PromptLine]  # take only what room is left over
 
 
 def read_card(
-    sight: Sight, viewer: Viewer, speaker: str, budget: int, page: Page, on_page: Callable[[ResolvedFact], Line | None]
+    reader: ReadContext,
+    viewer: Viewer,
+    speaker: str,
+    budget: int,
+    prompt: Prompt,
+    on_page: Callable[[ResolvedFact], PromptLine | None],
 ) -> CardLines:
     """It holds only settled values, so that it never has to bring anything along."""
-    profile = list(_profile(sight, viewer, speaker, has_room=page.left > 2 * _LINE_TOKENS))
+    profile = list(_profile(reader, viewer, speaker, has_room=prompt.left > 2 * _LINE_TOKENS))
     resolved, card, room = resolve(viewer, profile), CardLines([], []), _SHARE * budget
     runs = [run for run in dict.fromkeys(resolved[each.key] for each in profile) if _is_settled(viewer, run)]
     runs.sort(key=lambda run: (not _is_kept(run), -confidence.salience(viewer, run)))
@@ -37,8 +42,8 @@ def read_card(
     # The hint that it is kept may come from a pin that this audience does not see.
     stated = {run: statement for run, statement in stated.items() if _is_kept(run) or _is_profile(statement)}
     keys = {statement.message for statement in stated.values()}
-    sources = {message.key: message for message in sight.visible(messages.by_key(sight.connection, keys))}
-    sentences = Counter((each.message, each.quote) for each in statements.of_messages(sight.connection, keys))
+    sources = {message.key: message for message in reader.visible(messages.by_key(reader.connection, keys))}
+    sentences = Counter((each.message, each.quote) for each in statements.of_messages(reader.connection, keys))
     for run, statement in stated.items():
         if line := on_page(run):
             card.kept.extend([line] * _is_kept(run))
@@ -48,16 +53,16 @@ def read_card(
             text = statement.quote.decode() if is_plain else f"{run.claim.attribute}: {run.claim.value}"
             if (cost := len(text.encode()) / BYTES_PER_TOKEN + _LINE_TOKENS) <= room:
                 room -= cost
-                (card.kept if _is_kept(run) else card.spare).append(Line("card", source, text, [source]))
+                (card.kept if _is_kept(run) else card.spare).append(PromptLine("card", source, text, [source]))
     return card
 
 
-def _profile(sight: Sight, viewer: Viewer, speaker: str, *, has_room: bool) -> Iterator[Statement]:
-    if sight.channel is None:
+def _profile(reader: ReadContext, viewer: Viewer, speaker: str, *, has_room: bool) -> Iterator[Statement]:
+    if reader.channel is None:
         return
-    is_alone = len(sight.speaker) > 1 and is_alone_in(sight.checker.room(sight.channel), sight.speaker)
-    for identity in sorted(sight.speaker) if is_alone else [speaker]:
-        for statement in islice(viewer.among(statements.about(sight.connection, identity)), _STATEMENTS_READ):
+    is_alone = len(reader.speaker) > 1 and is_alone_in(reader.checker.room(reader.channel), reader.speaker)
+    for identity in sorted(reader.speaker) if is_alone else [speaker]:
+        for statement in islice(viewer.among(statements.about(reader.connection, identity)), _STATEMENTS_READ):
             if not (statement.kept or has_room):
                 break
             if statement.kept or _is_profile(statement):

@@ -1,21 +1,25 @@
 """Finds the conversation that a message continues: a topic of this channel, or the speaker's last elsewhere."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
-from memroute.clock import BEGINNING, MINUTE
+from memroute.clock import BEGINNING, DAY, MINUTE
 from memroute.index.engine import Search
 from memroute.models import TopicWeights
-from memroute.router.naming import telling_term
-from memroute.router.question import Question
-from memroute.router.sight import Sight
-from memroute.store import messages
+from memroute.router.name_resolution import name_search_term
+from memroute.router.prompt import MOST_COUNTED
+from memroute.router.question import ParsedQuestion, following, read_question
+from memroute.router.read_context import ReadContext
+from memroute.store import messages, provenance
 from memroute.store.blocks import author_term
 from memroute.store.messages import StoredMessage, chronological
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
 from memroute.text.people import aliases_of
+from memroute.topics.placement import SILENCE
 
 _WINDOW = 80
 _MOST_RECENT = 30
@@ -25,10 +29,12 @@ _LOOK_BACK = (4, 40)  # blocks of the speaker's: at a glance, and when they ask 
 _WEIGHTS = {"content": 3.0, "decay": 0.8, "participation": 1.0, "heat": 0.3, "role": 0.7}
 _PLACED_THERE = 0.6  # as content: the message is recorded already, and its thread or the topic model put it there
 _SECOND_TOPIC_CONTENT = 0.3
+_FEWEST_REPEATS, _REPEATS_WITHIN = 3, 30 * DAY
+_FOLLOWED_WITHIN, _LONGEST_FOLLOWED = 8, 400  # messages, and characters of one
 
 
 @dataclass
-class Conversation:
+class CurrentConversation:
     recent: list[StoredMessage] = field(default_factory=list)  # newest first, like `carried`
     carried: list[StoredMessage] = field(default_factory=list)
     echo: StoredMessage | None = None  # the message being answered, if the bot recorded it before asking
@@ -40,30 +46,92 @@ class Conversation:
         return self.carried or [message for message in self.recent if message != self.echo]
 
 
-def find_conversation(sight: Sight, question: Question, text: str) -> Conversation:
-    found = Conversation()
-    if sight.channel is None:
+def find_conversation(reader: ReadContext, question: ParsedQuestion, text: str) -> CurrentConversation:
+    found = CurrentConversation()
+    if reader.channel is None:
         return found
     latest = [
-        m for key in reversed(sight.here) for m in messages.latest(sight.connection, key, sight.scope.until, _WINDOW)
+        m for key in reversed(reader.here) for m in messages.latest(reader.connection, key, reader.scope.until, _WINDOW)
     ]
-    window = sight.visible(latest[:_WINDOW])
-    own = next((message for message in window if message.author in sight.speaker), None)
+    window = reader.visible(latest[:_WINDOW])
+    own = next((message for message in window if message.author in reader.speaker), None)
     if own and own.size == len(said := text.encode()) and own.text == said:
         found.echo = own
     earlier = [message for message in window if message is not found.echo]
     if earlier:
-        found.topics = _weigh_topics(sight, question, earlier, found.echo)
-    found.recent = _messages_of(sight, [weights.topic for weights in found.topics if weights.chosen], window)
+        found.topics = _weigh_topics(reader, question, earlier, found.echo)
+    found.recent = _messages_of(reader, [weights.topic for weights in found.topics if weights.chosen], window)
     if found.echo and found.echo not in found.recent:
         found.recent.insert(0, found.echo)
     if not question.is_pleasantry:
-        found.carried = _carried_over(sight, question, found.echo)
+        found.carried = _carried_over(reader, question, found.echo)
     return found
 
 
+def find_followed(
+    reader: ReadContext, conversation: CurrentConversation, zone: ZoneInfo
+) -> tuple[ParsedQuestion | None, StoredMessage | None]:
+    """For a follow-up: the message that set its subject, and the recalled message that the last answer rested on."""
+    latest = [m for m in conversation.latest[:_FOLLOWED_WITHIN] if reader.at - m.at < SILENCE and m.text is not None]
+    earlier = None
+    for message in sorted(latest, key=lambda message: message.assistant):
+        read = read_question((message.text or b"").decode()[:_LONGEST_FOLLOWED], message.at, zone)
+        if read.is_searchable:
+            earlier = following(earlier, read) if earlier else read
+            if not read.may_follow_up:
+                break
+    answer = next((message for message in latest if message.assistant), None)
+    if earlier is None or answer is None:
+        return earlier, None
+    keys = provenance.sources(reader.connection, provenance.Kind.REPLY, [answer.key]).get(answer.key, ())
+    recalled = reader.visible(messages.by_key(reader.connection, set(keys) - {m.key for m in conversation.recent}))
+    # A context holds several conversations. The answer used the one whose words it and its question share.
+    used = {*answer.terms.split(), *earlier.emphasis}
+    shared = {m: math.fsum(map(lexicon.rarity, used.intersection(m.terms.split()))) for m in recalled}
+    return earlier, max((m for m in recalled if shared[m]), key=shared.__getitem__, default=None)
+
+
+def fold_repeats(found: Iterable[StoredMessage]) -> tuple[list[StoredMessage], set[int]]:
+    """In order of time, with only the latest copy of what an author keeps repeating; and the keys of those copies."""
+    copies = defaultdict[object, list[StoredMessage]](list)
+    for m in sorted(found, key=chronological):
+        # A single word, such as "done", means something else each time.
+        copies[m.key if m.terms.count(" ") < 3 else (m.channel, m.author, m.terms, m.size)].append(m)
+    kept, repeated = list[StoredMessage](), set[int]()
+    for same in copies.values():
+        if len(same) >= _FEWEST_REPEATS and len({message.text for message in same} - {None}) <= 1:
+            repeated.add(same[-1].key)
+            del same[:-1]
+        kept += same
+    return sorted(kept, key=chronological), repeated
+
+
+def count_repeats(reader: ReadContext, message: StoredMessage) -> int:
+    """Its visible copies, itself among them."""
+    start = max(message.at - _REPEATS_WITHIN, reader.visible_since(message.channel, by_bot=message.assistant))
+    end = min(message.at + _REPEATS_WITHIN, reader.scope.until)
+    return messages.count_copies(reader.connection, message, start, end, MOST_COUNTED)
+
+
+def count_left_out(reader: ReadContext, shown: Collection[StoredMessage]) -> dict[int, int]:
+    """By topic, the visible replies that are not shown. One line from the middle of a topic is a mere quote."""
+    topics, counts = defaultdict(list), {}
+    for message in shown:
+        topics[message.topic].append(message)
+    for topic, members in topics.items():
+        keys = {message.key for message in members}
+        if len(keys) > 1 or topic in keys:
+            since, replies_since = (reader.visible_since(members[0].channel, by_bot=each) for each in (False, True))
+            authors = messages.authors_in_topic(
+                reader.connection, topic, since, replies_since, reader.scope.until, MOST_COUNTED + len(keys) + 1
+            )
+            if len(set(authors.values())) > 1:
+                counts[topic] = min(len(authors.keys() - keys - {topic}), MOST_COUNTED)
+    return counts
+
+
 def _weigh_topics(
-    sight: Sight, question: Question, earlier: Sequence[StoredMessage], echo: StoredMessage | None
+    reader: ReadContext, question: ParsedQuestion, earlier: Sequence[StoredMessage], echo: StoredMessage | None
 ) -> list[TopicWeights]:
     topics = defaultdict(list)
     for message in earlier:
@@ -73,10 +141,10 @@ def _weigh_topics(
     holders = {term: [topic for topic in topics if term in words[topic]] for term in list(asked)[:60]}
     # A word that no topic holds counts a little against all of them, so that one stray match decides nothing.
     total = sum(asked[term] * (1 if holding else 0.3) for term, holding in holders.items()) + 0.2
-    own = [message for message in ([echo] if echo else []) + list(earlier) if message.author in sight.speaker]
+    own = [message for message in ([echo] if echo else []) + list(earlier) if message.author in reader.speaker]
     last_spoke_in = next((message.topic for message in own if message is not echo), None)
     own_keys = {message.key for message in own}
-    called = {f" {term} " for m in own[:1] for alias in aliases_of(m.name) if (term := telling_term(alias))}
+    called = {f" {term} " for m in own[:1] for alias in aliases_of(m.name) if (term := name_search_term(alias))}
     freshness = {message.key: 0.5 ** ((earlier[0].at - message.at) / _HALF_LIFE) for message in earlier}
     rows = []
     for topic, members in topics.items():
@@ -108,24 +176,24 @@ def _weigh_topics(
     ]
 
 
-def _messages_of(sight: Sight, topics: Sequence[int], window: Sequence[StoredMessage]) -> list[StoredMessage]:
+def _messages_of(reader: ReadContext, topics: Sequence[int], window: Sequence[StoredMessage]) -> list[StoredMessage]:
     found = {message.key: message for message in window if message.topic in topics}
     for topic in topics:
         if topic not in found and len(found) < _MOST_RECENT:  # it began before the window
-            earlier = messages.latest_of_topic(sight.connection, topic, _MOST_RECENT)
-            found = {message.key: message for message in sight.visible(earlier)} | found
+            earlier = messages.latest_of_topic(reader.connection, topic, _MOST_RECENT)
+            found = {message.key: message for message in reader.visible(earlier)} | found
     return sorted(found.values(), key=chronological, reverse=True)[:_MOST_RECENT]
 
 
-def _carried_over(sight: Sight, question: Question, echo: StoredMessage | None) -> list[StoredMessage]:
+def _carried_over(reader: ReadContext, question: ParsedQuestion, echo: StoredMessage | None) -> list[StoredMessage]:
     """The speaker's latest topic, if it was in another channel and they have just come from it or ask for it."""
     # The index applies the scope before the limit, so hidden messages cannot crowd out the visible ones.
-    authors = dict.fromkeys(map(author_term, sight.speaker), 1.0)
-    since = BEGINNING if question.resumes else sight.at - _JUST_NOW
-    hits = sight.view.search(Search(authors, sight.scope, _LOOK_BACK[question.resumes], since, newest=True))
-    said = [m for m in messages.in_blocks(sight.connection, {hit.block for hit in hits}) if m.author in sight.speaker]
-    spoken = [m for m in sight.visible(said) if m != echo and not (question.resumes and m.terms.isspace())]
+    authors = dict.fromkeys(map(author_term, reader.speaker), 1.0)
+    since = BEGINNING if question.resumes else reader.at - _JUST_NOW
+    hits = reader.view.search(Search(authors, reader.scope, _LOOK_BACK[question.resumes], since, newest=True))
+    said = [m for m in messages.in_blocks(reader.connection, {hit.block for hit in hits}) if m.author in reader.speaker]
+    spoken = [m for m in reader.visible(said) if m != echo and not (question.resumes and m.terms.isspace())]
     last = max(spoken, key=chronological, default=None)
-    if last is None or last.channel in sight.here or not (question.resumes or 0 <= sight.at - last.at <= _JUST_NOW):
+    if last is None or last.channel in reader.here or not (question.resumes or 0 <= reader.at - last.at <= _JUST_NOW):
         return []
-    return _messages_of(sight, [last.topic], [])
+    return _messages_of(reader, [last.topic], [])

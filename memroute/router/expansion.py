@@ -11,7 +11,7 @@ from string import ascii_lowercase
 
 from memroute.audience.visibility import EVERYTHING
 from memroute.index.engine import CHINESE
-from memroute.router.sight import Sight
+from memroute.router.read_context import ReadContext
 from memroute.text import dictionary, languages, lexicon
 from memroute.text.tokens import Token, tokenize
 
@@ -22,6 +22,7 @@ _LEAST_EMPHASIS = 0.5  # below it are pleasantries, dates and chance pairs of ch
 _MOST_TYPOS = 4
 _TYPO_LETTERS = range(4, 21)
 _LONG_WORD = 6  # letters. Shorter words are too often one slip away from another word.
+_RARE_ENOUGH_TO_TRANSLATE = 0.05  # "go" and "get" have too many meanings
 _GRAMMAR = 0.1
 _CHARACTERS_TRANSLATED = 300
 _ENGLISH_GRAMMAR = {"我": "I", "我们": "we", "咱们": "we", "谁": "who", "为什么": "why", "多少": "how much"}
@@ -38,22 +39,23 @@ class Expansion:
             self.same.setdefault(term, set()).update(others)
 
 
-def expand(sight: Sight, text: str, tokens: Sequence[Token], emphasis: Mapping[str, float]) -> Expansion:
+def expand(reader: ReadContext, text: str, tokens: Sequence[Token], emphasis: Mapping[str, float]) -> Expansion:
     found = Expansion()
     words = {term: token for token in tokens for term in token.terms if emphasis.get(term, 0) >= _LEAST_EMPHASIS}
     words = {term: words[term] for term in sorted(words, key=lexicon.rarity, reverse=True)[:_MOST_WORDS]}
     spaced = {term: token for term, token in words.items() if token.lower.isalpha() and not _is_chinese(term)}
     if language := languages.latin_language(text):
-        _add_forms(sight, found, spaced, language)
+        _add_forms(reader, found, spaced, language)
     else:
-        _add_corrections(sight, found, {term: token for term, token in spaced.items() if token.text.isascii()})
-    if not language and spaced and _has_chinese(sight):
+        _add_corrections(reader, found, {term: token for term, token in spaced.items() if token.text.isascii()})
+    if not language and spaced and _has_chinese(reader):
         for term, token in spaced.items():
             meant = lexicon.stem(found.corrections.get(token.text, token.lower))
-            found.add(term, _held(sight, _strong(dictionary.to_chinese(meant))))
+            if lexicon.rarity(meant) >= _RARE_ENOUGH_TO_TRANSLATE:
+                found.add(term, _held(reader, _strong(dictionary.to_chinese(meant))))
     for term, token in words.items():
         if _is_chinese(term):
-            _add_chinese(sight, found, term, token)
+            _add_chinese(reader, found, term, token)
     return found
 
 
@@ -61,7 +63,7 @@ def corrected(text: str, corrections: Mapping[str, str]) -> str:
     return re.sub("[A-Za-z]+", lambda word: corrections.get(word[0], word[0]), text) if corrections else text
 
 
-def in_english(sight: Sight, text: str) -> str:
+def in_english(reader: ReadContext, text: str) -> str:
     """Chinese put into English word by word. That is enough for a model to tell what it is about."""
     if not languages.HAN.search(text):
         return text
@@ -75,20 +77,20 @@ def in_english(sight: Sight, text: str) -> str:
             words.append(name)
         else:
             for word in dictionary.split(token.lower):
-                words += () if word in lexicon.FUNCTION_WORDS else _likeliest_sense(sight, word)
+                words += () if word in lexicon.FUNCTION_WORDS else _likeliest_sense(reader, word)
     return " ".join(words)
 
 
-def _likeliest_sense(sight: Sight, word: str) -> tuple[str, ...]:
+def _likeliest_sense(reader: ReadContext, word: str) -> tuple[str, ...]:
     """The first that the history uses: 导出 is "to derive" before it is "to export"."""
     senses = dictionary.senses(word)[:_MOST_TRIED]
-    used = (sense for sense in senses if all(_holds(sight, lexicon.stem(each)) for each in sense))
+    used = (sense for sense in senses if all(_holds(reader, lexicon.stem(each)) for each in sense))
     return next(used, senses[0] if senses else ())
 
 
-def _add_chinese(sight: Sight, found: Expansion, term: str, token: Token) -> None:
+def _add_chinese(reader: ReadContext, found: Expansion, term: str, token: Token) -> None:
     name = _pinyin(token) if term == token.lower else None
-    found.add(term, _held(sight, [lexicon.stem(name.split()[-1])] if name else _strong(dictionary.to_english(term))))
+    found.add(term, _held(reader, [lexicon.stem(name.split()[-1])] if name else _strong(dictionary.to_english(term))))
 
 
 def _pinyin(token: Token) -> str | None:
@@ -102,32 +104,32 @@ def _strong(translations: Mapping[str, float]) -> list[str]:
     return sorted(strong, key=lambda term: lexicon.rarity(term) / 2 - translations[term])
 
 
-def _add_forms(sight: Sight, found: Expansion, words: Mapping[str, Token], language: str) -> None:
+def _add_forms(reader: ReadContext, found: Expansion, words: Mapping[str, Token], language: str) -> None:
     for term, token in words.items():
         if languages.is_grammar(token.lower, language):
             found.emphasis[term] = _GRAMMAR
         else:
             forms = (lexicon.stem(languages.fold(form)) for form in languages.forms(token.lower, language))
-            found.add(term, _held(sight, forms))
+            found.add(term, _held(reader, forms))
 
 
-def _add_corrections(sight: Sight, found: Expansion, words: Mapping[str, Token]) -> None:
+def _add_corrections(reader: ReadContext, found: Expansion, words: Mapping[str, Token]) -> None:
     """Only words that the history lacks are in doubt. The typo may be the question's or the history's."""
-    doubtful = (term for term, token in words.items() if len(token.text) in _TYPO_LETTERS and not _holds(sight, term))
+    doubtful = (term for term, token in words.items() if len(token.text) in _TYPO_LETTERS and not _holds(reader, term))
     for term in islice(doubtful, 2 * _MOST_TYPOS):
         token = words[term]
         if lexicon.is_known_word(term):
             slips = lexicon.stems(list(_slips(token.lower))).values() if len(token.lower) >= _LONG_WORD else ()
-            found.add(term, (slip for slip in slips if not lexicon.is_known_word(slip) and _holds(sight, slip)))
-        elif len(found.corrections) < _MOST_TYPOS and (meant := _correction(sight, token)):
+            found.add(term, (slip for slip in slips if not lexicon.is_known_word(slip) and _holds(reader, slip)))
+        elif len(found.corrections) < _MOST_TYPOS and (meant := _correction(reader, token)):
             found.corrections[token.text] = meant
             if meant in lexicon.FUNCTION_WORDS:
                 found.emphasis[term] = _GRAMMAR
             else:
-                found.add(term, _held(sight, [lexicon.stem(meant)]))
+                found.add(term, _held(reader, [lexicon.stem(meant)]))
 
 
-def _correction(sight: Sight, token: Token) -> str | None:
+def _correction(reader: ReadContext, token: Token) -> str | None:
     """The word one keystroke away: one of the history's if possible, or else an everyday one."""
     word = token.lower
     is_long = len(word) >= _LONG_WORD
@@ -139,10 +141,10 @@ def _correction(sight: Sight, token: Token) -> str | None:
     )
     if known and known[0] in likely:
         known = [edit for edit in known if edit in likely]  # "catring" is "catering", even if only "caring" is held
-    if meant := next((edit for edit in known if _holds(sight, lexicon.stem(edit))), None):
+    if meant := next((edit for edit in known if _holds(reader, lexicon.stem(edit))), None):
         return meant
     stems = lexicon.stems([edit for edit in edits if not lexicon.is_spelt_right(edit)]) if len(word) > 4 else {}
-    held = {stem for stem in set(stems.values()) if _holds(sight, stem)}
+    held = {stem for stem in set(stems.values()) if _holds(reader, stem)}
     if meant := next((edit for edit, stem in stems.items() if stem in held), None):
         return meant
     everyday = [edit for edit in known if is_long or edit in lexicon.FUNCTION_WORDS]
@@ -168,18 +170,18 @@ def _other_edits(word: str) -> Iterator[str]:
         yield from (word[:place] + letter + word[place + 1 :] for letter in ("", *ascii_lowercase))
 
 
-def _held(sight: Sight, terms: Iterable[str]) -> Collection[str]:
-    return list(islice((term for term in islice(terms, _MOST_TRIED) if _holds(sight, term)), _MOST_KEPT))
+def _held(reader: ReadContext, terms: Iterable[str]) -> Collection[str]:
+    return list(islice((term for term in islice(terms, _MOST_TRIED) if _holds(reader, term)), _MOST_KEPT))
 
 
-def _holds(sight: Sight, term: str) -> bool:
+def _holds(reader: ReadContext, term: str) -> bool:
     """Most terms tried are nowhere in the index, which is far quicker to find out."""
-    return bool(sight.view.count(term, EVERYTHING) and sight.blocks_holding(term))
+    return bool(reader.view.count(term, EVERYTHING) and reader.blocks_holding(term))
 
 
-def _has_chinese(sight: Sight) -> bool:
+def _has_chinese(reader: ReadContext) -> bool:
     """This only spares the work of looking, so it need not keep to the scope."""
-    return sight.view.count(CHINESE, EVERYTHING) > 0
+    return reader.view.count(CHINESE, EVERYTHING) > 0
 
 
 def _is_chinese(word: str) -> bool:

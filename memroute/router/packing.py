@@ -1,94 +1,127 @@
 """Fills the page by value per token, thawing an original only where its key points lack what matched."""
 
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 import numpy as np
+import regex
 
 from memroute.coldstore import ColdStore
 from memroute.errors import StorageError
 from memroute.models import ItemKind
 from memroute.originals import Texts, pieces_in
-from memroute.router.excerpts import excerpts
-from memroute.router.page import BYTES_PER_TOKEN, Line, Page
+from memroute.router.conversation import count_repeats, fold_repeats
+from memroute.router.model import Floats
+from memroute.router.prompt import BYTES_PER_TOKEN, Prompt, PromptLine
 from memroute.router.query import Query
 from memroute.router.ranking import Ranking
-from memroute.router.sight import Sight
+from memroute.router.read_context import ReadContext
 from memroute.store import keypoints, messages
 from memroute.store.messages import StoredMessage
 from memroute.store.vectors import Vectors
+from memroute.text import embedding, lexicon
 from memroute.text.analysis import analyse
 from memroute.text.parts import as_shown, describe
 from memroute.text.secrets import PLACEHOLDER
-from memroute.text.tokens import Trait
+from memroute.text.tokens import LONGEST_SENTENCE, Trait, normalise
 
 log = logging.getLogger(__name__)
 
-_LINE_OVERHEAD = 18
+_LINE_OVERHEAD, _USUAL_LINE = 18, 100  # bytes
 _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is sure of it
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
-_FAINTEST = 0.001  # of the best candidate's share: anything fainter is noise, however much room is left
-_ENOUGH_BELIEF, _SPARE = 0.96, 4  # once this much is on the page, a few more candidates are enough
+# A line that takes a tenth of the budget is worth it for a tenth of this share of the answer.
+PRICE = 0.06
+# A line that is not wanted also distracts. That costs most where the message needs no history, or is answered already.
+_DISTRACTION, _ANSWERED = 6.0, 3.0
+_MOST_RIVALS = 10
+_LEAST_NEED = 0.05
 _MISFITS_TRIED = 8
 _COST_EXPONENT = 0.7
 _SURE = 0.02  # a candidate with this share is shown in the original if the key points dropped much of it
 _MOSTLY = 0.7
 
+GAP = " … "
+
+_CHARACTERS_READ = 10_000
+_PIECE = regex.compile(rf".{{1,{LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{LONGEST_SENTENCE // 2}}}", regex.DOTALL)
+_WORD = re.compile(r"[0-9a-z\xdf-\u0dff\u1e00-\u1fff\uac00-\ud7af]+")  # in the scripts with spaces
+_NUMBER_OR_DAY = re.compile(r"\d|[二三四五六七八九十百千万两]|[昨今明前后][天年]|[上下本]周|周[一末日]")
+_SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
+
+
+def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int) -> list[int]:
+    """The positions of the candidates whose expected share of the answer pays for their bytes, best value first."""
+    costs = ((sizes + _LINE_OVERHEAD) / _USUAL_LINE) ** _COST_EXPONENT * _USUAL_LINE / BYTES_PER_TOKEN / max(budget, 1)
+    # Among very many equal candidates each has a tiny share, but the best few are still worth showing.
+    values = need * probabilities / min(probabilities.sum(), _MOST_RIVALS * probabilities.max()) / costs
+    sure = float(np.sum(probabilities**2) / probabilities.sum())
+    price = PRICE * (1 + _DISTRACTION * (1 - need)) * (1 + _ANSWERED * sure**2)
+    order = np.argsort(-values, kind="stable")
+    return list(order[(values[order] >= price) & (sizes[order] > 0) & (need >= _LEAST_NEED)].tolist())
+
 
 class Packer:
-    def __init__(self, sight: Sight, cold: ColdStore, query: Query, page: Page, budget: int) -> None:
-        self._sight, self._query, self._page, self._budget = sight, query, page, budget
-        self._texts = Texts(sight.connection, cold)
-        self._points: dict[int, list[Line]] = defaultdict(list)
+    def __init__(self, reader: ReadContext, cold: ColdStore, query: Query, prompt: Prompt, budget: int) -> None:
+        self._reader, self._query, self._prompt, self._budget = reader, query, prompt, budget
+        self._texts = Texts(reader.connection, cold)
+        self._points: dict[int, list[PromptLine]] = defaultdict(list)
         self._blocks_with_points: set[int] = set()
         self._corrected: set[int] = set()
         self._unreadable: set[int] = set()
+        self._repeated: set[int] = set()
         self.thawed: set[int] = set()
         self.faults: list[str] = []
 
     def add_latest(self, kind: ItemKind, latest: Sequence[StoredMessage], share: float) -> None:
         """Add messages from the newest back, without a gap, within this share of the budget."""
-        floor = self._page.left - share * self._budget
-        for position, message in enumerate(latest):
-            room = min(self._page.room_for(message), int((self._page.left - floor) * BYTES_PER_TOKEN))
-            if message.key in self._page.shown or not message.size:
+        floor = self._prompt.left - share * self._budget
+        folded, repeated = fold_repeats(latest)
+        self._repeated |= repeated
+        for position, message in enumerate(reversed(folded)):
+            room = min(self._prompt.room_for(message), int((self._prompt.left - floor) * BYTES_PER_TOKEN))
+            if message.key in self._prompt.shown or not message.size:
                 continue
             if position and room < min(message.size, _USUAL_LONGEST // 2):
                 return
             self._add_original(kind, message, min(room, 2 * _USUAL_LONGEST), None)
 
-    def add_ranked(self, ranking: Ranking, recent: Sequence[StoredMessage]) -> None:
+    def add_ranked(self, ranking: Ranking, recent: Sequence[StoredMessage]) -> int:
+        """Returns how many candidates were worth loading, whether or not they fitted."""
+        if not ranking.messages:
+            return 0
+        self._repeated |= ranking.repeated
+        self._count_repeats(self._prompt.lines)
         candidates, shares = ranking.messages, ranking.shares
         sizes = np.array([message.size for message in candidates])
         usual = min(_USUAL_LONGEST, max(_SHORT, _USUAL_SHARE * BYTES_PER_TOKEN * self._budget))
         allowed = np.maximum(usual, np.minimum(shares, 0.5) * BYTES_PER_TOKEN * self._budget)
-        value = shares / (np.minimum(sizes, usual) + _LINE_OVERHEAD) ** _COST_EXPONENT
-        likeliest = np.sort(shares)[::-1]
-        faintest = likeliest[min(int(np.searchsorted(likeliest.cumsum(), _ENOUGH_BELIEF)) + _SPARE, len(shares) - 1)]
-        faintest = max(faintest, _FAINTEST * shares.max())
-        order = [p for p in np.argsort(-value).tolist() if shares[p] >= faintest and sizes[p]]
+        order = worth_loading(ranking.probabilities, ranking.need, np.minimum(sizes, usual), self._budget)
         self._read_points([candidates[position] for position in order[: self._budget // 8]])
-        fitting = np.minimum(sizes, allowed)[order].cumsum().searchsorted(self._page.left * BYTES_PER_TOKEN)
+        fitting = np.minimum(sizes, allowed)[order].cumsum().searchsorted(self._prompt.left * BYTES_PER_TOKEN)
         self._texts.expect(candidates[position] for position in order[: fitting + 1])
         misfits = 0
         for position in order:
             message = candidates[position]
-            if message.key in self._page.shown:
+            if message.key in self._prompt.shown:
                 continue
-            size = min(int(allowed[position]), self._page.room_for(message))
+            size = min(int(allowed[position]), self._prompt.room_for(message))
             if message.size < size + _LINE_OVERHEAD:  # it may share a heading; the page knows
                 size = max(size, message.size)
             if self._points_suffice(message, shares[position]):
                 misfits += not self._add_points(message)
-            elif size >= min(message.size, usual * 0.7 if self._page.lines else _SMALLEST_EXCERPT):
+            elif size >= min(message.size, usual * 0.7 if self._prompt.lines else _SMALLEST_EXCERPT):
                 kind: ItemKind = "recent" if message in recent else "message"
                 misfits += not self._add_original(kind, message, size, ranking.found.vectors.get(message.key))
             else:
                 misfits += 1
             if misfits > _MISFITS_TRIED:
-                return
+                break
+        return len(order)
 
     def _add_original(self, kind: ItemKind, message: StoredMessage, size: int, vectors: Vectors | None) -> bool:
         text = self._text_of(message)
@@ -99,11 +132,11 @@ class Packer:
         texts = [as_shown(piece) for piece in pieces]
         if message.size > size:
             if message.traits & Trait.SECRET.value:  # the page masks every line, but a cut could split a credential
-                texts = [self._sight.masker.mask(each, message) for each in texts]
+                texts = [self._reader.masker.mask(each, message) for each in texts]
             labels = sum(len(describe(origin).encode()) + _LINE_OVERHEAD for origin, _ in pieces[1:3])
             texts = excerpts(texts, max(size - labels, size // 2), self._query, vectors if texts == [text] else None)
         lines = [
-            Line(kind, message, shown, [message], origin=piece.origin)
+            PromptLine(kind, message, shown, [message], origin=piece.origin)
             for piece, shown in zip(pieces, texts, strict=True)
         ]
         return self._add_lines(lines)
@@ -111,9 +144,15 @@ class Packer:
     def _add_points(self, message: StoredMessage) -> bool:
         return self._add_lines(self._points[message.key])
 
-    def _add_lines(self, lines: Sequence[Line]) -> bool:
-        added = [self._page.add(line) for line in lines]
+    def _add_lines(self, lines: Sequence[PromptLine]) -> bool:
+        self._count_repeats(lines)
+        added = [self._prompt.add(line) for line in lines]
         return any(added)
+
+    def _count_repeats(self, lines: Sequence[PromptLine]) -> None:
+        for line in lines:
+            if line.message.key in self._repeated and line.repeats == 1:
+                line.repeats = count_repeats(self._reader, line.message)
 
     def _text_of(self, message: StoredMessage) -> str | None:
         if message.text is not None:
@@ -131,19 +170,19 @@ class Packer:
         return text
 
     def _read_points(self, candidates: Sequence[StoredMessage]) -> None:
-        sight = self._sight
+        reader = self._reader
         blocks = {message.block for message in candidates if message.text is None} - self._blocks_with_points
         if not blocks:
             return
         self._blocks_with_points |= blocks
-        points = keypoints.in_blocks(sight.connection, blocks)
+        points = keypoints.in_blocks(reader.connection, blocks)
         known = {message.key: message for message in candidates}
-        others = messages.by_key(sight.connection, {key for point in points for key in point.sources} - known.keys())
-        known |= {message.key: message for message in sight.visible(others)}
+        others = messages.by_key(reader.connection, {key for point in points for key in point.sources} - known.keys())
+        known |= {message.key: message for message in reader.visible(others)}
         for point in points:
             if all(key in known for key in point.sources):
                 sources = sorted((known[key] for key in point.sources), key=lambda source: source.key != point.message)
-                line = Line("keypoint", known[point.message], point.text, sources, origin=point.origin)
+                line = PromptLine("keypoint", known[point.message], point.text, sources, origin=point.origin)
                 self._points[point.message].append(line)
                 if point.corrected:
                     self._corrected.add(point.message)
@@ -159,3 +198,86 @@ class Packer:
         matched = said & self._query.weights.keys()
         is_mostly_kept = len(kept & said) >= _MOSTLY * len(said)
         return matched <= kept and (is_mostly_kept or (bool(matched) and share < _SURE))
+
+
+def excerpts(texts: Sequence[str], size: int, query: Query, vectors: Vectors | None) -> list[str]:
+    """Whole sentences from each of a message's pieces, at most `size` bytes in all. One with none comes back empty.
+
+    `vectors` are those of the passages, if the message is a single piece.
+    """
+    is_huge = sum(map(len, texts)) > _CHARACTERS_READ
+    read = _around_matches(texts, query) if is_huge else texts
+    passages = [(number, passage) for number, text in enumerate(read) for passage in embedding.passages(text)]
+    closeness = query.meaning.passage_cosines(vectors) if vectors and query.meaning else []
+    closeness = [] if is_huge else closeness
+    closeness += [min(closeness, default=0.0)] * (len(passages) - len(closeness))
+    sentences = [
+        (short, close, number)
+        for (number, passage), close in zip(passages, closeness, strict=False)
+        for sentence in passage
+        for short in _pieces(sentence)
+    ]
+    scores = _score([sentence for sentence, *_ in sentences], query)
+    chosen = set[int]()
+    for place in sorted(range(len(sentences)), key=lambda place: -scores[place] - sentences[place][1]):
+        cost = len(sentences[place][0].encode()) + len(GAP.encode()) * bool(chosen)
+        if cost <= size:
+            chosen.add(place)
+            size -= cost
+    found = [""] * len(texts)
+    for place in sorted(chosen):
+        sentence, _, number = sentences[place]
+        found[number] += (" " if place - 1 in chosen else GAP) * bool(found[number]) + sentence
+    return found
+
+
+def _around_matches(texts: Sequence[str], query: Query) -> list[str]:
+    """Of a huge message, the stretch around the weightiest term that it holds."""
+    folded = "".join(texts).lower()
+    places = (folded.find(term[:6]) for term in sorted(query.weights, key=query.weights.__getitem__, reverse=True))
+    start = max(0, next((place for place in places if place >= 0), 0) - _CHARACTERS_READ // 2)
+    offsets = accumulate(map(len, texts), initial=0)
+    return [
+        text[max(0, start - offset) : max(0, start + _CHARACTERS_READ - offset)]
+        for text, offset in zip(texts, offsets, strict=False)
+    ]
+
+
+def _pieces(sentence: str) -> Iterator[str]:
+    """A run-on with no full stop would otherwise never fit."""
+    if len(sentence) <= LONGEST_SENTENCE:
+        yield sentence
+    else:
+        yield from filter(None, map(str.strip, _PIECE.findall(sentence)))
+
+
+def _score(sentences: list[str], query: Query) -> list[float]:
+    folded = [normalise(sentence).casefold() for sentence in sentences]
+    words = [set(_WORD.findall(sentence)) for sentence in folded]
+    held = _terms_held(folded, words, query)
+    spread = {term: sum(term in terms for terms in held) for term in set().union(*held)}
+    matches = [sum(query.weights[term] / spread[term] ** 0.5 for term in terms) for terms in held]
+    top = max(matches, default=0) or 1
+    scores = [match / top for match in matches]
+    for place in range(1, len(scores)):
+        scores[place] = max(scores[place], _SPILL_FORWARD * scores[place - 1])
+    for place in range(len(scores) - 2, -1, -1):
+        scores[place] = max(scores[place], _SPILL_BACK * scores[place + 1])
+    return [
+        score + 0.1 * bool(_NUMBER_OR_DAY.search(sentence) or not lexicon.TIME_WORDS.isdisjoint(each))
+        for score, sentence, each in zip(scores, folded, words, strict=True)
+    ]
+
+
+def _terms_held(folded: list[str], words: list[set[str]], query: Query) -> list[set[str]]:
+    """The question's terms in each sentence. The real tokenizer would take most of a call's time for this."""
+    stems = lexicon.stems(list(set[str]().union(*words)))
+    forms = {word: stem for word, stem in stems.items() if stem in query.weights}
+    whole = "".join(folded)
+    # Chinese, versions, addresses and the like are looked for as they are written.
+    written = {term: term.rpartition(":")[2] for term in query.weights if not _WORD.fullmatch(term)}
+    written = {term: text for term, text in written.items() if text in whole}
+    return [
+        {forms[word] for word in each & forms.keys()}.union(term for term, text in written.items() if text in sentence)
+        for sentence, each in zip(folded, words, strict=True)
+    ]

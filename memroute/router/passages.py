@@ -6,7 +6,7 @@ from itertools import pairwise
 import regex
 
 from memroute.facts.statements import claim_of
-from memroute.router.page import one_line
+from memroute.router.prompt import one_line
 from memroute.store.statements import Statement
 from memroute.text.tokens import split_sentences
 

@@ -3,47 +3,99 @@
 import heapq
 import math
 import re
-from collections.abc import Collection, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import cache
 
 from memroute.audience.visibility import EVERYTHING
+from memroute.index import View
 from memroute.index.engine import idf
 from memroute.router.expansion import corrected, expand, in_english
-from memroute.router.meaning import Meaning
-from memroute.router.naming import Person, recognise
-from memroute.router.question import Question
-from memroute.router.sight import Sight
+from memroute.router.name_resolution import NamedPerson, resolve_names
+from memroute.router.question import ParsedQuestion
+from memroute.router.read_context import ReadContext
+from memroute.scope import Scope
 from memroute.store.blocks import author_term
-from memroute.store.messages import StoredMessage
-from memroute.text import lexicon
-from memroute.text.embedding import Embedder
+from memroute.store.vectors import MAIN, Vectors
+from memroute.text import embedding, lexicon
+from memroute.text.embedding import Embedder, Vector
 from memroute.text.entities import is_entity
 from memroute.text.tokens import UNSPACED, tokenize
 
 _MOST_TERMS = 40
 _MOST_AUTHORS = 12  # under one name, to be searched for beside the words
-_BORROWED = 0.8
-_MOST_BORROWED = 4
 _PERSON_IN_SEARCH = 0.25
+
+# The index compares one bit for each dimension, which often misplaces a close message by a few dozen ranks.
+_SHORTLIST = 4
+
+
+@dataclass
+class QueryVectors:
+    """A model embeds the question only when a visible message has vectors of that model."""
+
+    embedders: Sequence[Embedder]  # by the number that the store gives each model
+    pool: Executor
+    text: str
+    english: Callable[[], str]  # for a model that reads only English: the text, or a Chinese one word by word
+    _vectors: dict[int, Vector | None] = field(default_factory=dict)
+
+    def nearest(self, view: View, scope: Scope, limit: int) -> Future[list[list[int]]]:
+        """For each model, a shortlist of keys that should hold the `limit` closest messages in the scope.
+
+        ONNX Runtime and NumPy release the interpreter, so this runs in another thread while words are searched.
+        """
+        models = view.models_in(scope)
+        if MAIN in models:
+            self.english()  # it may read the store, which only this thread can do; it keeps its result
+
+        def search() -> list[list[int]]:
+            vectors = ((model, self._vector(model)) for model in models)
+            return [
+                view.nearest(vector, scope, _SHORTLIST * limit, model)
+                for model, vector in vectors
+                if vector is not None
+            ]
+
+        return self.pool.submit(search)
+
+    def closeness(self, stored: Mapping[int, Vectors]) -> dict[int, float]:
+        """For each message, by how many standard deviations its best passage is closer than unrelated text."""
+        found: dict[int, float] = {}
+        for model in {each.model for each in stored.values()}:
+            if (vector := self._vector(model)) is not None:
+                own = {key: each.data for key, each in stored.items() if each.model == model}
+                scores = self.embedders[model].standardise(embedding.best_similarities(own.values(), vector), vector)
+                found.update(zip(own, scores.tolist(), strict=True))
+        return found
+
+    def passage_cosines(self, stored: Vectors) -> list[float]:
+        vector = self._vector(stored.model)
+        return [] if vector is None else list(embedding.similarities(stored.data, vector).tolist())
+
+    def _vector(self, model: int) -> Vector | None:
+        if model >= len(self.embedders):  # this process has not loaded it yet
+            return None
+        if model not in self._vectors:
+            embedder = self.embedders[model]
+            self._vectors[model] = embedder.embed(self.text if embedder.reads_chinese else self.english())
+        return self._vectors[model]
 
 
 @dataclass
 class Query:
-    question: Question
+    question: ParsedQuestion
     weights: dict[str, float]  # of keywords, including those that no block holds
     synonyms: dict[str, set[str]]  # each counts as its term: aliases, translations, corrections of typos
-    people: list[Person]
+    people: list[NamedPerson]
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
     blocks: int  # about how many it is set against
     corrections: dict[str, str]  # of typos
-    borrowed: list[str] = field(default_factory=list)
-    related: dict[str, frozenset[str]] = field(default_factory=dict)
-    meaning: Meaning | None = None  # where the index has vectors of this process's models
+    meaning: QueryVectors | None = None  # where the index has vectors of this process's models
 
-    def embed_with(self, sight: Sight, embedders: Sequence[Embedder], pool: Executor) -> None:
+    def embed_with(self, reader: ReadContext, embedders: Sequence[Embedder], pool: Executor) -> None:
         text = corrected(self.question.text, self.corrections)
         # People say "I" of themselves, so the name of a person asked about only draws in those who address them.
         for person in self.people:
@@ -52,39 +104,37 @@ class Query:
             elif person.certain:
                 name = rf"(?<![A-Za-z]){re.escape(person.called)}('s)?(?![A-Za-z])"
                 text = re.sub(name, lambda found: "my" if found[1] else "I", text)
-        text = " ".join([*self.borrowed, text])
-        self.meaning = Meaning(embedders, pool, text, cache(lambda: in_english(sight, text)))
+        self.meaning = QueryVectors(embedders, pool, text, cache(lambda: in_english(reader, text)))
 
     def characters(self) -> dict[str, float]:
         """Chinese words that mean much the same often share a character."""
         letters = {letter for term in self.weights if UNSPACED.match(term) for letter in term} - lexicon.FUNCTION_WORDS
         return {letter: 0.1 + lexicon.rarity(letter) for letter in letters}
 
-    def search_weights(self, sight: Sight) -> dict[str, float]:
-        weights = {term: weight for term, weight in self.weights.items() if sight.blocks_holding(term)}
+    def search_weights(self, reader: ReadContext) -> dict[str, float]:
+        weights = {term: weight for term, weight in self.weights.items() if reader.blocks_holding(term)}
         for term, others in self.synonyms.items():
-            weights = {other: min(self.weights[term], weigh(sight, other)) for other in sorted(others)} | weights
-        weights |= {term: weigh(sight, term) / 2 for term in self.names}
+            weights = {other: min(self.weights[term], weigh(reader, other)) for other in sorted(others)} | weights
+        weights |= {term: weigh(reader, term) / 2 for term in self.names}
         for person in self.people:
             authors = person.identities if len(person.identities) <= _MOST_AUTHORS or not weights else ()
             for term in (*person.mentions, *map(author_term, authors)):
-                if sight.blocks_holding(term):
-                    weights.setdefault(term, _PERSON_IN_SEARCH * (weigh(sight, term) if weights else 1))
+                if reader.blocks_holding(term):
+                    weights.setdefault(term, _PERSON_IN_SEARCH * (weigh(reader, term) if weights else 1))
         return weights
 
 
-def weigh(sight: Sight, term: str, synonyms: Collection[str] = ()) -> float:
+def weigh(reader: ReadContext, term: str, synonyms: Collection[str] = ()) -> float:
     """Rare in the language and rare in this history both count: a small history makes every word look rare."""
-    total = sight.blocks + 1
-    holding = min(sum(map(sight.blocks_holding, {term, *synonyms})), sight.blocks)
+    total = reader.blocks + 1
+    holding = min(sum(map(reader.blocks_holding, {term, *synonyms})), reader.blocks)
     return math.sqrt(0.15 + lexicon.rarity(term)) * (0.1 + idf(max(1, holding), total) / idf(1, total))
 
 
-def make_query(sight: Sight, question: Question, topic: Sequence[StoredMessage]) -> Query:
-    """`topic` holds the latest messages of the conversation, newest first, for a follow-up to borrow from."""
+def make_query(reader: ReadContext, question: ParsedQuestion) -> Query:
     tokens = tokenize(question.text)
-    people, synonyms, listed, emphasis = recognise(sight, question, tokens)
-    expansion = expand(sight, question.text, tokens, emphasis)
+    people, synonyms, listed, emphasis = resolve_names(reader, question, tokens)
+    expansion = expand(reader, question.text, tokens, emphasis)
     emphasis |= expansion.emphasis
     for term, others in expansion.same.items():
         synonyms[term] = others | synonyms.get(term, set())
@@ -97,47 +147,28 @@ def make_query(sight: Sight, question: Question, topic: Sequence[StoredMessage])
     entities = {
         term: value
         for term, value in entities.items()
-        if sight.view.count(term, EVERYTHING) and sight.blocks_holding(term)
+        if reader.view.count(term, EVERYTHING) and reader.blocks_holding(term)
     }
     keywords = [term for term in emphasis if not is_entity(term) or term.startswith(("ticket:", "url:", "version:"))]
     keywords = heapq.nlargest(4 * _MOST_TERMS, keywords, key=lambda term: emphasis[term] * lexicon.rarity(term))
     # A word that no block holds counts against every match, unless it hardly counted anyway.
     weights = {
-        t: emphasis[t] * weigh(sight, t, expansion.same.get(t, ()))
+        t: emphasis[t] * weigh(reader, t, expansion.same.get(t, ()))
         for t in keywords
-        if emphasis[t] == 1 or sight.blocks_holding(t) or t in synonyms
+        if emphasis[t] == 1 or reader.blocks_holding(t) or t in synonyms
     }
     if len(weights) > _MOST_TERMS:
         kept = heapq.nlargest(
-            _MOST_TERMS, weights, key=lambda t: (sight.blocks_holding(t) > 0, t in synonyms, weights[t])
+            _MOST_TERMS, weights, key=lambda t: (reader.blocks_holding(t) > 0, t in synonyms, weights[t])
         )
         weights = {term: weights[term] for term in kept}
-    query = Query(
+    return Query(
         question,
         weights,
         {t: s for t, s in synonyms.items() if t in weights},
         people,
         listed,
         entities,
-        sight.blocks,
+        reader.blocks,
         expansion.corrections,
     )
-    if question.leans_back and not entities and not listed:
-        _borrow(sight, query, topic)
-    return query
-
-
-def _borrow(sight: Sight, query: Query, topic: Sequence[StoredMessage]) -> None:
-    """Take the subject from the latest message that names one, or failing that the last one's rarest words."""
-    spoken = [message.terms.split() for message in sorted(topic[:8], key=lambda message: message.assistant)]
-    subjects = ([term for term in terms if term.startswith(("name:", "ticket:"))] for terms in spoken)
-    subject = next(filter(None, subjects), [])[:_MOST_BORROWED]
-    for name in subject:
-        written = name.partition(":")[2]
-        keywords = (name,) if name.startswith("ticket:") else tuple(written.split("_"))
-        query.names[name] = (written.replace("_", " "), keywords)
-        query.borrowed += keywords
-    if not subject and spoken:
-        query.borrowed = heapq.nlargest(_MOST_BORROWED, {t for t in spoken[0] if not is_entity(t)}, key=lexicon.rarity)
-    for term in query.borrowed:
-        query.weights.setdefault(term, _BORROWED * weigh(sight, term))

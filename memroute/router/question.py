@@ -1,13 +1,14 @@
 """Reads the message about to be answered, without looking at any history."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, islice
+from dataclasses import dataclass, field, replace
+from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import regex
 
+from memroute.router.model import Intent, RouterModel, default_model
 from memroute.text import languages, lexicon
 from memroute.text.analysis import analyse
 from memroute.text.dates import Period, find_periods
@@ -24,15 +25,11 @@ _LEAD_IN = 0.35  # what is said before a question counts for less than the quest
 _PAIR_THAT_IS_A_WORD, _PAIR, _PAIR_WITH_GRAMMAR = 0.6, 0.35, 0.08
 _PLEASANTRY = 0.3
 _DATE_WORD = 0.3
-_SHORT = 4
+_SHORT = 4  # words of substance in a follow-up
+_EARLIER = 0.8  # how much the words of the message before a follow-up count
+_LEAST_FOLLOWING = 0.3  # "that's hilarious" is short and points back, but asks for nothing
+_ENDS = 25  # tokens
 
-# Words about the asking itself, which the answer need not hold. A "reminder" is a thing, though its stem is here.
-_ASKING_WORDS = """
-    say tell mention remind remember recall know think talk discuss ask happen many kind type sort thing previous
-    conversation chat wonder like likely get go
-    记得 提到 告诉 问题 事情 之前 具体 情况 时候 几个 以下 以上 可能 真正 实际上 实际 想 问 什
-"""
-_ASKING = frozenset(map(lexicon.stem, _ASKING_WORDS.split()))
 _RESUMES = regex.compile(
     r"\bwhere (?:were|was|did) (?:we|i)(?: (?:again|at|leave off|stop|get to))?\s*(?:[?.!,]|$)|\bwe left (?:it )?off\b"
     r"|\bwhat (?:were|was) (?:we|i) (?:just )?(?:talking|chatting|discussing|saying|working on)"
@@ -41,51 +38,16 @@ _RESUMES = regex.compile(
     r"|(?:接着|继续)(?:刚才|刚刚|上次|之前|前面|昨天|[说聊讲]?[吧啊]?\W*$)|(?:说|聊|讲)到哪|刚(?:才|刚)(?:我们)?在?(?:说|聊)的?(?:什么|啥)",
     regex.IGNORECASE,
 )
-_LEANS_BACK = regex.compile(
+# Grammar that points at what was said before: an opening conjunction, or a pronoun.
+_POINTS_BACK = regex.compile(
     r"^\W*(?:and|but|so|also|then|what about|how about)\b|\b(?:it|its|that|this|they|them|their|he|she|him|his|her)\b"
     r"|^那|^还有|呢\W*$|[它他她]|[这那](?:个|事|边)",
     regex.IGNORECASE,
 )
-_ASKS_WHEN = regex.compile(
-    r"\b(?:when|how long|what (?:day|date|time|year|month))\b|什么时候|啥时候|几号|哪天|多久", regex.I
-)
-_ASKS_AMOUNT = regex.compile(
-    r"\bhow (?:much|many|old|big|often)\b|\b(?:price|cost|budget|number)\b|多少钱?|多大", regex.I
-)
-_WANTS_NEWS = regex.compile(
-    r"\b(?:now|current(?:ly)?|latest|newest|still|status|news|updates?|these days|going|getting on)\b"
-    r"|现在|目前|最新|进展|进度|怎么样了",
-    regex.IGNORECASE,
-)
-_CITES_BOT = regex.compile(
-    r"\byou(?:'d|'ve| had| have)? (?:\w+ly )?(?:said|told|gave|wrote|made|\w{3,}ed)\b|\bdid you\b|\byour\b"
-    r"|你(?:之前|上次|刚才|以前|说|推荐|建议|提到|给|写)",
-    regex.IGNORECASE,
-)
-_REFERS_BACK = regex.compile(
-    r"\b(?:we|our|us|my|did|was|were|has|had|again|still|yet|remind|last|latest|ago|status|that \w+|end(?:ed)? up)\b"
-    r"|咱|我们|我的|来着|之前|上次|上回|那[个回次家批天]|这次|最后|后来|现在|已经|进展|什么时候|啥时候|了[吗没]|[^\W为]了\w",
-    regex.IGNORECASE,
-)
-_PARTICULAR = regex.compile(
-    r"\b(?:when|where|whom?|whose|how much|the (?:new|old|next|other)|(?!what|it|that|let)\w+'s)\b"
-    r"|[谁哪几]|多[少久大]|咋样|[这那新]|客户|甲方|公司|老板",
-    regex.IGNORECASE,
-)
-_GENERAL = regex.compile(
-    r"\b(?:an?|how (?:do|to|long do)|why (?:do|is|are))\b|怎么[^样说]|为什么|一般|通常|如何", regex.I
-)
-_GENERIC = regex.compile(
-    r"^\W*(?:(?:please|can you|could you) )?(?:write|make up|give me|tell me an?|explain|translate|convert|recommend"
-    r"|suggest|list|define|how do(?:es)? (?:you|an?|\w+s)|what(?:'s| is) an?|(?:are|do) you|best way|tips|any good)\b"
-    r"|difference between|^\W*(?:[帮给]我)?(?:用\w+)?(?:写|编|讲|推荐|列举|解释|翻译|你)|区别|原理|怎么[做说]$",
-    regex.IGNORECASE,
-)
-_SECOND_QUESTION = regex.compile(r"[,;] and (?=(?:wh\w+|how|is|are|did|does)\b)|[,;](?=另外|还有|以及)")
 _ASKS = regex.compile(r"\?|[吗呢哪谁啥几]|什么|怎么|多少|^\W*(?:wh\w+|how)\b", regex.IGNORECASE)
 
 
-class Phrase(NamedTuple):
+class NamePhrase(NamedTuple):
     """A run of words that may be somebody's or something's name."""
 
     text: str
@@ -96,25 +58,19 @@ class Phrase(NamedTuple):
 
 
 @dataclass(slots=True)
-class Question:
+class ParsedQuestion:
     text: str
     emphasis: dict[str, float]  # for each term, how much its being here means
     parts: list[dict[str, float]]  # for each thing asked, how much of each term's weight belongs to it
-    phrases: list[Phrase]
+    phrases: list[NamePhrase]
     chinese_names: list[str]
     periods: list[Period]
     traits: int
     resumes: bool  # "where were we?"
-    leans_back: bool  # "and the deadline?"
-    asks: bool
-    asks_when: bool
-    asks_amount: bool
-    wants_news: bool
-    cites_bot: bool
-    refers_back: bool  # to something that happened, or that both sides know
-    is_particular: bool  # about one thing, time or place, and not about a kind of thing
-    is_general: bool
-    is_generic: bool  # a task or a question that anybody could put to any bot
+    may_follow_up: bool  # "and the deadline?"
+    words: frozenset[str]  # what its intent is read from
+    intent: Intent
+    earlier_terms: list[str] = field(default_factory=list)  # those that a follow-up takes from the message before it
 
     @property
     def is_searchable(self) -> bool:
@@ -122,16 +78,17 @@ class Question:
 
     @property
     def is_pleasantry(self) -> bool:
-        return bool(self.text.strip()) and not (self.traits & Trait.SUBSTANCE or self.resumes or self.leans_back)
+        return bool(self.text.strip()) and not (self.traits & Trait.SUBSTANCE or self.resumes or self.may_follow_up)
 
 
-def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
+def read_question(text: str, at: int, zone: ZoneInfo, model: RouterModel | None = None) -> ParsedQuestion:
+    model = model or default_model()
     text = without_secrets(text)  # or they would reach the explanation as terms
     if len(text) > _CHARACTERS_READ:
         text = f"{text[: _CHARACTERS_READ // 2]}\n{text[-_CHARACTERS_READ // 2 :]}"
     text = languages.simplify(normalise(text))
     tokens, terms, traits = analyse(text)
-    pieces = [piece for sentence in split_sentences(text) for piece in _SECOND_QUESTION.split(sentence)]
+    pieces = list(split_sentences(text))
     asked = "\n".join(filter(_ASKS.search, pieces))
     # Nothing was said in the future. A date before the question is often just small talk: "lovely day today".
     periods = [
@@ -144,15 +101,18 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         is_chinese = _is_unspaced(token)
         for term in token.terms:
             weight = _pair_weight(term) if is_chinese and term != token.text and token.tag else 1.0
-            if (term in _ASKING and not token.lower.endswith(("er", "ers"))) or token.lower in lexicon.PLEASANTRIES:
+            weight *= model.emphasis.get(token.lower, 1.0)
+            if token.lower in lexicon.PLEASANTRIES:
                 weight *= _PLEASANTRY
             elif term in dates:
                 weight *= _DATE_WORD
             emphasis[term] = max(weight, emphasis.get(term, 0))
-    words = sum(bool(token.traits & Trait.SUBSTANCE.value) for token in tokens)
+    words = _words(tokens)
+    substance = sum(bool(token.traits & Trait.SUBSTANCE.value) for token in tokens)
     asked_first = tokenize(asked) + tokens if len(tokens) > _MOST_PHRASES // LONGEST_NAME_CHARACTERS else tokens
-    is_asking = bool(words or traits & Trait.QUESTION)
-    return Question(
+    intent = model.intent(words)
+    is_asking = bool(traits & Trait.QUESTION or (substance and intent.memory >= _LEAST_FOLLOWING))
+    return ParsedQuestion(
         text=text,
         emphasis=emphasis,
         parts=_parts(pieces),
@@ -163,17 +123,41 @@ def read_question(text: str, at: int, zone: ZoneInfo) -> Question:
         periods=periods,
         traits=traits,
         resumes=resumes,
-        leans_back=is_asking and words <= _SHORT and (words <= 1 or bool(_LEANS_BACK.search(text))),
-        asks=bool(asked),
-        asks_when=bool(_ASKS_WHEN.search(text)),
-        asks_amount=bool(_ASKS_AMOUNT.search(text)),
-        refers_back=bool(_REFERS_BACK.search(text)),
-        is_generic=bool(_GENERIC.search(text)),
-        is_particular=bool(_PARTICULAR.search(text)),
-        is_general=bool(_GENERAL.search(text)),
-        wants_news=bool(_WANTS_NEWS.search(text)),
-        cites_bot=bool(_CITES_BOT.search(text)),
+        may_follow_up=is_asking and substance <= _SHORT and (substance <= 1 or bool(_POINTS_BACK.search(text))),
+        words=words,
+        intent=intent,
     )
+
+
+def following(question: ParsedQuestion, earlier: ParsedQuestion) -> ParsedQuestion:
+    """A follow-up, read together with the message that it follows."""
+    borrowed = {term: _EARLIER * weight for term, weight in earlier.emphasis.items() if term not in question.emphasis}
+    return replace(
+        question,
+        text=f"{earlier.text} {question.text}",
+        emphasis=question.emphasis | borrowed,
+        parts=[{}],
+        phrases=list(dict.fromkeys([*question.phrases, *earlier.phrases]))[:_MOST_PHRASES],
+        chinese_names=question.chinese_names + earlier.chinese_names,
+        periods=question.periods or earlier.periods,
+        traits=question.traits | earlier.traits,
+        intent=question.intent._replace(memory=max(question.intent.memory, earlier.intent.memory)),
+        earlier_terms=[*question.earlier_terms, *(term for term in borrowed if not is_entity(term))],
+    )
+
+
+def reworded(question: ParsedQuestion, other: ParsedQuestion) -> ParsedQuestion:
+    """With other words for the same question. They name no period of their own."""
+    both = following(question, other)
+    return replace(both, periods=question.periods, intent=question.intent, earlier_terms=question.earlier_terms)
+
+
+def _words(tokens: Sequence[Token]) -> frozenset[str]:
+    """Words, pairs of words and the opening. How a message is put shows at its two ends."""
+    ends = [*tokens[:_ENDS], *tokens[_ENDS:][-_ENDS:]]
+    words = [token.lower for token in ends]
+    characters = (character for token in ends if _is_unspaced(token) for character in token.text)
+    return frozenset([*words, *characters, *map(" ".join, pairwise(["^", *words, "$"]))])
 
 
 def _is_unspaced(token: Token) -> bool:
@@ -200,13 +184,13 @@ def _parts(pieces: Sequence[str]) -> list[dict[str, float]]:
     return [*parts[:-1], lead_in | parts[-1]]
 
 
-def _phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
+def _phrases(tokens: Sequence[Token]) -> Iterator[NamePhrase]:
     for is_chinese, group in groupby(tokens, _is_unspaced):
         run = list(group)
         yield from _chinese_phrases("".join(token.text for token in run)) if is_chinese else _spaced_phrases(run)
 
 
-def _spaced_phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
+def _spaced_phrases(tokens: Sequence[Token]) -> Iterator[NamePhrase]:
     for start in range(len(tokens)):
         for end in range(start + 1, min(start + LONGEST_NAME_WORDS, len(tokens)) + 1):
             if not tokens[end - 1].traits & Trait.SUBSTANCE.value:
@@ -214,10 +198,14 @@ def _spaced_phrases(tokens: Sequence[Token]) -> Iterator[Phrase]:
             words = tokens[start:end]
             text = " ".join(word.text for word in words)
             terms = tuple(term for word in words for term in word.terms if not is_entity(term))
-            yield Phrase(text, alias_of(text), name_term(words), terms, words[0].tag == CAPITALISED or text[0] == "@")
+            if not terms:  # a bare "http://..." has no words
+                break
+            yield NamePhrase(
+                text, alias_of(text), name_term(words), terms, words[0].tag == CAPITALISED or text[0] == "@"
+            )
 
 
-def _chinese_phrases(run: str) -> Iterator[Phrase]:
+def _chinese_phrases(run: str) -> Iterator[NamePhrase]:
     """Every short stretch, since rjieba's cuts cannot be trusted around a name."""
     pairs = tuple(run[place : place + 2] for place in range(len(run) - 1))
     for start in range(len(pairs)):
@@ -226,4 +214,4 @@ def _chinese_phrases(run: str) -> Iterator[Phrase]:
             if text[-1] in "的了吗呢是" or text[0] in "的了吗呢是":
                 break
             terms = (text, *pairs[start : end - 1]) if len(text) > 2 else (text,)
-            yield Phrase(text, text, f"name:{text}", terms, False)
+            yield NamePhrase(text, text, f"name:{text}", terms, False)

@@ -1,106 +1,224 @@
-"""One linear ranker over words, meaning and structure. `training/ranker.py` fits its constants."""
+"""Gives each candidate message its probability of being wanted.
 
-import json
+The conversations around the best matches are read too. A first pass then matches every candidate against the question,
+and a second judges it against the question and the first pass's best.
+"""
+
+import heapq
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from importlib.resources import files
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from memroute.router import hops
-from memroute.router.gathering import Gathered, Gatherer
+from memroute.clock import DAY, HOUR
+from memroute.index.engine import Search
+from memroute.router import link_features
+from memroute.router.candidates import Candidates, CandidateSearch, SpeakerActivity, read_activity
+from memroute.router.conversation import fold_repeats
+from memroute.router.features import CandidateFeatures
+from memroute.router.model import Columns, Floats, RouterModel, Stage, as_rows, default_model, sigmoid
 from memroute.router.query import Query
-from memroute.router.sight import Sight
-from memroute.router.signals import Floats, Signals
-from memroute.store.messages import StoredMessage
+from memroute.router.read_context import ReadContext
+from memroute.store import messages
+from memroute.store.messages import StoredMessage, chronological
+from memroute.text import lexicon
+from memroute.text.entities import is_entity
 
-# "words" and "meaning" each map a signal to its weight: the second is used where the question has a vector.
-WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("weights.json").read_bytes())
-_WELL_MATCHED, _ANSWERED = 0.1, 0.7  # shares of the question's words
-
-
-class Part(NamedTuple):
-    """The ranking for one of the things asked."""
-
-    trust: float  # a part that matches nothing well is probably small talk around the question
-    columns: dict[str, Floats]
-    shares: Floats
+_LARGE_HISTORY = 300  # blocks
+_READ_AROUND = 3  # best matches
+_ROUGH_TERMS, _ROUGH_FORMS = 10, 3
+_TOPIC_START, _TOPIC_END = 24, 8  # messages read of a best match's topic: just after the match, and at its end
+_NEXT_FEW, _NEXT_MANY = 4, 50  # messages read after a best match in its channel; many within an hour of the very best
+_RARE_ENOUGH_TO_FOLLOW = 200  # blocks
+_CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.15  # in tens of standard deviations
+_ENDING, _SAME_NAMES = 0.5, 0.1  # of the best match's probability
+_AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
+_STAY = 2.5  # log-odds in favour of the conversation that the last answer used
 
 
 @dataclass
 class Ranking:
-    found: Gathered
-    signals: Signals | None  # None where nothing was found
-    parts: list[Part]
+    found: Candidates
+    features: CandidateFeatures | None  # None where nothing was found
+    repeated: set[int]  # the keys of the candidates that stand for several copies
+    anchor: StoredMessage | None  # for a follow-up, the message that the last answer rested on
+    model: RouterModel
 
     @property
     def messages(self) -> list[StoredMessage]:
-        return self.signals.messages if self.signals else []
+        return self.features.messages if self.features else []
+
+    @cached_property
+    def columns(self) -> list[Columns]:
+        """Every feature, for each part of the question."""
+        features, found = self.features, []
+        for weights in features.parts if features else ():
+            assert features is not None
+            columns = features.columns(weights)
+            matches = self._probabilities(self.model.match, self._rows(self.model.match, columns))
+            found.append(columns | link_features.link_columns(features, weights, columns, matches))
+        return found
+
+    def _rows(self, stage: Stage, columns: Columns) -> Floats:
+        return as_rows(columns, stage.network.features, len(self.messages))
+
+    def _probabilities(self, stage: Stage, rows: Floats) -> Floats:
+        assert self.features is not None
+        stays = _STAY * (self.features.topics == self.anchor.topic) if self.anchor else 0.0
+        at_home = _AT_HOME * self.features.common["where the speaker talks"]
+        return sigmoid(stage.scores(rows, self.features.is_personal) + stays + at_home)
+
+    @cached_property
+    def _by_part(self) -> tuple[list[Floats], Floats]:
+        rows = [self._rows(self.model.final, columns) for columns in self.columns]
+        return rows, np.array(
+            [
+                with_latest_word(self._probabilities(self.model.final, each), columns)
+                for each, columns in zip(rows, self.columns, strict=True)
+            ]
+        )
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """That each candidate is wanted, given that the message calls for the history at all."""
+        return self._by_part[1].max(axis=0) if self.features else np.zeros(0)
 
     @cached_property
     def shares(self) -> Floats:
-        """The belief that each candidate is the one wanted. They sum to one."""
-        trusts = np.array([part.trust for part in self.parts])
-        return np.asarray(trusts / trusts.sum() @ [part.shares for part in self.parts]) if self.parts else np.zeros(0)
+        """The part of the whole answer that each candidate is expected to be. They sum to one."""
+        return np.asarray(self.probabilities / self.probabilities.sum())
 
-    def strongest(self, signal: str) -> Floats:
-        """A signal for each candidate, in whichever part it is highest; zeros if it is not available."""
-        columns = [part.columns[signal] for part in self.parts if signal in part.columns]
-        return reduce(np.maximum, columns) if columns else np.zeros(len(self.messages))
+    @cached_property
+    def need_features(self) -> dict[str, float]:
+        return _need_features(self.features, self.columns, self.probabilities) if self.features else {}
 
-    def matching(self, least_cosine: float) -> list[bool]:
+    @cached_property
+    def need(self) -> float:
+        """The probability that the message calls for the history at all."""
+        if self.features is None:
+            return 0.0
+        if self.anchor or self.features.query.listed:
+            return 1.0
+        return self.model.need.probability(self.need_features) if any(self.matching(_ABOVE_CHANCE)) else 0.0
+
+    def matching(self, closeness: float = _CLOSE_ENOUGH) -> list[bool]:
         """Whether each candidate matches in itself, and not only through its neighbours."""
-        own = [
-            self.strongest(name) > 0 for name in ("coverage", "by_the_subject", "about_the_subject", "in_the_period")
-        ]
-        return list(np.any([*own, self.strongest("meaning") >= least_cosine], axis=0))
+        if self.features is None:
+            return []
+        columns = self.features.common
+        subjects = sum(
+            np.asarray(columns[n]) for n in ("by the person asked about", "about the person", "in the period")
+        )
+        has_words = self.features.coverage > 0
+        return list(has_words | (subjects > 0) | (columns["meaning"] >= closeness))
 
-    def reasons(self, positions: list[int]) -> list[dict[str, float]]:
-        """What each signal added to these candidates' scores, in the part where each ranks best."""
-        added = [_weighed(part.columns)[:, positions].T.tolist() for part in self.parts]
-        best = np.argmax([part.trust * part.shares[positions] for part in self.parts], axis=0).tolist()
-        return [dict(zip(self.parts[part].columns, added[part][n], strict=True)) for n, part in enumerate(best)]
-
-
-def rank(sight: Sight, query: Query, budget: int, leave_out: Collection[int] = ()) -> Ranking:
-    gatherer = Gatherer(sight, query, budget)
-    gatherer.gather()
-    found = gatherer.found
-    if found.messages.keys() <= set(leave_out):
-        return Ranking(found, None, [])
-    signals = Signals(query, found, leave_out)
-    parts = _first_look(signals)
-    best = [(part, leader) for part in parts for leader in hops.leaders(part.shares)]
-    if not gatherer.has_room:  # then a hop is worth its time only from a message that leaves something open
-        best = [(part, leader) for part, leader in best if part.columns["coverage"][leader] < _ANSWERED]
-    starts = {signals.messages[leader] for _, leader in best}
-    if gatherer.follow(starts, {term for message in starts for term in hops.bridges(query, message)}):
-        signals = Signals(query, found, leave_out)
-        parts = _first_look(signals)
-    for position, (weights, part) in enumerate(zip(signals.parts(), parts, strict=True)):
-        columns = part.columns | hops.columns(query, signals, weights, part.shares)
-        parts[position] = Part(part.trust, columns, _shares(columns))
-    return Ranking(found, signals, parts)
+    def reasons(self, position: int) -> dict[str, float]:
+        rows, probabilities = self._by_part
+        return self.model.final.network.contributions(rows[probabilities[:, position].argmax()], position)
 
 
-def _first_look(signals: Signals) -> list[Part]:
-    parts = []
-    for weights in signals.parts():
-        columns = signals.columns(weights)
-        matched = float((signals.holds_loosely @ weights).max() / (weights.sum() + 1e-9))
-        parts.append(Part(min(matched + 0.01, _WELL_MATCHED) ** 2, columns, _shares(columns)))
-    return parts
+def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
+    """Keep a floor under the end of a matching conversation, and under the newest full match.
+
+    An outdated answer does more harm than a missing one, which the fitted probabilities do not know.
+    """
+    floor = np.maximum(_ENDING * np.square(columns["ends a matching topic"]), columns["latest full match"])
+    floor = np.maximum(floor, _SAME_NAMES * np.square(columns["last word on the same names"]))
+    return np.asarray(np.maximum(probabilities, probabilities.max() * floor))
 
 
-def _weighed(columns: dict[str, Floats]) -> Floats:
-    weights = WEIGHTS["meaning" if "meaning" in columns else "words"]
-    weighed: Floats = np.array([[weights[name]] for name in columns]) * np.array(list(columns.values()))
-    return weighed
+def rank(
+    reader: ReadContext,
+    query: Query,
+    budget: int,
+    leave_out: Collection[int] = (),
+    anchor: StoredMessage | None = None,
+    model: RouterModel | None = None,
+) -> Ranking:
+    model, search, activity = model or default_model(), CandidateSearch(reader, query, budget), read_activity(reader)
+    found = search.found
+    search.gather()
+    if query.blocks > _LARGE_HISTORY and 0 < len(activity.channels) < len(reader.scope):
+        search.gather_in(activity.channels)
+    best = _rough_best(query, found, activity, leave_out)
+    _read_around(reader, query, search, [anchor, *best] if anchor else best, activity)
+    candidates, repeated = fold_repeats(message for key, message in found.messages.items() if key not in leave_out)
+    features = CandidateFeatures(reader, query, found, candidates, activity) if candidates else None
+    return Ranking(found, features, repeated, anchor, model)
 
 
-def _shares(columns: dict[str, Floats]) -> Floats:
-    scores = _weighed(columns).sum(axis=0)
-    odds = np.exp(scores - scores.max())
-    return np.asarray(odds / odds.sum())
+def _rough_best(
+    query: Query, found: Candidates, activity: SpeakerActivity, leave_out: Collection[int]
+) -> list[StoredMessage]:
+    """The best matches by words and meaning alone. That is enough to tell which conversations to read."""
+    candidates = sorted((m for m in found.messages.values() if m.key not in leave_out), key=chronological, reverse=True)
+    packed, words = [message.terms for message in candidates], np.zeros(len(candidates))
+    for term in heapq.nlargest(_ROUGH_TERMS, query.weights, key=query.weights.__getitem__):
+        held = np.zeros(len(candidates), dtype=bool)
+        for form in (term, *sorted(query.synonyms.get(term, ()))[:_ROUGH_FORMS]):
+            spaced = f" {form} "
+            held |= [spaced in terms for terms in packed] or False
+        words += query.weights[term] * held
+    home = activity.channels
+    others = [found.closeness.get(m.key, 0) / 6 + 0.3 * (m.channel in home) - 0.5 * m.assistant for m in candidates]
+    scores = words / (words.max(initial=0) + 0.3) + others
+    distinct = {candidates[place].terms: candidates[place] for place in np.argsort(-scores, kind="stable")[:20][::-1]}
+    return sorted(distinct.values(), key=lambda m: -scores[candidates.index(m)])[:_READ_AROUND]
+
+
+def _read_around(
+    reader: ReadContext, query: Query, search: CandidateSearch, best: list[StoredMessage], activity: SpeakerActivity
+) -> None:
+    """Add how the best matches' conversations went on and ended, and other messages that share their rare words."""
+    if not best:
+        return
+    connection, keys = reader.connection, {key for message in best for key in (message.key, message.topic)}
+    for place, message in enumerate(best):
+        keys.update(messages.rest_of_topic(connection, message, _TOPIC_START, _TOPIC_END))
+        following = messages.next_in_channel(
+            connection, message, message.at + 3 * DAY, _NEXT_FEW if place else _NEXT_MANY
+        )
+        keys.update(key for step, (key, at) in enumerate(following) if step < _NEXT_FEW or at < message.at + HOUR)
+    terms, scope = {term for message in best for term in link_features.link_terms(query, message)}, reader.scope
+    if not search.has_room:  # in a large history, only a rare name is followed far from the speaker and the matches
+        names = {t for t in terms if is_entity(t) and 1 < reader.blocks_holding(t) <= _RARE_ENOUGH_TO_FOLLOW}
+        terms, scope = (names, scope) if names else (terms, scope.within(activity.channels))
+    weights = {term: lexicon.rarity(term) for term in sorted(terms)}
+    hits = reader.search(Search(weights, scope, search.limit // (2 if search.has_room else 5))) if weights else []
+    unread = messages.by_key(connection, keys - search.found.messages.keys())
+    search.add(reader.visible(unread), [hit.block for hit in hits])
+
+
+def _need_features(features: CandidateFeatures, parts: list[Columns], probabilities: Floats) -> dict[str, float]:
+    query, columns, best = features.query, features.common, int(probabilities.argmax())
+    wording = min(max(query.question.intent.memory, 0.01), 0.99)
+    part = features.parts[0]
+    rarities = [max(map(lexicon.rarity, query.names[term][1])) for term in features.entities]
+    # In a small history every word is rare, so this goes by the language alone. One Chinese character says little.
+    telling = [
+        lexicon.rarity(t) * query.question.emphasis.get(t, 1) * (1 if len(t) > 1 else 0.3) for t in query.weights
+    ]
+    has_meaning = features.closeness is not None
+    shared = math.log1p(float((features.holds @ telling).max()))
+    coverage = float((features.holds @ part).max() / (part.sum() + 0.2))
+    size = math.log(min(max(query.blocks, 10), 3000) / 10)
+    return {
+        "its wording": math.log(wording / (1 - wording)),
+        "a message fits it": math.log(float(probabilities[best]) + 1e-3),
+        "a message repeats it": float(np.max(features.coverage * parts[0]["share of its own words"])),
+        "is close in meaning": float(np.max(columns["meaning"])) - 0.35 * has_meaning,
+        "is close in meaning, multilingual": float(np.max(columns["meaning, multilingual"])),
+        "shares words": coverage,
+        "shares rare words": shared,
+        "shares rare words, with meaning off": shared * (not has_meaning),
+        "meaning is off": float(not has_meaning),
+        "names a known person": float(any(person.certain for person in query.people)),
+        "names a known thing": max(rarities, default=0.0),
+        "names a time": float(np.max(columns["in the period"]) == 1),
+        "is about the speaker": float(np.asarray(columns["speaker asks about self"])[best]),
+        "has words foreign to the history": float(part @ ~features.holds.any(axis=0) / (part.sum() + 0.2)),
+        "is long": math.log1p(min(float(features.weights.sum()), 20)),
+        "could match by chance": size,
+    }

@@ -13,9 +13,9 @@ from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
-from memroute.router.page import Line, Page, one_line
 from memroute.router.passages import Span, holds, passages_of, repeats_of
-from memroute.router.sight import Sight
+from memroute.router.prompt import Prompt, PromptLine, one_line
+from memroute.router.read_context import ReadContext
 from memroute.store import messages, provenance, statements
 from memroute.store.messages import StoredMessage
 from memroute.store.provenance import Kind
@@ -36,31 +36,31 @@ class _Note(NamedTuple):
 
 
 class StaleMarker:
-    def __init__(self, sight: Sight, page: Page, zone: ZoneInfo) -> None:
-        self._sight, self._page, self._zone = sight, page, zone
-        as_of = None if sight.scope.until == clock.END else sight.scope.until
-        self._scope = with_hindsight(sight.scope)
-        self._viewer = Viewer(sight.connection, sight.masker, self._scope, sight.checker.person, sight.at, as_of)
+    def __init__(self, reader: ReadContext, prompt: Prompt, zone: ZoneInfo) -> None:
+        self._reader, self._prompt, self._zone = reader, prompt, zone
+        as_of = None if reader.scope.until == clock.END else reader.scope.until
+        self._scope = with_hindsight(reader.scope)
+        self._viewer = Viewer(reader.connection, reader.masker, self._scope, reader.checker.person, reader.at, as_of)
         self._said: dict[int, list[Statement]] = defaultdict(list)  # by message
         self._notes: dict[int, _Note] = {}  # by statement
         self._noted: set[int] = set()  # the messages of those
-        self._lines: dict[int, list[Line]] = defaultdict(list)  # by message
+        self._lines: dict[int, list[PromptLine]] = defaultdict(list)  # by message
         self._messages: dict[int, StoredMessage] = {}
         self._placed: dict[int, bool] = {}  # by the line's id()
 
     def update(self, speaker: str, budget: int) -> None:
-        page, packed = self._page, list(self._page.lines)
+        prompt, packed = self._prompt, list(self._prompt.lines)
         for line in packed:
             self._lines[line.message.key].append(line)
         self._read(packed)
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
-        card = read_card(self._sight, self._viewer, speaker, budget, page, self._on_page)
+        card = read_card(self._reader, self._viewer, speaker, budget, prompt, self._on_page)
         for line in (*card.kept, *card.spare):
             self._lines[line.message.key].append(line)
-        if self._notes or not all(line in packed or page.add(line) for line in card.kept):
-            page.clear()
+        if self._notes or not all(line in packed or prompt.add(line) for line in card.kept):
+            prompt.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
         for line in card.spare:
@@ -68,12 +68,12 @@ class StaleMarker:
 
     def used(self) -> list[StoredMessage]:
         """The messages with statements that were shown because something called for them."""
-        called_for = (line for line in self._page.lines if line.kind not in ("recent", "card"))
+        called_for = (line for line in self._prompt.lines if line.kind not in ("recent", "card"))
         return [line.message for line in called_for if self._said[line.message.key]]
 
-    def _read(self, packed: Sequence[Line]) -> None:
+    def _read(self, packed: Sequence[PromptLine]) -> None:
         """Resolve the statements of what is on the page, and then of what that brings along."""
-        connection = self._sight.connection
+        connection = self._reader.connection
         wanted = {source.key for line in packed for source in line.sources}
         replies = [line.message.key for line in packed if line.message.traced]
         drawn_on = {key for keys in provenance.sources(connection, Kind.REPLY, replies).values() for key in keys}
@@ -111,13 +111,13 @@ class StaleMarker:
         later += [rival for rival in rivals if rival.first.order > run.first.order]
         return _Note("", later, rivals) if later or rivals else None
 
-    def _place(self, line: Line) -> bool:
+    def _place(self, line: PromptLine) -> bool:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
         if id(line) in self._placed:
             return self._placed[id(line)]
         is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
         if line.kind == "card" or line.origin != OWN or not is_noted:
-            return self._placed.setdefault(id(line), self._page.add(line))
+            return self._placed.setdefault(id(line), self._prompt.add(line))
         self._placed[id(line)] = is_whole = True
         for text, notes in self._pieces(line):
             if any(note.hidden for note in notes):
@@ -126,7 +126,7 @@ class StaleMarker:
             is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(run) for note in notes for run in note.needs)
-            fits = fits and self._page.add(replace(line, text=text, mark=mark))
+            fits = fits and self._prompt.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
                 for run in note.wants:
@@ -138,7 +138,7 @@ class StaleMarker:
         line = self._on_page(run) or self._new_line(run.first)
         return line is not None and self._place(line)
 
-    def _pieces(self, line: Line) -> Iterator[tuple[str, list[_Note]]]:
+    def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
         text, spans = line.text, list[tuple[Span, _Note]]()
         own = [each for source in line.sources for each in self._said[source.key] if each.key in self._notes]
         for statement in own:
@@ -155,11 +155,11 @@ class StaleMarker:
             if not spans or any(map(str.isalnum, piece)):
                 yield piece, [note for (low, high), note in spans if low <= start and end <= high]
 
-    def _standing(self, line: Line) -> list[Statement]:
+    def _standing(self, line: PromptLine) -> list[Statement]:
         said = [each for source in line.sources for each in self._said[source.key]]
         return [each for each in said if not ((note := self._notes.get(each.key)) and (note.mark or note.hidden))]
 
-    def _on_page(self, run: ResolvedFact) -> Line | None:
+    def _on_page(self, run: ResolvedFact) -> PromptLine | None:
         for member in run.members:
             for line in self._lines.get(member.message, ()):
                 says_it = one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value)
@@ -167,21 +167,23 @@ class StaleMarker:
                     return line
         return None
 
-    def _new_line(self, statement: Statement) -> Line | None:
+    def _new_line(self, statement: Statement) -> PromptLine | None:
         keys = [statement.message]
         if statement.first_at < statement.at:
-            cited = provenance.sources(self._sight.connection, Kind.STATEMENT, [statement.key])[statement.key]
+            cited = provenance.sources(self._reader.connection, Kind.STATEMENT, [statement.key])[statement.key]
             keys += [key for key in cited if key != statement.message]
         self._load(keys)
         if not all(key in self._messages for key in keys):
             return None
         sources = [self._messages[key] for key in keys]
-        line = Line("fact" if statement.given else "message", sources[0], one_line(statement.quote.decode()), sources)
+        line = PromptLine(
+            "fact" if statement.given else "message", sources[0], one_line(statement.quote.decode()), sources
+        )
         self._lines[statement.message].append(line)
         return line
 
     def _load(self, keys: Collection[int]) -> None:
-        connection = self._sight.connection
+        connection = self._reader.connection
         found = messages.by_key(connection, set(keys) - self._messages.keys())
         self._messages |= {message.key: message for message in visible(connection, self._scope, found)}
 

@@ -1,5 +1,6 @@
 """Message rows, their texts, and the earlier versions of edited messages. The readers here skip erased messages."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -54,13 +55,23 @@ _LAST_OF_THREADS = _LIVE.add_columns(_c.thread).where(
         select(func.max(_c.key)).where(_IN_CHANNEL, _c.thread.in_(MANY), _c.block.is_not(None)).group_by(_c.thread)
     )
 )
-_BLOCKS_AFTER = (
-    select(_c.block)
-    .where(_IN_CHANNEL, _c.at > bindparam("at"), _c.at <= bindparam("until"), _c.block.is_not(None))
+_NEXT_IN_CHANNEL = (
+    select(_c.key, _c.at)
+    .where(_IN_CHANNEL, _c.at.between(bindparam("at"), bindparam("until")), _c.block.is_not(None))
+    .where((_c.at > bindparam("at")) | (_c.key > bindparam("key")))
     .order_by(_c.at, _c.key)
     .limit(_LIMIT)
 )
 _EXPIRED = _ALL.where(_c.expires_at.is_not(None), _c.expires_at <= bindparam("now"))
+_LATER_IN_TOPIC = select(_c.key).where(_c.topic == bindparam("topic"), _c.key > bindparam("key")).limit(_LIMIT)
+_NEXT_IN_TOPIC, _END_OF_TOPIC = _LATER_IN_TOPIC.order_by(_c.key), _LATER_IN_TOPIC.order_by(_c.key.desc())
+_AUTHORS_IN_TOPIC = (
+    select(_c.key, _c.author)
+    .where(_c.topic == bindparam("topic"), _c.at.between(bindparam("since"), bindparam("until")))
+    .where(~_c.assistant | (_c.at >= bindparam("replies_since")))
+    .limit(_LIMIT)
+)
+_AUTHORS_IN_BLOCKS = select(_c.author).where(_c.block.in_(MANY_KEYS), ~_c.assistant)
 _NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
 _BLANK: dict[str, Any] = {
     **dict.fromkeys(("block", "thread", "reply_to", "decision", "url", "markup", "expires_at")),
@@ -166,12 +177,38 @@ def sizes_after(connection: Connection, channel: int, after: Sequence[int], limi
     return {key: size for key, size in connection.execute(query)}  # noqa: C416
 
 
-def blocks_after(connection: Connection, message: StoredMessage, until: int, limit: int) -> list[int]:
-    """The blocks of the next few messages in its channel."""
-    found = connection.execute(
-        _BLOCKS_AFTER, {"channel": message.channel, "at": message.at, "until": until, "limit": limit}
-    )
-    return list(found.scalars())
+def next_in_channel(
+    connection: Connection, message: StoredMessage, until: int, limit: int
+) -> Sequence[tuple[int, int]]:
+    """The keys and times of the messages that follow this one."""
+    after = {"channel": message.channel, "at": message.at, "key": message.key, "until": until, "limit": limit}
+    return [(key, at) for key, at in connection.execute(_NEXT_IN_CHANNEL, after)]
+
+
+def rest_of_topic(connection: Connection, message: StoredMessage, first: int, last: int) -> list[int]:
+    """The keys of the first few and the last few of the messages that follow this one in its topic."""
+    after = {"topic": message.topic, "key": message.key}
+    keys = list(connection.execute(_NEXT_IN_TOPIC, after | {"limit": first}).scalars())
+    return keys if len(keys) < first else [*keys, *connection.execute(_END_OF_TOPIC, after | {"limit": last}).scalars()]
+
+
+def authors_in_topic(
+    connection: Connection, topic: int, since: int, replies_since: int, until: int, limit: int
+) -> dict[int, str]:
+    """By key. The bot's replies count from `replies_since`, and other messages from `since`."""
+    given = {"topic": topic, "since": since, "replies_since": replies_since, "until": until, "limit": limit}
+    return {row.key: row.author for row in connection.execute(_AUTHORS_IN_TOPIC, given)}
+
+
+def count_copies(connection: Connection, message: StoredMessage, start: int, end: int, limit: int) -> int:
+    same = (_c.author == message.author, _c.channel + 0 == message.channel, _c.terms == message.terms)
+    copies = select(_c.key).where(*same, _c.size == message.size, _c.at.between(start, end)).limit(limit)
+    return connection.execute(select(func.count()).select_from(copies.subquery())).scalar_one()
+
+
+def authors_in_blocks(connection: Connection, blocks: Collection[int]) -> Counter[str]:
+    """How many messages each person wrote in them."""
+    return Counter(author for (author,) in rows_for_keys(connection, _AUTHORS_IN_BLOCKS, blocks))
 
 
 def earliest(connection: Connection, channels: Collection[int]) -> int | None:

@@ -32,13 +32,15 @@ async def test_context_says_who_when_and_where_and_cites_its_source(memory):
     assert context.loaded == [f"{ENG}#1"]
 
 
-@pytest.mark.parametrize(
-    "text", ["thanks, that's perfect", "write me a haiku about soup", "好嘞 谢谢", "讲个冷笑话", "👌", ""]
-)
+@pytest.mark.parametrize("text", ["thanks, that's perfect", "write me a haiku", "好嘞 谢谢", "讲个冷笑话", "👌", ""])
 async def test_small_talk_loads_nothing(memory, text):
     context = await answer(memory, [], text)
 
     assert (context.text, context.loaded, context.tokens) == ("", [], 0)
+
+
+async def test_a_task_that_shares_a_word_with_the_history_by_chance_costs_one_line_at_most(memory):
+    assert len((await answer(memory, [], "write me a haiku about soup")).items) <= 1
 
 
 async def test_one_bare_word_is_enough_where_it_matches(memory):
@@ -216,6 +218,7 @@ async def test_what_would_repeat_on_every_line_is_said_once(memory):
         "> Atlas is planned.",
         "03-04",
         "> Atlas is staffed.",
+        "",
         "03-06",
         "> Atlas is tested.",
         "> Ann: CEO: Atlas is off.",

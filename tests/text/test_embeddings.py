@@ -193,7 +193,7 @@ async def test_messages_that_waited_for_the_multilingual_model_are_embedded_once
         async with Memory(data, with_model(multilingual=name)) as memory:
             await memory.ingest([*HISTORY, *CHINESE])
             await memory.wait_for_embeddings()
-            found = await nearest(memory, "咱们谁的小动物生病看过兽医来着？")
+            found = await nearest(memory, "咱们谁给小狗看过兽医来着？")
 
         assert (CAT in found) == bool(name)
     assert CAT not in texts_embedded

@@ -14,7 +14,7 @@ from memroute.api.access import find_person
 from memroute.api.messages import message_records, note_reading, numbers_in
 from memroute.errors import NotFoundError, StorageError
 from memroute.models import MessageRecord, Result, Source
-from memroute.router.explaining import block_ids
+from memroute.router.explain import block_ids
 from memroute.server.console.pages.access import outflows
 from memroute.server.console.request import Day, Number, PageNumber, SignedIn, Typed
 from memroute.services import LIBRARY, Services

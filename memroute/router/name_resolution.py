@@ -7,8 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from memroute.clock import END
-from memroute.router.question import Phrase, Question
-from memroute.router.sight import Sight
+from memroute.router.question import NamePhrase, ParsedQuestion
+from memroute.router.read_context import ReadContext
 from memroute.scope import NOTHING, WHOLE
 from memroute.store import messages, names
 from memroute.store.names import EVERYWHERE, NameUsage
@@ -25,38 +25,38 @@ _UNMISTAKABLE = 0.6  # a word this rare, matching a person's name, means that pe
 
 
 @dataclass(slots=True)
-class Person:
+class NamedPerson:
     called: str
     identities: set[str]
     certain: bool  # "mark" may be a verb
     mentions: set[str]  # terms that stand for them in a text
 
 
-class Named(NamedTuple):
-    people: list[Person]
+class ResolvedNames(NamedTuple):
+    people: list[NamedPerson]
     synonyms: dict[str, set[str]]
     listed: dict[str, str]  # the operator's entities, with their kinds
     emphasis: dict[str, float]  # the question's, less the terms of people's names
 
 
-def recognise(sight: Sight, question: Question, tokens: Sequence[Token]) -> Named:
-    named, by_alias = Named([], {}, {}, dict(question.emphasis)), defaultdict(list)
+def resolve_names(reader: ReadContext, question: ParsedQuestion, tokens: Sequence[Token]) -> ResolvedNames:
+    named, by_alias = ResolvedNames([], {}, {}, dict(question.emphasis)), defaultdict(list)
     phrases = list(_phrases(question, tokens))
-    for name in _visible(sight, names.usages_called(sight.connection, {phrase.alias for phrase in phrases})):
+    for name in _visible(reader, names.usages_called(reader.connection, {phrase.alias for phrase in phrases})):
         by_alias[name.alias].append(name)
     matched = [phrase for phrase in phrases if phrase.alias in by_alias]
     matched = list({phrase.text: phrase for phrase in matched}.values())
     matched = [p for p in matched if not any(p.alias != other.alias and p.alias in other.alias for other in matched)]
     for phrase in matched[:_MOST_NAMED]:
-        _add(sight, question, named, phrase, by_alias[phrase.alias])
+        _add(reader, question, named, phrase, by_alias[phrase.alias])
     # A customer who never writes here is still 鲁大勇 in one message and 老鲁 in the next.
     for stranger in [name for name in question.chinese_names if name in named.emphasis][:_MOST_NAMED]:
-        nicknames = filter(None, map(telling_term, aliases_of(stranger)))
-        named.synonyms.setdefault(stranger, set(filter(sight.blocks_holding, nicknames)))
+        nicknames = filter(None, map(name_search_term, aliases_of(stranger)))
+        named.synonyms.setdefault(stranger, set(filter(reader.blocks_holding, nicknames)))
     return named
 
 
-def _phrases(question: Question, tokens: Sequence[Token]) -> Iterator[Phrase]:
+def _phrases(question: ParsedQuestion, tokens: Sequence[Token]) -> Iterator[NamePhrase]:
     """The question's, also as they would be written in pinyin or without accents, and names that look like words."""
     for phrase in question.phrases:
         if phrase.alias in NAMES_AND_WORDS:
@@ -68,10 +68,10 @@ def _phrases(question: Question, tokens: Sequence[Token]) -> Iterator[Phrase]:
     for place, token in enumerate(tokens):
         if is_used_as_name(tokens, place):
             name = f"name:{token.lower}"
-            yield Phrase(token.text, token.lower, name, (name, *token.terms), True)
+            yield NamePhrase(token.text, token.lower, name, (name, *token.terms), True)
 
 
-def telling_term(alias: str) -> str | None:
+def name_search_term(alias: str) -> str | None:
     """The one term by which a name is best known in a text."""
     if not alias.isascii() and len(alias) == 2:
         return alias
@@ -81,13 +81,19 @@ def telling_term(alias: str) -> str | None:
     return max(terms, key=lambda term: (lexicon.rarity(term), len(term)), default=None)
 
 
-def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers: Sequence[NameUsage]) -> None:
-    people = {sight.checker.person(name.target) for name in bearers if name.kind == "person"}
+def _add(
+    reader: ReadContext,
+    question: ParsedQuestion,
+    named: ResolvedNames,
+    phrase: NamePhrase,
+    bearers: Sequence[NameUsage],
+) -> None:
+    people = {reader.checker.person(name.target) for name in bearers if name.kind == "person"}
     identities = set[str]().union(*people)
     things = {name.target: name.kind for name in bearers if name.kind != "person"}
     targets = things.keys() | (identities if len(people) <= _MOST_NAMESAKES else ())
-    aliases = {phrase.alias, *(name.alias for name in _visible(sight, names.usages_of(sight.connection, targets)))}
-    terms = {term for alias in aliases if (term := telling_term(alias))}
+    aliases = {phrase.alias, *(name.alias for name in _visible(reader, names.usages_of(reader.connection, targets)))}
+    terms = {term for alias in aliases if (term := name_search_term(alias))}
     if things:
         named.listed.update(things)
         named.synonyms[max(phrase.terms, key=lambda term: (term in named.emphasis, lexicon.rarity(term)))] = terms
@@ -97,15 +103,15 @@ def _add(sight: Sight, question: Question, named: Named, phrase: Phrase, bearers
     if phrase.alias in NAMES_AND_WORDS:  # then it is not a month
         question.periods[:] = [period for period in question.periods if period.phrase != phrase.text]
     mentions = {term for term in terms if term in phrase.terms or lexicon.rarity(term) >= _UNMISTAKABLE}
-    named.people.append(Person(phrase.text, identities, certain, mentions))
+    named.people.append(NamedPerson(phrase.text, identities, certain, mentions))
     if certain:
         for term in [*phrase.terms, *(phrase.text if not phrase.text.isascii() else ())]:
             named.emphasis.pop(term, None)
 
 
-def _visible(sight: Sight, found: Iterable[NameUsage]) -> list[NameUsage]:
+def _visible(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameUsage]:
     """A name learned where this audience cannot read means nothing to it."""
-    scope, plain, taught = sight.scope, list[NameUsage](), defaultdict[tuple[str, str], list[NameUsage]](list)
+    scope, plain, taught = reader.scope, list[NameUsage](), defaultdict[tuple[str, str], list[NameUsage]](list)
 
     @cache
     def is_shown(channel: int, author: str, label: str) -> bool:
@@ -113,7 +119,7 @@ def _visible(sight: Sight, found: Iterable[NameUsage]) -> list[NameUsage]:
         if channel == EVERYWHERE or ((reach := scope.reach(channel)) == WHOLE and scope.until == END):
             return True
         return reach != NOTHING and names.has_used_name(
-            sight.connection, channel, author, label, reach.since, scope.until
+            reader.connection, channel, author, label, reach.since, scope.until
         )
 
     for name in found:
@@ -124,5 +130,5 @@ def _visible(sight: Sight, found: Iterable[NameUsage]) -> list[NameUsage]:
             plain.append(name)
     # The latest, since a channel that is open in part is open from some time on.
     lessons = [name for each in taught.values() for name in each[-_LESSONS_CHECKED:]]
-    readable = {m.key for m in sight.visible(messages.by_key(sight.connection, {name.source for name in lessons}))}
+    readable = {m.key for m in reader.visible(messages.by_key(reader.connection, {name.source for name in lessons}))}
     return plain + [name for name in lessons if name.source in readable]

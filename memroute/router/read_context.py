@@ -18,7 +18,7 @@ _MOST_CHECKED = 16  # blocks with one term; beyond that, one more or less hardly
 
 
 @dataclass
-class Sight:
+class ReadContext:
     connection: Connection
     view: View
     checker: AccessChecker
@@ -37,6 +37,11 @@ class Sight:
     def visible(self, found: Sequence[StoredMessage]) -> list[StoredMessage]:
         return visible(self.connection, self.scope, found)
 
+    def visible_since(self, channel: int, *, by_bot: bool) -> int:
+        """From when a channel's messages are sure to be visible."""
+        reach = self.scope.reach(channel)
+        return max(reach) if by_bot else reach.since
+
     def blocks_holding(self, term: str) -> int:
         """Counted within the scope, so that a hidden message cannot change a term's weight."""
         if term not in self._counts:
@@ -51,10 +56,13 @@ class Sight:
     def search(self, search: Search) -> list[Hit]:
         return self.checked(self.view.search(search), search.weights)
 
+    def is_whole(self, hit: Hit) -> bool:
+        """Whether every message of the block is sure to be visible."""
+        return hit.first_at >= self.scope.reach(hit.channel).replies_since and hit.last_at <= self.scope.until
+
     def checked(self, hits: Sequence[Hit], terms: Collection[str]) -> list[Hit]:
         """A block that is visible only in part may hold the terms only in its hidden messages. Leave those out."""
-        scope = self.scope
-        mixed = {h.block for h in hits if h.first_at < scope.reach(h.channel).replies_since or h.last_at > scope.until}
+        mixed = {hit.block for hit in hits if not self.is_whole(hit)}
         # The index also lists a block under its authors, and under each Chinese character of its words.
         wanted = [term if len(term) == 1 and not term.isascii() else f" {term} " for term in terms]
         holding = {

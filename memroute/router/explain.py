@@ -9,8 +9,8 @@ from typing import NamedTuple
 from memroute import clock
 from memroute.audience.visibility import AccessChecker
 from memroute.models import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
-from memroute.router.conversation import Conversation
-from memroute.router.page import Line
+from memroute.router.conversation import CurrentConversation
+from memroute.router.prompt import PromptLine
 from memroute.router.query import Query
 from memroute.router.ranking import Ranking
 from memroute.store import Connection, blocks
@@ -29,14 +29,14 @@ def block_ids(connection: Connection, checker: AccessChecker, keys: set[int]) ->
     }
 
 
-class Highlights(NamedTuple):
+class ExplainedBlocks(NamedTuple):
     """The few blocks that an explanation names."""
 
     best: dict[int, int]  # by block, the position of its best candidate
     withheld: dict[int, list[int]]  # by channel
 
     @classmethod
-    def of(cls, ranking: Ranking | None) -> "Highlights":
+    def of(cls, ranking: Ranking | None) -> "ExplainedBlocks":
         best, withheld = dict[int, int](), defaultdict[int, list[int]](list)
         if ranking:
             for position in (-ranking.shares).argsort().tolist():
@@ -53,18 +53,19 @@ class Highlights(NamedTuple):
 
 
 @dataclass
-class Working:
+class Trace:
     request: ContextRequest
     at: int
     query: Query
-    conversation: Conversation
+    conversation: CurrentConversation
     ranking: Ranking | None
-    highlights: Highlights
+    explained: ExplainedBlocks
     block_ids: dict[int, str]
-    trigger: Trigger
-    lines: list[Line]
+    chosen: int  # candidates that were worth loading
+    lines: list[PromptLine]
     thawed: set[int]
     faults: list[str]
+    rewritten: str
     context: Context
     milliseconds: float
 
@@ -80,40 +81,62 @@ class Working:
             tokens=self.context.tokens,
             entities=self._entities(),
             terms={term: round(weight, 2) for term, weight in query.weights.items()},
-            borrowed=query.borrowed,
+            borrowed=query.question.earlier_terms,
             periods=[(_moment(period.start), _moment(period.end)) for period in query.question.periods[:10]],
             topics=self.conversation.topics,
             carried_from=checker.room(carried[0].channel).address if carried else None,
-            trigger=self.trigger,
+            trigger=self._trigger(),
             candidates=self._candidates(),
             loaded=self.context.loaded,
             shown=[source for item in self.context.items for source in item.sources],
             withheld=self._withheld(checker),
             faults=self.faults,
+            rewritten=self.rewritten or None,
+        )
+
+    def _trigger(self) -> Trigger:
+        ranking = self.ranking
+        if ranking is None or ranking.features is None:
+            reason = "nothing that this audience may read matches" if ranking else "it holds nothing to look for"
+            return Trigger(fired=False, reason=reason, score=0, probability=0, signals={})
+        signals = ranking.model.need.contributions(ranking.need_features)
+        if not self.chosen:
+            reason = "no match is likely enough to be worth its tokens"
+        elif ranking.anchor:
+            reason = "it follows up on the last answer"
+        else:
+            reason = f"{self.chosen} of {len(ranking.messages)} candidates are likely enough to be worth their tokens"
+        return Trigger(
+            fired=bool(self.chosen),
+            reason=reason,
+            score=round(ranking.model.need.bias + sum(signals.values()), 2),
+            probability=round(ranking.need, 3),
+            signals={name: round(value, 2) for name, value in signals.items() if round(value, 2)},
         )
 
     def _entities(self) -> list[EntityFound]:
-        query, signals = self.query, self.ranking.signals if self.ranking else None
+        query, features = self.query, self.ranking.features if self.ranking else None
         found = [EntityFound(name=p.called, kind="person", identities=sorted(p.identities)[:10]) for p in query.people]
         found += [EntityFound(name=name, kind=kind) for name, kind in query.listed.items()]
-        for term in signals.entities if signals else ():
+        for term in features.entities if features else ():
             kind, _, value = term.partition(":")
-            if kind == "name" and signals:
-                kinds = (k for k in ("project", "customer") if signals.holdings.of_any([f"{k}:{value}"]).any())
+            if kind == "name" and features:
+                kinds = (k for k in ("project", "customer") if features.terms.of_any([f"{k}:{value}"]).any())
                 kind = next(kinds, kind)
             found.append(EntityFound(name=query.names[term][0], kind=kind))
         return list({entity.name.casefold(): entity for entity in reversed(found)}.values())[::-1]
 
     def _candidates(self) -> list[CandidateBlock]:
-        if (ranking := self.ranking) is None or not (best := self.highlights.best):
+        if (ranking := self.ranking) is None or not (best := self.explained.best):
             return []
         shown, candidates = Counter(line.message.block for line in self.lines), []
-        for (block, position), added in zip(best.items(), ranking.reasons(list(best.values())), strict=True):
+        for block, position in best.items():
+            added = ranking.reasons(position)
             strongest = sorted(added, key=added.__getitem__, reverse=True)[:_REASONS_SHOWN]
             candidates.append(
                 CandidateBlock(
                     block=self.block_ids[block],
-                    score=round(float(ranking.shares[position]), 4),
+                    score=round(ranking.need * float(ranking.probabilities[position]), 4),
                     message=ranking.messages[position].id,
                     signals={name: round(added[name], 2) for name in strongest},
                     shown=shown[block],
@@ -124,7 +147,7 @@ class Working:
 
     def _withheld(self, checker: AccessChecker) -> list[Withheld]:
         withheld = []
-        for channel, keys in self.highlights.withheld.items():
+        for channel, keys in self.explained.withheld.items():
             ids = [self.block_ids[key] for key in sorted(keys) if key in self.block_ids]
             if not ids:  # the index may be a moment ahead of this call's view of the store
                 continue

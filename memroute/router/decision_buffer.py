@@ -11,26 +11,26 @@ from memroute.store.decisions import Decision
 _MOST_HELD = 1000  # bounds memory while the store cannot be written
 
 
-class Entry(NamedTuple):
+class BufferedDecision(NamedTuple):
     decision: Decision
     feed: int
 
 
-class Journal:
+class DecisionBuffer:
     def __init__(self) -> None:
-        self._entries: list[Entry] = []
+        self._entries: list[BufferedDecision] = []
         self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def note(self, entry: Entry) -> None:
+    def note(self, entry: BufferedDecision) -> None:
         with self._lock:
             self._entries.append(entry)
             del self._entries[:-_MOST_HELD]
 
     @contextmanager
-    def taken(self) -> Iterator[list[Entry]]:
+    def taken(self) -> Iterator[list[BufferedDecision]]:
         """What is held. It is held again if the caller fails to save it."""
         with self._lock:
             entries, self._entries = self._entries, []
@@ -42,7 +42,7 @@ class Journal:
             raise
 
 
-def save(connection: Connection, entries: list[Entry]) -> list[str]:
+def save(connection: Connection, entries: list[BufferedDecision]) -> list[str]:
     """Returns the decisions' ids."""
     if not entries:
         return []

@@ -1,0 +1,124 @@
+"""The router's fitted weights, and the arithmetic that applies them. `training/router.py` fits them."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Columns = dict[str, Floats | NDArray[np.bool_] | float]  # by feature: a value for each candidate, or one for all
+
+_ROWS_AT_ONCE = 32  # for a larger product BLAS would wake its threads, which then spin
+
+
+class Intent(NamedTuple):
+    """What a message's wording alone suggests that it wants. Each is a probability."""
+
+    memory: float  # anything from the history
+    time: float
+    number: float
+    latest: float  # how something stands now, or how it ended
+    bot: float  # what the bot itself said
+
+
+class Linear(NamedTuple):
+    bias: float
+    weights: dict[str, float]
+
+    def contributions(self, features: Mapping[str, float]) -> dict[str, float]:
+        return {name: self.weights[name] * value for name, value in features.items() if name in self.weights}
+
+    def probability(self, features: Mapping[str, float]) -> float:
+        return float(sigmoid(np.array(self.bias + math.fsum(self.contributions(features).values()))))
+
+
+@dataclass(frozen=True)
+class Network:
+    """A linear model plus one hidden layer. It gives the log-odds that a candidate is wanted."""
+
+    features: list[str]
+    linear: Floats
+    hidden: Floats
+    hidden_bias: Floats
+    output: Floats
+    bias: float
+
+    def scores(self, rows: Floats) -> Floats:
+        hidden = np.maximum(self._hidden(rows), 0)
+        return np.asarray(np.einsum("ij,j", hidden, self.output) + np.einsum("ij,j", rows, self.linear) + self.bias)
+
+    def contributions(self, rows: Floats, position: int) -> dict[str, float]:
+        """About how much each feature lifts one candidate's score above an average candidate's."""
+        is_active = self._hidden(rows[[position]])[0] > 0
+        slopes = self.linear + self.hidden @ (self.output * is_active)
+        return dict(zip(self.features, (slopes * (rows[position] - rows.mean(axis=0))).tolist(), strict=True))
+
+    def _hidden(self, rows: Floats) -> Floats:
+        products = [rows[start : start + _ROWS_AT_ONCE] @ self.hidden for start in range(0, len(rows), _ROWS_AT_ONCE)]
+        return np.asarray(np.concatenate(products) + self.hidden_bias)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass of the ranker. The network has learned from rooms, so a few constants correct it for personal chats."""
+
+    network: Network
+    personal: Linear  # over a few of the network's features, and its score as "score"
+
+    def scores(self, rows: Floats, is_personal: float) -> Floats:
+        scores = self.network.scores(rows)
+        if not is_personal:
+            return scores
+        change = np.full(len(rows), self.personal.bias)
+        for name, weight in self.personal.weights.items():
+            change += weight * (scores if name == "score" else rows[:, self.network.features.index(name)])
+        return np.asarray(scores + is_personal * change)
+
+
+@dataclass
+class RouterModel:
+    emphasis: dict[str, float]  # below 1 for the terms of questions that their answers seldom hold, such as "mention"
+    intents: dict[str, Linear]  # over a message's words, for each field of `Intent`
+    match: Stage  # each candidate against the question
+    final: Stage  # the same, and against the best matches
+    need: Linear  # whether the message calls for the history at all
+
+    def intent(self, words: Collection[str]) -> Intent:
+        features = word_features(words)
+        return Intent(**{name: linear.probability(features) for name, linear in self.intents.items()})
+
+
+@cache
+def default_model() -> RouterModel:
+    data = orjson.loads(files(__package__).joinpath("weights.json").read_bytes())
+
+    def network(features: list[str], bias: float, **arrays: list[Any]) -> Network:
+        return Network(features, bias=bias, **{name: np.array(each, np.float32) for name, each in arrays.items()})
+
+    def stage(name: str) -> Stage:
+        return Stage(network(**data[name]["network"]), Linear(*data[name]["personal"]))
+
+    intents = {name: Linear(*linear) for name, linear in data["intents"].items()}
+    return RouterModel(data["emphasis"], intents, stage("match"), stage("final"), Linear(*data["need"]))
+
+
+def word_features(words: Collection[str]) -> dict[str, float]:
+    """Scaled so that a long message is not judged more surely for its length alone."""
+    return dict.fromkeys(words, max(len(words), 4) ** -0.5)
+
+
+def as_rows(columns: Columns, names: Collection[str], count: int) -> Floats:
+    matrix = np.empty((len(names), count), np.float32)
+    for place, name in enumerate(names):
+        matrix[place] = columns[name]
+    return np.ascontiguousarray(matrix.T)
+
+
+def sigmoid(scores: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-np.clip(scores, -30, 30))))

@@ -1,0 +1,293 @@
+"""The histories and questions that the router is fitted on. training/README.md names the data sets."""
+
+import gzip
+import json
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import team_chats
+from topic_logs import read_logs
+
+from memroute.text.analysis import analyse
+
+SMALL_TALK = Path(__file__).with_name("small_talk.txt")
+# Their licences let these set a few constants, but not train the networks.
+CONSTANTS_ONLY = ("locomo", "memdaily")
+HELD_OUT = (
+    "en-clinic",
+    "en-logistics",
+    "zh-school",
+)  # nothing is fitted to these; tests hold a floor under their recall
+IRC_LOGS, IRC_HISTORIES = 48, 4
+BACKGROUND_CHANNELS, BACKGROUND_DAYS = 20, 45
+END = datetime(2026, 7, 1, tzinfo=UTC)
+
+Place = tuple[str, str]  # a message's channel and id
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    speaker: str
+    at: datetime
+    # Each entry is one thing that a good answer needs, as the messages of which any one gives it.
+    evidence: tuple[frozenset[Place], ...] = ()
+    kind: str = ""
+    answer: str = ""
+    earlier: str = ""  # the question that a follow-up follows
+    as_of: datetime | None = None
+    beside: frozenset[str] = frozenset()  # channels of other histories that may be read too
+
+
+@dataclass
+class History:
+    source: str
+    name: str  # histories of one name stay on one side of every split
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+
+    def person(self, name: str) -> str:
+        return f"chat:{self.source}/{self.name}/{name.encode().hex()}"
+
+    def say(self, room: object, name: str, text: str, at: datetime, role: str = "user") -> Place:
+        channel, id = f"chat:{self.source}/{self.name}/{room}", str(len(self.messages))
+        fields = {"channel": channel, "id": id, "author": self.person(name), "name": name, "text": text}
+        self.messages.append({"type": "message", **fields, "at": at.replace(tzinfo=UTC), "role": role})
+        return channel, id
+
+    def ask(self, name: str, text: str, at: datetime, evidence: Sequence[Place], **more: Any) -> None:
+        if evidence:
+            self.questions.append(Question(text, self.person(name), at.replace(tzinfo=UTC), _each(evidence), **more))
+
+    @property
+    def channels(self) -> frozenset[str]:
+        return frozenset(message["channel"] for message in self.messages)
+
+
+def _each(places: Sequence[Place]) -> tuple[frozenset[Place], ...]:
+    return tuple(frozenset([place]) for place in dict.fromkeys(places))
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
+
+
+def chats() -> Iterator[History]:
+    for chat in team_chats.load_all():
+        if chat.name not in HELD_OUT:
+            history = History("chats", chat.name, [each.model_dump(exclude_unset=True) for each in chat.messages])
+            history.messages = [{"type": "message", **message} for message in history.messages]
+            for each in chat.questions:
+                earlier = each.previous.text if each.previous else ""
+                history.questions.append(
+                    Question(each.text, each.speaker, each.at, _each(each.evidence), each.kind, earlier=earlier)
+                )
+            yield history
+
+
+def buried(own: Sequence[History], others: Sequence[History]) -> Iterator[History]:
+    """The team chats again, in one large workspace: in the same weeks as each other, and as much unrelated talk."""
+    chance, talk = random.Random(0), [message for history in others for message in history.messages]
+    backgrounds = {"en": History("buried", "background-en"), "zh": History("buried", "background-zh")}
+    for language, background in backgrounds.items():
+        lines = [message for message in talk if _language(message["text"]) == language]
+        for number, message in enumerate(lines):
+            room, share = divmod(number * BACKGROUND_CHANNELS / len(lines), 1)
+            background.say(int(room), message["name"], message["text"], END - timedelta(BACKGROUND_DAYS * (1 - share)))
+        yield background
+    copies = [_moved(history) for history in own]
+    everywhere = {language: background.channels for language, background in backgrounds.items()}
+    strangers = [message["author"] for background in backgrounds.values() for message in background.messages]
+    for copy in copies:
+        beside = everywhere["en"] if copy.name.startswith("en") else everywhere["zh"]
+        if copy.name.startswith("mix"):
+            beside |= everywhere["en"]
+        beside = beside.union(*(other.channels for other in chance.sample(copies, 2)))
+        asked, copy.questions = copy.questions, []
+        for question in asked:
+            # People also ask about what happens far from where they talk, and newcomers have talked nowhere.
+            for speaker in (question.speaker, chance.choice([question.speaker, chance.choice(strangers), "chat:new"])):
+                copy.questions.append(replace(question, speaker=speaker, beside=beside))
+        copy.questions = list(dict.fromkeys(copy.questions))
+        yield copy
+
+
+def _moved(history: History) -> History:
+    def place(channel: str) -> str:
+        return channel.replace("chat:", "chat:buried/")
+
+    shift = timedelta((END - max(message["at"] for message in history.messages)).days)
+    messages = [
+        each | {"channel": place(each["channel"]), "author": place(each["author"]), "at": each["at"] + shift}
+        for each in history.messages
+    ]
+    questions = [
+        replace(
+            question,
+            speaker=place(question.speaker),
+            at=question.at + shift,
+            evidence=_each([(place(channel), id) for group in question.evidence for channel, id in group]),
+        )
+        for question in history.questions
+        if question.kind != "period"
+    ]
+    return History("buried", history.name, messages, questions)
+
+
+def _language(text: str) -> str:
+    return "zh" if re.search("[\u4e00-\u9fff]", text) else "en"
+
+
+def irc(data: Path) -> Iterator[History]:
+    """Somebody asks again what once opened a conversation, in the same words or in some of them."""
+    logs, chance = read_logs(data / "irc/train"), random.Random(0)
+    logs = chance.sample(logs, IRC_LOGS)
+    for number in range(IRC_HISTORIES):
+        history = History("irc", f"irc{number}")
+        for day, log in enumerate(logs[number::IRC_HISTORIES]):
+            start, first = END + timedelta(day - 30), min(line.number for line in log.lines if line.annotated)
+            said = {
+                line.number: history.say(day, line.nick, line.text, start + timedelta(seconds=line.seconds))
+                for line in log.lines
+                if line.number >= first - 50
+            }
+            for opener, *rest in log.conversations():
+                telling = [line for line in rest if len(analyse(line.text).terms) >= 3]
+                answers = sum(line.nick != opener.nick for line in telling)
+                if not opener.parents and len(analyse(opener.text).terms) >= 5 and 1 <= answers <= 12:
+                    kept = chance.choice([1, 1, 0.6])
+                    text = " ".join(word for word in opener.text.split() if chance.random() < kept)
+                    history.ask("Asker", text, END, [said[line.number] for line in (opener, *telling)])
+        yield history
+
+
+def longmemeval(data: Path) -> Iterator[History]:
+    def when(text: str) -> datetime:
+        return datetime.strptime(f"{text} +0000", "%Y/%m/%d (%a) %H:%M %z")
+
+    for item in read_json(data / "longmemeval.json.gz"):
+        history, evidence = History("longmemeval", item["question_id"]), []
+        sessions = sorted(zip(map(when, item["haystack_dates"]), item["haystack_sessions"], strict=True), key=_first)
+        for number, (start, turns) in enumerate(sessions):
+            for turn in turns:
+                place = history.say(number % 3, turn["role"].title(), turn["content"], start, turn["role"])
+                evidence += [place] * bool(turn.get("has_answer"))
+        history.ask("User", item["question"], max(when(item["question_date"]), sessions[-1][0]), evidence)
+        yield history
+
+
+def _first(pair: tuple[Any, ...]) -> Any:
+    return pair[0]
+
+
+def unrelated_tasks(data: Path) -> list[str]:
+    """Messages that no other history answers: our own, and the openings of LongMemEval's sessions."""
+    items = read_json(data / "longmemeval.json.gz")
+    openings = {turns[0]["content"] for item in items for turns in item["haystack_sessions"] if turns}
+    return SMALL_TALK.read_text(encoding="utf-8").splitlines() + random.Random(0).sample(sorted(openings), 600)
+
+
+def gatemem(data: Path) -> Iterator[History]:
+    for number, episode in enumerate(read_json(data / "gatemem.json.gz")):
+        history, said = History("gatemem", f"gatemem{number}"), {}
+        for turn, (id, name, text) in enumerate(episode["turns"]):
+            at = END + timedelta(hours=6 * (turn // 8), minutes=3 * (turn % 8))
+            said[id] = history.say(turn // 8 % 3, name, text, at), text, at
+        for after, name, text, values in episode["questions"]:
+            until = said[after][2]
+            holders = (
+                frozenset(place for place, words, at in said.values() if at <= until and _gives(words, value))
+                for value in values
+            )
+            if evidence := tuple(filter(None, holders)):
+                asked = Question(
+                    text, history.person(name), until + timedelta(hours=4), evidence, "update", as_of=until
+                )
+                history.questions.append(asked)
+        yield history
+
+
+def _gives(text: str, value: str) -> bool:
+    """GateMem gives a value as plain text or as a pattern."""
+    return value.lower() in text.lower() or bool(re.search(value, text, re.IGNORECASE))
+
+
+def lifebench(data: Path) -> Iterator[History]:
+    """One person's year of texts in each language, asked about in both."""
+    for number, life in enumerate(read_json(data / "lifebench.json.gz")):
+        for written in ("en", "zh"):
+            history, me, said = History(f"lifebench-{written}", f"life{number}"), life[written]["name"], {}
+            for id, at, contact, is_mine, text in sorted(life[written]["records"], key=lambda record: record[1]):
+                room = (contact or me).encode().hex()
+                said[id] = history.say(room, me if is_mine else contact, text, datetime.fromisoformat(at))
+            for asked in ("en", "zh"):
+                for text, ids in life[asked]["questions"][:: 1 if asked == written else 2]:
+                    evidence = [said[id] for id in ids if id in said]
+                    history.ask(me, text, datetime(2026, 1, 2, tzinfo=UTC), evidence, kind="cross" * (asked != written))
+            yield history
+
+
+def locomo(data: Path) -> Iterator[History]:
+    for count, sample in enumerate(read_json(data / "locomo.json")):
+        history, chat, said = History("locomo", f"locomo{count}"), sample["conversation"], {}
+        for number, key in enumerate(key for key in chat if re.fullmatch(r"session_\d+", key)):
+            start = datetime.strptime(f"{chat[f'{key}_date_time']} +0000", "%I:%M %p on %d %B, %Y %z")
+            for place, turn in enumerate(chat[key]):
+                text = turn["text"] + (f" [photo: {turn['blip_caption']}]" if turn.get("blip_caption") else "")
+                said[turn["dia_id"]] = history.say(number % 3, turn["speaker"], text, start + timedelta(minutes=place))
+        end = max(message["at"] for message in history.messages) + timedelta(1)
+        for item in sample["qa"]:
+            if "answer" in item and item["category"] != 5:  # that category has no answer in the history
+                ids = re.findall(r"D\d+:\d+", " ".join(item["evidence"]))
+                history.ask(
+                    "Asker", item["question"], end, [said[id] for id in ids if id in said], answer=str(item["answer"])
+                )
+        yield history
+
+
+def memdaily(data: Path) -> Iterator[History]:
+    def when(text: str) -> datetime:
+        return datetime(*map(int, re.findall(r"\d+", text)), tzinfo=UTC)
+
+    for number, item in enumerate(read_json(data / "memdaily.json")):
+        history = History("memdaily", f"memdaily{number}")
+        said = {
+            m["mid"]: history.say(m["mid"] % 3, "用户", m["message"], when(m["time"])) for m in item["message_list"]
+        }
+        for asked in item["question_list"]:
+            history.ask("用户", asked["question"], when(asked["time"]), [said[id] for id in asked["target_step_id"]])
+        yield history
+
+
+def read_all(data: Path) -> list[History]:
+    own, rooms, teams, lives = list(chats()), list(irc(data)), list(gatemem(data)), list(lifebench(data))
+    personal, pairs = list(longmemeval(data)), list(locomo(data))
+    chance = random.Random(0)
+    for history in own:
+        history.questions += _two_at_once(history.questions, chance)
+    large = list(buried(own, [*rooms, *teams[::2], *lives]))
+    for text in unrelated_tasks(data):
+        language = _language(text)
+        hosts = [each for each in (*own, *large) if each.name.startswith(language)]
+        for host in (chance.choice(hosts), chance.choice([each for each in lives if each.source.endswith(language)])):
+            asked = chance.choice([question for question in host.questions if not question.earlier])
+            host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
+    return [*own, *large, *rooms, *teams, *lives, *personal, *pairs, *memdaily(data)]
+
+
+def _two_at_once(questions: Sequence[Question], chance: random.Random) -> list[Question]:
+    """People ask two things in one message, or chat before they ask."""
+    real = [question for question in questions if question.evidence and not question.earlier]
+    chat = [question.text for question in questions if question.kind == "smalltalk"]
+    joined = []
+    for first, second in zip(*(chance.sample(real, len(real) // 6) for _ in range(2)), strict=True):
+        both = tuple(dict.fromkeys(first.evidence + second.evidence))
+        joined.append(replace(first, text=f"{first.text.rstrip('?？')}? {second.text}", evidence=both, kind="joined"))
+        lead_in = ". ".join(chance.sample(chat, 2))
+        joined.append(replace(second, text=f"{lead_in}. {second.text.rstrip('?？')}?", kind="joined"))
+    return joined

@@ -1,0 +1,334 @@
+"""Fits memroute/router/weights.json, and reports on histories that the fit has not seen. See training/README.md."""
+
+import argparse
+import hashlib
+import json
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby, pairwise
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from histories import CONSTANTS_ONLY, History, Question, read_all
+from network import Example, fit_correction, fit_network
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from memroute import clock
+from memroute.api import chat, status
+from memroute.router import model as router_model
+from memroute.router.model import Floats, Intent, Linear, Network, RouterModel, Stage, as_rows, sigmoid, word_features
+from memroute.router.packing import worth_loading
+from memroute.router.question import following, read_question
+from memroute.router.ranking import Ranking, rank
+from memroute.scope import Scope
+from memroute.services import open_services
+from memroute.settings import Settings
+from memroute.store import state
+from memroute.text.analysis import analyse
+from memroute.text.tokens import Trait
+
+WEIGHTS_FILE = Path(router_model.__file__).with_name("weights.json")
+UTC = ZoneInfo("UTC")
+FOLDS = 3  # the report holds out the first
+# How much each source counts in all, and the budget that its questions are asked with.
+SOURCES = {
+    "chats": (1.5, 400),
+    "buried": (1.5, 400),
+    "irc": (0.8, 1000),
+    "gatemem": (0.6, 400),
+    "lifebench-en": (0.5, 1000),
+    "lifebench-zh": (0.5, 1000),
+    "longmemeval": (0.4, 1000),
+    "locomo": (1.5, 1000),
+    "memdaily": (0.7, 150),
+}
+WITHOUT_MEANING = 4  # one question in so many is asked again with embeddings off
+FEWEST_HISTORIES = 4  # a word gets a weight only if the questions of so many histories use it
+LIKELIEST, SAMPLED = 50, 30  # candidates of one question that are kept as they are, and drawn from the rest
+PERSONAL = ("longmemeval", *CONSTANTS_ONLY)
+# The corrections for personal chats, in each pass. They are the only weights that LoCoMo and MemDaily have a say in.
+MATCH_CORRECTED = (
+    "words", "parts of words", "answers a match", "words nearby", "meaning", "meaning, multilingual",
+    "meaning in topic", "by the person asked about", "about the person", "in the period", "tells the time asked for",
+    "size", "in the first person", "opens a topic", "replies to a question",
+)  # fmt: skip
+FINAL_CORRECTED = ("match", "shares rare words with a match", "completes a match", "near a match in order")
+
+
+def fold_of(history: History) -> int:
+    digits = "".join(filter(str.isdigit, history.name))
+    return (int(digits) if digits else zlib.crc32(history.name.encode())) % FOLDS
+
+
+def fit_emphasis(histories: Sequence[History]) -> dict[str, float]:
+    """How seldom the evidence holds each word of a question, against the usual word."""
+    rates = defaultdict(list)
+    for history in histories:
+        texts, hits = {(m["channel"], m["id"]): m["text"] for m in history.messages}, defaultdict(list)
+        for question in history.questions:
+            if question.evidence and question.kind not in ("cross", "joined"):
+                held = {term for group in question.evidence for place in group for term in analyse(texts[place]).terms}
+                for token in analyse(question.text).tokens:
+                    if token.terms:
+                        hits[token.lower].append(not held.isdisjoint(token.terms))
+        for word, found in hits.items():
+            rates[word].append(fmean(found))
+    usual = fmean(rate for each in rates.values() for rate in each)
+    shares = {
+        w: (sum(each) / usual + 5) / (len(each) + 5) for w, each in rates.items() if len(each) >= FEWEST_HISTORIES
+    }
+    return {word: round(share, 2) for word, share in sorted(shares.items()) if share < 0.6}
+
+
+def intent_labels(history: History) -> Iterator[tuple[frozenset[str], dict[str, bool]]]:
+    said = {(message["channel"], message["id"]): message for message in history.messages}
+    for question in history.questions:
+        labels = {"memory": bool(question.evidence)}
+        if evidence := [said[min(group)] for group in question.evidence]:
+            traits = [analyse(message["text"]).traits for message in evidence]
+            labels["time"] = fmean(bool(each & Trait.TIME) for each in traits) >= 0.5
+            labels["number"] = fmean(bool(each & Trait.NUMBER) for each in traits) >= 0.5
+            labels["latest"] = question.kind in ("update", "outcome")
+            labels["bot"] = any(message.get("role") == "assistant" for message in evidence)
+        yield read_question(question.text, 0, UTC, blank_model()).words, labels
+
+
+def fit_intents(labelled: dict[str, list[tuple[frozenset[str], dict[str, bool]]]]) -> dict[str, Linear]:
+    """`labelled` is by history. Each history's questions count as at most a few dozen."""
+    used_in = Counter(word for each in labelled.values() for word in set().union(*(words for words, _ in each)))
+    intents = {}
+    for name in Intent._fields:
+        rows, labels, weights = [], [], []
+        for each in labelled.values():
+            sizes = Counter(known.get(name) for _, known in each)
+            for words, known in each:
+                if name in known:
+                    rows.append({w: v for w, v in word_features(words).items() if used_in[w] >= FEWEST_HISTORIES})
+                    labels.append(known[name])
+                    weights.append(min(1, 40 / sizes[known[name]]))
+        intents[name] = fit_linear(rows, labels, weights, strength=8 if name in ("memory", "bot") else 2)
+    return intents
+
+
+def fit_linear(rows: list[dict[str, float]], labels: list[bool], weights: list[float], strength: float) -> Linear:
+    vectorizer = DictVectorizer()
+    matrix = vectorizer.fit_transform(rows)
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=2000).fit(matrix, labels, weights)
+    named = zip(vectorizer.feature_names_, fitted.coef_[0].round(2).tolist(), strict=True)
+    return Linear(round(float(fitted.intercept_[0]), 2), {name: value for name, value in named if abs(value) >= 0.1})
+
+
+def blank_model() -> RouterModel:
+    """It ranks by words and meaning alone, and is only there to be replaced part by part."""
+    none = np.zeros(0, np.float32)
+    network = Network(["words", "meaning"], np.array([3, 8], np.float32), none.reshape(2, 0), none, none, -9)
+    stage = Stage(network, Linear(0, {}))
+    return RouterModel({}, dict.fromkeys(Intent._fields, Linear(0, {})), stage, stage, Linear(0, {}))
+
+
+def ranked(
+    histories: Sequence[History], cache: Path, models: Callable[[History], RouterModel], every: int = 1
+) -> Iterator[tuple[History, Question, Ranking]]:
+    """Each source has a memory of its own, which is built once and kept in `cache`."""
+    for source, members in groupby(histories, lambda history: history.source):
+        group = list(members)
+        events = [message for history in group for message in history.messages]
+        fingerprint = hashlib.sha256(json.dumps(events, default=str).encode()).hexdigest()[:8]
+        with open_services(folder := cache / f"{source}-{fingerprint}", Settings()) as services:
+            if not (folder / "complete").exists():
+                chat.ingest(services, events)
+                (folder / "complete").touch()
+            status.wait_for_embeddings(services)
+            with services.database.read() as connection:
+                now = state.read(connection)
+                everything = services.router.operator_read_context(connection, now, None)
+                keys = {services.checker.room(key).address: key for key in everything.scope.whole}
+                asked = [
+                    (history, own, each)
+                    for history in group
+                    for own in [history.channels]
+                    for each in history.questions
+                ]
+                for number, (history, channels, each) in enumerate(asked[::every]):
+                    model, at = models(history), clock.to_micros(each.at)
+                    until = clock.to_micros(each.as_of) if each.as_of else clock.END
+                    scope = Scope(frozenset(keys[channel] for channel in channels | each.beside), until=until)
+                    reader = replace(everything, scope=scope, speaker=frozenset([each.speaker]), at=at)
+                    question = read_question(each.text, at, UTC, model)
+                    if each.earlier:
+                        question = following(question, read_question(each.earlier, at, UTC, model))
+                    for has_meaning in (True, False)[: question.is_searchable * (1 + (number % WITHOUT_MEANING == 0))]:
+                        query = services.router.query(reader, now, question)
+                        query.meaning = query.meaning if has_meaning else None
+                        ranking = rank(reader, query, SOURCES[source][1], model=model)
+                        if ranking.features:
+                            addresses = {key: address for address, key in keys.items() if key in scope.whole}
+                            yield history, each, ranking, [(addresses[m.channel], m.id) for m in ranking.messages]
+
+
+@dataclass
+class Sample:
+    """One question's candidates. The rows hold each candidate once for each part of the question."""
+
+    source: str
+    fold: int
+    question: Question
+    rows: Floats
+    evidence: Floats  # by thing that the answer needs, and by candidate
+    sizes: Floats
+    is_personal: float
+    need: dict[str, float]
+    likeliest: Floats  # the order of the rows under the model that collected them
+
+    def probabilities(self, final: Stage) -> Floats:
+        return sigmoid(final.scores(self.rows, self.is_personal)).reshape(-1, len(self.sizes)).max(axis=0)
+
+
+def collect(found: Iterator) -> tuple[list[str], list[str], list[Sample]]:
+    """The names of the first pass's features and of all features, and the samples."""
+    samples = []
+    for history, question, ranking, places in found:
+        evidence = np.array([[place in group for place in places] for group in question.evidence], np.float32)
+        sample = Sample(
+            history.source,
+            fold_of(history),
+            question,
+            np.vstack([as_rows(columns, columns, len(places)) for columns in ranking.columns]),
+            evidence.reshape(-1, len(places)),
+            np.array([message.size for message in ranking.messages]),
+            ranking.features.is_personal,
+            ranking.need_features,
+            np.argsort(-np.concatenate([columns["match"] for columns in ranking.columns]), kind="stable"),
+        )
+        samples.append(sample)
+    return list(ranking.features.columns(ranking.features.weights)), list(ranking.columns[0]), samples
+
+
+def examples(samples: Sequence[Sample], width: int) -> list[Example]:
+    usable = [sample for sample in samples if sample.evidence.any()]
+    totals, chance, found = Counter(sample.source for sample in usable), np.random.default_rng(0), []
+    for sample in usable:
+        evidence = np.tile(sample.evidence[sample.evidence.any(axis=1)], len(sample.rows) // len(sample.sizes))
+        is_kept = evidence.any(axis=0)
+        is_kept[sample.likeliest[:LIKELIEST]] = True
+        rest = np.flatnonzero(~is_kept)
+        drawn = chance.permutation(rest)[:SAMPLED]
+        kept = np.concatenate([np.flatnonzero(is_kept), drawn])
+        counts = np.where(is_kept[kept], 1, len(rest) / max(len(drawn), 1))
+        weight = SOURCES[sample.source][0] / totals[sample.source]
+        found.append(Example(sample.rows[kept, :width], counts, evidence[:, kept], weight))
+    return found
+
+
+def trainable(items: Sequence) -> list:
+    return [item for item in items if item.source not in CONSTANTS_ONLY]
+
+
+def fit_stage(names: list[str], corrected: Sequence[str], samples: Sequence[Sample], networks: int) -> Stage:
+    network = fit_network(names, examples(trainable(samples), len(names)), networks)
+    personal = examples([sample for sample in samples if sample.source in PERSONAL], len(names))
+    return Stage(network, fit_correction(network, corrected, personal))
+
+
+def fit_match(names: list[str], samples: Sequence[Sample]) -> Stage:
+    return fit_stage(names, MATCH_CORRECTED, samples, networks=2)
+
+
+def fit_final(names: list[str], samples: Sequence[Sample]) -> tuple[Stage, Linear]:
+    final, samples = fit_stage(names, FINAL_CORRECTED, samples, networks=4), trainable(samples)
+    labels = [bool(sample.question.evidence) for sample in samples]
+    groups = [(sample.source, label) for sample, label in zip(samples, labels, strict=True)]
+    sizes = Counter(groups)
+    weights = [min(1, 500 * SOURCES[group[0]][0] / sizes[group]) for group in groups]
+    return final, fit_linear([need_row(final, sample) for sample in samples], labels, weights, strength=1)
+
+
+def need_row(final: Stage, sample: Sample) -> dict[str, float]:
+    return sample.need | {"a message fits it": math.log(float(sample.probabilities(final).max()) + 1e-3)}
+
+
+def save(model: RouterModel) -> None:
+    def rounded(array: Floats) -> list:
+        return array.astype(float).round(3).tolist()
+
+    fields = (
+        f"{json.dumps(k)}: {json.dumps(v, default=rounded, ensure_ascii=False)}" for k, v in asdict(model).items()
+    )
+    WEIGHTS_FILE.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
+
+
+def word_models(histories: Sequence[History]) -> dict[int | None, RouterModel]:
+    """By the fold that each has not seen. The networks must learn how far to trust wording on new histories."""
+    own = [history for history in trainable(histories) if history.source not in ("buried", "irc")]
+    labels = [list(intent_labels(history)) for history in own]
+    models = {}
+    for fold in (*range(FOLDS), None):
+        labelled = defaultdict(list)
+        for history, each in zip(own, labels, strict=True):
+            labelled[history.name] += each if fold_of(history) != fold else []
+        models[fold] = replace(blank_model(), intents=fit_intents(labelled))
+    emphasis = fit_emphasis(own)
+    return {fold: replace(model, emphasis=emphasis) for fold, model in models.items()}
+
+
+def load(sample: Sample, probabilities: Floats, need: float) -> tuple[list[int], float]:
+    """What would be loaded, and its tokens. It leaves out facts, and takes any excerpt to hold what matters."""
+    budget, sizes, chosen, tokens = SOURCES[sample.source][1], np.minimum(sample.sizes, 600), [], 8.0
+    for position in worth_loading(probabilities, need, sizes, budget):
+        if tokens + (cost := (sizes[position] + 18) / 4) <= budget:
+            chosen.append(position)
+            tokens += cost
+    return chosen, tokens * bool(chosen)
+
+
+def report(samples: Sequence[Sample], final: Stage, need: Linear) -> None:
+    figures, guesses = defaultdict(lambda: defaultdict(list)), []
+    for sample in samples:
+        probabilities, wanted = sample.probabilities(final), need.probability(need_row(final, sample))
+        chosen, tokens = load(sample, probabilities, wanted)
+        row = figures[sample.source + ", by words alone" * bool(sample.need["meaning is off"])]
+        if sample.question.evidence:
+            row["recall"].append(sample.evidence[:, chosen].any(axis=1).mean())
+            row["among candidates"].append(sample.evidence.any(axis=1).mean())
+            row["loads nothing"].append(not chosen)
+            row["tokens"].append(tokens)
+        else:
+            row[f"tokens for {sample.question.kind}"].append(tokens)
+        guesses.append([wanted * probabilities, sample.evidence.any(axis=0)])
+    for source, row in sorted(figures.items()):
+        print(f"{source:30}", ", ".join(f"{name} {fmean(values):.3g}" for name, values in sorted(row.items())))
+    said, was = np.hstack(guesses)
+    for low, high in pairwise((0, 0.01, 0.03, 0.1, 0.3, 0.6, 1)):
+        band = (low <= said) & (said < high)
+        print(f"candidates given {said[band].mean():.3f} were wanted {was[band].mean():.3f} of the time")
+
+
+def main(data: Path, cache: Path | None = None) -> None:
+    histories = read_all(data)
+    models = word_models(histories)
+    with threadpool_limits(1), TemporaryDirectory() as scratch:
+        cache = cache or Path(scratch)
+        first, _, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)], every=2))
+        match = fit_match(first, samples)
+        models = {fold: replace(model, match=match) for fold, model in models.items()}
+        _, names, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)]))
+        print("On a third of the histories, after fitting the second pass and the need to the others:")
+        report([each for each in samples if not each.fold], *fit_final(names, [each for each in samples if each.fold]))
+        final, need = fit_final(names, samples)
+    save(replace(models[None], final=final, need=need))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cache", type=Path, help="keep the memories here, so that the next fit embeds nothing")
+    main(**vars(parser.parse_args()))
