@@ -20,22 +20,6 @@ app = typer.Typer()
 _MARKS = {"ok": "ok     ", "warning": "warning", "error": "ERROR  "}
 _CHAT_URL = "http://127.0.0.1:8700/chat/"  # where `serve` has it by default
 
-# For each section of the settings, the question that asks for each field.
-_PLATFORM_QUESTIONS = {
-    "telegram": {"token": "Telegram: the bot's token, from @BotFather"},
-    "slack": {
-        "bot_token": "Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
-        "app_token": "Slack: an app-level token, for Socket Mode",
-        "signing_secret": "Slack: or else the signing secret, for HTTP events",
-        "join_public_channels": "Slack: join and record every public channel?",
-    },
-    "wechat": {
-        "app_id": "WeChat Official Account: the AppID",
-        "app_secret": "WeChat: the AppSecret",
-        "token": "WeChat: the Token of the server settings",
-        "aes_key": "WeChat: the EncodingAESKey",
-    },
-}
 _LLM_QUESTIONS = {
     "url": "LLM: an OpenAI-compatible base URL, such as http://127.0.0.1:11434/v1 (without one, the bot quotes)",
     "model": "LLM: the model",
@@ -47,13 +31,14 @@ _LLM_QUESTIONS = {
 def init(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Ask for tokens and teams, and write the settings. Run it again to change or repair some; the rest are kept."""
     from memroute.cli.questions import REMOVE, SettingsForm
-    from memroute.settings import load_settings, settings_path
+    from memroute.settings import PLATFORMS, load_settings, settings_path
 
     form = SettingsForm(settings_path(data))
     complain(f"Enter skips a question or keeps its answer, and {REMOVE} removes the answer. Secrets are not shown.")
-    for section, questions in _PLATFORM_QUESTIONS.items():
+    platforms = {section: platform.questions for section, platform in PLATFORMS.items() if platform.questions}
+    for section, questions in platforms.items():
         form.ask_section(section, questions)
-    _ask_web_chat(form, is_the_only_platform=not any(map(form.has, _PLATFORM_QUESTIONS)))
+    _ask_web_chat(form, is_the_only_platform=not any(map(form.has, platforms)))
     form.ask_section("llm", _LLM_QUESTIONS)
     form.repair()
     form.save()  # listing the chats opens the memory, which reads this file
