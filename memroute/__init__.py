@@ -11,11 +11,13 @@ if TYPE_CHECKING:
         MemrouteError,
         NewerDataError,
         NotFoundError,
+        StaleError,
         StorageError,
         UnreachableError,
     )
     from memroute.memory import Memory
     from memroute.models import (
+        AccessChange,
         Affected,
         AuditedMessage,
         AuditPage,
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
         ExtractionJob,
         Fact,
         Flow,
+        FlowChange,
         Graph,
         History,
         Imported,
@@ -68,6 +71,7 @@ if TYPE_CHECKING:
     from memroute.settings import Settings
 
 __all__ = [
+    "AccessChange",
     "Affected",
     "AuditPage",
     "AuditRecord",
@@ -92,6 +96,7 @@ __all__ = [
     "ExtractionJob",
     "Fact",
     "Flow",
+    "FlowChange",
     "ForbiddenError",
     "Graph",
     "History",
@@ -116,6 +121,7 @@ __all__ = [
     "Receipt",
     "Settings",
     "Source",
+    "StaleError",
     "Status",
     "Step",
     "StorageError",

@@ -19,6 +19,10 @@ class NotFoundError(MemrouteError, LookupError):
     """No channel, block, decision or token has that id."""
 
 
+class StaleError(MemrouteError):
+    """Things have changed since the preview or the page that a change was based on. Nothing was changed."""
+
+
 class ForbiddenError(MemrouteError):
     """The token is not valid, or its role or its limits do not allow the call."""
 

@@ -14,6 +14,8 @@ DEFAULT_BUDGET = 1000
 MAX_BUDGET = 200_000
 MAX_SOURCES, MAX_AROUND = 50, 10  # in one call of `originals`
 
+FLOWS_LISTED = 100  # in the result of a change of access, unless the call asks for more
+
 M = TypeVar("M", bound=BaseModel)
 
 Budget = Annotated[int, Field(ge=0, le=MAX_BUDGET)]
@@ -360,6 +362,34 @@ class ChannelDetail(ChannelRecord):
     blocked: int
 
 
+class FlowChange(Result):
+    """How a change of access alters what one channel, `destination`, may show of another, `source`."""
+
+    source: str
+    destination: str
+    opens: bool = Field(description="More of the source may be shown than before. Otherwise less may.")
+    extent: Literal["all", "part", "none"] = Field(description="How much may be shown afterwards.")
+    since: datetime | None = Field(description="Where the part begins.")
+    speakers: list[str] = Field(description="If there are any, the flow changes only in replies to these people.")
+    unlisted_speakers: bool = Field(description="Likewise, for anybody who speaks there without being listed.")
+    messages: int = Field(description="How many the source has in all.")
+    readers: Readers = Field(description="Who reads the destination. `team` and `members` describe it too.")
+    team: str | None
+    members: int
+
+
+class AccessChange(Result):
+    """What a share, trust, link or change of a team did or, in a dry run, would do."""
+
+    dry_run: bool
+    summary: str = Field(description="What holds after the change, in a sentence.")
+    fingerprint: str = Field(description="Pass it as `expect` to make the change only if its effect is still this.")
+    opened: int = Field(description="Flows that it opens or widens.")
+    closed: int = Field(description="Flows that it closes or narrows.")
+    replies_only: int = Field(description="Flows that stay open, and change only in which of the bot's replies pass.")
+    flows: list[FlowChange] = Field(description="The opened and closed flows, from `offset` and up to `limit`.")
+
+
 class EntityRecord(Result):
     """A name that an operator added, with its aliases."""
 
@@ -413,9 +443,14 @@ class ErasurePlan(Result):
 
     kind: ErasureKind
     subjects: list[str]
-    messages: int
-    replies: int  # of the bot's, which drew on those
+    known: bool = Field(description="Whether the memory has ever seen this person, channel or message.")
+    total: int = Field(description="The next three together. It becomes the receipt's `messages`.")
+    messages: int = Field(description="Those of the person or channel itself.")
+    notes: int = Field(description="Facts about the person that others had the memory keep, each stored as a message.")
+    replies: int = Field(description="The bot's messages that drew on those, or are in the person's own chats.")
     channels: int
+    by_channel: dict[str, int] = Field(description="How many of the total are in each channel.")
+    fingerprint: str = Field(description="Pass it as `expect` to erase just this, and only once.")
 
 
 class Verified(Result):

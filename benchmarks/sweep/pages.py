@@ -1,6 +1,5 @@
 """A visit to every page of the console, and a sending of every form."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +28,10 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
         fields["csrf"] = re.findall(r'name="csrf" value="(\w+)"', shown)[0]
         return Call(f"POST {path}", lambda: send(browser, f"POST {path}", data=fields), visits)
 
+    def confirm(path: str, /, **fields: Any) -> Call:
+        preview = browser.get(path, params=fields).text
+        return form(path, expect=re.findall(r'name="expect" value="(\w+)"', preview)[0], **fields)
+
     yield page("/sign-in")
     yield form("/sign-in", token=TOKEN)
     for path in ("/", "/channels", "/access", "/review", "/ask", "/decisions", "/entities", "/conflicts", "/log"):
@@ -40,6 +43,7 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
     yield page("/access/change, a share", type="share", subject=BUSY, kind="target", other=sample.own)
     yield page("/access/change, a trust", type="trust", subject=sample.own, other=team.TEAM)
     yield page("/access/change, a link", type="link", subject=sample.person, other=sample.own_person)
+    yield page("/team", id=team.TEAM)
     yield page("/message", channel=BUSY, id=sample.message)
     yield page("/block", id=sample.block)
     yield page("/decision", id=sample.decision)
@@ -47,16 +51,16 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
     yield page("/entity, a person", name=sample.person)
     yield page("/fact", id=sample.fact)
     yield page("/search", q=sample.question)
-    yield page("/erase, a channel", kind="channel", subject=BUSY)
+    yield page("/erase, a channel", kind="channel", subject=BUSY)._replace(is_whole=True)
     yield page("/erase, a person", kind="person", subject=sample.person)
     yield form("/ask", READ, text=sample.question, **sample.standpoint)
     yield form("/retry")
-    yield form("/access/change", event=json.dumps({"type": "share", "source": sample.own, "target": BUSY}))
+    yield confirm("/access/change", type="share", subject=sample.own, kind="target", other=BUSY)
     yield form("/conflicts", fact=sample.own_facts[2], other=sample.own_facts[3], action="coexist")
     yield form("/block/recompact", id=sample.own_block)
     keypoint = first_keypoint(server, sample.own_block)
     yield form("/block/correct", id=sample.own_block, keypoint=keypoint, text="The contract is signed.")
     yield form("/block/reviewed", id=sample.own_block)
     yield form("/block/restore", id=sample.own_block)
-    yield form("/erase", kind="message", subject=sample.own, confirmation=sample.own, id="2")._replace(is_whole=True)
+    yield confirm("/erase", kind="message", subject=sample.own, confirmation=sample.own, id="2")._replace(is_whole=True)
     yield form("/sign-out")

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from benchmarks import team
 from benchmarks.server import Server
 from benchmarks.sweep.calls import BUSY, LONG_AGO, READ, SOON_AFTER, Call, Sample, covering, first_keypoint, operations
 
@@ -125,6 +126,15 @@ def _changes(api: _Api, sample: Sample) -> Iterator[Call]:
     for path in ("notices", "retry", "embed"):
         yield api.change(f"POST /v1/{path}")
     yield api.change("POST /v1/notices/acknowledge", ids=[])
+    for path in ("share", "unshare"):
+        yield api.change(f"POST /v1/{path}", source=BUSY, target=sample.own)
+    for path in ("trust", "untrust"):
+        yield api.change(f"POST /v1/{path}", channel=sample.own, team=team.TEAM)
+    yield api.change("POST /v1/link", identities=[sample.person, sample.own_person])
+    yield api.change("POST /v1/unlink", identity=sample.own_person)
+    for path in ("add", "remove"):
+        yield api.change(f"POST /v1/teams/{path}", team="team:routes", people=[sample.person])
+        yield api.change(f"POST /v1/entities/{path}", name="Southwind")
     yield api.change("POST /v1/tokens", name="sweep", role="bot")
     yield api.change("DELETE /v1/tokens/{name}", name="sweep")
     yield api.change("POST /v1/topics/move", channel=BUSY, id=sample.message)

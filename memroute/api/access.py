@@ -1,19 +1,21 @@
 """Shows who reads each channel and what may flow into it, so that the safe default never looks broken."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from memroute import clock
-from memroute.audience.directory import Directory, Room
+from memroute.api.lookup import Lookup, did_you_mean, looking_up
+from memroute.audience.directory import Room
 from memroute.audience.rule import Audience, obstacle
 from memroute.errors import InvalidInputError, NotFoundError
-from memroute.models import ChannelDetail, ChannelList, ChannelRecord, EntityRecord, Flow
+from memroute.events import Entity, Readers
+from memroute.ingest import intake
+from memroute.models import ChannelDetail, ChannelList, ChannelRecord, EntityRecord, Flow, checked
 from memroute.scope import NOTHING, WHOLE, Scope
-from memroute.services import Services
-from memroute.store import activity, names
+from memroute.services import LIBRARY, Services
+from memroute.store import Connection, activity, names
 from memroute.store.activity import Volume
-from memroute.text.people import alias_of
 
 
 class Grant(NamedTuple):
@@ -21,6 +23,16 @@ class Grant(NamedTuple):
     channel: str
     receiver_kind: Literal["target", "team", "person"]
     receiver: str
+
+
+class Outflow(NamedTuple):
+    """A channel in which another's messages can appear, and who reads it."""
+
+    destination: str
+    is_partial: bool
+    readers: Readers
+    team: str | None
+    members: int
 
 
 def list_channels(services: Services, limit: int = 100, offset: int = 0, *, matching: str = "") -> ChannelList:
@@ -45,7 +57,7 @@ def describe_channel(services: Services, channel: str, limit: int = 30) -> Chann
     with services.database.read() as connection:
         latest = activity.latest_of_each(connection)
         with services.directory(connection) as directory:
-            room = room_called(directory, channel)
+            room = Lookup(connection, directory).room(channel)
             audience = Audience(directory, room, None)
             scope = audience.scope()
             others = [other for other in by_activity(directory.rooms.values(), latest) if other is not room]
@@ -61,6 +73,21 @@ def describe_channel(services: Services, channel: str, limit: int = 30) -> Chann
             )
 
 
+def outflows(services: Services, channel: str) -> list[Outflow]:
+    """The other channels in which this one's messages can appear, the most recently active first."""
+    with services.database.read() as connection:
+        latest = activity.latest_of_each(connection)
+        with services.directory(connection) as shared:
+            directory = shared.copy()  # context calls would wait while every channel is checked
+        source = Lookup(connection, directory).room(channel)
+    others = (room for room in directory.rooms.values() if not room.successor and room not in source.with_former_ids)
+    return [
+        Outflow(room.address, since != WHOLE.since, room.readers, room.team, len(room.joined))
+        for room in by_activity(others, latest)
+        if (since := Audience(directory, room, None).reach(source).since) != NOTHING.since
+    ]
+
+
 def list_grants(services: Services) -> list[Grant]:
     """The shares and trusts in force."""
     with services.database.read() as connection, services.directory(connection) as directory:
@@ -68,32 +95,19 @@ def list_grants(services: Services) -> list[Grant]:
         return [grant for room in granting if not room.successor for grant in _grants(room)]
 
 
-def find_channel(services: Services, wanted: str) -> str:
-    with services.database.read() as connection, services.directory(connection) as directory:
-        return room_called(directory, wanted).address
+def find_channel(services: Services, wanted: str, *, allow_unknown: bool = False) -> str:
+    with looking_up(services, allow_unknown=allow_unknown) as lookup:
+        return lookup.channel(wanted)
 
 
-def channel_address(services: Services, wanted: str) -> str:
-    """Like `find_channel`, but an id may be that of a channel that has not been heard from yet."""
-    return wanted if ":" in wanted else find_channel(services, wanted)
-
-
-def find_person(services: Services, wanted: str) -> str:
-    if ":" in wanted:
-        return wanted
-    with services.database.read() as connection, services.directory(connection) as directory:
-        known = sorted({name.target for name in names.called(connection, [alias_of(wanted)]) if name.kind == "person"})
-        if len(set(map(directory.person, known))) > 1:
-            raise InvalidInputError(f"several people are called {wanted}: {', '.join(known[:5])}")
-    if not known:
-        raise NotFoundError(f"nobody is called {wanted}; an identity reads like slack:U7")
-    return known[0]
+def find_person(services: Services, wanted: str, *, allow_unknown: bool = True) -> str:
+    with looking_up(services, allow_unknown=allow_unknown) as lookup:
+        return lookup.person(wanted)
 
 
 def list_teams(services: Services) -> dict[str, list[str]]:
-    with services.database.read() as connection, services.directory(connection) as directory:
-        named = {room.team for room in directory.rooms.values() if room.team} | directory.teams.keys()
-        return {team: sorted(directory.teams.get(team, ())) for team in sorted(named)}
+    with looking_up(services) as lookup:
+        return {team: sorted(lookup.directory.teams.get(team, ())) for team in sorted(lookup.teams())}
 
 
 def list_links(services: Services) -> list[list[str]]:
@@ -102,25 +116,53 @@ def list_links(services: Services) -> list[list[str]]:
 
 
 def list_entities(services: Services) -> list[EntityRecord]:
-    found: dict[tuple[str, str], list[str]] = {}
     with services.database.read() as connection:
-        for name in names.operator_list(connection):
-            found.setdefault((name.target, name.kind), []).append(name.label)
+        return _entities(connection)
+
+
+def _entities(connection: Connection) -> list[EntityRecord]:
+    found: dict[tuple[str, str], list[str]] = {}
+    for name in names.operator_list(connection):
+        found.setdefault((name.target, name.kind), []).append(name.label)
     return [
         EntityRecord(name=name, kind=kind, aliases=sorted(set(labels) - {name}))
         for (name, kind), labels in sorted(found.items())
     ]
 
 
-def room_called(directory: Directory, wanted: str) -> Room:
-    if room := directory.rooms.get(wanted):
-        return room
-    named = [room for room in directory.rooms.values() if (room.name or "").casefold() == wanted.lstrip("#").casefold()]
-    if len(named) > 1:
-        raise InvalidInputError(f"{len(named)} channels are called {wanted}: {', '.join(r.address for r in named[:5])}")
-    if not named:
-        raise NotFoundError(f"there is no channel {wanted}; `memroute channels` lists them")
-    return named[0]
+def add_entity(
+    services: Services,
+    name: str,
+    aliases: Collection[str] = (),
+    *,
+    kind: str | None = None,
+    allow_unknown: bool = False,
+    actor: str = LIBRARY,
+) -> EntityRecord:
+    with services.write() as connection:
+        known = next((entity for entity in _entities(connection) if entity.name == name), None)
+        kind = kind or (known.kind if known else "person" if ":" in name else "name")
+        called = sorted({*(known.aliases if known else ()), *aliases} - {name})
+        event, record = (
+            checked(Entity, name=name, kind=kind, aliases=called),
+            EntityRecord(name=name, kind=kind, aliases=called),
+        )
+        if kind == "person":
+            with services.directory(connection) as directory:
+                Lookup(connection, directory, allow_unknown=allow_unknown).person(name)
+            if not called:
+                raise InvalidInputError(f"give at least one other name for {name}")
+        if record == known:
+            raise InvalidInputError(f"{name} is already known so")
+        intake.take(connection, [event], actor)
+    return record
+
+
+def remove_entity(services: Services, name: str, *, actor: str = LIBRARY) -> None:
+    with services.write() as connection:
+        if name not in (known := {entity.name: None for entity in _entities(connection)}):
+            raise NotFoundError(f"no operator has added {name}{did_you_mean(name, known)}")
+        intake.take(connection, [Entity(type="unentity", name=name)], actor)
 
 
 def by_activity(rooms: Iterable[Room], latest: Mapping[int, int]) -> list[Room]:

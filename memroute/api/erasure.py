@@ -1,5 +1,7 @@
 """Erases a person, a channel or a message from every file, and leaves a receipt with no content."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -7,15 +9,17 @@ import regex
 from pydantic import ValidationError
 
 from memroute import clock, events
+from memroute.api.lookup import Lookup, UnknownIdError, checked_id
 from memroute.audience.directory import Directory, Receiver, Room
 from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, open_objects
-from memroute.errors import InvalidInputError, StorageError, as_storage_error, describe_problems
-from memroute.events import Channel, Delete, check_address
+from memroute.errors import InvalidInputError, StaleError, StorageError, as_storage_error
+from memroute.events import Channel, Delete
 from memroute.files import write_durably
-from memroute.ingest.erase import open_receipt, remove, remove_ids, replies_citing, tombstone_each
+from memroute.ingest import erase as rows
+from memroute.ingest.erase import Selection, open_receipt, remove, remove_ids, tombstone_each
 from memroute.ingest.names import subject_of
-from memroute.models import ErasureKind, ErasurePlan, Receipt
+from memroute.models import ErasureKind, ErasurePlan, Receipt, checked
 from memroute.services import LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Services
 from memroute.settings import Settings
 from memroute.store import (
@@ -35,17 +39,15 @@ from memroute.store.messages import StoredMessage
 
 
 def plan_erasure(
-    services: Services, *, person: str | None = None, channel: str | None = None, id: str | None = None
+    services: Services,
+    *,
+    person: str | None = None,
+    channel: str | None = None,
+    id: str | None = None,
+    allow_unknown: bool = True,
 ) -> ErasurePlan:
     with services.database.read() as connection:
-        kind, subjects = _subjects(services, connection, person, channel, id)
-        found = messages.by_key(connection, _keys(connection, kind, subjects))
-        with services.directory(connection) as directory:
-            own = _own_chats(connection, directory, subjects) if kind == "person" else []
-        replies = _bots_words_in(connection, own)
-        replies += replies_citing(connection, [*found, *replies])
-    rooms = {message.channel for message in [*found, *replies]}
-    return ErasurePlan(kind=kind, subjects=subjects, messages=len(found), replies=len(replies), channels=len(rooms))
+        return _plan(services, connection, person, channel, id, allow_unknown)[0]
 
 
 def erase(
@@ -54,15 +56,57 @@ def erase(
     person: str | None = None,
     channel: str | None = None,
     id: str | None = None,
+    allow_unknown: bool = True,
+    expect: str | None = None,
     actor: str = LIBRARY,
 ) -> Receipt:
     with services.write() as connection:
-        kind, subjects = _subjects(services, connection, person, channel, id)
-        count = hide(connection, kind, subjects, clock.now())
-        receipt = open_receipt(connection, kind, subjects, count, actor)
+        # A plan's fingerprint becomes its receipt's id, so a confirmation that is sent twice finds its own receipt.
+        receipt = erasures.find(connection, expect) if expect else None
+        if receipt is None or not {person, channel, id} - {None} <= set(receipt.subjects):
+            plan, selection = _plan(services, connection, person, channel, id, allow_unknown)
+            if expect not in (None, plan.fingerprint):
+                raise StaleError("nothing was erased, because what would go has changed since the preview")
+            count = hide(connection, plan.kind, plan.subjects, clock.now(), selection)
+            receipt = open_receipt(connection, plan.kind, plan.subjects, count, actor, expect)
     finish_erasures(services)
     with services.database.read() as connection:
         return as_receipt(erasures.by_id(connection, receipt.id))
+
+
+def _plan(
+    services: Services,
+    connection: Connection,
+    person: str | None,
+    channel: str | None,
+    id: str | None,
+    allow_unknown: bool,
+) -> tuple[ErasurePlan, Selection]:
+    with services.directory(connection) as directory:
+        kind, subjects, known = _subjects(
+            Lookup(connection, directory, allow_unknown=allow_unknown), person, channel, id
+        )
+    if not (known or allow_unknown):
+        raise UnknownIdError(f"{channel} has no message {id}")
+    selection = select(connection, kind, subjects)
+    counts = Counter(message.channel for message in selection.all)
+    addresses = channels.addresses_of(connection, counts)
+    # The cut-offs tell one erasure of nothing from the next.
+    cutoffs = sorted(erasures.cutoffs_of(connection, subjects).items())
+    selected = state.read(connection).store, kind, subjects, cutoffs, sorted(message.key for message in selection.all)
+    plan = ErasurePlan(
+        kind=kind,
+        subjects=subjects,
+        known=known,
+        total=len(selection.all),
+        messages=len(selection.named),
+        notes=len(selection.notes),
+        replies=len(selection.replies),
+        channels=len(counts),
+        by_channel={addresses[key]: count for key, count in counts.most_common()},
+        fingerprint=hashlib.sha256(repr(selected).encode()).hexdigest()[:16],
+    )
+    return plan, selection
 
 
 def list_receipts(services: Services) -> list[Receipt]:
@@ -94,32 +138,47 @@ def finish_erasures(services: Services) -> None:
             erasures.finish(connection, [erasure.id for erasure in unfinished], clock.now())
 
 
-def hide(connection: Connection, kind: ErasureKind, subjects: Sequence[str], at: int) -> int:
+def select(connection: Connection, kind: ErasureKind, subjects: Sequence[str]) -> Selection:
+    """The messages that an erasure of these subjects takes."""
+    named = messages.by_key(connection, _keys(connection, kind, subjects))
+    if kind != "person":
+        return rows.select(connection, named)
+    own = _own_chats(connection, _private_directory(connection), subjects)
+    return rows.select(connection, named, subjects, _bots_words_in(connection, own))
+
+
+def hide(
+    connection: Connection, kind: ErasureKind, subjects: Sequence[str], at: int, selection: Selection | None = None
+) -> int:
     """Empty the rows, refuse from now on whatever was said up to `at`, and return how many messages went."""
+    selection = selection or select(connection, kind, subjects)
     if kind == "message":
-        return remove_ids(
-            connection, channels.register(connection, subjects[:1])[subjects[0]], subjects[0], subjects[1:]
-        )
-    found = messages.by_key(connection, _keys(connection, kind, subjects))
+        channel = channels.register(connection, subjects[:1])[subjects[0]]
+        return remove_ids(connection, channel, subjects[0], subjects[1:], selection)
     erasures.cut_off(connection, subjects, at)
     if kind == "person":
-        return _hide_person(connection, subjects, found)
+        return _hide_person(connection, subjects, selection)
     for address in subjects:
         _rename(connection, address, lambda _: "")
     for key in channels.keys_of(connection, subjects).values():
         tombstone_each(connection, stream.ids_from(connection, (), key))
         messages.remove_revisions(connection, key, messages.edited_ids(connection, key))
-    return remove(connection, found, {(address, None) for address in subjects})
+    return remove(connection, selection, {(address, None) for address in subjects})
 
 
-def _hide_person(connection: Connection, identities: Sequence[str], found: Sequence[StoredMessage]) -> int:
-    # A directory of its own, since a restore has no other, and context calls wait for whoever holds the shared one.
+def _private_directory(connection: Connection) -> Directory:
+    """A restore has no shared directory, and context calls would wait for whoever held that one."""
     with AccessChecker().directory(connection, state.read(connection).audience) as directory:
-        own = _own_chats(connection, directory, identities)
-        shared = {room for room in rooms_of(connection, directory, frozenset(identities)) if not room.team} - set(own)
+        return directory
+
+
+def _hide_person(connection: Connection, identities: Sequence[str], selection: Selection) -> int:
+    directory = _private_directory(connection)
+    own = _own_chats(connection, directory, identities)
+    shared = {room for room in rooms_of(connection, directory, frozenset(identities)) if not room.team} - set(own)
     for room in own:
         _rename(connection, room.address, lambda _: "DM")
-    if called := {message.name for message in found if message.name}:
+    if called := {message.name for message in selection.named if message.name}:
         named = regex.compile(r"(?<![A-Za-z0-9])\L<called>(?![A-Za-z0-9])", called=called)
         for room in shared:
             _rename(connection, room.address, lambda name: named.sub("…", name))
@@ -128,7 +187,7 @@ def _hide_person(connection: Connection, identities: Sequence[str], found: Seque
         changes.remove(connection, subject_of(identity))
         names.withdraw(connection, identity)
     askers = [*((None, identity) for identity in identities), *((room.address, None) for room in own)]
-    return remove(connection, [*found, *_bots_words_in(connection, own)], askers)
+    return remove(connection, selection, askers)
 
 
 def _own_chats(connection: Connection, directory: Directory, identities: Sequence[str]) -> list[Room]:
@@ -159,29 +218,25 @@ def as_receipt(erasure: Erasure) -> Receipt:
 
 
 def _subjects(
-    services: Services, connection: Connection, person: str | None, channel: str | None, id: str | None
-) -> tuple[ErasureKind, list[str]]:
+    lookup: Lookup, person: str | None, channel: str | None, id: str | None
+) -> tuple[ErasureKind, list[str], bool]:
+    """What is to be erased, and whether it was ever seen."""
+    # Erasing a "person" by a channel's id would make that channel refuse its older messages, so it is never allowed.
     if person is not None and channel is None and id is None:
-        with services.directory(connection) as directory:
-            return "person", sorted(directory.person(_checked(person, "person")))
+        lookup.check_kind("person", person := lookup.person(checked_id("person", person)))
+        return "person", sorted(lookup.directory.person(person)), lookup.knows("person", person)
     if channel is None or person is not None:
         raise InvalidInputError("name either a person, or a channel with or without a message's id")
+    room = lookup.directory.rooms.get(channel := lookup.channel(checked_id("channel", channel)))
     if id is None:
-        with services.directory(connection) as directory:
-            room = directory.rooms.get(_checked(channel, "channel"))
-            return "channel", [each.address for each in room.with_former_ids] if room else [channel]
-    try:
-        delete = Delete(channel=channel, id=id)
-    except ValidationError as error:
-        raise InvalidInputError(describe_problems(error.errors())) from None
-    return "message", [delete.channel, delete.id]
-
-
-def _checked(address: str, field: str) -> str:
-    try:
-        return check_address(address)
-    except ValueError as error:
-        raise InvalidInputError(f"{field}: {error}") from None
+        lookup.check_kind("channel", channel)
+        return "channel", [each.address for each in room.with_former_ids] if room else [channel], room is not None
+    id = checked(Delete, channel=channel, id=id).id
+    is_known = room is not None and bool(
+        messages.taken_ids(lookup.connection, room.key, [id])
+        or (room.key, id) in stream.queued_messages(lookup.connection, [id])
+    )
+    return "message", [channel, id], is_known
 
 
 def _keys(connection: Connection, kind: ErasureKind, subjects: Sequence[str]) -> list[int]:

@@ -9,7 +9,7 @@ This module imports none of the engine, so that a client starts quickly.
 # mypy: disable-error-code="empty-body"
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
@@ -37,7 +37,7 @@ from memroute.events import (
     Words,
     whole_number_as_text,
 )
-from memroute.models import DEFAULT_BUDGET, Budget, Progress
+from memroute.models import DEFAULT_BUDGET, FLOWS_LISTED, Budget, Progress
 
 
 class Citation(BaseModel, from_attributes=True):
@@ -53,18 +53,25 @@ if TYPE_CHECKING:  # what a caller may pass
     Sources = Iterable[models.Source | Mapping[str, str]]
     NoticeIds = Collection[int]
     Patterns = Collection[str] | None
+    Names = Collection[str]
+    Aliases = Collection[str]
 else:  # what it is validated as
     When = Moment | None
     Events = Any  # `parse_events` does that, and stops early where a large batch is all wrong
     Sources = Annotated[list[Citation], Field(max_length=models.MAX_SOURCES)]
     NoticeIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(max_length=1000)]
     Patterns = list[str] | None
+    Names = Annotated[list[Name], Field(min_length=1, max_length=1000)]
+    Aliases = Annotated[list[Name], Field(max_length=100)]
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
 LargeLimit = Annotated[int, Field(ge=1, le=10_000)]
 Audience = Annotated[Address | None, Field(description="Where the result is shown, or the change is made.")]
 Speaker = Annotated[Address | None, Field(description="Who asks there.")]
 AsOf = Annotated[When, Field(description="Answer as things stood then.")]
+Offset = Annotated[int, Field(ge=0)]
+AllowUnknown = Annotated[bool, Field(description="Accept an id that the memory has never seen.")]
+Expect = Annotated[Name | None, Field(description="A preview's fingerprint. Go ahead only if the effect is the same.")]
 ByModel = Annotated[bool, Field(description="A model chose this, so it does not count as the speaker's word.")]
 
 
@@ -73,6 +80,11 @@ class Operations:
 
     `channel` and `speaker` say where a result is shown and to whom, and limit it to what may be shown there. Where
     they are optional and left out, the call is an operator's and sees everything: keep its result out of the chat.
+
+    A change of access takes names as well as ids, and returns the flows between channels that it opens or closes, from
+    `offset` and up to `limit`. With `dry_run` it changes nothing. With that preview's fingerprint as `expect`, it
+    raises a `StaleError` if the effect has changed since. A change that is already in force is an error, and so is an
+    id that was never seen, unless you pass `allow_unknown`.
 
     `actor` is the name in the audit log, and `progress` is called with how much is done and of how much. A `Client`
     uses neither: the server logs its token's name.
@@ -354,9 +366,7 @@ class Operations:
     # Who sees what
 
     @operation("GET", "channels", OPERATOR_OR_AUDITOR, "access.list_channels")
-    async def channels(
-        self, limit: LargeLimit = 100, offset: Annotated[int, Field(ge=0)] = 0, *, matching: Name = ""
-    ) -> models.ChannelList:
+    async def channels(self, limit: LargeLimit = 100, offset: Offset = 0, *, matching: Name = "") -> models.ChannelList:
         """The channels, most recently active first; with `matching`, those that have it in their name or id."""
 
     @operation("GET", "channel", OPERATOR_OR_AUDITOR, "access.describe_channel")
@@ -364,11 +374,11 @@ class Operations:
         """What one channel can draw on, what it cannot, and why; up to `limit` of each."""
 
     @operation("GET", "find/channel", OPERATOR_OR_AUDITOR, "access.find_channel", under="channel")
-    async def find_channel(self, wanted: Name) -> str:
+    async def find_channel(self, wanted: Name, *, allow_unknown: AllowUnknown = False) -> str:
         """The id of the channel with this id, or of the only one with this name."""
 
     @operation("GET", "find/person", OPERATOR_OR_AUDITOR, "access.find_person", under="person")
-    async def find_person(self, wanted: Name) -> str:
+    async def find_person(self, wanted: Name, *, allow_unknown: AllowUnknown = True) -> str:
         """An identity as it is, or that of the only person who goes by this name."""
 
     @operation("GET", "teams", OPERATOR_OR_AUDITOR, "access.list_teams", under="teams")
@@ -382,6 +392,140 @@ class Operations:
     @operation("GET", "entities", OPERATOR_OR_AUDITOR, "access.list_entities", under="entities")
     async def entities(self) -> list[models.EntityRecord]:
         """The names and aliases that operators have added."""
+
+    @operation("POST", "share", OPERATOR, "access_changes.share")
+    async def share(
+        self,
+        source: Name,
+        *,
+        target: Name | None = None,
+        team: Name | None = None,
+        person: Name | None = None,
+        allow_unknown: AllowUnknown = False,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Let a channel's whole history flow to exactly one of another channel (`target`), a team and a person."""
+
+    @operation("POST", "unshare", OPERATOR, "access_changes.unshare")
+    async def unshare(
+        self,
+        source: Name,
+        *,
+        target: Name | None = None,
+        team: Name | None = None,
+        person: Name | None = None,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Withdraw a share."""
+
+    @operation("POST", "trust", OPERATOR, "access_changes.trust")
+    async def trust(
+        self,
+        channel: Name,
+        team: Name,
+        *,
+        allow_unknown: AllowUnknown = False,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Count a channel as inside a team: it is shared with the team, and receives what the team may read."""
+
+    @operation("POST", "untrust", OPERATOR, "access_changes.untrust")
+    async def untrust(
+        self,
+        channel: Name,
+        team: Name,
+        *,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Withdraw a trust."""
+
+    @operation("POST", "link", OPERATOR, "access_changes.link")
+    async def link(
+        self,
+        identities: Names,
+        *,
+        allow_unknown: AllowUnknown = False,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Say that two or more identities are one person, who may read what any of them may."""
+
+    @operation("POST", "unlink", OPERATOR, "access_changes.unlink")
+    async def unlink(
+        self,
+        identity: Name,
+        *,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Take one identity out of its person."""
+
+    @operation("POST", "teams/add", OPERATOR, "access_changes.add_to_team")
+    async def add_to_team(
+        self,
+        team: Name,
+        people: Names,
+        *,
+        allow_unknown: AllowUnknown = False,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Add people to a team, making it if it is new. A platform's next list of its own team replaces this."""
+
+    @operation("POST", "teams/remove", OPERATOR, "access_changes.remove_from_team")
+    async def remove_from_team(
+        self,
+        team: Name,
+        people: Names,
+        *,
+        dry_run: bool = False,
+        expect: Expect = None,
+        limit: LargeLimit = FLOWS_LISTED,
+        offset: Offset = 0,
+        actor: str | None = None,
+    ) -> models.AccessChange:
+        """Take people out of a team, under all their linked identities."""
+
+    @operation("POST", "entities/add", OPERATOR, "access.add_entity")
+    async def add_entity(
+        self,
+        name: Annotated[Name, Field(description="Its name; for a person, their identity.")],
+        aliases: Aliases = (),
+        *,
+        kind: Literal["project", "customer", "person", "name"] | None = None,
+        allow_unknown: AllowUnknown = False,
+        actor: str | None = None,
+    ) -> models.EntityRecord:
+        """Add an entity, or more aliases to one. They apply to the history so far too."""
+
+    @operation("POST", "entities/remove", OPERATOR, "access.remove_entity")
+    async def remove_entity(self, name: Name, *, actor: str | None = None) -> None:
+        """Withdraw an entity that an operator added, with its aliases."""
 
     @operation("POST", "tokens", OPERATOR, "tokens.create_token")
     async def create_token(
@@ -474,7 +618,12 @@ class Operations:
 
     @operation("POST", "erase/plan", OPERATOR_OR_AUDITOR, "erasure.plan_erasure")
     async def plan_erasure(
-        self, *, person: Address | None = None, channel: Address | None = None, id: MessageId | None = None
+        self,
+        *,
+        person: Address | None = None,
+        channel: Address | None = None,
+        id: MessageId | None = None,
+        allow_unknown: AllowUnknown = True,
     ) -> models.ErasurePlan:
         """What `erase` would remove. Nothing is changed."""
 
@@ -485,11 +634,17 @@ class Operations:
         person: Address | None = None,
         channel: Address | None = None,
         id: MessageId | None = None,
+        allow_unknown: AllowUnknown = True,
+        expect: Expect = None,
         actor: str | None = None,
     ) -> models.Receipt:
         """Erase a person with all their linked identities, a channel under all its ids, or with `id` one message.
 
-        It returns once the data is gone from every file, and cannot be undone.
+        It returns once the data is gone from every file, and cannot be undone. With the fingerprint of `plan_erasure`
+        as `expect`, it erases just what that planned or raises a `StaleError`, and a repeat returns the same receipt.
+
+        An id that was never seen gets a receipt for no messages, and whatever it said until now is refused later. If a
+        person typed the id, pass `allow_unknown=False` to get an error with the near matches instead.
         """
 
     @operation("GET", "receipts", OPERATOR_OR_AUDITOR, "erasure.list_receipts", under="receipts")

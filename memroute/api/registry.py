@@ -13,6 +13,7 @@ from memroute.errors import (
     InvalidInputError,
     MemrouteError,
     NotFoundError,
+    StaleError,
     StorageError,
     UnreachableError,
 )
@@ -30,6 +31,7 @@ ERRORS: dict[int, type[MemrouteError]] = {
     400: InvalidInputError,
     413: InvalidInputError,
     404: NotFoundError,
+    409: StaleError,
     403: ForbiddenError,
     401: ForbiddenError,
     503: StorageError,

@@ -5,7 +5,6 @@ It is built in memory by applying the stored audience events in order of time.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -13,8 +12,6 @@ from memroute import clock, events
 from memroute.clock import BEGINNING
 from memroute.events import Readers
 from memroute.store import Connection, changes
-
-Proposal = events.Share | events.Trust | events.Link | events.Unlink
 
 _JUST_NOW = 5 * clock.SECOND
 _CLOCK_SKEW = clock.MINUTE  # a platform's clock may be this far ahead and still order its own events rightly
@@ -93,6 +90,29 @@ class Directory:
         self._opened_to: defaultdict[Receiver, set[str]] = defaultdict(set)
         self._team_rooms: dict[str, frozenset[int]] | None = None
         self._moves: dict[str, tuple[int, str]] = {}  # by former id: when, and to which
+
+    def copy(self) -> "Directory":
+        """A directory that later events of this one do not change."""
+        twin = Directory()
+        for room in self.rooms.values():
+            own = replace(room, joined=dict(room.joined), left=dict(room.left), decided=dict(room.decided))
+            twin.rooms[room.address] = twin.rooms_by_key[room.key] = own
+        for room in twin.rooms.values():
+            room.successor = room.successor and twin.rooms[room.successor.address]
+            room.former_ids = [twin.rooms[former.address] for former in room.former_ids]
+        twin.teams, twin._people, twin._moves = dict(self.teams), dict(self._people), dict(self._moves)
+        twin._opened_to.update({receiver: set(addresses) for receiver, addresses in self._opened_to.items()})
+        return twin
+
+    def has_listed(self, identity: str) -> bool:
+        """Whether a channel, a team, a link or a share has named this person."""
+        is_named = identity in self._people or Receiver("person", identity) in self._opened_to
+        return is_named or any(identity in members for members in self.teams.values())
+
+    def listed(self) -> set[str]:
+        """Everyone for whom `has_listed` is true."""
+        readers = {address for kind, address in self._opened_to if kind == "person"}
+        return readers.union(self._people, *self.teams.values())
 
     def add_room(self, key: int, address: str) -> None:
         self.rooms[address] = self.rooms_by_key[key] = Room(key, address)
@@ -234,32 +254,6 @@ def _receiver(share: events.Share) -> Receiver:
     if share.target:
         return Receiver("target", share.target)
     return Receiver("team", share.team) if share.team else Receiver("person", str(share.person))
-
-
-class DirectoryPreview(Directory):
-    """The directory as it would be after one more grant or link, for showing an operator what that would change.
-
-    It shares unchanged data with the real directory, so use it only while holding that one's lock.
-    """
-
-    def __init__(self, real: Directory, event: Proposal) -> None:
-        # The sets inside `_opened_to` stay shared. Extra entries there do no harm, since the rule checks each.
-        vars(self).update({name: copy(value) for name, value in vars(real).items()})
-        if isinstance(event, events.Share | events.Trust):
-            self._detach(real.rooms[granted_channel(event)])
-        self.apply(event, clock.now())
-
-    def _detach(self, room: Room) -> None:
-        *former_ids, present = (replace(each, decided=dict(each.decided)) for each in room.with_former_ids)
-        present.former_ids = former_ids
-        for former in former_ids:
-            former.successor = present
-        for twin in present.with_former_ids:
-            self.rooms[twin.address] = self.rooms_by_key[twin.key] = twin
-
-
-def granted_channel(event: events.Share | events.Trust) -> str:
-    return event.source if isinstance(event, events.Share) else event.channel
 
 
 def overrule_future_grants(connection: Connection, event: events.AudienceEvent, at: int) -> None:

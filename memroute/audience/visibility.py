@@ -45,6 +45,14 @@ class AccessChecker:
                 self._version = version
             yield self._directory
 
+    def copy(self, connection: Connection, version: int) -> "AccessChecker":
+        """A checker with a directory of its own, which can follow a transaction that may yet be rolled back."""
+        twin = AccessChecker()
+        with self.directory(connection, version) as directory:
+            twin._directory, twin._applied_until = directory.copy(), dict(self._applied_until)
+            twin._version, twin._last_room, twin._last_change = self._version, self._last_room, self._last_change
+        return twin
+
     def room(self, key: int) -> Room:
         """Look up a channel by its key. Call `directory` first, so that recently added channels are known."""
         return self._directory.rooms_by_key[key]
@@ -64,13 +72,11 @@ class AccessChecker:
             if not speaker and not self._audience(room.address, None).is_listed:
                 # Where nobody can list the readers, a channel still reads itself.
                 scope = replace(scope, whole=scope.whole | {each.key for each in room.with_former_ids})
-            own = {}
-            for each in room.with_former_ids:
-                if speaker and each.key not in scope.whole:
-                    since, reach = _own_history_since(connection, directory, room, speaker), scope.reach(each.key)
-                    if each is not room and since == BEGINNING and not room.history == each.history == "full":
-                        since = _former_history_since(connection, directory, each, speaker)
-                    own[each.key] = Reach(min(since, reach.since), min(since, reach.replies_since))
+            own = {
+                each.key: own_reach(connection, directory, each, speaker, scope.reach(each.key))
+                for each in room.with_former_ids
+                if speaker and each.key not in scope.whole
+            }
             scope = apply_token_limit(replace(scope, partial={**scope.partial, **own}) if own else scope, directory)
             return restrict(scope, channel, speaker, version)
 
@@ -126,6 +132,15 @@ class AccessChecker:
                 self._directory.apply(change.event, change.at)
                 self._applied_until[change.subject] = change.at
         self._last_change = max(change.key for change in new)
+
+
+def own_reach(connection: Connection, directory: Directory, source: Room, speaker: str, reach: Reach) -> Reach:
+    """How far back a channel shows itself to a speaker, under one of its ids. `reach` is what the rule alone gives."""
+    room = source.successor or source
+    since = _own_history_since(connection, directory, room, speaker)
+    if source is not room and since == BEGINNING and not room.history == source.history == "full":
+        since = _former_history_since(connection, directory, source, speaker)
+    return Reach(min(since, reach.since), min(since, reach.replies_since))
 
 
 def _former_history_since(connection: Connection, directory: Directory, former: Room, speaker: str) -> int:

@@ -276,14 +276,14 @@ def _why(call: _Call) -> CommandReply:
 def _forget(call: _Call) -> CommandReply:
     services, speaker = call.services, call.request.speaker
     plan = erasure.plan_erasure(services, person=speaker)
-    if not plan.messages:
+    if not plan.total:
         return call.say("nothing_to_forget")
     if call.request.command == "forget_confirmed" and was_asked_to_forget(services, speaker, plan.subjects):
         receipt = erasure.erase(services, person=speaker, actor=speaker)
         close_forgetting(services, speaker)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
     ask_to_forget(services, speaker, plan.subjects)
-    counts = plan.model_dump(include={"messages", "replies", "channels"})
+    counts = {"messages": plan.total, "channels": plan.channels}
     return call.say("forget_plan", accounts=plan.subjects, minutes=CONFIRM_MINUTES, **counts)
 
 

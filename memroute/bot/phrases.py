@@ -87,11 +87,11 @@ _PHRASES = {
     "no_sources": ("My last answer drew on nothing that I can show here.", "我上一条回答没有可以在这里引用的出处。"),
     "no_answer": ("I have not answered anything here yet.", "我还没有在这里回答过问题。"),
     "forget_plan": (
-        "This erases everything said by {accounts}, and all that I derived from it. Messages: {messages}. "
-        "Answers of mine that drew on them: {replies}. Chats: {channels}. It cannot be undone. "
+        "This erases everything said by {accounts}, with my notes and answers that drew on it. "
+        "Messages: {messages}. Chats: {channels}. It cannot be undone. "
         "What others said about you stays, and so do the copies in the chat apps.\n"
         "To go ahead, send “forget me confirm” within {minutes} minutes.",
-        "这将删除 {accounts} 说过的全部内容及由此得出的一切：{messages} 条消息、{replies} 条引用它们的回答，"
+        "这将删除 {accounts} 说过的全部内容，以及我据此记下和回答的内容：共 {messages} 条消息，"
         "涉及 {channels} 个聊天。删除后无法恢复。别人提到你的内容和聊天软件里的记录不受影响。\n"
         "确认请在 {minutes} 分钟内发送“确认忘记我”。",
     ),

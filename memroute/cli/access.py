@@ -1,7 +1,8 @@
 """Commands about who may see what: channels, teams, grants, links, names and tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,11 +11,11 @@ import typer
 from memroute.cli import tokens
 from memroute.cli.common import (
     DEFAULT_DATA,
+    AllowUnknown,
     Channel,
     Commands,
     Data,
     Json,
-    channel_id,
     counted,
     day,
     emit,
@@ -22,16 +23,16 @@ from memroute.cli.common import (
     opened,
     reading,
     say,
+    suggesting_allow_unknown,
     table,
 )
-from memroute.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from memroute.memory import Memory
-    from memroute.models import ChannelDetail, ChannelList, ChannelRecord
+    from memroute.models import AccessChange, ChannelDetail, ChannelList, ChannelRecord
 
 
 _PANEL = "Decide who sees what"
+_FLOWS_SHOWN, _FLOWS_AT_ONCE = 20, 10_000
 
 app = Commands()
 team = Commands(help="List teams, or change an operator's own.", no_args_is_help=True)
@@ -42,7 +43,8 @@ ToTeam = Annotated[str | None, typer.Option("--team", help="A team.")]
 ToPerson = Annotated[str | None, typer.Option(help="A person.")]
 InTeam = Annotated[str, typer.Option("--team", help="A team, such as slack:T01 or team:founders.")]
 TeamName = Annotated[str, typer.Argument(metavar="TEAM", help="Such as team:founders.")]
-People = Annotated[list[str], typer.Argument(help="Identities, such as slack:U7.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the flows that it would open or close.")]
+People = Annotated[list[str], typer.Argument(help="Names, or identities such as slack:U7.")]
 
 
 for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
@@ -77,11 +79,18 @@ async def share(
     to: To = None,
     team: ToTeam = None,
     person: ToPerson = None,
+    allow_unknown: AllowUnknown = False,
+    dry_run: DryRun = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Let a channel's whole history flow to another channel, a team or a person."""
-    await _share("share", source, to, team, person, data, as_json)
+    with opened(data) as memory:
+        await _change(
+            partial(memory.share, source, target=to, team=team, person=person, allow_unknown=allow_unknown),
+            dry_run,
+            as_json,
+        )
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -90,73 +99,68 @@ async def unshare(
     to: To = None,
     team: ToTeam = None,
     person: ToPerson = None,
+    dry_run: DryRun = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Withdraw a share."""
-    await _share("unshare", source, to, team, person, data, as_json)
+    with opened(data) as memory:
+        await _change(partial(memory.unshare, source, target=to, team=team, person=person), dry_run, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
-async def trust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def trust(
+    channel: Channel,
+    team: InTeam,
+    allow_unknown: AllowUnknown = False,
+    dry_run: DryRun = False,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
     """Count a channel as inside a team: it is shared with the team, and receives what the team may read."""
     with opened(data) as memory:
-        address = await channel_id(memory, channel)
-        event = {"type": "trust", "channel": address, "team": await _known_team(memory, team)}
-        await _record(
-            memory, [event], as_json, f"Whoever is in {address} now counts as inside {team}, in both directions."
-        )
+        await _change(partial(memory.trust, channel, team, allow_unknown=allow_unknown), dry_run, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
-async def untrust(channel: Channel, team: InTeam, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def untrust(
+    channel: Channel, team: InTeam, dry_run: DryRun = False, data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
     """Withdraw a trust."""
     with opened(data) as memory:
-        found = await memory.channel(channel, 1)
-        _must_be_among(team, found.trusted_by, f"{found.channel} is not trusted by {team}")
-        event = {"type": "untrust", "channel": found.channel, "team": team}
-        await _record(memory, [event], as_json, "The trust is withdrawn.")
+        await _change(partial(memory.untrust, channel, team), dry_run, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def link(
     identities: Annotated[list[str] | None, typer.Argument(help="Left out, the linked people are listed.")] = None,
-    csv: Annotated[Path | None, typer.Option(help="A sheet with one person a row.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="A sheet with one person a row. Its ids may be new.")] = None,
+    allow_unknown: AllowUnknown = False,
+    dry_run: DryRun = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Say that several identities are one person."""
     from memroute.transfer.formats import read_links
 
-    if identities and len(set(identities)) < 2:
-        raise typer.BadParameter("name two or more identities, such as slack:U7 telegram:42")
-    links: list[Any] = [
-        *(read_links(csv) if csv else ()),
-        *([{"type": "link", "identities": identities}] if identities else ()),
-    ]
-    with opened(data, create=bool(links)) as memory:
-        if links or csv:
-            await _record(
-                memory,
-                links,
-                as_json,
-                f"Linked the identities of {len(links):,} {'person' if len(links) == 1 else 'people'}.",
-            )
+    if csv and (identities or dry_run):
+        raise typer.BadParameter("--csv takes neither identities nor --dry-run")
+    links = list(read_links(csv)) if csv else []
+    with opened(data, create=bool(links) or allow_unknown) as memory:
+        if identities:
+            await _change(partial(memory.link, identities, allow_unknown=allow_unknown), dry_run, as_json)
+        elif csv:
+            done = f"Linked the identities of {len(links):,} {'person' if len(links) == 1 else 'people'}."
+            emit(await memory.ingest(links), as_json, lambda _: say(done))
         else:
-            emit(
-                await memory.links(),
-                as_json,
-                lambda people: table(["One person"], ([", ".join(p)] for p in people)),
-            )
+            emit(await memory.links(), as_json, lambda people: table(["One person"], ([", ".join(p)] for p in people)))
 
 
 @app.command(rich_help_panel=_PANEL)
-async def unlink(identity: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def unlink(identity: str, dry_run: DryRun = False, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take one identity out of its person."""
     with opened(data) as memory:
-        if not any(identity in person for person in await memory.links()):
-            raise NotFoundError(f"{identity} is not linked to anyone")
-        await _record(memory, [{"type": "unlink", "identity": identity}], as_json, f"{identity} stands alone again.")
+        await _change(partial(memory.unlink, identity), dry_run, as_json)
 
 
 @team.command("list")
@@ -174,27 +178,26 @@ async def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
 
 
 @team.command("add")
-async def add_to_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def add_to_team(
+    name: TeamName,
+    people: People,
+    allow_unknown: AllowUnknown = False,
+    dry_run: DryRun = False,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
     """Add people to a team, making it if it is new."""
-    with opened(data, create=True) as memory:
-        members = {
-            *(await memory.teams()).get(name, ()),
-            *[await memory.find_person(person) for person in people],
-        }
-        await _set_team(memory, name, members, as_json)
+    with opened(data, create=allow_unknown) as memory:
+        await _change(partial(memory.add_to_team, name, people, allow_unknown=allow_unknown), dry_run, as_json)
 
 
 @team.command("remove")
-async def remove_from_team(name: TeamName, people: People, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def remove_from_team(
+    name: TeamName, people: People, dry_run: DryRun = False, data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
     """Take people out of a team."""
     with opened(data) as memory:
-        members, leaving = (
-            (await memory.teams())[await _known_team(memory, name)],
-            [await memory.find_person(p) for p in people],
-        )
-        for person in leaving:
-            _must_be_among(person, members, f"{person} is not in {name}")
-        await _set_team(memory, name, set(members) - set(leaving), as_json)
+        await _change(partial(memory.remove_from_team, name, people), dry_run, as_json)
 
 
 @entity.command("list")
@@ -205,7 +208,7 @@ async def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> Non
     emit(
         found,
         as_json,
-        lambda _: table(("Name", "EntityKind", "Aliases"), ((e.name, e.kind, ", ".join(e.aliases)) for e in found)),
+        lambda _: table(("Name", "Kind", "Aliases"), ((e.name, e.kind, ", ".join(e.aliases)) for e in found)),
     )
 
 
@@ -214,75 +217,54 @@ async def add_entity(
     name: Annotated[str, typer.Argument(help="Its name; for a person, their identity.")],
     aliases: Annotated[list[str] | None, typer.Argument(help="Other names for it.")] = None,
     kind: Annotated[EntityKind | None, typer.Option()] = None,
+    allow_unknown: AllowUnknown = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Add an entity, or more aliases to one. They apply to the history so far too."""
-    with opened(data, create=True) as memory:
-        known = next((each for each in await memory.entities() if each.name == name), None)
-        called = list(dict.fromkeys([*(known.aliases if known else ()), *(aliases or ())]))
-        its_kind = kind.value if kind else known.kind if known else "person" if ":" in name else "name"
-        event = {"type": "entity", "name": name, "kind": its_kind, "aliases": called}
-        await _record(memory, [event], as_json, f"{name} is known{', also as ' * bool(called)}{', '.join(called)}.")
+    with opened(data, create=True) as memory, suggesting_allow_unknown():
+        its_kind: Any = kind.value if kind else None
+        added = await memory.add_entity(name, aliases or (), kind=its_kind, allow_unknown=allow_unknown)
+    emit(
+        added, as_json, lambda _: say(f"{name} is known{', also as ' * bool(added.aliases)}{', '.join(added.aliases)}.")
+    )
 
 
 @entity.command("remove")
 async def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Withdraw an entity and its aliases."""
     with opened(data) as memory:
-        _must_be_among(name, [each.name for each in await memory.entities()], f"no operator has added {name}")
-        await _record(memory, [{"type": "unentity", "name": name}], as_json, f"{name} is withdrawn.")
+        await memory.remove_entity(name)
+    emit({"removed": name}, as_json, lambda _: say(f"{name} is withdrawn."))
 
 
-async def _share(
-    verb: str, source: str, to: str | None, team: str | None, person: str | None, data: Path, as_json: bool
-) -> None:
-
-    if [to, team, person].count(None) != 2:
-        raise typer.BadParameter("name exactly one of --to, --team and --person")
-    with opened(data) as memory:
-        found = await memory.channel(source, 1)
-        if to:
-            field, receiver = "target", await channel_id(memory, to)
-        elif team:
-            field, receiver = "team", await _known_team(memory, team) if verb == "share" else team
-        else:
-            field, receiver = "person", await memory.find_person(person or "")
-        event = {"type": verb, "source": found.channel, field: receiver}
-        if verb == "unshare":
-            _must_be_among(receiver, found.shared_with, f"{found.channel} is not shared with {receiver}")
-        how = "now" if verb == "share" else "no longer"
-        await _record(memory, [event], as_json, f"{found.channel} is {how} shared with {receiver}.")
+async def _change(make: Callable[..., Awaitable["AccessChange"]], dry_run: bool, as_json: bool) -> None:
+    """A dry run lists every flow. A real change lists the first ones."""
+    with suggesting_allow_unknown():
+        result = await make(dry_run=dry_run, limit=_FLOWS_AT_ONCE if dry_run else _FLOWS_SHOWN)
+    while dry_run and len(result.flows) < result.opened + result.closed:
+        page = await make(dry_run=True, expect=result.fingerprint, limit=_FLOWS_AT_ONCE, offset=len(result.flows))
+        result.flows.extend(page.flows)
+    emit(result, as_json, _show_change)
 
 
-async def _record(memory: "Memory", events: Sequence[Any], as_json: bool, done: str) -> None:
-    from memroute.events import parse_event
-
-    # Checked here, so that an error names the field and no place in a batch that the user never saw.
-    emit(await memory.ingest([parse_event(event) for event in events]), as_json, lambda _: say(done))
-
-
-async def _set_team(memory: "Memory", name: str, members: set[str], as_json: bool) -> None:
-    from memroute.events import parse_event
-
-    result = await memory.ingest([parse_event({"type": "team", "team": name, "members": sorted(members)})])
-    if set((await memory.teams())[name]) != members:
-        raise InvalidInputError(
-            "nothing changed: a list of this team that is dated in the future outranks this one; "
-            "import a `team` event with a later `at`"
+def _show_change(change: "AccessChange") -> None:
+    say(f"Nothing was changed. Afterwards: {change.summary}" if change.dry_run else change.summary)
+    opens, closes = ("would open", "close") if change.dry_run else ("opened", "closed")
+    say(f"It {opens} {counted(change.opened, 'flow')} and {closes} {change.closed:,}.")
+    rows = [
+        (
+            flow.source,
+            flow.destination,
+            {"all": "whole history", "part": f"since {day(flow.since)}", "none": "nothing"}[flow.extent],
+            ", ".join(flow.speakers + ["unlisted speakers"] * flow.unlisted_speakers) or "everyone",
         )
-    emit(result, as_json, lambda _: say(f"{name} has {counted(len(members), 'member')}."))
-
-
-async def _known_team(memory: "Memory", name: str) -> str:
-    _must_be_among(name, list(await memory.teams()), f"there is no team {name}; `memroute team add` makes one")
-    return name
-
-
-def _must_be_among(wanted: str, known: Sequence[str], problem: str) -> None:
-    """An undo that matches nothing must not look as if it had worked."""
-    if wanted not in known:
-        raise NotFoundError(problem + (f" (there is: {', '.join(known[:10])})" if known else ""))
+        for flow in change.flows
+    ]
+    if rows:
+        table(("Messages of", "Shown in", "Afterwards", "In replies to"), rows)
+    if more := change.opened + change.closed - len(rows):
+        say(f"and {more:,} more", dim=True)
 
 
 def _readers(channel: "ChannelRecord") -> str:

@@ -1,12 +1,13 @@
 """Commands for the history over time: compaction, audit, erasure and backups."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from memroute.cli.common import (
     DEFAULT_DATA,
+    AllowUnknown,
     Channel,
     Commands,
     Data,
@@ -20,6 +21,7 @@ from memroute.cli.common import (
     progress_bar,
     reading,
     say,
+    suggesting_allow_unknown,
     table,
     typed_time,
 )
@@ -125,25 +127,30 @@ async def erase(
     channel: Annotated[str | None, typer.Option(help="A channel's id or name.")] = None,
     message: Annotated[str | None, typer.Option(help="With --channel, only the message with this id.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    allow_unknown: AllowUnknown = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Erase a person, a channel or a message from every file. It cannot be undone."""
-    with opened(data) as memory:
-        person, channel = (
-            person and await memory.find_person(person),
-            channel and await memory.find_channel(channel),
-        )
-        if not yes:
-            plan = await memory.plan_erasure(person=person, channel=channel, id=message)
-            whose = channel if message else ", ".join(plan.subjects)
+    with opened(data) as memory, suggesting_allow_unknown():
+        subject: dict[str, Any] = {
+            "person": person and await memory.find_person(person),
+            "channel": channel and await memory.find_channel(channel, allow_unknown=allow_unknown),
+            "id": message,
+            "allow_unknown": allow_unknown,
+        }
+        plan = None if yes else await memory.plan_erasure(**subject)
+        if plan:
+            whose = subject["channel"] if message else ", ".join(plan.subjects)
             complain(
-                f"This erases {counted(plan.messages, 'message')} of {whose} in "
-                f"{counted(plan.channels, 'channel')}, and {plan.replies:,} of the bot's replies that drew on them."
+                f"This erases {counted(plan.total, 'message')} in {counted(plan.channels, 'channel')}: "
+                f"{counted(plan.messages, 'message')} of {whose}, "
+                + f"{counted(plan.notes, 'fact')} that others noted about them, " * bool(plan.notes)
+                + f"and {plan.replies:,} of the bot's replies."
             )
             typer.confirm("Erase for good?", abort=True, err=True)
         with progress_bar("Erasing"):
-            receipt = await memory.erase(person=person, channel=channel, id=message)
+            receipt = await memory.erase(**subject, expect=plan.fingerprint if plan else None)
     emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
 
 

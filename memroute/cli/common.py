@@ -31,6 +31,7 @@ T = TypeVar("T")
 DEFAULT_DATA = Path("memroute-data")
 Data = Annotated[Path, typer.Option("--data", envvar="MEMROUTE_DATA", help="The data folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AllowUnknown = Annotated[bool, typer.Option("--allow-unknown", help="Accept an id that has never been seen.")]
 Channel = Annotated[str, typer.Argument(help="A channel's id, such as slack:C01, or its name.")]
 
 # Chat text must not steer the terminal, and a file's name may hold bytes that cannot be printed.
@@ -108,14 +109,15 @@ async def audience(memory: "Operations", channel: str | None, speaker: str | Non
     }
 
 
-async def channel_id(memory: "Operations", wanted: str) -> str:
-    """Like `find_channel`, but an id may be that of a channel that has not been heard from yet."""
+@contextmanager
+def suggesting_allow_unknown() -> Iterator[None]:
+    """Adds the option that would help to an error about an id that was never seen."""
+    from memroute.api.lookup import UnknownIdError
+
     try:
-        return await memory.find_channel(wanted)
-    except NotFoundError:
-        if ":" in wanted:
-            return wanted
-        raise
+        yield
+    except UnknownIdError as error:
+        raise NotFoundError(f"{error} (if the id is right, add --allow-unknown)") from None
 
 
 def check_folder(data: Path) -> None:

@@ -12,7 +12,6 @@ from memroute.cli.common import (
     Data,
     Json,
     audience,
-    channel_id,
     complain,
     counted,
     day,
@@ -48,7 +47,7 @@ async def context(
     """Show the context that a bot would get."""
     async with reading(data) as memory:
         result = await memory.context(
-            channel=await channel_id(memory, channel),
+            channel=await memory.find_channel(channel, allow_unknown=True),
             speaker=await memory.find_person(speaker),
             text=text,
             budget=budget,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memroute.cli.common import DEFAULT_DATA, Data, actor, channel_id, check_folder
+from memroute.cli.common import DEFAULT_DATA, Data, actor, check_folder
 from memroute.errors import InvalidInputError, MemrouteError
 
 app = typer.Typer()
@@ -99,7 +99,7 @@ def mcp(
     async def serve() -> None:
         async with Memory(data) as memory:
             here, person = (
-                await channel_id(memory, channel),
+                await memory.find_channel(channel, allow_unknown=True),
                 await memory.find_person(speaker),
             )
             checked(ContextRequest, channel=here, speaker=person, text="")

@@ -10,7 +10,6 @@ from memroute.cli.common import (
     Commands,
     Data,
     Json,
-    channel_id,
     day,
     emit,
     opened,
@@ -63,8 +62,8 @@ async def create_token(
         new = await memory.create_token(
             name,
             role.value,
-            channels=[await channel_id(memory, each) for each in only] if only else None,
-            channel=channel and await channel_id(memory, channel),
+            channels=[await memory.find_channel(each, allow_unknown=True) for each in only] if only else None,
+            channel=channel and await memory.find_channel(channel, allow_unknown=True),
             speaker=speaker and await memory.find_person(speaker),
         )
     emit(new, as_json, lambda _: say(new.token))

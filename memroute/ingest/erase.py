@@ -6,6 +6,7 @@ The receipt stays unfinished until `api.erasure` has cleared the files too.
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from memroute import clock
 from memroute.facts import recording
@@ -41,7 +42,9 @@ _DISTINCTIVE_RARITY = 0.4
 
 
 def erase_messages(connection: Connection, channel: int, address: str, ids: Collection[str], actor: str) -> None:
-    open_receipt(connection, "message", [address, *sorted(ids)], remove_ids(connection, channel, address, ids), actor)
+    selection = select(connection, messages.by_id(connection, channel, ids).values())
+    count = remove_ids(connection, channel, address, ids, selection)
+    open_receipt(connection, "message", [address, *sorted(ids)], count, actor)
 
 
 def erase_expired(database: Database) -> None:
@@ -83,15 +86,41 @@ def erase_quotes_of_removed(
         open_receipt(connection, "message", [address, *sorted(m.id for m in here)], len(here), "memroute")
 
 
-def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str]) -> int:
-    found = list(messages.by_id(connection, channel, ids).values())
+class Selection(NamedTuple):
+    """Every message that one erasure takes. A preview counts these, and `remove` empties them."""
+
+    named: list[StoredMessage]  # the person's, the channel's, or those with the given ids
+    notes: list[StoredMessage]  # facts about the person that others had the memory keep
+    replies: list[StoredMessage]
+
+    @property
+    def all(self) -> list[StoredMessage]:
+        return [*self.named, *self.notes, *self.replies]
+
+
+def select(
+    connection: Connection,
+    named: Collection[StoredMessage],
+    people: Collection[str] = (),
+    replies: Collection[StoredMessage] = (),
+) -> Selection:
+    """The `named` messages, the notes about `people`, the given `replies`, and the replies that cite any of those."""
+    notes = set(messages.by_key(connection, statements.given_about(connection, people) if people else ())) - set(named)
+    own_replies = set(replies) - notes - set(named)
+    citing = replies_citing(connection, [*named, *notes, *own_replies])
+    return Selection(list(named), list(notes), [*own_replies, *citing])
+
+
+def remove_ids(connection: Connection, channel: int, address: str, ids: Collection[str], selection: Selection) -> int:
     tombstone(connection, channel, ids)
     # The message may itself have been a question, whose words its decision holds.
-    return remove(connection, found, {(address, message.author) for message in found})
+    return remove(connection, selection, {(address, message.author) for message in selection.named})
 
 
-def open_receipt(connection: Connection, kind: str, subjects: list[str], count: int, actor: str) -> Erasure:
-    receipt = Erasure(secrets.token_hex(8), clock.now(), kind, subjects, count)
+def open_receipt(
+    connection: Connection, kind: str, subjects: list[str], count: int, actor: str, id: str | None = None
+) -> Erasure:
+    receipt = Erasure(id or secrets.token_hex(8), clock.now(), kind, subjects, count)
     erasures.add(connection, receipt)
     audit.record(connection, actor, "erase", receipt=receipt.id, kind=kind, subjects=subjects, messages=count)
     return receipt
@@ -114,9 +143,7 @@ def tombstone_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -
         tombstone(connection, channel, ids)
 
 
-def remove(
-    connection: Connection, found: Sequence[StoredMessage], askers: Collection[tuple[str | None, str | None]] = ()
-) -> int:
+def remove(connection: Connection, selection: Selection, askers: Collection[tuple[str | None, str | None]]) -> int:
     """Empty these messages and everything derived from them. Return how many messages were erased.
 
     `askers` are (channel, person) pairs whose decisions are scrubbed. (channel, None) means that the whole channel is
@@ -124,13 +151,11 @@ def remove(
     """
     people = [person for place, person in askers if person and not place]
     places = [place for place, person in askers if place and not person]
-    found = list({*found, *messages.by_key(connection, statements.given_about(connection, people) if people else ())})
-    to_erase = [*found, *replies_citing(connection, found)]
-    _empty(connection, to_erase, askers)
+    _empty(connection, selection.all, askers)
     if people or places:
         erase_decided_by(connection, people, places)
         reactions.remove_from(connection, people, list(channels.keys_of(connection, places).values()))
-    return len(to_erase)
+    return len(selection.all)
 
 
 def _empty(

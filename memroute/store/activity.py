@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select, tuple_
 
 from memroute import clock
 from memroute.store.batches import MANY, rows_for
-from memroute.store.tables import blocks, channels, messages
+from memroute.store.tables import blocks, channels, decisions, messages
 
 
 class Volume(NamedTuple):
@@ -54,6 +54,19 @@ def count_by(connection: Connection, authors: Collection[str], most: int | None 
     """How many messages these authors have, from an index alone."""
     written = select(_m.at).where(_m.author.in_(authors)).limit(most).subquery()
     return connection.execute(select(func.count()).select_from(written)).scalar_one()
+
+
+def speakers_by_channel(connection: Connection, people: Collection[str]) -> dict[int, set[str]]:
+    """Which of these people have written in each channel, or have lately been answered there."""
+    wrote = select(_m.channel, _m.author).where(_m.author.in_(MANY))
+    asked = select(channels.c.key, decisions.c.speaker).where(
+        channels.c.address == decisions.c.channel, decisions.c.speaker.in_(MANY)
+    )
+    found: dict[int, set[str]] = {}
+    for query in (wrote, asked):
+        for channel, person in rows_for(connection, query.distinct(), people):
+            found.setdefault(channel, set()).add(person)
+    return found
 
 
 def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[int, str, str]]:

@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +24,10 @@ _UNHEALTHY_SECONDS = 3  # after a failed write, since a full disk may still take
 _TRIAL_KEY, _TRIAL_BYTES = "trial write", 1 << 18
 
 _ROWS_AT_ONCE = 500
+
+
+class _RollBackError(Exception):
+    """Leaves a write transaction without committing it."""
 
 
 class Database:
@@ -56,12 +60,14 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """Commits durably on leaving, or rolls back on an error."""
-        with self._backend.explaining():
+    def write(self, *, roll_back: bool = False) -> Iterator[Connection]:
+        """Commits durably on leaving, or rolls back on an error. With `roll_back` it never commits."""
+        with self._backend.explaining(), suppress(_RollBackError):
             try:
                 with self._backend.writing() as connection:
                     yield connection
+                    if roll_back:
+                        raise _RollBackError
                     dialect.commit(connection)
             except DBAPIError as error:
                 cause = self._backend.explain(error)

@@ -42,6 +42,14 @@ def by_id(connection: Connection, id: str) -> Erasure:
     return _where(connection, _c.id == id)[0]
 
 
+def find(connection: Connection, id: str) -> Erasure | None:
+    return next(iter(_where(connection, _c.id == id)), None)
+
+
+def erased_people(connection: Connection) -> set[str]:
+    return {identity for erasure in _where(connection, _c.kind == "person") for identity in erasure.subjects}
+
+
 def finish(connection: Connection, ids: Collection[str], at: int) -> None:
     run_for(connection, update(erasures).where(_c.id.in_(MANY)).values(finished_at=at), ids)
 

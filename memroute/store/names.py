@@ -81,6 +81,12 @@ def has_used_name(
     return connection.execute(_NAME_USED.limit(1), wanted).first() is not None
 
 
+def people(connection: Connection) -> dict[str, str]:
+    """One display name for each identity that has any."""
+    query = select(_c.target, func.max(_c.label)).where(_c.kind == "person").group_by(_c.target)
+    return {identity: name for identity, name in connection.execute(query)}  # noqa: C416
+
+
 def operator_list(connection: Connection) -> list[Name]:
     return sorted(map(Name._make, connection.execute(select(names).where(_c.channel == EVERYWHERE))))
 

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
+from memroute.api.access_changes import Options
 from memroute.api.registry import OPERATIONS, Permission, operation
 from memroute.compaction.compactor import CompactionRun
 from memroute.events import Message
@@ -53,7 +54,11 @@ def test_the_client_has_the_methods_and_signatures_of_memory():
 def test_each_operation_has_a_function_that_takes_its_arguments():
     for name, declared in OPERATIONS.items():
         function = pkgutil.resolve_name(f"memroute.api.{declared.implementation}")
-        assert [*inspect.signature(function).parameters][1:] == [*declared.signature.parameters][1:], name
+        taken = [*inspect.signature(function).parameters][1:]
+        shared = Options.__annotations__ if "options" in taken else {}
+        assert [each for each in taken if each != "options"] == [
+            each for each in [*declared.signature.parameters][1:] if each not in shared
+        ], name
 
 
 def test_an_operation_with_no_role_is_refused():
@@ -135,6 +140,21 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
         theirs, ours = [await getattr(each, name)(*arguments, **keywords) for each in (remote, memory)]
         assert (type(theirs), settled(theirs)) == (type(ours), settled(ours)), name
 
+    for undo, do, arguments, keywords in [
+        ("unshare", "share", [DM], {"target": NOTES}),
+        ("untrust", "trust", [DM, "web:T"], {}),
+        ("remove_from_team", "add_to_team", ["web:U", ["Ann"]], {}),
+    ]:
+        preview = await getattr(remote, do)(*arguments, **keywords, dry_run=True)
+        assert preview == await getattr(memory, do)(*arguments, **keywords, dry_run=True)
+        with pytest.raises(memroute.StaleError):
+            await getattr(remote, do)(*arguments, **keywords, expect="other")
+        await getattr(remote, do)(*arguments, **keywords, expect=preview.fingerprint)
+        await getattr(remote, undo)(*arguments, **keywords)
+    await remote.link([ANN, "web:new"], allow_unknown=True)
+    await remote.unlink("web:new")
+    assert await remote.add_entity("Egret", ["白鹭"]) in await memory.entities()
+    await remote.remove_entity("Egret")
     assert (await remote.restore_block(block)).kind == "raw"
     later, earlier = await memory.topics(NOTES)
     await remote.merge_topics(NOTES, later.topic, earlier.topic)

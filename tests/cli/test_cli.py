@@ -122,7 +122,7 @@ def test_the_advice_on_a_blocked_flow_can_be_pasted(history, data, monkeypatch):
     ],
 )
 def test_each_grant_has_its_undo(history, do, undo):
-    assert run_json(*do.split())["accepted"] == 1
+    assert run_json(*do.split(), "--dry-run")["flows"] == run_json(*do.split())["flows"] != []
     assert is_open()
     assert run_json(*undo.split())["accepted"] == 1
     assert not is_open()
@@ -207,7 +207,7 @@ def test_mistakes_are_named(history, load, tmp_path):
         ("share", "notes", "--team", "slack:typo"): "there is no team slack:typo",
         ("share", "notes", "--person", "Bob"): "several people are called Bob",
         ("share", "notes", "--person", "Nobody"): "nobody is called Nobody",
-        ("team", "add", "founders", ANN): "memroute: team: should read platform:id",
+        ("team", "add", "founders", ANN): "team: should read platform:id",
         ("link", ANN): "two or more",
         ("search", "key", "--speaker", ANN): "needs the channel",
         ("explain", "unknown"): "there is no decision",

@@ -177,8 +177,8 @@ async def test_an_empty_memory_has_pages_too(memory):
         ("/channel?id=web:a&cursor=x", 422, "cursor"),
         ("/channels?page=0", 422, "page:"),
         ("/decision?id=gone", 404, "no decision"),
-        ("/access/change?subject=web:a&kind=team&other=acme", 422, "platform:id"),
-        ("/access/change?type=erase&subject=web:a&other=x", 422, "a change is"),
+        ("/access/change?subject=web:a&kind=team&other=acme", 404, "no team acme"),
+        ("/access/change?type=erase&subject=web:a&other=x", 422, "type:"),
         ("/erase?kind=channel&subject=web:typo", 404, "no channel"),
         ("/erase?kind=message&subject=web:a&id=typo", 404, "no message"),
     ],
@@ -193,7 +193,7 @@ async def test_bad_input_gets_a_page_that_names_the_cause(memory, address, statu
 async def test_erasure_needs_its_confirmation(memory):
     await memory.ingest([said("web:a", "web:ann", "hello")])
     async with visiting(memory, "operator") as console:
-        answer = await console.post("/erase", kind="person", subject="web:ann", confirmation="yes")
+        answer = await console.post("/erase", kind="person", subject="web:ann", confirmation="yes", expect="")
     assert answer.status_code == 422 and (await memory.status()).messages == 1
 
 

@@ -122,7 +122,7 @@ async def test_an_erasure_says_what_will_go_and_waits_for_its_confirmation(live,
     await follow(console, "Erasure")
     await console.get_by_label("Name or address").fill("王芳")
     await follow(console, "Show what would go", "button")
-    await expect(console.locator("#plan")).to_contain_text("2messages, hot and cold, in 2 channels")
+    await expect(console.locator("#plan")).to_contain_text("2messages in all, in 2 channels")
     await expect(console.locator("#plan")).to_contain_text("slack:wang, telegram:wang")
 
     await console.get_by_label("to confirm").fill("yes")

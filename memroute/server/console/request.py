@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from http import HTTPStatus
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from fastapi import Depends, Form, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -19,6 +19,7 @@ from jinja2.runtime import Context
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from memroute import clock
+from memroute.api.lookup import UnknownIdError
 from memroute.api.registry import status_of
 from memroute.api.tokens import FIRST_OPERATOR, find_token, first_operators_token, list_tokens
 from memroute.audience.directory import Directory
@@ -31,6 +32,7 @@ from memroute.text.parts import describe
 LIFETIME = 12 * clock.HOUR
 
 COOKIE = "memroute_console"
+_OUTCOME_COOKIE, _OUTCOME_SECONDS, _LONGEST_OUTCOME = "memroute_outcome", 60, 300
 
 # A form sends what was typed, and an empty string for what was not.
 _blank_is_none = BeforeValidator(lambda value: value or None)
@@ -147,8 +149,7 @@ class Visit:
     def here(self, **changed: object) -> str:
         """This page's address, with some of its query changed."""
         path = self.request.scope["path"].removeprefix(self.root)
-        kept = {name: value for name, value in self.request.query_params.items() if name != "done"}
-        return self.url(path, **kept | changed)
+        return self.url(path, **{**self.request.query_params, **changed})
 
     def start_of(self, day: date | None) -> datetime | None:
         return datetime.combine(day, time.min, self.services.settings.timezone) if day else None
@@ -159,8 +160,12 @@ class Visit:
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         with labels(self.services) as named:
             shared = {"visit": self, "url": self.url, "named": named, "zone": self.services.settings.timezone}
-            html = TEMPLATES.get_template(f"{template}.html").render({"problem": None, **shared, **values})
-        return HTMLResponse(html, status)
+            defaults = {"problem": None, "is_unknown": False, "outcome": self._outcome(), "address": None}
+            html = TEMPLATES.get_template(f"{template}.html").render({**defaults, **shared, **values})
+        response = HTMLResponse(html, status)
+        if _OUTCOME_COOKIE in self.request.cookies:
+            response.delete_cookie(_OUTCOME_COOKIE, self.root or "/")
+        return response
 
     def form_page(self, template: str, answer: Callable[[], Mapping[str, Any]], /, **values: Any) -> Response:
         """Render a page with what `answer` returns.
@@ -170,19 +175,39 @@ class Visit:
         try:
             found = answer()
         except (InvalidInputError, NotFoundError) as error:
-            return self.page(template, status_of(error), problem=str(error), **values)
-        return self.page(template, **values, **found)
+            is_unknown = isinstance(error, UnknownIdError)
+            return self.page(template, status_of(error), problem=str(error), is_unknown=is_unknown, **values)
+        return self.page(template, **{**values, **found})
 
     def failure(self, status: int, cause: str) -> Response:
-        return self.page("failure", status, heading=HTTPStatus(status).phrase, cause=cause)
+        address = self.url("/") if self.request.method == "POST" else None
+        return self.page("failure", status, heading=HTTPStatus(status).phrase, cause=cause, address=address)
 
     def redirect(self, path: str, **query: object) -> Response:
         return RedirectResponse(self.url(path, **query), 303)
 
+    def telling(self, redirect: Response, outcome: str, look: Literal["good", "warn"] = "good") -> Response:
+        """Have the next page say, once, what a form did. No address can make a page claim that."""
+        shortened = outcome if len(outcome) <= _LONGEST_OUTCOME else f"{outcome[:_LONGEST_OUTCOME]}…"
+        told = quote(f"{look} {shortened}", safe="")
+        return self._set_cookie(redirect, _OUTCOME_COOKIE, f"{sign(self.secret, told)}.{told}", _OUTCOME_SECONDS)
+
+    def _outcome(self) -> list[str] | None:
+        """The look and the text that `telling` left."""
+        proof, _, told = self.request.cookies.get(_OUTCOME_COOKIE, "").partition(".")
+        return (
+            unquote(told).split(" ", 1)
+            if hmac.compare_digest(proof.encode(), sign(self.secret, told).encode())
+            else None
+        )
+
     def keep_secret(self, response: Response) -> Response:
+        return self._set_cookie(response, COOKIE, self.secret)
+
+    def _set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> Response:
         # Behind a TLS proxy the request arrives as HTTP, and only the Origin header shows that the browser uses HTTPS.
         is_tls = self.request.url.scheme == "https" or self.request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(COOKIE, self.secret, path=self.root or "/", httponly=True, samesite="lax", secure=is_tls)
+        response.set_cookie(name, value, seconds, path=self.root or "/", httponly=True, samesite="lax", secure=is_tls)
         return response
 
 
@@ -235,7 +260,7 @@ def _size(count: int) -> str:
     return next((f"{count / length:,.1f} {unit}" for unit, length in _SIZES if count >= length), f"{count} B")
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -247,7 +272,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"local": _local, "ago": _ago, "size": _size, "counted": _counted, "number": "{:,}".format}
+TEMPLATES.filters |= {"local": _local, "ago": _ago, "size": _size, "counted": counted, "number": "{:,}".format}
 TEMPLATES.filters["origin"] = describe
 
 

@@ -118,7 +118,9 @@ def correct(
     visit: OperatorForm, id: Sent, keypoint: Annotated[int, Form()], text: Annotated[str, Form()] = ""
 ) -> Response:
     compaction.correct_keypoint(visit.services, id, keypoint, text.replace("\r\n", "\n"), actor=visit.actor)
-    return visit.redirect("/block", id=id, done="corrected")
+    return visit.telling(
+        visit.redirect("/block", id=id), "The key point is corrected, and replaces the original in replies."
+    )
 
 
 @router.post("/block/recompact")
@@ -128,18 +130,28 @@ def recompact(visit: OperatorForm, id: Sent) -> Response:
         raise HTTPException(
             503, f"the block is as it was: {next(iter(result.failures.values()), 'the server is stopping')}"
         )
-    return visit.redirect("/block", id=id, done="compacted")
+    with visit.services.database.read() as connection:
+        points = keypoints.in_blocks(connection, [find_block(connection, id).key])
+    kept = sum(point.corrected for point in points)
+    outcome = f"The block is compacted. Key points: {len(points)}." + f" Corrected ones that were kept: {kept}." * bool(
+        kept
+    )
+    return visit.telling(visit.redirect("/block", id=id), outcome)
 
 
 @router.post("/block/restore")
 def restore(visit: OperatorForm, id: Sent) -> Response:
     compaction.restore_block(visit.services, id, actor=visit.actor)
-    return visit.redirect("/block", id=id, done="restored")
+    return visit.telling(
+        visit.redirect("/block", id=id), "The originals are back in the hot tier, and the key points are gone."
+    )
 
 
 @router.post("/block/reviewed")
 def finish_review(visit: OperatorForm, id: Sent) -> Response:
     mark_reviewed(visit.services, id, actor=visit.actor)
     for loss in review_queue(visit.services, 1):
-        return visit.redirect("/block", id=loss.block.id, done="reviewed")
-    return visit.redirect("/review")
+        return visit.telling(
+            visit.redirect("/block", id=loss.block.id), "Marked as reviewed. This is the next block in the queue."
+        )
+    return visit.telling(visit.redirect("/review"), "Marked as reviewed. That was the last block in the queue.")

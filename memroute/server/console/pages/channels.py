@@ -15,7 +15,6 @@ from memroute.api.messages import message_records, note_reading, numbers_in
 from memroute.errors import NotFoundError, StorageError
 from memroute.models import MessageRecord, Result, Source
 from memroute.router.explain import block_ids
-from memroute.server.console.pages.access import outflows
 from memroute.server.console.request import Day, Number, PageNumber, SignedIn, Typed
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, activity, channels, messages
@@ -30,7 +29,7 @@ router = APIRouter()
 
 _PAGE = 25
 _COLOURS = 8  # in the stylesheet
-_SECONDS_FOR_OUTFLOWS = 0.02
+_FLOWS_SHOWN, _MEMBERS_SHOWN, _EVERYTHING = 12, 40, 1_000_000
 
 
 class Excerpt(Result):
@@ -173,7 +172,15 @@ def show_timeline(
 
 
 @router.get("/channel/audience")
-def show_audience(visit: SignedIn, id: Typed, thorough: bool = False) -> Response:
-    detail = access.describe_channel(visit.services, id, limit=12)
-    flows = outflows(visit.services, detail.channel, seconds=None if thorough else _SECONDS_FOR_OUTFLOWS)
-    return visit.page("audience", channel=detail.channel, detail=detail, outflows=flows)
+def show_audience(visit: SignedIn, id: Typed, everything: bool = False) -> Response:
+    limit = _EVERYTHING if everything else _FLOWS_SHOWN
+    detail = access.describe_channel(visit.services, id, limit)
+    outflows = access.outflows(visit.services, detail.channel)
+    return visit.page(
+        "audience",
+        channel=detail.channel,
+        detail=detail,
+        members=detail.member_list[: None if everything else _MEMBERS_SHOWN],
+        outflows=outflows[:limit],
+        outflow_count=len(outflows),
+    )

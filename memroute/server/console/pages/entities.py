@@ -61,7 +61,7 @@ def resolve_conflict(
     visit: OperatorForm, fact: Sent, other: Sent, action: Annotated[Literal["supersede", "coexist", "merge"], Form()]
 ) -> Response:
     fact_changes.improve(visit.services, fact, action, other=other, actor=visit.actor)
-    return visit.redirect("/conflicts", done="settled")
+    return visit.telling(visit.redirect("/conflicts"), "The conflict is settled.")
 
 
 class Node(NamedTuple):

@@ -91,7 +91,9 @@ def show_overview(visit: SignedIn) -> Response:
 
 @router.post("/retry")
 def retry(visit: OperatorForm) -> Response:
-    return visit.redirect("/", done="still-aside" if status.retry(visit.services).set_aside else "retried")
+    if left := status.retry(visit.services).set_aside:
+        return visit.telling(visit.redirect("/"), f"They were tried again. Still set aside: {left:,}.", "warn")
+    return visit.telling(visit.redirect("/"), "No event is set aside any more.")
 
 
 class Scale(NamedTuple):

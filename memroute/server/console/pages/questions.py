@@ -7,14 +7,14 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from memroute import clock
-from memroute.api import access, chat
-from memroute.api.access import channel_address, find_person
+from memroute.api import chat
+from memroute.api.access import find_channel, find_person
 from memroute.api.chat import tidy_decisions
 from memroute.api.messages import numbers_in
 from memroute.facts.confidence import UseCounter
 from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
 from memroute.server.console.pages import channels
-from memroute.server.console.request import Day, Sent, SignedIn, SignedInForm, Typed
+from memroute.server.console.request import Day, Sent, SignedIn, SignedInForm, Typed, Visit
 from memroute.services import Services
 from memroute.store import decisions
 
@@ -43,8 +43,13 @@ def page_of_decisions(
 
 
 @router.get("/ask")
-def show_form(visit: SignedIn, channel: Typed = "", speaker: Typed = "") -> Response:
-    return visit.page("ask", channel=channel, speaker=speaker, text="", budget=DEFAULT_BUDGET, as_of=None)
+def show_form(visit: SignedIn, channel: Typed = "", speaker: Typed = "", decision: Typed = "") -> Response:
+    """The browser comes back to a question that it has asked by its `decision`."""
+
+    def answer() -> dict[str, object]:
+        return _explained(visit, decision) if decision else {}
+
+    return visit.form_page("ask", answer, channel=channel, speaker=speaker, text="", budget=DEFAULT_BUDGET, as_of=None)
 
 
 @router.post("/ask")
@@ -60,16 +65,17 @@ def ask(
 
     def answer() -> dict[str, object]:
         context = try_question(services, channel, speaker, text, budget, visit.end_of(as_of))
-        why = chat.explain(services, context.decision)
-        return {"context": context, "why": why, "shown": channels.read_sources(services, why.shown, actor=visit.actor)}
+        address = visit.url("/ask", channel=channel, speaker=speaker, decision=context.decision)
+        return {"context": context, "address": address, **_explained(visit, context.decision)}
 
-    return visit.form_page("ask", answer, channel=channel, speaker=speaker, text=text, budget=budget, as_of=as_of)
+    typed = {"channel": channel, "speaker": speaker, "text": text, "budget": budget, "as_of": as_of}
+    return visit.form_page("ask", answer, address=visit.url("/ask", channel=channel, speaker=speaker), **typed)
 
 
 @router.get("/decisions")
 def show_decisions(visit: SignedIn, channel: Typed = "", cursor: str | None = None) -> Response:
     def answer() -> dict[str, object]:
-        address = access.channel_address(visit.services, channel) if channel else None
+        address = find_channel(visit.services, channel, allow_unknown=True) if channel else None
         return {"listed": page_of_decisions(visit.services, address, cursor)}
 
     keep_days = visit.services.settings.decisions.keep_days
@@ -78,8 +84,12 @@ def show_decisions(visit: SignedIn, channel: Typed = "", cursor: str | None = No
 
 @router.get("/decision")
 def show_decision(visit: SignedIn, id: Typed) -> Response:
-    why = chat.explain(visit.services, id)
-    return visit.page("decision", why=why, shown=channels.read_sources(visit.services, why.shown, actor=visit.actor))
+    return visit.page("decision", **_explained(visit, id))
+
+
+def _explained(visit: Visit, decision: str) -> dict[str, object]:
+    why = chat.explain(visit.services, decision)
+    return {"why": why, "shown": channels.read_sources(visit.services, why.shown, actor=visit.actor)}
 
 
 def try_question(
@@ -88,7 +98,7 @@ def try_question(
     """The context that the bot would get. Its facts do not count as used, so a trial changes no later answer."""
     return chat.context(
         replace(services, router=replace(services.router, usage=UseCounter())),
-        channel=channel_address(services, channel),
+        channel=find_channel(services, channel, allow_unknown=True),
         speaker=find_person(services, speaker),
         text=text,
         budget=budget,

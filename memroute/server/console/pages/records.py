@@ -1,69 +1,41 @@
 """Search, the audit log and erasure."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query, Response
+from pydantic import BaseModel, Field
 
 from memroute.api import access, audit, erasure, messages
-from memroute.api.access import find_channel, find_person
-from memroute.api.erasure import plan_erasure
-from memroute.errors import InvalidInputError
-from memroute.models import ErasureKind, Result
+from memroute.errors import InvalidInputError, StaleError
+from memroute.events import MAX_ID_CHARACTERS
+from memroute.models import ErasureKind
 from memroute.server.console.highlight import matched
-from memroute.server.console.pages.channels import block_of
-from memroute.server.console.request import OperatorForm, Sent, SignedIn, Typed, Visit
-from memroute.services import Services
-from memroute.store import activity
-
-_MOST_TRACED = 3000
+from memroute.server.console.request import OperatorForm, SignedIn, Typed, counted
 
 router = APIRouter()
 
 _MATCHES_SHOWN, _RECEIPTS_SHOWN = 20, 8
 
 
-class Footprint(Result):
-    """How much an erasure would remove."""
+class ErasureForm(BaseModel):
+    """What the operator wants to erase. `id` is that of a message in the channel `subject`."""
 
-    address: str
-    subjects: list[str]  # a person's linked identities, or the ids that a channel has had
-    messages: int
-    # Counting these two means reading every message, so they are left out for a large subject.
-    replies: int | None = None
-    channels: int | None = None
+    kind: ErasureKind = "person"
+    subject: Annotated[str, Field(max_length=MAX_ID_CHARACTERS + 20, pattern=r"^[^\x00]*$")] = ""
+    id: str = ""
+    allow_unknown: bool = False
 
-
-def footprint_of_person(services: Services, person: str) -> Footprint:
-    address = find_person(services, person)
-    with services.database.read() as connection:
-        with services.directory(connection) as directory:
-            subjects = sorted(directory.person(address))
-        count = activity.count_by(connection, subjects)
-    return _traced(services, Footprint(address=address, subjects=subjects, messages=count), person=address)
+    def arguments(self, address: str) -> dict[str, Any]:
+        """For `plan_erasure` and `erase`."""
+        named = {"person" if self.kind == "person" else "channel": address}
+        return {**named, "id": self.id if self.kind == "message" else None, "allow_unknown": self.allow_unknown}
 
 
-def footprint_of_channel(services: Services, channel: str) -> Footprint:
-    address = find_channel(services, channel)
-    with services.database.read() as connection:
-        with services.directory(connection) as directory:
-            with_former_ids = {room.key: room.address for room in directory.rooms[address].with_former_ids}
-        count = sum(volume.messages for volume in activity.of_channels(connection, with_former_ids).values())
-    return _traced(
-        services, Footprint(address=address, subjects=list(with_former_ids.values()), messages=count), channel=address
-    )
+class ErasureConfirmation(ErasureForm):
+    """The form with `subject` as an id, that id typed again, and the fingerprint of the plan that was shown."""
 
-
-def footprint_of_message(services: Services, channel: str, id: str) -> Footprint:
-    address = find_channel(services, channel)
-    block_of(services, address, id)  # check that it exists: erasing a mistyped id would block that id for good
-    return _traced(services, Footprint(address=address, subjects=[address, id], messages=1), channel=address, id=id)
-
-
-def _traced(services: Services, counted: Footprint, **subject: str) -> Footprint:
-    if counted.messages > _MOST_TRACED:
-        return counted
-    plan = plan_erasure(services, **subject)
-    return counted.model_copy(update=plan.model_dump(include={"messages", "replies", "channels"}))
+    confirmation: Typed = ""
+    expect: Typed
 
 
 @router.get("/search")
@@ -86,32 +58,31 @@ def show_log(visit: SignedIn, action: Typed = "", cursor: str | None = None) -> 
 
 
 @router.get("/erase")
-def show_erasure(visit: SignedIn, kind: ErasureKind = "person", subject: Typed = "", id: str = "") -> Response:
+def show_erasure(visit: SignedIn, form: Annotated[ErasureForm, Query()]) -> Response:
     def answer() -> dict[str, object]:
-        return {"plan": _footprint(visit, kind, subject, id)} if subject else {}
+        if not form.subject.strip():
+            return {}
+        find = access.find_person if form.kind == "person" else access.find_channel
+        address = find(visit.services, form.subject.strip(), allow_unknown=form.allow_unknown)
+        return {"id": address, "plan": erasure.plan_erasure(visit.services, **form.arguments(address))}
 
     erased = audit.audit_log(visit.services, None, _RECEIPTS_SHOWN, "erase").records
-    return visit.form_page("erase", answer, kind=kind, subject=subject, id=id, erased=erased)
+    return visit.form_page("erase", answer, form=form, erased=erased)
 
 
 @router.post("/erase")
-def erase(
-    visit: OperatorForm,
-    kind: Annotated[ErasureKind, Form()],
-    subject: Annotated[str, Form()],  # exactly as it was planned
-    confirmation: Sent = "",
-    id: Annotated[str, Form()] = "",
-) -> Response:
-    if confirmation != subject.strip():
-        raise InvalidInputError(f"nothing was erased: type {subject} to confirm")
-    if kind == "person":
-        erasure.erase(visit.services, person=subject, actor=visit.actor)
+def erase(visit: OperatorForm, form: Annotated[ErasureConfirmation, Form()]) -> Response:
+    if form.confirmation != form.subject.strip():
+        raise InvalidInputError(f"nothing was erased: type {form.subject} to confirm")
+    try:
+        receipt = erasure.erase(visit.services, **form.arguments(form.subject), expect=form.expect, actor=visit.actor)
+    except StaleError:
+        again = visit.redirect("/erase", **form.model_dump(exclude={"confirmation", "expect"}))
+        return visit.telling(
+            again, "Nothing was erased, because what would go has changed. This is the new list.", "warn"
+        )
+    if receipt.messages:
+        outcome = f"Erased {counted(receipt.messages, 'message')} from every file."
     else:
-        erasure.erase(visit.services, channel=subject, id=id if kind == "message" else None, actor=visit.actor)
-    return visit.redirect("/erase", done="erased")
-
-
-def _footprint(visit: Visit, kind: ErasureKind, subject: str, id: str) -> Footprint:
-    if kind == "message":
-        return footprint_of_message(visit.services, subject, id)
-    return (footprint_of_person if kind == "person" else footprint_of_channel)(visit.services, subject)
+        outcome = f"No message was stored for {', '.join(receipt.subjects)}. Older ones that arrive later are refused."
+    return visit.telling(visit.redirect("/erase"), f"{outcome} The receipt is {receipt.id}.")

@@ -24,7 +24,7 @@ def sign_in(visit: AnonymousForm, token: Annotated[str, Form()] = "", next: Anno
     try:
         visit.secret = request.sign_in(visit.services, token)
     except InvalidInputError as error:
-        return visit.page("sign_in", 401, next=next, problem=str(error))
+        return visit.page("sign_in", 401, next=next, problem=str(error), address=visit.url("/sign-in", next=next))
     is_ours = next.startswith(f"{visit.root}/") and not next.startswith(("//", "/\\"))
     return visit.keep_secret(RedirectResponse(next if is_ours else visit.url("/"), 303))
 

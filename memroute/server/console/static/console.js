@@ -48,7 +48,16 @@ function signInFromLink() {
   form.requestSubmit();
 }
 
+// A page that answers a form is never stored, so Back could not show it again. It takes an address that can be reloaded.
+function keepPlaceInHistory() {
+  const question = one("[data-enter-sends]");
+  const { address } = document.body.dataset;
+  if (address) history.replaceState(question?.value, "", address);
+  else if (question && history.state) question.value = history.state;
+}
+
 addEventListener("DOMContentLoaded", () => {
+  keepPlaceInHistory();
   signInFromLink();
   one(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   one(".message[aria-current]")?.scrollIntoView({ block: "nearest" });
@@ -90,5 +99,11 @@ document.addEventListener("input", ({ target }) => {
 
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  if (form.dataset.sent || (question && !confirm(question))) event.preventDefault();
+  else if (form.method === "post") {
+    // A double click sends the form once.
+    form.dataset.sent = "yes";
+    setTimeout(() => delete form.dataset.sent, 2000);
+  }
 });
