@@ -106,6 +106,7 @@ class Responder:
         self._everyone = RateLimit(self._settings.replies_per_hour, _HOUR)
         self._commands = RateLimit(_COMMANDS_PER_PERSON_HOUR, _HOUR)
         self._warnings = RateLimit(1, _HOUR)
+        self._always_warned: set[str] = set()  # platforms
         self._llm: Llm | None = None
         self._notice_tasks: list[asyncio.Task[None]] = []
         self._llm_calls = asyncio.Semaphore(_LLM_CALLS_AT_ONCE)
@@ -148,12 +149,15 @@ class Responder:
         """Run a blocking function in a thread, with the memory's services as its first argument."""
         return await in_thread(operation, self.memory.services, *args, **kwargs)
 
-    def attach(self, platform: Platform, *, has_groups: bool = True) -> None:
+    def attach(self, platform: Platform, *, has_groups: bool = True, repeats_limit_notice: bool = False) -> None:
         """Register a platform to answer on.
 
-        Pass `has_groups=False` if it has only DMs, so no member lists to confirm.
+        Pass `has_groups=False` if it has only DMs, so no member lists to confirm. A person who is past the limit on
+        replies is told once an hour, or with `repeats_limit_notice` at each message.
         """
         self._platforms[platform.name] = platform
+        if repeats_limit_notice:
+            self._always_warned.add(platform.name)
         if has_groups:
             self.memory.member_lists.attach(platform)
 
@@ -177,6 +181,10 @@ class Responder:
     def is_command(self, heard: Heard, *, but: str | None = None) -> bool:
         """Whether the message is one of memroute's chat commands, other than the one that `but` names."""
         return (command := self._command_in(heard)) is not None and command.name != but
+
+    def is_answering(self, channel: str) -> bool:
+        """Whether an answer for this channel is being written or sent."""
+        return any(task.get_name() == channel and not task.done() for task in self._answering.values())
 
     async def hear(self, events: Sequence[Event], heard: Heard | None = None) -> None:
         """Store events, and with `heard` a message that the bot should answer.
@@ -222,7 +230,8 @@ class Responder:
 
     def _start(self, request: PendingReply, text: str | None) -> None:
         if request.kv_key not in self._answering:
-            task = self._answering[request.kv_key] = asyncio.create_task(self._answer(request, text))
+            task = asyncio.create_task(self._answer(request, text), name=request.channel)
+            self._answering[request.kv_key] = task
             task.add_done_callback(lambda _: self._answering.pop(request.kv_key))
 
     async def _answer(self, request: PendingReply, text: str | None) -> None:
@@ -245,7 +254,8 @@ class Responder:
         windows = [(self._commands, person)] if request.command else [(self._each_person, person), (self._everyone, "")]
         if wait := max(window.wait(key) for window, key in windows):
             notice = phrase("slow_down", request.language, minutes=math.ceil(wait / 60))
-            return _Reply(notice if self._warnings.take(person) else None)
+            is_told = request.channel.partition(":")[0] in self._always_warned or self._warnings.take(person)
+            return _Reply(notice if is_told else None)
         for window, key in windows:
             window.take(key)
         try:

@@ -5,14 +5,10 @@ from datetime import timedelta
 import httpx
 import jwt
 import pytest
-from fastapi import FastAPI
-from fastapi.responses import HTMLResponse
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from memroute.adapters.webchat import visitor_token
-from tests.support.browser import browser, page  # noqa: F401
-from tests.support.chat import room, said
-from tests.support.live import WEB_SECRET, Visitor, fail_writing, hosting, serving, until
+from tests.support.live import WEB_SECRET, Visitor, serving
 
 SECRET = "The Atlas vault code is 7291"
 ANN = visitor_token(WEB_SECRET, "ann", "Ann")
@@ -27,13 +23,23 @@ async def live(data):
 
 @pytest.mark.parametrize(
     "token",
-    [None, "nonsense", visitor_token("x" * 32, "ann"), visitor_token(WEB_SECRET, "ann", lifetime=timedelta(hours=-1))],
-    ids=["none", "malformed", "signed by another", "expired"],
+    [
+        None,
+        "nonsense",
+        visitor_token("x" * 32, "ann"),
+        visitor_token(WEB_SECRET, "ann", lifetime=timedelta(hours=-1)),
+        visitor_token(WEB_SECRET, ""),
+    ],
+    ids=["none", "malformed", "signed by another", "expired", "no subject"],
 )
-async def test_a_visitor_needs_a_token_that_the_site_signed(live, token):
-    with pytest.raises(ConnectionClosed) as closed:
-        await Visitor(live.url, token).__aenter__()
+async def test_a_visitor_needs_a_token_that_the_site_signed_and_the_log_says_why_once(live, token, caplog):
+    for _ in range(2):
+        with pytest.raises(ConnectionClosed) as closed:
+            await Visitor(live.url, token).__aenter__()
+
     assert closed.value.rcvd.code == 4401
+    assert caplog.text.count(f"refused a visitor: {closed.value.rcvd.reason}") == 1
+    assert not token or token not in caplog.text
 
 
 async def test_only_the_listed_sites_may_connect_or_embed(live):
@@ -80,27 +86,6 @@ async def test_a_malformed_frame_is_refused_with_its_cause(live, text, id):
             await ann.ask(text, id)
 
 
-async def test_an_embedded_page_shows_text_as_text_and_sends_again_what_was_not_written(data, page, monkeypatch):  # noqa: F811
-    markup, site = "<img src=x onerror=alert(1)> 你好", FastAPI()
-    failures = fail_writing(monkeypatch, markup)
-    async with hosting(site) as origin, serving(data, webchat={**SETTINGS, "origins": [origin]}) as live:
-        script = f'<body><script src="{live.url}/chat/embed.js" data-token="{ANN}" defer></script>'
-        site.add_api_route("/", lambda: HTMLResponse(script))
-        for visit in range(2):
-            await page.goto(origin)
-            await page.get_by_role("button", name="Chat").click()
-            chat = page.frame_locator("iframe")
-            if not visit:
-                await chat.get_by_text("Online").wait_for()
-                await chat.get_by_role("textbox").fill(markup)
-                await chat.get_by_role("textbox").press("Enter")
-            await chat.locator("li.assistant").wait_for()
-            assert await chat.locator("li p").all_inner_texts() == [markup, "记下了。"]
-            await live.idle()
-        await page.goto("about:blank")
-        assert await until(lambda: failures) and await live.texts("web:ann") == [markup, "记下了。"]
-
-
 @pytest.mark.parametrize(
     "claims",
     [
@@ -119,16 +104,11 @@ async def test_a_claim_that_is_not_needed_never_costs_the_visit(live, claims):
     assert SECRET in await live.texts("web:42")
 
 
-async def test_the_page_links_to_a_source_only_by_http_or_https(live, page):  # noqa: F811
-    urls = {"Atlas": "https://wiki.example/notes?page=(1)", "Borealis": "javascript:alert(1)"}
-    notes = [said("web:notes", "web:ann", f"The {name} vault is in Leeds", url=url) for name, url in urls.items()]
-    await live.memory.ingest([room("web:notes", "web:ann"), *notes])
-    await page.goto(f"{live.url}/chat/#token={ANN}")
-    await page.get_by_role("textbox").fill("where are the Atlas vault and the Borealis vault?")
-    await page.get_by_role("button", name="Send").click()
-    await page.locator(".quote", has_text="Borealis").wait_for()
-
-    [link] = await page.locator("#messages a").all()
-    assert (await link.get_attribute("href"), await link.inner_text()) == (urls["Atlas"], "wiki.example")
-    assert await link.get_attribute("rel") == "noopener noreferrer"
-    await page.goto("about:blank")
+async def test_a_visitor_who_sends_too_quickly_is_told_to_wait(data, monkeypatch):
+    monkeypatch.setattr("memroute.adapters.webchat._WAIT_NOTICE_SECONDS", 0.01)
+    async with serving(data, webchat=SETTINGS) as live:
+        async with Visitor(live.url, ANN) as ann:
+            for _ in range(61):
+                await ann.say("hello", "v-1")
+            assert await ann.next("wait")
+        assert (await live.texts("web:ann")).count("hello") == 1

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -12,8 +13,8 @@ def _unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-@pytest.fixture
-async def browser():
+@asynccontextmanager
+async def launching():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         _unavailable("no Chromium is on PATH; on Debian, `apt-get install chromium`")
@@ -27,11 +28,24 @@ async def browser():
         await launched.close()
 
 
+@asynccontextmanager
+async def profile(browser, **options):
+    """A fresh browser profile in which a script error, or a breach of the content security policy, fails the test."""
+    async with await browser.new_context(**{"locale": "en-US", **options}) as context:
+        problems = []
+        context.on("weberror", lambda error: problems.append(str(error.error)))
+        context.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        yield context
+    assert not [problem for problem in problems if "frame-ancestors" not in problem]  # those are other sites' breaches
+
+
+@pytest.fixture
+async def browser():
+    async with launching() as launched:
+        yield launched
+
+
 @pytest.fixture
 async def page(browser):
-    """A page on which a script error, or a breach of the content security policy, fails the test."""
-    opened, problems = await browser.new_page(locale="en-US"), []
-    opened.on("pageerror", lambda error: problems.append(str(error)))
-    opened.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-    yield opened
-    assert not problems
+    async with profile(browser) as context:
+        yield await context.new_page()

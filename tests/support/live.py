@@ -121,6 +121,40 @@ class FakeServer:
         await self._runner.cleanup()
 
 
+class Relay:
+    """A loopback port in front of a server. Its `state` makes that server look "up", "down" or "frozen"."""
+
+    def __init__(self, url):
+        self._port, self._writers, self.state = int(url.rpartition(":")[2]), [], "up"
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.become("down")
+
+    def become(self, state):
+        self.state = state
+        while state != "frozen" and self._writers:
+            self._writers.pop().close()
+
+    async def _relay(self, reader, writer):
+        if self.state == "down":
+            return writer.close()
+        upstream, back = await asyncio.open_connection("127.0.0.1", self._port)
+        self._writers += [writer, back]
+        return await asyncio.gather(self._copy(reader, back), self._copy(upstream, writer), return_exceptions=True)
+
+    async def _copy(self, reader, writer):
+        while piece := await reader.read(1 << 16):
+            if self.state == "up":
+                writer.write(piece)
+        writer.close()
+
+
 class Visitor:
     """The web chat's side of the socket, as the page speaks it."""
 
