@@ -117,9 +117,9 @@ async def test_forget_me_says_what_it_will_erase_and_waits_to_be_told(live, peop
     ann = people[0]
     await ann.ask("My password hint is zanzibar")
 
-    assert "Messages: 1." in await ann.ask("forget me confirm")  # not yet asked, so it only asks
+    assert "Messages: 2." in await ann.ask("forget me confirm")  # not yet asked, so it only asks
     assert "zanzibar" in (await live.texts("web:ann"))[0]
-    assert "Erased" in await ann.ask("forget me confirm")
+    assert "Erased. Messages: 2." in await ann.ask("forget me confirm")
 
     assert b"zanzibar" not in everything_in(data)
     assert "zanzibar" not in await ann.ask("what is my password hint?")

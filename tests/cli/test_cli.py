@@ -124,7 +124,7 @@ def test_the_advice_on_a_blocked_flow_can_be_pasted(history, data, monkeypatch):
 def test_each_grant_has_its_undo(history, do, undo):
     assert run_json(*do.split(), "--dry-run")["flows"] == run_json(*do.split())["flows"] != []
     assert is_open()
-    assert run_json(*undo.split())["accepted"] == 1
+    assert run_json(*undo.split())["closed"]
     assert not is_open()
     assert run(*undo.split()).code == 1
 
