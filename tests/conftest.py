@@ -78,8 +78,7 @@ async def team(memory):
 
 
 def _running(engine):
-    if not shutil.which(engine.program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{engine.program} is not on PATH")
+    engines.require(engine.program)
     with engine:
         yield engine
 

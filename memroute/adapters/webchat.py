@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 import jwt
 from fastapi import HTTPException, Request, Response, WebSocket, WebSocketDisconnect
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from starlette.requests import HTTPConnection
 
@@ -162,6 +162,8 @@ class WebChat(Adapter):
         self._unrecorded: dict[str, Message] = {}  # answers that are sent and not yet in the store
         self._messages, self._new_guests = RateLimit(60, 60), RateLimit(600, 3600)
         self._log_lines = RateLimit(1, 60)
+        # Relative, since behind a TLS proxy the framework's own redirect would lead to http://.
+        self.router.add_api_route("/chat", lambda: RedirectResponse("chat/"))
         self.router.add_api_route("/chat/", self._page)
         self.router.add_api_route("/chat/embeddable", self._embeddable)
         self.router.add_api_route("/chat/{name}", self._asset)

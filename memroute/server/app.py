@@ -59,7 +59,8 @@ def create_app(memory: Memory, handler: Handler | None = None) -> FastAPI:
         app.include_router(api_router())
         app.include_router(mcp.router)
         app.mount("/console", create_console(memory, adapters.health))
-        app.add_route("/", lambda _request: RedirectResponse("console/"))
+        for path in ("/", "/console"):  # relative, since behind a TLS proxy an absolute address would be http://
+            app.add_route(path, lambda _request: RedirectResponse("console/"))
     else:
         app.add_route("/v1/{rest:path}", _lack_role, ["GET", "POST", "DELETE"])
     for router in (*(adapter.router for adapter in adapters.loaded), readiness.router, metrics.router):

@@ -18,12 +18,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import psycopg
+import pytest
 import redis
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 PASSWORD = "hunter2-of-the-engine"
 _PATIENCE = 60
+
+
+def require(program):
+    """Skips a test that lacks its program, except in CI."""
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not on PATH")
 
 
 def free_port():
