@@ -310,7 +310,8 @@ class WebChat(Adapter):
         tabs.add(tab)
         try:
             async with asyncio.timeout(visitor.exp - time.time()):
-                await self._send_history(tab, type="ready", token=new_token)
+                async with tab.sending:
+                    await self._send_history(tab, type="ready", token=new_token)
                 while True:
                     frame = _PAGE_FRAME.validate_json(await _next_frame(socket))
                     if isinstance(frame, _Said):
@@ -326,24 +327,25 @@ class WebChat(Adapter):
                 del self._tabs[tab.channel]
 
     async def _send_history(self, tab: _Tab, **frame: object) -> None:
-        async with tab.sending:
-            fresh = [_frame(answer) for answer in self._unrecorded.values() if answer.channel == tab.channel]
-            tab.stored = set()
-            tab.last_erasure, _ = await self.responder.call(_erasures, tab.channel, ())
-            stored = [
-                {"id": q.id, "role": "assistant" if q.assistant else "user", "text": q.text, "at": q.at.isoformat()}
-                for q in await self.responder.call(quotes.transcript, tab.channel, tab.channel, _REPLAYED)
-            ]
-            tab.stored.update(message["id"] for message in stored)
-            history = {message["id"]: message for message in stored + fresh}  # an answer may be recorded meanwhile
-            answering = self.responder.is_answering(tab.channel)
-            await tab.socket.send_json({**frame, "messages": [*history.values()], "answering": answering})
+        """Call it with `tab.sending` held. The tab's record changes only once the page has been sent the history."""
+        replaced = set(tab.stored)
+        fresh = [_frame(answer) for answer in self._unrecorded.values() if answer.channel == tab.channel]
+        last_erasure, _ = await self.responder.call(_erasures, tab.channel, ())
+        stored = {
+            q.id: {"id": q.id, "role": "assistant" if q.assistant else "user", "text": q.text, "at": q.at.isoformat()}
+            for q in await self.responder.call(quotes.transcript, tab.channel, tab.channel, _REPLAYED)
+        }
+        history = stored | {answer["id"]: answer for answer in fresh}  # an answer may be recorded meanwhile
+        answering = self.responder.is_answering(tab.channel)
+        await tab.socket.send_json({**frame, "messages": [*history.values()], "answering": answering})
+        tab.stored, tab.last_erasure = (tab.stored - replaced) | set(stored), last_erasure
 
     async def _clear_erased(self, tab: _Tab) -> None:
         """Any erasure counts, since the answer to a command may quote another chat and leaves no record of that."""
-        last_erasure, has_lost_any = await self.responder.call(_erasures, tab.channel, list(tab.stored))
-        if has_lost_any or last_erasure != tab.last_erasure:
-            await self._send_history(tab, type="history")
+        async with tab.sending:
+            last_erasure, has_lost_any = await self.responder.call(_erasures, tab.channel, list(tab.stored))
+            if has_lost_any or last_erasure != tab.last_erasure:
+                await self._send_history(tab, type="history")
 
     async def _take(self, tab: _Tab, visitor: Visitor, said: _Said) -> None:
         who = visitor.identity

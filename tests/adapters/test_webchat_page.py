@@ -1,6 +1,7 @@
 """The chat page and the embed, in one Chromium. Timers are moved on by the page's clock, never waited for."""
 
 import asyncio
+import itertools
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
@@ -12,7 +13,7 @@ from fastapi.responses import HTMLResponse
 from memroute.adapters.webchat import visitor_token
 from tests.support.browser import launching, profile
 from tests.support.chat import room, said
-from tests.support.live import PATIENCE, WEB_SECRET, Relay, Visitor, fail_writing, hosting, serving, until
+from tests.support.live import PATIENCE, WEB_SECRET, Relay, Visitor, fail_writing, hosting, serving
 
 expect = pytest.importorskip("playwright.async_api").expect
 expect.set_options(timeout=PATIENCE * 1000)
@@ -64,13 +65,13 @@ def bubbles(chat):
 
 
 async def skip_pauses_until(page, locator):
-    """Second by second, so that an attempt to connect has real time to finish."""
-
-    async def is_there():
-        await page.clock.fast_forward(1000)
-        return await locator.is_visible()
-
-    await until(is_there)
+    """Ever more slowly, so that on a busy machine an attempt to connect still gets the real time that it needs."""
+    async with asyncio.timeout(PATIENCE):
+        for seconds in itertools.count():
+            if await locator.is_visible():
+                return
+            await page.clock.fast_forward(1000)
+            await asyncio.sleep(seconds / 200)
 
 
 async def test_unsent_messages_and_a_draft_survive_a_reload_and_reach_only_their_writers_chat(data, page):
