@@ -255,6 +255,29 @@ class WeChatSettings(PlatformSettings):
     api_url: _Url = "https://api.weixin.qq.com"
 
 
+class DiscordSettings(PlatformSettings):
+    adapter = "DiscordAdapter"
+    questions: ClassVar = {"token": "Discord: the bot's token, from the Developer Portal"}
+
+    token: Annotated[_Secret, _shaped(r"[\w-]+\.[\w-]+\.[\w-]+", "the token from the Bot page, which has two dots")]
+    backfill_days: Annotated[float, Field(ge=0, le=10_000)] = 90
+
+
+class FeishuSettings(PlatformSettings):
+    adapter = "FeishuAdapter"
+    questions: ClassVar = {
+        "app_id": "Feishu or Lark: the App ID",
+        "app_secret": "Feishu: the App Secret",
+        "api_url": "Feishu: nothing, or for Lark https://open.larksuite.com",
+    }
+
+    app_id: Annotated[str, _shaped(r"cli_\w+", "the App ID, which starts with cli_")]
+    app_secret: _Secret
+    api_url: Annotated[
+        _Url, _shaped(r"https://[\w.:-]+|http://127\.0\.0\.1:\d+", "an origin such as https://open.larksuite.com")
+    ] = "https://open.feishu.cn"
+
+
 class Settings(BaseSettings):
     """All of memroute's settings. `load_settings` reads them from a data folder.
 
@@ -286,6 +309,8 @@ class Settings(BaseSettings):
     slack: SlackSettings | None = None
     webchat: WebChatSettings | None = None
     wechat: WeChatSettings | None = None
+    discord: DiscordSettings | None = None
+    feishu: FeishuSettings | None = None
 
     @field_validator("timezone", mode="wrap")
     @classmethod

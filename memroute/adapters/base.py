@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -182,3 +182,15 @@ async def read_delivery(request: Request) -> bytes:
 
 async def forever() -> None:
     await asyncio.Event().wait()
+
+
+async def until_one_ends(*programs: Coroutine[Any, Any, None]) -> None:
+    """Run them side by side. When one returns or raises, cancel the others and do the same."""
+    tasks = [asyncio.create_task(program) for program in programs]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

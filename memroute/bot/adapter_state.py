@@ -37,6 +37,20 @@ def declare_dm(services: Services, channel: str, person: str) -> None:
             intake.take(connection, [dm], person)
 
 
+def confirmed_key(channel: str) -> str:
+    """The key under which an adapter notes that the platform has described a channel to it."""
+    return f"confirmed {channel}"
+
+
+def is_declared_as(room: Room, event: Channel) -> bool:
+    """Whether the event would change nothing about the channel."""
+    if event.readers == "closed":
+        return room.readers == "closed"
+    was = (room.readers, room.team, room.name, room.history, set(room.joined))
+    now = (event.readers, event.team, event.name, event.history, set(event.members))
+    return room.declared_at is not None and was == now
+
+
 def team_members(services: Services, team: str) -> frozenset[str] | None:
     with services.database.read() as connection, services.directory(connection) as directory:
         return directory.teams.get(team)

@@ -27,6 +27,7 @@ class PendingReply(Result):
     language: Language = "en"
     command: str | None = None
     argument: str | None = None
+    nonce: str = ""  # the same on every attempt to send one part, so that the platform can drop a repeat
 
     @property
     def kv_key(self) -> str:

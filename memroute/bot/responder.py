@@ -4,6 +4,7 @@ The answer comes from your handler, from the LLM in the settings, or from quotin
 """
 
 import asyncio
+import hashlib
 import logging
 import math
 import sys
@@ -316,7 +317,9 @@ class Responder:
         parts = platform.split(reply.text or "")
         if not parts:
             await self.call(pending_replies.complete, request)
-        for part in parts:
+        for number, part in enumerate(parts):
+            nonce = hashlib.sha256(f"{request.kv_key} {request.id or reply.decision} {number}".encode()).hexdigest()
+            request = request.model_copy(update={"nonce": nonce[:24]})
             for pause in (*_SEND_PAUSES, None):
                 try:
                     async for sent in platform.send(request, part):

@@ -231,6 +231,35 @@ def ids_between(
     ]
 
 
+def ids_in_thread(
+    connection: Connection, channels: Collection[int], thread: str | None, times: tuple[int, int]
+) -> list[tuple[int, str, str | None, bool]]:
+    """As `ids_between`, of one thread's replies, or with None of the messages outside threads."""
+    query = select(_c.channel, _c.id, _c.markup.is_not(None)).where(_c.channel.in_(channels), _c.block.is_not(None))
+    query = query.where(_c.thread == thread, _c.at >= times[0], _c.at < times[1])
+    return [(channel, id, thread, bool(marked)) for channel, id, marked in connection.execute(query)]
+
+
+def ids_among(
+    connection: Connection, channels: Collection[int], ids: Collection[str]
+) -> list[tuple[int, str, str | None, bool]]:
+    """As `ids_between`, of the messages with these ids."""
+    query = select(_c.channel, _c.id, _c.thread, _c.markup.is_not(None)).where(_c.block.is_not(None))
+    rows = rows_for(connection, query.where(_c.channel.in_(channels), _c.id.in_(MANY)), ids)
+    return [(channel, id, thread, bool(marked)) for channel, id, thread, marked in rows]
+
+
+def threads_in(connection: Connection, channels: Collection[int]) -> list[str]:
+    query = select(_c.thread).distinct().where(_c.channel.in_(channels), _c.thread.is_not(None), _c.block.is_not(None))
+    return list(connection.execute(query).scalars())
+
+
+def channel_with_id(connection: Connection, channels: Collection[int], id: str) -> int | None:
+    """One of these channels in which a message has this id, or had it before it was erased."""
+    query = select(_c.channel).where(_c.channel.in_(MANY), _c.id == id)
+    return next((channel for (channel,) in rows_for(connection, query, channels)), None)
+
+
 def first_spoke(connection: Connection, channel: int, authors: Collection[str], since: int) -> int | None:
     query = select(func.min(_c.at)).where(_c.author.in_(authors), _c.channel + 0 == channel, _c.at >= since)
     at: int | None = connection.execute(query).scalar_one()

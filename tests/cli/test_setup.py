@@ -8,11 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from memroute.cli import app
-from memroute.settings import load_settings
+from memroute.settings import PLATFORMS, load_settings
 from tests.support.chat import room, said, workspace
 from tests.support.fake_slack import FakeSlack
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.live import WEB_SECRET, Visitor, serving
+
+NO_PLATFORMS = ["" for platform in PLATFORMS.values() if platform.questions]
 
 
 def run(*arguments, answers=()):
@@ -26,14 +28,16 @@ async def doctor(data):
 
 def test_init_writes_private_settings_and_asks_again_after_a_bad_answer(data):
     telegram, slack = ["not a token", " 42:abc "], ["xoxb-1", "xapp-1", "y"]
+    discord, lark = ["no-dots", "MTA.a.b"], ["cli_a1", "a-secret", "https://open.larksuite.com/"]
     sites = ["shop.example", "https://shop.example/cart", "https://Shop.example:443/, http://localhost:3000"]
     team = ["telegram:-100， slack：C1", ""]
 
-    result = run("init", "--data", data, answers=[*telegram, *slack, "", "y", *sites, "", "", *team])
+    result = run("init", "--data", data, answers=[*telegram, *slack, "", *discord, *lark, "y", *sites, "", "", *team])
 
     settings = load_settings(data)
     assert "@BotFather, such as" in result.output
     assert settings.telegram.token.get_secret_value() == "42:abc" and settings.slack.join_public_channels
+    assert settings.discord and settings.feishu.api_url == "https://open.larksuite.com"
     assert settings.teams == {"team:main": ("telegram:-100", "slack:C1")}
     assert settings.webchat.origins == ("https://shop.example", "http://localhost:3000")
     assert not settings.webchat.guests and settings.wechat is settings.llm is None
@@ -44,14 +48,11 @@ def test_init_keeps_what_the_file_holds(data):
     data.mkdir()
     (data / "memroute.toml").write_text('timezone = "Asia/Shanghai"  # the office\n[telegram]\ntoken = "42:abc"\n')
 
-    run("init", "--data", data, answers=["", "", "", "n", "http://127.0.0.1:1/v1", "m", "", ""])
+    run("init", "--data", data, answers=[*NO_PLATFORMS, "n", "http://127.0.0.1:1/v1", "m", "", ""])
 
     settings = load_settings(data)
     assert settings.llm.model == "m" and settings.telegram.token.get_secret_value() == "42:abc"
     assert "# the office" in (data / "memroute.toml").read_text()
-
-
-NO_PLATFORMS = [""] * 3
 
 
 @pytest.mark.parametrize("guests", ["", "n"], ids=["the defaults", "no guests"])
@@ -81,7 +82,7 @@ def test_init_refuses_a_bad_answer_at_once(data):
         ('[llm]\nurl = "127.0.0.1:8933"\nmodel = "m"', [*NO_PLATFORMS, "n", "", "http://127.0.0.1:1", "", ""], '"m"'),
         ('[llm]\nurl = "127.0.0.1:8933"\nmodel = "m"', [*NO_PLATFORMS, "n", "-"], ""),
         ('[webchat]\nsecret = "short"\norigins = 7\ntitle = "Shop"', [*NO_PLATFORMS, "", "", "", ""], "Shop"),
-        ('[slack]\nbot_token = "xoxb-1"', ["", "", "", "", "", "-", "", "n", ""], ""),
+        ('[slack]\nbot_token = "xoxb-1"', ["", "", "", "", "", "-", *NO_PLATFORMS[2:], "n", ""], ""),
         ('timezone = "Beijing"\ncolour = 1', [*NO_PLATFORMS, "n", "", "Asia", "Asia/Shanghai", "-"], "Shanghai"),
         (
             "llm = 1\n[teams]\nmain = 3\n[cold]\n[bot]\nbudget = 1",
@@ -106,14 +107,14 @@ def test_init_sets_aside_a_file_that_is_not_toml_only_if_told_to(data):
 
     assert run("init", "--data", data, answers=[""]).exit_code == 1
     assert (data / "memroute.toml").read_text() == broken
-    assert run("init", "--data", data, answers=["y", *[""] * 8]).exit_code == 0
+    assert run("init", "--data", data, answers=["y", *NO_PLATFORMS, *[""] * 5]).exit_code == 0
     assert (data / "memroute.toml.broken1").read_text() == broken and load_settings(data).webchat
 
 
 def test_init_takes_a_secret_from_the_environment_and_leaves_it_there(data, monkeypatch):
     monkeypatch.setenv("MEMROUTE_WEBCHAT__SECRET", WEB_SECRET)
 
-    assert run("init", "--data", data, answers=[""] * 8).exit_code == 0
+    assert run("init", "--data", data, answers=[*NO_PLATFORMS, *[""] * 5]).exit_code == 0
     assert load_settings(data).webchat.guests and "secret" not in (data / "memroute.toml").read_text()
 
 

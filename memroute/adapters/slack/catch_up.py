@@ -2,25 +2,27 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Collection, Iterator
+from collections.abc import Awaitable, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple
 
 from memroute import clock
+from memroute.adapters.history import (
+    ComparedMessage,
+    between,
+    content_of,
+    earliest_stored,
+    last_fetch_key,
+    reaction_changes,
+)
 from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_channel_lost, message_pages
 from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
-from memroute.adapters.slack.workspace import is_shared, last_fetch_key
+from memroute.adapters.slack.workspace import is_shared
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Delete, Edit, Event, Message, Reaction
-from memroute.originals import read_texts
-from memroute.services import Services
 from memroute.settings import SlackSettings
-from memroute.store import Connection, channels, messages, reactions
-from memroute.text.parts import Content, unpack
 
 _STEP = 200  # messages outside threads
 _ALWAYS_SHOWN = 89 * clock.DAY  # a free plan hides what is older than 90 days
@@ -30,50 +32,6 @@ log = logging.getLogger(__name__)
 # History lists a thread by its first message, so a new reply is found only by looking back that far.
 _LOOK_BACK = 7 * clock.DAY
 _ALL_KINDS = "public_channel,private_channel,mpim,im"
-
-
-class ComparedMessage(NamedTuple):
-    """What is stored of a message, as far as a comparison with Slack's copy needs it."""
-
-    channel: str  # the id that the channel had at the time
-    id: str
-    thread: str | None
-    has_markup: bool
-    reactions: dict[tuple[str, str | None], int]  # by emoji and author; 0 once withdrawn
-
-
-def earliest_stored(services: Services, channel: str) -> int | None:
-    """The time of the channel's first stored message."""
-    with services.database.read() as connection:
-        return messages.earliest(connection, _addresses(services, connection, channel))
-
-
-def between(
-    services: Services, channel: str, times: tuple[int, int], threads: tuple[str, str]
-) -> list[ComparedMessage]:
-    """The messages outside threads in one half-open range, and the replies whose thread's id is in another."""
-    with services.database.read() as connection:
-        addresses = _addresses(services, connection, channel)
-        rows = messages.ids_between(connection, addresses, times, threads)
-        found = {(key, id): ComparedMessage(addresses[key], id, thread, marked, {}) for key, id, thread, marked in rows}
-        for channel_key in addresses:
-            for each in reactions.about(connection, channel_key, [id for key, id in found if key == channel_key]):
-                found[each.channel, each.id].reactions[each.emoji, each.author or None] = each.total
-        return list(found.values())
-
-
-def content_of(services: Services, message: ComparedMessage) -> Content | None:
-    """The stored content of a message, or None if it has been erased meanwhile."""
-    with services.database.read() as connection:
-        found = messages.by_id(connection, channels.key_of(connection, message.channel), [message.id])
-        texts = read_texts(connection, services.cold, found.values())
-        return next((unpack(texts[each.key], each.markup) for each in found.values() if each.key in texts), None)
-
-
-def _addresses(services: Services, connection: Connection, channel: str) -> dict[int, str]:
-    with services.directory(connection) as directory:
-        room = directory.rooms.get(channel)
-        return {each.key: each.address for each in room.with_former_ids} if room else {}
 
 
 @dataclass(eq=False)
@@ -150,7 +108,7 @@ async def _changes(
     events, now = await chats.convert(record, channel), clock.to_datetime(at)
     changes: list[Event] = [event for event in events if isinstance(event, Delete)]
     if (await chats.workspace()).me.has_all_events:
-        changes += _reaction_changes(stored, [event for event in events if isinstance(event, Reaction)], now)
+        changes += reaction_changes(stored, [event for event in events if isinstance(event, Reaction)], now)
     message = next((event for event in events if isinstance(event, Message)), None)
     # Otherwise a text differs only where somebody it mentions has a new name.
     may_have_new_text = record.get("edited") or record.get("attachments")
@@ -163,25 +121,6 @@ async def _changes(
         text, parts, files = message.text, message.parts, message.files or ()
         changes.append(Edit(channel=stored.channel, id=stored.id, text=text, parts=parts, files=files, at=now))
     return changes
-
-
-def _reaction_changes(stored: ComparedMessage, listed: list[Reaction], now: datetime) -> Iterator[Reaction]:
-    # The store keeps an emoji without its variation selector.
-    current = {(each.emoji.replace("\ufe0f", ""), each.author): each for each in listed}
-    totals = {key: 1 if each.author else each.count or 0 for key, each in current.items()}
-    for (emoji, author), total in stored.reactions.items():
-        if author and total and (emoji, author) not in totals and totals.get((emoji, None)):
-            # Slack names only the first few, so this person is taken to be among the rest.
-            totals[emoji, None] -= 1
-            totals[emoji, author] = 1
-    for emoji, author in totals.keys() | stored.reactions.keys():
-        total, known = totals.get((emoji, author), 0), stored.reactions.get((emoji, author))
-        if total != (known or 0):
-            # One that was never stored keeps the message's date, so that an erased person's is refused.
-            at, count = current[emoji, author].at if known is None else now, None if author else total
-            yield Reaction(
-                channel=stored.channel, id=stored.id, emoji=emoji, author=author, count=count, removed=not total, at=at
-            )
 
 
 def _sortable(micros: int) -> str:

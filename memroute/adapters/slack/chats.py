@@ -10,12 +10,12 @@ from typing import NamedTuple
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
+from memroute.adapters.history import is_still_answered
 from memroute.adapters.slack.api import call, identify, is_channel_lost
 from memroute.adapters.slack.converter import (
     MessageEvent,
     Record,
     address,
-    is_after,
     is_ts,
     message_events,
     permalink,
@@ -35,7 +35,6 @@ from memroute.events import Event, Message, Migrate
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 4000
-_STILL_ANSWERED = clock.HOUR
 _MOST_NAMES_LOOKED_UP = 10
 _REFRESHING_NOTICES = ("channel_convert_to_public", "channel_name", "group_name")
 _MENTION = re.compile(r"<@(\w+)")
@@ -153,7 +152,7 @@ class SlackChats:
         for record in records:
             await workspace.prepare(channel, _people_in(record))
             events, heard = await self._read_message(record, channel, is_dm=is_dm)
-            if heard and is_after(clock.now() - (_STILL_ANSWERED if was_outage else clock.MINUTE), record["ts"]):
+            if heard and is_still_answered(time_of(record["ts"]), was_outage=was_outage):
                 await self._responder.hear([*batch, *events], heard)
                 batch = []
             else:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
+from memroute.adapters.history import last_fetch_key
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
 from memroute.adapters.slack.converter import Record, WorkspaceNames, address, string_in
 from memroute.audience.directory import Room
@@ -196,11 +197,12 @@ class Workspace:
                 raise
             room = await self.room(channel)
             now = self._channel(channel, info, members, room, at)
-            was = (room.readers, room.team, room.name, room.history, set(room.joined))
-            if room.declared_at is None or was != (now.readers, now.team, now.name, now.history, set(now.members)):
+            if not adapter_state.is_declared_as(room, now):
                 await self._responder.hear([now])
-            if not await self._responder.call(adapter_state.read_value, _confirmed_key(room)):
-                await self._responder.call(adapter_state.write_value, _confirmed_key(room), self.me.team)
+            if not await self._responder.call(adapter_state.read_value, adapter_state.confirmed_key(room.address)):
+                await self._responder.call(
+                    adapter_state.write_value, adapter_state.confirmed_key(room.address), self.me.team
+                )
             self._fetched_at[channel] = time.monotonic()
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
@@ -215,7 +217,7 @@ class Workspace:
             return room.team == address(self.me.team)
         values = [
             await self._responder.call(adapter_state.read_value, name)
-            for name in (_confirmed_key(room), last_fetch_key(room.address))
+            for name in (adapter_state.confirmed_key(room.address), last_fetch_key(room.address))
         ]
         return any(values)
 
@@ -321,12 +323,3 @@ class Workspace:
                 members |= (stored or frozenset()).difference(map(address, self._changed_users))
             if members != stored:
                 await self._responder.hear([Team(team=team, members=tuple(sorted(members)))])
-
-
-def _confirmed_key(room: Room) -> str:
-    return f"confirmed {room.address}"
-
-
-def last_fetch_key(channel: str) -> str:
-    """The key under which the time of a channel's last complete fetch is stored."""
-    return f"fetched {channel}"

@@ -35,7 +35,7 @@ _LISTS = ("messages",)
 # as numbers, of which only 0, 19, and a bot's answers to commands (20 and 23) are speech.
 _NOTICE = re.compile(r"Recipient\w+|Call|Channel\w+|Guild\w+|Thread\w+|PollResult|(?!(?:0|19|20|23)$)[0-9]+")
 _PUBLIC_THREADS = ("GuildPublicThread", "GuildNewsThread")
-_DIRECT_MESSAGES = "0"  # the exporter's id for the server that direct chats do not have
+DIRECT_MESSAGES = "0"  # the exporter's id for the server that direct chats do not have
 _MENTION = re.compile(r"<@!?([0-9]+)>")
 # ">>> " quotes all the rest of a message, unless it is Python's prompt in a block of code.
 _CODE_OR_QUOTE = re.compile(r"```.*?(?:```|\Z)|^(>>> )", re.DOTALL | re.MULTILINE)
@@ -137,11 +137,11 @@ class _Reaction(_Shape):
     @property
     def given(self) -> tuple[str, list[str], int | None]:
         emoji = f":{self.emoji.name}:" if self.emoji.id else self.emoji.name
-        return emoji, [_address(user.id) for user in self.users], self.count
+        return emoji, [address(user.id) for user in self.users], self.count
 
 
-class _Record(_Content):
-    """One exported message."""
+class DiscordMessage(_Content):
+    """One message. The adapter puts live messages into this shape too, so that both are stored alike."""
 
     id: Id
     type: Id = "Default"
@@ -153,7 +153,31 @@ class _Record(_Content):
     mentions: LenientList[_User] = ()
     reactions: LenientList[_Reaction] = ()
 
-    def body(self) -> Composer:
+    @property
+    def is_notice(self) -> bool:
+        """Whether Discord wrote it, as it does for a pin or a join."""
+        return bool(_NOTICE.fullmatch(self.type))
+
+    def message(self, channel: str, thread: str | None, url: str | None, at: datetime) -> Message:
+        """The event for this message. `thread` is the public thread that it is in."""
+        forward, body = self.forwarded_message, self._body()
+        attachments = [*self.attachments, *(forward.attachments if forward else ())]
+        return Message(
+            channel=channel,
+            id=self.id,
+            author=address(self.author.id),
+            name=self.author.nickname or self.author.name,
+            text=body.text,
+            parts=body.parts,
+            files=files_of((each.file_name or "file", each.link) for each in attachments),
+            url=url,
+            at=at,
+            reply_to=self.reference.message_id if self.reference and self.type in ("Reply", "19") else None,
+            thread=thread if thread != self.id else None,
+            forwarded=bool(forward),
+        )
+
+    def _body(self) -> Composer:
         # An export made with `--markdown false` leaves mentions as ids.
         names = {user.id: f"@{name}" for user in self.mentions if (name := user.nickname or user.name)}
         written, body = _MENTION.sub(lambda mention: names.get(mention[1], mention[0]), self.content), Composer()
@@ -163,7 +187,7 @@ class _Record(_Content):
         self.add_extras(body)
         if forward := self.forwarded_message:  # Discord does not say whose it was
             source = self.reference or _Reference()
-            link = _permalink(source.guild_id or _DIRECT_MESSAGES, source.channel_id, source.message_id)
+            link = permalink(source.guild_id or DIRECT_MESSAGES, source.channel_id, source.message_id)
             body.add_line(forward.content, "quote", url=link)
             forward.add_extras(body)
         return body
@@ -186,17 +210,19 @@ class _Channel(_Shape):
 
     @property
     def address(self) -> str:
-        return _address(self.category_id if self.thread else self.id)
+        return address(self.category_id if self.thread else self.id)
 
 
-def _address(id: object) -> str:
+def address(id: object) -> str:
+    """The address of a Discord channel, user or server."""
     return f"discord:{id}"
 
 
-def _permalink(guild: str | None, channel: str | None, message: str | None) -> str | None:
+def permalink(guild: str | None, channel: str | None, message: str | None) -> str | None:
+    """A message's link, or None if one of the ids is missing or malformed."""
     if not all(id and id.isdecimal() for id in (guild, channel, message)):
         return None
-    return f"https://discord.com/channels/{'@me' if guild == _DIRECT_MESSAGES else guild}/{channel}/{message}"
+    return f"https://discord.com/channels/{'@me' if guild == DIRECT_MESSAGES else guild}/{channel}/{message}"
 
 
 class DiscordExport(FormatReader):
@@ -214,7 +240,7 @@ class DiscordExport(FormatReader):
             elif len(authors) < 2 and isinstance(value, dict):
                 with suppress(ValidationError):  # reported when the message's turn comes
                     author = _User.model_validate(value.get("author"))
-                    authors[_address(author.id)] = bool(author.is_bot)
+                    authors[address(author.id)] = bool(author.is_bot)
         channels = list[_Channel]()
 
         def begin() -> Iterator[Entry]:
@@ -240,25 +266,11 @@ class DiscordExport(FormatReader):
                 yield from self.attempt(file, line, self._events, channels[0], value)
 
     def _events(self, channel: _Channel, value: object) -> list[Entry]:
-        record = _Record.model_validate(value)
-        if _NOTICE.fullmatch(record.type):
+        record = DiscordMessage.model_validate(value)
+        if record.is_notice:
             self.remarks.left_out["notice"] += 1
             return []
-        forward, body = record.forwarded_message, record.body()
-        attachments = [*record.attachments, *(forward.attachments if forward else ())]
-        message = Message(
-            channel=channel.address,
-            id=record.id,
-            author=_address(record.author.id),
-            name=record.author.nickname or record.author.name,
-            text=body.text,
-            parts=body.parts,
-            files=files_of((each.file_name or "file", each.link) for each in attachments),
-            url=_permalink(channel.guild_id, channel.id, record.id),
-            at=self.zoned(record.timestamp),
-            reply_to=record.reference.message_id if record.reference and record.type in ("Reply", "19") else None,
-            thread=channel.thread if channel.thread != record.id else None,
-            forwarded=bool(forward),
-        )
+        link = permalink(channel.guild_id, channel.id, record.id)
+        message = record.message(channel.address, channel.thread, link, self.zoned(record.timestamp))
         events = with_edit(message, record.timestamp_edited and self.zoned(record.timestamp_edited))
         return [*events, *reactions_to(message, (each.given for each in record.reactions))]
