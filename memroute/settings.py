@@ -186,26 +186,18 @@ class PlatformSettings(_Section):
 
 
 class TelegramSettings(PlatformSettings):
+    """`[telegram]`: run a Telegram bot. It polls for updates unless `webhook_url` is set."""
+
     adapter = "TelegramAdapter"
     questions: ClassVar = {"token": "Telegram: the bot's token, from @BotFather"}
-
-    """`[telegram]`: run a Telegram bot. It polls for updates unless `webhook_url` is set."""
 
     token: Annotated[_Secret, _shaped(r"\d+:[\w-]+", "the token from @BotFather, such as 123456:ABC-def")]
     webhook_url: _Url | None = None
     api_url: _Url = "https://api.telegram.org"
 
 
-class SlackSettings(PlatformSettings):
-    adapter = "SlackAdapter"
-    questions: ClassVar = {
-        "bot_token": "Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
-        "app_token": "Slack: an app-level token, for Socket Mode",
-        "signing_secret": "Slack: or else the signing secret, for HTTP events",
-        "join_public_channels": "Slack: join and record every public channel?",
-    }
-
-    """`[slack]`: run a Slack app. Set `app_token` for Socket Mode, or `signing_secret` for HTTP events."""
+class SlackWorkspaceSettings(_Section):
+    """One Slack workspace. Set `app_token` for Socket Mode, or `signing_secret` for HTTP events."""
 
     bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
     app_token: Annotated[_Secret, _shaped(r"xapp-[\w-]+", "an app-level token, which starts with xapp-")] | None = None
@@ -222,14 +214,28 @@ class SlackSettings(PlatformSettings):
         return self
 
 
-class WebChatSettings(PlatformSettings):
-    adapter = "WebChat"
+class SlackSettings(PlatformSettings, SlackWorkspaceSettings):
+    """`[slack]`: run a Slack app in one workspace, and in one more for each `[slack.workspaces.NAME]`."""
 
+    adapter = "SlackAdapter"
+    questions: ClassVar = {
+        "bot_token": "Slack: the Bot User OAuth Token (`memroute slack-manifest` describes the app)",
+        "app_token": "Slack: an app-level token, for Socket Mode",
+        "signing_secret": "Slack: or else the signing secret, for HTTP events",
+        "join_public_channels": "Slack: join and record every public channel?",
+    }
+
+    workspaces: dict[Annotated[str, _shaped(r"[\w-]+", "a name such as acme")], SlackWorkspaceSettings] = {}
+
+
+class WebChatSettings(PlatformSettings):
     """`[webchat]`: serve a chat page at `/chat/`.
 
     `secret` signs visitors' tokens, `origins` lists the sites that may embed the page, and `guests` admits visitors who
     have no token.
     """
+
+    adapter = "WebChat"
 
     secret: Annotated[_Secret, _shaped(r".{32,}", "at least 32 characters")]
     origins: tuple[_Origin, ...] = ()
@@ -238,6 +244,8 @@ class WebChatSettings(PlatformSettings):
 
 
 class WeChatSettings(PlatformSettings):
+    """`[wechat]`: run a WeChat Official Account in safe mode. Copy the values from the account's developer settings."""
+
     adapter = "WeChatAdapter"
     questions: ClassVar = {
         "app_id": "WeChat Official Account: the AppID",
@@ -245,8 +253,6 @@ class WeChatSettings(PlatformSettings):
         "token": "WeChat: the Token of the server settings",
         "aes_key": "WeChat: the EncodingAESKey",
     }
-
-    """`[wechat]`: run a WeChat Official Account in safe mode. Copy the values from the account's developer settings."""
 
     app_id: str
     app_secret: _Secret
@@ -256,6 +262,8 @@ class WeChatSettings(PlatformSettings):
 
 
 class DiscordSettings(PlatformSettings):
+    """`[discord]`: run a Discord bot."""
+
     adapter = "DiscordAdapter"
     questions: ClassVar = {"token": "Discord: the bot's token, from the Developer Portal"}
 
@@ -264,6 +272,8 @@ class DiscordSettings(PlatformSettings):
 
 
 class FeishuSettings(PlatformSettings):
+    """`[feishu]`: run a Feishu app, or with `api_url` a Lark app."""
+
     adapter = "FeishuAdapter"
     questions: ClassVar = {
         "app_id": "Feishu or Lark: the App ID",

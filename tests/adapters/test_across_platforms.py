@@ -1,12 +1,16 @@
 import re
+from functools import partial
 
 import pytest
 
 from memroute.adapters.webchat import visitor_token
+from tests.support import fake_discord, fake_feishu
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.fake_discord import FakeDiscord
+from tests.support.fake_feishu import FakeFeishu
 from tests.support.fake_slack import FakeSlack
 from tests.support.fake_telegram import ANN, BOB, NAMES, FakeTelegram, user
-from tests.support.live import WEB_SECRET, serving
+from tests.support.live import WEB_SECRET, Visitor, serving
 
 SECRET = "My passport number is X7291 and it expires in March"
 QUESTION = "what is my passport number?"
@@ -98,3 +102,31 @@ async def test_one_adapters_failure_leaves_the_others_running(data):
             ]
             fault = (await live.memory.status()).faults["telegram"]
             assert "telegram.token" in fault and "revoked" not in fault
+
+
+async def test_one_person_goes_from_discord_to_feishu_to_the_web_and_a_private_channel_reaches_none(data):
+    async with FakeDiscord() as discord, FakeFeishu() as feishu:
+        ann, dm, zhang = fake_discord.ANN, discord.dm(fake_discord.ANN), fake_feishu.ANN
+        general, private = discord.channel("general"), discord.channel("board", fake_discord.only(fake_discord.BOB))
+        settings = {"discord": discord.settings, "feishu": feishu.settings, "webchat": {"secret": WEB_SECRET}}
+        async with serving(data, **settings) as live, Visitor(live.url, visitor_token(WEB_SECRET, "ann", "Ann")) as web:
+            asks = [partial(discord.ask, dm, ann), partial(feishu.ask, feishu.dm(zhang), zhang), web.ask]
+            on_discord, on_feishu, on_the_web = asks
+            await discord.say(private, fake_discord.BOB, "The Heron acquisition price is 48 million")
+            await discord.say(general, fake_discord.BOB, "The Borealis launch is on Friday")
+            await on_discord(SECRET)
+            assert "X7291" not in await on_feishu(QUESTION)
+
+            await on_feishu(re.search(r"link \S+", await on_discord("link"))[0])
+            await on_the_web(re.search(r"绑定 \S+", await on_feishu("绑定"))[0])
+            assert SECRET in await on_feishu(QUESTION)
+            await on_feishu("我的签证面试定在三月十二日")
+
+            assert "三月十二日" in await on_the_web("我的签证面试定在哪天？")
+            assert "X7291" in await on_the_web(QUESTION)
+            assert "Friday" in await on_the_web("when is the Borealis launch?")
+            for ask in asks:
+                assert "48 million" not in await ask("what is the Heron acquisition price?")
+            assert "48 million" in await discord.ask(private, fake_discord.BOB, "what is the Heron acquisition price?")
+            assert "X7291" not in await discord.ask(general, ann, QUESTION)
+            assert "X7291" not in await feishu.ask(feishu.group("oc_ops", zhang, fake_feishu.BOB), zhang, QUESTION)

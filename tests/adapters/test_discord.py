@@ -318,7 +318,7 @@ async def test_history_is_fetched_through_pages_and_threads_and_meets_an_import(
         await until(lambda: read_value(live.memory.services, f"fetched discord:{channel}"))
         messages, page = [], None
         while page is None or page.next:
-            page = await live.memory.messages(f"discord:{channel}", after=page and page.next)
+            page = await live.memory.messages(f"discord:{channel}", page and page.next)
             messages += page.messages
         assert [each.text for each in messages] == [*(f"note {n}" for n in range(102)), "@memo archived"]
         assert messages[1].reactions == {"👍": 2} and not await live.texts(f"discord:{hidden}")

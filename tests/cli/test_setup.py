@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 from memroute.cli import app
 from memroute.settings import PLATFORMS, load_settings
 from tests.support.chat import room, said, workspace
+from tests.support.fake_discord import SERVER, VIEW, FakeDiscord
+from tests.support.fake_feishu import FakeFeishu
 from tests.support.fake_slack import FakeSlack
 from tests.support.fake_telegram import FakeTelegram
 from tests.support.live import WEB_SECRET, Visitor, serving
@@ -125,6 +127,28 @@ async def test_doctor_counts_private_chats_and_never_advises_opening_one(data, m
 
     assert [f["text"][:2] for f in findings if (f["subject"], f["level"]) == ("private chats", "ok")] == ["3 "]
     assert "web:" not in str(findings) and "trust" not in str(findings)
+
+
+async def test_doctor_names_discords_intents_and_permissions_and_feishus_scopes(data, monkeypatch):
+    async with FakeDiscord() as discord, FakeFeishu() as feishu:
+        monkeypatch.setenv("MEMROUTE_DISCORD", json.dumps(discord.settings))
+        monkeypatch.setenv("MEMROUTE_FEISHU", json.dumps(feishu.settings))
+        code, findings = await doctor(data)
+        assert code == 0 and {finding["level"] for finding in findings} == {"ok"}
+
+        discord.flags, discord.roles[SERVER] = 0, VIEW
+        feishu.scopes.remove("im:message.group_msg")
+        code, findings = await doctor(data)
+        assert code == 1
+        assert all(
+            word in str(findings) for word in ("Message Content", "read_message_history", "im:message.group_msg")
+        )
+
+        monkeypatch.setenv("MEMROUTE_DISCORD__TOKEN", "MTAw.stale.token")
+        monkeypatch.setenv("MEMROUTE_FEISHU__APP_SECRET", "stale")
+        report = str(await doctor(data))
+        assert "discord.token" in report and "feishu.app_secret" in report and "stale" not in report
+        assert not discord.sessions and not feishu.connections
 
 
 async def test_doctor_names_privacy_mode_a_missing_scope_and_bad_tokens(data, monkeypatch):

@@ -27,7 +27,8 @@ class FakeSlack(FakeServer):
     """Every list comes in pages of two. `faults[method]` lists the responses that its next calls get, and
     the calls of a method in `stalled` are not answered until it is taken out."""
 
-    def __init__(self):
+    def __init__(self, team="T1", me=ME):
+        self.team, self.me = team, me
         self.users, self.channels, self.members, self.history = {}, {}, {}, defaultdict(list)
         self.sent, self.calls, self.acknowledged = [], [], set()
         self.faults, self.scopes = defaultdict(list), set(SCOPES)
@@ -36,7 +37,7 @@ class FakeSlack(FakeServer):
         self.socket, self.connections = None, 0
         self.on_send = lambda: None
         self._numbers, self._last = itertools.count(1), 0
-        self.user(ME, "memo", is_bot=True)
+        self.user(self.me, "memo", is_bot=True)
         for name in ("Ann", "Bob", "Cat"):
             self.user(f"U{name.upper()}", name)
 
@@ -45,12 +46,12 @@ class FakeSlack(FakeServer):
         return {"bot_token": BOT_TOKEN, "app_token": APP_TOKEN, "api_url": f"{self.url}/api"}
 
     def user(self, id, name, **fields):
-        self.users[id] = {"id": id, "team_id": "T1", "name": name, **fields}
+        self.users[id] = {"id": id, "team_id": self.team, "name": name, **fields}
         return id
 
     def channel(self, id, *members, **fields):
         self.channels[id] = {"id": id, "name": id.lower(), "is_private": False, "is_member": True, **fields}
-        self.members[id] = [*members, ME]
+        self.members[id] = [*members, self.me]
         return id
 
     def dm(self, person):
@@ -80,7 +81,7 @@ class FakeSlack(FakeServer):
 
     def payload(self, event):
         event = {"event_ts": self.ts(), **event}
-        return {"type": "event_callback", "team_id": "T1", "event_id": f"Ev{next(self._numbers)}", "event": event}
+        return {"type": "event_callback", "team_id": self.team, "event_id": f"Ev{next(self._numbers)}", "event": event}
 
     async def offer(self, event):
         id = f"envelope-{next(self._numbers)}"
@@ -98,7 +99,7 @@ class FakeSlack(FakeServer):
 
     async def ask(self, channel, author, text, **fields):
         before = len(self.sent)
-        await self.say(channel, author, text if channel[0] == "D" else f"<@{ME}> {text}", **fields)
+        await self.say(channel, author, text if channel[0] == "D" else f"<@{self.me}> {text}", **fields)
         return (await until(lambda: self.sent[before:]))[0]["text"]
 
     async def handle(self, request):
@@ -151,14 +152,14 @@ class FakeSlack(FakeServer):
         match method:
             case "auth.test":
                 org = {"team_id": "E1", "enterprise_id": "E1", "is_enterprise_install": True} if self.org_teams else {}
-                bot = {"user_id": ME, "bot_id": "B1", "user": "memo"}
-                return {"url": "https://acme.slack.com/", "team_id": "T1", "team": "Acme", **bot, **org}
+                bot = {"user_id": self.me, "bot_id": f"B{self.team[1:]}", "user": "memo"}
+                return {"url": "https://acme.slack.com/", "team_id": self.team, "team": "Acme", **bot, **org}
             case "auth.teams.list":
                 return _page(form, "teams", [{"id": id, "name": id} for id in self.org_teams])
             case "apps.connections.open":
                 return {"url": f"{self.url.replace('http', 'ws')}/socket"}
             case "users.list":
-                return _page(form, "members", [user for user in self.users.values() if user["team_id"] == "T1"])
+                return _page(form, "members", [user for user in self.users.values() if user["team_id"] == self.team])
             case "users.info":
                 return {"user": self.users[form["user"]]}
             case "users.conversations":
@@ -186,10 +187,13 @@ class FakeSlack(FakeServer):
                 self.sent.append(form)
                 self.on_send()
                 thread = {"thread_ts": form["thread_ts"]} if form.get("thread_ts") else {}
-                message = self.post(channel, ME, form["text"], bot_id="B1", **thread)
+                message = self.post(channel, self.me, form["text"], bot_id=f"B{self.team[1:]}", **thread)
                 return {"channel": channel, "ts": message["ts"], "message": message}
             case "chat.startStream" | "chat.appendStream" | "chat.stopStream":
-                ts = form.get("ts") or self.post(channel, ME, "", bot_id="B1", thread_ts=form["thread_ts"])["ts"]
+                ts = (
+                    form.get("ts")
+                    or self.post(channel, self.me, "", bot_id=f"B{self.team[1:]}", thread_ts=form["thread_ts"])["ts"]
+                )
                 return {"channel": channel, "ts": ts}
             case "chat.delete":
                 return {"channel": channel, "ts": form["ts"]}

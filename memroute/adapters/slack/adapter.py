@@ -18,30 +18,41 @@ from memroute.adapters.base import Adapter, Finding, forever, read_delivery
 from memroute.adapters.slack.api import QUIET, call, identify
 from memroute.adapters.slack.catch_up import Backfill
 from memroute.adapters.slack.chats import SlackChats, channel_of
-from memroute.adapters.slack.converter import address
+from memroute.adapters.slack.converter import address, string_in
 from memroute.adapters.slack.manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
+from memroute.adapters.slack.workspaces import Workspaces
 from memroute.bot import PlatformError, Responder
 from memroute.bot.platform import describe
-from memroute.settings import SlackSettings
+from memroute.settings import SlackSettings, SlackWorkspaceSettings
 
 _CONNECT_SECONDS = 30
 _WATCH_SECONDS = 0.1
 _RECONCILE_SECONDS, _COMPARE_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 86400, 60
-_BACKFILL = "slack backfill"
 _EVERYTHING = "*"
 
 
 class SlackAdapter(Adapter):
-    """Runs the Slack app that `[slack]` describes. To add memory to a Bolt app of your own, use `BoltMemory`."""
+    """Runs a Slack app in one workspace. To add memory to a Bolt app of your own, use `BoltMemory`."""
 
     name = "slack"
 
-    def __init__(self, responder: Responder, settings: SlackSettings) -> None:
+    def __init__(
+        self,
+        responder: Responder,
+        settings: SlackWorkspaceSettings,
+        name: str = "slack",
+        first: "SlackAdapter | None" = None,
+    ) -> None:
+        """For several workspaces, use `for_each_account`. It names each adapter, and ties it to the `first`."""
+        self.name = name
         token = settings.bot_token.get_secret_value()
         super().__init__(responder, token.rpartition("-")[0])  # without the part that changes when it is reissued
         self._settings = settings
         self._client = self._new_client(token)
-        self._chats = SlackChats(responder, self._client, settings.team_id)
+        self._platform: Workspaces = first._platform if first else Workspaces(responder)
+        self._adapters: list[SlackAdapter] = first._adapters if first else []
+        self._adapters.append(self)
+        self._chats = SlackChats(responder, self._platform.served, self._client, settings.team_id)
         self._backfill = Backfill(responder, self._chats, settings)
         self._missed: asyncio.Queue[str] = asyncio.Queue()  # channels to catch up with
         # Bolt's defaults acknowledge before the listener has run, and drop events while auth.test fails.
@@ -55,9 +66,16 @@ class SlackAdapter(Adapter):
         )
         self._app.use(self._receive)
         self._app.error(self._fail)
+        self._verifier = None
         if settings.signing_secret and not settings.app_token:
             self._verifier = SignatureVerifier(settings.signing_secret.get_secret_value())
             self.router.add_api_route(PATH, self._receive_request, methods=["POST"])
+
+    @classmethod
+    def for_each_account(cls, responder: Responder, settings: SlackSettings) -> list[Adapter]:
+        """One adapter for each workspace, so that one's failure leaves the others running."""
+        first = cls(responder, settings)
+        return [first, *(cls(responder, each, f"slack.{name}", first) for name, each in settings.workspaces.items())]
 
     async def run(self) -> None:
         self._client.session = self._client.session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30))
@@ -68,7 +86,7 @@ class SlackAdapter(Adapter):
         workspace.is_listening = True
         catching_up = asyncio.create_task(self._keep_catching_up())
         try:
-            await self.responder.resume(self._chats)
+            await self.responder.resume(self._platform)
             self.note_working()
             if socket is None:
                 return await forever()
@@ -167,16 +185,28 @@ class SlackAdapter(Adapter):
                 retry_due = min(retry_due, loop.time() + _AFTER_FAILURE_SECONDS)
             failures = (f"{address(id)}: {describe(error)}" for id, error in backfill.failures.items())
             if (current := fault or next(failures, None)) != noted or not current:
-                self.responder.note_fault(_BACKFILL, noted := current)
+                self.responder.note_fault(f"{self.name} backfill", noted := current)
 
     async def _authorize(self) -> AuthorizeResult:
-        me = (await self._chats.workspace()).me
-        return AuthorizeResult(enterprise_id=None, team_id=me.team, bot_user_id=me.user, bot_token=self._client.token)
+        """Bolt needs an answer but makes no use of it here. Asking Slack would fail other workspaces' events too."""
+        return AuthorizeResult(enterprise_id=None, team_id=None)
 
     async def _receive(self, body: dict[str, Any]) -> BoltResponse:
         """Store an event. It is a middleware that returns the response, so every kind of event is acknowledged, and
         only after it is stored.
         """
+        return await (await self._addressee(body))._record(body)
+
+    async def _addressee(self, body: dict[str, Any]) -> "SlackAdapter":
+        """An app that is installed in several workspaces gets all their events at one URL, or on any of its sockets."""
+        installation = next(iter(body.get("authorizations") or ()), None)
+        team = string_in(installation, "team_id") or string_in(body, "team_id")
+        for adapter in sorted(self._adapters, key=lambda each: (not each._chats.me, each is not self)) if team else ():
+            if (await adapter._chats.workspace()).me.team == team:
+                return adapter
+        return self
+
+    async def _record(self, body: dict[str, Any]) -> BoltResponse:
         event = body.get("event") or {}
         with self.recording():
             await self.responder.hear(*await self._chats.read(event))
@@ -196,11 +226,15 @@ class SlackAdapter(Adapter):
 
     async def _receive_request(self, request: Request) -> Response:
         body = await read_delivery(request)
+        headers = dict(request.headers)
         try:
-            if not self._verifier.is_valid_request(body, dict(request.headers)):
-                raise HTTPException(401, "the signature is wrong or too old")
+            signers = [
+                each for each in self._adapters if each._verifier and each._verifier.is_valid_request(body, headers)
+            ]
         except (TypeError, ValueError):
             raise HTTPException(401, "the signature is malformed") from None
+        if not signers:
+            raise HTTPException(401, "the signature is wrong or too old")
         self.check_receiving()
-        answer = await self._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=dict(request.headers)))
+        answer = await signers[0]._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=headers))
         return Response(answer.body, answer.status, answer.first_headers())

@@ -22,7 +22,7 @@ from memroute.adapters.slack.workspace import is_shared
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Delete, Edit, Event, Message, Reaction
-from memroute.settings import SlackSettings
+from memroute.settings import SlackWorkspaceSettings
 
 _STEP = 200  # messages outside threads
 _ALWAYS_SHOWN = 89 * clock.DAY  # a free plan hides what is older than 90 days
@@ -133,7 +133,7 @@ class Backfill:
     A channel that fails is noted in `failures` for `retry`, and does not hold up the others.
     """
 
-    def __init__(self, responder: Responder, chats: SlackChats, settings: SlackSettings) -> None:
+    def __init__(self, responder: Responder, chats: SlackChats, settings: SlackWorkspaceSettings) -> None:
         self._responder, self._chats, self._settings, self._client = responder, chats, settings, chats.client
         self.failures: dict[str, Exception] = {}
         self.comparisons: deque[Comparison] = deque()

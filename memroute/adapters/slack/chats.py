@@ -4,14 +4,14 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
 from memroute.adapters.history import is_still_answered
-from memroute.adapters.slack.api import call, identify, is_channel_lost
+from memroute.adapters.slack.api import Identity, call, identify, is_channel_lost
 from memroute.adapters.slack.converter import (
     MessageEvent,
     Record,
@@ -50,16 +50,26 @@ class Converted(NamedTuple):
 
 
 class SlackChats:
-    """Slack's `Platform`: it converts Slack's events, and sends answers."""
+    """Converts one workspace's events, and sends answers there. It adds itself to the list of those `served`."""
 
-    name = "slack"
-
-    def __init__(self, responder: Responder, client: AsyncWebClient, team_id: str | None = None) -> None:
-        self._responder, self.client, self._team_id = responder, client, team_id
+    def __init__(
+        self, responder: Responder, served: "list[SlackChats]", client: AsyncWebClient, team_id: str | None = None
+    ) -> None:
+        self._responder, self._served, self.client, self._team_id = responder, served, client, team_id
         self._workspace: Workspace | None = None
         self._identifying = asyncio.Lock()
         self._each_channel = RateLimit(3, 3)
-        responder.attach(self)
+        served.append(self)
+
+    @property
+    def me(self) -> Identity | None:
+        """The bot and its workspace, once Slack has said who they are."""
+        return self._workspace.me if self._workspace else None
+
+    @property
+    def _own_bots(self) -> list[Identity]:
+        """In a channel that two served workspaces share, both bots get each message, and so they act as one."""
+        return [chats.me for chats in self._served if chats.me]
 
     async def workspace(self) -> Workspace:
         async with self._identifying:
@@ -120,7 +130,7 @@ class SlackChats:
             log.error("passed over a malformed message in %s: %s", address(channel), error)
             return []
         inner = record["message"] if isinstance(record.get("message"), dict) else record
-        if inner.get("user") == workspace.me.user or inner.get("bot_id") == workspace.me.bot:
+        if any(inner.get("user") == me.user or inner.get("bot_id") == me.bot for me in self._own_bots):
             # The bot's own words are recorded as they are sent, with their sources.
             events = [event for event in events if event.type in ("delete", "reaction")]
         own = address(workspace.me.user)
@@ -139,7 +149,8 @@ class SlackChats:
         if not events or not isinstance(message := events[0], Message) or message.channel != address(channel):
             return Converted([*events])
         text, user = string_in(record, "text"), string_in(record, "user")
-        rest, mentions = re.subn(rf"<@{re.escape(workspace.me.user)}(?:\|[^<>]*)?>", "", text)
+        bots = "|".join(re.escape(me.user) for me in self._own_bots)
+        rest, mentions = re.subn(rf"<@(?:{bots})(?:\|[^<>]*)?>", "", text)
         if not (is_dm or mentions) or message.author != address(user) or user in workspace.directory.bots:
             return Converted([*events])
         words = readable(rest, workspace.directory).strip(" ,:，：")
@@ -163,7 +174,7 @@ class SlackChats:
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(_escaped(piece)))
 
-    async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
+    async def send(self, request: PendingReply, part: str) -> Message:
         workspace, channel = await self.workspace(), request.channel.partition(":")[2]
         await self._each_channel.enter(channel)
         # Slack fetches a link to unfurl it, and a model can be talked into writing secrets into one.
@@ -177,7 +188,7 @@ class SlackChats:
             thread_ts=request.thread,
             **plain,
         )
-        yield Message(
+        return Message(
             channel=request.channel,
             id=sent["ts"],
             author=address(workspace.me.bot),
@@ -189,7 +200,7 @@ class SlackChats:
             reply_to=request.id or None,
         )
 
-    async def confirm(self, channel: str, members: frozenset[str], *, whole: bool) -> bool:
+    async def confirm(self, channel: str) -> bool:
         return await (await self.workspace()).confirm(channel.partition(":")[2])
 
 

@@ -12,6 +12,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from memroute.adapters.slack.chats import SlackChats
 from memroute.adapters.slack.converter import Record, message_events, string_in
+from memroute.adapters.slack.workspaces import Workspaces
 from memroute.bot import Responder
 from memroute.events import Delete, Edit, Event, Message
 
@@ -30,7 +31,8 @@ class BoltMemory(AsyncMiddleware):
         self, responder: Responder, app: AsyncApp, *, commands: bool = True, team_id: str | None = None
     ) -> None:
         self._responder, self._commands = responder, commands
-        self._chats = SlackChats(responder, app.client, team_id)
+        self._platform = Workspaces(responder)
+        self._chats = SlackChats(responder, self._platform.served, app.client, team_id)
         self._has_resumed = False
         # Bolt drops the events about the bot's own messages before any added middleware, and has no hook ahead of that.
         chain = app._async_middleware_list
@@ -45,7 +47,7 @@ class BoltMemory(AsyncMiddleware):
         """Store the event, add its context, and run the listeners. Bolt calls this for each request."""
         (await self._chats.workspace()).renew_old_users()
         if not self._has_resumed:
-            await self._responder.resume(self._chats)
+            await self._responder.resume(self._platform)
             self._has_resumed = True
         events, heard = await self._chats.read(req.body.get("event") or {})
         if heard and self._commands and self._responder.is_command(heard, but="help"):

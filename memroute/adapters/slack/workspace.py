@@ -199,10 +199,9 @@ class Workspace:
             now = self._channel(channel, info, members, room, at)
             if not adapter_state.is_declared_as(room, now):
                 await self._responder.hear([now])
-            if not await self._responder.call(adapter_state.read_value, adapter_state.confirmed_key(room.address)):
-                await self._responder.call(
-                    adapter_state.write_value, adapter_state.confirmed_key(room.address), self.me.team
-                )
+            key = adapter_state.confirmed_key(room.address)
+            if await self._responder.call(adapter_state.read_value, key) != self.me.team:
+                await self._responder.call(adapter_state.write_value, key, self.me.team)
             self._fetched_at[channel] = time.monotonic()
             if info.get("is_member") or info.get("is_im") or info.get("is_mpim"):
                 self._watched.add(channel)
@@ -211,15 +210,14 @@ class Workspace:
     async def was_followed(self, room: Room) -> bool:
         """Whether the bot has ever tracked this channel.
 
-        False for an imported private channel that it never saw, which an operator may still share.
+        False for another workspace's, and for an imported private channel that it never saw, which an operator may
+        still share.
         """
         if room.team:
             return room.team == address(self.me.team)
-        values = [
-            await self._responder.call(adapter_state.read_value, name)
-            for name in (adapter_state.confirmed_key(room.address), last_fetch_key(room.address))
-        ]
-        return any(values)
+        if team := await self._responder.call(adapter_state.read_value, adapter_state.confirmed_key(room.address)):
+            return team == self.me.team
+        return bool(await self._responder.call(adapter_state.read_value, last_fetch_key(room.address)))
 
     async def close(self, channel: str) -> None:
         """Stop all flow into and out of the channel, until a refresh succeeds."""
