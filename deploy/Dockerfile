@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY memroute memroute
 RUN python -m venv /opt/memroute \
-    && /opt/memroute/bin/pip install --no-cache-dir --constraint constraints.txt ".[cluster,mcp,wechat]"
+    && /opt/memroute/bin/pip install --no-cache-dir --constraint constraints.txt ".[cluster,discord,feishu,mcp,wechat]"
 
 FROM python:3.11-slim-bookworm
 RUN groupadd --gid 10001 memroute \

@@ -26,7 +26,6 @@ _CHANGES = (*_LEAVES, "im.chat.member.user.added_v1", "im.chat.member.bot.added_
 _LOSSES = ("im.chat.member.bot.deleted_v1", "im.chat.disbanded_v1")
 _REACTIONS = ("im.message.reaction.created_v1", "im.message.reaction.deleted_v1")
 _MESSAGE, _RECALL = "im.message.receive_v1", "im.message.recalled_v1"
-EVENTS = (_MESSAGE, _RECALL, *_REACTIONS, *_CHANGES, *_LOSSES)
 
 
 class Bot(NamedTuple):

@@ -236,5 +236,5 @@ class SlackAdapter(Adapter):
         if not signers:
             raise HTTPException(401, "the signature is wrong or too old")
         self.check_receiving()
-        answer = await signers[0]._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=headers))
+        answer = await signers[0]._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=dict(headers)))
         return Response(answer.body, answer.status, answer.first_headers())
