@@ -179,6 +179,7 @@ class CatchUp(ABC):
 
     async def run(self) -> None:
         """Make a pass now, and more until cancelled."""
+        retry_pause = _AFTER_FAILURE_SECONDS
         while True:
             self._is_wanted.clear()
             self._fault, self._questions, self._fetched_until = None, [], {}
@@ -188,8 +189,9 @@ class CatchUp(ABC):
                 pass
             self._responder.note_fault(self._job, self._fault)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_AFTER_FAILURE_SECONDS if self._fault else _PASS_SECONDS):
+                async with asyncio.timeout(retry_pause if self._fault else _PASS_SECONDS):
                     await self._is_wanted.wait()
+            retry_pause = min(2 * retry_pause, _PASS_SECONDS) if self._fault else _AFTER_FAILURE_SECONDS
 
     async def attempt(self, subject: str, work: Awaitable[object]) -> bool:
         """Whether the work succeeded. A failure shows in `memroute status`, and keeps no other chat waiting."""

@@ -37,15 +37,15 @@ class FeishuCatchUp(history.CatchUp):
                 each["chat_id"] async for each in self._chats.api.items("im/v1/chats", page_size=100)
             }
         for chat in sorted(chats | self._unchecked):
-            is_active = await self._responder.call(history.has_messages_since, address(chat), started - _LOOK_BACK)
-            if (is_active or chat in self._unchecked) and await self.attempt(
-                address(chat), self._read(chat, reads_all)
-            ):
-                self._unchecked.discard(chat)
+            if chat in self._unchecked:
+                if await self.attempt(address(chat), self._read(chat, reads_all=reads_all)):
+                    self._unchecked.discard(chat)
+            elif await self._responder.call(history.has_messages_since, address(chat), started - _LOOK_BACK):
+                await self.attempt(address(chat), self._read(chat, reads_all=False))
         if not self._unchecked:
             await self._responder.call(adapter_state.write_value, _LAST_PASS, str(started))
 
-    async def _read(self, chat: str, reads_all: bool) -> None:
+    async def _read(self, chat: str, *, reads_all: bool) -> None:
         started, cursor = clock.now(), await self.last_fetch(address(chat))
         room = await self._responder.call(adapter_state.roster, address(chat))
         try:
