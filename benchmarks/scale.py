@@ -72,7 +72,8 @@ def _lend_vectors(data: Path) -> None:
     """Give every waiting message one of the vectors made so far. Embedding a million takes twenty minutes."""
     with open_services(data, Settings()) as services:
         with services.database.read() as connection:
-            lent = itertools.cycle([vectors.Vectors(each.model, each.data) for each in vectors.after(connection, 0)])
+            made = [each for part in vectors.part_versions(connection) for each in vectors.in_part(connection, part)]
+            lent = itertools.cycle([vectors.Vectors(each.model, each.data) for each in made])
             waiting = [(at, key) for at, key in connection.execute(select(tables.backlog))]
         for batch in in_batches(waiting, 50_000):
             with services.database.write() as connection:

@@ -28,7 +28,7 @@ _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
 _VERIFY_INDEX_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
-_PAUSE_PER_ERASURE_SECOND = 5  # deletes that arrive meanwhile share the next rebuild
+_PAUSE_PER_ERASURE_SECOND = 1  # deletes that arrive meanwhile share the next purge
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
 
 # A job does one round of work and returns the seconds to wait before the next.
@@ -48,6 +48,7 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
         "leftovers": _Leftovers(services).step,
         "erasure": lambda: _erase(services),
         "expiry": lambda: _expire(services),
+        "reclaim": lambda: _reclaim(services),
         "upgrade": lambda: _upgrade(services),
     }
     if redis_worker := services.redis_worker:
@@ -130,6 +131,12 @@ def _expire(services: Services) -> float:
     return 1
 
 
+def _reclaim(services: Services) -> float:
+    """Expired decisions and deleted messages leave waste too, even where nothing is compacted."""
+    services.database.reclaim()
+    return _EXPIRY_SECONDS
+
+
 def _upgrade(services: Services) -> float:
     is_left = read_outdated_blocks(services.database, services.cold, services.recorder)
     return 60 if is_left else threading.TIMEOUT_MAX
@@ -141,7 +148,7 @@ def _erase(services: Services) -> float:
             return _TICK_SECONDS
     started = time.monotonic()
     finish_erasures(services)
-    return min(600, _PAUSE_PER_ERASURE_SECOND * (time.monotonic() - started))
+    return min(600, max(_TICK_SECONDS, _PAUSE_PER_ERASURE_SECOND * (time.monotonic() - started)))
 
 
 class _Indexing:

@@ -131,7 +131,6 @@ class StoreSettings(_Section):
     """`[store]`: keep the store in PostgreSQL, and not in the data folder's SQLite file."""
 
     url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
-    rewrite_mb: Annotated[float, Field(ge=0)] | None = None
 
 
 class StreamSettings(_Section):

@@ -15,8 +15,9 @@ from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, 
 from memroute.originals import read_texts
 from memroute.router.explain import block_ids
 from memroute.services import LIBRARY, Services, no_progress
-from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages
+from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages, vectors
 from memroute.store.blocks import Block
+from memroute.text.tokens import Trait
 
 _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
     Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
@@ -61,6 +62,7 @@ def restore_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bl
             messages.put_texts(
                 connection, {key: text.encode() for key, text in read_texts(connection, services.cold, frozen).items()}
             )
+            vectors.enqueue(connection, ((m.at, m.key) for m in frozen if m.traits & Trait.SUBSTANCE.value))
             keypoints.remove(connection, [point.key for point in keypoints.in_blocks(connection, [found.key])])
             erasures.mark_stale(connection, [found.segment] if found.segment else [])
             held_until = clock.now() + round(services.settings.compaction.after_days * clock.DAY)

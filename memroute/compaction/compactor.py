@@ -21,7 +21,7 @@ from memroute.masking import Masker
 from memroute.originals import read_texts
 from memroute.priority import Priorities
 from memroute.settings import CompactionSettings, Settings
-from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, state
+from memroute.store import Connection, Database, audit, blocks, channels, keypoints, messages, state, vectors
 from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
@@ -104,6 +104,7 @@ class Compactor:
             advance(len(chosen) - outcome.untried)
         if not self.stopping.is_set():
             self.segments.sweep()
+            self.database.reclaim()
         return outcome
 
     def _should_stop(self, outcome: CompactionRun) -> bool:
@@ -201,16 +202,18 @@ class Compactor:
     def _switch(
         self, connection: Connection, points: Mapping[int, list[Point]], members: Mapping[int, list[StoredMessage]]
     ) -> None:
-        """Replace the blocks' texts with key points.
+        """Replace the blocks' texts with key points, and their vectors with the vectors' signs.
 
-        The index is built from terms, which stay, so it needs no update.
+        The index is built from terms and signs, so it finds the same messages as before.
         """
         earlier = keypoints.in_blocks(connection, points)
         corrected = {point.message for point in earlier if point.corrected}
         keypoints.remove(connection, [point.key for point in earlier if point.message not in corrected])
         new = [point for its_points in points.values() for point in its_points if point.message not in corrected]
         keypoints.add(connection, new)
-        messages.drop_texts(connection, [message.key for key in points for message in members[key]])
+        keys = [message.key for key in points for message in members[key]]
+        messages.drop_texts(connection, keys)
+        vectors.shrink(connection, keys)
         blocks.change(
             connection, ({"block": key, "hot": 0, "held_until": 0, "generator": self.generator} for key in points)
         )

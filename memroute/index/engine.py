@@ -55,8 +55,14 @@ class Snapshot(Protocol):
 class Engine(Protocol):
     """A search library's index in one folder."""
 
+    # If set, the engine replaces whole parts of this many block keys, and keeps no trace of their earlier versions.
+    part_blocks: int | None
+
     def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
-        """Add these blocks in one durable commit. The caller holds the index's lock."""
+        """Add these blocks in one durable commit. The caller holds the index's lock.
+
+        With `part_blocks`, they must be all the blocks of the parts concerned, in order of key.
+        """
 
     def snapshot(self) -> Snapshot: ...
 

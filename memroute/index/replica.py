@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import os
 import secrets
 import shutil
 import threading
@@ -10,7 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -21,7 +23,7 @@ from memroute.errors import MemrouteError, StorageError
 from memroute.files import write_durably
 from memroute.index import vector_index
 from memroute.index.engine import Engine, Hit, Search, Snapshot, open_engine, panics_as_errors, searchable
-from memroute.index.vector_index import ByteRange, VectorIndex
+from memroute.index.vector_index import VectorIndex
 from memroute.priority import Priorities
 from memroute.scope import Scope
 from memroute.store import Connection, Database, blocks, state, vectors
@@ -135,7 +137,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MANIFEST, _VECTORS_FILE, _WORDS = "manifest.json", "signs.bin", "words"
+_MANIFEST, _VECTORS, _WORDS = "manifest.json", "vectors", "words"
+_FILES_CHECKED_PER_CALL = 24  # a large index has hundreds, which successive calls check in turn
 _MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
 
 
@@ -143,71 +146,60 @@ class DamagedIndexError(ValueError):
     """A file of the index is not as it was written."""
 
 
-class Checksum(NamedTuple):
-    """The CRC of a byte range in an index file."""
-
-    stretch: ByteRange
-    crc: int
-
-
 class Checksums:
     """Computes and checks CRCs. A file is read again only if its size or dates change, so checks are cheap."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Path, ByteRange], tuple[tuple[int, ...], int]] = {}
+        self._known: dict[str, tuple[tuple[int, ...], int]] = {}
 
-    def take(self, folder: Path, stretches: Iterable[ByteRange]) -> list[Checksum]:
-        return [Checksum(stretch, self._crc(folder, stretch)) for stretch in stretches]
+    def take(self, folder: Path, names: Iterable[str]) -> dict[str, int]:
+        return {name: self._crc(f"{folder}/{name}") for name in names}
 
-    def check(self, folder: Path, expected: Iterable[Checksum], *, are_open: bool = False) -> None:
+    def check(self, folder: Path, expected: Iterable[tuple[str, int]], *, are_open: bool = False) -> None:
         """Raise DamagedIndexError on a mismatch. With `are_open`, ignore files that a later commit has removed."""
-        for stretch, crc in expected:
+        for name, crc in expected:
             try:
-                if self._crc(folder, stretch) != crc:
-                    raise DamagedIndexError(f"{folder / stretch.name} fails its checksum")
+                if self._crc(f"{folder}/{name}") != crc:
+                    raise DamagedIndexError(f"{folder / name} fails its checksum")
             except FileNotFoundError:
                 if not are_open:
                     raise
 
-    def keep_only(self, folder: Path, current: Iterable[Checksum]) -> None:
-        wanted = {(folder, stretch) for stretch, _ in current}
-        self._known = {key: known for key, known in self._known.copy().items() if key in wanted}
+    def keep_only(self, folder: Path, names: Iterable[str]) -> None:
+        wanted = {f"{folder}/{name}" for name in names}
+        self._known = {path: known for path, known in self._known.copy().items() if path in wanted}
 
-    def _crc(self, folder: Path, stretch: ByteRange) -> int:
-        path = folder / stretch.name
-        status = path.stat()
+    def _crc(self, path: str) -> int:
+        status = os.stat(path)  # noqa: PTH116  pathlib would take several times as long
         stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        known = self._known.get((folder, stretch))
+        known = self._known.get(path)
         if known is None or known[0] != stamp:
-            known = self._known[folder, stretch] = stamp, _read_crc(path, stretch)
+            known = self._known[path] = stamp, _read_crc(Path(path))
         return known[1]
 
 
-def _read_crc(path: Path, stretch: ByteRange) -> int:
+def _read_crc(path: Path) -> int:
     crc = 0
     with path.open("rb") as file:
-        for run in range(stretch.runs):
-            file.seek(stretch.start + run * stretch.stride)
-            for done in range(0, stretch.length, _PIECE_BYTES):
-                crc = zlib.crc32(file.read(min(_PIECE_BYTES, stretch.length - done)), crc)
+        while piece := file.read(_PIECE_BYTES):
+            crc = zlib.crc32(piece, crc)
     return crc
 
 
 class Manifest(BaseModel):
     """Describes the committed index: what built it, how far it has followed the store, and its checksums."""
 
-    layout: Literal[2]  # an index from before this one is built again
+    layout: Literal[3]  # an index from before this one is built again
     store: str
     engine: str
     model: str
     generation: str
     purged: int
-    checksums: list[Checksum]
+    checksums: dict[str, int] = {}  # by file
     feed: int = 0
     blocks_written: int = 0
     terms_written: int = 0
-    last_vector: int = 0
-    vector_rows: int = 0
+    vector_parts: dict[int, int] = {}  # the version of each
 
     def follows(self, now: State) -> bool:
         return self.store == now.store
@@ -258,6 +250,7 @@ class Index:
         self._viewed: Manifest | None = None
         self._fresh_until = 0
         self._checksums = Checksums()
+        self._mapped_files: Iterator[tuple[str, int]] = iter(())
         self._built_after_fault: str | None = None  # a generation
         manifest = self._manifest()  # before the store is read, since another process may be updating both
         with database.read() as connection:
@@ -287,30 +280,31 @@ class Index:
             self.view(connection, state.read(connection))
 
     def lag(self) -> tuple[int, bool]:
-        """How many blocks have changed since the last commit, and whether vectors have been added."""
+        """How many blocks have changed since the last commit, and whether any vectors have."""
         manifest = self._manifest()
         with self._database.read() as connection:
-            feed, last_vector = (manifest.feed, manifest.last_vector) if manifest else (0, 0)
-            return blocks.count_changed_since(connection, feed), vectors.head(connection) > last_vector
+            feed, parts = (manifest.feed, manifest.vector_parts) if manifest else (0, {})
+            return blocks.count_changed_since(connection, feed), vectors.part_versions(connection) != parts
 
     def commit(self, *, purge: bool = False, only_vectors: bool = False) -> None:
-        """Catch up with the store. With `purge`, start afresh if anything was erased since the index was built."""
+        """Catch up with the store. With `purge`, leave nothing of what has been erased in any file."""
         with self._writing, self._database.read() as connection:
             now, manifest = state.read(connection), self._manifest()
             wanted = (now.store, self._engine_name, now.model)
             fits = manifest is not None and (manifest.store, manifest.engine, manifest.model) == wanted
-            if manifest is None or not fits or (purge and manifest.purged < now.purged):
+            if manifest is None or not fits:
+                return self._build(connection, now)
+            manifest, moment = manifest.model_copy(), now._replace(feed=manifest.feed) if only_vectors else now
+            try:
+                self._extend(connection, moment, manifest, replace=True)
+            except (OSError, ValueError):
+                log.warning("the index in %s cannot be extended; building it again", self._folder)
+                return self._build(connection, now)
+            if purge and manifest.purged < now.purged:  # Whoosh keeps the terms of deleted blocks
                 self._build(connection, now)
-            else:
-                try:
-                    self._extend(
-                        connection, now._replace(feed=manifest.feed) if only_vectors else now, manifest, replace=True
-                    )
-                except (OSError, ValueError):
-                    log.warning("the index in %s cannot be extended; building it again", self._folder)
-                    self._build(connection, now)
-                if purge:
-                    self._remove_other_generations()  # a crash may have left one
+            elif purge:
+                self._remove_unused()  # a crash may have left some
+            return None
 
     def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
         with self._writing, self._database.read() as connection:
@@ -323,7 +317,7 @@ class Index:
             if manifest is None:
                 return []  # the next search builds one
             try:
-                Checksums().check(self._folder / manifest.generation, manifest.checksums)
+                Checksums().check(self._folder / manifest.generation, manifest.checksums.items())
             except (OSError, ValueError) as error:
                 log.warning("the index is damaged; building it again: %s", error)
                 self.rebuild()
@@ -335,18 +329,16 @@ class Index:
         if manifest is None or not manifest.follows(now):
             raise FileNotFoundError(self._folder / _MANIFEST)
         home = self._folder / manifest.generation
-        if self._view and manifest == self._viewed:
-            # An engine reads its JSON files only on opening, and a commit in progress replaces them.
-            mapped = (checksum for checksum in manifest.checksums if not checksum.stretch.name.endswith(".json"))
-            self._checksums.check(home, mapped, are_open=True)
+        if self._view and (manifest is self._viewed or manifest == self._viewed):
+            self._checksums.check(home, islice(self._mapped_files, _FILES_CHECKED_PER_CALL), are_open=True)
         else:
-            self._checksums.check(home, manifest.checksums)
+            self._checksums.check(home, manifest.checksums.items())
             self._checksums.keep_only(home, manifest.checksums)
+            # Vectors and an engine's JSON files are read only on opening, and a commit in progress replaces the latter.
+            self._mapped_files = cycle([f for f in manifest.checksums.items() if not f[0].endswith((".json", ".npy"))])
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
-            rows, earlier = manifest.vector_rows, self._view.vectors if self._view else None
-            nearby = (
-                vector_index.VectorIndex(home / _VECTORS_FILE, rows, manifest.dimensions, earlier) if rows else None
-            )
+            parts, earlier = manifest.vector_parts, self._view.vectors if self._view else None
+            nearby = VectorIndex(home / _VECTORS, parts, earlier) if parts and manifest.model else None
             if self._view and self._viewed and self._viewed.has_words_of(manifest):
                 self._view = replace(self._view, vectors=nearby)
             else:
@@ -390,30 +382,30 @@ class Index:
 
     def _manifest(self) -> Manifest | None:
         try:
-            return Manifest.model_validate_json((self._folder / _MANIFEST).read_bytes())
+            return _parsed_manifest((self._folder / _MANIFEST).read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
     def _build(self, connection: Connection, now: State, advance: Callable[[int], None] = lambda _: None) -> None:
         manifest = Manifest(
-            layout=2,
+            layout=3,
             store=now.store,
             engine=self._engine_name,
             model=now.model,
             generation=secrets.token_hex(6),
             purged=now.purged,
-            checksums=[],
         )
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             (self._folder / manifest.generation / _WORDS).mkdir(parents=True)
+            (self._folder / manifest.generation / _VECTORS).mkdir()
             self._extend(connection, now, manifest, replace=False, advance=advance)
         except MemrouteError:
             raise
         except (OSError, ValueError) as error:  # Tantivy reports every failure as a ValueError
             raise StorageError(f"the index in {self._folder} cannot be written: {error}") from error
         finally:
-            self._remove_other_generations()
+            self._remove_unused()
 
     def _extend(
         self,
@@ -424,13 +416,13 @@ class Index:
         replace: bool,
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
-        home, last_vector = self._folder / manifest.generation, vectors.head(connection)
-        self._checksums.check(home, manifest.checksums)  # first, or new checksums would hide existing damage
-        if replace and now.feed == manifest.feed and last_vector <= manifest.last_vector:
+        home, parts = self._folder / manifest.generation, vectors.part_versions(connection)
+        self._checksums.check(home, manifest.checksums.items())  # first, or new checksums would hide existing damage
+        if replace and now.feed == manifest.feed and parts == manifest.vector_parts:
             return
 
-        def contents() -> Iterator[blocks.IndexedBlock]:
-            for content in map(searchable, blocks.changed_since(connection, manifest.feed)):
+        def contents(engine: Engine) -> Iterator[IndexedBlock]:
+            for content in map(searchable, _to_write(connection, manifest.feed, engine.part_blocks)):
                 self._priorities.answering.wait_if_busy()
                 manifest.blocks_written += 1
                 manifest.terms_written += content.terms.count(" ")
@@ -439,28 +431,44 @@ class Index:
 
         if now.feed > manifest.feed or not replace:
             with panics_as_errors:
-                open_engine(manifest.engine, home / _WORDS, create=not replace).write(contents(), replace=replace)
-        if last_vector > manifest.last_vector:
-            embedded = vectors.after(connection, manifest.last_vector)
-            manifest.vector_rows = vector_index.append(
-                home / _VECTORS_FILE,
-                manifest.vector_rows,
-                manifest.dimensions,
-                embedded,
-                self._priorities.answering.wait_if_busy,
-            )
-        manifest.feed, manifest.last_vector = now.feed, max(last_vector, manifest.last_vector)
-        rows = manifest.vector_rows
-        vector_stretches = vector_index.byte_ranges(home / _VECTORS_FILE, rows, manifest.dimensions) if rows else []
-        manifest.checksums = self._checksums.take(home, [*_word_files(home), *vector_stretches])
+                engine = open_engine(manifest.engine, home / _WORDS, create=not replace)
+                engine.write(contents(engine), replace=replace)
+            if engine.part_blocks:
+                manifest.purged = now.purged
+        vector_files = {part: f"{_VECTORS}/{vector_index.file_name(part, parts[part])}" for part in parts if now.model}
+        for part, name in vector_files.items():
+            if name not in manifest.checksums:
+                self._priorities.answering.wait_if_busy()
+                vector_index.write_part(home / name, manifest.dimensions, vectors.in_part(connection, part))
+        manifest.feed, manifest.vector_parts = now.feed, parts
+        manifest.checksums = self._checksums.take(home, [*_word_files(home), *vector_files.values()])
         self._checksums.keep_only(home, manifest.checksums)
         write_durably(self._folder / _MANIFEST, manifest.model_dump_json().encode())
+        self._remove_unused()
 
-    def _remove_other_generations(self) -> None:
+    def _remove_unused(self) -> None:
+        """Remove other generations, and replaced parts of the vector index."""
         manifest = self._manifest()
         for path in self._folder.glob("*"):
             if path.is_dir() and (manifest is None or path.name != manifest.generation):
                 shutil.rmtree(path)
+        for path in self._folder.glob(f"*/{_VECTORS}/*"):
+            if manifest and f"{_VECTORS}/{path.name}" not in manifest.checksums:
+                path.unlink()
+
+
+@lru_cache(maxsize=4)
+def _parsed_manifest(content: bytes) -> Manifest:
+    """Every call reads the manifest. The result is shared, so copy it before changing it."""
+    return Manifest.model_validate_json(content)
+
+
+def _to_write(connection: Connection, feed: int, part_blocks: int | None) -> Iterator[IndexedBlock]:
+    """The blocks that have changed since `feed`; or, for an engine that has parts, all the blocks of their parts."""
+    if not part_blocks:
+        return blocks.changed_since(connection, feed)
+    starts = sorted({key - key % part_blocks for key in blocks.keys_changed_since(connection, feed)})
+    return chain.from_iterable(blocks.indexed_between(connection, start, start + part_blocks) for start in starts)
 
 
 def _unless_too_many(contents: Iterable[blocks.IndexedBlock]) -> list[blocks.IndexedBlock] | None:
@@ -473,8 +481,7 @@ def _unless_too_many(contents: Iterable[blocks.IndexedBlock]) -> list[blocks.Ind
     return found
 
 
-def _word_files(home: Path) -> Iterator[ByteRange]:
+def _word_files(home: Path) -> list[str]:
     """The keyword engine's files, except the empty ones, which are locks."""
-    for path in sorted((home / _WORDS).iterdir()):
-        if path.is_file() and (size := path.stat().st_size):
-            yield ByteRange(f"{_WORDS}/{path.name}", 0, size)
+    with os.scandir(home / _WORDS) as entries:
+        return sorted(f"{_WORDS}/{entry.name}" for entry in entries if entry.is_file() and entry.stat().st_size)

@@ -1,19 +1,31 @@
-"""The default keyword engine, on Tantivy."""
+"""The default keyword engine, on Tantivy.
+
+Tantivy keeps a deleted document's terms until it merges the segment, and its Python API cannot ask for a merge. So
+nothing is ever deleted here. Each part of the blocks is indexed by itself, and its segments take the place of that
+part's earlier ones in the index's `meta.json`. A search then reads all parts as one index.
+"""
 
 import json
+import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import tantivy
 from tantivy import FieldType, Occur, Query
 
 from memroute.clock import BEGINNING, END
+from memroute.files import write_durably
 from memroute.index.engine import Hit, Search, idf
 from memroute.scope import Scope
 from memroute.store.batches import in_batches
 from memroute.store.blocks import IndexedBlock
 
+PART_BLOCKS = 2048
+_META, _DRAFT = "meta.json", "draft"
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000
 _MOST_COUNTED = 1000  # blocks with one term, in all channels; beyond it a few too many change no rank
@@ -36,17 +48,37 @@ _SCHEMA = _schema()
 class TantivyEngine:
     """An `Engine` that keeps its index with Tantivy."""
 
+    part_blocks: int | None = PART_BLOCKS
+
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder = folder
         self._index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
         self._index.config_reader(reload_policy="manual")
 
     def write(self, contents: Iterable[IndexedBlock], *, replace: bool) -> None:
-        writer = self._index.writer(_WRITER_BYTES, 1)
+        meta = json.loads((self._folder / _META).read_bytes())
+        segments = defaultdict[int, list[dict[str, Any]]](list)
+        for part, segment in zip(json.loads(meta.get("payload", "[]")), meta["segments"], strict=True):
+            segments[part].append(segment)
+        for part, its_blocks in groupby(contents, lambda content: content.key // PART_BLOCKS):
+            segments[part] = self._write_part(its_blocks)
+        meta["segments"] = [segment for part in sorted(segments) for segment in segments[part]]
+        meta["payload"] = json.dumps([part for part in sorted(segments) for _ in segments[part]])
+        write_durably(self._folder / _META, json.dumps(meta).encode())
+        in_use = set(map(_file_stem, meta["segments"]))
+        for path in self._folder.iterdir():
+            if path.name != _META and not path.name.startswith(".") and path.stem not in in_use:
+                path.unlink()
+
+    def _write_part(self, contents: Iterable[IndexedBlock]) -> list[dict[str, Any]]:
+        """Index the blocks in a folder of their own, move the files here, and return the segments' descriptions."""
+        draft = self._folder / _DRAFT
+        if draft.exists():  # left by a crash
+            shutil.rmtree(draft)
+        draft.mkdir()
+        writer = tantivy.Index(_SCHEMA, str(draft)).writer(_WRITER_BYTES, 1)
         try:
             for content in contents:
-                if replace:
-                    writer.delete_documents_by_term("block", content.key)
                 if content.terms:
                     document = tantivy.Document()
                     document.add_text("terms", content.terms)
@@ -55,36 +87,41 @@ class TantivyEngine:
                     writer.add_document(document)
             writer.commit()
         finally:
-            writer.wait_merging_threads()  # and lets go of the writer, for whichever process is next
+            writer.wait_merging_threads()
+        segments: list[dict[str, Any]] = json.loads((draft / _META).read_bytes())["segments"]
+        for segment in segments:
+            for path in draft.glob(f"{_file_stem(segment)}.*"):
+                path.replace(self._folder / path.name)
+        shutil.rmtree(draft)
+        return segments
 
     def snapshot(self) -> "_Snapshot":
         self._index.reload()
-        # Only this file tells how many blocks there are with their replaced versions.
-        segments = json.loads((self._folder / "meta.json").read_bytes())["segments"]
-        return _Snapshot(self._index.searcher(), sum(segment["max_doc"] for segment in segments))
+        return _Snapshot(self._index.searcher())
+
+
+def _file_stem(segment: dict[str, Any]) -> str:
+    return str(segment["segment_id"]).replace("-", "")
 
 
 class _Snapshot:
     """One committed state of a Tantivy index."""
 
-    def __init__(self, searcher: tantivy.Searcher, versions: int) -> None:
-        self._searcher, self._versions = searcher, versions
+    def __init__(self, searcher: tantivy.Searcher) -> None:
+        self._searcher, self._blocks = searcher, searcher.num_docs
         self._last_held = frozenset[int](), frozenset[int]()
-        self._versions_holding = lru_cache(maxsize=4096)(partial(searcher.doc_freq, "terms"))
+        self._blocks_holding = lru_cache(maxsize=4096)(partial(searcher.doc_freq, "terms"))
 
     def size(self, scope: Scope, without: frozenset[int]) -> int:
         if scope.is_unrestricted:
-            return self._searcher.num_docs - len(self._held_of(without))
+            return self._blocks - len(self._held_of(without))
         return self._count(_filters(scope), without)
 
     def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
-        versions = self._versions_holding(term)  # replaced ones too, until their segment is merged
-        if not versions or (scope.is_unrestricted and (versions > _MOST_COUNTED or self._is_current(without))):
-            return versions
+        holding = self._blocks_holding(term)
+        if not holding or (scope.is_unrestricted and (holding > _MOST_COUNTED or not self._held_of(without))):
+            return holding
         return self._count([_term(term), *(() if scope.is_unrestricted else _filters(scope))], without)
-
-    def _is_current(self, without: frozenset[int]) -> bool:
-        return self._versions == self._searcher.num_docs and not self._held_of(without)
 
     def _count(self, required: list[Query], without: frozenset[int]) -> int:
         query = _all_of(required)
@@ -132,9 +169,9 @@ class _Snapshot:
     def _any_of(self, search: Search) -> Query:
         clauses = []
         for term, weight in search.weights.items():
-            if holding := self._versions_holding(term):
+            if holding := self._blocks_holding(term):
                 # Tantivy multiplies by an IDF of its own, taken over blocks that this scope cannot see.
-                boost = weight / idf(holding, self._versions)
+                boost = weight / idf(holding, self._blocks)
                 clauses.append((Occur.Should, Query.boost_query(_term(term), boost)))
         return Query.boolean_query(clauses)
 

@@ -16,7 +16,9 @@ from memroute.store.blocks import IndexedBlock
 
 
 class WhooshEngine:
-    """An `Engine` that keeps its index with Whoosh."""
+    """An `Engine` that keeps its index with Whoosh. It indexes too slowly to write whole parts at each commit."""
+
+    part_blocks: int | None = None
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder = folder

@@ -270,12 +270,12 @@ class Applier:
                 "decision": m.decision if turn.assistant or m.fact else None,
                 "url": m.url or None,
                 "markup": markup,
+                "text": text,
                 "expires_at": m.expires_at and clock.to_micros(m.expires_at),
             }
             for turn, (_, m, _, markup, *_), text, block in zip(turns, said, texts, homes, strict=True)
         )
         messages.add(connection, rows)
-        messages.put_texts(connection, {turn.key: text for turn, text in zip(turns, texts, strict=True)})
         vectors.enqueue(connection, ((turn.at, turn.key) for turn in turns if turn.traits & Trait.SUBSTANCE.value))
         speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
         tokens = [each.analysis.of_prose.tokens for each in said]

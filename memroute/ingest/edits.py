@@ -67,7 +67,6 @@ def replace_content(connection: Connection, message: messages.StoredMessage, con
     """Store a message's new content. The caller must then read its facts again and refresh its block."""
     text, markup = pack(content)
     messages.change(connection, [{"message": message.key, **analysed(text, markup, message.traits)}])
-    messages.drop_texts(connection, [message.key])
     messages.put_texts(connection, {message.key: text.encode()})
     vectors.remove(connection, [message.key])
     vectors.enqueue(connection, [(message.at, message.key)])

@@ -192,7 +192,9 @@ class EmbeddingWorker:
             batch = messages.by_key(connection, vectors.newest_waiting(connection, _BATCH))
             batch.sort(key=lambda message: (message.at, message.key), reverse=True)
             texts = {message.key: self._text_of(connection, message) for message in batch}
-            made = {key: stored.model for key, stored in vectors.of(connection, texts).items()}
+            stored = vectors.of(connection, texts)
+        hot = {message.key for message in batch if message.text is not None}  # a restored one needs full vectors again
+        made = {key: each.model for key, each in stored.items() if not (each.are_signs and key in hot)}
         deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[StoredMessage, Vectors, set[str]]]()
         postponed = set[int]()
         for message in batch:

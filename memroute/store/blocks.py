@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
 
 from memroute.clock import END
 from memroute.store import state
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
-from memroute.store.tables import blocks, messages, outdated_blocks, texts
+from memroute.store.tables import annotations, blocks, messages, outdated_blocks
 
 
 class Block(NamedTuple):
@@ -63,12 +63,13 @@ _NEXT = select(
     select(func.coalesce(func.max(_c.key), 0) + 1).scalar_subquery(),
     select(func.coalesce(func.max(_c.number), 0) + 1).where(_c.channel == bindparam("channel")).scalar_subquery(),
 )
-_CHANGED = (
-    select(_c.key, _c.channel, _c.first_at, _c.last_at, _m.author, _m.terms)
+_WITH_TERMS = (
+    select(_c.key, _c.channel, _c.first_at, _c.last_at, _m.author, annotations.c.terms)
     .outerjoin(messages, _m.block == _c.key)
-    .where(_c.version > bindparam("after"))
-    .order_by(_c.version, _c.key)
+    .outerjoin(annotations, annotations.c.key == _m.annotation_key)
 )
+_CHANGED = _WITH_TERMS.where(_c.version > bindparam("after")).order_by(_c.version, _c.key)
+_BETWEEN = _WITH_TERMS.where(_c.key >= bindparam("start"), _c.key < bindparam("stop")).order_by(_c.key)
 
 
 def _summed(value: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -84,7 +85,7 @@ _REFRESH = (
         last_at=_summed(func.max(_m.at)),
         messages=_summed(func.count()),
         size=_summed(func.sum(_m.size)),
-        hot=_summed(func.count().filter(exists().where(texts.c.message == _m.key))),
+        hot=_summed(func.count(_m.text_key)),
     )
 )
 
@@ -119,7 +120,19 @@ def refresh(connection: Connection, keys: Collection[int]) -> None:
 
 
 def changed_since(connection: Connection, version: int) -> Iterator[IndexedBlock]:
-    rows = connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 2000})
+    return _indexed(connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 2000}))
+
+
+def keys_changed_since(connection: Connection, version: int) -> list[int]:
+    return list(connection.execute(select(_c.key).where(_c.version > version)).scalars())
+
+
+def indexed_between(connection: Connection, start: int, stop: int) -> Iterator[IndexedBlock]:
+    """The blocks whose keys are from `start` up to but not including `stop`, in order."""
+    return _indexed(connection.execute(_BETWEEN, {"start": start, "stop": stop}).all())
+
+
+def _indexed(rows: Iterable[Row[*tuple[Any, ...]]]) -> Iterator[IndexedBlock]:
     for (key, channel, first_at, last_at), members in groupby(rows, lambda row: row[:4]):
         terms = "".join([f"{terms}{author_term(author)}" for *_, author, terms in members if author])
         yield IndexedBlock(key, channel, first_at, last_at, terms)

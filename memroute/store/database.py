@@ -1,7 +1,6 @@
 """Opens the store, checks its format, and hands out transactions and locks."""
 
 import hashlib
-import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sqlalchemy import Connection, Table, delete, insert, inspect, select
+from sqlalchemy import Connection, Table, delete, func, insert, inspect, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from memroute.errors import NewerDataError, StorageError, needing_extra
@@ -24,6 +23,7 @@ _UNHEALTHY_SECONDS = 3  # after a failed write, since a full disk may still take
 _TRIAL_KEY, _TRIAL_BYTES = "trial write", 1 << 18
 
 _ROWS_AT_ONCE = 500
+_REWRITING_LOCK = "rewriting"
 
 
 class _RollBackError(Exception):
@@ -100,8 +100,14 @@ class Database:
 
     def scrub(self) -> None:
         """Remove what deleted rows have left in the database's files."""
-        with self._backend.explaining():
+        with self._backend.explaining(), self.lock(_REWRITING_LOCK):
             self._backend.scrub()
+
+    def reclaim(self) -> None:
+        """Give the space of removed content back to the disk, if enough is wasted. Writers wait meanwhile."""
+        with self._backend.explaining(), self.lock(_REWRITING_LOCK).if_free() as has_lock:
+            if has_lock:
+                self._backend.reclaim()
 
     def size(self) -> int:
         with self.read() as connection:
@@ -160,7 +166,7 @@ def _backend(place: Path | StoreSettings, *, read_only: bool) -> dialect.Backend
         return Sqlite(place, read_only=read_only)
     with needing_extra("cluster", "store.url"):
         from memroute.store.dialect.postgres import Postgres
-    return Postgres(place.url.get_secret_value(), math.inf if place.rewrite_mb is None else place.rewrite_mb * 1e6)
+    return Postgres(place.url.get_secret_value())
 
 
 def copy(source: Connection, target: Connection, advance: Callable[[int, int], None] = lambda *_: None) -> int:
@@ -168,6 +174,8 @@ def copy(source: Connection, target: Connection, advance: Callable[[int, int], N
     total = 0
     for done, table in enumerate(metadata.tables.values(), 1):
         target.execute(delete(table))
+        if table in tables.APPEND_ONLY:
+            dialect.add_partitions(target, table, source.execute(select(func.max(table.c.key))).scalar() or 0)
         written, names = 0, table.columns.keys()
         for batch in in_batches(_rows(source, table), _ROWS_AT_ONCE):
             target.execute(insert(table), [dict(zip(names, row, strict=True)) for row in batch])
@@ -179,7 +187,8 @@ def copy(source: Connection, target: Connection, advance: Callable[[int, int], N
 
 
 def _rows(connection: Connection, table: Table) -> Iterator[Sequence[Any]]:
-    return iter(connection.execute(select(table), execution_options={"yield_per": _ROWS_AT_ONCE}))
+    query = select(table).order_by(table.c.key) if table in tables.APPEND_ONLY else select(table)
+    return iter(connection.execute(query, execution_options={"yield_per": _ROWS_AT_ONCE}))
 
 
 def _digest(row: Sequence[Any]) -> int:

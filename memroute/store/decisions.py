@@ -7,8 +7,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
 from memroute import clock
+from memroute.store import contents
 from memroute.store.batches import MANY, rows_for, run_each, run_for
-from memroute.store.tables import decisions
+from memroute.store.tables import decisions, explanations
 
 MOST_KEPT = 100_000
 _FEW = 8
@@ -28,16 +29,21 @@ class Decision(NamedTuple):
 
 
 _c = decisions.c
+_EXPLANATION = select(explanations.c.explanation).where(explanations.c.key == _c.explanation_key).scalar_subquery()
 
 
 def add(connection: Connection, made: Iterable[Decision]) -> None:
-    rows = (d._asdict() | {"sources": json.dumps(d.sources), "blocks": json.dumps(d.blocks)} for d in made)
+    rows = [d._asdict() | {"sources": json.dumps(d.sources), "blocks": json.dumps(d.blocks)} for d in made]
+    explained = [{"explanation": row["explanation"]} for row in rows if row["explanation"] is not None]
+    keys = iter(contents.add(connection, explanations, explained))
+    for row in rows:
+        row["explanation_key"] = None if row.pop("explanation") is None else next(keys)
     run_each(connection, insert(decisions), rows)
 
 
 def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:
     """Whether the decision is there, and its explanation unless an erasure took it."""
-    row = connection.execute(select(_c.explanation).where(_c.id == id)).first()
+    row = connection.execute(select(_EXPLANATION).where(_c.id == id)).first()
     return row is not None, row[0] if row else None
 
 
@@ -47,7 +53,7 @@ def latest_explanations(connection: Connection, channel: str | None, limit: int)
 
 def page(connection: Connection, channel: str | None, before: int, limit: int) -> list[tuple[int, bytes]]:
     """When each was made and its explanation, newest first."""
-    query = select(_c.at, _c.explanation).where(_c.explanation.is_not(None), _c.at < before)
+    query = select(_c.at, _EXPLANATION).where(_c.explanation_key.is_not(None), _c.at < before)
     query = query.where(_c.channel == channel) if channel else query
     return [(at, explanation) for at, explanation in connection.execute(query.order_by(_c.at.desc()).limit(limit))]
 
@@ -70,21 +76,23 @@ def askers(connection: Connection, ids: Collection[str]) -> dict[str, tuple[str,
 
 
 def expire(connection: Connection, before: int) -> None:
-    connection.execute(delete(decisions).where(_c.at < before))
-    connection.execute(delete(decisions).where(_c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery()))
+    for is_old in (_c.at < before, _c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery()):
+        removed = connection.execute(delete(decisions).where(is_old).returning(_c.explanation_key))
+        contents.blank(connection, explanations, removed.scalars().all())
 
 
 def scrub(connection: Connection, blocks: set[int], askers: Collection[tuple[str | None, str | None]]) -> None:
     """Drop the explanations that read these blocks, or answered a (channel, speaker); None matches any."""
-    query = select(_c.key, _c.channel, _c.speaker, _c.blocks).where(_c.explanation.is_not(None))
+    query = select(_c.key, _c.explanation_key, _c.channel, _c.speaker, _c.blocks).where(_c.explanation_key.is_not(None))
     if 0 < len(blocks) + len(askers) <= _FEW:  # as for one deleted message: the database passes over most rows itself
         reading = (_c.blocks.contains(str(block)) for block in blocks)
         asking = (_c.speaker == speaker if speaker else _c.channel == channel for channel, speaker in askers)
         query = query.where(or_(*reading, *asking))
-    touched = [
-        key
-        for key, channel, speaker, read in connection.execute(query)
+    touched = {
+        key: explanation_key
+        for key, explanation_key, channel, speaker, read in connection.execute(query)
         if any(asker in askers for asker in ((channel, speaker), (channel, None), (None, speaker)))
         or not blocks.isdisjoint(json.loads(read))
-    ]
-    run_for(connection, update(decisions).where(_c.key.in_(MANY)).values(explanation=None, speaker=""), touched)
+    }
+    contents.blank(connection, explanations, touched.values())
+    run_for(connection, update(decisions).where(_c.key.in_(MANY)).values(explanation_key=None, speaker=""), touched)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from memroute.store import provenance
+from memroute.store import contents, provenance
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.blocks import Block
 from memroute.store.provenance import Kind
-from memroute.store.tables import blocks, keypoints, reviews
+from memroute.store.tables import blocks, keypoint_texts, keypoints, reviews
 from memroute.text.parts import OWN, Attribution
 
 
@@ -27,8 +27,10 @@ class Point(NamedTuple):
     origin: Attribution = OWN
 
 
-_c = keypoints.c
-_IN_BLOCKS = select(keypoints).where(_c.block.in_(MANY)).order_by(_c.key)
+_c, _t = keypoints.c, keypoint_texts.c
+_ALL = select(_c.key, _c.block, _c.message, _c.kind, _c.corrected, _t.text, _t.origin)
+_ALL = _ALL.outerjoin(keypoint_texts, _t.key == _c.text_key)
+_IN_BLOCKS = _ALL.where(_c.block.in_(MANY)).order_by(_c.key)
 _ADD = insert(keypoints).returning(_c.key, sort_by_parameter_order=True)
 
 
@@ -36,10 +38,10 @@ def add(connection: Connection, points: Sequence[Point]) -> None:
     """The points' own keys are ignored."""
     if not points:
         return
+    texts = [{"text": point.text.encode(), "origin": _packed(point.origin)} for point in points]
     rows = [
-        {"block": p.block, "message": p.message, "kind": p.kind, "corrected": p.corrected, "text": p.text.encode()}
-        | {"origin": _packed(p.origin)}
-        for p in points
+        {"block": p.block, "message": p.message, "kind": p.kind, "corrected": p.corrected, "text_key": text_key}
+        for p, text_key in zip(points, contents.add(connection, keypoint_texts, texts), strict=True)
     ]
     keyed = zip(connection.execute(_ADD, rows).scalars().all(), points, strict=True)
     provenance.add(connection, Kind.KEYPOINT, ((key, source) for key, point in keyed for source in point.sources))
@@ -55,14 +57,24 @@ def in_blocks(connection: Connection, blocks: Collection[int]) -> list[Point]:
 
 
 def attribute(connection: Connection, key: int, origin: Attribution) -> None:
-    connection.execute(update(keypoints).where(_c.key == key).values(origin=_packed(origin)))
+    _replace_text(connection, key, origin=_packed(origin))
 
 
 def correct(connection: Connection, key: int, text: str) -> None:
-    connection.execute(update(keypoints).where(_c.key == key).values(text=text.encode(), corrected=True))
+    _replace_text(connection, key, text=text.encode())
+    connection.execute(update(keypoints).where(_c.key == key).values(corrected=True))
+
+
+def _replace_text(connection: Connection, key: int, **changed: bytes | None) -> None:
+    old = connection.execute(_ALL.add_columns(_c.text_key).where(_c.key == key)).one()
+    contents.blank(connection, keypoint_texts, [old.text_key])
+    [new] = contents.add(connection, keypoint_texts, [{"text": old.text, "origin": old.origin} | changed])
+    connection.execute(update(keypoints).where(_c.key == key).values(text_key=new))
 
 
 def remove(connection: Connection, keys: Collection[int]) -> None:
+    found = rows_for(connection, select(_c.text_key).where(_c.key.in_(MANY)), keys)
+    contents.blank(connection, keypoint_texts, [text_key for (text_key,) in found])
     run_for(connection, delete(keypoints).where(_c.key.in_(MANY)), keys)
     provenance.remove(connection, Kind.KEYPOINT, keys)
 

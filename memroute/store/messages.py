@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
 
+from memroute.store import contents
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
-from memroute.store.tables import messages, revisions, texts
+from memroute.store.tables import annotations, messages, revisions, texts
 
 
 class StoredMessage(NamedTuple):
@@ -33,8 +34,17 @@ class StoredMessage(NamedTuple):
     text: bytes | None  # None while it is in the cold store
 
 
-_c = messages.c
-_ALL = select(*_c[StoredMessage._fields[:-1]], texts.c.text).outerjoin(texts, texts.c.message == _c.key)
+_c, _a = messages.c, annotations.c
+_ANNOTATED = ("terms", "name", "url", "markup")
+_ALL = (
+    select(*((_a if field in _ANNOTATED else _c)[field] for field in StoredMessage._fields[:-1]), texts.c.text)
+    .select_from(messages)
+    .outerjoin(annotations, _a.key == _c.annotation_key)
+    .outerjoin(texts, texts.c.key == _c.text_key)
+)
+_CONTENT_KEYS = select(_c.annotation_key, _c.text_key).where(_c.key.in_(MANY))
+_ANNOTATIONS = select(_c.key.label("message"), annotations).join(annotations, _a.key == _c.annotation_key)
+_ANNOTATIONS = _ANNOTATIONS.where(_c.key.in_(MANY))
 _LIVE = _ALL.where(_c.block.is_not(None))
 _NEWEST_FIRST = (_c.at.desc(), _c.key.desc())
 _LIMIT: BindParameter[int] = bindparam("limit")
@@ -74,9 +84,9 @@ _AUTHORS_IN_TOPIC = (
 _AUTHORS_IN_BLOCKS = select(_c.author).where(_c.block.in_(MANY_KEYS), ~_c.assistant)
 _NEXT_KEY = select(func.coalesce(func.max(_c.key), 0) + 1)
 _BLANK: dict[str, Any] = {
-    **dict.fromkeys(("block", "thread", "reply_to", "decision", "url", "markup", "expires_at")),
+    **dict.fromkeys(("block", "thread", "reply_to", "decision", "expires_at", "annotation_key", "text_key")),
     **dict.fromkeys(("topic", "previous", "at", "traits", "size"), 0),
-    **dict.fromkeys(("author", "name", "terms"), ""),
+    "author": "",
     **dict.fromkeys(("assistant", "traced"), False),
 }
 
@@ -97,32 +107,56 @@ def next_key(connection: Connection) -> int:
 
 
 def add(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
+    """Each row has the columns of `messages` and of `annotations`, and the `text`. The rows are used up."""
+    rows = list(rows)
+    annotation_keys = contents.add(connection, annotations, [{f: row.pop(f) for f in _ANNOTATED} for row in rows])
+    text_keys = contents.add(connection, texts, [{"text": row.pop("text")} for row in rows])
+    for row, annotation_key, text_key in zip(rows, annotation_keys, text_keys, strict=True):
+        row["annotation_key"], row["text_key"] = annotation_key, text_key
     run_each(connection, insert(messages), rows)
 
 
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
-    """Each row holds `message`, a key, and the same columns to set."""
+    """Each row holds `message`, a key, and the same columns to set, of `messages` or of `annotations`."""
+    rows = list(rows)
+    if rows and not rows[0].keys().isdisjoint(_ANNOTATED):
+        changed = {row["message"]: row for row in rows}
+        old = rows_for(connection, _ANNOTATIONS, changed)
+        contents.blank(connection, annotations, [row.key for row in old])
+        new = [{field: changed[row.message].get(field, getattr(row, field)) for field in _ANNOTATED} for row in old]
+        rows = [
+            {field: value for field, value in changed[row.message].items() if field not in _ANNOTATED}
+            | {"annotation_key": key}
+            for row, key in zip(old, contents.add(connection, annotations, new), strict=True)
+        ]
     run_each(connection, update(messages).where(_c.key == bindparam("message")), rows)
 
 
 def put_texts(connection: Connection, hot: Mapping[int, bytes]) -> None:
-    run_each(connection, insert(texts), ({"message": key, "text": text} for key, text in hot.items()))
+    """Give these messages their texts, in place of any that they have in the store."""
+    drop_texts(connection, hot)
+    keys = contents.add(connection, texts, [{"text": text} for text in hot.values()])
+    change(connection, ({"message": message, "text_key": key} for message, key in zip(hot, keys, strict=True)))
 
 
 def drop_texts(connection: Connection, keys: Collection[int]) -> None:
-    run_for(connection, delete(texts).where(texts.c.message.in_(MANY)), keys)
+    contents.blank(connection, texts, [row.text_key for row in rows_for(connection, _CONTENT_KEYS, keys)])
+    run_for(connection, update(messages).where(_c.key.in_(MANY)).values(text_key=None), keys)
 
 
 def blank(connection: Connection, keys: Collection[int]) -> None:
+    """Empty these messages, keeping only their channels and ids. Their vectors are removed separately."""
+    found = rows_for(connection, _CONTENT_KEYS, keys)
+    contents.blank(connection, annotations, [row.annotation_key for row in found])
+    contents.blank(connection, texts, [row.text_key for row in found])
     run_for(connection, update(messages).where(_c.key.in_(MANY)).values(_BLANK), keys)
-    drop_texts(connection, keys)
 
 
 def add_tombstones(connection: Connection, channel: int, ids: Collection[str]) -> None:
     """Reserve these ids with empty rows, so that a message arriving later under one of them is refused."""
     if free := sorted(set(ids) - taken_ids(connection, channel, ids)):
         keyed = enumerate(free, next_key(connection))
-        add(connection, ({"key": key, "channel": channel, "id": id, **_BLANK} for key, id in keyed))
+        run_each(connection, insert(messages), ({"key": k, "channel": channel, "id": id, **_BLANK} for k, id in keyed))
 
 
 def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:
@@ -221,7 +255,8 @@ def ids_between(
     connection: Connection, channels: Collection[int], times: tuple[int, int], threads: tuple[str, str]
 ) -> list[tuple[int, str, str | None, bool]]:
     """The channel, id, thread and whether it has markup: of replies by their thread's id, and of others by time."""
-    query = select(_c.channel, _c.id, _c.thread, _c.markup.is_not(None))
+    query = select(_c.channel, _c.id, _c.thread, _a.markup.is_not(None))
+    query = query.outerjoin(annotations, _a.key == _c.annotation_key)
     query = query.where(_c.channel.in_(channels), _c.block.is_not(None))
     roots = query.where(_c.thread.is_(None), _c.at >= times[0], _c.at < times[1])
     replies = query.where(_c.thread >= threads[0], _c.thread < threads[1])

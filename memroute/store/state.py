@@ -37,7 +37,7 @@ def note_audience_change(connection: Connection) -> None:
 
 
 def outdate_indexes(connection: Connection) -> None:
-    """Every index built so far must be built again."""
+    """Note that every index committed so far may hold erased words."""
     connection.execute(update(state).values(purged=advance_feed(connection)))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 FORMAT = 3
+PARTITION_KEYS = 1 << 16  # in one partition of an append-only table
 
 metadata = MetaData()
 
@@ -18,6 +19,11 @@ def _key(name: str = "key") -> Column[Any]:
 
 def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
+
+
+def _append_only(name: str, *columns: Column[Any]) -> Table:
+    """A table that only `contents.py` writes. A blanked row is all nulls, and a live row's first column is not null."""
+    return Table(name, metadata, Column("key", Key, primary_key=True, autoincrement=False), *columns)
 
 
 def _partial(name: str, *columns: str, where: str) -> Index:
@@ -84,18 +90,17 @@ messages = Table(
     _required("previous", BigInteger),  # the message that it follows or answers, or 0
     _required("at", BigInteger),
     _required("author", Text),
-    _required("name", Text),
     _required("assistant", Boolean),
     _required("traced", Boolean),  # a reply of the bot's whose sources are all in `provenance`
     _required("traits", Integer),
     _required("size", Integer),
-    _required("terms", Text),
     Column("thread", Text),
     Column("reply_to", Text),
     Column("decision", Text),
-    Column("url", Text),
-    Column("markup", LargeBinary),  # JSON of the parts that the platform marked, and of the files
     Column("expires_at", BigInteger),
+    Column("annotation_key", BigInteger),  # null once erased
+    Column("text_key", BigInteger),  # null once compacted
+    Column("vector_key", BigInteger),
     _partial("messages_by_expiry", "expires_at", where="expires_at IS NOT NULL"),
     Index("messages_by_id", "channel", "id", unique=True),
     Index("messages_by_time", "channel", "at"),
@@ -106,8 +111,17 @@ messages = Table(
     _partial("messages_by_decision", "decision", where="decision IS NOT NULL"),
 )
 
-# The hot tier. It is a table of its own so that compaction frees whole pages.
-texts = Table("texts", metadata, _key("message"), _required("text", LargeBinary))
+# The hot tier.
+texts = _append_only("texts", Column("text", LargeBinary))
+
+# What the store keeps of a message's words in either tier.
+annotations = _append_only(
+    "annotations",
+    Column("terms", Text),
+    Column("name", Text),  # the author's display name
+    Column("url", Text),
+    Column("markup", LargeBinary),  # JSON of the parts that the platform marked, and of the files
+)
 
 # Every text that an edited message has had, for auditors. An edit may be here before its message.
 revisions = Table(
@@ -177,10 +191,15 @@ keypoints = Table(
     _required("message", BigInteger),  # whose author is the speaker
     _required("kind", Text),
     _required("corrected", Boolean),
-    _required("text", LargeBinary),
-    Column("origin", LargeBinary),  # JSON of whose words it holds; null for the speaker's own
+    _required("text_key", BigInteger),
     Index("keypoints_by_block", "block"),
     sqlite_autoincrement=True,
+)
+
+keypoint_texts = _append_only(
+    "keypoint_texts",
+    Column("text", LargeBinary),
+    Column("origin", LargeBinary),  # JSON of whose words it holds; null for the speaker's own
 )
 
 # Compacted blocks whose key points lack so many names, numbers and dates, until an operator has looked.
@@ -212,14 +231,19 @@ names = Table(
     sqlite_with_rowid=False,
 )
 
-vectors = Table(
+vectors = _append_only(
     "vectors",
+    Column("data", LargeBinary),  # one row of int8 for each passage of the message
+    Column("model", Integer),  # 1 for the multilingual one
+    Column("packed_dimensions", Integer),  # set for a cold message, whose rows hold only this many sign bits each
+)
+
+# For each range of message keys, a number that rises when their vectors change. The vector index follows it.
+vector_parts = Table(
+    "vector_parts",
     metadata,
-    _key(),
-    Column("message", BigInteger, nullable=False, unique=True),
-    _required("data", LargeBinary),  # one row of int8 for each passage of the message
-    Column("model", Integer, nullable=False, server_default="0"),  # 1 for the multilingual one
-    sqlite_autoincrement=True,
+    Column("part", Key, primary_key=True, autoincrement=False),
+    _required("version", BigInteger),
 )
 
 # Messages that the trained models have yet to read.
@@ -251,11 +275,13 @@ decisions = Table(
     _required("milliseconds", Float),
     _required("sources", Text),  # the keys of the messages shown, as JSON
     _required("blocks", Text),  # the keys of the blocks read, as JSON
-    Column("explanation", LargeBinary),  # null once an erasure has touched it
+    Column("explanation_key", BigInteger),  # null once an erasure has touched it
     Index("decisions_by_time", "at"),
     Index("decisions_by_channel", "channel", "at"),
     sqlite_autoincrement=True,
 )
+
+explanations = _append_only("explanations", Column("explanation", LargeBinary))
 
 # A receipt for each erasure. It holds ids and counts, never content.
 erasures = Table(
@@ -418,8 +444,24 @@ extractions = Table(
     _partial("extractions_due", "due_at", where="due_at IS NOT NULL"),
 )
 
+# Where removed content may still take up space: a partition of an append-only table, or part 0 of any other table.
+waste = Table(
+    "waste",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("part", BigInteger, primary_key=True, autoincrement=False),
+    _required("bytes", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+APPEND_ONLY = (texts, annotations, vectors, keypoint_texts, explanations)
+# A trigger lists each of these in `waste` when it loses content, and the next erasure then rewrites all of it.
+WATCHED = frozenset({changes, revisions, reactions, names, statements, rulings, subscriptions})
 # These hold only numbers and ids, so an erasure has no words to clear from their files.
 WITHOUT_CONTENT = frozenset(
     {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
     | {statement_links, notices, extractions, postponed, outdated_blocks}
+    | {messages, keypoints, decisions, vector_parts, waste}
 )
+# Every erasure rewrites the rest, such as the stream, so they must stay small.
+ALWAYS_REWRITTEN = frozenset(metadata.tables.values()) - {*APPEND_ONLY, *WATCHED, *WITHOUT_CONTENT}

@@ -122,15 +122,6 @@ async def test_an_erasure_waits_for_a_slow_node_and_not_for_a_dead_one(nodes, po
     other.nodes.leave()
 
 
-def test_a_table_over_the_limit_is_only_vacuumed_and_the_log_says_so(cluster, data, monkeypatch, caplog):
-    monkeypatch.setenv("MEMROUTE_STORE__REWRITE_MB", "0")
-    with opened(data) as services:
-        chat.ingest(services, history())
-
-        assert erasure.erase(services, person=ANN).finished_at
-    assert "the table texts is over store.rewrite_mb" in caplog.text
-
-
 @pytest.mark.parametrize("meanwhile", ["compacts", "erases"])
 def test_a_compactor_that_loses_its_lock_changes_nothing(
     nodes, postgres_server, s3_server, cold_url, monkeypatch, meanwhile

@@ -3,18 +3,16 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 
 from memroute import Memory, StorageError
 from memroute.audience.visibility import EVERYTHING
 from memroute.clock import BEGINNING
-from memroute.index import View, replica, tantivy_engine, vector_index
+from memroute.index import View, tantivy_engine
 from memroute.index.engine import Search, open_engine
 from memroute.index.replica import Overlay
 from memroute.scope import NOTHING, Reach, Scope
 from memroute.store.blocks import IndexedBlock
-from memroute.store.vectors import Embedded
 from tests.support.chat import ask, at, room, said
 
 ENGINES = ("tantivy", "whoosh")
@@ -74,7 +72,7 @@ def test_older_versions_of_a_block_count_for_nothing(engine, tmp_path, is_commit
     changed = [*kept[1:-1], block(9, "common new"), block(10, "")]
     opened = open_engine(engine, tmp_path, create=True)
     opened.write([*kept, block(9, "common gone"), block(10, "gone")], replace=False)
-    opened.write(changed * is_committed, replace=True)
+    opened.write([kept[0], *changed[:-2], kept[-1], *changed[-2:]] * is_committed, replace=True)
     view = View(opened.snapshot(), Overlay().with_changes([] if is_committed else changed), 2, None, "")
 
     for scope in (EVERYTHING, Scope(frozenset({1}))):
@@ -236,18 +234,17 @@ async def test_a_panic_in_a_search_builds_the_index_again_once(memory, data, mon
     assert len(seen - {first}) == len(seen) == 1
 
 
-@pytest.mark.parametrize("rows", [5, 20_000])
-def test_the_vectors_checksums_survive_an_append_but_not_damage(tmp_path, rows):
-    path, vector = tmp_path / "signs.bin", np.ones(64, dtype=np.int8).tobytes()
-    embedded = [Embedded(key, key, 1, key, vector) for key in range(1, rows + 1)]
-    vector_index.append(path, 0, 64, embedded, lambda: None)
-    taken = replica.Checksums().take(tmp_path, vector_index.byte_ranges(path, rows, 64))
-    vector_index.append(path, rows, 64, embedded, lambda: None)
-    replica.Checksums().check(tmp_path, taken)
+def test_tantivy_writes_only_the_part_that_changed_and_keeps_no_old_term(tmp_path):
+    far = 3 * tantivy_engine.PART_BLOCKS
+    opened = open_engine("tantivy", tmp_path, create=True)
+    opened.write([block(1, "atlas"), block(far, "atlas zebrafish"), block(far + 1, "atlas")], replace=False)
+    before = set(tmp_path.glob("*.term"))
 
-    zero_a_page(path, 3 * 8 * 16_384)
-    with pytest.raises(replica.DamagedIndexError):
-        replica.Checksums().check(tmp_path, taken)
+    opened.write([block(far, ""), block(far + 1, "atlas")], replace=True)
+
+    after = set(tmp_path.rglob("*.term"))
+    assert (len(before), len(after), len(before & after)) == (2, 2, 1)
+    assert sorted(found(opened.snapshot(), "atlas", "zebrafish")) == [1, far + 1]
 
 
 async def test_the_index_may_be_deleted_while_in_use(engine, memory, data):

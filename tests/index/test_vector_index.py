@@ -1,76 +1,79 @@
-"""The search of vectors, at a size where they are sorted into cells."""
+"""The search of vectors, over enough parts to make two groups."""
 
 import numpy as np
 import pytest
 
 from memroute.index import vector_index
+from memroute.index.vector_index import VectorIndex
 from memroute.scope import Reach, Scope
-from memroute.store.vectors import Embedded
+from memroute.store.vectors import PART_MESSAGES, Embedded
 
-DIMENSIONS, ROWS, CHANNELS = 96, 2 * vector_index.RUN_ROWS + 20_000, 100
+DIMENSIONS, CHANNELS = 100, 100
+KEYS = range(1, 20 * PART_MESSAGES, 21)
 EVERYWHERE = Scope(frozenset(range(CHANNELS)))
 
 
-def append(path, vectors, start, end):
-    embedded = (Embedded(key, key, key % CHANNELS, key, vectors[key].tobytes()) for key in range(start, end))
-    return vector_index.append(path, start, DIMENSIONS, embedded, lambda: None)
+def write(folder, embedded, version=1):
+    parts = {}
+    for each in embedded:
+        parts.setdefault(each.message // PART_MESSAGES, []).append(each)
+    for part, rows in parts.items():
+        vector_index.write_part(folder / vector_index.file_name(part, version), DIMENSIONS, rows)
+    return dict.fromkeys(parts, version)
 
 
 @pytest.fixture(scope="module")
 def vectors():
-    random = np.random.default_rng(1)
-    subjects = random.normal(size=(500, DIMENSIONS))[random.integers(500, size=ROWS)]
-    return (15 * (subjects + 0.7 * random.normal(size=subjects.shape))).astype(np.int8)
+    values = 15 * np.random.default_rng(1).normal(size=(len(KEYS), DIMENSIONS))
+    return dict(zip(KEYS, values.astype(np.int8), strict=True))
 
 
 @pytest.fixture(scope="module")
 def search(vectors, tmp_path_factory):
-    path = tmp_path_factory.mktemp("signs") / "signs.bin"
-    earlier = vector_index.VectorIndex(path, append(path, vectors, 0, 70_000), DIMENSIONS)
-    found = vector_index.VectorIndex(path, append(path, vectors, 70_000, ROWS), DIMENSIONS, earlier)
-    return lambda key, scope: found.nearest(vectors[key].astype(np.float32), scope, 10)
+    folder = tmp_path_factory.mktemp("vectors")
+    index = VectorIndex(folder, write(folder, (Embedded(k, k % CHANNELS, k, v.tobytes()) for k, v in vectors.items())))
+    return lambda key, scope: index.nearest(vectors[key].astype(np.float32), scope, 10)
 
 
-def test_a_vector_is_found_among_few_of_the_cells(search, monkeypatch):
-    monkeypatch.setattr(vector_index, "_LISTS_SEARCHED", 60)
-    keys = range(0, ROWS, 997)
-
-    assert np.mean([search(key, EVERYWHERE)[0] == key for key in keys]) > 0.95
+def test_every_vector_is_its_own_nearest(search):
+    assert [search(key, EVERYWHERE)[0] for key in KEYS[::97]] == list(KEYS[::97])
 
 
-@pytest.mark.parametrize("channels", [1, 40])
-@pytest.mark.parametrize("key", [300, 100_000, ROWS - 72])
-def test_the_scope_applies_before_the_top_k(search, channels, key):
+@pytest.mark.parametrize("channels", [2, 40])
+@pytest.mark.parametrize("number", [0, 7700])
+def test_the_scope_applies_before_the_top_k(search, channels, number):
     scope = Scope(frozenset(range(channels)))
 
-    assert search(key, scope)[0] == key
-    assert [found % CHANNELS < channels for found in search(key + 50, scope)] == [True] * 10
+    assert search(KEYS[number], scope)[0] == KEYS[number]
+    assert [found % CHANNELS < channels for found in search(KEYS[number + 3], scope)] == [True] * 10
 
 
 def test_times_limit_the_search(search):
     scope = Scope(partial=dict.fromkeys(range(CHANNELS), Reach(60_000, 60_000)), until=135_000)
 
-    assert [60_000 <= found <= 135_000 for found in search(5, scope) + search(ROWS - 1, scope)] == [True] * 20
-    assert search(5, Scope(frozenset({CHANNELS}))) == []
+    assert [60_000 <= found <= 135_000 for found in search(1, scope) + search(KEYS[-1], scope)] == [True] * 20
+    assert search(1, Scope(frozenset({CHANNELS}))) == []
 
 
-def test_an_index_without_its_cells_is_refused_so_that_it_is_built_again(vectors, tmp_path):
-    rows = append(path := tmp_path / "signs.bin", vectors, 0, vector_index.RUN_ROWS)
-    assert vector_index.VectorIndex(path, rows, DIMENSIONS).nearest(vectors[7].astype(np.float32), EVERYWHERE, 1) == [7]
-    (tmp_path / "cells.bin").unlink()
+def test_a_part_is_replaced_or_emptied_while_an_older_index_stands(vectors, tmp_path):
+    def nearest(index, key):
+        return index.nearest(vectors[key].astype(np.float32), EVERYWHERE, 1)
 
-    with pytest.raises(FileNotFoundError):
-        vector_index.VectorIndex(path, rows, DIMENSIONS)
-    with pytest.raises(FileNotFoundError):
-        append(path, vectors, rows, ROWS)
+    hot, cold = KEYS[0], KEYS[-1]
+    versions = write(tmp_path, [Embedded(key, 1, key, vectors[key].tobytes()) for key in (hot, cold)])
+    before = VectorIndex(tmp_path, versions)
+    vector_index.write_part(tmp_path / vector_index.file_name(0, 2), DIMENSIONS, [])
+    signs = np.packbits(vectors[cold] > 0).tobytes()
+    versions |= {0: 2} | write(tmp_path, [Embedded(cold, 1, cold, signs, packed_dimensions=DIMENSIONS)], 2)
+    after = VectorIndex(tmp_path, versions, before)
+
+    assert [nearest(before, hot), nearest(after, hot), nearest(after, cold)] == [[hot], [cold], [cold]]
 
 
 def test_each_model_is_searched_apart(vectors, tmp_path):
-    embedded = (Embedded(key, key, key % 3, key, vectors[key].tobytes(), key % 3 == 2) for key in range(300))
-    found = vector_index.VectorIndex(
-        path := tmp_path / "signs.bin", vector_index.append(path, 0, DIMENSIONS, embedded, bool), DIMENSIONS
-    )
+    embedded = (Embedded(n, n % 3, n, vectors[KEYS[n]].tobytes(), n % 3 == 2) for n in range(300))
+    found, query = VectorIndex(tmp_path, write(tmp_path, embedded)), vectors[1].astype(np.float32)
 
-    assert {key % 3 for key in found.nearest(vectors[0].astype(np.float32), EVERYWHERE, 50, model=1)} == {2}
-    assert {key % 3 for key in found.nearest(vectors[2].astype(np.float32), EVERYWHERE, 50, model=0)} == {0, 1}
+    assert {key % 3 for key in found.nearest(query, EVERYWHERE, 50, model=1)} == {2}
+    assert {key % 3 for key in found.nearest(query, EVERYWHERE, 50, model=0)} == {0, 1}
     assert [found.models_in(Scope(frozenset(keys))) for keys in ({0}, {2}, {1, 2}, {7})] == [[0], [1], [0, 1], []]

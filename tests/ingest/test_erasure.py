@@ -1,8 +1,4 @@
 import asyncio
-import random
-import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -12,7 +8,7 @@ from memroute.api.messages import list_messages
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import parse_events
 from memroute.ingest import intake
-from memroute.store import Database, messages, vectors
+from memroute.store import messages, vectors
 from memroute.transfer import history_import
 from tests.support.archive import (
     ANN,
@@ -24,7 +20,6 @@ from tests.support.archive import (
     PLANS,
     SECRETS,
     history,
-    is_sound,
     opened,
     originals,
     recall,
@@ -256,31 +251,3 @@ async def test_a_delete_is_pending_until_an_open_memory_has_cleared_the_files(se
             await asyncio.sleep(0.02)
 
         assert traces(data, ["zanzibar"]) == set()
-
-
-def test_rows_that_sqlite_moved_between_pages_leave_no_copy(tmp_path):
-    """`secure_delete` alone leaves some, and a connection that had the pages cached would write them back."""
-    path, chance, everyone = tmp_path / "memroute.db", random.Random(0), list(range(1, 20_001))
-    chance.shuffle(everyone)
-    erased = chance.sample(everyone, 4000)
-
-    def copies():
-        return {int(key) for key in re.findall(rb"secret(\d+);", everything_in(tmp_path))}.intersection(erased)
-
-    with closing(Database(path)) as database, closing(sqlite3.connect(path, isolation_level=None)) as other:
-        with database.write() as connection:
-            messages.put_texts(connection, {k: b"secret%d;" % k + b"x" * chance.randrange(200) for k in everyone})
-            messages.drop_texts(connection, erased)
-        database.wait_for_readers()
-        assert copies()
-        kept = other.execute("SELECT * FROM texts").fetchall()
-
-        database.scrub()
-
-        assert not copies()
-        assert other.execute("SELECT * FROM texts").fetchall() == kept
-        other.execute("UPDATE texts SET text = CAST(replace(text, 'x', 'y') AS BLOB)")
-        with database.write() as connection:
-            messages.drop_texts(connection, [key for key, _ in kept[::20]])
-        assert not copies()
-    assert is_sound(tmp_path)

@@ -177,7 +177,7 @@ def test_an_upgraded_store_has_the_same_indexes_as_a_new_one(database, postgres_
         new = indexes(database)
         assert indexes(upgraded) == new
     postgres_server.drop(url)
-    assert "(at, key, channel) WHERE definite" in new["statements_to_list"]
+    assert "(at, key, channel)" in new["statements_to_list"]
     assert "(expires_at, key) WHERE" in new["messages_by_expiry"]
     assert {index.name for table in tables.metadata.tables.values() for index in table.indexes} <= new.keys()
 

@@ -12,6 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from memroute.errors import MemrouteError
+from memroute.store.tables import PARTITION_KEYS
 
 
 class Lock(ABC):
@@ -73,6 +74,7 @@ class Lock(ABC):
 
 LOCK_WAIT_SECONDS = 120
 OPENING_LOCK = "memroute"
+WORTH_RECLAIMING = 0.2  # the share of the space that is wasted
 
 
 class Backend(ABC):
@@ -98,7 +100,12 @@ class Backend(ABC):
     def wait_for_readers(self) -> None: ...
 
     @abstractmethod
-    def scrub(self) -> None: ...
+    def scrub(self) -> None:
+        """Remove what deleted and blanked rows have left in the database's files."""
+
+    @abstractmethod
+    def reclaim(self) -> None:
+        """Give the space of blanked rows back to the disk, if there is enough of it to be worth a rewrite."""
 
     @abstractmethod
     def size(self, connection: Connection) -> int: ...
@@ -134,3 +141,24 @@ def commit(connection: Connection) -> None:
 def insert_new(table: Table) -> Insert:
     """An insert that passes over rows which are there already."""
     return insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+
+
+def add_partitions(connection: Connection, table: Table, last_key: int) -> None:
+    """On PostgreSQL, give an append-only table the partitions that it lacks for the keys up to this one."""
+    if connection.dialect.name != "postgresql":
+        return
+    # The planner's samples would outlive an erasure.
+    unsampled = ", ".join(f"ALTER {column.name} SET STATISTICS 0" for column in table.columns[1:])
+    for part in reversed(range(last_key // PARTITION_KEYS + 1)):
+        name, start = partition_name(table.name, part), part * PARTITION_KEYS
+        if connection.exec_driver_sql(f"SELECT to_regclass('{name}')").scalar():
+            return
+        # Unlike CREATE TABLE ... PARTITION OF, attaching does not wait for readers.
+        connection.exec_driver_sql(
+            f"CREATE TABLE {name} (LIKE {table.name}); ALTER TABLE {name} {unsampled}; "
+            f"ALTER TABLE {table.name} ATTACH PARTITION {name} FOR VALUES FROM ({start}) TO ({start + PARTITION_KEYS})"
+        )
+
+
+def partition_name(table: str, part: int) -> str:
+    return f"{table}_{part}"

@@ -5,14 +5,13 @@ without affecting the host program's other engines.
 """
 
 import hashlib
-import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.abc import RV, PQGen
@@ -29,6 +28,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     create_engine,
+    delete,
     func,
     select,
     text,
@@ -42,7 +42,7 @@ from sqlalchemy.sql.compiler import OPERATORS
 from memroute.errors import InvalidInputError, MemrouteError, StorageError
 from memroute.store import dialect, tables
 from memroute.store.batches import MANY, MANY_KEYS
-from memroute.store.dialect import LOCK_WAIT_SECONDS, Backend, Lock
+from memroute.store.dialect import LOCK_WAIT_SECONDS, WORTH_RECLAIMING, Backend, Lock
 from memroute.store.tables import metadata
 
 URL = "postgresql+memroute://"
@@ -135,8 +135,6 @@ _SESSION = f"""
 # The server ends a session that holds a lock and has been silent this long: its process is frozen or cut off.
 SILENCE_SECONDS = 30
 
-log = logging.getLogger(__name__)
-
 MOST_READERS = 12
 _OLDEST_READER = """
     SELECT count(*) FROM pg_stat_activity
@@ -144,6 +142,22 @@ _OLDEST_READER = """
     AND age(backend_xmin) >= age(CAST(CAST(:mark AS xid8) AS xid))
 """
 _FILE = text("SELECT pg_relation_filenode(CAST(:name AS regclass)), pg_total_relation_size(CAST(:name AS regclass))")
+
+
+class _Waste(NamedTuple):
+    """A row of `waste`."""
+
+    name: str
+    part: int
+    bytes: int
+
+    @property
+    def is_partition(self) -> bool:
+        return metadata.tables[self.name] in tables.APPEND_ONLY
+
+    @property
+    def relation(self) -> str:
+        return dialect.partition_name(self.name, self.part) if self.is_partition else self.name
 
 
 class _Session(psycopg.Connection):
@@ -264,11 +278,9 @@ def _discard(session: Connection) -> None:
 class Postgres(Backend):
     """The PostgreSQL backend."""
 
-    def __init__(self, url: str, most_rewritten_bytes: float) -> None:
+    def __init__(self, url: str) -> None:
         wanted = _parsed(url)
         self.name = f"the PostgreSQL database {wanted.get('dbname', '')} on {wanted.get('host', 'this machine')}"
-        self._most_rewritten_bytes = most_rewritten_bytes
-        self._too_large: set[str] = set()
         self._engine = create_engine(
             URL,
             creator=partial(connect, wanted),
@@ -313,25 +325,40 @@ class Postgres(Backend):
             self._retry_until(lambda: not connection.execute(text(_OLDEST_READER), mark).scalar_one())
 
     def scrub(self) -> None:
-        """Rewrite tables with VACUUM FULL, which locks each one. A plain vacuum leaves deleted bytes in free space."""
+        with self.reading() as connection:
+            wasteful = list(map(_Waste._make, connection.execute(select(tables.waste))))
+        self._rewrite_all([*wasteful, *(_Waste(table.name, 0, 0) for table in tables.ALWAYS_REWRITTEN)])
+
+    def reclaim(self) -> None:
+        with self.reading() as connection:
+            wasteful = [
+                each
+                for each in map(_Waste._make, connection.execute(select(tables.waste)).all())
+                if each.bytes >= WORTH_RECLAIMING * connection.execute(_FILE, {"name": each.relation}).one()[1]
+            ]
+        if wasteful:
+            self._rewrite_all(wasteful)
+
+    def _rewrite_all(self, wasteful: Sequence[_Waste]) -> None:
+        """Run VACUUM FULL, which locks one table or partition at a time. A plain vacuum leaves bytes in free space."""
+        with self.writing() as connection:
+            for each in wasteful:
+                if each.is_partition:
+                    first_column = metadata.tables[each.name].columns[1].name
+                    connection.exec_driver_sql(f"DELETE FROM {each.relation} WHERE {first_column} IS NULL")
+            dialect.commit(connection)
         self.wait_for_readers()
-        with self._begin("SELECT 1") as connection:
-            connection.detach()  # or the pool would hand out a session with the setting below
-            for table in tables.metadata.tables.values():
-                if table in tables.WITHOUT_CONTENT:
-                    continue
-                file, size = connection.execute(_FILE, {"name": table.name}).one()
-                if size > self._most_rewritten_bytes:
-                    if table.name not in self._too_large:
-                        log.warning("the table %s is over store.rewrite_mb: erasures only vacuum it", table.name)
-                    self._too_large.add(table.name)
-                    connection.exec_driver_sql("SET lock_timeout = 0")
-                    connection.exec_driver_sql(f"VACUUM (INDEX_CLEANUP ON) {table.name}")
-                    continue
-                connection.exec_driver_sql("SET lock_timeout = '100ms'")  # new readers queue behind it as it waits
-                self._retry_until(partial(_rewrite, connection, table.name))
-                if connection.execute(_FILE, {"name": table.name}).one()[0] == file:
-                    raise StorageError(f"the user in store.url must own the table {table.name} to vacuum it")
+        with self._begin("SET lock_timeout = '100ms'") as connection:  # new readers queue behind it as it waits
+            connection.detach()  # or the pool would hand out a session with that setting
+            for each in wasteful:
+                file, _ = connection.execute(_FILE, {"name": each.relation}).one()
+                self._retry_until(partial(_rewrite, connection, each.relation))
+                if connection.execute(_FILE, {"name": each.relation}).one()[0] == file:
+                    raise StorageError(f"the user in store.url must own the table {each.relation} to vacuum it")
+        with self.writing() as connection:
+            for each in wasteful:  # one that has grown since stays listed
+                connection.execute(delete(tables.waste).filter_by(**each._asdict()))
+            dialect.commit(connection)
 
     def size(self, connection: Connection) -> int:
         size: int = connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar_one()

@@ -5,20 +5,20 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy import Connection, QueuePool, Table, create_engine, delete, func, select
 from sqlalchemy.exc import DBAPIError
 
 from memroute.errors import StorageError, as_storage_error
 from memroute.files import create_privately, private
 from memroute.store import dialect, tables
-from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, Backend, Lock
+from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, WORTH_RECLAIMING, Backend, Lock
 
 _PRAGMAS = (
     "synchronous = FULL",  # an acknowledged event survives a power cut
@@ -30,9 +30,12 @@ _PRAGMAS = (
 )
 _LEAST_FREE_BYTES = 1 << 20
 _SCRUB_STEP_SECONDS = 0.2  # after which a scrub lets writers in, as soon as its table is done
-_SCHEMA = (
-    "SELECT sql FROM sqlite_master WHERE type IN ('table', 'index') AND name NOT LIKE 'sqlite%' ORDER BY type DESC"
-)
+_POLL_SECONDS = 0.1  # as long as another process sleeps between its tries for the write lock
+_CAN_SHRINK = "auto_vacuum = INCREMENTAL"
+_WORTH_A_REWRITE = 0.05  # a table's share of all the waste
+_PAGES_RELEASED_AT_ONCE = 5000
+_SCHEMA = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND type != 'trigger' AND sql NOT NULL ORDER BY type DESC"
+_TRIGGERS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND type = 'trigger'"
 
 
 class Sqlite(Backend):
@@ -84,21 +87,35 @@ class Sqlite(Backend):
         self._retry_until(_empty_log)
 
     def scrub(self) -> None:
-        """Write each table anew. Other writers can run between tables.
+        """`secure_delete` has zeroed the blanked rows of the append-only tables. Other tables are written anew.
 
-        `secure_delete` is not enough: when SQLite moves rows between pages, it leaves old copies in their unused
-        space. VACUUM would clear those too, but it copies the whole store at once, outside the data folder.
+        When SQLite moves their rows between pages, it leaves old copies in the pages' unused space.
         """
-        waiting = [table.name for table in tables.metadata.tables.values() if table not in tables.WITHOUT_CONTENT]
-        while waiting:
-            with self._writing, as_storage_error(f"{self.name} failed"), self._with_scratch() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                until = time.monotonic() + _SCRUB_STEP_SECONDS
-                while waiting and time.monotonic() < until:
-                    _rewrite(connection, waiting.pop())
-                dialect.commit(connection)
-            time.sleep(0.1 if waiting else 0)  # as long as another process sleeps between its tries for the lock
+        with self.reading() as connection:
+            wasteful = _waste(connection).keys() - set(tables.APPEND_ONLY)
+        self._rewrite_tables(wasteful | tables.ALWAYS_REWRITTEN)
         self._retry_until(_empty_log)
+
+    def reclaim(self) -> None:
+        with self.reading() as connection:
+            wasted = _waste(connection)
+            pages, page_bytes, can_shrink = (
+                connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
+                for name in ("page_count", "page_size", "auto_vacuum")
+            )
+        total = sum(wasted.values())
+        if total < WORTH_RECLAIMING * pages * page_bytes:
+            return
+        chosen = {table for table, size in wasted.items() if size >= _WORTH_A_REWRITE * total}
+        # Compaction also leaves gaps in the pages of the tables that it updates.
+        self._rewrite_tables(chosen | ({tables.messages, tables.blocks} if tables.texts in chosen else set()))
+        if can_shrink:
+            while self._release_free_pages():
+                time.sleep(_POLL_SECONDS)
+        else:
+            self._vacuum()
+        with self._writing, self._engine.connect() as connection:
+            _empty_log(connection)  # if a reader is in the way, a later checkpoint shortens the file
 
     def size(self, connection: Connection) -> int:
         return sum(file.stat().st_size for file in self._path.parent.glob(f"{self._path.name}*"))
@@ -143,11 +160,49 @@ class Sqlite(Backend):
             if self._unshared_since:
                 connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
             elif not self._is_read_only:
+                if not connection.execute("PRAGMA page_count").fetchone()[0]:  # only a new file can take it
+                    connection.execute(f"PRAGMA {_CAN_SHRINK}")
                 connection.execute("PRAGMA journal_mode = WAL")
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
             on_error.pop_all()
         return connection
+
+    def _rewrite_tables(self, chosen: Collection[Table]) -> None:
+        """Other writers can run between tables. VACUUM would keep them all waiting until its end."""
+        waiting = sorted(chosen, key=str)
+        while waiting:
+            with self._writing, as_storage_error(f"{self.name} failed"), self._with_scratch(waiting) as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                until = time.monotonic() + _SCRUB_STEP_SECONDS
+                _rewrite(connection, waiting.pop())
+                while waiting and time.monotonic() < until:
+                    _rewrite(connection, waiting.pop())
+                dialect.commit(connection)
+            time.sleep(_POLL_SECONDS if waiting else 0)
+
+    def _release_free_pages(self) -> bool:
+        """Cut some free pages off the file. Return whether any are left."""
+        with self._writing, self._engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            free: int = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+            for _ in range(min(free, _PAGES_RELEASED_AT_ONCE)):  # the driver stops the statement after one page
+                connection.exec_driver_sql("PRAGMA incremental_vacuum(1)").close()
+            dialect.commit(connection)
+        return free > _PAGES_RELEASED_AT_ONCE
+
+    def _vacuum(self) -> None:
+        """A file from an earlier release cannot shrink until one VACUUM has turned `auto_vacuum` on."""
+        folder = str(self._path.parent.absolute()).replace("'", "''")
+        with self._writing, self._engine.connect() as connection:
+            try:
+                # Its copy of the store belongs neither in memory nor outside the data folder.
+                for pragma in (_CAN_SHRINK, "temp_store = FILE", f"temp_store_directory = '{folder}'"):
+                    connection.exec_driver_sql(f"PRAGMA {pragma}")
+                connection.exec_driver_sql("VACUUM")
+            finally:
+                connection.exec_driver_sql("PRAGMA temp_store_directory = ''")  # it applies to the whole process
+                connection.invalidate()
 
     def _find_way_to_read(self) -> None:
         """Connections coordinate through a `-shm` file. If it cannot be made, then nobody has the store open."""
@@ -172,8 +227,8 @@ class Sqlite(Backend):
             raise StorageError(f"{self.name} was changed while it was being read; try again")
 
     @contextmanager
-    def _with_scratch(self) -> Iterator[Connection]:
-        """A connection to which an empty store is attached as `scratch`. The next scrub removes one left by a crash."""
+    def _with_scratch(self, chosen: Collection[Table]) -> Iterator[Connection]:
+        """A connection with empty copies of these tables in `scratch`. The next scrub removes one left by a crash."""
         scratch = Path(f"{self._path}-scratch")
         scratch.unlink(missing_ok=True)
         with ExitStack() as stack:
@@ -182,7 +237,7 @@ class Sqlite(Backend):
             connection = stack.enter_context(self._engine.connect())
             stack.callback(connection.invalidate)  # detaches the file, and rolls back after an error
             # With the same indexes on both sides, SQLite copies them in order instead of building them.
-            schema = connection.exec_driver_sql(_SCHEMA).scalars().all()
+            schema = [sql for table in chosen for sql in connection.exec_driver_sql(_SCHEMA, (table.name,)).scalars()]
             try:
                 with closing(sqlite3.connect(scratch)) as empty:
                     empty.executescript(";".join(["PRAGMA journal_mode = OFF", "PRAGMA synchronous = OFF", *schema]))
@@ -242,12 +297,24 @@ def is_open_elsewhere(path: Path) -> bool:
     return False
 
 
-def _rewrite(connection: Connection, table: str) -> None:
-    """Emptying a table zeroes all its pages, and those of its indexes."""
+def _waste(connection: Connection) -> dict[Table, int]:
+    query = select(tables.waste.c.name, func.sum(tables.waste.c.bytes)).group_by(tables.waste.c.name)
+    return {tables.metadata.tables[name]: size for name, size in connection.execute(query)}
+
+
+def _rewrite(connection: Connection, table: Table) -> None:
+    """Emptying a table that has no triggers zeroes all its pages, and those of its indexes."""
+    triggers = connection.exec_driver_sql(_TRIGGERS, (table.name,)).all()
+    for name, _ in triggers:
+        connection.exec_driver_sql(f"DROP TRIGGER main.{name}")
+    live = f" WHERE {table.columns[1].name} IS NOT NULL" if table in tables.APPEND_ONLY else ""
     # OR ROLLBACK, or SQLite would keep a journal of the whole statement in memory.
-    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO scratch.{table} SELECT * FROM main.{table}")
-    connection.exec_driver_sql(f"DELETE FROM main.{table}")
-    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO main.{table} SELECT * FROM scratch.{table}")
+    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO scratch.{table.name} SELECT * FROM main.{table.name}{live}")
+    connection.exec_driver_sql(f"DELETE FROM main.{table.name}")
+    connection.exec_driver_sql(f"INSERT OR ROLLBACK INTO main.{table.name} SELECT * FROM scratch.{table.name}")
+    for _, sql in triggers:
+        connection.exec_driver_sql(sql)
+    connection.execute(delete(tables.waste).where(tables.waste.c.name == table.name))
 
 
 def _empty_log(connection: Connection) -> bool:
