@@ -1,4 +1,4 @@
-"""Lets an erasure on a shared store wait until every running node has rebuilt its index.
+"""Lets an erasure on a shared store wait until every running node has purged its index.
 
 Each running node holds its own lock, and records in a key-value row how far it has purged.
 """
@@ -67,7 +67,7 @@ class NodeRegistry:
         while behind := self._behind(wanted):
             now = time.monotonic()
             if now - started > (_TIMEOUT_WHEN_STOPPING if self._stopping.is_set() else _TIMEOUT_SECONDS):
-                raise StorageError(f"these nodes have not built their index anew: {', '.join(behind)}")
+                raise StorageError(f"these nodes have not purged their index: {', '.join(behind)}")
             for name in behind:
                 if self._is_running(name):
                     seen[name] = now

@@ -24,7 +24,8 @@ from memroute.scope import Scope
 from memroute.store.batches import in_batches
 from memroute.store.blocks import IndexedBlock
 
-PART_BLOCKS = 2048
+# A change costs the indexing of one part, about 0.1 s. Each part adds about 0.02 ms to a search.
+PART_BLOCKS = 4096
 _META, _DRAFT = "meta.json", "draft"
 _NUMBERS = ("block", "channel", "first_at", "last_at")
 _WRITER_BYTES = 30_000_000

@@ -32,13 +32,14 @@ def write_part(path: Path, dimensions: int, embedded: Sequence[Embedded]) -> Non
     width = -(-dimensions // 8)
     hot = [each for each in embedded if not each.packed_dimensions]
     cold = [each for each in embedded if each.packed_dimensions]
-    full = np.frombuffer(b"".join([each.data for each in hot]), np.int8).reshape(-1, dimensions)
-    packed = np.frombuffer(b"".join([each.data for each in cold]), np.uint8).reshape(-1, width)
-    passages = [len(each.data) // dimensions for each in hot] + [len(each.data) // width for each in cold]
-    rows = np.zeros(sum(passages), [("offset", "<u2"), ("slot", "<u4"), ("at", "<i8"), ("bits", "u1", (width,))])
-    rows["offset"] = np.repeat([each.message % PART_MESSAGES for each in hot + cold], passages)
-    rows["slot"] = np.repeat([each.channel * len(MODELS) + each.model for each in hot + cold], passages)
-    rows["at"] = np.repeat([each.at for each in hot + cold], passages)
+    messages, channels, times, data, models, _ = zip(*hot, *cold, strict=True) if embedded else [()] * 6
+    full = np.frombuffer(b"".join(data[: len(hot)]), np.int8).reshape(-1, dimensions)
+    packed = np.frombuffer(b"".join(data[len(hot) :]), np.uint8).reshape(-1, width)
+    passages = np.fromiter(map(len, data), np.intp) // np.repeat([dimensions, width], [len(hot), len(cold)])
+    rows = np.zeros(passages.sum(), [("offset", "<u2"), ("slot", "<u4"), ("at", "<i8"), ("bits", "u1", (width,))])
+    rows["offset"] = np.repeat(np.array(messages) % PART_MESSAGES, passages)
+    rows["slot"] = np.repeat(np.array(channels) * len(MODELS) + np.array(models), passages)
+    rows["at"] = np.repeat(times, passages)
     rows["bits"] = np.vstack([np.packbits(full > 0, axis=1), packed])
     rows = rows[rows["bits"].any(axis=1)]
     content = io.BytesIO()

@@ -1,10 +1,9 @@
 """Block rows. Every change gives a block a higher version, which is how an index finds what has changed (the feed)."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from memroute.clock import END
 from memroute.store import state
@@ -63,13 +62,12 @@ _NEXT = select(
     select(func.coalesce(func.max(_c.key), 0) + 1).scalar_subquery(),
     select(func.coalesce(func.max(_c.number), 0) + 1).where(_c.channel == bindparam("channel")).scalar_subquery(),
 )
-_WITH_TERMS = (
-    select(_c.key, _c.channel, _c.first_at, _c.last_at, _m.author, annotations.c.terms)
-    .outerjoin(messages, _m.block == _c.key)
-    .outerjoin(annotations, annotations.c.key == _m.annotation_key)
-)
-_CHANGED = _WITH_TERMS.where(_c.version > bindparam("after")).order_by(_c.version, _c.key)
-_BETWEEN = _WITH_TERMS.where(_c.key >= bindparam("start"), _c.key < bindparam("stop")).order_by(_c.key)
+_MESSAGE_TERMS = annotations.c.terms + "by:" + func.replace(_m.author, " ", "_")  # as `author_term` has it
+_TERMS = select(func.coalesce(func.aggregate_strings(_MESSAGE_TERMS, ""), "")).where(_m.block == _c.key)
+_TERMS = _TERMS.join_from(messages, annotations, annotations.c.key == _m.annotation_key)
+_INDEXED = select(_c.key, _c.channel, _c.first_at, _c.last_at, _TERMS.scalar_subquery())
+_CHANGED = _INDEXED.where(_c.version > bindparam("after")).order_by(_c.version, _c.key)
+_BETWEEN = _INDEXED.where(_c.key >= bindparam("start"), _c.key < bindparam("stop")).order_by(_c.key)
 
 
 def _summed(value: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -120,7 +118,9 @@ def refresh(connection: Connection, keys: Collection[int]) -> None:
 
 
 def changed_since(connection: Connection, version: int) -> Iterator[IndexedBlock]:
-    return _indexed(connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 2000}))
+    return map(
+        IndexedBlock._make, connection.execute(_CHANGED, {"after": version}, execution_options={"yield_per": 200})
+    )
 
 
 def keys_changed_since(connection: Connection, version: int) -> list[int]:
@@ -129,13 +129,7 @@ def keys_changed_since(connection: Connection, version: int) -> list[int]:
 
 def indexed_between(connection: Connection, start: int, stop: int) -> Iterator[IndexedBlock]:
     """The blocks whose keys are from `start` up to but not including `stop`, in order."""
-    return _indexed(connection.execute(_BETWEEN, {"start": start, "stop": stop}).all())
-
-
-def _indexed(rows: Iterable[Row[*tuple[Any, ...]]]) -> Iterator[IndexedBlock]:
-    for (key, channel, first_at, last_at), members in groupby(rows, lambda row: row[:4]):
-        terms = "".join([f"{terms}{author_term(author)}" for *_, author, terms in members if author])
-        yield IndexedBlock(key, channel, first_at, last_at, terms)
+    return map(IndexedBlock._make, connection.execute(_BETWEEN, {"start": start, "stop": stop}).all())
 
 
 def count_changed_since(connection: Connection, version: int) -> int:

@@ -42,6 +42,7 @@ _ALL = (
     .outerjoin(annotations, _a.key == _c.annotation_key)
     .outerjoin(texts, texts.c.key == _c.text_key)
 )
+_HAS_MARKUP = select(_a.markup.is_not(None)).where(_a.key == _c.annotation_key).scalar_subquery()
 _CONTENT_KEYS = select(_c.annotation_key, _c.text_key).where(_c.key.in_(MANY))
 _ANNOTATIONS = select(_c.key.label("message"), annotations).join(annotations, _a.key == _c.annotation_key)
 _ANNOTATIONS = _ANNOTATIONS.where(_c.key.in_(MANY))
@@ -235,7 +236,8 @@ def authors_in_topic(
 
 
 def count_copies(connection: Connection, message: StoredMessage, start: int, end: int, limit: int) -> int:
-    same = (_c.author == message.author, _c.channel + 0 == message.channel, _c.terms == message.terms)
+    terms = select(_a.terms).where(_a.key == _c.annotation_key).scalar_subquery()
+    same = (_c.author == message.author, _c.channel + 0 == message.channel, terms == message.terms)
     copies = select(_c.key).where(*same, _c.size == message.size, _c.at.between(start, end)).limit(limit)
     return connection.execute(select(func.count()).select_from(copies.subquery())).scalar_one()
 
@@ -255,8 +257,7 @@ def ids_between(
     connection: Connection, channels: Collection[int], times: tuple[int, int], threads: tuple[str, str]
 ) -> list[tuple[int, str, str | None, bool]]:
     """The channel, id, thread and whether it has markup: of replies by their thread's id, and of others by time."""
-    query = select(_c.channel, _c.id, _c.thread, _a.markup.is_not(None))
-    query = query.outerjoin(annotations, _a.key == _c.annotation_key)
+    query = select(_c.channel, _c.id, _c.thread, _HAS_MARKUP)
     query = query.where(_c.channel.in_(channels), _c.block.is_not(None))
     roots = query.where(_c.thread.is_(None), _c.at >= times[0], _c.at < times[1])
     replies = query.where(_c.thread >= threads[0], _c.thread < threads[1])
@@ -270,7 +271,7 @@ def ids_in_thread(
     connection: Connection, channels: Collection[int], thread: str | None, times: tuple[int, int]
 ) -> list[tuple[int, str, str | None, bool]]:
     """As `ids_between`, of one thread's replies, or with None of the messages outside threads."""
-    query = select(_c.channel, _c.id, _c.markup.is_not(None)).where(_c.channel.in_(channels), _c.block.is_not(None))
+    query = select(_c.channel, _c.id, _HAS_MARKUP).where(_c.channel.in_(channels), _c.block.is_not(None))
     query = query.where(_c.thread == thread, _c.at >= times[0], _c.at < times[1])
     return [(channel, id, thread, bool(marked)) for channel, id, marked in connection.execute(query)]
 
@@ -279,7 +280,7 @@ def ids_among(
     connection: Connection, channels: Collection[int], ids: Collection[str]
 ) -> list[tuple[int, str, str | None, bool]]:
     """As `ids_between`, of the messages with these ids."""
-    query = select(_c.channel, _c.id, _c.thread, _c.markup.is_not(None)).where(_c.block.is_not(None))
+    query = select(_c.channel, _c.id, _c.thread, _HAS_MARKUP).where(_c.block.is_not(None))
     rows = rows_for(connection, query.where(_c.channel.in_(channels), _c.id.in_(MANY)), ids)
     return [(channel, id, thread, bool(marked)) for channel, id, thread, marked in rows]
 
