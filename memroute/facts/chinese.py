@@ -42,7 +42,7 @@ _NAMED_VALUE = re.compile(
     rf"(?P<head>.+?)(?:(?:[从由].{{1,12}}?)?(?P<change>{_CHANGE})了?|定[在为]|[是为在:]) ?(?P<value>.+)"
 )
 _VALUE_START = re.compile(
-    r"(?<![\dA-Za-z.])[\d$€£¥vVQ]|[一二两三四五六七八九十每下本这周星礼上中早晚]|(?<=[是为:])[a-z]"
+    rf"(?<![\dA-Za-z.])[\d$€£¥vVQ]|[{lexicon.CHINESE_ONE_TO_TEN}两每下本这周星礼上中早晚]|(?<=[是为:])[a-z]"
 )
 _DAY_AND_TIME = re.compile(r"(.+?[号日一二三四五六天]) ?((?:[上下中]午|[早晚]上?|\d).+)")
 _REPLACES = re.compile(r"(?P<subject>.+?) ?(?P<value>[vV]\d[\d.]*) ?(?:替代|取代|代替)了? ?[vV]\d[\d.]*")
@@ -50,7 +50,7 @@ _STATUS = re.compile(
     "(?P<subject>.+?)(?:(?:已经?|正式)(?P<done>上线|签约|取消|暂停|结案|完工|验收通过|获批)|(?:还在|正在)(?P<doing>审批|审核|测试|谈判)中?)"
 )
 _EVENT = re.compile(
-    "(?:[年周例晨早晚宴大峰动布事东审谈讨流训享结长示览乐唱]会|会议|会场|婚礼|聚餐|团建|培训|面试|评审|仓库|办公室)$"
+    "(?:[年周例晨早晚宴大峰动布事东审谈讨流训享结长示览乐唱]会|会议|会场|婚礼|聚餐|团建|培训|面试|评审|发布|上线|排练|验收|仓库|办公室)$"
 )
 _PLACE = re.compile(r"\w{1,12}(?:[店厅室楼门馆场院园区路街厂库站市省县镇村湾苑城港校号]|中心|大厦|公寓|基地)")
 
@@ -76,13 +76,15 @@ _RELATIONS = [
 
 _I = "我(?:目前|其实|已经?|一直|最近|刚刚?|也|还)*"
 _VALUE = r"(?P<value>[\w、 ]{1,16}?)"
+_ORGANISATION = r"(?![这那某贵你您他]|XX)\w{2,10}(?:公司|集团|银行|证券|保险|科技|医院|诊所|律所|事务所|研究所)"
 _JOBS = "[程计律教老剂厨影询析]师|经理|医生|护士|总监|主管|会计|学生|程序员|公务员|店长|记者|编辑|司机"
 _JOB = rf"(?P<value>\w{{0,6}}(?:{_JOBS}))"
 # The attribute, the type of its value, and the wording. A group named "change" or "end" says what happened.
 _PROFILE = [
     (attribute, kind, re.compile(wording))
     for attribute, kind, wording in [
-        ("name", "person", rf"(?:我叫|我的名字[是叫]){_VALUE}"),
+        ("name", "person", rf"(?:我叫|我的名字[是叫]|我是(?:{_ORGANISATION}的)?){_VALUE}"),
+        ("works at", "any", rf"我是(?P<value>{_ORGANISATION})的(?:{_PERSON}|\w{{0,6}}(?:{_JOBS}))"),
         ("lives in", "place", rf"(?:{_I}(?:住在?|定居在)|我家住?在){_VALUE}"),
         ("lives in", "place", rf"{_I}(?P<change>搬家?[到去来])了?{_VALUE}住?"),
         ("lives in", "place", rf"{_I}(?P<end>不再?住在?|搬离了?|离开了?){_VALUE}"),
@@ -123,6 +125,11 @@ def has_name(phrase: str) -> bool:
     return any(token.tag in _NAME_TAGS and lexicon.rarity(token.lower) >= _RARE for token in tokenize(phrase))
 
 
+def is_event(subject: str) -> bool:
+    """Whether it is something that takes place, or stands, somewhere."""
+    return bool(_EVENT.search(subject))
+
+
 def _noun_phrase(text: str, longest: int = _LONGEST_SUBJECT) -> str | None:
     """The text, if every word of it could be part of the name of something."""
     text = re.sub("^(?:我们|咱们)的?", "", _ADVERBS.sub("", text.strip())).strip().removesuffix("的")
@@ -137,6 +144,8 @@ def _noun_phrase(text: str, longest: int = _LONGEST_SUBJECT) -> str | None:
 
 def _is_person(text: str) -> bool:
     """Many everyday words begin with a surname, such as 方案 and 高层."""
+    if text.endswith(("先生", "女士", "小姐")):  # a form of address, and only part of a name
+        return False
     is_word = lexicon.is_known_word(text) and text[0] not in "老小阿" and not re.search(f"{_TITLE}$", text)
     return bool(_IS_PERSON.fullmatch(text)) and not (is_word or _NOT_IN_SUBJECT.search(text))
 

@@ -115,6 +115,7 @@ _SYNONYMS = """
     version: version, 版本, 版本号
     status: status, state, stage, 状态, 阶段
     person: owner, lead, 负责人
+    person: manager, project manager, 项目经理
     person: contact, point of contact, 联系人, 对接人
     place: place, location, venue, 地点, 场地
     place: address, 地址
@@ -163,9 +164,14 @@ def plain(text: str) -> str:
     return alias_of(simplify(text[:_LONGEST]))
 
 
+def name_of_attribute(attribute: str) -> str:
+    """One name for all its synonyms: "deadline" for "due date" and 截止日期."""
+    return known.name if (known := ATTRIBUTES.get(plain(attribute))) else plain(attribute)
+
+
 def is_implied(attribute: str) -> bool:
     """Whether people give a value of this attribute without naming it, as they do a date or a price."""
-    return (ATTRIBUTES.get(plain(attribute)) or Attribute("", "")).name in (*_IMPLIED, "status", "owner")
+    return name_of_attribute(attribute) in (*_IMPLIED, "status", "owner")
 
 
 def make_claim(subject: str, attribute: str, value: str, held_from: int, *, many: bool = False) -> Claim:
@@ -234,10 +240,9 @@ def is_same_value(old: Claim, new: Claim) -> bool:
 
 
 def _are_comparable(old: Claim, new: Claim) -> bool:
-    if old.explicit or new.explicit or "text" in (old.unit, new.unit):
-        first, second = (ATTRIBUTES.get(name, name) for name in (plain(old.attribute), plain(new.attribute)))
-        if first == second:
-            return True
+    is_untyped = old.explicit or new.explicit or "text" in (old.unit, new.unit)
+    if is_untyped and name_of_attribute(old.attribute) == name_of_attribute(new.attribute):
+        return True
     if old.kind == new.kind == "amount":  # a unit that one leaves out is taken to be the other's
         pairs = zip(old.unit.partition("/"), new.unit.partition("/"), strict=True)
         return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)

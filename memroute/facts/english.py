@@ -70,11 +70,13 @@ _VERBS = frozenset(
         """
     )
 )
+_ACTIONS = _words("download open close run start stop be do have work help") | {"upgrad", "updat"}
 _MODIFIERS = _pattern(r"^(?:the|our) |\b(?:current|approved|confirmed|agreed|official|(new|updated|revised)) (?=\w)")
 _OWNED_BY = _pattern(r"(?P<part>.+?) (?:for|of|on) (?:the |our )?(?P<whole>.+)")
 _POSSESSIVE = _pattern(r"(?P<whole>.+?)(?:'s|(?<=s)') (?P<part>.+)")
 _WORD = re.compile(r"[^\W_][\w&+-]*(?:\.\w+)*|#\d+")
 _AMOUNT_NOUNS = _words("fee rate deposit discount target quota capacity dose threshold timeout allowance bonus")
+_SYSTEMS = _words("service gateway api server database db library module pipeline queue cluster app system project")
 _DATE_NOUNS = _words("release kickoff cutoff renewal eta")
 _OWN_ATTRIBUTES = _words("phone email birthday salary rent address")
 
@@ -118,7 +120,7 @@ _OWNERS = [
     _pattern(rf"{_PERSON}{_HAS} {_TAKES_OVER} (?P<thing>.+?){_FROM}"),
     _pattern(rf"(?P<person>)i(?:'?m| am|'ve| have)? (?:{_TAKES_OVER}|{_IN_CHARGE}) (?P<thing>.+?){_FROM}"),
     _pattern(rf"{_PERSON} is (?:the|our) (?P<change>new )?(?:owner|lead) (?:of|for|on) (?P<thing>.+)"),
-    _pattern(rf"(?P<thing>.+?){_BE} (?:owned|led|managed|maintained) by {_PERSON}"),
+    _pattern(rf"(?P<thing>.+?){_BE} (?:owned|led|managed|maintained) by @?(?P<person>{_PROPER}(?: team)?)"),
     _pattern(rf"(?P<thing>.+?){_HAS} (?P<change>handed(?: over)?|reassigned) to {_PERSON}"),
     _pattern(rf"{_PERSON} (?P<end>no longer) (?:owns|leads|manages|maintains|handles) (?P<thing>.+)"),
     _pattern(rf"{_PERSON} is (?P<end>no longer) {_IN_CHARGE} (?P<thing>.+)"),
@@ -163,7 +165,7 @@ _PROFILE = [
         ("has condition", "any", rf"(?:{_I_AM}|i have) {_AILMENT}"),
         ("avoids", "things", rf"i (?:don't|do not|can't|cannot|never) (?:eat|drink) {_VALUE}"),
         ("prefers", "things", rf"{_I} prefer {_VALUE}(?: (?:to|over) \w+)?"),
-        ("likes", "things", rf"{_I} (?:love|like|enjoy) {_VALUE}"),
+        ("likes", "things", rf"i{_SOFTLY} (?:love|like|enjoy) {_VALUE}"),
         ("dislikes", "things", rf"{_I} (?:hate|dislike|can't stand) {_VALUE}"),
     ]
 ]
@@ -192,9 +194,9 @@ def has_name(phrase: str) -> bool:
     """Whether a word of it singles something out: it is rare, holds a digit, or has a capital for no other reason."""
     for place, word in enumerate(phrase.split()):
         rarity = lexicon.rarity(lexicon.stem(word.lower()))
-        if word[0].isupper() and (place or rarity >= _UNCOMMON or not word[1:].islower()):
+        if (word[0].isupper() and (place or not word[1:].islower())) or any(map(str.isdigit, word)):
             return True
-        if rarity >= _RARE or any(map(str.isdigit, word)):
+        if rarity >= _RARE or (word[0].isupper() and rarity >= _UNCOMMON and not is_ordinary_word(word)):
             return True
     return False
 
@@ -224,7 +226,7 @@ def _about_speaker(clause: str) -> Iterator[Parsed]:
     if not clause.lower().startswith(("i ", "i'", "im ", "my ", "call me ", "you can call me ")):
         return
     if match := _LEFT.fullmatch(clause):  # it ends whichever of the two had this value
-        if name := _name(match["value"]):
+        for name in _profile_values(match["value"], "place"):
             yield Parsed("", "works at", name, changes=True, ends=True)
             if not (match["job"] or match["work"]):
                 yield Parsed("", "lives in", name, changes=True, ends=True)
@@ -250,10 +252,17 @@ def _profile_values(text: str, kind: str) -> list[str]:
         return [text]
     if kind in ("things", "job"):
         found = [None if _ARTICLE.match(each) else _noun_phrase(each, 3) for each in _LIST.split(text)]
-        return [each for each in found if each] if all(found) else []
+        things = [each for each in found if each and each[0].isalpha() and not _is_action(each)]
+        return things if len(things) == len(found) else []
     name = _name(text)
     # In lower case, "I live in fear" and "call me later" have the same form as a fact.
     return [name] if name and (name[0].isupper() or (not _ARTICLE.match(text) and _is_name_in_lower_case(name))) else []
+
+
+def _is_action(phrase: str) -> bool:
+    """Such as "download files", "really bad" or "that thingie": not the name of something to like."""
+    words = phrase.lower().split()
+    return words[-1].endswith(("ly", "thingie", "thingy")) or lexicon.stem(words[0]) in _ACTIONS
 
 
 def _is_name_in_lower_case(text: str) -> bool:
@@ -274,9 +283,15 @@ def _relation(clause: str) -> Iterator[Parsed]:
         if match := pattern.fullmatch(clause):
             source = "" if match["source"].lower() == "i" else _noun_phrase(match["source"], 3)
             targets = [_noun_phrase(each, 3) or "" for each in _LIST.split(match["target"])]
-            if source is not None and all(targets) and (source or attribute == "member of"):
+            if source is not None and all(targets) and (attribute == "member of" or _is_dependency(source, targets)):
                 yield from (Parsed(source, attribute, each, bool(match["end"]), bool(match["end"])) for each in targets)
                 return
+
+
+def _is_dependency(source: str, targets: list[str]) -> bool:
+    """Between systems or projects: "speed depends on the hardware" is a figure of speech."""
+    is_noun = bool(source) and not any(word.endswith(("ly", "ing")) for word in source.split()[1:])
+    return is_noun and any(has_name(each) or each.split()[-1].lower() in _SYSTEMS for each in (source, *targets))
 
 
 def _value(clause: str) -> Iterator[Parsed]:
@@ -292,7 +307,9 @@ def _value(clause: str) -> Iterator[Parsed]:
             subject, attribute = (
                 (subject, attribute) if attribute == event else (f"{subject} {attribute}".strip(), event)
             )
-        if (pattern is _BARE and not attribute) or (pattern is _REACHED and not _STATUS.fullmatch(match["value"])):
+        if (pattern is _BARE and not (attribute and (subject.istitle() or attribute == "budget"))) or (
+            pattern is _REACHED and not _STATUS.fullmatch(match["value"])
+        ):
             continue
         values = list(_values(subject, attribute, match["value"], changes=changes))
         if values:
@@ -341,7 +358,7 @@ def _values(subject: str, attribute: str, text: str, *, changes: bool) -> Iterat
     elif (both := _DAY_AND_TIME.fullmatch(text)) and unit in ("", "date"):
         if [each and each.unit for each in map(parse_value, both.groups())] == ["date", "clock"]:
             yield from zip((attribute or "date", attribute or "time"), both.groups(), strict=True)
-    elif not unit and ((preposition and preposition["at"]) or changes) and _is_event(subject):
+    elif not unit and ((preposition and preposition["at"]) or changes) and is_event(subject):
         name = text if _ROOM.fullmatch(text) else _name(text, is_lower_case_enough=False)
         yield from [("place", name)] if name else []
 
@@ -349,12 +366,13 @@ def _values(subject: str, attribute: str, text: str, *, changes: bool) -> Iterat
 _EVENT_NOUNS = _words(
     """
     meeting offsite retreat party wedding conference workshop summit dinner review demo standup retro kickoff training
+    lunch rehearsal call sync cutover migration audit hackathon
     office warehouse studio hq ceremony reception interview hearing class session
     """
 )
 
 
-def _is_event(subject: str) -> bool:
+def is_event(subject: str) -> bool:
     """Only what takes place somewhere, or stands there: "Firefox is in English" gives no place."""
     return subject.split()[-1].lower() in _EVENT_NOUNS
 

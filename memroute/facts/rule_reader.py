@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from memroute import clock
 from memroute.facts import chinese, english
-from memroute.facts.claims import ATTRIBUTES, Claim, FoundClaim, Utterance, make_claim, plain
+from memroute.facts.claims import ATTRIBUTES, Claim, FoundClaim, Utterance, make_claim, name_of_attribute, plain
 from memroute.facts.english import Parsed
 from memroute.text.dates import DateSpan, moved, plain_dates
 from memroute.text.languages import HAN, simplify
@@ -22,6 +22,11 @@ from memroute.text.tokens import normalise, split_sentences, tokenize
 
 FRAME_LASTS = clock.HOUR
 _MOST_CHARACTERS, _MOST_CLAIMS, _LONGEST_CLAUSE, _LONGEST_RETRACTION = 3000, 12, 120, 300
+# A thing has one of each for as long as it exists.
+_STANDING = frozenset(
+    {"budget", "rent", "salary", "limit", "headcount", "port", "deadline", "launch", "birthday", "password", "supplier"}
+    | {"owner", "manager", "contact", "depends on", "member of", "status"}
+)
 
 
 def _cue(english_words: str, chinese_words: str) -> re.Pattern[str]:
@@ -84,7 +89,7 @@ _UNSURE = _cue(
 _POLITE_REQUEST = re.compile(r"(?i)^((?:can|could) you (?:please )?remember that .+)\?$")
 _CLAUSE_END = re.compile(
     r"""
-    ,(?!\d{3}\b)(?!\ 20\d\d)(?<!day,)\s*|[;!。…~—–()]+\s*|\ -+\ |\.+$|[\U0001F300-\U0001FAFF☀-➿️]+
+    ,(?!\d{3}(?!\d))(?!\ 20\d\d)(?<!day,)\s*|[;!。…~—–()]+\s*|\ -+\ |\.+$|[\U0001F300-\U0001FAFF☀-➿️]+
     |(?<=[一-鿿])\ +(?=[一-鿿])
     |\ (?:but|so|because|which)\ |\ and\ (?=(?:i|my|the|our)\b\S*\ .*\b(?:is|are)\b|i\b|my\ )
     """,
@@ -95,6 +100,7 @@ _LABEL = _cue(
     r"^(?:\w{0,2}(?:通知|提醒|更新|更正|注意|结论|记住|同步))(?:一下)?:\s*"
     r"|^(?:<?@[\w.-]+>?[:,]? +)+(?![a-z]+s |is |took )",
 )
+_NAMING = _cue("name|call|go by", "叫|名字")
 _COLON = re.compile(r":(?!\d\d|//)")
 # What follows holds only in the setting that this clause gives: "At the Leeds depot, standup is at 9".
 _SETTING = re.compile(
@@ -158,6 +164,8 @@ class RuleReader:
                 continue
             for parsed, held_from in self._sentence(text, message.at):
                 subject, attribute, value = (_as_written(each, text, written) for each in parsed[:3])
+                if attribute == "name" and plain(value) == plain(message.name) and not _NAMING.search(text):
+                    continue  # a greeting that only repeats their display name
                 claim = make_claim(subject, attribute, value or message.name or message.author, held_from)
                 yield FoundClaim(replace(claim, changes=parsed.changes, ends=parsed.ends), sentence, [message])
 
@@ -165,13 +173,13 @@ class RuleReader:
         found: list[tuple[Parsed, _Start | None]] = []
         shared: _Start | None = None
         for clause in _clauses(_LABEL.sub("", text.lstrip("-•* "))):
-            if parsed := _parse(clause):
+            if parsed := _parse(clause, text):
                 found += [(each, None) for each in parsed]
                 continue
             for rest, start in self._without_time(clause, at):
                 if not rest:  # a time that is a clause of its own dates the whole sentence
                     shared = start
-                elif parsed := _parse(rest):
+                elif parsed := _parse(rest, text):
                     found += [(each, start) for each in parsed]
                 else:
                     continue
@@ -243,10 +251,28 @@ def _clauses(sentence: str) -> list[str]:
     return clauses
 
 
-def _parse(clause: str) -> list[Parsed]:
+def _parse(clause: str, sentence: str) -> list[Parsed]:
     if len(clause) > _LONGEST_CLAUSE:
         return []
-    return chinese.parse(clause) if HAN.search(clause) else english.parse(clause)
+    found = chinese.parse(clause) if HAN.search(clause) else english.parse(clause)
+    return [each for each in found if _has_clear_subject(each, clause, sentence)]
+
+
+def _has_clear_subject(parsed: Parsed, clause: str, sentence: str) -> bool:
+    """Out of its message, "the pickup code" or "the total" could be any, so it needs a name or a lasting attribute."""
+    subject, attribute = parsed.subject, name_of_attribute(parsed.attribute)
+    if not subject:
+        return True
+    is_capitalised = subject[0].isupper() and re.search(rf"[a-z] {re.escape(subject)}", sentence)
+    is_named = bool(is_capitalised) or has_name(subject)
+    if colon := _COLON.search(clause):  # a field of a form, or somebody's nickname before an answer
+        is_labelled = clause[: colon.start()].lower().endswith(parsed.attribute)
+        return is_labelled and (attribute == "password" or (is_named and attribute in _STANDING))
+    if attribute == "status":
+        return is_named
+    if attribute in ("date", "time", "place") and (english.is_event(subject) or chinese.is_event(subject)):
+        return True
+    return is_named or parsed.changes or attribute in _STANDING
 
 
 def has_name(subject: str) -> bool:

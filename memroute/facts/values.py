@@ -12,12 +12,14 @@ Kind = Literal["amount", "date", "person", "version", "place", "name", "text"]
 
 
 class Value(NamedTuple):
+    """A value in comparable form."""
+
     kind: Kind
     normal: str  # any detail that people often leave out, such as the year, follows a space
     unit: str  # for an amount, what it measures or counts, which may be unknown; otherwise the type of the value
 
 
-_POWERS = {"亿": 10**8, "万": 10**4, "千": 1000, "百": 100}
+_POWERS = dict(reversed(list(lexicon.CHINESE_POWERS.items())[1:]))  # from the largest, and without ten
 _SCALES = _POWERS | {"k": 1000, "grand": 1000, "thousand": 1000, "w": 10**4, "bn": 10**9, "billion": 10**9}
 _SCALES |= dict.fromkeys(("m", "mil", "million", "百万"), 10**6) | {"千万": 10**7}
 # A base unit, how many of it the words mean, and the words.
@@ -57,8 +59,8 @@ _UNITS = {
 }
 TOKEN = re.compile(r"(?=.*\d)[!-~]{4,64}")  # a password or a door code
 MONEY = frozenset("$€£¥")
-_NUMERAL = "[零一二两三四五六七八九十百千万亿]"
-_SMALL = r"(?:\d\d?|[一二两三四五六七八九十]{1,3})"
+_NUMERAL = f"[{''.join((*lexicon.CHINESE_DIGITS, *lexicon.CHINESE_POWERS))}]"
+_SMALL = rf"(?:\d\d?|[{lexicon.CHINESE_ONE_TO_TEN}两]{{1,3}})"
 _AMOUNT = re.compile(
     rf"(?:每(?P<each>[一-鿿]{{1,2}}?))?(?P<currency>[$€£¥])? ?"
     rf"(?P<number>\d{{1,3}}(?:,\d{{3}}){{1,4}}(?:\.\d\d?)?|\d{{1,9}}(?:\.\d{{1,4}})?|{_NUMERAL}{{1,9}})"
