@@ -597,6 +597,7 @@ class KnownEntity(Result):
     name: str
     handle: str = Field(description="What to pass to `card` or `graph`.")
     facts: int
+    messages: int = Field(default=0, description="How many of the latest messages name it, if several do.")
     last_at: datetime
 
 

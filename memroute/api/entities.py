@@ -1,18 +1,27 @@
 """Entities: each one's card, the graph around it, and the list of them."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 
 from memroute import clock
 from memroute.api.facts import When, own_identities, viewing
-from memroute.api.mentions import as_mention, describe_with_later, mentions_of, terms_in
+from memroute.api.mentions import (
+    as_mention,
+    describe_with_later,
+    latest_messages,
+    mentions_of,
+    read_context_of,
+    terms_in,
+)
 from memroute.errors import InvalidInputError
 from memroute.facts import confidence
 from memroute.facts.describe import Describer
 from memroute.facts.entities import ResolvedEntity, facts_about, find_entity, walk
+from memroute.facts.names import names_in
 from memroute.facts.resolve import ResolvedFact, resolve_each
 from memroute.facts.rule_reader import has_name
 from memroute.facts.statements import handle_of, is_identity, is_within
@@ -21,15 +30,13 @@ from memroute.models import Card, Edge, Graph, KnownEntity, Place, Talker
 from memroute.services import Services
 from memroute.store import statements
 from memroute.store.messages import StoredMessage
-from memroute.text import dictionary
 from memroute.text.people import alias_of
 from memroute.text.secrets import PLACEHOLDER
-from memroute.text.tokens import tokenize
+from memroute.text.tokens import Trait
 
-_CHARACTERS_READ = 5000
-_STATEMENTS_A_SUBJECT = 10
+_STATEMENTS_A_SUBJECT, _BLOCKS_AN_ENTITY, _FEWEST_BLOCKS, _FEWEST_MENTIONS = 10, 5, 500, 3
 _MOST_TALKERS, _MOST_CONVERSATIONS = 10, 5
-_MOST_COMPANIONS, _FEWEST_SHARED, _SOURCES_CITED = 10, 2, 3
+_MOST_NAMED, _MOST_WRITERS, _FEWEST_SHARED, _SOURCES_CITED = 8, 3, 2, 3
 
 
 def card(
@@ -40,7 +47,6 @@ def card(
     channel: str | None = None,
     speaker: str | None = None,
 ) -> Card:
-    """The facts of a person or a thing, and who talks of it where. Without `name`, of the speaker."""
     with viewing(services, channel, speaker, as_of) as viewer:
         entity = _entity(services, viewer, name or speaker, channel, speaker)
         own = facts_about(viewer, entity)
@@ -72,7 +78,6 @@ def card(
 def graph(
     services: Services, name: str, *, hops: int = 3, channel: str | None = None, speaker: str | None = None
 ) -> Graph:
-    """The relations around an entity, and who and what a change to it would affect."""
     with viewing(services, channel, speaker) as viewer:
         entity = _entity(services, viewer, name, channel, speaker)
         edges, affected = walk(viewer, entity, hops, lambda far: find_entity(viewer, far, with_links=channel is None))
@@ -87,41 +92,47 @@ def graph(
 def known_entities(
     services: Services, *, limit: int = 100, channel: str | None = None, speaker: str | None = None
 ) -> list[KnownEntity]:
-    """The people and named things of the latest facts that stand, most recently discussed first."""
     with viewing(services, channel, speaker) as viewer:
-        seen = viewer.among(statements.latest(viewer.connection, viewer.channels))
-        runs = [run for run in resolve_each(viewer, list(islice(seen, _STATEMENTS_A_SUBJECT * limit))) if run.stands]
-        describer, find = Describer(viewer, runs), cache(lambda name: find_entity(viewer, name, with_links=False))
-        names, facts = dict[str, str](), defaultdict[str, list[ResolvedFact]](list)
-        for run in runs:
-            subject = describer.subject(run)
-            handle = run.best.subject or handle_of(subject)
-            if not handle or PLACEHOLDER.search(subject):  # its handle would give the password away
-                continue
-            if not is_identity(handle) and (entity := find(subject)).kind != "name":
-                subject, handle = entity.name, min(entity.identities, default=handle_of(entity.name))
-            elif not (is_identity(handle) or run.best.given or run.claim.relation or has_name(subject)):
-                continue
-            names.setdefault(handle, subject)
-            facts[handle].append(run)
-        wholes = defaultdict[str, list[ResolvedFact]](list)
-        for handle, its in facts.items():  # "Atlas demo" is on the card of "Atlas"
-            prefixes = (handle[:end].rstrip() for end in range(2, len(handle) + 1))
-            whole = (
-                handle
-                if is_identity(handle)
-                else next((p for p in prefixes if p in facts and is_within(handle, p)), handle)
+        talk = latest_messages(services, viewer, max(_FEWEST_BLOCKS, _BLOCKS_AN_ENTITY * limit))
+        found = {
+            each.handle: KnownEntity(
+                name=each.name,
+                handle=each.handle,
+                facts=0,
+                messages=len(each.messages),
+                last_at=clock.to_datetime(max(message.at for message in each.messages)),
             )
-            wholes[whole] += its
-        return [
-            KnownEntity(
-                name=names[handle],
-                handle=handle,
-                facts=len(its),
-                last_at=clock.to_datetime(max(run.members[-1].at for run in its)),
-            )
-            for handle, its in islice(wholes.items(), limit)
-        ]
+            for each in names_in(viewer, talk)
+            if len(each.messages) >= _FEWEST_MENTIONS
+        }
+        for handle, (name, runs) in _subjects(viewer, limit).items():
+            last_at = clock.to_datetime(max(run.members[-1].at for run in runs))
+            entity = found.get(handle) or KnownEntity(name=name, handle=handle, facts=0, last_at=last_at)
+            found[handle] = entity.model_copy(update={"facts": len(runs), "last_at": max(last_at, entity.last_at)})
+    return sorted(found.values(), key=lambda each: (each.last_at, each.handle), reverse=True)[:limit]
+
+
+def _subjects(viewer: Viewer, limit: int) -> dict[str, tuple[str, list[ResolvedFact]]]:
+    """The name and the standing facts of each named subject of the latest statements, by handle."""
+    seen = viewer.among(statements.latest(viewer.connection, viewer.channels))
+    runs = [run for run in resolve_each(viewer, list(islice(seen, _STATEMENTS_A_SUBJECT * limit))) if run.stands]
+    describer, find = Describer(viewer, runs), cache(lambda name: find_entity(viewer, name, with_links=False))
+    found: dict[str, tuple[str, list[ResolvedFact]]] = {}
+    for run in runs:
+        subject = describer.subject(run)
+        handle = run.best.subject or handle_of(subject)
+        if not handle or PLACEHOLDER.search(subject):  # its handle would give the password away
+            continue
+        if not is_identity(handle) and (entity := find(subject)).kind != "name":
+            subject, handle = entity.name, entity.handle
+        elif not (is_identity(handle) or run.best.given or run.claim.relation or has_name(subject)):
+            continue
+        found.setdefault(handle, (subject, []))[1].append(run)
+    for handle in sorted((each for each in found if not is_identity(each)), key=len, reverse=True):
+        prefixes = (handle[:end] for end in range(2, len(handle)))  # "Atlas demo" is on the card of "Atlas"
+        if whole := next((each for each in prefixes if each in found and is_within(handle, each)), None):
+            found[whole][1].extend(found.pop(handle)[1])
+    return found
 
 
 def _entity(
@@ -150,7 +161,20 @@ def _as_known(entity: ResolvedEntity, asked: str, mentions: Sequence[StoredMessa
         or ((terms := terms_in(name)) and any(map(terms.issubset, said)))
     ]
     name, *aliases = met or [asked]
-    return replace(entity, name=name, kind=entity.kind if name == entity.name else "name", aliases=tuple(aliases))
+    return replace(
+        entity,
+        name=_as_written(name, mentions) if entity.kind == "name" else name,
+        kind=entity.kind if name == entity.name else "name",
+        aliases=tuple(aliases),
+    )
+
+
+def _as_written(name: str, mentions: Sequence[StoredMessage]) -> str:
+    """A name that was asked for in lower case gets the capitals that people give it."""
+    texts = (message.text.decode() for message in mentions if message.text and not message.traits & Trait.SECRET)
+    pattern = re.compile(rf"(?<=\w )({re.escape(name)})\b", re.IGNORECASE)
+    written = Counter(match[1] for text in texts if (match := pattern.search(text))) if name.islower() else Counter()
+    return next((each for each, _ in written.most_common() if each != name), name)
 
 
 def _places(services: Services, mentions: Sequence[StoredMessage]) -> list[Place]:
@@ -179,19 +203,15 @@ def _companions(
 ) -> list[Edge]:
     """The names that come up in the same messages, and who writes those."""
     own = set[str]().union(*map(terms_in, (entity.name, *entity.aliases)))
-    named, together = defaultdict[str, list[StoredMessage]](list), defaultdict[str, set[StoredMessage]](set)
-    for message in mentions:
-        for stems in _whole_names(message):
-            named[stems] += [message] * (not own.issuperset(stems.split()))
-        if message.author not in entity.identities:
-            together[message.name or message.author].add(message)
-    for stems in sorted(named, key=lambda stems: (-len(named[stems]), stems))[: 3 * _MOST_COMPANIONS]:
-        other = find_entity(viewer, name := _as_written(stems, named[stems]), with_links=False)
-        if other.kind != "name" and other.name not in other.listed:
-            together[other.name].update(named[stems] if other.name != entity.name else ())
-        elif not _is_ordinary(name):
-            together[name].update(named[stems])
-    often = sorted(together, key=lambda name: (-len(together[name]), name))[:_MOST_COMPANIONS]
+    reader = read_context_of(services, viewer)
+    found = names_in(viewer, mentions, lambda term: reader.blocks_holding(f"name:{term}") >= _FEWEST_SHARED)
+    named = {each.name: each.messages for each in found if not own.issuperset(terms_in(each.name))}
+    writers = defaultdict[str, set[StoredMessage]](set)
+    for message in (each for each in mentions if each.author not in entity.identities):
+        writers[message.name or message.author].add(message)
+    together = _commonest(writers, _MOST_WRITERS)
+    for name, its in _commonest({name: its for name, its in named.items() if name != entity.name}, _MOST_NAMED).items():
+        together[name] = its | writers[name]
     return [
         Edge(
             source=entity.name,
@@ -201,24 +221,10 @@ def _companions(
             fact=None,
             sources=[as_mention(services, viewer, m).source for m in mentions if m in together[name]][:_SOURCES_CITED],
         )
-        for name in often
-        if len(together[name]) >= _FEWEST_SHARED
+        for name in _commonest(together, len(together))
     ]
 
 
-def _whole_names(message: StoredMessage) -> Iterator[str]:
-    """A name of several words is also indexed under each, and those pieces are no names of their own."""
-    names = {term[5:].replace("_", " ") for term in message.terms.split() if term.startswith("name:")}
-    return (name for name in names if not any(f" {name} " in f" {other} " for other in names - {name}))
-
-
-def _is_ordinary(name: str) -> bool:
-    """A capital or a tagger's guess does not make a name of a word in the dictionary."""
-    return " " not in name and (dictionary.is_ordinary_word(name) if name.isascii() else bool(dictionary.senses(name)))
-
-
-def _as_written(name: str, naming: Sequence[StoredMessage]) -> str:
-    """An entity's term holds the stems of its words. A compacted message has only those."""
-    text = next((message.text.decode() for message in naming if message.text), "")
-    words = {token.terms[-1]: token.text for token in tokenize(text[:_CHARACTERS_READ]) if token.terms}
-    return " ".join(words.get(stem, stem) for stem in name.split()) if name.isascii() else name
+def _commonest(by_name: dict[str, set[StoredMessage]], most: int) -> dict[str, set[StoredMessage]]:
+    names = sorted(by_name, key=lambda name: (-len(by_name[name]), name))[:most]
+    return {name: by_name[name] for name in names if len(by_name[name]) >= _FEWEST_SHARED}

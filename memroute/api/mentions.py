@@ -74,6 +74,14 @@ def mentions_of(
     return reader.visible(sorted({*naming, *stating}, key=chronological, reverse=True))
 
 
+def latest_messages(services: Services, viewer: Viewer, blocks: int) -> list[StoredMessage]:
+    """People's messages in the latest blocks that the viewer may see, newest first."""
+    reader = _reader(services, viewer)
+    hits = reader.search(Search({}, reader.scope, blocks, newest=True))
+    found = reader.visible(messages.in_blocks(viewer.connection, [hit.block for hit in hits]))
+    return sorted((message for message in found if not message.assistant), key=chronological, reverse=True)
+
+
 def _has_all(message: StoredMessage, terms: Collection[str]) -> bool:
     """Chinese is cut differently in different company, so there the pairs of characters count too."""
     return all(

@@ -280,7 +280,7 @@ class Operations:
     async def known_entities(
         self, *, limit: Limit = 100, channel: Audience = None, speaker: Speaker = None
     ) -> list[models.KnownEntity]:
-        """The people and things that the latest facts are about, most recently discussed first."""
+        """The people and named things of the latest facts and conversations, most recently discussed first."""
 
     @operation("GET", "facts/jobs", OPERATOR_OR_AUDITOR, "fact_extraction.extraction_jobs", under="jobs")
     async def extraction_jobs(

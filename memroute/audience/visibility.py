@@ -1,7 +1,7 @@
 """Makes scopes from the directory, and checks each message against a scope before it is shown."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -178,8 +178,15 @@ def visible(connection: Connection, scope: Scope, found: Sequence[StoredMessage]
     return [m for m in current if (m.channel in whole and not _is_correction(m)) or _allowed(connection, scope, m)]
 
 
-def is_statement_visible(connection: Connection, scope: Scope, statement: Statement) -> bool:
-    """A statement draws only on messages of one channel, so the earliest of them decides."""
+def expired_keys(connection: Connection) -> frozenset[int]:
+    """The messages that their platform has deleted by now, and that wait to be erased here."""
+    return frozenset(message.key for message in messages.expired(connection, clock.now()))
+
+
+def is_statement_visible(connection: Connection, scope: Scope, statement: Statement, expired: Container[int]) -> bool:
+    """A statement draws only on messages of one channel, so the earliest of them decides. See `expired_keys`."""
+    if statement.message in expired:
+        return False
     reach = scope.reach(statement.channel)
     if statement.origin == StatementOrigin.NOTED:  # nobody knows what the model drew on, so no grant covers its note
         return reach.replies_since <= statement.at <= scope.until

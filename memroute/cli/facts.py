@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         Graph,
         History,
         KnownEntity,
+        Mention,
         Source,
         Subscribed,
     )
@@ -207,7 +208,7 @@ async def graph(
 
 @upkeep.command()
 async def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
-    """List who and what the latest facts are about."""
+    """List the people and named things of the latest facts and conversations."""
     async with reading(data) as memory:
         emit(await memory.known_entities(limit=limit), as_json, show_subjects)
 
@@ -225,6 +226,28 @@ async def jobs(
         if run:
             await memory.extract_facts()
         emit(await memory.extraction_jobs(state=state, limit=limit), as_json, show_jobs)
+
+
+@upkeep.command()
+async def read_history(
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Have the LLM read the blocks that it has not read. If it is stopped, run it again to resume."""
+    with opened(data) as memory:
+        unread = await memory.unread_blocks()
+        if unread and memory.services.fact_reader and not yes:
+            typer.confirm(f"This takes up to {counted(unread, 'call')} to the LLM. Go on?", abort=True, err=True)
+        with progress_bar("Reading") as progress:
+            await memory.extract_facts(progress, history=True)
+        left = await memory.unread_blocks()
+    report = f"Read {counted(unread - left, 'block')}."
+    if left:
+        report += f" {left:,} failed: see `memroute facts jobs --state failed`."
+    emit({"read": unread - left, "failed": left}, as_json, lambda _: say(report))
+    if left:
+        raise typer.Exit(1)
 
 
 @upkeep.command()
@@ -268,7 +291,14 @@ def show_facts(facts: list["Fact"]) -> None:
         (f.id, f.subject, f.attribute, f.value, _state(f), day(f.held_from), day(f.held_until), _cited(f.sources[:2]))
         for f in facts
     )
-    return table(("id", "subject", "attribute", "value", "status", "from", "until", "sources"), rows)
+    table(("id", "subject", "attribute", "value", "status", "from", "until", "sources"), rows)
+    later = {mention.source: mention for fact in facts for mention in fact.discussed_later}
+    return _show_mentions("discussed later", list(later.values())) if later else None
+
+
+def _show_mentions(title: str, mentions: list["Mention"]) -> None:
+    say()
+    table(("at", "by", title, "source"), ((day(m.at), m.by, m.text or "", _cited([m.source])) for m in mentions))
 
 
 def show_history(history: "History") -> None:
@@ -295,7 +325,12 @@ def show_card(card: "Card") -> None:
             f"{place.name or place.channel} ({counted(place.messages, 'message')})" for place in card.discussed_in
         )
         say(f"Discussed in: {', '.join(places)}")
-    show_facts([*card.facts, *card.versions])
+    if card.discussed_by:
+        say(f"Discussed by: {', '.join(f'{each.name} ({each.messages})' for each in card.discussed_by)}")
+    if card.facts or card.versions or not card.conversations:
+        show_facts([*card.facts, *card.versions])
+    if card.conversations:
+        _show_mentions("latest conversations", card.conversations)
 
 
 def show_graph(graph: "Graph") -> None:
@@ -310,7 +345,10 @@ def show_graph(graph: "Graph") -> None:
 
 
 def show_subjects(entities: list["KnownEntity"]) -> None:
-    table(("name", "facts", "last stated"), ((e.name, e.facts, day(e.last_at)) for e in entities))
+    table(
+        ("name", "facts", "messages", "last discussed"),
+        ((e.name, e.facts, e.messages or "", day(e.last_at)) for e in entities),
+    )
 
 
 def show_jobs(jobs: list["ExtractionJob"]) -> None:

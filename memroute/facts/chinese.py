@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from memroute.facts.claims import ATTRIBUTES
 from memroute.facts.english import Parsed
 from memroute.facts.values import MONEY, TOKEN, parse_value
-from memroute.text import lexicon
+from memroute.text import dictionary, lexicon
 from memroute.text.languages import HAN
 from memroute.text.tokens import tokenize
 
@@ -53,6 +53,9 @@ _EVENT = re.compile(
     "(?:[年周例晨早晚宴大峰动布事东审谈讨流训享结长示览乐唱]会|会议|会场|婚礼|聚餐|团建|培训|面试|评审|发布|上线|排练|验收|仓库|办公室)$"
 )
 _PLACE = re.compile(r"\w{1,12}(?:[店厅室楼门馆场院园区路街厂库站市省县镇村湾苑城港校号]|中心|大厦|公寓|基地)")
+_NAME_ENDING = re.compile(
+    "(?:[店厅馆院园区路街厂站市省县镇村山湖寺]|中心|大厦|广场|大学|公司|集团|银行|科技|项目|系统)$"
+)
 
 _SURNAME = (
     "(?:欧阳|司马|上官|诸葛|[王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗高郑梁谢宋唐许韩邓冯曹彭曾肖田董潘袁蔡蒋余于杜叶程魏苏吕丁任卢姚沈钟姜崔谭"
@@ -123,6 +126,21 @@ def has_name(phrase: str) -> bool:
     if re.search(r"[A-Za-z]|..(?:项目|案|公司|系统|服务|店)", phrase) or _is_person(phrase):
         return True
     return any(token.tag in _NAME_TAGS and lexicon.rarity(token.lower) >= _RARE for token in tokenize(phrase))
+
+
+def is_whole_name(text: str, *, is_cued: bool) -> bool:
+    """Whether something that rjieba took for a name is all of one. `is_cued` says that it stood beside 项目 or 公司."""
+    if not _noun_phrase(re.sub("^上海", "北京", text)) or re.fullmatch(f"[老小阿].|.{_TITLE}|.先生|.女士", text):
+        return False
+    if dictionary.senses(text):
+        return True
+    stem = _NAME_ENDING.sub("", text)
+    if not lexicon.FUNCTION_WORDS.isdisjoint(stem.removeprefix("上海")):
+        return False
+    is_word = [len(word) > 1 and dictionary.is_ordinary_word(word) for word in dictionary.split(stem)]
+    if len(stem) > 1 and stem != text:
+        return not all(is_word)
+    return (is_cued or (len(text) > 2 and _is_person(text))) and not any(is_word)
 
 
 def is_event(subject: str) -> bool:

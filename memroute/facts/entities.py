@@ -1,5 +1,6 @@
 """Finds what a name stands for, its facts and its relations, through the names that a viewer may know."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -22,6 +23,8 @@ _MOST_NODES = 200
 
 @dataclass(frozen=True)
 class ResolvedEntity:
+    """A person or a thing, with every name by which this viewer knows it."""
+
     name: str
     kind: str
     aliases: tuple[str, ...]
@@ -29,11 +32,16 @@ class ResolvedEntity:
     handles: frozenset[str]
     listed: frozenset[str]  # the names that a viewer has from the operator's list alone, and so may not be told
 
+    @property
+    def handle(self) -> str:
+        """What to look it up by."""
+        return min(self.identities, default=handle_of(self.name))
+
 
 def find_entity(viewer: Viewer, name: str, *, with_links: bool) -> ResolvedEntity:
     """Without `with_links` a person is only the identities that go by this name, so that no link shows."""
     handle = handle_of(name)
-    called = [] if is_identity(name) else _called(viewer, {handle, alias_of(name)})
+    called = [] if is_identity(name) else known_names(viewer, {handle, alias_of(name)})
     things = {each.target: each.kind for each in called if each.kind != "person"}
     identities = {name} if is_identity(name) else set() if things else _bearers(called, handle)
     if len(set(map(viewer.person, identities))) > 1 and not _is_whole_name(called, handle):
@@ -98,23 +106,33 @@ def _is_whole_name(called: list[Name], handle: str) -> bool:
 def _unshared(viewer: Viewer, own: list[Name]) -> set[str]:
     """The short forms of a name, such as "Ann" or 老张, that nobody else here goes by."""
     aliases, targets = {each.alias for each in own}, {each.target for each in own}
-    shared = _called(viewer, aliases)
+    shared = known_names(viewer, aliases)
     return aliases - {each.alias for each in shared if targets.isdisjoint(viewer.person(each.target))}
 
 
-def _called(viewer: Viewer, aliases: set[str]) -> list[Name]:
+def known_names(viewer: Viewer, aliases: set[str]) -> list[Name]:
+    """Whom and what the viewer knows under these aliases."""
     return _known(viewer, names.called(viewer.connection, aliases, anywhere=viewer.scope.is_unrestricted))
 
 
 def _known(viewer: Viewer, found: list[Name]) -> list[Name]:
     """A name learned where the viewer cannot read means nothing to them."""
-    near = [each for each in found if each.channel == EVERYWHERE or _was_in_sight(viewer, each)]
+    whole = (each for each in found if not _is_piece_of_a_nickname(each))
+    near = [each for each in whole if each.channel == EVERYWHERE or _was_visible(viewer, each)]
     sources = messages.by_key(viewer.connection, {each.source for each in near if each.source})
     readable = {0, *(message.key for message in sources if viewer.scope.reach(message.channel).since <= message.at)}
     return [each for each in near if each.source in readable]
 
 
-def _was_in_sight(viewer: Viewer, name: Name) -> bool:
+def _is_piece_of_a_nickname(name: Name) -> bool:
+    """The word "Lee" stands for Ann Lee and "ann" for ann.lee, but "gnome" does not stand for craig_gnome."""
+    if name.kind != "person" or name.source or not name.label.isascii():
+        return False
+    parts = alias_of(name.label).split()
+    return name.alias in parts and len(parts) > 1 and not re.search(r"[a-z][ .][a-z]", name.label, re.IGNORECASE)
+
+
+def _was_visible(viewer: Viewer, name: Name) -> bool:
     since = viewer.scope.reach(name.channel).since
     if since in (BEGINNING, END):
         return since == BEGINNING

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from memroute.audience.directory import Room
-from memroute.audience.visibility import is_statement_visible
+from memroute.audience.visibility import expired_keys, is_statement_visible
 from memroute.facts.channel_groups import ChannelGroups
 from memroute.masking import Masker
 from memroute.scope import Scope
@@ -28,8 +29,12 @@ class Viewer:
     def sees(self, statement: Statement) -> bool:
         """Whether the statement may be shown."""
         if statement.key not in self._visible:
-            self._visible[statement.key] = is_statement_visible(self.connection, self.scope, statement)
+            self._visible[statement.key] = is_statement_visible(self.connection, self.scope, statement, self._expired)
         return self._visible[statement.key]
+
+    @cached_property
+    def _expired(self) -> frozenset[int]:
+        return expired_keys(self.connection)
 
     def among(self, statements: Iterable[Statement]) -> Iterator[Statement]:
         """Those that may be shown."""

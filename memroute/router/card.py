@@ -31,7 +31,7 @@ def read_card(
     speaker: str,
     budget: int,
     prompt: Prompt,
-    on_page: Callable[[ResolvedFact], PromptLine | None],
+    line_of: Callable[[ResolvedFact], PromptLine | None],
 ) -> CardLines:
     """It holds only settled values, so that it never has to bring anything along."""
     profile = list(_profile(reader, viewer, speaker, has_room=prompt.left > 2 * _LINE_TOKENS))
@@ -45,7 +45,7 @@ def read_card(
     sources = {message.key: message for message in reader.visible(messages.by_key(reader.connection, keys))}
     sentences = Counter((each.message, each.quote) for each in statements.of_messages(reader.connection, keys))
     for run, statement in stated.items():
-        if line := on_page(run):
+        if line := line_of(run):
             card.kept.extend([line] * _is_kept(run))
         elif source := sources.get(statement.message):
             # Another value in the same sentence may be outdated.

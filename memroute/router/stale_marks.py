@@ -13,7 +13,7 @@ from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
-from memroute.router.passages import Span, holds, passages_of, repeats_of
+from memroute.router.passages import Span, holds, is_telling, passages_of, repeats_of
 from memroute.router.prompt import Prompt, PromptLine, one_line
 from memroute.router.read_context import ReadContext
 from memroute.store import messages, provenance, statements
@@ -36,6 +36,8 @@ class _Note(NamedTuple):
 
 
 class StaleMarker:
+    """Rewrites a packed prompt by the facts that its readers may see."""
+
     def __init__(self, reader: ReadContext, prompt: Prompt, zone: ZoneInfo) -> None:
         self._reader, self._prompt, self._zone = reader, prompt, zone
         as_of = None if reader.scope.until == clock.END else reader.scope.until
@@ -49,6 +51,7 @@ class StaleMarker:
         self._placed: dict[int, bool] = {}  # by the line's id()
 
     def update(self, speaker: str, budget: int) -> None:
+        """Mark outdated values, bring in the later ones, and add the speaker's card."""
         prompt, packed = self._prompt, list(self._prompt.lines)
         for line in packed:
             self._lines[line.message.key].append(line)
@@ -56,7 +59,7 @@ class StaleMarker:
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
-        card = read_card(self._reader, self._viewer, speaker, budget, prompt, self._on_page)
+        card = read_card(self._reader, self._viewer, speaker, budget, prompt, self._line_of)
         for line in (*card.kept, *card.spare):
             self._lines[line.message.key].append(line)
         if self._notes or not all(line in packed or prompt.add(line) for line in card.kept):
@@ -72,7 +75,7 @@ class StaleMarker:
         return [line.message for line in called_for if self._said[line.message.key]]
 
     def _read(self, packed: Sequence[PromptLine]) -> None:
-        """Resolve the statements of what is on the page, and then of what that brings along."""
+        """Resolve the statements of what is in the prompt, and then of what that brings along."""
         connection = self._reader.connection
         wanted = {source.key for line in packed for source in line.sources}
         replies = [line.message.key for line in packed if line.message.traced]
@@ -106,10 +109,24 @@ class StaleMarker:
         if run.status in ("superseded", "expired") and run.held_until is not None:
             if run.claim.ends or any(head.stands and head.claim.normal == run.claim.normal for head in later):
                 return _Note("", later) if run.claim.ends else None  # the value has come back
+            if later and self._is_reaffirmed(run, later[-1]):
+                return _Note("", later)
             return _Note(f"{run.status} {self._day(run.held_until)}", later)
         rivals = sorted(run.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
         later += [rival for rival in rivals if rival.first.order > run.first.order]
         return _Note("", later, rivals) if later or rivals else None
+
+    def _is_reaffirmed(self, old: ResolvedFact, new: ResolvedFact) -> bool:
+        """Whether the author of the change then gave the old value again: "oops, wrong client, still 500k"."""
+        change, value = new.members[-1], old.claim.value
+        return is_telling(value) and any(
+            line.message.author == change.author
+            and messages.chronological(line.message) > change.order
+            and holds(line.text, value)
+            and not (holds(line.text, new.claim.value) or self._said[line.message.key])
+            for lines in self._lines.values()
+            for line in lines
+        )
 
     def _place(self, line: PromptLine) -> bool:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
@@ -135,7 +152,7 @@ class StaleMarker:
         return is_whole
 
     def _bring(self, run: ResolvedFact) -> bool:
-        line = self._on_page(run) or self._new_line(run.first)
+        line = self._line_of(run) or self._new_line(run.first)
         return line is not None and self._place(line)
 
     def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
@@ -159,7 +176,7 @@ class StaleMarker:
         said = [each for source in line.sources for each in self._said[source.key]]
         return [each for each in said if not ((note := self._notes.get(each.key)) and (note.mark or note.hidden))]
 
-    def _on_page(self, run: ResolvedFact) -> PromptLine | None:
+    def _line_of(self, run: ResolvedFact) -> PromptLine | None:
         for member in run.members:
             for line in self._lines.get(member.message, ()):
                 says_it = one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value)

@@ -148,7 +148,10 @@ async def recall(
     as_of: _Time = None,
     limit: _Limit = 10,
 ) -> Facts:
-    """The facts that hold now, or held at `as_of`, for a question or a subject. With neither, the latest."""
+    """The facts that hold now, or held at `as_of`, for a question or a subject. With neither, the latest.
+
+    A fact with the status `discussed_later` may have changed since: read the messages in that field before you use it.
+    """
     caller, here = _bound.get()
     found = await caller.memory.recall(text, subject=subject, attribute=attribute, as_of=as_of, limit=limit, **here)
     return Facts(facts=found)

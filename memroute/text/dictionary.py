@@ -60,8 +60,14 @@ def romanise(name: str) -> str | None:
 
 
 def is_ordinary_word(word: str) -> bool:
-    """Whether English writes it in lower case, as it does "root" and "fear" but not "tom" and "porto"."""
-    return _stem(word.lower()) in _ordinary_terms()
+    """Whether it is no name: "root", "fear" and 方案, but not "tom", "porto" or 长沙."""
+    return _stem(word.lower()) in _ordinary_terms() if word.isascii() else word in _ordinary_chinese()
+
+
+@cache
+def _ordinary_chinese() -> frozenset[str]:
+    """The dictionary writes the pinyin of a proper noun with a capital."""
+    return frozenset(entry[1] for entry in _ENTRY.finditer(_text()) if entry[2].islower())
 
 
 @cache
