@@ -141,8 +141,7 @@ def history(services: Services, fact: str, *, channel: str | None = None, speake
     """Every value that came before or after this fact, and who said or ruled what, when and where."""
     with viewing(services, channel, speaker) as viewer:
         runs = find_fact(viewer, fact).chain()
-        describer = Describer(viewer, runs)
-        return History(facts=list(map(describer.fact, runs)), steps=describer.steps(runs))
+        return History(facts=describe_with_later(services, viewer, runs), steps=Describer(viewer, runs).steps(runs))
 
 
 def conflicts(

@@ -118,6 +118,8 @@ def _later_messages(viewer: Viewer, reader: ReadContext, run: ResolvedFact) -> l
     """The latest messages that may have changed the fact in words that no reader resolved, oldest first."""
     connection, last, claim = viewer.connection, run.members[-1], run.claim
     subject, value = terms_in(claim.subject) - {"project", "项目"}, terms_in(claim.value)
+    if claim.kind == "amount":  # people repeat "$29/seat" as "29"
+        value = {term for term in value if term[0].isdigit() and len(term) > 1} or value
     attribute = set() if is_implied(claim.attribute) else terms_in(claim.attribute)
     weights = dict.fromkeys(value if claim.about_speaker else attribute | value, 1.0) | dict.fromkeys(subject, 2.0)
     hits = reader.search(Search(weights, reader.scope, _BLOCKS_FOR_A_FACT, start=last.at)) if weights else []

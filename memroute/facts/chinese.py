@@ -17,14 +17,15 @@ _OPENING = re.compile("^(?:对了|另外|还有|顺便说一下|提醒一下|请
 _CLOSING = re.compile("[了啦哦哈啊呀喔咯]+$")
 _NOW = re.compile("现在|如今|以后|今后|往后|即日起|从今往后")
 _ADVERBS = re.compile("(?:目前|已经?|正式|最终|最后|仍然?|还|统一|一律|确定|就)+$")
-CUE = re.compile(r"[\d我是为在到成由归负依属接:周万点已]")
+CUE = re.compile(r"[\d我是为在到成由归负依属接给改加退离:周万点已]")
 
 # rjieba's tags for pronouns, adverbs, particles, prepositions, conjunctions, times and exclamations.
 _GRAMMAR_TAGS = frozenset({"r", "d", "p", "c", "t", "y", "e", "o", "u", "ul", "uz", "ug", "ud", "uv"})
 _NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt", "nz"})
 _NOT_IN_SUBJECT = re.compile(
     "[我你您他她它咱这那哪谁啥了吗呢吧把被让给是没别很太都也又还就才]|不|说|觉得|知道|记得|以为|看到|发现|需要|可以|已经|喜欢|希望|感谢"
-    "|^[要想去来请有在和跟对从按等先再但而共约每各本该某]|^[上下](?!海)|[要想去来请有在和跟对从按等到得着过能]$"
+    "|^(?!对账|对接|在线|共享|本地|等级)[要想去来请有在和跟对从按等先再但而共约每各本该某]"
+    "|^[上下](?!海)|[要想去来请有在和跟对从按等到得着过能]$"
     "|原来|原定|原价|之前|以前|上次|当时|东西|事情|问题|结果|原因|一共|总共|合计|今|昨|明[天年早晚]"
 )
 _AMOUNT_NOUNS = "押金|定金|报价|单价|总价|月薪|年薪|时薪|折扣|目标|额度|剂量|产能|库存|[一-鿿]费用?"

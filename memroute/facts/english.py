@@ -80,7 +80,8 @@ _SYSTEMS = _words("service gateway api server database db library module pipelin
 _DATE_NOUNS = _words("release kickoff cutoff renewal eta")
 _OWN_ATTRIBUTES = _words("phone email birthday salary rent address")
 
-_PROPER = r"(?-i:(?:\d{1,4}[a-z]? )?[A-ZÀ-Þ][\w&.'-]*(?: (?:(?:of|de|la|van|&) )?[A-ZÀ-Þ0-9][\w&.'-]*){0,3})"
+_REST = r"(?:[\w&.-]|'(?!(?:s|m|re|ve|ll|d)\b))*"  # of a word: "O'Brien" is one, but "Tom's" and "I'm" are two
+_PROPER = rf"(?-i:(?:\d{{1,4}}[a-z]? )?[A-ZÀ-Þ]{_REST}(?: (?:(?:of|de|la|van|&) )?[A-ZÀ-Þ0-9]{_REST}){{0,3}})"
 _PERSON = rf"@?(?P<person>{_PROPER}(?: team)?|[a-z]{{2,15}})"
 _BE = r"(?: (?:is|are|will be|remains|stays)|'s)(?: (?:still|currently|officially))?"
 _HAS = r"(?:'s| has| have| is| are)?(?: (?:been|got|being|just|officially))*"
@@ -93,7 +94,7 @@ _DIRECTION = r"(?: (?:back|up|down|forward|out))?(?: from .{1,30}?)? to (?P<valu
 _EVENTS = {"due": "deadline", "cost": "price", "start": "start", "begin": "start", "end": "end", "open": "opening"}
 _EVENTS |= {"close": "closing", "expire": "expiry", "launche": "launch", "ship": "launch"}
 
-_STATES = _pattern(rf"(?P<subject>.+?)(?:{_BE}|:) (?:(?:set|scheduled|booked) for |(?P<verb>due) )?(?P<value>.+)")
+_STATES = _pattern(rf"(?P<subject>.+)(?:{_BE}|:) (?:(?:set|scheduled|booked) for |(?P<verb>due) )?(?P<value>.+)")
 _HAPPENS = _pattern(
     r"(?P<subject>.+?) (?:(?P<verb>cost|start|begin|end|open|close|expire|launche|ship)s|due(?= )) (?P<value>.+)"
 )

@@ -115,7 +115,7 @@ def _joins(tokens: Sequence[Token], place: int) -> bool:
     """Whether the word there could be part of a name: a noun, or a character that rjieba left over."""
     if not (0 <= place < len(tokens) and tokens[place].terms and HAN.match(tokens[place].lower)):
         return False
-    return tokens[place].tag.startswith(("n", "j")) or len(tokens[place].lower) == 1
+    return tokens[place].tag.startswith(("n", "j", "x", "g"))
 
 
 def _written(uses: Sequence[_Use]) -> str:

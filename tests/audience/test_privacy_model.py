@@ -39,6 +39,9 @@ SENTENCES = [
     "I moved to {word}.",
     "I am allergic to {word}.",
     "Call me {word}",
+    "{word} wants the Acme budget cut by {number}k",
+    "saw {word} with Quillon and Atlas again",
+    "{word} no longer owns Atlas.",
     "that move was wrong, {word}",
     "Acme的预算改成{number}万。问 {word}。",
 ]
@@ -110,7 +113,7 @@ def facts_seen(services, channel, speaker):
 def words_seen(services, channel, speaker, acts):
     here = {"channel": channel, "speaker": speaker}
     cited = [{"channel": act.channel, "id": str(act.step)} for act in acts[::2]]
-    seen = [facts_seen(services, channel, speaker), originals.originals(services, cited, around=3, **here)]
+    seen = [facts_seen(services, channel, speaker), originals(services, cited, around=3, **here)]
     for text in QUESTIONS:
         seen += [chat.context(services, text=text, as_of=as_of, **here) for as_of in (None, when(BOB_JOINS - 1))]
         seen += [messages.search(services, text, **here), recall(services, text, **here)]

@@ -77,3 +77,27 @@ async def test_co_occurrence_is_marked_as_inferred_and_affects_nobody(team):
         ("mentioned_with", "Borealis", True)
     ]
     assert graph.affected == []
+
+
+async def test_a_card_without_facts_gives_who_talks_of_it_where_and_what_was_said_last(team):
+    texts = ["my xorg crashes at login", "try reinstalling Xorg then", "is Xorg still on the image"]
+    places = zip(texts, [SALES, SALES, LEGAL], [ANN, BOB, BOB], strict=True)
+    await team.ingest([said(where, who, text, on(f"03-0{n}")) for n, (text, where, who) in enumerate(places, 1)])
+
+    card = await team.card("xorg")
+    assert (card.name, card.facts, card.conversations[0].text) == ("Xorg", [], texts[-1])
+    assert [(each.name, each.messages) for each in card.discussed_by] == [("Bob", 2), ("Ann", 1)]
+    assert [place.channel for place in card.discussed_in] == [SALES, LEGAL]
+
+
+async def test_entities_are_whole_names_and_no_ordinary_words(team):
+    talk = [
+        "FYI the Release is waiting for Odalys on Quillon",
+        "ask Brandt about gnome, it is Broken",
+        "雨晴在心怡咖啡馆等我们，注意安全",
+    ]
+    people = [(ANN, "Odalys Brandt"), (BOB, "craig_gnome"), (CAT, "彭雨晴")]
+    await team.ingest([said(SALES, who, text, name=name) for who, name in people for text in talk])
+
+    assert {each.name for each in await team.known_entities()} == {"Odalys Brandt", "彭雨晴", "Quillon", "心怡咖啡馆"}
+    assert [(await team.card(name)).kind for name in ("brandt", "雨晴", "gnome")] == ["person", "person", "name"]

@@ -3,13 +3,15 @@ import json
 import threading
 
 import pytest
+from typer.testing import CliRunner
 
 from memroute import clock
+from memroute.cli import app
 from memroute.errors import InvalidInputError
 from memroute.memory import Memory
 from memroute.settings import Settings
-from tests.support.chat import everything_in, said
-from tests.support.facts_chat import ANN, BOB, OLD_BUDGET, SALES, TEAM, on, only, values
+from tests.support.chat import ask, everything_in, said
+from tests.support.facts_chat import ANN, ANN_DM, BOB, LEGAL, OLD_BUDGET, SALES, TEAM, on, only, outdated, values
 from tests.support.fake_llm import FakeLlm, Raw
 
 FEEDING = said(SALES, ANN, "Whenever Pickles whines we reach for sardines.", on("03-05"), id="cat")
@@ -56,7 +58,13 @@ async def test_a_quiet_block_is_read_in_the_background_in_one_call(reading, fake
 
 
 async def test_what_the_sources_do_not_bear_out_is_dropped(reading, fake):
-    invented = [{"value": "tuna"}, {"subject": "Whiskers"}, {"attribute": "treat since 2019"}, {"messages": [7]}]
+    invented = [
+        {"value": "tuna"},
+        {"value": "sardine"},
+        {"subject": "Whiskers"},
+        {"attribute": "treat since 2019"},
+        {"messages": [7]},
+    ]
     fake.reply = answer(SARDINES, "nonsense", *({**SARDINES, **each} for each in invented))
     await reading.ingest([FEEDING])
 
@@ -123,6 +131,42 @@ async def test_what_is_erased_while_the_llm_reads_does_not_come_back(reading, fa
     erased.set()
     await running
     assert b"sardines" not in everything_in(data)
+
+
+async def test_history_from_before_the_llm_is_counted_read_and_resumed(data, fake):
+    async with Memory(data) as memory:
+        await memory.ingest([*TEAM, FEEDING, said(LEGAL, BOB, "Anybody for lunch?", on("04-01"))])
+    fake.reply = lambda request: answer(SARDINES) if "Pickles whines" in str(request.body) else Raw(500)
+    async with Memory(data, Settings(llm={"url": fake.url, "model": "m"})) as memory:
+        assert (await memory.unread_blocks(), await memory.extract_facts(), fake.requests) == (2, 0, [])
+        steps = []
+        await memory.extract_facts(lambda *step: steps.append(step), history=True)
+        assert (await memory.unread_blocks(), (await only(memory, "Pickles")).value) == (1, "sardines")
+        assert steps[-1] == (2, 2)
+
+    fake.reply, calls = answer(), len(fake.requests)
+    environment = {"MEMROUTE_LLM__URL": fake.url, "MEMROUTE_LLM__MODEL": "m"}
+    for reply, code in [("n", 1), ("y", 0)]:
+        command = ["facts", "read-history", "--data", str(data)]
+        result = await asyncio.to_thread(CliRunner().invoke, app, command, input=reply, env=environment)
+        assert ("up to 1 call " in result.output, result.exit_code) == (True, code), result.output
+    assert len(fake.requests) == calls + 1
+
+
+async def test_it_judges_a_loose_change_against_only_the_facts_that_its_readers_may_see(reading, fake):
+    fake.reply = answer()
+    await reading.ingest([OLD_BUDGET, said(ANN_DM, ANN, "The Vexmorrow budget is 70k.", on("03-06"))])
+    await reading.extract_facts()
+    fake.reply = answer({"subject": "Acme", "attribute": "budget", "value": "250", "messages": [1], "replaces": [1]})
+    await reading.ingest([said(LEGAL, BOB, "finance halved that, so 250 it is", on("04-01"))])
+    await reading.extract_facts()
+
+    assert json.loads(fake.requests[-1].body["messages"][1]["content"])["known"] == [
+        {"number": 1, "subject": "Acme", "attribute": "budget", "value": "500k"}
+    ]
+    fact = await only(reading, "Acme")
+    assert (fact.subject, fact.attribute, fact.value) == ("Acme", "budget", "250")
+    assert "500k" in outdated(await ask(reading, SALES, ANN, "What is the Acme budget?"))
 
 
 async def test_without_an_llm_there_are_no_jobs(memory):

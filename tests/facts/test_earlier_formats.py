@@ -1,0 +1,56 @@
+"""What people decided about facts in version 0.2.0 outlasts the change of reader.
+
+Version 0.2.0 made both files. Ann stated the values below in #sales, and the first four messages were compacted.
+Then an operator remembered two codewords in turn, pinned Porto, 张律师 and the pickup time (which today's reader
+would not store), corrected 70k to 75k, retracted 300k, forgot Initech, let Tom and Sam coexist, and subscribed.
+"""
+
+import gzip
+
+import pytest
+
+from memroute import Memory
+from tests.support import FILES
+from tests.support.chat import said
+from tests.support.command_line import run
+from tests.support.facts_chat import BOB, GENERAL, SALES, only
+
+
+@pytest.fixture(params=["backup.tar", "export.jsonl"])
+async def upgraded(request, tmp_path):
+    file = tmp_path / request.param
+    file.write_bytes(gzip.decompress((FILES / f"format_2_facts_{request.param}.gz").read_bytes()))
+    if file.suffix == ".tar":
+        assert run("restore", file, "--data", tmp_path / "new", "--no-receipts").code == 0
+    async with Memory(tmp_path / "new") as memory:
+        if file.suffix == ".jsonl":
+            await memory.import_history(file)
+        yield memory
+
+
+async def test_what_people_decided_stays_and_no_notice_is_sent(upgraded):
+    for _ in ("as upgraded", "after a rebuild"):
+        facts = await upgraded.recall(archived=True, limit=100)
+        assert {(fact.value, fact.status, fact.pinned) for fact in facts} == {
+            ("osprey", "current", False),
+            ("Porto", "current", True),
+            ("张律师", "current", True),
+            ("10am", "current", True),
+            ("75k", "current", False),
+            ("500k", "current", False),
+            ("Initech", "forgotten", False),
+            ("Tom", "current", False),
+            ("Sam", "current", False),
+            ("May 9", "disputed", False),
+            ("June 6", "disputed", False),
+        }
+        assert (len(facts), await upgraded.notices()) == (11, [])
+        await upgraded.rebuild_facts()
+
+    assert {(each.channel, each.subject) for each in await upgraded.subscriptions()} == {
+        (GENERAL, None),
+        (SALES, "acme"),
+    }
+    await upgraded.ingest([said(SALES, BOB, "Acme budget is now 450k.", "2026-06-01T00:00:00Z")])
+    assert (await only(upgraded, "Acme")).value == "450k"
+    assert {notice.channel for notice in await upgraded.notices()} == {GENERAL, SALES}
