@@ -10,6 +10,7 @@ import ssl
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from http.client import responses
@@ -122,8 +123,9 @@ class Llm:
         return cls(settings.url, settings.model, settings.key.get_secret_value() if settings.key else None, timeout)
 
     def complete(self, messages: list[dict[str, str]]) -> str:
-        """`answer`, for a thread that runs no event loop."""
-        return asyncio.run(self.answer(messages))
+        """`answer`, for blocking code. It takes a thread of its own, since a command blocks inside an event loop."""
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, self.answer(messages)).result()
 
     async def answer(self, messages: list[dict[str, str]]) -> str:
         """The model's whole answer without its reasoning. It is never empty."""

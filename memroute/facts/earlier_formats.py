@@ -91,6 +91,9 @@ def _words_with_key(address: str, message: Utterance, tokens: Sequence[Token], k
     subjects = {spelling_of(phrase): phrase for phrase in _phrases(content)} | {message.author: ""}
     attributes = dict.fromkeys([*_OLD_ATTRIBUTES, *(token.text for token in content if token.text.isalpha())])
     values = {normal: phrase for phrase in _phrases(tokens) for normal in _normals(phrase)}
+    for phrase in _phrases(tokens):  # "700" and "700mb" have one form, and the second says more
+        if (typed := parse_value(simplify(phrase))) and typed.kind == "amount" and typed.unit:
+            values[typed.normal] = phrase
     for subject, attribute, normal in product(subjects, attributes, values):
         if digest(address, message.id, StatementOrigin.READ.value, subject, attribute, normal) == key:
             return subjects[subject], attribute, values[normal]

@@ -12,6 +12,7 @@ from memroute.api.facts import conflicts, history, recall
 from memroute.api.messages import originals
 from memroute.bot import commands
 from memroute.bot.pending_replies import PendingReply
+from memroute.models import Source
 from memroute.transfer import export
 from tests.support.archive import opened, traces
 from tests.support.chat import room, said, workspace
@@ -112,7 +113,7 @@ def facts_seen(services, channel, speaker):
 
 def words_seen(services, channel, speaker, acts):
     here = {"channel": channel, "speaker": speaker}
-    cited = [{"channel": act.channel, "id": str(act.step)} for act in acts[::2]]
+    cited = [Source(channel=act.channel, id=str(act.step)) for act in acts[::2]]
     seen = [facts_seen(services, channel, speaker), originals(services, cited, around=3, **here)]
     for text in QUESTIONS:
         seen += [chat.context(services, text=text, as_of=as_of, **here) for as_of in (None, when(BOB_JOINS - 1))]

@@ -1,7 +1,7 @@
 """What people decided about facts in version 0.2.0 outlasts the change of reader.
 
 Version 0.2.0 made both files. Ann stated the values below in #sales, and the first four messages were compacted.
-Then an operator remembered two codewords in turn, pinned Porto, 张律师 and the repayment date (which today's reader
+Then an operator remembered two codewords in turn, pinned Porto, 张律师 and the size of Ubuntu (which today's reader
 would not store), corrected 70k to 75k, retracted 300k, forgot Initech, let Tom and Sam coexist, and subscribed.
 """
 
@@ -35,7 +35,7 @@ async def test_what_people_decided_stays_and_no_notice_is_sent(upgraded):
             ("osprey", "current", False),
             ("Porto", "current", True),
             ("张律师", "current", True),
-            ("July 25", "current", True),
+            ("700mb", "current", True),
             ("75k", "current", False),
             ("500k", "current", False),
             ("Initech", "forgotten", False),
