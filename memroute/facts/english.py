@@ -40,13 +40,6 @@ _OPENING = _pattern(
 )
 _CLOSING = _pattern(r"(?: (?:btw|fyi|though|too|as well|by the way|everyone|folks|guys|sharp|again))+$")
 _NOW = _pattern(r"^now | (?:from now on|going forward|these days|instead|now)$|(?<!for)(?<!right) now(?= )")
-# A quick look that spares most clauses all the patterns below.
-CUE = _pattern(
-    r"""
-    \d|:|\b(?:i|im|my|me|is|are|now|owns|leads|manages|maintains|handles|took|takes|taken|depends|relies|joined|left
-    moved|pushed|postponed|rescheduled|slipped|longer)\b|'s\b|day\b
-    """
-)
 
 # Words that cannot be part of a subject: verbs that are hardly ever nouns, and words that only point at something.
 _NOT_IN_SUBJECT = lexicon.FUNCTION_WORDS | lexicon.PLEASANTRIES | lexicon.TIME_WORDS
@@ -78,6 +71,13 @@ _WORD = re.compile(r"[^\W_][\w&+-]*(?:\.\w+)*|#\d+")
 _AMOUNT_NOUNS = _words("fee rate deposit discount target quota capacity dose threshold timeout allowance bonus")
 _SYSTEMS = _words("service gateway api server database db library module pipeline queue cluster app system project")
 _DATE_NOUNS = _words("release kickoff cutoff renewal eta")
+_EVENT_NOUNS = _words(
+    """
+    meeting offsite retreat party wedding conference workshop summit dinner review demo standup retro kickoff training
+    lunch rehearsal call sync cutover migration audit hackathon
+    office warehouse studio hq ceremony reception interview hearing class session
+    """
+)
 _OWN_ATTRIBUTES = _words("phone email birthday salary rent address")
 
 _REST = r"(?:[\w&.-]|'(?!(?:s|m|re|ve|ll|d)\b))*"  # of a word: "O'Brien" is one, but "Tom's" and "I'm" are two
@@ -182,10 +182,48 @@ _LIST = _pattern(r",? and |, | or ")
 _ARTICLE = _pattern(r"^(?:the|our) ")
 
 
+# A clause can match the patterns above only if it has one of these words, which spares most clauses all of them.
+_SPEAKER_CUES = _words("i im my call")
+_RELATION_CUES = _words(
+    """
+    owns leads manages maintains handles responsible charge over owner lead owned led managed maintained handed
+    reassigned depends relies member team squad committee department
+    """
+)
+_VALUE_CUES = {word.split()[-1] for word in ATTRIBUTES if word.isascii()} - {
+    "to",
+    "of",
+    "in",
+    "at",
+    "on",
+    "from",
+    "like",
+}
+_VALUE_CUES |= {*_EVENT_NOUNS, *re.findall("[a-z]{4,}", _STATUS.pattern), "cancelled", "canceled", "complete"}
+_VALUE_CUES |= {
+    *lexicon.MONTHS,
+    *lexicon.MONTH_ABBREVIATIONS,
+    *(day + s for day in lexicon.WEEKDAYS for s in ("", "s")),
+}
+_ANY_CUE = _SPEAKER_CUES | _RELATION_CUES | _VALUE_CUES
+_LETTERS, _FIGURE = re.compile("[a-z]+"), re.compile(r"(?<![a-z\d])[vq]?\d")
+
+
+def may_state(text: str) -> bool:
+    """A quick test that is false only if no clause of the text can be parsed."""
+    lower = text.lower()
+    return not _ANY_CUE.isdisjoint(_LETTERS.findall(lower)) or bool(_FIGURE.search(lower))
+
+
 def parse(clause: str) -> list[Parsed]:
     """What the clause states, if it has one of the plain forms."""
+    words = set(_LETTERS.findall(lower := clause.lower()))
+    readers = [_about_speaker] * bool(words & _SPEAKER_CUES) + [_owner, _relation] * bool(words & _RELATION_CUES)
+    readers += [_value] * bool(words & _VALUE_CUES or _FIGURE.search(lower))
+    if not readers:
+        return []
     clause, changes = _NOW.subn("", _CLOSING.sub("", _OPENING.sub("", clause)))
-    for read in (_about_speaker, _owner, _relation, _value):
+    for read in readers:
         if found := list(read(clause)):
             return [each._replace(changes=True) for each in found] if changes else found
     return []
@@ -362,15 +400,6 @@ def _values(subject: str, attribute: str, text: str, *, changes: bool) -> Iterat
     elif not unit and ((preposition and preposition["at"]) or changes) and is_event(subject):
         name = text if _ROOM.fullmatch(text) else _name(text, is_lower_case_enough=False)
         yield from [("place", name)] if name else []
-
-
-_EVENT_NOUNS = _words(
-    """
-    meeting offsite retreat party wedding conference workshop summit dinner review demo standup retro kickoff training
-    lunch rehearsal call sync cutover migration audit hackathon
-    office warehouse studio hq ceremony reception interview hearing class session
-    """
-)
 
 
 def is_event(subject: str) -> bool:

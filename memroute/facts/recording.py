@@ -37,9 +37,9 @@ class Recorder:
         silenced: Silenced = (),
     ) -> None:
         """`earlier` has the messages just before, which may have begun a role-play or asked for a translation."""
-        keys = {message.key for message in said}
-        findings = RuleReader(self.zone).read([*earlier, *said], {})
-        drafts = [draft(address, finding, StatementOrigin.READ) for finding in findings if finding.cited[0].key in keys]
+        drafts = [
+            draft(address, found, StatementOrigin.READ) for found in RuleReader(self.zone, earlier).read(said, {})
+        ]
         drafts += [draft_given(address, message, message.given) for message in said if message.given]
         add(connection, drafts, silenced)
         for message in said:

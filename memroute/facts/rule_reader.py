@@ -5,10 +5,10 @@ patterns in `english` and `chinese`.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -21,6 +21,7 @@ from memroute.text.languages import HAN, simplify
 from memroute.text.tokens import normalise, split_sentences, tokenize
 
 FRAME_LASTS = clock.HOUR
+_MOST_LOOKED_BACK = 100  # messages
 _MOST_CHARACTERS, _MOST_CLAIMS, _LONGEST_CLAUSE, _LONGEST_RETRACTION = 3000, 12, 120, 300
 # A thing has one of each for as long as it exists.
 _STANDING = frozenset(
@@ -119,6 +120,9 @@ _RETRACTION = _cue(
     """,
     "(?:刚才|我)*(?P<subject>[^我没不]{0,8}?)(?:那条|那句|那个)?(?:[说写记看发]错了|作废)|当我没说",
 )
+_RETRACTION_CUE = re.compile(
+    "scratch|ignore|disregard|strike| back|wrong|mistake|incorrect|typo|misspoke|错了|作废|没说"
+)
 _APOLOGY = _cue(r"^(?:(?:sorry|oops|wait|no|actually|oh|please) )+", "^(?:不好意思|抱歉|哎呀)")
 
 
@@ -134,35 +138,33 @@ class RuleReader:
     """Changes are left to `claims.compare`, so it has no use for known facts."""
 
     zone: ZoneInfo
+    earlier: Sequence[Utterance] = ()  # the messages just before, which may have begun a role-play
 
     def read(self, messages: Sequence[Utterance], known: Mapping[int, Claim]) -> list[FoundClaim]:
-        found, role_play_ends, task_ends = list[FoundClaim](), dict[str, int](), dict[str, int]()
-        for message in (each for each in messages if not (each.assistant or each.given)):
-            text, author = _simplified(message.prose[:_MOST_CHARACTERS]), message.author
-            is_framed = message.at < max(
-                role_play_ends.get(author, clock.BEGINNING), task_ends.pop(author, clock.BEGINNING)
-            )
-            if _ROLE_PLAY.search(text):
-                role_play_ends[author] = message.at + FRAME_LASTS
-            elif task := _TASK.search(text):
-                if not re.search(r"[:\n.。]\s*\w", text[task.end() :]):
-                    task_ends[author] = message.at + FRAME_LASTS
-            elif not is_framed:
-                claims = list(islice(self._claims(message), _MOST_CLAIMS))
-                found += claims if claims and not _NOT_MEANT.search(text) else ()
+        """Few messages have the form of a fact, so only those are checked for signs that they are not meant."""
+        found = list[FoundClaim]()
+        for place, message in enumerate(messages):
+            claims = [] if message.assistant or message.given else list(islice(self._claims(message), _MOST_CLAIMS))
+            if claims and _is_meant(_text_of(message)):
+                before = chain(map(messages.__getitem__, reversed(range(place))), reversed(self.earlier))
+                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK)) else claims
         return found
 
     def _claims(self, message: Utterance) -> Iterator[FoundClaim]:
-        sentences = split_sentences(message.prose[:_MOST_CHARACTERS])
+        if not _may_state(_text_of(message)):
+            return
+        sentences, seen = split_sentences(message.prose[:_MOST_CHARACTERS]), list[str]()
         is_cut = len(message.prose) > _MOST_CHARACTERS  # the rest of the last sentence might make it a question
         for sentence in sentences[: -1 if is_cut else None]:
             written = _POLITE_REQUEST.sub(r"\1", normalise(sentence))
             text = simplify(written)
-            if _SUPPOSITION.search(text) or (text.endswith(":") and not _LABEL.fullmatch(text)):
-                return
-            if not (english.CUE.search(text) or chinese.CUE.search(text)) or _UNSURE.search(text):
+            seen.append(text)
+            if not _may_state(text) or text.endswith("?"):
                 continue
-            for parsed, held_from in self._sentence(text, message.at):
+            stated = list(self._sentence(text, message.at))
+            if stated and (_UNSURE.search(text) or any(map(_is_preamble, seen))):
+                continue
+            for parsed, held_from in stated:
                 subject, attribute, value = (_as_written(each, text, written) for each in parsed[:3])
                 if attribute == "name" and plain(value) == plain(message.name) and not _NAMING.search(text):
                     continue  # a greeting that only repeats their display name
@@ -205,6 +207,31 @@ class RuleReader:
             start = _start(hit.spans[0], word.lower(), clause, at, self.zone)
             rest = f"{clause[: before.start() if before else hit.start]}{clause[after.end() if after else hit.end :]}"
             yield " ".join(rest.split()).strip(", "), _Start(start, bool(word))
+
+
+def _text_of(message: Utterance) -> str:
+    return _simplified(message.prose[:_MOST_CHARACTERS])
+
+
+def _may_state(text: str) -> bool:
+    return english.may_state(text) or (not text.isascii() and bool(chinese.CUE.search(text)))
+
+
+def _is_preamble(sentence: str) -> bool:
+    """Whether the message is supposed or quoted from this sentence on."""
+    return bool(_SUPPOSITION.search(sentence)) or (sentence.endswith(":") and not _LABEL.fullmatch(sentence))
+
+
+def _is_meant(text: str) -> bool:
+    return not (_ROLE_PLAY.search(text) or _TASK.search(text) or _NOT_MEANT.search(text))
+
+
+def _is_framed(message: Utterance, before: Iterable[Utterance]) -> bool:
+    """Whether its author has lately begun a role-play, or has just asked for work on a text that is yet to come."""
+    recent = takewhile(lambda each: each.at > message.at - FRAME_LASTS, before)
+    own = [_text_of(each) for each in recent if each.author == message.author]
+    task = _TASK.search(own[0]) if own else None
+    return any(map(_ROLE_PLAY.search, own)) or bool(task and not re.search(r"[:\n.。]\s*\w", own[0][task.end() :]))
 
 
 def start_of(phrase: str, sentence: str, at: int, zone: ZoneInfo) -> int:
@@ -282,7 +309,11 @@ def has_name(subject: str) -> bool:
 
 def retraction_in(text: str) -> str | None:
     """None unless the text takes a statement back. Otherwise what it calls that statement, which may be nothing."""
-    if len(text) > _LONGEST_RETRACTION or not _RETRACTION.search(text := _simplified(text)) or "?" in text:
+    if (
+        len(text) > _LONGEST_RETRACTION
+        or not _RETRACTION_CUE.search((text := _simplified(text)).lower())
+        or "?" in text
+    ):
         return None
     for clause in (clause for sentence in split_sentences(text) for clause in _clauses(sentence)):
         if _SETTING.match(clause) or _UNSURE.search(clause.replace("said", "")):

@@ -148,7 +148,9 @@ async def test_history_from_before_the_llm_is_counted_read_and_resumed(data, fak
     environment = {"MEMROUTE_LLM__URL": fake.url, "MEMROUTE_LLM__MODEL": "m"}
     for reply, code in [("n", 1), ("y", 0)]:
         command = ["facts", "read-history", "--data", str(data)]
-        result = await asyncio.to_thread(CliRunner().invoke, app, command, input=reply, env=environment, catch_exceptions=False)
+        result = await asyncio.to_thread(
+            CliRunner().invoke, app, command, input=reply, env=environment, catch_exceptions=False
+        )
         assert ("up to 1 call " in result.output, result.exit_code) == (True, code), result.output
     assert len(fake.requests) == calls + 1
 
