@@ -73,7 +73,9 @@ def recover(connection: Connection, address: str, message: Utterance, key: int) 
         return False
     for sentence in split_sentences(message.prose):
         if words := _words_with_key(address, message, tokenize(sentence)[:_MOST_TOKENS], key):
-            finding = FoundClaim(make_claim(*words, message.at), sentence, [message])
+            subject, attribute, value = words
+            value = value if value in sentence else value.replace(" ", "")  # its tokens were joined with spaces
+            finding = FoundClaim(make_claim(subject, attribute, value, message.at), sentence, [message])
             _keep(connection, draft(address, finding, StatementOrigin.KEPT).statement._replace(key=key))
             return True
     return False

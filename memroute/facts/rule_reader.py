@@ -299,7 +299,8 @@ def _has_clear_subject(parsed: Parsed, clause: str, sentence: str) -> bool:
         return is_named
     if attribute in ("date", "time", "place") and (english.is_event(subject) or chinese.is_event(subject)):
         return True
-    return is_named or parsed.changes or attribute in _STANDING
+    is_edition = attribute == "version" and parsed.value[0] in "vV"  # "the contract is V2"
+    return is_named or is_edition or parsed.changes or attribute in _STANDING
 
 
 def has_name(subject: str) -> bool:
