@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -384,12 +385,38 @@ class Ruling(_Change):
         return self
 
 
+def _check_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("should be a time zone, such as Asia/Shanghai") from None
+
+
+Language = Literal["en", "zh"]
+Frequency = Literal["day", "week"]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+TimeOfDay = Annotated[str, StringConstraints(pattern=r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$")]
+TimeZone = Annotated[Label, AfterValidator(_check_zone)]
+
+
+class DigestSchedule(BaseModel, frozen=True, extra="forbid"):
+    """When a channel gets its digest, and of what."""
+
+    every: Frequency = "day"
+    time: TimeOfDay = "09:00"
+    weekday: Weekday = Field(default="mon", description="For a weekly digest.")
+    timezone: TimeZone = "UTC"
+    within: Label | None = Field(default=None, description="One channel. Left out, all that may be shown.")
+    language: Language = "en"
+
+
 class Subscription(_Change):
     """Asks for a notice in a channel whenever a fact that it may see changes. `unsubscribe` ends that."""
 
     type: Literal["subscribe", "unsubscribe"] = "subscribe"
     channel: Address
     subject: Label | None = Field(default=None, description="Left out, every subject.")
+    digest: DigestSchedule | None = Field(default=None, description="The event is about the digest, and not facts.")
     author: Address | None = None
 
 

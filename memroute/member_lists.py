@@ -274,7 +274,8 @@ class MemberLists:
             if not scopes.used or not await self.are_kept(max(used.version for used in scopes.used.values())):
                 return result
             progress = progress or _Progress()
-            if all([await self._holds(used, cites(result), progress) for used in scopes.used.values()]):
+            sources = None if (cited := cites(result)) is None else scopes.counted.union(cited)
+            if all([await self._holds(used, sources, progress) for used in scopes.used.values()]):
                 return result
             if not repeatable:
                 raise NotFoundError("the change is made, but its result cites a channel that may not be shown here")
@@ -282,6 +283,7 @@ class MemberLists:
                 needed = await in_thread(checks_needed, self._services(), used, None)
                 scopes.withheld.update(key for key, checks in needed.items() if progress.has_failed(checks))
             scopes.used.clear()
+            scopes.counted.clear()
 
     async def holds(self, used: UsedScope, sources: Collection[str]) -> bool:
         """Whether what was read from these channels under this scope may be shown."""

@@ -1,13 +1,13 @@
 """What the operations take and return. A client imports these without the engine behind them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import Address, Moment, Readers, Text
+from memroute.events import Address, DigestSchedule, Moment, Readers, Text
 from memroute.prompting import with_memory
 
 DEFAULT_BUDGET = 1000
@@ -30,6 +30,7 @@ FactStatus = Literal[
 ]
 Trust = Literal["correction", "statement", "inference"]
 Change = Literal["superseded", "retracted", "forgotten"]
+ConversationState = Literal["open", "answered", "resolved"]
 JobState = Literal["accepted", "processing", "completed", "failed"]
 
 
@@ -310,12 +311,111 @@ class TopicRecord(Result):
     """One conversation in a channel."""
 
     topic: int
-    label: str
+    label: str = Field(description="Its opening sentence.")
+    state: ConversationState | None = None
     participants: list[str]
     messages: int
     first_message: str
     first_at: datetime
     last_at: datetime
+
+
+class Quotation(Result):
+    """Some of a message's own words, on one line and with credentials masked, and where they come from."""
+
+    text: str
+    channel: str
+    id: str
+    url: str | None
+    author: str
+    speaker: str = Field(description="The author's display name.")
+    at: datetime
+    superseded: bool = Field(description="It states a value that no longer holds.")
+
+
+class ConversationRecord(Result):
+    """One topic of a channel, as far as the audience may see it."""
+
+    channel: str
+    channel_name: str | None
+    topic: int
+    title: str = Field(description="The start of `opening`.")
+    state: ConversationState | None = Field(description="Null if nothing was asked, or if it is not clear.")
+    opening: Quotation
+    outcome: Quotation | None = Field(description="The answer, or the asker's account of what solved it.")
+    decisions: list[Quotation]
+    open_question: Quotation | None
+    further_questions: list[Quotation] = Field(description="Later ones, by a newcomer or on a new subject.")
+    mention: Quotation | None = Field(description="In a catch-up, where it names the speaker.")
+    summary: str | None = Field(default=None, description="In a catch-up, by the LLM and checked against the messages.")
+    participants: list[str]
+    messages: int
+    first_at: datetime
+    last_at: datetime
+
+
+class Commitment(Result):
+    """Something that the author of `promise` said they would do."""
+
+    promise: Quotation
+    request: Quotation | None = Field(description='What a bare promise, such as "on it", answers.')
+    due: date | None
+    done: bool = Field(description="It was reported done, or ticked. False does not mean that it is not done.")
+    report: Quotation | None
+
+
+class Expert(Result):
+    """Someone who has answered questions about a subject."""
+
+    person: str
+    name: str
+    answers: int = Field(description="In how many conversations.")
+    resolved: int = Field(description="How many of those their answer resolved.")
+    last_at: datetime
+    examples: list[Quotation]
+
+
+class Report(Result):
+    """What catch-ups and the like have in common."""
+
+    text: str = Field(description="Ready to post, with links.")
+    tokens: int
+    sources: list[Source] = Field(description="The messages that `text` quotes.")
+    decision: str = Field(description="Record the posted text with this, so that an erasure reaches it.")
+    since: datetime | None = Field(description="The start of the period that it really covers.")
+    until: datetime | None
+    left_out: int = Field(description="How many more entries there are than fitted.")
+
+
+class CatchUp(Report):
+    """What happened in a period, conversation by conversation."""
+
+    conversations: list[ConversationRecord]
+
+
+class OpenQuestions(Report):
+    """The conversations with an `open_question`."""
+
+    conversations: list[ConversationRecord]
+
+
+class Commitments(Report):
+    """What people promised. Those that were not reported done come first."""
+
+    commitments: list[Commitment]
+
+
+class Experts(Report):
+    """Who knows about a subject, the best first."""
+
+    experts: list[Expert]
+
+
+class Digest(DigestSchedule, frozen=True):
+    """A channel's subscription to a daily or weekly catch-up."""
+
+    channel: str
+    next_at: datetime
 
 
 class ChannelRecord(Result):
@@ -640,7 +740,7 @@ class Notice(Result):
 
     id: int
     channel: str
-    change: Change
+    change: Change | Literal["digest"]
     text: str
     decision: str = Field(description="Record the posted notice with this, so that an erasure reaches it.")
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from memroute import clock
+from memroute.api.catchup import as_context
 from memroute.errors import NotFoundError
 from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
 from memroute.ingest import intake
@@ -81,7 +82,9 @@ def context(
     as_of: datetime | str | None = None,
 ) -> Context:
     request = checked(ContextRequest, channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
-    return services.router.context(services.database, services.priorities.answering, request)
+    return as_context(services, request) or services.router.context(
+        services.database, services.priorities.answering, request
+    )
 
 
 def explain(services: Services, decision: str) -> Explanation:

@@ -3,11 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from heapq import nlargest
+from itertools import accumulate, islice
+from typing import Any
 
 from memroute import clock
 from memroute.api.chat import ingest
 from memroute.api.operations import Citation
+from memroute.api.reading import Filters, reading_for, resolve_filters
+from memroute.catchup.conversations import Conversation, Transcript
+from memroute.catchup.layout import title_of
+from memroute.catchup.selection import MessageFilter, latest, select
 from memroute.errors import InvalidInputError, NotFoundError
 from memroute.events import Regroup
 from memroute.masking import Masker
@@ -27,18 +33,19 @@ from memroute.models import (
 )
 from memroute.originals import read_texts
 from memroute.router.explain import block_ids
+from memroute.router.name_resolution import narrowed_to_channel
+from memroute.router.prompt import one_line
 from memroute.router.question import read_question
 from memroute.router.ranking import rank
+from memroute.router.read_context import ReadContext
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, state
 from memroute.store.blocks import Block
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, credit, unpack, web_link
-from memroute.text.people import aliases_of
-from memroute.topics.labels import label_of
 
 _PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
-_MESSAGES_LABELLED = 24
+_MOST_FILTERED, _MOST_RANKED = 10_000, 400  # the latest messages that meet a search's filters, and the best of those
 _FAINTEST = 0.02  # of the best result's score
 
 
@@ -78,15 +85,10 @@ def list_versions(services: Services, channel: str, id: str, *, actor: str = LIB
 
 
 def list_topics(services: Services, channel: str, limit: int = 30) -> list[TopicRecord]:
-    with services.database.read() as connection:
-        members = defaultdict(list)
-        for message in messages.in_topics(
-            connection, blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
-        ):
-            members[message.topic].append(message)
-        records = [
-            _topic_record(services, connection, sorted(said, key=messages.chronological)) for said in members.values()
-        ]
+    with reading_for(services, None, None) as reader:
+        topics = blocks.latest_topics(reader.connection, channels.key_of(reader.connection, channel), limit)
+        transcript = Transcript(reader, services.cold, services.router.faults)
+        records = [_topic_record(reader, each) for each in transcript.read(topics, untitled=True)]
     return sorted(records, key=lambda record: record.last_at, reverse=True)
 
 
@@ -94,34 +96,60 @@ def search(
     services: Services,
     text: str,
     *,
-    within: str | None = None,
     channel: str | None = None,
     speaker: str | None = None,
     limit: int = 20,
     actor: str = LIBRARY,
+    **filters: Any,
 ) -> list[Match]:
-    if speaker and not channel:
-        raise InvalidInputError("a search as a speaker needs the channel that they speak in")
-    with services.priorities.answering.occupied(), services.database.read() as connection:
-        now, router = state.read(connection), services.router
-        reader = router.operator_read_context(connection, now, None)
-        if channel and speaker:
-            reader = router.read_context(connection, now, ContextRequest(channel=channel, speaker=speaker, text=text))
-        elif channel:
-            reader = replace(reader, scope=services.checker.scope(connection, now.audience, channel, None))
-        if within:
-            reader = replace(reader, scope=reader.scope.only(channels.keys_of(connection, [within]).values()))
-        ranking = rank(reader, router.query(reader, now, read_question(text, reader.at, router.zone)), 50 * limit)
-        shares, matching = ranking.shares, ranking.matching()
-        best = [p for p in (-shares).argsort().tolist() if matching[p] and shares[p] >= _FAINTEST * shares.max()][
-            :limit
+    with reading_for(services, channel, speaker, text) as reader:
+        router, wanted = services.router, resolve_filters(reader, Filters(**filters))
+        if wanted.channels is not None:
+            reader = replace(reader, scope=reader.scope.only(wanted.channels))
+        reader, words = narrowed_to_channel(reader, text)
+        query = router.query(reader, state.read(reader.connection), read_question(words, reader.at, router.zone))
+        # The index knows nothing of these filters, so its best matches may all fail them.
+        filtered = [] if wanted == MessageFilter(wanted.channels) else latest(reader, wanted, _MOST_FILTERED)
+        weights = query.search_weights(reader) if filtered else {}
+        also = nlargest(_MOST_RANKED, filtered, lambda m: sum(w for t, w in weights.items() if f" {t} " in m.terms))
+        ranking = rank(reader, query, 50 * limit, also=also)
+        shares, matching, in_thread = ranking.shares, ranking.matching(), {m.key for m in filtered}
+        best = [
+            position
+            for position in (-shares).argsort().tolist()
+            if matching[position] and wanted.admits(found := ranking.messages[position])
+            if wanted.thread is None or found.key in in_thread
         ]
-        hits = [ranking.messages[position] for position in best]
-        records = message_records(services, connection, hits, router.masker(connection, text))
+        best = [position for position in best[:limit] if shares[position] >= _FAINTEST * shares[best[0]]]
+        records = message_records(services, reader.connection, [ranking.messages[p] for p in best], reader.masker)
     note_reading(services, actor, records)
     return [
         Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
     ]
+
+
+def browse(
+    services: Services,
+    *,
+    channel: str | None = None,
+    speaker: str | None = None,
+    limit: int = 50,
+    cursor: str | None = None,
+    actor: str = LIBRARY,
+    **filters: Any,
+) -> MessagePage:
+    at, key = numbers_in(cursor, 2) if cursor else (clock.END, 0)
+    with reading_for(services, channel, speaker) as reader:
+        found = list(islice(select(reader, resolve_filters(reader, Filters(**filters)), (at, key)), limit + 1))
+        page = _within_page_size(found[:limit])
+        records = message_records(services, reader.connection, page, reader.masker)
+    note_reading(services, actor, records)
+    return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)
+
+
+def _within_page_size(found: Sequence[StoredMessage]) -> list[StoredMessage]:
+    starts = accumulate((message.size for message in found), initial=0)
+    return [message for message, start in zip(found, starts, strict=False) if start < _PAGE_BYTES]
 
 
 def originals(
@@ -244,16 +272,13 @@ def numbers_in(cursor: str, count: int) -> list[int]:
     return list(map(int, pieces))
 
 
-def _topic_record(services: Services, connection: Connection, said: list[StoredMessage]) -> TopicRecord:
+def _topic_record(reader: ReadContext, conversation: Conversation) -> TopicRecord:
+    said, title = conversation.messages, conversation.title
     names = {message.author: message.name for message in said if not message.assistant}
-    opening, masker = said[:_MESSAGES_LABELLED], services.router.masker(connection)
-    points = keypoints.in_blocks(connection, {message.block for message in opening if message.text is None})
-    cited = {m.key: m for m in messages.by_key(connection, {key for point in points for key in point.sources})}
-    texts = [masker.mask(point.text, *(cited[key] for key in point.sources)) for point in points]
-    texts += [masker.mask(m.text.decode(), m) for m in opening if m.text is not None]
     return TopicRecord(
         topic=said[0].topic,
-        label=label_of(texts, frozenset().union(*map(aliases_of, names.values()))),
+        label=title_of(one_line(reader.masker.mask(title.text, title.message))) if title else "",
+        state=conversation.state,
         participants=[name or author for author, name in names.items()],
         messages=len(said),
         first_message=said[0].id,

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from memroute import clock, events
+from memroute.api import digests
 from memroute.api.chat import ingest
 from memroute.api.facts import viewing
 from memroute.errors import MemrouteError
@@ -78,7 +79,7 @@ def subscriptions(services: Services) -> list[Subscribed]:
 
 def notices(services: Services, *, platform: str | None = None, limit: int = 50) -> list[Notice]:
     """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
-    made: list[Notice] = []
+    made = _next_digest(services, f"{platform}:" if platform else "")
     while len(made) < limit and (claimed := _claim(services, f"{platform}:" if platform else "", limit - len(made))):
         found, traces = [], []
         for pending in claimed:
@@ -98,6 +99,17 @@ def notices(services: Services, *, platform: str | None = None, limit: int = 50)
             queue.remove(connection, {pending.key for pending in claimed} - {notice.id for notice in found})
         made += found
     return made
+
+
+def _next_digest(services: Services, prefix: str) -> list[Notice]:
+    """One at a time, since an LLM may take so long over several that another node is handed them too."""
+    digests.queue_due(services)
+    while claimed := _claim(services, prefix, 1, digests=True):
+        if notice := digests.write(services, claimed[0]):
+            services.save_decisions()
+            return [notice]
+        acknowledge_notices(services, [claimed[0].key])
+    return []
 
 
 def acknowledge_notices(services: Services, ids: Collection[int]) -> None:
@@ -131,12 +143,12 @@ def call_webhook(services: Services, webhook: WebhookSettings) -> bool:
     return False
 
 
-def _claim(services: Services, prefix: str | None, limit: int) -> list[Pending]:
+def _claim(services: Services, prefix: str | None, limit: int, *, digests: bool = False) -> list[Pending]:
     with services.database.read() as connection:
-        if not queue.due(connection, prefix, clock.now(), 1):
+        if not queue.due(connection, prefix, clock.now(), 1, digests=digests):
             return []
     with services.write() as connection:
-        claimed = queue.due(connection, prefix, clock.now(), limit)
+        claimed = queue.due(connection, prefix, clock.now(), limit, digests=digests)
         queue.postpone(connection, [pending.key for pending in claimed], clock.now() + _HANDED_OUT_FOR)
     return claimed
 

@@ -28,12 +28,17 @@ from memroute.events import (
     Address,
     Event,
     FactId,
+    Frequency,
     Improvement,
+    Language,
     MessageId,
     Moment,
     Name,
     Reason,
     Text,
+    TimeOfDay,
+    TimeZone,
+    Weekday,
     Words,
     whole_number_as_text,
 )
@@ -72,6 +77,14 @@ AsOf = Annotated[When, Field(description="Answer as things stood then.")]
 Offset = Annotated[int, Field(ge=0)]
 AllowUnknown = Annotated[bool, Field(description="Accept an id that the memory has never seen.")]
 Expect = Annotated[Name | None, Field(description="A preview's fingerprint. Go ahead only if the effect is the same.")]
+Within = Annotated[Name | None, Field(description="Only this channel: its id, or its name.")]
+Author = Annotated[Name | None, Field(description="Only this person: an identity, or a name.")]
+Since = Annotated[When, Field(description="Only messages from this time on.")]
+Until = Annotated[When, Field(description="Only messages before this time.")]
+Thread = Annotated[MessageId | None, Field(description="Only this thread, with its first message.")]
+Topic = Annotated[int | None, Field(ge=0, lt=2**62, description="Only the conversation with this `topic`.")]
+Entity = Annotated[Words | None, Field(description="Only messages that name this project, thing or subject.")]
+ShortLimit = Annotated[int, Field(ge=1, le=200)]
 ByModel = Annotated[bool, Field(description="A model chose this, so it does not count as the speaker's word.")]
 
 
@@ -124,13 +137,38 @@ class Operations:
         self,
         text: Text,
         *,
-        within: Annotated[Address | None, Field(description="Only messages of this channel.")] = None,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        thread: Thread = None,
+        topic: Topic = None,
+        entity: Entity = None,
         channel: Audience = None,
         speaker: Speaker = None,
-        limit: Annotated[int, Field(ge=1, le=200)] = 20,
+        limit: ShortLimit = 20,
         actor: str | None = None,
     ) -> list[models.Match]:
         """The messages that best match `text`, hot or cold, best first."""
+
+    @operation("POST", "messages/list", READ_IN_CHANNEL, "messages.browse", is_query=True)
+    async def list_messages(
+        self,
+        *,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        thread: Thread = None,
+        topic: Topic = None,
+        entity: Entity = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: ShortLimit = 50,
+        cursor: str | None = None,
+        actor: str | None = None,
+    ) -> models.MessagePage:
+        """One page of the messages that meet every filter, newest first. Pass its `next` as the next `cursor`."""
 
     @operation("POST", "originals", READ_IN_CHANNEL, "messages.originals", under="messages", is_query=True)
     async def originals(
@@ -154,6 +192,123 @@ class Operations:
     @operation("GET", "decisions", OPERATOR_OR_AUDITOR, "chat.latest_decisions", under="decisions")
     async def decisions(self, channel: Address | None = None, limit: Limit = 20) -> list[models.Explanation]:
         """The explanations of the latest contexts, newest first, everywhere or in one channel."""
+
+    # Catching up
+
+    @operation("POST", "catch-up", READ_IN_CHANNEL, "catchup.catch_up", is_query=True)
+    async def catch_up(
+        self,
+        *,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        entity: Entity = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        budget: Budget = DEFAULT_BUDGET,
+        prose: Annotated[bool, Field(description="Let the LLM, if there is one, sum up each conversation.")] = True,
+        language: Language = "en",
+        actor: str | None = None,
+    ) -> models.CatchUp:
+        """What was asked, decided and left open, and what mentions the speaker, within `budget` tokens.
+
+        Without `since`, it starts when the speaker last spoke, or else a week ago. For an `author` or an `entity`, it
+        starts 30 days ago.
+        """
+
+    @operation("POST", "conversations", READ_IN_CHANNEL, "catchup.conversations", under="conversations", is_query=True)
+    async def conversations(
+        self,
+        *,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        thread: Thread = None,
+        topic: Topic = None,
+        entity: Entity = None,
+        state: models.ConversationState | None = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: ShortLimit = 20,
+        actor: str | None = None,
+    ) -> list[models.ConversationRecord]:
+        """The conversations that have a message which meets every filter, with titles and states, the latest first."""
+
+    @operation("POST", "open-questions", READ_IN_CHANNEL, "catchup.open_questions", is_query=True)
+    async def open_questions(
+        self,
+        *,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        entity: Entity = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: ShortLimit = 20,
+        language: Language = "en",
+        actor: str | None = None,
+    ) -> models.OpenQuestions:
+        """The latest questions that nobody has answered. Without `since`, those of the last week."""
+
+    @operation("POST", "commitments", READ_IN_CHANNEL, "catchup.commitments", is_query=True)
+    async def commitments(
+        self,
+        *,
+        within: Within = None,
+        author: Author = None,
+        since: Since = None,
+        until: Until = None,
+        entity: Entity = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: ShortLimit = 20,
+        language: Language = "en",
+        actor: str | None = None,
+    ) -> models.Commitments:
+        """Who promised what and by when, and whether they reported it done. Without `since`, in the last 30 days."""
+
+    @operation("POST", "who-knows", READ_IN_CHANNEL, "catchup.who_knows", is_query=True)
+    async def who_knows(
+        self,
+        entity: Annotated[Words, Field(min_length=1, description="A project, thing or subject, in a few words.")],
+        *,
+        within: Within = None,
+        since: Since = None,
+        until: Until = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        limit: ShortLimit = 5,
+        language: Language = "en",
+        actor: str | None = None,
+    ) -> models.Experts:
+        """The people who answered when others asked about a subject, the best first."""
+
+    @operation("POST", "digests/subscribe", WRITE_IN_CHANNEL, "digests.subscribe_digest")
+    async def subscribe_digest(
+        self,
+        *,
+        channel: Annotated[Address, Field(description="Where it is posted. For one person, their DM with the bot.")],
+        speaker: Speaker = None,
+        every: Frequency = "day",
+        time: TimeOfDay = "09:00",
+        weekday: Annotated[Weekday, Field(description="For a weekly digest.")] = "mon",
+        timezone: Annotated[TimeZone | None, Field(description="Left out, that of the settings.")] = None,
+        within: Within = None,
+        language: Language = "en",
+        actor: str | None = None,
+    ) -> models.Digest:
+        """Post a daily or weekly catch-up in the channel, in place of any that it had. `notices` hands them out."""
+
+    @operation("POST", "digests/unsubscribe", WRITE_IN_CHANNEL, "digests.unsubscribe_digest")
+    async def unsubscribe_digest(self, *, channel: Address, speaker: Speaker = None, actor: str | None = None) -> None:
+        """Stop the channel's digest."""
+
+    @operation("GET", "digests", OPERATOR_OR_AUDITOR, "digests.digests", under="digests")
+    async def digests(self) -> list[models.Digest]:
+        """The channels that get a digest, and when the next is due."""
 
     # Facts
 

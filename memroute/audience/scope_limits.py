@@ -4,7 +4,7 @@ the channels whose member lists could not be confirmed (`memroute.member_lists` 
 Both are context variables that are applied where scopes are made, so that no read path can forget them.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -65,6 +65,7 @@ class ScopeLog:
 
     withheld: set[int] = field(default_factory=set)  # channels' keys
     used: dict[tuple[str, str | None], UsedScope] = field(default_factory=dict)
+    counted: set[str] = field(default_factory=set)  # channels that a result draws on without citing them
 
 
 _log: ContextVar[ScopeLog | None] = ContextVar("scope_log", default=None)
@@ -78,6 +79,12 @@ def logging_scopes(log: ScopeLog | None) -> Iterator[None]:
         yield
     finally:
         _log.reset(before)
+
+
+def note_counted(channels: Iterable[str]) -> None:
+    """Have these channels' member lists confirmed too, since a count tells of them even where nothing is quoted."""
+    if (log := _log.get()) is not None:
+        log.counted.update(channels)
 
 
 def is_withheld(channel: int) -> bool:

@@ -53,7 +53,7 @@ def write_keypoints(llm: Llm, block: Sequence[SourceMessage]) -> list[KeyPoint]:
         return []
     answer = llm.complete([{"role": "system", "content": _PROMPT}, {"role": "user", "content": as_data(block)}])
     proposed = proposed_in(answer, "points")
-    accepted = [point for entry in proposed if (point := _checked(entry, block))]
+    accepted = [point for entry in proposed if (point := checked_point(entry, block))]
     if proposed and not accepted:
         raise LlmError(f"none of the LLM's {len(proposed)} key points is borne out by the messages that it cites")
     if rejected := len(proposed) - len(accepted):
@@ -77,7 +77,8 @@ def as_data(block: Sequence[SourceMessage]) -> str:
     return json.dumps(messages, ensure_ascii=False)
 
 
-def _checked(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:
+def checked_point(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:
+    """The LLM's entry as a key point. None if it has a name, number or date that its messages lack."""
     try:
         point = _Point.model_validate(entry)
     except ValidationError:
@@ -89,12 +90,11 @@ def _checked(entry: object, block: Sequence[SourceMessage]) -> KeyPoint | None:
         return None
     kind = point.kind if point.kind in KINDS else "fact"
     # A model may use a message without citing it, and an erasure follows the citations.
-    unexplained = _distinctive_terms(point.text).difference(
-        *(_distinctive_terms(f"{s.speaker} {s.text}") for s in cited)
-    )
-    cited += [said for said in block if unexplained and not unexplained.isdisjoint(_distinctive_terms(said.text))]
+    unexplained = distinctive_terms(point.text).difference(*(distinctive_terms(f"{s.speaker} {s.text}") for s in cited))
+    cited += [said for said in block if unexplained and not unexplained.isdisjoint(distinctive_terms(said.text))]
     return KeyPoint(point.text, cited[0].key, tuple(said.key for said in cited), kind)
 
 
-def _distinctive_terms(text: str) -> set[str]:
+def distinctive_terms(text: str) -> set[str]:
+    """The text's terms, without the commonest words."""
     return {term for token in tokenize(text) for term in token.terms if lexicon.rarity(term) >= _DISTINCTIVE_RARITY}

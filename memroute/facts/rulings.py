@@ -21,7 +21,8 @@ def record(connection: Connection, event: events.FactEvent, at: int, identity: b
     if isinstance(event, events.Ruling):
         return _rule(connection, event, at, digest(identity.hex()), dated, actor)
     is_active = event.type == "subscribe"
-    wish = SubscriptionRow(event.channel, outbox.subject_key(event.subject), is_active, at, event.author, dated)
+    subject = notices.DIGEST_SUBJECT if event.digest else outbox.subject_key(event.subject)
+    wish = SubscriptionRow(event.channel, subject, is_active, at, event.author, dated)
     if is_new := notices.subscribe(connection, wish):
         audit.record(connection, actor, event.type, channel=event.channel)
     return is_new

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
+
+import regex
 
 from memroute.clock import END
 from memroute.router.question import NamePhrase, ParsedQuestion
@@ -18,6 +21,13 @@ from memroute.text.languages import HAN, fold
 from memroute.text.people import aliases_of, romanised
 from memroute.text.tokens import Token, tokenize
 
+_CHARACTERS_READ = 2000
+_IN_CHANNEL = regex.compile(
+    r"\b(?:in|on|from) (?:#(?P<name>[\w.-]{0,79}\w)|the #?(?P<name>[\w.-]{1,80}) (?:channel|group|room)\b)"
+    r"|在? ?#(?P<name>[\w.-]{1,80}?) ?(?:频道|群)?(?:里|中)|在 ?#(?P<name>[a-z0-9_.-]{1,80}|\w{1,20}(?= ))"
+    r"|(?P<name>[a-z0-9_.-]{2,40}|\p{Han}{2,12}?)(?:频道|群)[里中]",
+    regex.IGNORECASE,
+)
 _MOST_NAMED = 6
 _MOST_NAMESAKES = 4  # of a name that more people bear, their other names say nothing about the one who is meant
 _LESSONS_CHECKED = 3  # messages that taught one nickname
@@ -42,7 +52,7 @@ class ResolvedNames(NamedTuple):
 def resolve_names(reader: ReadContext, question: ParsedQuestion, tokens: Sequence[Token]) -> ResolvedNames:
     named, by_alias = ResolvedNames([], {}, {}, dict(question.emphasis)), defaultdict(list)
     phrases = list(_phrases(question, tokens))
-    for name in _visible(reader, names.usages_called(reader.connection, {phrase.alias for phrase in phrases})):
+    for name in visible_names(reader, names.usages_called(reader.connection, {phrase.alias for phrase in phrases})):
         by_alias[name.alias].append(name)
     matched = [phrase for phrase in phrases if phrase.alias in by_alias]
     matched = list({phrase.text: phrase for phrase in matched}.values())
@@ -92,7 +102,10 @@ def _add(
     identities = set[str]().union(*people)
     things = {name.target: name.kind for name in bearers if name.kind != "person"}
     targets = things.keys() | (identities if len(people) <= _MOST_NAMESAKES else ())
-    aliases = {phrase.alias, *(name.alias for name in _visible(reader, names.usages_of(reader.connection, targets)))}
+    aliases = {
+        phrase.alias,
+        *(name.alias for name in visible_names(reader, names.usages_of(reader.connection, targets))),
+    }
     terms = {term for alias in aliases if (term := name_search_term(alias))}
     if things:
         named.listed.update(things)
@@ -109,7 +122,7 @@ def _add(
             named.emphasis.pop(term, None)
 
 
-def _visible(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameUsage]:
+def visible_names(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameUsage]:
     """A name learned where this audience cannot read means nothing to it."""
     scope, plain, taught = reader.scope, list[NameUsage](), defaultdict[tuple[str, str], list[NameUsage]](list)
 
@@ -132,3 +145,25 @@ def _visible(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameUsage]
     lessons = [name for each in taught.values() for name in each[-_LESSONS_CHECKED:]]
     readable = {m.key for m in reader.visible(messages.by_key(reader.connection, {name.source for name in lessons}))}
     return plain + [name for name in lessons if name.source in readable]
+
+
+def channels_called(reader: ReadContext, name: str) -> frozenset[int]:
+    """The keys of the visible channels with this id or name, under every id that they have had."""
+    wanted, found = name.removeprefix("#").casefold(), set[int]()
+    for room in map(reader.checker.room, (*reader.scope.whole, *reader.scope.partial)):
+        names = {(room.name or room.address.partition(":")[2]).removeprefix("#").casefold()}
+        if room.address == name or not names.isdisjoint((wanted, f"{wanted}群", wanted.removesuffix("群"))):
+            found.update(each.key for each in room.with_former_ids)
+    return frozenset(found)
+
+
+def narrowed_to_channel(reader: ReadContext, text: str) -> tuple[ReadContext, str]:
+    """For a question that says where to look, such as "in #sales": the view of that channel, and the other words."""
+    for found in islice(_IN_CHANNEL.finditer(text[:_CHARACTERS_READ]), _MOST_NAMED):
+        name = found["name"]
+        # Chinese has no spaces to show where the name begins.
+        for start in range(1 if name.isascii() or "#" in found[0] else len(name) - 1):
+            if channels := channels_called(reader, name[start:]):
+                rest = f"{text[: found.start('name') + start if start else found.start()]} {text[found.end() :]}"
+                return replace(reader, scope=reader.scope.only(channels), _counts={}), rest
+    return reader, text

@@ -121,7 +121,7 @@ class Prompt:
                 self._speakers[who] = self._speaker(message)
             line.text = self._masker.mask(line.text, *line.sources)
             line.origin = self._masker.mask_origin(line.origin, message)
-            origin = line.origin._replace(name=_plain(line.origin.name)) if line.origin.name else line.origin
+            origin = line.origin._replace(name=plain_name(line.origin.name)) if line.origin.name else line.origin
             line.text, line.speaker = one_line(line.text), credit(self._speakers[who], origin)
         heading, was = self._heading(line), self._tally
         pieces = {} if heading in self._paid_for else self._pieces[heading]
@@ -240,8 +240,8 @@ class Prompt:
     def _place(self, channel: int) -> str:
         room = self._checker.room(channel)
         platform, _, id = room.address.partition(":")
-        elsewhere = f" {_plain(platform)}" if platform != self._platform else ""
-        return f"{elsewhere} #{_plain((room.name or '').lstrip('#')) or _plain(id)}"
+        elsewhere = f" {plain_name(platform)}" if platform != self._platform else ""
+        return f"{elsewhere} #{plain_name((room.name or '').lstrip('#')) or plain_name(id)}"
 
     def _item(self, line: PromptLine) -> Item:
         return Item(
@@ -262,7 +262,7 @@ class Prompt:
 
     def _speaker(self, message: StoredMessage) -> str:
         """A display name is anybody's to take, so a second person who bears one is told apart."""
-        name = _plain(message.name)
+        name = plain_name(message.name)
         if message.assistant:
             return f"{name} (bot)" if name else "(bot)"
         if not name:
@@ -281,17 +281,18 @@ def _when(line: PromptLine) -> tuple[int, int]:
 
 
 def _identity(message: StoredMessage) -> str:
-    return ":".join(map(_plain, message.author.split(":", 1)))
+    return ":".join(map(plain_name, message.author.split(":", 1)))
 
 
 def _year_of(heading: _Heading) -> object:
     return heading.is_recent, heading.channel, heading.day.year
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """A name without the characters that could make it pass for a mark or for another line."""
     return (name if name.isalnum() else _NOT_IN_A_NAME.sub(" ", name).strip())[:_LONGEST_NAME]
 
 
 def _emoji(emoji: str) -> str:
     """A custom one is text that somebody chose, so it is made as harmless as a name."""
-    return emoji if _PICTURE.fullmatch(emoji) else _plain(emoji).replace(" ", "_").replace(";", "_")
+    return emoji if _PICTURE.fullmatch(emoji) else plain_name(emoji).replace(" ", "_").replace(";", "_")

@@ -136,10 +136,14 @@ def rank(
     leave_out: Collection[int] = (),
     anchor: StoredMessage | None = None,
     model: RouterModel | None = None,
+    also: Collection[StoredMessage] = (),
 ) -> Ranking:
+    """`also` holds visible messages to rank beside those that the index finds."""
     model, search, activity = model or default_model(), CandidateSearch(reader, query, budget), read_activity(reader)
     found = search.found
     search.gather()
+    if also:
+        search.add(also)
     if query.blocks > _LARGE_HISTORY and 0 < len(activity.channels) < len(reader.scope):
         search.gather_in(activity.channels)
     best = _rough_best(query, found, activity, leave_out)

@@ -21,6 +21,7 @@ from memroute.priority import PriorityClass
 from memroute.router.conversation import CurrentConversation, count_left_out, find_conversation, find_followed
 from memroute.router.decision_buffer import BufferedDecision, DecisionBuffer
 from memroute.router.explain import ExplainedBlocks, Trace, block_ids
+from memroute.router.name_resolution import narrowed_to_channel
 from memroute.router.packing import Packer
 from memroute.router.prompt import CountTokens, Prompt
 from memroute.router.query import Query, make_query
@@ -121,16 +122,18 @@ class Router:
             rewrite = self.rewriter.rewrite(search.query.question.text)
 
     def _search(self, reader: ReadContext, now: State, request: ContextRequest, rewrite: Rewrite | None) -> _Attempt:
-        question = read_question(request.text, reader.at, self.zone)
+        searched, text = narrowed_to_channel(reader, request.text)
+        question = read_question(text, reader.at, self.zone)
         conversation = find_conversation(reader, question, request.text)
-        query, anchor = self.query(reader, now, question), None
-        if question.may_follow_up and not (query.names or query.listed):
+        query, anchor = self.query(searched, now, question), None
+        if question.may_follow_up and searched is reader and not (query.names or query.listed):
             earlier, anchor = find_followed(reader, conversation, self.zone)
             query = self.query(reader, now, following(question, earlier)) if earlier else query
         if rewrite and rewrite.text:
-            query = self.query(reader, now, reworded(query.question, read_question(rewrite.text, reader.at, self.zone)))
+            other_words = read_question(rewrite.text, reader.at, self.zone)
+            query = self.query(searched, now, reworded(query.question, other_words))
         leave_out = [conversation.echo.key] if conversation.echo else []
-        ranking = rank(reader, query, request.budget, leave_out, anchor) if query.question.is_searchable else None
+        ranking = rank(searched, query, request.budget, leave_out, anchor) if query.question.is_searchable else None
         return _Attempt(reader, conversation, query, ranking)
 
     def _load(self, search: _Attempt, now: State, request: ContextRequest, rewrite: Rewrite, started: float) -> Context:

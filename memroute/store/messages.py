@@ -190,6 +190,41 @@ def latest(connection: Connection, channel: int, until: int, limit: int) -> list
     return _run(connection, _LATEST, channel=channel, until=until, limit=limit)
 
 
+def matching(
+    connection: Connection,
+    *,
+    channels: Collection[int],
+    authors: Collection[str],
+    since: int,
+    before: tuple[int, int],
+    thread: str | None,
+    topic: int | None,
+    blocks: Collection[int] | None,
+    limit: int,
+) -> list[StoredMessage]:
+    """Those from `since` up to the (at, key) `before`, newest first. No authors means any."""
+    # Adding 0 keeps the planner off the channel's index, where another condition is narrower.
+    channel = _c.channel + 0 if authors or topic is not None or blocks is not None else _c.channel
+    keys = select(_c.key).where(channel.in_(MANY_KEYS), _c.block.is_not(None), _c.at.between(since, before[0]))
+    keys = keys.where(tuple_(_c.at, _c.key) < before)
+    if authors:
+        keys = keys.where(_c.author.in_(authors))
+    if thread is not None:
+        keys = keys.where((_c.thread == thread) | (_c.id == thread))
+    if topic is not None:
+        keys = keys.where(_c.topic == topic)
+    if blocks is not None:
+        keys = keys.where(_c.block.in_(blocks))
+    found = [key for (key,) in rows_for_keys(connection, keys.order_by(*_NEWEST_FIRST).limit(limit), channels)]
+    return sorted(by_key(connection, found), key=chronological, reverse=True)
+
+
+def placed_by_platform(connection: Connection, keys: Collection[int]) -> set[int]:
+    """Those that are in a thread or are marked as replies, so that their topic is no guess."""
+    query = select(_c.key).where(_c.key.in_(MANY_KEYS), _c.thread.is_not(None) | _c.reply_to.is_not(None))
+    return {key for (key,) in rows_for_keys(connection, query, keys)}
+
+
 def latest_by(connection: Connection, author: str, until: int, limit: int) -> list[StoredMessage]:
     return _run(connection, _LATEST_BY, author=author, until=until, limit=limit)
 

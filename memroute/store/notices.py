@@ -1,7 +1,7 @@
 """Subscriptions to fact changes, and the outbox of notices waiting to be delivered."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
 
@@ -10,6 +10,8 @@ from memroute.store.batches import MANY, run_each, run_for
 from memroute.store.tables import notices, subscriptions
 
 WEBHOOK = ""
+DIGEST: Final = "digest"  # the `change` of a notice that is a digest; its `statement` is then the start of its period
+DIGEST_SUBJECT = " digest"  # no fact's subject starts with a space
 
 
 class SubscriptionRow(NamedTuple):
@@ -49,7 +51,11 @@ def subscribe(connection: Connection, new: SubscriptionRow) -> bool:
 
 
 def active_subscriptions(connection: Connection) -> list[SubscriptionRow]:
-    return list(map(SubscriptionRow._make, connection.execute(_ACTIVE)))
+    return list(map(SubscriptionRow._make, connection.execute(_ACTIVE.where(_s.subject != DIGEST_SUBJECT))))
+
+
+def active_digests(connection: Connection) -> list[SubscriptionRow]:
+    return list(map(SubscriptionRow._make, connection.execute(_ACTIVE.where(_s.subject == DIGEST_SUBJECT))))
 
 
 def subscription_events(connection: Connection) -> list[bytes]:
@@ -70,9 +76,10 @@ def add(connection: Connection, new: Iterable[tuple[str, int, str]], now: int) -
     run_each(connection, dialect.insert_new(notices), rows)
 
 
-def due(connection: Connection, prefix: str | None, now: int, limit: int) -> list[Pending]:
+def due(connection: Connection, prefix: str | None, now: int, limit: int, *, digests: bool = False) -> list[Pending]:
     """Oldest first: the webhook's if `prefix` is None, or else those of the channels that begin with it."""
     query = select(*_n[Pending._fields]).where(_n.due_at <= now).order_by(_n.key).limit(limit)
+    query = query.where(_n.change == DIGEST if digests else _n.change != DIGEST)
     if prefix is None:
         query = query.where(_n.channel == WEBHOOK)
     else:

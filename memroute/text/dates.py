@@ -289,7 +289,7 @@ _LANGUAGES = [
     for cue, rules in [
         (
             r"day|week|month|year|night|quarter|hour|minute|morning|afternoon|evening|spring|summer|autumn|fall|winter"
-            rf"|q[1-4]|19\d\d|20\d\d|\d/\d|(?:{_MONTH_EXCEPT_MAY}|may)\b",
+            rf"|tomorrow|q[1-4]|19\d\d|20\d\d|\d/\d|(?:{_MONTH_EXCEPT_MAY}|may)\b",
             _ENGLISH,
         ),
         ("[天日周月年季昨今]|星期|礼拜|小时|分钟", _CHINESE),
