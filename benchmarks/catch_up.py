@@ -80,13 +80,12 @@ async def accuracy(memory: Memory, logs: Sequence[Log]) -> None:
     for number, log in enumerate(logs):
         total += await score(memory, f"irc:log{number}", log)
     print(f"{total['catch_ups']} catch-ups of {total['shown'] / total['catch_ups']:.0f} conversations on average")
-    print(f"Large conversations that give an entry its title: {total['titled']} of {total['large']}")
-    print(
-        f"Large conversations that are quoted: {total['named']} of {total['large']} ({total['named'] / total['large']:.0%})"
-    )
-    print(
-        f"Open questions with no answer: {total['right']} of {total['listed']} ({total['right'] / total['listed']:.0%})"
-    )
+    for label, part, whole in (
+        ("Large conversations that are quoted", "named", "large"),
+        ("Large conversations that give an entry its title", "titled", "large"),
+        ("Open questions that really got no answer", "right", "listed"),
+    ):
+        print(f"{label}: {total[part]} of {total[whole]} ({total[part] / total[whole]:.0%})")
     print(f"For scale, {total['unanswered']} conversations open with a question mark and get no answer")
 
 

@@ -60,7 +60,9 @@ def resolve_filters(reader: ReadContext, filters: Filters) -> MessageFilter:
     if filters.since and filters.until and filters.since > filters.until:
         raise InvalidInputError("since: should not be after until")
     authors: frozenset[str] = frozenset()
-    if author := filters.author:
+    if (author := filters.author) == "me":
+        authors = reader.speaker
+    elif author:
         authors = reader.checker.person(author) if ":" in author else people_called(reader, author)
     return MessageFilter(
         channels=channels_called(reader, filters.within) if filters.within else None,

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from memroute import clock
 from memroute.api import erasure
 from memroute.audience.directory import Directory, Receiver
+from memroute.bot import catchup_commands
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import phrase, quoted
 from memroute.bot.quotes import Quote, own_card, own_words, sources_of_last_answer
@@ -30,6 +31,7 @@ _QUOTES_SHOWN = 8
 _LONGEST_COMMAND = 200
 _HALF_CODE = f"[{CODE_LETTERS}]{{4}}"
 _SPELLINGS = {
+    "digest": catchup_commands.DIGEST_SPELLING,
     "help": r"help|帮助|(?<=/)start(?: \S+)?",
     # Without its hyphen a code could be an ordinary word, as in "link requests", unless it holds a digit.
     "link": rf"(?:link|绑定)(?: ?(?P<argument>\w{{4}}-\w{{4}}|(?=.*\d){_HALF_CODE} ?{_HALF_CODE}))?",
@@ -42,7 +44,7 @@ _SPELLINGS = {
     "forget_confirmed": r"(?:(?<=[/!])forget|forget ?me),? confirm|确认忘[记掉]我",
 }
 _PATTERNS = {name: re.compile(f"[/!]?(?:{spelling})", re.IGNORECASE) for name, spelling in _SPELLINGS.items()}
-_ANYWHERE = ("help", "me", "why")
+_ANYWHERE = ("digest", "help", "me", "why")
 
 
 class Redeemed(NamedTuple):
@@ -289,6 +291,7 @@ def _forget(call: _Call) -> CommandReply:
 
 _COMMANDS: dict[str, Callable[[_Call], CommandReply]] = {
     "help": lambda call: call.say("help"),
+    "digest": lambda call: CommandReply(catchup_commands.set_digest(*call)),
     "link": _link,
     "unlink": _unlink,
     "share": _share,

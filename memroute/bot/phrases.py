@@ -15,6 +15,8 @@ _LONGEST_QUOTE = 400
 _PHRASES = {
     "help": (
         "I remember what is said in the chats that I am in, and repeat it only where everyone could have read it.\n"
+        "catch me up, open questions, what did I promise, who knows about …\n"
+        "digest daily 9:00, digest weekly, digest off: a regular catch-up here\n"
         "link: join this account with your others\n"
         "unlink: take this account out again\n"
         "share, unshare: let your team draw on this DM, or stop\n"
@@ -22,6 +24,8 @@ _PHRASES = {
         "why: the sources of my last answer\n"
         "forget me: erase what you have said",
         "我会记住所在聊天里的内容，并且只在所有人都有权看到的地方引用。\n"
+        "我错过了什么、还有哪些问题没人回答、我答应了什么、谁懂……\n"
+        "摘要 每天 9:00、摘要 每周一、取消摘要：定期在这里发动态摘要\n"
         "绑定：把这个账号和你的其他账号关联起来\n"
         "解绑：取消这个账号的关联\n"
         "共享、取消共享：允许或停止团队引用这段私聊\n"

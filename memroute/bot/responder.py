@@ -15,7 +15,7 @@ from datetime import datetime
 from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from memroute.bot import adapter_state, commands, pending_replies
+from memroute.bot import adapter_state, catchup_commands, commands, pending_replies
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import language_of, phrase, quoted
 from memroute.bot.platform import Heard, Platform, PlatformError, RateLimit, describe
@@ -277,6 +277,9 @@ class Responder:
     async def _ask_handler(self, request: PendingReply, text: str | None) -> _Reply:
         if text is None and (text := await self.call(pending_replies.text_of, request.channel, request.id)) is None:
             return _Reply(None)
+        is_custom = self._handler != self._built_in_answer
+        if report := await catchup_commands.report_for(self.memory, request, text, only_commands=is_custom):
+            return _Reply(report.text, report.decision)
         context = await self.context(request.channel, request.speaker, text)
         return _Reply(await self._handler(Question(request.channel, request.speaker, text, context)), context.decision)
 

@@ -53,6 +53,7 @@ class Transcript:
     def __init__(self, reader: ReadContext, cold: ColdStore, faults: dict[str, str]) -> None:
         """If the cold store fails, key points stand in for the texts, and the cause is put in `faults`."""
         self._faults = faults
+        self._stating: set[int] = set()
         self._stand_ins: set[int] = set()
         self._points: dict[int, list[Point]] = defaultdict(list)
         self.reader, self._texts = reader, Texts(reader.connection, cold)
@@ -75,6 +76,7 @@ class Transcript:
         as_of = None if reader.scope.until == END else reader.scope.until
         viewer = Viewer(reader.connection, reader.masker, reader.scope, reader.checker.person, reader.at, as_of)
         stated = list(viewer.among(statements.of_messages(reader.connection, new)))
+        self._stating.update(statement.message for statement in stated)
         facts = resolve(viewer, stated) if stated else {}
         for statement in stated:
             fact = facts[statement.key]
@@ -113,6 +115,10 @@ class Transcript:
                 last = split_sentences(line[max(0, len(passage.text) - 1) :])
                 return line[: line.index(last[0], len(passage.text) - 1) + len(last[0])] if last else passage.text
         return passage.text
+
+    def states_fact(self, message: StoredMessage) -> bool:
+        """Whether a fact was read from it, such as a budget, an owner or a date."""
+        return message.key in self._stating
 
     def is_outdated(self, passage: Passage) -> bool:
         """Whether it states a value that no longer holds."""

@@ -27,7 +27,7 @@ _WORDING = {
     "between": ("from {since} to {until}", "{since} 至 {until} "),
     "catch_up": ("Catch-up {period}:", "{period}的动态："),
     "catch_up_none": ("Nothing new {period}.", "{period}没有新动态。"),
-    "catch_up_more": ("Left out: {count} more conversations.", "另有 {count} 段对话未列出。"),
+    "catch_up_more": ("Conversations left out: {count}.", "另有 {count} 段对话未列出。"),
     "open_questions": ("Unanswered questions {period}:", "{period}还没人回答的问题："),
     "open_questions_none": ("I found no unanswered question {period}.", "没有找到 {period}还没人回答的问题。"),
     "commitments": ("Commitments made {period}:", "{period}的承诺："),
@@ -115,9 +115,11 @@ class ReportLayout:
             left = self._add_entries(chosen, needed, room, length, grouped)
             if len(chosen) == len(needed):
                 break
-        left = self._add_details(chosen, [entry.lines for entry in chosen], left, length)
-        left = self._add_entries(chosen, [entry for entry in entries if not entry.matters], left, length, grouped)
-        if left > self.budget / 10:
+        is_covered = len(chosen) == len(needed)
+        if is_covered:
+            left = self._add_details(chosen, [entry.lines for entry in chosen], left, length)
+            left = self._add_entries(chosen, [entry for entry in entries if not entry.matters], left, length, grouped)
+        if is_covered and left > self.budget / 10:
             for entry in chosen:
                 entry.lines += [line for line in entry.more() if not any(_overlap(line, x) for x in entry.lines)]
             self._add_details(chosen, [entry.lines for entry in chosen], left, length)

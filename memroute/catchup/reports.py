@@ -90,7 +90,7 @@ class Reporter:
         read = self.transcript.read(likeliest)
         scored = [self._news(each, topics[each.messages[0].topic], wanted, own_names) for each in read]
         entries = [entry for _, entry in sorted(scored, key=lambda pair: -pair[0])]
-        entries = [e for e in entries if e.matters or speech_acts.substance(e.lines[0].quotation.text) >= _WORTH_A_LINE]
+        entries = [e for e in entries if e.matters or speech_acts.substance(e.lines[0].quotation.text) >= 2]
         total = len(topics) - len(likeliest) + len(read)
         return ReportDraft("catch_up", entries, total, wanted.since, wanted.until, _one_per_channel(found))
 
@@ -233,9 +233,12 @@ class Reporter:
             if asked.message in in_period and asked != question:
                 add(asked, "also_asked", is_essential=len(new) >= _CROWDED and len(lines) <= len(new) // _CROWDED)
         add(conversation.outcome)
+        for message in filter(self.transcript.states_fact, in_period):
+            add(Passage(message, conversation.body(message).partition("\n")[0]) if conversation.body(message) else None)
         score = self._liveliness(new) + 4 * bool(mention) + 2.5 * bool(decisions) + 1.2 * bool(question)
         is_exchange = len(new) >= 3 and len(value.participants) > 1
-        matters = bool(is_exchange or mention or decisions or question or wanted.authors or wanted.subject)
+        is_news = mention or decisions or question or any(map(self.transcript.states_fact, in_period))
+        matters = bool(is_exchange or is_news or wanted.authors or wanted.subject)
         more = partial(self._key_points, conversation, in_period)
         return score, Entry(value, lines, self._place(opening.message), matters, more=more)
 

@@ -38,13 +38,14 @@ _LATELY = re.compile(
     re.IGNORECASE,
 )
 _CHANNEL = re.compile(
-    r"(?:\b(?:in|on|from|for|of|with|about) +|在 ?)?(?:(?P<here>\b(?:(?:in )?here|this (?:channel|chat|group|room))\b"
+    r"(?:\b(?<!going )(?:in|on|from|for|of|with|about) +|在 ?)?"
+    r"(?:(?P<here>\b(?:(?:in )?here|this (?:channel|chat|group|room))\b"
     r"|[这本]个?(?:群|频道)里?|群里|这里)|#(?P<name>[\w.-]*[^\W])|\bthe (?P<named>[\w.-]+) (?:channel|group|chat|room)\b)"
     r"(?: ?(?:频道|群)?里?的?)",
     re.IGNORECASE | re.ASCII,
 )
 _AROUND_A_PERIOD = (
-    r"(?:\b(?:in|on|for|from|of|over|during|about) +)?(?:the +)?(?:{})"
+    r"(?:\b(?<!going )(?:in|on|for|from|of|over|during|about) +)?(?:the +)?(?:{})"
     r"(?:'s| morning| afternoon| evening|以来|的)?"
 )
 
@@ -112,6 +113,8 @@ _VAGUE = re.compile(
     r"|(?:发生|在?聊)了?(?:什么|啥)(?:事情?)?了?|总结一?下?",
     re.IGNORECASE,
 )
+_COMMANDS = {"catchup": "catch up on", "open": "open questions about", "whoknows": "who knows about"}
+_COMMANDS |= {"catch_up": "catch up on", "who_knows": "who knows about", "commitments": "commitments of"}
 _EVERYONE = re.compile(r"we|our|people|everyone|everybody|everything|things|the team|我们|大家|谁", re.IGNORECASE)
 _ONESELF = re.compile(r"i|my|me|我", re.IGNORECASE)
 
@@ -146,7 +149,9 @@ def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
     text = " ".join(languages.simplify(normalise(text)).split())
     if not _CUE.search(text):
         return None
-    text = re.sub(r"^[/!](\w+)(?:@\w+)?", lambda command: command[1].replace("_", " "), _BEFORE.sub("", text))
+    text = re.sub(
+        r"^[/!](\w+)(?:@\w+)?", lambda command: _COMMANDS.get(command[1].lower(), command[1]), _BEFORE.sub("", text)
+    )
     text, is_lately = _LATELY.subn(" ", _AFTER.sub("", text)) if not re.search(r"最近[\d一两三几]", text) else (text, 0)
     if channel := _CHANNEL.search(text):
         text = f"{text[: channel.start()]} {text[channel.end() :]}"
@@ -155,6 +160,7 @@ def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
         text = re.sub(_AROUND_A_PERIOD.format(re.escape(period.phrase)), " ", text, count=1)
     text = re.sub(r" (?=[^\x00-\x7f])|(?<=[^\x00-\x7f]) ", "", " ".join(text.split()))
     text = _AFTER.sub("", _BEFORE.sub("", text)).strip(" ,")
+    text = re.sub(r"(?<!going) (?:on|about|of)$", "", text)
     if _VAGUE.fullmatch(text) and not (period or channel or is_lately):
         return None
     for kind, pattern in _PATTERNS:

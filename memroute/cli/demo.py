@@ -31,6 +31,11 @@ _HISTORY = (  # days ago, channel, author, text
     (5, "slack:sales", "slack:wang", "鲜邻超市的合同签了，首批 62 家门店，老李下周去对接。"),
     (8, "slack:sales", "slack:wang", "The Acme budget is 500k."),
     (2, "slack:general", "slack:li", "Acme budget is now 300k."),
+    (1, "slack:eng", "slack:wang", "The staging deploy fails with a lock timeout. Has anyone seen that?"),
+    (1, "slack:eng", "slack:zhang", "Yes, the migration waits on the nightly export. Stop the export and rerun it."),
+    (1, "slack:eng", "slack:wang", "That worked, thanks!"),
+    (1, "slack:sales", "slack:zhang", "We decided to hold the partner dinner in Hangzhou. @Li Si will book it."),
+    (1, "slack:random", "slack:wang", "Does anyone have a spare monitor cable?"),
     (3, _ZHANG_DM, "telegram:zhang", "Between us: Atlas will slip a month, because the gateway vendor went bankrupt."),
 )
 
@@ -109,6 +114,7 @@ async def _scenes(memory: Memory) -> AsyncIterator[Scene]:
         "slack:li",
         "What is Acme's budget?",
     )
+    yield await ask("Li Si has been away, and asks what happened.", _LI_DM, "slack:li", "What did I miss?")
     yield await ask("Small talk loads nothing.", _LI_DM, "slack:li", "thanks, good night!")
 
 

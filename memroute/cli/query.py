@@ -1,10 +1,12 @@
 """Commands that ask: context, search, explain and topics."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from memroute.cli.catchup import Author, Entity, Limit, ShownIn, ShownTo, Since, Thread, Until, Within, filters
 from memroute.cli.common import (
     DEFAULT_DATA,
     Channel,
@@ -25,7 +27,7 @@ from memroute.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from memroute.models import Explanation, Match, TopicRecord
+    from memroute.models import Explanation, MessageRecord, TopicRecord
 
 app = Commands()
 
@@ -70,18 +72,24 @@ async def context(
 
 @app.command(rich_help_panel=_PANEL)
 async def search(
-    text: str,
-    within: Annotated[str | None, typer.Option(help="Only messages of this channel.")] = None,
-    channel: Annotated[str | None, typer.Option(help="Only what may be shown in this channel.")] = None,
-    speaker: Annotated[str | None, typer.Option(help="Only what this person may be shown in --channel.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=200)] = 20,
+    text: Annotated[str, typer.Argument(help="Left out, the latest messages are listed.")] = "",
+    within: Within = None,
+    author: Author = None,
+    since: Since = None,
+    until: Until = None,
+    thread: Thread = None,
+    entity: Entity = None,
+    channel: ShownIn = None,
+    speaker: ShownTo = None,
+    limit: Limit = 20,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
-    """Search every message, hot or cold, as an operator."""
+    """Search or list messages, hot or cold, as an operator."""
     async with reading(data) as memory:
-        source = await memory.find_channel(within) if within else None
-        found = await memory.search(text, within=source, limit=limit, **await audience(memory, channel, speaker))
+        given = await filters(memory, within, since, until, author) | await audience(memory, channel, speaker)
+        given |= {"thread": thread, "entity": entity, "limit": limit}
+        found = await memory.search(text, **given) if text else (await memory.list_messages(**given)).messages
     emit(found, as_json, _show_matches)
 
 
@@ -173,7 +181,7 @@ def _show_decisions(decisions: "list[Explanation]") -> None:
     table(("Decision", "When", "Channel", "Speaker", "Tokens", "Loaded", "Withheld"), rows)
 
 
-def _show_matches(matches: "list[Match]") -> None:
+def _show_matches(matches: "Sequence[MessageRecord]") -> None:
     from memroute.models import MessagePart
     from memroute.text.parts import describe
 
@@ -190,6 +198,7 @@ def _show_matches(matches: "list[Match]") -> None:
 
 def _show_topics(found: "list[TopicRecord]") -> None:
     rows = (
-        (t.topic, t.label, ", ".join(t.participants[:6]), t.messages, day(t.first_at), day(t.last_at)) for t in found
+        (t.topic, t.label, t.state or "", ", ".join(t.participants[:6]), t.messages, day(t.first_at), day(t.last_at))
+        for t in found
     )
-    table(("Topic", "Label", "Participants", "Messages", "From", "To"), rows)
+    table(("Topic", "Title", "State", "Participants", "Messages", "From", "To"), rows)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from importlib.metadata import version
 from inspect import cleandoc
-from typing import TYPE_CHECKING, Annotated, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypedDict, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -26,6 +26,8 @@ from memroute.models import (
     MAX_SOURCES,
     Card,
     ContextRequest,
+    ConversationRecord,
+    ConversationState,
     Fact,
     History,
     MessagePart,
@@ -52,6 +54,9 @@ _INSTRUCTIONS = (
 _EXCERPT_CHARACTERS, _PAGE_CHARACTERS = 1000, 8000  # one long message must not fill the model's window
 
 _Limit = Annotated[int, Field(ge=1, le=50)]
+_Within = Annotated[str | None, Field(description="Only this channel: its name or id.")]
+_Author = Annotated[str | None, Field(description='Only this person: a name, an identity, or "me" for the user.')]
+_Entity = Annotated[str | None, Field(description="Only what names this project, thing or subject.")]
 _FactId = Annotated[str, Field(description="A fact's `id`, from `recall` or `card`.")]
 _Time = Annotated[str | None, Field(description="ISO 8601 with an offset, such as 2026-04-30T00:00:00Z.")]
 
@@ -93,6 +98,10 @@ class Messages(Result):
     messages: list[OriginalMessage]
 
 
+class Conversations(Result):
+    conversations: list[ConversationRecord]
+
+
 class Facts(Result):
     """A list of facts."""
 
@@ -123,11 +132,113 @@ async def context(
     return Recalled(text=found.text, sources=list(dict.fromkeys(s for item in found.items for s in item.sources)))
 
 
-async def search(text: str, limit: _Limit = 10) -> Messages:
+async def search(
+    text: Annotated[str, Field(description="Left out, the latest messages that meet the filters.")] = "",
+    within: _Within = None,
+    author: _Author = None,
+    entity: _Entity = None,
+    since: _Time = None,
+    until: _Time = None,
+    thread: Annotated[str | None, Field(description="The id of a thread's first message.")] = None,
+    limit: _Limit = 10,
+) -> Messages:
     """Find messages by words or meaning, best first. A message may be out of date: `recall` has what holds now."""
     caller, here = _bound.get()
-    matches = await caller.memory.search(text, limit=limit, actor=caller.name, **here)
-    return Messages(messages=[_message_page(match, 0, _EXCERPT_CHARACTERS) for match in matches])
+    given: dict[str, Any] = {"within": within, "author": author, "entity": entity, "since": since, "until": until}
+    given |= {"thread": thread, "limit": limit, "actor": caller.name, **here}
+    memory = caller.memory
+    found = await memory.search(text, **given) if text else (await memory.list_messages(**given)).messages
+    return Messages(messages=[_message_page(message, 0, _EXCERPT_CHARACTERS) for message in found])
+
+
+async def catch_up(
+    within: _Within = None,
+    author: _Author = None,
+    entity: _Entity = None,
+    since: _Time = None,
+    until: _Time = None,
+    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET, description="In tokens.")] = DEFAULT_BUDGET,
+) -> Recalled:
+    """What the user missed: what was asked, decided and left open. Without `since`, since they last spoke."""
+    caller, here = _bound.get()
+    found = await caller.memory.catch_up(
+        budget=budget,
+        prose=False,
+        within=within,
+        author=author,
+        entity=entity,
+        since=since,
+        until=until,
+        actor=caller.name,
+        **here,
+    )
+    return Recalled(text=found.text, sources=found.sources)
+
+
+async def conversations(
+    within: _Within = None,
+    author: _Author = None,
+    entity: _Entity = None,
+    since: _Time = None,
+    until: _Time = None,
+    state: ConversationState | None = None,
+    limit: _Limit = 10,
+) -> Conversations:
+    """The latest conversations, each with its title, its outcome and whether it is open, answered or resolved."""
+    caller, here = _bound.get()
+    found = await caller.memory.conversations(
+        state=state,
+        limit=limit,
+        within=within,
+        author=author,
+        entity=entity,
+        since=since,
+        until=until,
+        actor=caller.name,
+        **here,
+    )
+    return Conversations(conversations=found)
+
+
+async def open_questions(
+    within: _Within = None,
+    author: _Author = None,
+    entity: _Entity = None,
+    since: _Time = None,
+    until: _Time = None,
+    limit: _Limit = 10,
+) -> Recalled:
+    """Questions that nobody has answered. Without `since`, those of the last week."""
+    caller, here = _bound.get()
+    found = await caller.memory.open_questions(
+        limit=limit, within=within, author=author, entity=entity, since=since, until=until, actor=caller.name, **here
+    )
+    return Recalled(text=found.text, sources=found.sources)
+
+
+async def commitments(
+    within: _Within = None,
+    author: _Author = None,
+    entity: _Entity = None,
+    since: _Time = None,
+    until: _Time = None,
+    limit: _Limit = 10,
+) -> Recalled:
+    """Who promised what and by when, and whether they reported it done. Without `since`, in the last 30 days."""
+    caller, here = _bound.get()
+    found = await caller.memory.commitments(
+        limit=limit, within=within, author=author, entity=entity, since=since, until=until, actor=caller.name, **here
+    )
+    return Recalled(text=found.text, sources=found.sources)
+
+
+async def who_knows(
+    entity: Annotated[str, Field(description="A subject, in one or two words.")], limit: _Limit = 5
+) -> Recalled:
+    """The people who have answered questions about a subject, best first."""
+    caller, here = _bound.get()
+    found = await caller.memory.who_knows(entity, limit=limit, actor=caller.name, **here)
+    return Recalled(text=found.text, sources=found.sources)
 
 
 async def originals(
@@ -215,6 +326,7 @@ def create_server(*, may_write: bool) -> "MCPServer":
         "memroute", instructions=_INSTRUCTIONS, version=version("memroute"), log_level=None, subscriptions=False
     )
     reading: list[Callable[..., Awaitable[Result]]] = [context, search, originals, recall, card]
+    reading += [catch_up, conversations, open_questions, commitments, who_knows]
     writing: list[Callable[..., Awaitable[Result]]] = [remember, improve, forget] if may_write else []
     for tool in reading + writing:
         hints = ToolAnnotations(

@@ -27,7 +27,8 @@ _GREETING = (
     r"(?: (?:there|all|everyone|everybody|guys|folks|people|team|again))?"
 )
 _LEAD_IN = re.compile(
-    rf"(?:(?:{_GREETING}|guys|folks|ok|okay|so|um+|hm+|btw|also|sorry|(?:a )?(?:quick |silly |dumb )?(?:question|q))\b[\s,.!:;-]+"
+    rf"(?:(?:{_GREETING}|guys|folks|ok|okay|so|um+|hm+|btw|also|sorry"
+    r"|(?:a )?(?:quick |silly |dumb )?(?:question|q))\b[\s,.!:;-]+"
     r"|@[\w.-]+[\s,:，：]+|(?:大家好|各位|你好|您好|哈哈+|对了|另外|问一?下|请问)[\s，,：:！!]+){1,4}",
     re.IGNORECASE,
 )
@@ -35,7 +36,8 @@ _LINK = re.compile(r"(?:https?://|www\.)\S+|@[\w.-]+")
 _WORDS = re.compile(r"[\u3400-\u9fff]+|[^\W_\u3400-\u9fff]+")
 # Words about the asking itself: "can anyone help me with a quick question?" does not say what the question is.
 _ABOUT_ASKING = re.compile(
-    r"大家好?|各位|有人|在吗|在不在|请问|请教|求助|问一?下|问题|帮忙|帮我|一下|说一下|知道|你好|您好|谢谢|收到|好的|没问题|辛苦|哈|早上好"
+    r"大家好?|各位|有人|在吗|在不在|请问|请教|求助|问一?下|问题|帮忙|帮我|一下|说一下|知道"
+    r"|你好|您好|谢谢|收到|好的|没问题|辛苦|哈|早上好"
     r"|周末愉快|明天见"
 )
 _EMPTY_WORDS = (
