@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 from zoneinfo import ZoneInfo
 
 from memroute import clock, models
@@ -82,14 +82,14 @@ def catch_up(
     channel: str | None = None,
     speaker: str | None = None,
     budget: int = DEFAULT_BUDGET,
-    language: Language = "en",
     prose: bool = True,
-    zone: ZoneInfo | None = None,
+    timezone: str | None = None,
+    language: Language = "en",
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> models.CatchUp:
-    call = _ReportCall(channel, speaker, _layout(services, budget, language, zone), actor=actor)
-    written = _report(services, call, Filters(**filters), lambda reporter, wanted: reporter.catch_up(wanted, budget))
+    call = _ReportCall(channel, speaker, _layout(services, budget, language, timezone), actor=actor)
+    written = _report(services, call, filters, lambda reporter, wanted: reporter.catch_up(wanted, budget))
     written = _with_prose(services, call, written) if prose else written
     return models.CatchUp(**written.fields(), conversations=written.values())
 
@@ -102,12 +102,10 @@ def open_questions(
     limit: int = 20,
     language: Language = "en",
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> models.OpenQuestions:
     call = _ReportCall(channel, speaker, _layout(services, MAX_BUDGET, language), actor=actor)
-    written = _report(
-        services, call, Filters(**filters), lambda reporter, wanted: reporter.open_questions(wanted, limit)
-    )
+    written = _report(services, call, filters, lambda reporter, wanted: reporter.open_questions(wanted, limit))
     return models.OpenQuestions(**written.fields(), conversations=written.values())
 
 
@@ -119,10 +117,10 @@ def commitments(
     limit: int = 20,
     language: Language = "en",
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> models.Commitments:
     call = _ReportCall(channel, speaker, _layout(services, MAX_BUDGET, language), actor=actor)
-    written = _report(services, call, Filters(**filters), lambda reporter, wanted: reporter.commitments(wanted, limit))
+    written = _report(services, call, filters, lambda reporter, wanted: reporter.commitments(wanted, limit))
     return models.Commitments(**written.fields(), commitments=written.values())
 
 
@@ -130,20 +128,18 @@ def who_knows(
     services: Services,
     entity: str,
     *,
+    within: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
     channel: str | None = None,
     speaker: str | None = None,
     limit: int = 5,
     language: Language = "en",
     actor: str = LIBRARY,
-    **filters: Any,
 ) -> models.Experts:
-    call, about = (
-        _ReportCall(channel, speaker, _layout(services, MAX_BUDGET, language), actor=actor),
-        Filters(**filters),
-    )
-    written = _report(
-        services, call, about._replace(entity=entity), lambda reporter, wanted: reporter.experts(wanted, limit)
-    )
+    call = _ReportCall(channel, speaker, _layout(services, MAX_BUDGET, language), actor=actor)
+    about = Filters(within=within, since=since, until=until, entity=entity)
+    written = _report(services, call, about, lambda reporter, wanted: reporter.experts(wanted, limit))
     return models.Experts(**written.fields(), experts=written.values())
 
 
@@ -155,10 +151,10 @@ def conversations(
     speaker: str | None = None,
     limit: int = 20,
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> list[models.ConversationRecord]:
     with _reporting(services, _ReportCall(channel, speaker, _layout(services, 0, "en"))) as (reader, reporter):
-        found = reporter.conversations(resolve_filters(reader, Filters(**filters)), state, limit)
+        found = reporter.conversations(resolve_filters(reader, filters), state, limit)
         blocks = block_ids(reader.connection, services.checker, {opening.block for opening, _ in found})
     _note_reading(services, actor, sorted(blocks.values()))
     return [conversation for _, conversation in found]
@@ -240,8 +236,9 @@ def _resolve(reader: ReadContext, asked: ReportRequest) -> MessageFilter | None:
     return replace(wanted, subject=spellings_of(reader, asked.subject))
 
 
-def _layout(services: Services, budget: int, language: Language, zone: ZoneInfo | None = None) -> ReportLayout:
-    return ReportLayout(budget, language, zone or services.settings.timezone, services.router.count_tokens, links=True)
+def _layout(services: Services, budget: int, language: Language, timezone: str | None = None) -> ReportLayout:
+    zone = ZoneInfo(timezone) if timezone else services.settings.timezone
+    return ReportLayout(budget, language, zone, services.router.count_tokens, links=True)
 
 
 @contextmanager

@@ -19,13 +19,22 @@ from memroute.store.notices import DIGEST, Pending, SubscriptionRow
 
 
 def subscribe_digest(
-    services: Services, *, channel: str, speaker: str | None = None, actor: str = LIBRARY, **schedule: object
+    services: Services,
+    *,
+    channel: str,
+    speaker: str | None = None,
+    every: str = "day",
+    time: str = "09:00",
+    weekday: str = "mon",
+    timezone: str | None = None,
+    within: str | None = None,
+    language: events.Language = "en",
+    actor: str = LIBRARY,
 ) -> Digest:
-    schedule["timezone"] = schedule.get("timezone") or services.settings.timezone.key
-    wish = checked(events.Subscription, channel=channel, author=speaker, digest=schedule)
-    ingest(services, [wish], actor=actor)
-    assert wish.digest is not None
-    return _digest(channel, wish.digest, clock.now())
+    when = {"every": every, "time": time, "weekday": weekday, "timezone": timezone or services.settings.timezone.key}
+    schedule = checked(events.DigestSchedule, **when, within=within or None, language=language)
+    ingest(services, [events.Subscription(channel=channel, author=speaker, digest=schedule)], actor=actor)
+    return _digest(channel, schedule, clock.now())
 
 
 def unsubscribe_digest(services: Services, *, channel: str, speaker: str | None = None, actor: str = LIBRARY) -> None:
@@ -76,7 +85,7 @@ def write(services: Services, pending: Pending) -> Notice | None:
         until=clock.to_datetime(pending.made_at),
         budget=services.settings.bot.budget,
         language=schedule.language,
-        zone=ZoneInfo(schedule.timezone),
+        timezone=schedule.timezone,
         actor="digest",
     )
     if not report.conversations:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import accumulate, islice
-from typing import Any
+from typing import Unpack
 
 from memroute import clock
 from memroute.api.chat import ingest
@@ -100,10 +100,10 @@ def search(
     speaker: str | None = None,
     limit: int = 20,
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> list[Match]:
     with reading_for(services, channel, speaker, text) as reader:
-        router, wanted = services.router, resolve_filters(reader, Filters(**filters))
+        router, wanted = services.router, resolve_filters(reader, filters)
         if wanted.channels is not None:
             reader = replace(reader, scope=reader.scope.only(wanted.channels))
         reader, words = narrowed_to_channel(reader, text)
@@ -136,11 +136,11 @@ def browse(
     limit: int = 50,
     cursor: str | None = None,
     actor: str = LIBRARY,
-    **filters: Any,
+    **filters: Unpack[Filters],
 ) -> MessagePage:
     at, key = numbers_in(cursor, 2) if cursor else (clock.END, 0)
     with reading_for(services, channel, speaker) as reader:
-        found = list(islice(select(reader, resolve_filters(reader, Filters(**filters)), (at, key)), limit + 1))
+        found = list(islice(select(reader, resolve_filters(reader, filters), (at, key)), limit + 1))
         page = _within_page_size(found[:limit])
         records = message_records(services, reader.connection, page, reader.masker)
     note_reading(services, actor, records)

@@ -84,6 +84,7 @@ Until = Annotated[When, Field(description="Only messages before this time.")]
 Thread = Annotated[MessageId | None, Field(description="Only this thread, with its first message.")]
 Topic = Annotated[int | None, Field(ge=0, lt=2**62, description="Only the conversation with this `topic`.")]
 Entity = Annotated[Words | None, Field(description="Only messages that name this project, thing or subject.")]
+Zone = Annotated[TimeZone | None, Field(description="Left out, that of the settings.")]
 ShortLimit = Annotated[int, Field(ge=1, le=200)]
 ByModel = Annotated[bool, Field(description="A model chose this, so it does not count as the speaker's word.")]
 
@@ -208,6 +209,7 @@ class Operations:
         speaker: Speaker = None,
         budget: Budget = DEFAULT_BUDGET,
         prose: Annotated[bool, Field(description="Let the LLM, if there is one, sum up each conversation.")] = True,
+        timezone: Zone = None,
         language: Language = "en",
         actor: str | None = None,
     ) -> models.CatchUp:
@@ -295,7 +297,7 @@ class Operations:
         every: Frequency = "day",
         time: TimeOfDay = "09:00",
         weekday: Annotated[Weekday, Field(description="For a weekly digest.")] = "mon",
-        timezone: Annotated[TimeZone | None, Field(description="Left out, that of the settings.")] = None,
+        timezone: Zone = None,
         within: Within = None,
         language: Language = "en",
         actor: str | None = None,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import TypedDict
 
 from memroute import clock
 from memroute.catchup.selection import MessageFilter, people_called, spellings_of
@@ -16,16 +16,16 @@ from memroute.services import Services
 from memroute.store import state
 
 
-class Filters(NamedTuple):
+class Filters(TypedDict, total=False):
     """The filters as a caller gives them. `operations.py` says what each means."""
 
-    within: str | None = None
-    author: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    thread: str | None = None
-    topic: int | None = None
-    entity: str | None = None
+    within: str | None
+    author: str | None
+    since: datetime | None
+    until: datetime | None
+    thread: str | None
+    topic: int | None
+    entity: str | None
 
 
 @contextmanager
@@ -57,19 +57,22 @@ def reading_for(
 
 def resolve_filters(reader: ReadContext, filters: Filters) -> MessageFilter:
     """A name that this audience does not know matches nothing, whether it is hidden or does not exist."""
-    if filters.since and filters.until and filters.since > filters.until:
+    since, until = filters.get("since"), filters.get("until")
+    within, author, entity = filters.get("within"), filters.get("author"), filters.get("entity")
+    if since and until and since > until:
         raise InvalidInputError("since: should not be after until")
-    authors: frozenset[str] = frozenset()
-    if (author := filters.author) == "me":
-        authors = reader.speaker
-    elif author:
-        authors = reader.checker.person(author) if ":" in author else people_called(reader, author)
     return MessageFilter(
-        channels=channels_called(reader, filters.within) if filters.within else None,
-        authors=authors or frozenset(filter(None, [author])),
-        since=clock.to_micros(filters.since) if filters.since else clock.BEGINNING,
-        until=clock.to_micros(filters.until) if filters.until else clock.END,
-        thread=filters.thread,
-        topic=filters.topic,
-        subject=spellings_of(reader, filters.entity) if filters.entity else None,
+        channels=channels_called(reader, within) if within else None,
+        authors=(_identities(reader, author) or frozenset([author])) if author else frozenset(),
+        since=clock.to_micros(since) if since else clock.BEGINNING,
+        until=clock.to_micros(until) if until else clock.END,
+        thread=filters.get("thread"),
+        topic=filters.get("topic"),
+        subject=spellings_of(reader, entity) if entity else None,
     )
+
+
+def _identities(reader: ReadContext, author: str) -> frozenset[str]:
+    if author == "me":
+        return reader.speaker
+    return reader.checker.person(author) if ":" in author else people_called(reader, author)

@@ -40,7 +40,8 @@ _LATELY = re.compile(
 _CHANNEL = re.compile(
     r"(?:\b(?<!going )(?:in|on|from|for|of|with|about) +|在 ?)?"
     r"(?:(?P<here>\b(?:(?:in )?here|this (?:channel|chat|group|room))\b"
-    r"|[这本]个?(?:群|频道)里?|群里|这里)|#(?P<name>[\w.-]*[^\W])|\bthe (?P<named>[\w.-]+) (?:channel|group|chat|room)\b)"
+    r"|[这本]个?(?:群|频道)里?|群里|这里)|#(?P<name>[\w.-]*[^\W])"
+    r"|\bthe (?P<named>[\w.-]+) (?:channel|group|chat|room)\b)"
     r"(?: ?(?:频道|群)?里?的?)",
     re.IGNORECASE | re.ASCII,
 )

@@ -17,6 +17,7 @@ from pydantic_core import to_json
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
 from memroute.api.access_changes import Options
+from memroute.api.reading import Filters
 from memroute.api.registry import OPERATIONS, Permission, operation
 from memroute.compaction.compactor import CompactionRun
 from memroute.events import Message
@@ -52,11 +53,12 @@ def test_the_client_has_the_methods_and_signatures_of_memory():
 
 
 def test_each_operation_has_a_function_that_takes_its_arguments():
+    bundles = {"options": Options, "filters": Filters}
     for name, declared in OPERATIONS.items():
         function = pkgutil.resolve_name(f"memroute.api.{declared.implementation}")
         taken = [*inspect.signature(function).parameters][1:]
-        shared = Options.__annotations__ if "options" in taken else {}
-        assert [each for each in taken if each != "options"] == [
+        shared = next((bundles[each].__annotations__ for each in taken if each in bundles), {})
+        assert [each for each in taken if each not in bundles] == [
             each for each in [*declared.signature.parameters][1:] if each not in shared
         ], name
 
@@ -112,6 +114,11 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
     assert (await remote.recompact(block)).left == 0
     token = await remote.create_token("张三.bot", "bot", channels={DM})
 
+    await remote.subscribe_digest(every="week", timezone="Asia/Shanghai", **HERE)
+    for name, arguments in [("catch_up", []), ("open_questions", []), ("commitments", []), ("who_knows", ["Heron"])]:
+        theirs, ours = [await getattr(each, name)(*arguments, since=START, **HERE) for each in (remote, memory)]
+        assert theirs.model_copy(update={"decision": ours.decision}) == ours, name
+
     for name, arguments, keywords in [
         ("explain", [context.decision], {}),
         ("decisions", [DM, 5], {}),
@@ -124,6 +131,9 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
         ("extraction_jobs", [], {"state": "failed"}),
         ("unread_blocks", [], {}),
         ("search", ["Quillon"], {"within": NOTES}),
+        ("list_messages", [], {"within": NOTES, "since": START}),
+        ("conversations", [], {"author": "Ann"}),
+        ("digests", [], {}),
         ("originals", [context.items[0].sources], HERE),
         ("messages", [NOTES], {}),
         ("versions", [NOTES, "1"], {}),
@@ -162,6 +172,7 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
     await remote.move_message(NOTES, "2")
     assert len(await memory.topics(NOTES)) == 2
     await remote.unsubscribe(DM)
+    await remote.unsubscribe_digest(**HERE)
     await remote.revoke_token(token.name)
     await remote.wait_for_embeddings()
     assert (await memory.subscriptions(), await memory.find_token(token.token)) == ([], None)

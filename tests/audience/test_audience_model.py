@@ -185,10 +185,14 @@ class World(RuleBasedStateMachine):
     @rule(channel=channels, speaker=people)
     def check(self, channel, speaker):
         oracle, asker = Oracle(self.log), (self.id(channel), self.id(speaker))
+        here = {"channel": asker[0], "speaker": asker[1]}
+        listed = {message.id for message in self.run(self.memory.list_messages(limit=200, **here)).messages}
+        quoted = {source.id for source in self.run(self.memory.catch_up(since=at(), **here)).sources}
+        assert quoted <= listed and all(oracle.allows(*asker, self.messages[id], True) for id in listed), "a leak"
         for ticket, message in self.messages.items():
             _, shown = self.shown(channel, speaker, ticket)
             assert [id for id in shown if not oracle.allows(*asker, self.messages[id], True)] == [], "a leak"
-            assert ticket in shown or not oracle.allows(*asker, message, False), "withheld without cause"
+            assert ticket in shown & listed or not oracle.allows(*asker, message, False), "withheld without cause"
 
     @invariant()
     def the_rule_agrees_for_every_speaker_everywhere(self):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from memroute.api import chat, compaction, entities, erasure, messages, notices
+from memroute.api import catchup, chat, compaction, entities, erasure, messages, notices
 from memroute.api.facts import conflicts, history, recall
 from memroute.api.messages import originals
 from memroute.bot import commands
@@ -118,6 +118,9 @@ def words_seen(services, channel, speaker, acts):
     for text in QUESTIONS:
         seen += [chat.context(services, text=text, as_of=as_of, **here) for as_of in (None, when(BOB_JOINS - 1))]
         seen += [messages.search(services, text, **here), recall(services, text, **here)]
+    always = {"since": START - timedelta(days=1), **here}
+    seen += [catchup.catch_up(services, budget=5000, **always), catchup.conversations(services, limit=200, **always)]
+    seen += [messages.browse(services, limit=200, **always), chat.context(services, text="what did I miss?", **here)]
     for command in ("me", "why"):
         seen.append(commands.run(services, PendingReply(id="", direct=False, command=command, **here)))
     return set(WORD.findall(str(seen).lower()))
