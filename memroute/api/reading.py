@@ -40,7 +40,7 @@ def reading_for(
 ) -> Iterator[ReadContext]:
     """What `speaker` may be shown in `channel`. Without a speaker, what all its readers may; without either, all."""
     if speaker and not channel:
-        raise InvalidInputError("channel: is needed with a speaker, to tell who else would see the answer")
+        raise InvalidInputError("a speaker needs the channel that they speak in, to tell who else would see the answer")
     with services.priorities.answering.occupied(), services.database.read() as connection:
         now, router = state.read(connection), services.router
         if channel and speaker:

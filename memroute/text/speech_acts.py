@@ -49,8 +49,8 @@ _EMPTY_WORDS = (
             """
             guys folks people everyone everybody team help question questions ask quick problem issue need know knows
             idea ideas plz pl cc fyi ping bump im ive ill ll dont cant don doesn didn isn well like think mean
-            want around one any1 some1 little small thing anyway way sir wait brb back time moment sec minute suggestions advice
-            clue thoughts new noob newbie
+            want around one any1 some1 little small thing anyway way sir wait brb back time moment sec minute
+            suggestions advice clue thoughts new noob newbie
             """,
         )
     )

@@ -41,6 +41,11 @@ def ways_to_read(memory, source):
         "recall for a channel": lambda: memory.recall("Atlas", channel=AS_BOB["channel"]),
         "card": lambda: memory.card("Atlas", **AS_BOB),
         "originals": lambda: memory.originals([source], **AS_BOB),
+        "listing": lambda: memory.list_messages(**AS_BOB),
+        "conversations": lambda: memory.conversations(**AS_BOB),
+        "catch-up": lambda: memory.catch_up(**AS_BOB),
+        "catch-up as a context": lambda: memory.context(text="what did I miss?", **AS_BOB),
+        "a count alone": lambda: memory.catch_up(budget=0, **AS_BOB),
         "entities": lambda: memory.known_entities(**AS_BOB),
     }
 
@@ -50,7 +55,7 @@ async def finds_it(read):
         found = repr(await read())
     except NotFoundError:
         return False
-    return "7291" in found or "KnownEntity(name='Atlas'" in found
+    return "7291" in found or "left_out=1" in found or "KnownEntity(name='Atlas'" in found
 
 
 async def test_no_read_relies_on_a_list_that_telegram_does_not_confirm(data, telegram):

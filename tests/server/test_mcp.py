@@ -15,8 +15,10 @@ from tests.support.command_line import run
 from tests.support.live import serving
 
 ANN, DM, NOTES, BOBS = "web:ann", "web:dm", "web:notes", "web:bobs"
+HELP, BOBS_HELP = "web:help", "web:bobs-help"
 QUESTION = "What is the Project Quillon budget?"
 READING = {"context", "search", "originals", "recall", "card"}
+READING |= {"catch_up", "conversations", "open_questions", "commitments", "who_knows"}
 HISTORY = [
     room(DM, ANN, name="desk"),
     room(NOTES, ANN),
@@ -24,6 +26,17 @@ HISTORY = [
     said(NOTES, ANN, "The Project Quillon budget is 300k", id="budget"),
     said(NOTES, ANN, "法务已经同意了", at(1), id="legal"),
     said(BOBS, "web:bob", "The Project Quillon budget is now 777k, for a zebrafish", at(2), id="secret"),
+    room(HELP, ANN, "web:cat"),
+    room(BOBS_HELP, "web:bob", "web:cat"),
+    *(
+        said(channel, author, text.format(amount), at(60 * hour + place), id=f"{hour}.{place}", thread=f"{hour}.0")
+        for channel, amount, helper in [(HELP, "300k", ANN), (BOBS_HELP, "777k", "web:bob")]
+        for hour, place, author, text in [
+            (1, 0, "web:cat", "How do I book the invoice for {}?"),
+            (1, 1, helper, "I'll send the {} invoice to finance."),
+            (9, 0, "web:cat", "Does anyone know who approved the {} loan?"),
+        ]
+    ),
 ]
 
 
@@ -62,6 +75,8 @@ async def everything_read(client, **smuggled):
         "originals": {"sources": sources},
         "recall": {"subject": "Project Quillon"},
         "card": {"name": "Project Quillon"},
+        "who_knows": {"entity": "invoice"},
+        **{tool: {"since": at()} for tool in ("catch_up", "conversations", "open_questions", "commitments")},
     }
     return [json.dumps(await call(client, tool, **arguments, **smuggled)) for tool, arguments in calls.items()]
 
