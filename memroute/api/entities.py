@@ -51,14 +51,16 @@ def card(
         entity = _entity(services, viewer, name or speaker, channel, speaker)
         own = facts_about(viewer, entity)
         later = [
-            head for run in own if run.best.subject in entity.handles or not run.best.object for head in run.heads()
+            head for fact in own if fact.best.subject in entity.handles or not fact.best.object for head in fact.heads()
         ]
-        runs = [run for run in dict.fromkeys([*own, *later]) if not run.claim.ends]
-        standing = [run for run in runs if run.stands or (run.status == "upcoming" and as_of is None)]
-        standing.sort(key=lambda run: (not confidence.is_lasting(run), -confidence.salience(viewer, run)))
-        past = sorted((run for run in runs if run.status in ("superseded", "expired")), key=lambda run: -run.held_from)
+        facts = [fact for fact in dict.fromkeys([*own, *later]) if not fact.claim.ends]
+        standing = [fact for fact in facts if fact.stands or (fact.status == "upcoming" and as_of is None)]
+        standing.sort(key=lambda fact: (not confidence.is_lasting(fact), -confidence.salience(viewer, fact)))
+        past = sorted(
+            (fact for fact in facts if fact.status in ("superseded", "expired")), key=lambda fact: -fact.held_from
+        )
         is_own = channel is None or _is_own(services, viewer, entity, channel, speaker)
-        mentions = mentions_of(services, viewer, entity, runs)
+        mentions = mentions_of(services, viewer, entity, facts)
         entity = _as_known(entity, name or str(speaker), mentions)
         latest = {message.topic: message for message in reversed(mentions)}
         conversations = [message for message in mentions if latest[message.topic] is message][:_MOST_CONVERSATIONS]
@@ -105,29 +107,29 @@ def known_entities(
             for each in names_in(viewer, talk)
             if len(each.messages) >= _FEWEST_MENTIONS
         }
-        for handle, (name, runs) in _subjects(viewer, limit).items():
-            last_at = clock.to_datetime(max(run.members[-1].at for run in runs))
+        for handle, (name, facts) in _subjects(viewer, limit).items():
+            last_at = clock.to_datetime(max(fact.members[-1].at for fact in facts))
             entity = found.get(handle) or KnownEntity(name=name, handle=handle, facts=0, last_at=last_at)
-            found[handle] = entity.model_copy(update={"facts": len(runs), "last_at": max(last_at, entity.last_at)})
+            found[handle] = entity.model_copy(update={"facts": len(facts), "last_at": max(last_at, entity.last_at)})
     return sorted(found.values(), key=lambda each: (each.last_at, each.handle), reverse=True)[:limit]
 
 
 def _subjects(viewer: Viewer, limit: int) -> dict[str, tuple[str, list[ResolvedFact]]]:
     """The name and the standing facts of each named subject of the latest statements, by handle."""
     seen = viewer.among(statements.latest(viewer.connection, viewer.channels))
-    runs = [run for run in resolve_each(viewer, list(islice(seen, _STATEMENTS_A_SUBJECT * limit))) if run.stands]
-    describer, find = Describer(viewer, runs), cache(lambda name: find_entity(viewer, name, with_links=False))
+    facts = [fact for fact in resolve_each(viewer, list(islice(seen, _STATEMENTS_A_SUBJECT * limit))) if fact.stands]
+    describer, find = Describer(viewer, facts), cache(lambda name: find_entity(viewer, name, with_links=False))
     found: dict[str, tuple[str, list[ResolvedFact]]] = {}
-    for run in runs:
-        subject = describer.subject(run)
-        handle = run.best.subject or handle_of(subject)
+    for fact in facts:
+        subject = describer.subject(fact)
+        handle = fact.best.subject or handle_of(subject)
         if not handle or PLACEHOLDER.search(subject):  # its handle would give the password away
             continue
         if not is_identity(handle) and (entity := find(subject)).kind != "name":
             subject, handle = entity.name, entity.handle
-        elif not (is_identity(handle) or run.best.given or run.claim.relation or has_name(subject)):
+        elif not (is_identity(handle) or fact.best.given or fact.claim.relation or has_name(subject)):
             continue
-        found.setdefault(handle, (subject, []))[1].append(run)
+        found.setdefault(handle, (subject, []))[1].append(fact)
     for handle in sorted((each for each in found if not is_identity(each)), key=len, reverse=True):
         prefixes = (handle[:end] for end in range(2, len(handle)))  # "Atlas demo" is on the card of "Atlas"
         if whole := next((each for each in prefixes if each in found and is_within(handle, each)), None):

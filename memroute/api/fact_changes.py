@@ -90,14 +90,18 @@ def improve(
     _check_improvement(action, value, other)
     checked(_Reasoned, reason=reason)
     with viewing(services, channel, speaker) as viewer:
-        run = find_fact(viewer, fact)
-        if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(run.first.key):
+        resolved = find_fact(viewer, fact)
+        if other is not None and (other := id_of(find_fact(viewer, other).first.key)) == id_of(resolved.first.key):
             raise InvalidInputError("other: is the same fact")
-        stated = run.best if channel else _most_widely_read(services, run)
-        [described] = describe(viewer, [run])
+        stated = resolved.best if channel else _most_widely_read(services, resolved)
+        [described] = describe(viewer, [resolved])
         home = channel or services.checker.room(stated.channel).address
     author, adds = _author(speaker, actor, by_model), action != "supersede"
-    if by_model and action == "supersede" and any(member.origin != StatementOrigin.NOTED for member in run.members):
+    if (
+        by_model
+        and action == "supersede"
+        and any(member.origin != StatementOrigin.NOTED for member in resolved.members)
+    ):
         action = "contradict"
     if value is not None:
         claim = claim_of(stated)
@@ -165,14 +169,14 @@ def _check_improvement(action: str, value: str | None, other: str | None) -> Non
         raise InvalidInputError(f"{action} needs either value or other, the id of a second fact")
 
 
-def _most_widely_read(services: Services, run: ResolvedFact) -> Statement:
+def _most_widely_read(services: Services, resolved: ResolvedFact) -> Statement:
     """An operator's new value goes beside this one, so that a private repeat does not take it out of sight."""
 
     def readers(member: Statement) -> tuple[bool, int]:
         room = services.checker.room(member.channel).present
         return bool(room.team), len(room.joined)
 
-    return max([run.best, *run.members], key=readers)
+    return max([resolved.best, *resolved.members], key=readers)
 
 
 def _record_sources(services: Services, stated: Statement, channel: str, by_model: bool) -> str:
@@ -218,8 +222,8 @@ def _state(
     with viewing(services, channel, speaker) as viewer:
         found = messages.by_id(viewer.connection, channels.key_of(viewer.connection, channel), [message.id]).values()
         given = [s for s in statements.of_messages(viewer.connection, [m.key for m in found]) if s.given]
-        if runs := resolve_each(viewer, given):
-            return describe(viewer, runs)[0]
+        if resolved_facts := resolve_each(viewer, given):
+            return describe(viewer, resolved_facts)[0]
     if given:
         raise InvalidInputError("at: the fact was recorded, but at a time that the channel's readers may not see")
     raise InvalidInputError("the fact was not recorded: its id belongs to another message, or an erasure covers it")
@@ -234,7 +238,9 @@ def _remembered(
     with viewing(services, message.channel, speaker) as viewer:
         kept = takewhile(lambda each: each.kept, statements.about(viewer.connection, wanted.subject))
         same = [s for s in kept if (s.given, s.channel, s.author) == (wanted.given, room, message.author)]
-        standing = [run for run in resolve_each(viewer, same) if run.status in ("current", "upcoming", "expired")]
+        standing = [
+            resolved for resolved in resolve_each(viewer, same) if resolved.status in ("current", "upcoming", "expired")
+        ]
         return describe(viewer, standing)[0] if standing else None
 
 
@@ -250,20 +256,26 @@ def _rule(
     actor: str,
 ) -> Fact:
     with viewing(services, channel, speaker) as viewer:
-        run = find_fact(viewer, fact)
-        if other in [id_of(member.key) for member in run.members]:  # the new value is the one that it has
-            return describe(viewer, [run])[0]
-        at = clock.to_datetime(max(clock.now(), run.members[-1].at + 1))  # a platform's clock may be ahead
+        resolved = find_fact(viewer, fact)
+        if other in [id_of(member.key) for member in resolved.members]:  # the new value is the one that it has
+            return describe(viewer, [resolved])[0]
+        at = clock.to_datetime(max(clock.now(), resolved.members[-1].at + 1))  # a platform's clock may be ahead
         decided = {"action": action, "other": other, "reason": reason, "author": author, "at": at}
-        made = [checked(events.Ruling, **named, **decided, within=channel) for named in _statements_of(viewer, run)]
+        made = [
+            checked(events.Ruling, **named, **decided, within=channel) for named in _statements_of(viewer, resolved)
+        ]
     ingest(services, made, actor=actor)
     with viewing(services, channel, speaker) as viewer:
         return describe(viewer, [find_fact(viewer, fact)])[0]
 
 
-def _statements_of(viewer: Viewer, run: ResolvedFact) -> Sequence[dict[str, str]]:
+def _statements_of(viewer: Viewer, resolved: ResolvedFact) -> Sequence[dict[str, str]]:
     """A ruling names each, since another audience may see only some of them."""
-    members = run.members if len(run.members) <= _MOST_NAMED else [run.first, *run.members[1 - _MOST_NAMED :]]
+    members = (
+        resolved.members
+        if len(resolved.members) <= _MOST_NAMED
+        else [resolved.first, *resolved.members[1 - _MOST_NAMED :]]
+    )
     stating = {message.key: message for message in messages.by_key(viewer.connection, [m.message for m in members])}
     addresses = channels.addresses_of(viewer.connection, {member.channel for member in members})
     return [{"channel": addresses[m.channel], "id": stating[m.message].id, "fact": id_of(m.key)} for m in members]

@@ -126,11 +126,15 @@ def _known_facts(services: Services, address: str, said: Sequence[StoredMessage]
             return shared + (statement.subject in authors) + (statement.topic == said[0].topic), statement.order
 
         earlier = sorted((each for each in found if each.message != said[-1].key), key=relevance, reverse=True)
-        runs = [run for run in resolve_each(viewer, earlier) if run.stands or run.status == "upcoming"][:_MOST_KNOWN]
-        facts = map(Describer(viewer, runs).fact, runs)  # which masks credentials
+        resolved_facts = [
+            resolved for resolved in resolve_each(viewer, earlier) if resolved.stands or resolved.status == "upcoming"
+        ][:_MOST_KNOWN]
+        facts = map(Describer(viewer, resolved_facts).fact, resolved_facts)  # which masks credentials
         return {
-            run.first.key: replace(run.claim, subject=fact.subject, attribute=fact.attribute, value=fact.value)
-            for run, fact in zip(runs, facts, strict=True)
+            resolved.first.key: replace(
+                resolved.claim, subject=fact.subject, attribute=fact.attribute, value=fact.value
+            )
+            for resolved, fact in zip(resolved_facts, facts, strict=True)
         }
 
 

@@ -91,8 +91,8 @@ def own_identities(services: Services, connection: Connection, channel: str, spe
 def find_fact(viewer: Viewer, id: str) -> ResolvedFact:
     """A fact that the viewer may not see is answered like one that does not exist."""
     key = int(checked(_Named, fact=id).fact, 16)
-    if run := resolve(viewer, statements.by_key(viewer.connection, [key])).get(key):
-        return run
+    if resolved := resolve(viewer, statements.by_key(viewer.connection, [key])).get(key):
+        return resolved
     raise NotFoundError(f"there is no fact {id}")
 
 
@@ -127,21 +127,28 @@ def recall(
         found: dict[int, ResolvedFact] = {}
         for match in matches:
             if any(map(is_wanted, match.members)):
-                values = (run for run in _values_of(match) if _is_listed(viewer, run, archived, is_asked_for))
-                found |= {run.first.key: run for run in values}
+                values = (
+                    resolved for resolved in _values_of(match) if _is_listed(viewer, resolved, archived, is_asked_for)
+                )
+                found |= {resolved.first.key: resolved for resolved in values}
             if len(found) >= limit:
                 break
-        runs = list(found.values())[:limit]
+        resolved_facts = list(found.values())[:limit]
         if is_asked_for:
-            services.router.usage.note(((run.first.message, run.first.channel) for run in runs), channel)
-        return describe_with_later(services, viewer, runs)
+            services.router.usage.note(
+                ((resolved.first.message, resolved.first.channel) for resolved in resolved_facts), channel
+            )
+        return describe_with_later(services, viewer, resolved_facts)
 
 
 def history(services: Services, fact: str, *, channel: str | None = None, speaker: str | None = None) -> History:
     """Every value that came before or after this fact, and who said or ruled what, when and where."""
     with viewing(services, channel, speaker) as viewer:
-        runs = find_fact(viewer, fact).chain()
-        return History(facts=describe_with_later(services, viewer, runs), steps=Describer(viewer, runs).steps(runs))
+        resolved_facts = find_fact(viewer, fact).chain()
+        return History(
+            facts=describe_with_later(services, viewer, resolved_facts),
+            steps=Describer(viewer, resolved_facts).steps(resolved_facts),
+        )
 
 
 def conflicts(
@@ -152,15 +159,15 @@ def conflicts(
         ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
         unsure = statements.latest_with_peers(viewer.connection, viewer.channels)
         pairs: dict[tuple[int, int], list[ResolvedFact]] = {}
-        for run in _resolved(viewer, chain(ruled, unsure)):
-            for standing in [run] if run.stands else run.heads():
+        for resolved in _resolved(viewer, chain(ruled, unsure)):
+            for standing in [resolved] if resolved.stands else resolved.heads():
                 for rival in standing.rivals:
                     pair = sorted((standing, rival), key=lambda each: each.first.order)
                     pairs.setdefault((pair[0].first.key, pair[1].first.key), pair)
             if len(pairs) >= limit:
                 break
         listed = list(pairs.values())[:limit]
-        describer = Describer(viewer, {run for pair in listed for run in pair})
+        describer = Describer(viewer, {resolved for pair in listed for resolved in pair})
         return [Conflict(earlier=describer.fact(earlier), later=describer.fact(later)) for earlier, later in listed]
 
 
@@ -169,9 +176,9 @@ def _matches(
 ) -> Iterator[ResolvedFact]:
     about = facts_about(viewer, find_entity(viewer, subject, with_links=has_links)) if subject else None
     if text.strip():
-        wanted = {run.first.key for each in about or () for run in each.chain()}
+        wanted = {resolved.first.key for each in about or () for resolved in each.chain()}
         answers = resolve_each(viewer, _answering(services, viewer, text, speaker))
-        return (run for run in answers if about is None or run.first.key in wanted)
+        return (resolved for resolved in answers if about is None or resolved.first.key in wanted)
     return iter(about or ())
 
 
@@ -201,14 +208,16 @@ def _having(attribute: str | None) -> Callable[[Statement], bool]:
 
 
 def _values_of(match: ResolvedFact) -> list[ResolvedFact]:
-    """What answers for a match: itself, or the values that hold in its place."""
+    """The match with its rivals and announced changes or, if it is outdated, its whole chain of values."""
     return [match, *match.rivals, *match.later] if match.stands else match.chain()
 
 
-def _is_listed(viewer: Viewer, run: ResolvedFact, archived: bool, is_asked_for: bool) -> bool:
-    if run.claim.ends:
+def _is_listed(viewer: Viewer, resolved: ResolvedFact, archived: bool, is_asked_for: bool) -> bool:
+    if resolved.claim.ends:
         return False
-    if run.status in ("expired", "forgotten"):
-        return archived or (is_asked_for and run.status == "expired")
-    is_announced = run.status == "upcoming" and viewer.as_of is None
-    return (run.stands or is_announced) and (archived or is_asked_for or not confidence.is_archived(viewer, run))
+    if resolved.status in ("expired", "forgotten"):
+        return archived or (is_asked_for and resolved.status == "expired")
+    is_announced = resolved.status == "upcoming" and viewer.as_of is None
+    return (resolved.stands or is_announced) and (
+        archived or is_asked_for or not confidence.is_archived(viewer, resolved)
+    )

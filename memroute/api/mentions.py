@@ -38,7 +38,7 @@ def terms_in(text: str) -> set[str]:
 
 
 def read_context_of(services: Services, viewer: Viewer, speaker: str | None = None) -> ReadContext:
-    """The same view of the messages."""
+    """What the router needs to search the messages within the viewer's scope."""
     reader = services.router.operator_read_context(viewer.connection, state.read(viewer.connection), None)
     scope = reader.scope.up_to(viewer.scope.until) if viewer.scope.is_unrestricted else viewer.scope
     return replace(reader, scope=scope, speaker=viewer.person(speaker) if speaker else frozenset())
@@ -51,7 +51,7 @@ def _reader(services: Services, viewer: Viewer) -> ReadContext:
 
 
 def mentions_of(
-    services: Services, viewer: Viewer, entity: ResolvedEntity, runs: Sequence[ResolvedFact] = ()
+    services: Services, viewer: Viewer, entity: ResolvedEntity, resolved_facts: Sequence[ResolvedFact] = ()
 ) -> list[StoredMessage]:
     """The messages that name it, state its facts or, for a person, are theirs; newest first.
 
@@ -70,7 +70,9 @@ def mentions_of(
         if not message.assistant
         and (message.author in entity.identities or any(_has_all(message, terms) for terms in spellings))
     ]
-    stating = messages.by_key(viewer.connection, {member.message for run in runs for member in run.members})
+    stating = messages.by_key(
+        viewer.connection, {member.message for resolved in resolved_facts for member in resolved.members}
+    )
     return reader.visible(sorted({*naming, *stating}, key=chronological, reverse=True))
 
 
@@ -101,12 +103,12 @@ def as_mention(services: Services, viewer: Viewer, message: StoredMessage) -> Me
     )
 
 
-def describe_with_later(services: Services, viewer: Viewer, runs: Sequence[ResolvedFact]) -> list[Fact]:
+def describe_with_later(services: Services, viewer: Viewer, resolved_facts: Sequence[ResolvedFact]) -> list[Fact]:
     """A fact that people came back to cites those messages, and is not called current."""
-    reader, describer, facts = _reader(services, viewer), Describer(viewer, runs), []
-    for run in runs:
-        fact = describer.fact(run)
-        if run.stands and (later := _later_messages(viewer, reader, run)):
+    reader, describer, facts = _reader(services, viewer), Describer(viewer, resolved_facts), []
+    for resolved in resolved_facts:
+        fact = describer.fact(resolved)
+        if resolved.stands and (later := _later_messages(viewer, reader, resolved)):
             status = "discussed_later" if fact.status == "current" else fact.status
             cited = [as_mention(services, viewer, message) for message in later]
             fact = fact.model_copy(update={"status": status, "discussed_later": cited})
@@ -114,9 +116,9 @@ def describe_with_later(services: Services, viewer: Viewer, runs: Sequence[Resol
     return facts
 
 
-def _later_messages(viewer: Viewer, reader: ReadContext, run: ResolvedFact) -> list[StoredMessage]:
+def _later_messages(viewer: Viewer, reader: ReadContext, resolved: ResolvedFact) -> list[StoredMessage]:
     """The latest messages that may have changed the fact in words that no reader resolved, oldest first."""
-    connection, last, claim = viewer.connection, run.members[-1], run.claim
+    connection, last, claim = viewer.connection, resolved.members[-1], resolved.claim
     subject, value = terms_in(claim.subject) - {"project", "项目"}, terms_in(claim.value)
     if claim.kind == "amount":  # people repeat "$29/seat" as "29"
         value = {term for term in value if term[0].isdigit() and len(term) > 1} or value

@@ -155,22 +155,22 @@ def _claim(services: Services, prefix: str | None, limit: int, *, digests: bool 
 
 def _news(viewer: Viewer, pending: Pending) -> _News | None:
     """None if this viewer sees no such change, or is told of it through another statement of the same fact."""
-    run = resolve(viewer, statements.by_key(viewer.connection, [pending.statement])).get(pending.statement)
-    if run is None or run.first.key != pending.statement:
+    fact = resolve(viewer, statements.by_key(viewer.connection, [pending.statement])).get(pending.statement)
+    if fact is None or fact.first.key != pending.statement:
         return None
-    before = max((each for each in run.earlier if not each.ending), key=lambda each: each.first.order, default=None)
-    old: ResolvedFact | None = run
+    before = max((each for each in fact.earlier if not each.ending), key=lambda each: each.first.order, default=None)
+    old: ResolvedFact | None = fact
     new: ResolvedFact | None = None
     if pending.change == "superseded":
-        old, new = before, run
+        old, new = before, fact
     elif pending.change == "retracted" and before and before.stands:
         new = before
-    if old is None or (run.status if run.ending else "superseded") != pending.change:
+    if old is None or (fact.status if fact.ending else "superseded") != pending.change:
         return None
-    runs = [old, new] if new else [old]
+    facts = [old, new] if new else [old]
     new = None if new and new.claim.ends else new
-    describer = Describer(viewer, runs)
-    sources = provenance.sources(viewer.connection, Kind.STATEMENT, [each.best.key for each in runs])
+    describer = Describer(viewer, facts)
+    sources = provenance.sources(viewer.connection, Kind.STATEMENT, [each.best.key for each in facts])
     cited = sorted({key for keys in sources.values() for key in keys})
     return _News(describer.fact(old), describer.fact(new) if new else None, cited)
 

@@ -48,6 +48,7 @@ class Claim:
     relation: Relation | None = None
 
     def to_json(self) -> str:
+        """The stored form, which leaves out fields that have their default."""
         given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
         return json.dumps(given, ensure_ascii=False, separators=(",", ":"))
 

@@ -24,37 +24,37 @@ _CONFIDENCE_FLOOR = 0.4  # the share that age alone cannot take
 _USES_TO_HALF_SALIENCE = 4
 
 
-def is_lasting(run: ResolvedFact) -> bool:
-    return any(claim_of(member).lasting for member in run.members)
+def is_lasting(fact: ResolvedFact) -> bool:
+    return any(claim_of(member).lasting for member in fact.members)
 
 
-def confidence(viewer: Viewer, run: ResolvedFact) -> float:
+def confidence(viewer: Viewer, fact: ResolvedFact) -> float:
     """Each further person who says it removes part of the doubt. One person saying it again removes none."""
     beliefs: dict[frozenset[str], float] = {}
-    for member in run.members:
+    for member in fact.members:
         person = viewer.person(member.author)
         beliefs[person] = max(beliefs.get(person, 0), BELIEF[trust_of(member)])
     belief = 1 - math.prod(1 - each for each in beliefs.values())
-    if not (run.pinned or is_lasting(run)):
-        freshness = _faded(viewer.moment - run.members[-1].at, _CONFIDENCE_HALF_LIFE)
+    if not (fact.pinned or is_lasting(fact)):
+        freshness = _faded(viewer.moment - fact.members[-1].at, _CONFIDENCE_HALF_LIFE)
         belief *= _CONFIDENCE_FLOOR + (1 - _CONFIDENCE_FLOOR) * freshness
-    return belief / (1 + bool(run.rivals))
+    return belief / (1 + bool(fact.rivals))
 
 
-def salience(viewer: Viewer, run: ResolvedFact) -> float:
-    """Follows use alone: saying a thing again does not make it matter more."""
-    if run.pinned:
+def salience(viewer: Viewer, fact: ResolvedFact) -> float:
+    """How much a fact is used, from 0 to 1. Saying it again does not raise this."""
+    if fact.pinned:
         return 1
-    uses = 1 + max(member.uses for member in run.members)
-    last = max(run.first.at, *(member.used_at for member in run.members))
+    uses = 1 + max(member.uses for member in fact.members)
+    last = max(fact.first.at, *(member.used_at for member in fact.members))
     return uses / (uses + _USES_TO_HALF_SALIENCE) * _faded(viewer.moment - last, _SALIENCE_HALF_LIFE)
 
 
-def is_archived(viewer: Viewer, run: ResolvedFact) -> bool:
-    if run.status == "expired":
+def is_archived(viewer: Viewer, fact: ResolvedFact) -> bool:
+    if fact.status == "expired":
         return True
-    last = max(max(member.at, member.used_at) for member in run.members)
-    return viewer.moment - last > ARCHIVED_AFTER and not (run.pinned or is_lasting(run))
+    last = max(max(member.at, member.used_at) for member in fact.members)
+    return viewer.moment - last > ARCHIVED_AFTER and not (fact.pinned or is_lasting(fact))
 
 
 def _faded(age: int, half_life: int) -> float:
@@ -80,6 +80,7 @@ class UseCounter:
             self._times.update({(message, channel, asked_in) for message, channel in shown})
 
     def save(self, connection: Connection, directory: Directory) -> None:
+        """Add the counts to the statements, and start counting afresh."""
         with self._lock:
             noted, self._times = self._times, Counter()
         readers = cache(lambda channel: Audience(directory, directory.rooms_by_key[channel], None))

@@ -16,79 +16,91 @@ from memroute.text.parts import web_link
 
 
 class Describer:
-    """Reads at once what describing these facts takes."""
+    """Describes resolved facts. It loads all their source messages in one go."""
 
-    def __init__(self, viewer: Viewer, runs: Collection[ResolvedFact]) -> None:
+    def __init__(self, viewer: Viewer, resolved_facts: Collection[ResolvedFact]) -> None:
         self._viewer, connection = viewer, viewer.connection
-        runs = [each for run in runs for each in ([run] if run.best.slot else run.chain())]
-        self._sources = provenance.sources(connection, Kind.STATEMENT, [m.key for run in runs for m in run.members])
+        resolved_facts = [
+            each for resolved in resolved_facts for each in ([resolved] if resolved.best.slot else resolved.chain())
+        ]
+        self._sources = provenance.sources(
+            connection, Kind.STATEMENT, [m.key for resolved in resolved_facts for m in resolved.members]
+        )
         cited = {key for keys in self._sources.values() for key in keys}
-        cited.update(ruling.message for run in runs for ruling in run.rulings if ruling.message)
+        cited.update(ruling.message for resolved in resolved_facts for ruling in resolved.rulings if ruling.message)
         self._messages = {message.key: message for message in messages.by_key(connection, cited)}
         self._addresses = channels.addresses_of(connection, {message.channel for message in self._messages.values()})
 
-    def fact(self, run: ResolvedFact) -> Fact:
+    def fact(self, resolved: ResolvedFact) -> Fact:
+        """The public form, with credentials masked."""
         viewer = self._viewer
         return Fact(
-            id=id_of(run.first.key),
-            subject=self.subject(run),
-            attribute=self._attribute(run),
-            value=self.value(run),
-            kind=run.claim.kind,
-            text=self._masked(run.first.quote.decode(), run.first),
-            status=run.status,
-            trust=max(map(trust_of, run.members), key=confidence.BELIEF.__getitem__),
-            said_by=run.first.author,
-            sources=self.sources(run.members),
-            held_from=clock.to_datetime(run.held_from),
-            held_until=None if run.held_until is None else clock.to_datetime(run.held_until),
-            learned_at=clock.to_datetime(run.first.at),
-            superseded_by=[id_of(later.first.key) for later in sorted(run.successors(), key=lambda r: r.first.order)],
-            disputed_with=[id_of(rival.first.key) for rival in run.rivals],
-            confidence=round(confidence.confidence(viewer, run), 3),
-            salience=round(confidence.salience(viewer, run), 3),
-            pinned=run.pinned,
-            lasting=confidence.is_lasting(run),
-            archived=confidence.is_archived(viewer, run),
+            id=id_of(resolved.first.key),
+            subject=self.subject(resolved),
+            attribute=self._attribute(resolved),
+            value=self.value(resolved),
+            kind=resolved.claim.kind,
+            text=self._masked(resolved.first.quote.decode(), resolved.first),
+            status=resolved.status,
+            trust=max(map(trust_of, resolved.members), key=confidence.BELIEF.__getitem__),
+            said_by=resolved.first.author,
+            sources=self.sources(resolved.members),
+            held_from=clock.to_datetime(resolved.held_from),
+            held_until=None if resolved.held_until is None else clock.to_datetime(resolved.held_until),
+            learned_at=clock.to_datetime(resolved.first.at),
+            superseded_by=[
+                id_of(later.first.key) for later in sorted(resolved.successors(), key=lambda r: r.first.order)
+            ],
+            disputed_with=[id_of(rival.first.key) for rival in resolved.rivals],
+            confidence=round(confidence.confidence(viewer, resolved), 3),
+            salience=round(confidence.salience(viewer, resolved), 3),
+            pinned=resolved.pinned,
+            lasting=confidence.is_lasting(resolved),
+            archived=confidence.is_archived(viewer, resolved),
         )
 
-    def _attribute(self, run: ResolvedFact) -> str:
-        if not run.claim.attribute:
-            return self._attribute(run.earlier[0]) if run.earlier else run.claim.kind
-        attribute = self._masked(run.claim.attribute, run.best)
-        return f"no longer: {attribute}" if run.claim.ends else attribute
+    def _attribute(self, resolved: ResolvedFact) -> str:
+        if not resolved.claim.attribute:
+            return self._attribute(resolved.earlier[0]) if resolved.earlier else resolved.claim.kind
+        attribute = self._masked(resolved.claim.attribute, resolved.best)
+        return f"no longer: {attribute}" if resolved.claim.ends else attribute
 
-    def subject(self, run: ResolvedFact) -> str:
+    def subject(self, resolved: ResolvedFact) -> str:
         """A change that an LLM tied to an earlier fact may name no subject of its own."""
-        if not (run.claim.subject or run.claim.about_speaker):
-            return self.subject(run.earlier[0]) if run.earlier else ""
-        if not run.claim.about_speaker:
-            return self._masked(run.claim.subject, run.best)
-        return self._speaker(run.best) if run.best.subject == run.best.author else run.best.subject
+        if not (resolved.claim.subject or resolved.claim.about_speaker):
+            return self.subject(resolved.earlier[0]) if resolved.earlier else ""
+        if not resolved.claim.about_speaker:
+            return self._masked(resolved.claim.subject, resolved.best)
+        return self._speaker(resolved.best) if resolved.best.subject == resolved.best.author else resolved.best.subject
 
-    def value(self, run: ResolvedFact) -> str:
-        claim = run.claim
-        if run.best.given:  # its message may say anything, so only the attribute tells that this is a credential
+    def value(self, resolved: ResolvedFact) -> str:
+        """As it was written, with credentials masked."""
+        claim = resolved.claim
+        if resolved.best.given:  # its message may say anything, so only the attribute tells that this is a credential
             label = f"{claim.subject} {claim.attribute}: "
             return self._viewer.masker.mask(label + claim.value).split(": ", label.count(": "))[-1]
-        return self._masked(claim.value, run.best) or self._speaker(run.best)
+        return self._masked(claim.value, resolved.best) or self._speaker(resolved.best)
 
     def sources(self, members: Sequence[Statement]) -> list[Source]:
+        """The messages that these statements cite, each once."""
         keys = (key for m in members for key in sorted(self._sources[m.key], key=lambda key: key != m.message))
         return [self._source(key) for key in dict.fromkeys(keys)]
 
-    def steps(self, runs: Sequence[ResolvedFact]) -> list[Step]:
-        ids = {member.key: id_of(run.first.key) for run in runs for member in run.members}
-        said = [self._said(member, run) for run in runs for member in run.members]
+    def steps(self, resolved_facts: Sequence[ResolvedFact]) -> list[Step]:
+        """What was said and ruled about these facts, oldest first."""
+        ids = {member.key: id_of(resolved.first.key) for resolved in resolved_facts for member in resolved.members}
+        said = [self._said(member, resolved) for resolved in resolved_facts for member in resolved.members]
         # One decision about a fact is a ruling on each of its statements.
-        ruled = {(r.at, r.action, ids[r.fact]): self._ruled(r, ids) for run in runs for r in run.rulings}
+        ruled = {
+            (r.at, r.action, ids[r.fact]): self._ruled(r, ids) for resolved in resolved_facts for r in resolved.rulings
+        }
         return sorted([*said, *ruled.values()], key=lambda step: step.at)
 
-    def _said(self, member: Statement, run: ResolvedFact) -> Step:
+    def _said(self, member: Statement, resolved: ResolvedFact) -> Step:
         return Step(
             at=clock.to_datetime(member.at),
-            action="confirmed" if member is not run.first else "ended" if run.claim.ends else "stated",
-            fact=id_of(run.first.key),
+            action="confirmed" if member is not resolved.first else "ended" if resolved.claim.ends else "stated",
+            fact=id_of(resolved.first.key),
             other=None,
             by=member.author,
             text=self._masked(member.quote.decode(), member),
@@ -118,5 +130,5 @@ class Describer:
         return Source(channel=self._addresses[message.channel], id=message.id, url=web_link(message.url))
 
 
-def describe(viewer: Viewer, runs: Sequence[ResolvedFact]) -> list[Fact]:
-    return list(map(Describer(viewer, runs).fact, runs))
+def describe(viewer: Viewer, resolved_facts: Sequence[ResolvedFact]) -> list[Fact]:
+    return list(map(Describer(viewer, resolved_facts).fact, resolved_facts))

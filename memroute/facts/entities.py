@@ -87,7 +87,7 @@ def _relations_of(viewer: Viewer, entity: ResolvedEntity) -> list[ResolvedFact]:
     for handle in entity.handles:
         found += _first(viewer, (each for each in statements.about(connection, handle) if each.object))
         found += _first(viewer, statements.pointing_at(connection, handle))
-    return [run for run in resolve_each(viewer, found) if run.stands and run.best.object]
+    return [fact for fact in resolve_each(viewer, found) if fact.stands and fact.best.object]
 
 
 def _first(viewer: Viewer, found: Iterable[Statement]) -> Iterator[Statement]:
@@ -170,26 +170,26 @@ def walk(
 
 
 def _arcs(viewer: Viewer, entity: ResolvedEntity) -> Iterator[_Arc]:
-    runs = sorted(_relations_of(viewer, entity), key=lambda run: run.first.order)
-    describer = Describer(viewer, runs)
-    for run in runs:
-        subject, value = describer.subject(run), describer.value(run)
-        is_subject = run.best.subject in entity.handles
-        far, far_name = (str(run.best.object), value) if is_subject else (run.best.subject, subject)
-        yield _Arc(_edge(describer, run), far, far_name, is_subject == (run.claim.relation == "owns"))
+    facts = sorted(_relations_of(viewer, entity), key=lambda fact: fact.first.order)
+    describer = Describer(viewer, facts)
+    for fact in facts:
+        subject, value = describer.subject(fact), describer.value(fact)
+        is_subject = fact.best.subject in entity.handles
+        far, far_name = (str(fact.best.object), value) if is_subject else (fact.best.subject, subject)
+        yield _Arc(_edge(describer, fact), far, far_name, is_subject == (fact.claim.relation == "owns"))
 
 
-def _edge(describer: Describer, run: ResolvedFact) -> Edge:
+def _edge(describer: Describer, fact: ResolvedFact) -> Edge:
     """The claim that somebody owns a thing is filed under the thing."""
-    ends = [describer.subject(run), describer.value(run)]
-    source, target = reversed(ends) if run.claim.relation == "owns" else ends
+    ends = [describer.subject(fact), describer.value(fact)]
+    source, target = reversed(ends) if fact.claim.relation == "owns" else ends
     return Edge.model_validate(
         {
             "source": source,
-            "relation": run.claim.relation,
+            "relation": fact.claim.relation,
             "target": target,
             "inferred": False,
-            "fact": id_of(run.first.key),
-            "sources": describer.sources(run.members),
+            "fact": id_of(fact.first.key),
+            "sources": describer.sources(fact.members),
         }
     )

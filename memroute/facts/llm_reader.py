@@ -73,6 +73,7 @@ class LlmReader:
     zone: ZoneInfo
 
     def read(self, messages: Sequence[Utterance], known: Mapping[int, Claim]) -> list[FoundClaim]:
+        """Raises an LlmError if the call fails, or if the messages bear out none of its facts."""
         # Both lists are numbered from 1, since a model miscopies long keys.
         data = {
             "known": [

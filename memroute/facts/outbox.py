@@ -1,4 +1,4 @@
-"""Queues word of a change, in the transaction that makes it. Who may hear of it is decided on delivery."""
+"""Queues a notice in the transaction that changes a fact. Who may receive it is decided on delivery."""
 
 from collections.abc import Sequence
 

@@ -47,7 +47,7 @@ class Recorder:
                 self._retract(connection, address, message, silenced)
 
     def _retract(self, connection: Connection, address: str, message: Utterance, silenced: Silenced) -> None:
-        """People take back only their own words. It holds for those who may see where they did so."""
+        """People take back only their own words. The retraction holds for those who may read its channel."""
         place = (message.at, message.key)
         spoke = messages.latest_by(connection, message.author, message.at, _RETRACTABLE)
         last = next((m.key for m in spoke if (m.at, m.key) < place and m.channel == message.channel), None)

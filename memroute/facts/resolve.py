@@ -49,6 +49,7 @@ class ResolvedFact:
 
     @property
     def first(self) -> Statement:
+        """The earliest statement, which gives the fact its id."""
         return self.members[0]
 
     @property
@@ -58,6 +59,7 @@ class ResolvedFact:
 
     @property
     def claim(self) -> Claim:
+        """Its subject, attribute and value."""
         return claim_of(self.best)
 
     @property
@@ -67,26 +69,27 @@ class ResolvedFact:
 
     @property
     def is_retracted(self) -> bool:
+        """Whether somebody said that it was never true."""
         return self.ending is not None and self.ending.action == "retract"
 
     def successors(self) -> list["ResolvedFact"]:
         """What took its place. A retracted value never did, though what replaced that one has."""
-        return [run for run in _reach(self, through_retracted_only=True) if not run.is_retracted]
+        return [fact for fact in _reach(self, through_retracted_only=True) if not fact.is_retracted]
 
     def heads(self) -> list["ResolvedFact"]:
         """The latest values that descend from it, oldest first."""
-        ends = [run for run in _reach(self) if run.status not in ("superseded", "retracted")]
-        return sorted(ends, key=lambda run: _effective(run.first))
+        ends = [fact for fact in _reach(self) if fact.status not in ("superseded", "retracted")]
+        return sorted(ends, key=lambda fact: _effective(fact.first))
 
     def chain(self) -> list["ResolvedFact"]:
         """The values before and after this one, itself and those in doubt beside them included, oldest first."""
         found, waiting = {self}, [self]
         while waiting:
-            run = waiting.pop()
-            waiting += (new := {*run.later, *run.earlier} - found)
+            fact = waiting.pop()
+            waiting += (new := {*fact.later, *fact.earlier} - found)
             found |= new
-        found.update([other for run in found for other in (*run.doubted, *run.rivals)])
-        return sorted(found, key=lambda run: _effective(run.first))
+        found.update([other for fact in found for other in (*fact.doubted, *fact.rivals)])
+        return sorted(found, key=lambda fact: _effective(fact.first))
 
 
 def resolve(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, ResolvedFact]:
@@ -95,23 +98,23 @@ def resolve(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, ResolvedFac
     links = [_Comparison(old, new, _weakened(Verdict.REPLACES, seen[old], seen[new])) for old, new in judged]
     links += (link for slot in _slots(viewer, seen, judged) for link in _compare_in_order(slot, heeded))
     links.sort(key=lambda link: (_effective(seen[link.new]), _effective(seen[link.old]), link.old, link.new))
-    runs = _group(seen, links, heeded)
-    distinct = list(dict.fromkeys(runs.values()))
+    facts = _group(seen, links, heeded)
+    distinct = list(dict.fromkeys(facts.values()))
     for ruling in heeded:
-        runs[ruling.fact].rulings.append(ruling)
-    _connect(runs, links, heeded)
-    for run in distinct:
-        _apply_rulings(run)
-    for run in distinct:
-        _set_status(viewer, run)
+        facts[ruling.fact].rulings.append(ruling)
+    _connect(facts, links, heeded)
+    for fact in distinct:
+        _apply_rulings(fact)
+    for fact in distinct:
+        _set_status(viewer, fact)
     _find_rivals(distinct)
-    return runs
+    return facts
 
 
 def resolve_each(viewer: Viewer, seeds: Sequence[Statement]) -> list[ResolvedFact]:
     """Each seed's fact, once, in the seeds' order."""
-    runs = resolve(viewer, seeds)
-    return list(dict.fromkeys(runs[seed.key] for seed in seeds if seed.key in runs))
+    facts = resolve(viewer, seeds)
+    return list(dict.fromkeys(facts[seed.key] for seed in seeds if seed.key in facts))
 
 
 def _load(
@@ -224,47 +227,47 @@ def _weakened(verdict: Verdict, old: Statement, new: Statement) -> Verdict:
 
 
 def _group(seen: dict[int, Statement], links: list[_Comparison], heeded: list[RulingRow]) -> dict[int, ResolvedFact]:
-    runs = {key: ResolvedFact([statement]) for key, statement in seen.items()}
+    facts = {key: ResolvedFact([statement]) for key, statement in seen.items()}
     retracted = {ruling.fact for ruling in heeded if ruling.action == "retract"}
     ended: dict[ResolvedFact, list[tuple[int, ...]]] = defaultdict(list)
     for link in links:
         if link.verdict is Verdict.REPLACES and link.new not in retracted:
-            ended[runs[link.old]].append(_effective(seen[link.new]))
+            ended[facts[link.old]].append(_effective(seen[link.new]))
     for ruling in heeded:
         if ruling.action in ("retract", "forget", "supersede"):
-            ended[runs[ruling.fact]].append((ruling.at, 0))
+            ended[facts[ruling.fact]].append((ruling.at, 0))
 
     def join(old: ResolvedFact, new: ResolvedFact) -> None:
         if old is not new:
             old.members += new.members
             ended[old] = sorted(ended[old] + ended[new])[:1]
-            runs.update((member.key, old) for member in new.members)
+            facts.update((member.key, old) for member in new.members)
 
     for link in links:
         if link.verdict is Verdict.CONFIRMS:
             # A value that comes back after it had ended is a new fact. Taking back a repeat leaves the rest.
-            said, old = seen[link.new], runs[link.old]
+            said, old = seen[link.new], facts[link.old]
             has_ended = any(end < _effective(said) for end in ended[old])
             is_withdrawn_alone = (link.new in retracted) != (link.old in retracted)
             if not (has_ended or is_withdrawn_alone):
-                join(old, runs[link.new])
+                join(old, facts[link.new])
     last_words = {frozenset(ruling.named): ruling for ruling in heeded if ruling.other is not None}
     for ruling in last_words.values():
         if ruling.action == "merge":
-            join(*(runs[key] for key in ruling.named))
-    for run in set(runs.values()):
-        run.members.sort(key=lambda member: (member.order, member.origin, member.key))
-    return runs
+            join(*(facts[key] for key in ruling.named))
+    for fact in set(facts.values()):
+        fact.members.sort(key=lambda member: (member.order, member.origin, member.key))
+    return facts
 
 
-def _connect(runs: dict[int, ResolvedFact], links: list[_Comparison], heeded: list[RulingRow]) -> None:
+def _connect(facts: dict[int, ResolvedFact], links: list[_Comparison], heeded: list[RulingRow]) -> None:
     """For each pair of facts, the latest ruling counts; failing one, a sure link; failing that, an unsure one."""
     sure = [(link.old, link.new, "supersede") for link in links if link.verdict is Verdict.REPLACES]
     unsure = [(link.old, link.new, "contradict") for link in links if link.verdict is Verdict.MAY_REPLACE]
     ruled = [(ruling.fact, ruling.other, ruling.action) for ruling in reversed(heeded) if ruling.other is not None]
     judged, may_loop = set[frozenset[ResolvedFact]](), False
     for old_key, new_key, action in [*ruled, *reversed(sure), *unsure]:
-        old, new = runs[old_key], runs[new_key]
+        old, new = facts[old_key], facts[new_key]
         if old is new or (pair := frozenset((old, new))) in judged:
             continue
         judged.add(pair)
@@ -278,51 +281,51 @@ def _connect(runs: dict[int, ResolvedFact], links: list[_Comparison], heeded: li
                 new.earlier.append(old)
 
 
-def _apply_rulings(run: ResolvedFact) -> None:
-    for ruling in run.rulings:
+def _apply_rulings(fact: ResolvedFact) -> None:
+    for ruling in fact.rulings:
         if ruling.action in ("pin", "unpin"):
-            run.pinned = ruling.action == "pin"
-        elif ruling.action in ("retract", "forget") and not run.is_retracted:
-            run.ending = ruling
-    run.held_from = min(claim_of(member).held_from for member in run.members)
+            fact.pinned = ruling.action == "pin"
+        elif ruling.action in ("retract", "forget") and not fact.is_retracted:
+            fact.ending = ruling
+    fact.held_from = min(claim_of(member).held_from for member in fact.members)
 
 
-def _set_status(viewer: Viewer, run: ResolvedFact) -> None:
-    successors = run.successors()
-    expiry = expiry_of(next((member for member in reversed(run.members) if member.given), run.first))
-    ends = [max(run.held_from, later.held_from) for later in successors] + ([expiry] if expiry else [])
-    run.held_until = min(ends, default=None)
-    if run.ending:
-        run.status = "retracted" if run.is_retracted else "forgotten"
-    elif not viewer.has_begun(run.held_from, run.first.at):
-        run.status = "upcoming"
+def _set_status(viewer: Viewer, fact: ResolvedFact) -> None:
+    successors = fact.successors()
+    expiry = expiry_of(next((member for member in reversed(fact.members) if member.given), fact.first))
+    ends = [max(fact.held_from, later.held_from) for later in successors] + ([expiry] if expiry else [])
+    fact.held_until = min(ends, default=None)
+    if fact.ending:
+        fact.status = "retracted" if fact.is_retracted else "forgotten"
+    elif not viewer.has_begun(fact.held_from, fact.first.at):
+        fact.status = "upcoming"
     elif any(viewer.has_begun(later.held_from, later.first.at) for later in successors):
-        run.status = "superseded"
+        fact.status = "superseded"
     elif expiry and expiry <= viewer.moment:
-        run.status = "expired"
+        fact.status = "expired"
 
 
-def _find_rivals(runs: list[ResolvedFact]) -> None:
-    kept_apart = {frozenset(ruling.named) for run in runs for ruling in run.rulings if ruling.action == "coexist"}
-    for run in (run for run in runs if run.stands):
-        for doubted in run.doubted:
-            is_passed_on = doubted.status == "superseded" and doubted.first.order > run.first.order
+def _find_rivals(facts: list[ResolvedFact]) -> None:
+    kept_apart = {frozenset(ruling.named) for fact in facts for ruling in fact.rulings if ruling.action == "coexist"}
+    for fact in (fact for fact in facts if fact.stands):
+        for doubted in fact.doubted:
+            is_passed_on = doubted.status == "superseded" and doubted.first.order > fact.first.order
             for rival in doubted.heads() if is_passed_on else [doubted]:
-                if not rival.stands or rival in run.rivals or rival.claim.normal == run.claim.normal:
+                if not rival.stands or rival in fact.rivals or rival.claim.normal == fact.claim.normal:
                     continue
-                pairs = (frozenset((ours.key, theirs.key)) for ours in run.members for theirs in rival.members)
+                pairs = (frozenset((ours.key, theirs.key)) for ours in fact.members for theirs in rival.members)
                 if rival is doubted or not kept_apart or kept_apart.isdisjoint(pairs):
-                    run.rivals.append(rival)
-                    rival.rivals.append(run)
-                    run.status = rival.status = "disputed"
+                    fact.rivals.append(rival)
+                    rival.rivals.append(fact)
+                    fact.status = rival.status = "disputed"
 
 
 def _reach(start: ResolvedFact, *, through_retracted_only: bool = False) -> Iterator[ResolvedFact]:
     found, waiting = {start}, [start]
     while waiting:
-        for run in waiting.pop().later:
-            if run not in found:
-                found.add(run)
-                yield run
-                if run.is_retracted or not through_retracted_only:
-                    waiting.append(run)
+        for fact in waiting.pop().later:
+            if fact not in found:
+                found.add(fact)
+                yield fact
+                if fact.is_retracted or not through_retracted_only:
+                    waiting.append(fact)

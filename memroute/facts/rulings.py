@@ -1,4 +1,4 @@
-"""Takes in rulings and subscriptions, which hold from the moment that they are durable."""
+"""Stores rulings and subscriptions. They take effect at intake, without waiting for the stream."""
 
 from memroute import clock, events
 from memroute.facts import outbox
@@ -29,7 +29,7 @@ def record(connection: Connection, event: events.FactEvent, at: int, identity: b
 
 
 def erase_decided_by(connection: Connection, people: list[str], addresses: list[str]) -> None:
-    """Their reasons and subjects are those people's and those channels' words too."""
+    """Erase the rulings and subscriptions of these people and channels, since those hold their words."""
     rooms = list(channels.keys_of(connection, addresses).values())
     rulings.remove(connection, rulings.made_by(connection, people, rooms))
     notices.remove_subscriptions(connection, people, addresses)

@@ -21,6 +21,8 @@ _LONGEST_QUOTE = 100  # bytes
 
 
 class CardLines(NamedTuple):
+    """The lines of the speaker's card."""
+
     kept: list[PromptLine]  # sure of a place: lasting, pinned or given outright
     spare: list[PromptLine]  # take only what room is left over
 
@@ -36,24 +38,24 @@ def read_card(
     """It holds only settled values, so that it never has to bring anything along."""
     profile = list(_profile(reader, viewer, speaker, has_room=prompt.left > 2 * _LINE_TOKENS))
     resolved, card, room = resolve(viewer, profile), CardLines([], []), _SHARE * budget
-    runs = [run for run in dict.fromkeys(resolved[each.key] for each in profile) if _is_settled(viewer, run)]
-    runs.sort(key=lambda run: (not _is_kept(run), -confidence.salience(viewer, run)))
-    stated = {run: next(member for member in run.members if member in profile) for run in runs}
+    facts = [fact for fact in dict.fromkeys(resolved[each.key] for each in profile) if _is_settled(viewer, fact)]
+    facts.sort(key=lambda fact: (not _is_kept(fact), -confidence.salience(viewer, fact)))
+    stated = {fact: next(member for member in fact.members if member in profile) for fact in facts}
     # The hint that it is kept may come from a pin that this audience does not see.
-    stated = {run: statement for run, statement in stated.items() if _is_kept(run) or _is_profile(statement)}
+    stated = {fact: statement for fact, statement in stated.items() if _is_kept(fact) or _is_profile(statement)}
     keys = {statement.message for statement in stated.values()}
     sources = {message.key: message for message in reader.visible(messages.by_key(reader.connection, keys))}
     sentences = Counter((each.message, each.quote) for each in statements.of_messages(reader.connection, keys))
-    for run, statement in stated.items():
-        if line := line_of(run):
-            card.kept.extend([line] * _is_kept(run))
+    for fact, statement in stated.items():
+        if line := line_of(fact):
+            card.kept.extend([line] * _is_kept(fact))
         elif source := sources.get(statement.message):
             # Another value in the same sentence may be outdated.
             is_plain = len(statement.quote) <= _LONGEST_QUOTE and sentences[statement.message, statement.quote] == 1
-            text = statement.quote.decode() if is_plain else f"{run.claim.attribute}: {run.claim.value}"
+            text = statement.quote.decode() if is_plain else f"{fact.claim.attribute}: {fact.claim.value}"
             if (cost := len(text.encode()) / BYTES_PER_TOKEN + _LINE_TOKENS) <= room:
                 room -= cost
-                (card.kept if _is_kept(run) else card.spare).append(PromptLine("card", source, text, [source]))
+                (card.kept if _is_kept(fact) else card.spare).append(PromptLine("card", source, text, [source]))
     return card
 
 
@@ -74,10 +76,12 @@ def _is_profile(statement: Statement) -> bool:
     return claim_of(statement).unit in ("text", "place") and claim_of(statement).attribute != "address"
 
 
-def _is_settled(viewer: Viewer, run: ResolvedFact) -> bool:
-    is_about_to_change = viewer.as_of is None and bool(run.successors())
-    return run.status == "current" and run.stands and not is_about_to_change and not confidence.is_archived(viewer, run)
+def _is_settled(viewer: Viewer, fact: ResolvedFact) -> bool:
+    is_about_to_change = viewer.as_of is None and bool(fact.successors())
+    return (
+        fact.status == "current" and fact.stands and not is_about_to_change and not confidence.is_archived(viewer, fact)
+    )
 
 
-def _is_kept(run: ResolvedFact) -> bool:
-    return run.pinned or confidence.is_lasting(run) or bool(run.best.given)
+def _is_kept(fact: ResolvedFact) -> bool:
+    return fact.pinned or confidence.is_lasting(fact) or bool(fact.best.given)

@@ -92,28 +92,28 @@ class StaleMarker:
             resolved = resolve(self._viewer, seeds)
             self._notes |= {s.key: note for s in seeds if (note := self._note(resolved[s.key]))}
             self._noted.update(s.message for s in seeds if s.key in self._notes)
-            firsts = [run.first for note in self._notes.values() for run in (*note.needs, *note.wants)]
+            firsts = [fact.first for note in self._notes.values() for fact in (*note.needs, *note.wants)]
             brought, seeds = {statement.key for statement in firsts}, []
             if not (wanted := {statement.message for statement in firsts} - read):
                 break
             self._load(wanted)
 
-    def _note(self, run: ResolvedFact) -> _Note | None:
-        heads = [head for head in run.heads() if head.status != "upcoming" or self._viewer.as_of is None]
+    def _note(self, fact: ResolvedFact) -> _Note | None:
+        heads = [head for head in fact.heads() if head.status != "upcoming" or self._viewer.as_of is None]
         later = [head for head in heads if head.status != "forgotten"][-_MOST_BROUGHT:]
-        if run.status == "forgotten" or (run.status == "superseded" and not later):
+        if fact.status == "forgotten" or (fact.status == "superseded" and not later):
             return _Note(hidden=True)
-        if run.ending:
-            restored = [each for each in run.chain() if each.stands][-_MOST_BROUGHT:]
-            return _Note(f"retracted {self._day(run.ending.at)}", restored)
-        if run.status in ("superseded", "expired") and run.held_until is not None:
-            if run.claim.ends or any(head.stands and head.claim.normal == run.claim.normal for head in later):
-                return _Note("", later) if run.claim.ends else None  # the value has come back
-            if later and self._is_reaffirmed(run, later[-1]):
+        if fact.ending:
+            restored = [each for each in fact.chain() if each.stands][-_MOST_BROUGHT:]
+            return _Note(f"retracted {self._day(fact.ending.at)}", restored)
+        if fact.status in ("superseded", "expired") and fact.held_until is not None:
+            if fact.claim.ends or any(head.stands and head.claim.normal == fact.claim.normal for head in later):
+                return _Note("", later) if fact.claim.ends else None  # the value has come back
+            if later and self._is_reaffirmed(fact, later[-1]):
                 return _Note("", later)
-            return _Note(f"{run.status} {self._day(run.held_until)}", later)
-        rivals = sorted(run.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
-        later += [rival for rival in rivals if rival.first.order > run.first.order]
+            return _Note(f"{fact.status} {self._day(fact.held_until)}", later)
+        rivals = sorted(fact.rivals, key=lambda rival: rival.first.order)[-_MOST_BROUGHT:]
+        later += [rival for rival in rivals if rival.first.order > fact.first.order]
         return _Note("", later, rivals) if later or rivals else None
 
     def _is_reaffirmed(self, old: ResolvedFact, new: ResolvedFact) -> bool:
@@ -142,17 +142,17 @@ class StaleMarker:
             marks = [note.mark for note in notes if note.mark]
             is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
-            fits = all(self._bring(run) for note in notes for run in note.needs)
+            fits = all(self._bring(fact) for note in notes for fact in note.needs)
             fits = fits and self._prompt.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
-                for run in note.wants:
-                    self._bring(run)
+                for fact in note.wants:
+                    self._bring(fact)
         self._placed[id(line)] = is_whole
         return is_whole
 
-    def _bring(self, run: ResolvedFact) -> bool:
-        line = self._line_of(run) or self._new_line(run.first)
+    def _bring(self, fact: ResolvedFact) -> bool:
+        line = self._line_of(fact) or self._new_line(fact.first)
         return line is not None and self._place(line)
 
     def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
@@ -165,7 +165,7 @@ class StaleMarker:
         if line.message.assistant:
             for statement in (each for said in self._said.values() for each in said if each.key in self._notes):
                 note = self._notes[statement.key]
-                found = repeats_of(text, claim_of(statement).value, [run.claim.value for run in note.needs])
+                found = repeats_of(text, claim_of(statement).value, [fact.claim.value for fact in note.needs])
                 spans += [(span, note) for span in found if note.mark or note.hidden]
         for start, end in pairwise(sorted({0, len(text), *(cut for span, _ in spans for cut in span)})):
             piece = text[start:end].strip()
@@ -176,8 +176,8 @@ class StaleMarker:
         said = [each for source in line.sources for each in self._said[source.key]]
         return [each for each in said if not ((note := self._notes.get(each.key)) and (note.mark or note.hidden))]
 
-    def _line_of(self, run: ResolvedFact) -> PromptLine | None:
-        for member in run.members:
+    def _line_of(self, fact: ResolvedFact) -> PromptLine | None:
+        for member in fact.members:
             for line in self._lines.get(member.message, ()):
                 says_it = one_line(member.quote.decode()) in line.text or holds(line.text, claim_of(member).value)
                 if says_it and line.origin == OWN:

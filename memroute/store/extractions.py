@@ -10,6 +10,8 @@ from memroute.store.tables import blocks, extractions
 
 
 class Job(NamedTuple):
+    """The state of one block's reading. `due_at` is None once nothing more is to be tried."""
+
     block: int
     state: str
     due_at: int | None

@@ -12,6 +12,8 @@ from memroute.store.tables import rulings
 
 
 class RulingRow(NamedTuple):
+    """A correction, a pin or a retraction of the statement `fact`, made in the channel `within`."""
+
     key: int
     action: str
     fact: int
@@ -27,6 +29,7 @@ class RulingRow(NamedTuple):
 
     @property
     def named(self) -> list[int]:
+        """The keys of the statements that it concerns."""
         return [self.fact] if self.other is None else [self.fact, self.other]
 
 
@@ -48,6 +51,7 @@ def add(connection: Connection, ruling: RulingRow) -> bool:
 
 
 def leave_hints(connection: Connection, made: Collection[RulingRow]) -> None:
+    """Flag the statements that they name, so that reads look up rulings only for those."""
     pinned = {ruling.fact for ruling in made if ruling.action == "pin"}
     statements.mark_ruled(connection, {key for ruling in made for key in ruling.named}, pinned)
 

@@ -16,6 +16,8 @@ from memroute.store.tables import statement_links, statements
 
 
 class StatementOrigin(IntEnum):
+    """Whether a reader found a statement or somebody gave it. The values are stored."""
+
     READ = 1
     GIVEN = 2
     LLM = 3
@@ -24,6 +26,8 @@ class StatementOrigin(IntEnum):
 
 
 class Statement(NamedTuple):
+    """A stored claim, with the message that makes it. `tables.statements` explains the fields."""
+
     key: int
     message: int
     channel: int
@@ -50,6 +54,8 @@ class Statement(NamedTuple):
 
 
 class Replacement(NamedTuple):
+    """An LLM's judgement that the new statement replaces the old one."""
+
     old: int
     new: int
 

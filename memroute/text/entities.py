@@ -185,6 +185,7 @@ class TrainedEntities:
             raise ModelError(f"a pipeline in entities.pipelines cannot be loaded: {error}") from error
 
     def find(self, text: str) -> set[str]:
+        """The `name:` terms that the pipelines find in the text."""
         text, found = text[:_MOST_CHARACTERS], set()
         is_chinese = bool(UNSPACED.search(text))
         for pipeline in self._pipelines:
