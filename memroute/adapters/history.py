@@ -61,7 +61,7 @@ def between(
         return _with_reactions(connection, addresses, messages.ids_between(connection, addresses, times, threads))
 
 
-def in_thread(services: Services, channel: str, thread: str | None, times: tuple[int, int]) -> list[ComparedMessage]:
+def messages_in(services: Services, channel: str, thread: str | None, times: tuple[int, int]) -> list[ComparedMessage]:
     """A thread's replies, or with None the messages outside threads, in a half-open range of time."""
     with services.database.read() as connection:
         addresses = _addresses(services, connection, channel)
@@ -151,7 +151,7 @@ def last_fetch_key(channel: str) -> str:
     return f"fetched {channel}"
 
 
-class CatchUp(ABC):
+class HistoryFetcher(ABC):
     """Fetches what a platform did not deliver: on request, every hour, and soon after a failure.
 
     Questions that were missed are answered only once every chat has been fetched, so that no answer quotes a message

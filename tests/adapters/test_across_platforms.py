@@ -1,11 +1,13 @@
 import re
 from functools import partial
 
+import httpx
 import pytest
 
 from memroute.adapters.webchat import visitor_token
 from tests.support import fake_discord, fake_feishu
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.console import Console
 from tests.support.fake_discord import FakeDiscord
 from tests.support.fake_feishu import FakeFeishu
 from tests.support.fake_slack import FakeSlack
@@ -130,3 +132,9 @@ async def test_one_person_goes_from_discord_to_feishu_to_the_web_and_a_private_c
             assert "48 million" in await discord.ask(private, fake_discord.BOB, "what is the Heron acquisition price?")
             assert "X7291" not in await discord.ask(general, ann, QUESTION)
             assert "X7291" not in await feishu.ask(feishu.group("oc_ops", zhang, fake_feishu.BOB), zhang, QUESTION)
+
+            async with httpx.AsyncClient(base_url=live.url, trust_env=False) as client:
+                token = await live.memory.create_token("operator", "operator")
+                await (console := Console(client)).post("/sign-in", token=token.token)
+                overview = (await console.get("/")).text
+            assert all(re.search(f"<strong>{name}", overview, re.IGNORECASE) for name in settings)

@@ -151,10 +151,14 @@ memroute.cli.main()
 
 
 async def test_a_kill_loses_neither_the_answer_under_way_nor_what_is_said_until_the_restart(data, monkeypatch):
-    """Telegram has a test of its own for this, since its updates are confirmed in batches."""
     async with AsyncExitStack() as stack:
-        platforms = [await stack.enter_async_context(kind()) for kind in (Slack, Discord, Feishu)]
+        platforms = [await stack.enter_async_context(kind()) for kind in (Slack, Discord, Feishu, Telegram)]
+        *with_sockets, telegram = platforms
         discord = platforms[1]
+        # Telegram's updates come as one batch. The first gets written, and the second is received but not written.
+        await telegram.push(telegram.write(FIRST))
+        telegram.say(telegram.group(-100, 2), 2, "hello")
+        telegram.faults["getChatMemberCount"] = ["hang"]
         with FakeLlm(None) as llm, monkeypatch.context() as patch:
             for platform in platforms:
                 patch.setenv(f"MEMROUTE_{platform.name.upper()}", json.dumps(platform.settings))
@@ -162,16 +166,19 @@ async def test_a_kill_loses_neither_the_answer_under_way_nor_what_is_said_until_
             command = ["serve", "--data", data, "--port", "0", discord.gateway, f"{discord.url}/api"]
             process = await asyncio.create_subprocess_exec(sys.executable, "-c", SERVER, *command)
             try:
-                await until(lambda: all(platform.socket for platform in platforms), 120)
-                for platform in platforms:
+                await until(lambda: all(platform.socket for platform in with_sockets), 120)
+                for platform in with_sockets:
                     await platform.push(platform.write(FIRST))
-                await until(lambda: len(llm.requests) == len(platforms))
+                await until(lambda: len(llm.requests) == len(platforms) and "getChatMemberCount" in telegram.calls)
             finally:
                 process.kill()
                 await process.wait()
-        for platform in platforms:
+        assert len(telegram.updates) == 2 and not any(platform.sent for platform in platforms)
+        await telegram.push(telegram.write(SECOND))
+        for platform in with_sockets:
             platform.write(SECOND)
 
         async with running(data, *platforms) as live:
             for platform in platforms:
                 await assert_each_answered_once(live, platform, FIRST, SECOND)
+            assert await live.texts("telegram:-100") == ["hello"]

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memroute.adapters.discord.readers import People
+from memroute.adapters.discord import adapter
+from memroute.adapters.discord.readers import ServerPeople
 from memroute.bot.adapter_state import read_value
 from tests.support.chat import ask
 from tests.support.fake_discord import (
@@ -107,7 +108,7 @@ def test_readers_on_a_random_server_are_those_of_the_sdk_and_of_discords_documen
     guild = sdk.Guild(data=fake.server(fake.members), state=state)
     channel = sdk.Thread(guild=guild, state=state, data=fake.channels[id]) if is_thread else guild.get_channel(id)
 
-    people = People(guild)
+    people = ServerPeople(guild)
     event, without_history = people.readers(channel, invited if is_thread else ())
 
     assert (event.readers == "closed") == (not fake.can_see(id, ME))
@@ -171,6 +172,17 @@ async def test_a_change_of_permissions_holds_from_the_next_answer(live, discord,
         return "7291" in (await ask(live.memory, f"discord:{discord.dm(CAT)}", f"discord:{CAT}", QUESTION)).text
 
     await until(has_let_cat_in)
+
+
+async def test_a_newcomer_who_may_not_read_the_history_cannot_ask_for_it(data, discord, monkeypatch):
+    monkeypatch.setattr(adapter, "_REFRESH_SECONDS", 3600)
+    channel = discord.channel("general", [overwrite(105, deny=HISTORY)])
+    async with serving(data, discord=discord.settings):
+        await discord.say(channel, ANN, SECRET)
+        assert "7291" in await discord.ask(channel, BOB, QUESTION)
+        await discord.give_roles(105)
+
+        assert "7291" not in await discord.ask(channel, 105, QUESTION)
 
 
 @pytest.mark.parametrize("loss", ["hidden", "deleted", "bot kicked", "bot kicked in an outage"])

@@ -54,6 +54,10 @@ async def test_a_group_whose_readers_cannot_all_be_listed_draws_on_no_other(live
 
     assert {source.channel for item in context.items for source in item.sources} <= {"feishu:oc_g"}
     assert (await live.memory.channel("feishu:oc_g")).readers == "open"
+    await live.idle()
+    feishu.members[group].append(CAT)  # with no event
+    await feishu.ask(feishu.dm(CAT), CAT, "帮助")
+    assert "7291" not in await feishu.ask(group, CAT, QUESTION)
 
 
 async def test_newcomers_get_nothing_from_before_and_leavers_nothing_at_all(live, feishu):

@@ -1,5 +1,4 @@
 import asyncio
-import sys
 import time
 
 import aiogram
@@ -9,7 +8,6 @@ import pytest
 from memroute.adapters.telegram.converter import Me, to_message, words_for
 from memroute.events import File
 from tests.support.chat import ask, said
-from tests.support.fake_llm import FakeLlm
 from tests.support.fake_telegram import ANN, BOB, BOT, CAT, EVE, TOKEN, FakeTelegram, refusal, user
 from tests.support.live import fail_writing, serving, until
 
@@ -81,33 +79,6 @@ async def test_an_update_delivered_again_after_a_restart_gets_one_record_and_one
             await live.idle()
             assert await live.texts("telegram:1") == [SECRET, "Noted."]
     assert len(telegram.sent) == 1
-
-
-async def test_a_kill_between_receipt_and_acknowledgement_loses_nothing(data, telegram, monkeypatch):
-    """The first update is written and its answer under way. The second is received and not yet written."""
-    telegram.say(ANN, ANN, QUESTION)
-    telegram.say(telegram.group(-100, BOB), BOB, "@memo_bot hello")
-    telegram.faults["getChatMemberCount"] = ["hang"]
-    with FakeLlm(None) as llm, monkeypatch.context() as patch:
-        patch.setenv("MEMROUTE_TELEGRAM__TOKEN", TOKEN)
-        patch.setenv("MEMROUTE_TELEGRAM__API_URL", telegram.url)
-        patch.setenv("MEMROUTE_LLM", f'{{"url": "{llm.url}", "model": "m", "extract_facts": false}}')
-        process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "memroute", "serve", "--data", data, "--port", "0"
-        )
-        try:
-            await until(lambda: llm.requests and "getChatMemberCount" in telegram.calls, 120)
-        finally:
-            process.kill()
-            await process.wait()
-    assert len(telegram.updates) == 2 and not telegram.sent
-
-    async with serving(data, telegram=telegram.settings) as live:
-        await telegram.confirmed()
-        await live.idle()
-        assert (await live.texts("telegram:1")).count(QUESTION) == 1
-        assert (await live.texts("telegram:-100")).count("@memo_bot hello") == 1
-    assert sorted(sent["chat_id"] for sent in telegram.sent) == ["-100", "1"]
 
 
 async def test_rate_limits_and_dropped_connections_only_delay_the_answer(live, telegram):

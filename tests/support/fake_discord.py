@@ -76,7 +76,7 @@ class FakeDiscord(FakeServer):
         for target, name, value in (
             (discord.http.Route, "BASE", f"{self.url}/api"),
             (discord.gateway.DiscordWebSocket, "DEFAULT_GATEWAY", URL(self.gateway)),
-            (api.Client, "before_identify_hook", _no_pause),
+            (api.Gateway, "before_identify_hook", _no_pause),
             (api, "_SERVER_WAIT_SECONDS", 0.05),
             (adapter, "_REFRESH_SECONDS", 0.02),
         ):

@@ -8,8 +8,8 @@ from typing import Any
 import discord
 
 from memroute.adapters.base import Adapter, Finding, until_one_ends
-from memroute.adapters.discord.api import INTENTS_REMEDY, UNKNOWN_MESSAGE, Client, calling, is_channel_lost
-from memroute.adapters.discord.catch_up import DiscordCatchUp
+from memroute.adapters.discord.api import INTENTS_REMEDY, UNKNOWN_MESSAGE, Gateway, calling, is_channel_lost
+from memroute.adapters.discord.catch_up import DiscordFetcher
 from memroute.adapters.discord.chats import DiscordChats
 from memroute.bot import PlatformError, Responder
 from memroute.bot.platform import RateLimit
@@ -50,7 +50,7 @@ class DiscordAdapter(Adapter):
             raise PlatformError(f"the Discord app lacks the intents {' and '.join(missing)}; {INTENTS_REMEDY}")
         await self._sessions.enter()
         self._lost_servers.clear()
-        catch_up = DiscordCatchUp(self.responder, self._chats, self._settings.backfill_days)
+        catch_up = DiscordFetcher(self.responder, self._chats, self._settings.backfill_days)
         is_ready = asyncio.Event()
         try:
             await until_one_ends(self._connect(), self._receive(catch_up, is_ready), self._upkeep(catch_up, is_ready))
@@ -79,11 +79,11 @@ class DiscordAdapter(Adapter):
         with calling("connect"):
             await self._chats.client.connect()
 
-    async def _upkeep(self, catch_up: DiscordCatchUp, is_ready: asyncio.Event) -> None:
+    async def _upkeep(self, catch_up: DiscordFetcher, is_ready: asyncio.Event) -> None:
         await is_ready.wait()
         await until_one_ends(catch_up.run(), self._keep_refreshing_readers(catch_up))
 
-    async def _keep_refreshing_readers(self, catch_up: DiscordCatchUp) -> None:
+    async def _keep_refreshing_readers(self, catch_up: DiscordFetcher) -> None:
         """This is what lets a newcomer in. A list that an answer relies on is refreshed at once, by `confirm`."""
         client, version, job = self._chats.client, -1, "discord readers"
         while True:
@@ -99,7 +99,7 @@ class DiscordAdapter(Adapter):
                 catch_up.note_permissions_changed()
                 await asyncio.sleep(sum(guild.member_count or 0 for guild in client.guilds) // _MEMBERS_PER_SECOND)
 
-    async def _receive(self, catch_up: DiscordCatchUp, is_ready: asyncio.Event) -> None:
+    async def _receive(self, catch_up: DiscordFetcher, is_ready: asyncio.Event) -> None:
         client = self._chats.client
         while True:
             kind, arguments = await client.events.get()
@@ -188,7 +188,7 @@ def _threads_in(channel: discord.abc.GuildChannel) -> list[discord.Thread]:
     return [thread for thread in channel.guild.threads if thread.parent_id == channel.id]
 
 
-async def _check_permissions(client: Client, invitation: str) -> list[Finding]:
+async def _check_permissions(client: Gateway, invitation: str) -> list[Finding]:
     """A finding for each server in which the bot's roles lack a permission. A channel may still give it."""
     with calling("list the bot's servers"):
         servers = await client.http.get_guilds(200, with_counts=False)

@@ -20,7 +20,7 @@ _READER_EVENTS = ("GUILD_", "CHANNEL_CREATE", "CHANNEL_UPDATE", "CHANNEL_DELETE"
 discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
-class Client(discord.Client):
+class Gateway(discord.Client):
     """Queues the gateway's events in their order. The SDK would start a task for each, and swallow its errors."""
 
     def __init__(self) -> None:

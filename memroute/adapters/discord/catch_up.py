@@ -12,7 +12,7 @@ from memroute import clock
 from memroute.adapters import history
 from memroute.adapters.discord.api import UNKNOWN_CHANNEL, UNKNOWN_MESSAGE, calling, is_channel_lost
 from memroute.adapters.discord.chats import EVER, DiscordChats
-from memroute.adapters.discord.converter import Place, counted_reactions, place_of
+from memroute.adapters.discord.converter import StoredAs, counted_reactions, place_of
 from memroute.adapters.discord.readers import ServerChannel, id_of, may_read_history
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.events import Delete, Event
@@ -21,14 +21,14 @@ from memroute.transfer.formats.discord import address
 _PAGE = 100  # the most that Discord gives at once
 _FIRST_DAY = 1_420_070_401 * clock.SECOND  # Discord's ids count from 2015
 
-Conversation = discord.TextChannel | discord.VoiceChannel | discord.StageChannel | discord.Thread | discord.DMChannel
+MessageChannel = discord.TextChannel | discord.VoiceChannel | discord.StageChannel | discord.Thread | discord.DMChannel
 
 
 @dataclass
-class _Comparison:
+class _ComparisonCursor:
     """How far the stored messages of one channel or thread have been compared with Discord's, from the newest back."""
 
-    place: Place
+    place: StoredAs
     before: int  # a message id; 0 once it is finished
 
     @property
@@ -36,15 +36,15 @@ class _Comparison:
         return int(self.place.thread or id_of(self.place.channel))
 
 
-class DiscordCatchUp(history.CatchUp):
+class DiscordFetcher(history.HistoryFetcher):
     """Fetches each channel's new messages. After a gap in the events, it also compares all that is stored."""
 
     def __init__(self, responder: Responder, chats: DiscordChats, backfill_days: float) -> None:
         super().__init__(responder, chats.name)
         self._chats, self._client, self._backfill = chats, chats.client, round(backfill_days * clock.DAY)
         self._had_gap = True
-        self._comparisons: deque[_Comparison] = deque()
-        self._failed: list[_Comparison] = []
+        self._comparisons: deque[_ComparisonCursor] = deque()
+        self._failed: list[_ComparisonCursor] = []
         self._unchecked: set[str] = set()  # stored channels, since the last gap
         self._readable: set[int] = set()
 
@@ -106,12 +106,12 @@ class DiscordCatchUp(history.CatchUp):
         threads = set(await self._responder.call(history.stored_threads, stored))
         newest = _id_at(clock.now() + clock.MINUTE)
         if isinstance(channel, discord.ForumChannel):
-            threads.update(post.id for post in await self._responder.call(history.in_thread, stored, None, EVER))
+            threads.update(post.id for post in await self._responder.call(history.messages_in, stored, None, EVER))
         else:
-            await self._compare_page(latest := _Comparison(Place(stored), newest))
+            await self._compare_page(latest := _ComparisonCursor(StoredAs(stored), newest))
             self._comparisons += [latest] if latest.before else []
         newest_first = sorted(filter(str.isdecimal, threads), key=int, reverse=True)
-        self._comparisons += [_Comparison(Place(stored, thread), newest) for thread in newest_first]
+        self._comparisons += [_ComparisonCursor(StoredAs(stored, thread), newest) for thread in newest_first]
 
     async def _fetch_with_threads(self, channel: ServerChannel | discord.DMChannel) -> None:
         """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
@@ -127,7 +127,7 @@ class DiscordCatchUp(history.CatchUp):
                     await self._fetch_new(thread, since, was_outage=was_outage)
         self.note_fetched(address(channel.id), started)
 
-    async def _fetch_new(self, channel: Conversation, since: int, *, was_outage: bool) -> None:
+    async def _fetch_new(self, channel: MessageChannel, since: int, *, was_outage: bool) -> None:
         after = _id_at(since)
         if not isinstance(channel, discord.DMChannel) and (channel.last_message_id or 0) <= after:
             return
@@ -150,13 +150,13 @@ class DiscordCatchUp(history.CatchUp):
                 return
             after = page[-1].id
 
-    async def _compare_page(self, comparison: _Comparison) -> None:
+    async def _compare_page(self, comparison: _ComparisonCursor) -> None:
         """Compare the next hundred messages, and move the comparison on."""
         place, before, now = comparison.place, comparison.before, clock.to_datetime(clock.now())
         try:
             with calling("fetch a channel's history"):
                 channel = self._client.get_channel(comparison.id) or await self._client.fetch_channel(comparison.id)
-                if not isinstance(channel, Conversation) or not _is_readable(channel):
+                if not isinstance(channel, MessageChannel) or not _is_readable(channel):
                     comparison.before = 0
                     return
                 page = {each.id: each async for each in channel.history(limit=_PAGE, before=discord.Object(before))}
@@ -169,7 +169,7 @@ class DiscordCatchUp(history.CatchUp):
             return
         oldest = min(page) if len(page) == _PAGE else 0
         times = (_time_of(oldest), _time_of(before) + clock.SECOND)
-        stored = await self._responder.call(history.in_thread, *place, times)
+        stored = await self._responder.call(history.messages_in, *place, times)
         if isinstance(channel, discord.Thread) and isinstance(channel.parent, discord.ForumChannel):
             stored += (await self._responder.call(history.with_ids, place.channel, [str(channel.id)])).values()
         events: list[Event] = []
@@ -206,7 +206,7 @@ async def _threads_of(channel: discord.TextChannel | discord.ForumChannel, since
             yield thread
 
 
-async def _fetch_message(channel: Conversation, id: int) -> discord.Message | None:
+async def _fetch_message(channel: MessageChannel, id: int) -> discord.Message | None:
     try:
         with calling("fetch a message"):
             return await channel.fetch_message(id)
@@ -216,7 +216,7 @@ async def _fetch_message(channel: Conversation, id: int) -> discord.Message | No
         return None
 
 
-def _is_readable(channel: Conversation) -> bool:
+def _is_readable(channel: MessageChannel) -> bool:
     """Without Read Message History, Discord answers with an empty history and no error."""
     if isinstance(channel, discord.DMChannel):
         return True

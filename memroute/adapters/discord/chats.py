@@ -9,9 +9,9 @@ import discord
 from memroute import clock
 from memroute.adapters import history
 from memroute.adapters.discord import converter
-from memroute.adapters.discord.api import Client, calling
-from memroute.adapters.discord.converter import Place, emoji_name, place_of
-from memroute.adapters.discord.readers import Readers, ServerChannel, id_of, may_read_history
+from memroute.adapters.discord.api import Gateway, calling
+from memroute.adapters.discord.converter import StoredAs, emoji_name, place_of
+from memroute.adapters.discord.readers import DiscordReaders, ServerChannel, id_of, may_read_history
 from memroute.bot import Heard, PlatformError, Responder, adapter_state
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import split
@@ -34,8 +34,8 @@ class DiscordChats:
 
     def renew_client(self) -> None:
         """Start again with an empty cache. A client that has been closed cannot connect again."""
-        self.client = Client()
-        self.readers = Readers(self._responder, self.client)
+        self.client = Gateway()
+        self.readers = DiscordReaders(self._responder, self.client)
 
     @property
     def me(self) -> discord.ClientUser:
@@ -59,8 +59,9 @@ class DiscordChats:
             return None, None
         if isinstance(message.channel, discord.DMChannel):
             await self.readers.note_dm(message.channel.id, message.author.id)
-        await self.readers.prepare(place.channel)
-        return converted, converter.as_heard(message, converted, self.me.id)
+        heard = converter.as_heard(message, converted, self.me.id)
+        await self.readers.prepare(place.channel, is_question=heard is not None)
+        return converted, heard
 
     async def note_message(self, message: discord.Message) -> None:
         """Record a new message, and answer it if it is meant for the bot."""
@@ -85,7 +86,7 @@ class DiscordChats:
 
     async def erase_thread(self, parent: int, thread: int) -> None:
         """Erase a deleted public thread. Discord reports no deletion for its messages."""
-        replies = await self._responder.call(history.in_thread, address(parent), str(thread), EVER)
+        replies = await self._responder.call(history.messages_in, address(parent), str(thread), EVER)
         ids = [each.id for each in replies]
         # A forum's post begins with a message of the same id. Elsewhere that message is outside the thread, and stays.
         ids += [str(thread)] * isinstance(self.client.get_channel(parent), discord.ForumChannel)
@@ -134,10 +135,10 @@ class DiscordChats:
                 listed.append(counted)
         return list(history.reaction_changes(stored, listed, now))
 
-    async def _place(self, id: int) -> Place:
+    async def _place(self, id: int) -> StoredAs:
         if (channel := self.client.get_channel(id)) is None:  # a DM, or an archived thread
             if await self.readers.is_followed(id):
-                return Place(address(id))
+                return StoredAs(address(id))
             with calling("describe a channel"):
                 channel = await self.client.fetch_channel(id)
         return place_of(channel)

@@ -16,21 +16,21 @@ _URL_OR_MARKDOWN = re.compile(r"(https?://[^\s<>\[\]]+)|[\\*_~|`\[<]|(?<!\S)[>#-
 ESCAPED_CHARACTERS = frozenset("\\*_~|`[<>#-")
 
 
-class Place(NamedTuple):
+class StoredAs(NamedTuple):
     """Where the messages of one Discord channel or thread are stored."""
 
     channel: str
     thread: str | None = None
 
 
-def place_of(channel: discord.abc.Snowflake) -> Place:
+def place_of(channel: discord.abc.Snowflake) -> StoredAs:
     """A public thread is part of its channel. A private one has readers of its own, and so is a channel."""
     if isinstance(channel, discord.Thread) and not channel.is_private():
-        return Place(address(channel.parent_id), str(channel.id))
-    return Place(address(channel.id))
+        return StoredAs(address(channel.parent_id), str(channel.id))
+    return StoredAs(address(channel.id))
 
 
-def convert(message: discord.Message, place: Place) -> Message | None:
+def convert(message: discord.Message, place: StoredAs) -> Message | None:
     """None for a notice that Discord wrote itself, and for a message that only one person can see."""
     reference = message.reference
     record = DiscordMessage.model_validate(

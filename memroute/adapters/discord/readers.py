@@ -9,7 +9,7 @@ from typing import NamedTuple
 import discord
 
 from memroute import clock
-from memroute.adapters.discord.api import MISSING_ACCESS, Client, calling, is_channel_lost
+from memroute.adapters.discord.api import MISSING_ACCESS, Gateway, calling, is_channel_lost
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.events import Channel, Team
 from memroute.text.parts import clean_name
@@ -30,7 +30,7 @@ class ChannelReaders(NamedTuple):
     without_history: frozenset[str] = frozenset()
 
 
-class People:
+class ServerPeople:
     """A server's people at one moment, grouped by their roles so that permissions are worked out once for a group."""
 
     def __init__(self, guild: discord.Guild) -> None:
@@ -89,12 +89,12 @@ def may_read_history(channel: ServerChannel | discord.Thread, permissions: disco
     return permissions.view_channel and permissions.read_message_history and (permissions.connect or not is_voice)
 
 
-class Readers:
+class DiscordReaders:
     """Keeps the stored readers of each channel equal to what one client's cache says."""
 
-    def __init__(self, responder: Responder, client: Client) -> None:
+    def __init__(self, responder: Responder, client: Gateway) -> None:
         self._responder, self._client = responder, client
-        self._people: dict[int, tuple[int, People]] = {}  # by server, with the client's version at the time
+        self._people: dict[int, tuple[int, ServerPeople]] = {}  # by server, with the client's version at the time
         self._declared: dict[int, tuple[int, ChannelReaders]] = {}  # by channel, likewise
         self._invited: dict[int, frozenset[int]] = {}  # by private thread
         self._dms: set[int] = set()
@@ -111,10 +111,13 @@ class Readers:
         """Have the private thread's members fetched again at the next refresh."""
         self._invited.pop(thread, None)
 
-    async def prepare(self, channel: str) -> None:
-        """Declare a channel that a message is about to be stored in, unless that has been done."""
+    async def prepare(self, channel: str, *, is_question: bool) -> None:
+        """Declare a channel that a message is about to be stored in.
+
+        For a question it is brought up to date, since an answer from the channel's own history confirms no list.
+        """
         declared = self._declared.get(id := id_of(channel))
-        if id not in self._dms and (declared is None or declared[1].event.readers == "closed"):
+        if is_question or declared is None or declared[1].event.readers == "closed":
             try:
                 await self.refresh(id)
             except PlatformError as error:  # the message is stored anyway, since `confirm` guards its use
@@ -197,12 +200,12 @@ class Readers:
                 await self._store(channel.id, readers)
             self._declared[channel.id] = version, readers
 
-    async def _people_of(self, guild: discord.Guild) -> People:
+    async def _people_of(self, guild: discord.Guild) -> ServerPeople:
         """The server's people, once its team is stored as they are."""
         version, last = self._client.version, self._people.get(guild.id)
         if last and last[0] == version:
             return last[1]
-        people, team = People(guild), address(guild.id)
+        people, team = ServerPeople(guild), address(guild.id)
         if people.team != await self._responder.call(adapter_state.team_members, team):
             await self._responder.hear([Team(team=team, members=tuple(sorted(people.team)))])
         self._people[guild.id] = version, people

@@ -2,7 +2,7 @@
 
 from memroute.adapters.base import Adapter, Finding, until_one_ends
 from memroute.adapters.feishu.api import Record, Socket
-from memroute.adapters.feishu.catch_up import FeishuCatchUp
+from memroute.adapters.feishu.catch_up import FeishuFetcher
 from memroute.adapters.feishu.chats import FeishuChats
 from memroute.bot import Responder
 from memroute.settings import FeishuSettings
@@ -37,7 +37,7 @@ class FeishuAdapter(Adapter):
         socket = Socket(self._settings)
         await socket.connect()
         self.note_working()
-        await until_one_ends(socket.receive(self._record), FeishuCatchUp(self.responder, self._chats).run())
+        await until_one_ends(socket.receive(self._record), FeishuFetcher(self.responder, self._chats).run())
 
     async def close(self) -> None:
         """The SDK keeps no connection open between calls."""

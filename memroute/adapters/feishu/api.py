@@ -33,7 +33,7 @@ _LOST = ("230002", "232011", "232009", "232006", "232010", "232033", NOT_DESCRIB
 _LONGEST_FRAME_BYTES = 16 << 20
 
 
-class Api:
+class FeishuApi:
     """Calls Feishu as the app. The SDK fetches the access token, and renews it."""
 
     def __init__(self, settings: FeishuSettings) -> None:

@@ -17,7 +17,7 @@ _NO_HISTORY = ("231203", "230073")  # a chat in restricted mode, and a thread th
 _LAST_PASS = "feishu last pass"
 
 
-class FeishuCatchUp(history.CatchUp):
+class FeishuFetcher(history.HistoryFetcher):
     """Reads recent history again. Feishu may ration an app's calls, so a quiet chat is read only after connecting."""
 
     def __init__(self, responder: Responder, chats: FeishuChats) -> None:

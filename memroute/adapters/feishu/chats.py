@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from memroute import clock
 from memroute.adapters import history
-from memroute.adapters.feishu.api import Api, Record, is_chat_lost
+from memroute.adapters.feishu.api import FeishuApi, Record, is_chat_lost
 from memroute.adapters.feishu.converter import FeishuMessage, address, as_post, emoji_name, read_forwarded, time_of
-from memroute.adapters.feishu.readers import Readers, split_address
+from memroute.adapters.feishu.readers import FeishuReaders, split_address
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.pending_replies import Language, PendingReply
 from memroute.bot.platform import RateLimit, split
@@ -28,7 +28,7 @@ _REACTIONS = ("im.message.reaction.created_v1", "im.message.reaction.deleted_v1"
 _MESSAGE, _RECALL = "im.message.receive_v1", "im.message.recalled_v1"
 
 
-class Bot(NamedTuple):
+class BotAccount(NamedTuple):
     """The app's bot. Events name it by its open id, and the history by the app's id."""
 
     open_id: str
@@ -42,23 +42,23 @@ class FeishuChats:
 
     def __init__(self, responder: Responder, settings: FeishuSettings) -> None:
         self._responder, self._app_id = responder, settings.app_id
-        self.api = Api(settings)
-        self.readers = Readers(responder, self.api)
+        self.api = FeishuApi(settings)
+        self.readers = FeishuReaders(responder, self.api)
         is_lark = "larksuite" in settings.api_url
         self._language: Language = "en" if is_lark else "zh"
         self._links = "https://applink.larksuite.com" if is_lark else "https://applink.feishu.cn"
-        self._bot: Bot | None = None
+        self._bot: BotAccount | None = None
         self._each_chat = RateLimit(5, 1)
         self._in_order: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by chat
         responder.attach(self)
 
-    async def bot(self) -> Bot:
+    async def bot(self) -> BotAccount:
         """Who the bot is. Feishu is asked once."""
         if self._bot is None:
             bot = (await self.api.call("bot/v3/info")).get("bot") or {}
             if not bot.get("open_id"):
                 raise PlatformError("the Feishu app has no bot; add one under Features, and publish a version")
-            self._bot = Bot(bot["open_id"], bot.get("app_name") or "bot")
+            self._bot = BotAccount(bot["open_id"], bot.get("app_name") or "bot")
         return self._bot
 
     async def record(self, header: Record, event: Record) -> None:

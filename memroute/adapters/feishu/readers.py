@@ -14,7 +14,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from memroute import clock
-from memroute.adapters.feishu.api import NOT_DESCRIBED, Api, Record, is_chat_lost
+from memroute.adapters.feishu.api import NOT_DESCRIBED, FeishuApi, Record, is_chat_lost
 from memroute.adapters.feishu.converter import FeishuMessage, address
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.events import Channel, Membership
@@ -36,10 +36,10 @@ def split_address(channel: str) -> tuple[str, str | None]:
     return chat, root or None
 
 
-class Readers:
+class FeishuReaders:
     """Keeps the stored readers of each chat equal to what Feishu says."""
 
-    def __init__(self, responder: Responder, api: Api) -> None:
+    def __init__(self, responder: Responder, api: FeishuApi) -> None:
         self._responder, self._api = responder, api
         self.names: dict[str, str] = {}  # by open id
         self._lists: dict[str, _MemberList] = {}
@@ -57,15 +57,25 @@ class Readers:
         return await self._responder.call(adapter_state.read_value, adapter_state.confirmed_key(address(chat))) == "dm"
 
     async def prepare(self, message: FeishuMessage) -> None:
-        """Declare a message's chat if that is not done yet, and learn its sender's name."""
-        is_stranger = message.is_from_person and message.sender not in self.names
-        if await self.is_dm(message.chat):
-            if is_stranger:
-                self.names[message.sender] = ""  # Feishu is asked once
-                await self._fetch_members(message.chat)
-        elif is_stranger or message.chat not in self._refreshed_at:
-            self.names.setdefault(message.sender, "")
-            await self.refresh(message.chat, first_message_at=message.at)
+        """Declare a message's chat if that is not done yet, and learn who its sender is."""
+        chat, sender = message.chat, message.sender
+        if await self.is_dm(chat):
+            if sender not in self.names:
+                self.names[sender] = ""  # Feishu is asked once
+                await self._fetch_members(chat)
+            return
+        known = self._lists.get(chat)
+        is_newcomer = known and known.is_complete and message.is_from_person and sender not in known.ids
+        if is_newcomer or chat not in self._refreshed_at:
+            await self.refresh(chat, first_message_at=message.at)
+        if message.is_from_person and (known := self._lists.get(chat)) and sender not in known.ids:
+            await self._note_unlisted(message)
+
+    async def _note_unlisted(self, message: FeishuMessage) -> None:
+        """Someone who is missing from a list that was cut short counts as absent until they first spoke."""
+        room, person = await self._responder.call(adapter_state.roster, address(message.chat)), address(message.sender)
+        if person not in room.left:
+            await self._responder.hear([Membership(type="leave", channel=room.address, person=person, at=message.at)])
 
     async def note_change(self, chat: str, left: Iterable[str], at: datetime) -> None:
         """The chat or its members have changed. A leave is recorded by itself, in case that person is back by now."""

@@ -19,11 +19,12 @@ _Row = tuple[int, list[str]]
 
 _ROWS_TO_RECOGNISE = 50
 _HEADING = re.compile(
-    r"(slack|telegram|discord|wechat|wecom|whatsapp|web|微信|企业微信)[ _-]?(?:user|member|用户)?[ _-]?(?:id|账号)?",
+    r"(slack|telegram|discord|feishu|lark|wechat|wecom|whatsapp|web|飞书|微信|企业微信)"
+    r"[ _-]?(?:user|member|open|用户)?[ _-]?(?:id|账号)?",
     re.I,
 )
-_PLATFORM_NAMES = {"微信": "wechat", "企业微信": "wecom"}
-_BARE_IDS = {"slack": r"[UW][A-Z0-9]+", "telegram": r"[1-9][0-9]*", "discord": r"[1-9][0-9]*"}
+_PLATFORM_NAMES = {"lark": "feishu", "飞书": "feishu", "微信": "wechat", "企业微信": "wecom"}
+_BARE_IDS = {"slack": r"[UW][A-Z0-9]+", "telegram": r"[1-9][0-9]*", "discord": r"[1-9][0-9]*", "feishu": r"ou_\w+"}
 _IDENTITY = re.compile(r"([A-Za-z][A-Za-z0-9_-]*):(?!//)([^\s,;]+)")
 _LIKE_AN_ID = re.compile(r"[UW][A-Z]*[0-9][A-Z0-9]*|[0-9]{5,}")
 _NOTHING = re.compile(r"[-–—?/]*|#?n/a|na|none|null|tbd|unknown|无", re.I)
