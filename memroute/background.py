@@ -138,8 +138,8 @@ def _reclaim(services: Services) -> float:
 
 
 def _upgrade(services: Services) -> float:
-    is_left = read_outdated_blocks(services.database, services.cold, services.recorder)
-    return 60 if is_left else threading.TIMEOUT_MAX
+    read_outdated_blocks(services.database, services.cold, services.recorder)
+    return 60
 
 
 def _erase(services: Services) -> float:

@@ -81,7 +81,7 @@ FactId = Annotated[str, AfterValidator(_check_fact_id)]
 Reason = Annotated[str, StringConstraints(max_length=MAX_REASON_CHARACTERS)]
 PartKind = Literal["quote", "preview", "code"]
 Readers = Literal["members", "team", "open", "closed"]
-Action = Literal["supersede", "contradict", "merge", "coexist", "retract", "forget", "pin", "unpin"]
+Action = Literal["supersede", "contradict", "merge", "coexist", "retract", "forget", "pin", "unpin", "undo"]
 Improvement = Literal["supersede", "contradict", "merge", "coexist", "retract"]
 PAIR_ACTIONS = ("supersede", "contradict", "merge", "coexist")
 
@@ -377,9 +377,12 @@ class Ruling(_Change):
     within: Address | None = Field(
         default=None, description="Where it was made: it holds for those who may see that channel. Left out, for all."
     )
+    undoes: Moment | None = Field(default=None, exclude_if=_is_none, description="In an undo: that ruling's `at`.")
 
     @model_validator(mode="after")
-    def _pair_has_two_facts(self) -> Self:
+    def _has_the_fields_of_its_action(self) -> Self:
+        if (self.action == "undo") != (self.undoes is not None):
+            raise ValueError("undoes: belongs to undo, and to no other action")
         if (self.action in PAIR_ACTIONS) != (self.other is not None) or self.other == self.fact:
             raise ValueError(f"other: a second fact belongs to {', '.join(PAIR_ACTIONS)}, and to no other action")
         return self

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from memroute import member_lists
 from memroute.api import erasure
+from memroute.api.messages import note_reading
 from memroute.api.operations import Operations
 from memroute.api.registry import OPERATIONS, Operation
 from memroute.api.tokens import find_token
@@ -160,7 +161,7 @@ class Memory(Operations):
         progress: Progress | None = None,
     ) -> Any:
         """If the operation reads for an audience, the member lists behind its result are confirmed first."""
-        if "actor" in operation.signature.parameters:
+        if "actor" in operation.signature.parameters and not operation.logs_reading:
             arguments["actor"] = actor or self._actor
         if progress:
             arguments["progress"] = progress
@@ -170,7 +171,10 @@ class Memory(Operations):
         if not operation.is_query and "fact" in arguments:
             await self._confirm_facts_are_visible(arguments)
         cites = cited_channels if operation.cites_sources else lambda _: None
-        return await self.member_lists.run(run, repeatable=operation.is_query, cites=cites)
+        result = await self.member_lists.run(run, repeatable=operation.is_query, cites=cites)
+        if operation.logs_reading and (actor or not (operation.permission.per_channel and arguments["channel"])):
+            await self._run(note_reading, actor or self._actor, result)
+        return result
 
     async def _run(self, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
         call = partial(function, self.services, *args, **kwargs)
@@ -178,7 +182,7 @@ class Memory(Operations):
 
     async def _confirm_facts_are_visible(self, arguments: dict[str, Any]) -> None:
         """A change to a fact cannot run twice, so the right to see the fact is confirmed before it."""
-        if arguments["channel"] and await self.member_lists.are_kept():
+        if arguments.get("channel") and await self.member_lists.are_kept():
             for fact in filter(None, (arguments["fact"], arguments.get("other"))):
                 await self.history(fact, channel=arguments["channel"], speaker=arguments["speaker"])
 

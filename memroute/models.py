@@ -190,6 +190,7 @@ class Explanation(Result):
     loaded: list[str]
     shown: list[Source]
     withheld: list[Withheld]
+    causes: list[str] = Field(default=[], description="Names that meant nothing here, and why.")
     faults: list[str]
     rewritten: str | None = Field(default=None, description="The LLM's words for a question that matched weakly.")
 
@@ -254,6 +255,16 @@ class MessageRecord(Result):
     url: str | None = None
     parts: list[MessagePart] = Field(default=[], description="With its files. Empty if all is its author's own prose.")
     reactions: dict[str, int] = Field(default={}, description="How many reacted with each emoji.")
+    correction: str | None = Field(
+        default=None,
+        exclude_if=lambda text: text is None,
+        description="Its key points, if an operator corrected one. In a result for a chat, `text` is this too.",
+    )
+    fault: str | None = Field(
+        default=None,
+        exclude_if=lambda text: text is None,
+        description="Why the original cannot be read. `text` is then its key points.",
+    )
 
 
 class MessagePage(Result):
@@ -310,6 +321,7 @@ class Version(Result):
 class TopicRecord(Result):
     """One conversation in a channel."""
 
+    channel: str
     topic: int
     label: str = Field(description="Its opening sentence.")
     state: ConversationState | None = None
@@ -641,6 +653,7 @@ class Step(Result):
     other: str | None
     by: str | None
     text: str = Field(description="The sentence, or the ruling's reason.")
+    undone: bool = Field(default=False, description="The ruling was taken back, and no longer counts.")
     sources: list[Source]
 
 

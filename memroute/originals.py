@@ -1,13 +1,17 @@
 """Reads messages' texts from wherever they are: the store while hot, a segment once cold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
-from memroute.store import Connection, blocks
+from memroute.store import Connection, blocks, keypoints, messages
 from memroute.store.blocks import Block
+from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, Piece, Span, own_prose, pieces_of, spans_of
+from memroute.text.secrets import mask_keys
 from memroute.text.tokens import Trait
+
+Visible = Callable[[Sequence[StoredMessage]], list[StoredMessage]]
 
 
 def frame_of(block: Block) -> Frame | None:
@@ -19,8 +23,10 @@ def frame_of(block: Block) -> Frame | None:
 class Texts:
     """Reads message texts from the store or the cold store, within one transaction. Each cold block is read once."""
 
-    def __init__(self, connection: Connection, cold: ColdStore) -> None:
-        self._connection, self._cold = connection, cold
+    def __init__(self, connection: Connection, cold: ColdStore, visible: Visible = list) -> None:
+        """`visible` leaves out the messages that the reader may not see."""
+        self._connection, self._cold, self._visible = connection, cold, visible
+        self._points: dict[int, list[Point]] = {}  # by block
         self._cold_reads: dict[int, tuple[Block, Callable[[], list[Original]]]] = {}
 
     def expect(self, wanted: Iterable[StoredMessage]) -> None:
@@ -40,6 +46,31 @@ class Texts:
             if original.key == message.key:
                 return original.text
         raise DamagedSegmentError(str(block.segment), f"it lacks a message of block {block.number}")
+
+    def correction(self, message: StoredMessage) -> list[Point] | None:
+        """The message's key points, if an operator has corrected one. They then stand for it, except in an audit."""
+        if message.text is not None:
+            return None
+        if message.block not in self._points:
+            self._points[message.block] = keypoints.in_blocks(self._connection, [message.block])
+        points = [point for point in self._points[message.block] if point.message == message.key]
+        if not any(point.corrected for point in points):
+            return None
+        cited = messages.by_key(self._connection, {key for point in points for key in point.sources} - {message.key})
+        shown = {message.key, *(each.key for each in self._visible(cited))}
+        return [point for point in points if shown.issuperset(point.sources)]
+
+    def pieces(self, message: StoredMessage) -> list[Piece]:
+        """What the message says, as `pieces_in` cuts it, or its correction."""
+        if (points := self.correction(message)) is None:
+            return pieces_in(message, self.of(message))
+        return [Piece(point.origin, point.text) for point in points]
+
+    def prose(self, message: StoredMessage) -> str:
+        """Its author's own words, or their correction."""
+        if (points := self.correction(message)) is None:
+            return prose_in(message, self.of(message))
+        return mask_keys("\n".join(point.text for point in points if point.origin == OWN))
 
 
 def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[StoredMessage]) -> dict[int, str]:

@@ -53,6 +53,7 @@ def commands(server: Server, data: Path, scratch: Path, sample: Sample, variable
         yield run("remember", sample.subject, "site", "York", *_standpoint(sample))
         yield run("pin", sample.own_facts[4])
         yield run("improve", sample.own_facts[4], "coexist", "--other", sample.own_facts[5])
+        yield run("undo", sample.own_facts[4])
         yield run("forget", sample.own_facts[5], "--reason", "a test")
         for name in ("share", "unshare"):
             yield run(name, BUSY, "--to", sample.own)

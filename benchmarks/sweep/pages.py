@@ -9,7 +9,7 @@ import httpx
 
 from benchmarks import team
 from benchmarks.server import TOKEN, Server
-from benchmarks.sweep.calls import BUSY, READ, Call, Sample, covering, first_keypoint, operations
+from benchmarks.sweep.calls import BUSY, READ, SOON_AFTER, Call, Sample, covering, first_keypoint, operations
 from benchmarks.sweep.routes import send
 from memroute import Memory
 from memroute.server.console import create_console
@@ -39,6 +39,11 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
     yield page("/channels, searched", q="C1")
     yield page("/channel", id=BUSY)
     yield page("/channel, one person", id=BUSY, person=sample.person)
+    yield page("/channel/conversations", id=BUSY)
+    for path in ("/catch-up", "/digests", "/secrets"):
+        yield page(path)
+    yield form("/digests", channel=BUSY)
+    yield form("/digests/stop", channel=BUSY)
     yield page("/channel/audience", id=BUSY)
     yield page("/access/change, a share", type="share", subject=BUSY, kind="target", other=sample.own)
     yield page("/access/change, a trust", type="trust", subject=sample.own, other=team.TEAM)
@@ -57,6 +62,7 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
     yield form("/retry")
     yield confirm("/access/change", type="share", subject=sample.own, kind="target", other=BUSY)
     yield form("/conflicts", fact=sample.own_facts[2], other=sample.own_facts[3], action="coexist")
+    yield form("/fact/undo", id=sample.own_facts[2], at=SOON_AFTER, back="fact")
     yield form("/block/recompact", id=sample.own_block)
     keypoint = first_keypoint(server, sample.own_block)
     yield form("/block/correct", id=sample.own_block, keypoint=keypoint, text="The contract is signed.")

@@ -119,7 +119,9 @@ def _changes(api: _Api, sample: Sample) -> Iterator[Call]:
         "POST /v1/facts/remember", subject=sample.subject, attribute="site", value="Leeds", **sample.standpoint
     )
     yield api.change("POST /v1/facts/pin", fact=fact)
-    yield api.change("POST /v1/facts/improve", fact=fact, action="coexist", other=other)
+    yield api.change("POST /v1/facts/improve", fact=fact, action="contradict", other=other)
+    yield api.change("POST /v1/facts/settle", fact=fact, action="coexist", other=other)
+    yield api.change("POST /v1/facts/undo", fact=fact)
     yield api.change("POST /v1/facts/forget", fact=other, reason="a test")
     for path in ("subscribe", "unsubscribe"):
         yield api.change(f"POST /v1/{path}", channel=BUSY)

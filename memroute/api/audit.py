@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from memroute import clock
 from memroute.api.messages import numbers_in
@@ -48,10 +49,25 @@ def verify(services: Services, progress: Progress = no_progress) -> Verified:
         progress(checked, total)
 
 
-def audit_log(services: Services, cursor: str | None = None, limit: int = 50, action: str | None = None) -> AuditPage:
+def audit_log(
+    services: Services,
+    cursor: str | None = None,
+    limit: int = 50,
+    action: str | None = None,
+    *,
+    by: str | None = None,
+    about: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> AuditPage:
     [before] = numbers_in(cursor, 1) if cursor else [clock.END]
+    times = clock.to_micros(since) if since else clock.BEGINNING, clock.to_micros(until) if until else clock.END
     with services.database.read() as connection:
-        found = audit.page(connection, before, limit + 1, action)
+        with services.directory(connection) as directory:
+            actors, ids = (directory.person(each) if each else frozenset() for each in (by, about))
+            if room := directory.rooms.get(about or ""):
+                ids |= {each.address for each in room.with_former_ids}
+        found = audit.page(connection, before, limit + 1, action, actors=actors, ids=ids, times=times)
     records = [
         AuditRecord(at=clock.to_datetime(r.at), actor=r.actor, action=r.action, details=r.details) for r in found
     ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from memroute import clock
 from memroute.api.catchup import as_context
+from memroute.api.lookup import IdKind, looking_up
 from memroute.errors import NotFoundError
 from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
 from memroute.ingest import intake
@@ -92,12 +93,24 @@ def explain(services: Services, decision: str) -> Explanation:
     with services.database.read() as connection:
         exists, explanation = decisions.explanation(connection, decision)
     if explanation:
-        return Explanation.model_validate_json(explanation)
+        why = Explanation.model_validate_json(explanation)
+        return why.model_copy(update={"causes": [*_unknown_ids(services, why), *why.causes]})
     if exists:
         raise NotFoundError(f"the explanation of decision {decision} went with an erasure")
     raise NotFoundError(
         f"there is no decision {decision}; they are kept for {services.settings.decisions.keep_days:g} days"
     )
+
+
+def _unknown_ids(services: Services, why: Explanation) -> list[str]:
+    """A mistyped channel or speaker has no access, which would look like the work of the audience rule."""
+    asked: dict[IdKind, str] = {"channel": why.channel, "person": why.speaker}
+    with looking_up(services) as lookup:
+        return [
+            f"The {kind} {id} has never been seen{lookup.suggest(kind, id) or '.'}"
+            for kind, id in asked.items()
+            if not lookup.knows(kind, id)
+        ]
 
 
 def latest_decisions(services: Services, channel: str | None = None, limit: int = 20) -> list[Explanation]:

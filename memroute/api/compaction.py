@@ -1,28 +1,47 @@
 """Compaction on demand, and the operator's means to check and correct it."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from memroute import clock
+from memroute.api import fact_changes
 from memroute.api.messages import block_records, message_records, note_reading, versions_of
 from memroute.coldstore import Frame
 from memroute.compaction.compactor import CompactionRun, due
-from memroute.compaction.details import dropped_details
+from memroute.compaction.details import count_dropped, dropped_from_block
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
+from memroute.events import Stated
+from memroute.facts.statements import id_of, wording
+from memroute.ingest import edits
 from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress
 from memroute.originals import read_texts
 from memroute.router.explain import block_ids
+from memroute.router.passages import holds
 from memroute.services import LIBRARY, Services, no_progress
-from memroute.store import Connection, audit, blocks, channels, erasures, keypoints, messages, vectors
+from memroute.store import (
+    Connection,
+    audit,
+    blocks,
+    channels,
+    erasures,
+    extractions,
+    keypoints,
+    messages,
+    statements,
+    vectors,
+)
 from memroute.store.blocks import Block
+from memroute.store.statements import Statement
 from memroute.text.tokens import Trait
 
 _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
     Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 )
 _FAILURES_SHOWN = 20
+_CORRECTED = "its key point was corrected"
 
 
 def compact(
@@ -63,7 +82,8 @@ def restore_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bl
                 connection, {key: text.encode() for key, text in read_texts(connection, services.cold, frozen).items()}
             )
             vectors.enqueue(connection, ((m.at, m.key) for m in frozen if m.traits & Trait.SUBSTANCE.value))
-            keypoints.remove(connection, [point.key for point in keypoints.in_blocks(connection, [found.key])])
+            points = keypoints.in_blocks(connection, [found.key])
+            keypoints.remove(connection, [point.key for point in points])
             erasures.mark_stale(connection, [found.segment] if found.segment else [])
             held_until = clock.now() + round(services.settings.compaction.after_days * clock.DAY)
             blocks.change(
@@ -71,6 +91,7 @@ def restore_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bl
                 [{"block": found.key, "held_until": held_until, "generator": None, **dict.fromkeys(Frame._fields)}],
             )
             blocks.refresh(connection, [found.key])
+            _read_again(services, connection, {point.message for point in points if point.corrected})
             audit.record(connection, actor, "restore-block", block=block)
             [record] = block_records(services, connection, block.rpartition("#")[0], [find_block(connection, block)])
         services.segments.sweep()
@@ -84,11 +105,40 @@ def correct_keypoint(services: Services, block: str, keypoint: int, text: str, *
         raise InvalidInputError(f"text: {describe_problems(error.errors())}") from None
     with services.write() as connection:
         found = find_block(connection, block)
-        if keypoint not in {point.key for point in keypoints.in_blocks(connection, [found.key])}:
+        point = next((each for each in keypoints.in_blocks(connection, [found.key]) if each.key == keypoint), None)
+        if point is None:
             raise NotFoundError(f"{block} has no key point {keypoint}; `memroute audit` shows their numbers")
+        if text == point.text:
+            raise InvalidInputError("text: is what the key point says already")
         keypoints.correct(connection, keypoint, text)
+        _read_again(services, connection, [point.message])
+        if keypoints.awaits_review(connection, found.key):
+            said = messages.in_blocks(connection, [found.key])
+            texts, points = read_texts(connection, services.cold, said), keypoints.in_blocks(connection, [found.key])
+            keypoints.queue_reviews(connection, {found.key: count_dropped(said, texts, points)})
         audit.record(connection, actor, "correct", block=block, keypoint=keypoint)
-        return block_records(services, connection, block.rpartition("#")[0], [found])[0]
+        given = [each for each in statements.of_messages(connection, [point.message]) if each.given]
+        [record] = block_records(services, connection, block.rpartition("#")[0], [found])
+    for statement in given:
+        _correct_remembered_fact(services, statement, text, actor)
+    return record
+
+
+def _read_again(services: Services, connection: Connection, keys: Collection[int]) -> None:
+    if said := messages.by_key(connection, keys):
+        edits.after_correction(connection, services.recorder, services.cold, said, announce=True)
+        if services.fact_reader:
+            extractions.accept(connection, {message.block for message in said}, clock.now())
+
+
+def _correct_remembered_fact(services: Services, statement: Statement, text: str, actor: str) -> None:
+    """Such a fact was given field by field, so no reader would find the new value in its message."""
+    fact, id = Stated.model_validate_json(statement.given or b""), id_of(statement.key)
+    label = wording(fact).removesuffix(fact.value)
+    if text.startswith(label):
+        fact_changes.improve(services, id, "supersede", value=text.removeprefix(label), reason=_CORRECTED, actor=actor)
+    elif not holds(text, fact.value):
+        fact_changes.improve(services, id, "retract", reason=_CORRECTED, actor=actor)
 
 
 def audit_block(services: Services, block: str, *, actor: str = LIBRARY) -> BlockAudit:
@@ -101,14 +151,17 @@ def audit_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bloc
         except StorageError as error:
             originals, fault = [], str(error)
         versions = versions_of(connection, said)
-    note_reading(services, actor, originals)
-    audited = []
-    for original in originals:
-        kept = [point.text for point in record.keypoints if original.id in point.messages]
-        dropped = dropped_details(original.text, "\n".join(kept)) if found.generator else []
-        audited.append(
-            AuditedMessage(**dict(original), cited=bool(kept), dropped=dropped, versions=versions.get(original.id, []))
+    note_reading(services, actor, record)
+    texts = [text for point in record.keypoints for text in (point.text, point.speaker)]
+    audited = [
+        AuditedMessage(
+            **dict(original),
+            cited=any(original.id in point.messages for point in record.keypoints),
+            dropped=dropped_from_block(original.text, texts) if found.generator else [],
+            versions=versions.get(original.id, []),
         )
+        for original in originals
+    ]
     return BlockAudit(block=record, segment=found.segment, fault=fault, originals=audited)
 
 

@@ -64,7 +64,7 @@ def remember(
         raise InvalidInputError("subject: should not be empty, unless there is a speaker for it to mean")
     if by_model and speaker and not fact.subject.strip():
         fact = fact.model_copy(update={"subject": speaker})
-    return _state(services, fact, channel, speaker, _author(speaker, actor, by_model), actor, id, at)
+    return _state(services, fact, channel, speaker, author_of(speaker, actor, by_model), actor, id, at)
 
 
 def improve(
@@ -96,7 +96,7 @@ def improve(
         stated = resolved.best if channel else _most_widely_read(services, resolved)
         [described] = describe(viewer, [resolved])
         home = channel or services.checker.room(stated.channel).address
-    author, adds = _author(speaker, actor, by_model), action != "supersede"
+    author, adds = author_of(speaker, actor, by_model), action != "supersede"
     if (
         by_model
         and action == "supersede"
@@ -134,7 +134,7 @@ def forget(
     """Retire a fact from contexts, cards and the graph. Its messages and history stay: this is no erasure."""
     if not reason.strip():
         raise InvalidInputError("reason: should not be empty")
-    return _rule(services, fact, "forget", None, reason, channel, speaker, _author(speaker, actor, by_model), actor)
+    return _rule(services, fact, "forget", None, reason, channel, speaker, author_of(speaker, actor, by_model), actor)
 
 
 def pin(
@@ -148,7 +148,7 @@ def pin(
 ) -> Fact:
     """A pinned fact does not fade and is never archived."""
     return _rule(
-        services, fact, "pin" if pinned else "unpin", None, "", channel, speaker, _author(speaker, actor), actor
+        services, fact, "pin" if pinned else "unpin", None, "", channel, speaker, author_of(speaker, actor), actor
     )
 
 
@@ -191,7 +191,7 @@ def _record_sources(services: Services, stated: Statement, channel: str, by_mode
     return id
 
 
-def _author(speaker: str | None, actor: str, by_model: bool = False) -> str:
+def author_of(speaker: str | None, actor: str, by_model: bool = False) -> str:
     return ASSISTANT if by_model else speaker or f"operator:{actor}"
 
 
@@ -261,15 +261,13 @@ def _rule(
             return describe(viewer, [resolved])[0]
         at = clock.to_datetime(max(clock.now(), resolved.members[-1].at + 1))  # a platform's clock may be ahead
         decided = {"action": action, "other": other, "reason": reason, "author": author, "at": at}
-        made = [
-            checked(events.Ruling, **named, **decided, within=channel) for named in _statements_of(viewer, resolved)
-        ]
+        made = [checked(events.Ruling, **named, **decided, within=channel) for named in statements_of(viewer, resolved)]
     ingest(services, made, actor=actor)
     with viewing(services, channel, speaker) as viewer:
         return describe(viewer, [find_fact(viewer, fact)])[0]
 
 
-def _statements_of(viewer: Viewer, resolved: ResolvedFact) -> Sequence[dict[str, str]]:
+def statements_of(viewer: Viewer, resolved: ResolvedFact) -> Sequence[dict[str, str]]:
     """A ruling names each, since another audience may see only some of them."""
     members = (
         resolved.members

@@ -18,7 +18,7 @@ from memroute.facts.statements import claim_of, draft, utterance_of
 from memroute.ingest.edits import read_again
 from memroute.llm import Llm, LlmError
 from memroute.models import ExtractionJob, JobState, Progress
-from memroute.originals import prose_in, read_texts
+from memroute.originals import Texts
 from memroute.router.explain import block_ids
 from memroute.services import Services, no_progress
 from memroute.store import blocks, channels, extractions, messages, statements
@@ -92,8 +92,8 @@ def _run(services: Services, reader: Reader, job: Job) -> None:
         members = sorted(messages.in_blocks(connection, [job.block]), key=messages.chronological)
         given = statements.given_by(connection, [message.key for message in members])
         unread = [m for m in members if m.key not in given and not m.assistant]
-        originals, masker = read_texts(connection, services.cold, unread), services.router.masker(connection)
-        said = [utterance_of(m, prose) for m in unread if (prose := masker.mask(prose_in(m, originals[m.key]), m))]
+        originals, masker = Texts(connection, services.cold), services.router.masker(connection)
+        said = [utterance_of(m, prose) for m in unread if (prose := masker.mask(originals.prose(m), m))]
     findings = reader.read(said, _known_facts(services, address, unread)) if said else []
     drafts = sorted(
         (draft(address, each, StatementOrigin.LLM) for each in findings), key=lambda each: each.statement.order

@@ -1,11 +1,13 @@
 """Lists, searches and opens stored messages, blocks and topics. Each reading of originals goes in the audit log."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import accumulate, islice
-from typing import Unpack
+from typing import NamedTuple, Unpack
+
+from pydantic import BaseModel
 
 from memroute import clock
 from memroute.api.chat import ingest
@@ -14,7 +16,7 @@ from memroute.api.reading import Filters, reading_for, resolve_filters
 from memroute.catchup.conversations import Conversation, Transcript
 from memroute.catchup.layout import title_of
 from memroute.catchup.selection import MessageFilter, latest, select
-from memroute.errors import InvalidInputError, NotFoundError
+from memroute.errors import InvalidInputError, NotFoundError, StorageError
 from memroute.events import Regroup
 from memroute.masking import Masker
 from memroute.models import (
@@ -31,7 +33,7 @@ from memroute.models import (
     Version,
     checked,
 )
-from memroute.originals import read_texts
+from memroute.originals import Texts, Visible, read_texts
 from memroute.router.explain import block_ids
 from memroute.router.name_resolution import narrowed_to_channel
 from memroute.router.prompt import one_line
@@ -41,8 +43,10 @@ from memroute.router.read_context import ReadContext
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, audit, blocks, channels, keypoints, messages, reactions, state
 from memroute.store.blocks import Block
+from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
-from memroute.text.parts import OWN, credit, unpack, web_link
+from memroute.text.parts import OWN, Piece, credit, unpack, web_link
+from memroute.text.tokens import UNSPACED
 
 _PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
 _MOST_FILTERED, _MOST_RANKED = 10_000, 400  # the latest messages that meet a search's filters, and the best of those
@@ -85,10 +89,16 @@ def list_versions(services: Services, channel: str, id: str, *, actor: str = LIB
 
 
 def list_topics(services: Services, channel: str, limit: int = 30) -> list[TopicRecord]:
+    with services.database.read() as connection:
+        topics = blocks.latest_topics(connection, channels.key_of(connection, channel), limit)
+    return topic_records(services, topics)
+
+
+def topic_records(services: Services, topics: Collection[int]) -> list[TopicRecord]:
+    """The latest first."""
     with reading_for(services, None, None) as reader:
-        topics = blocks.latest_topics(reader.connection, channels.key_of(reader.connection, channel), limit)
         transcript = Transcript(reader, services.cold, services.router.faults)
-        records = [_topic_record(reader, each) for each in transcript.read(topics, untitled=True)]
+        records = [_topic_record(reader, each) for each in transcript.read(sorted(topics), untitled=True)]
     return sorted(records, key=lambda record: record.last_at, reverse=True)
 
 
@@ -113,7 +123,13 @@ def search(
         weights = query.search_weights(reader) if filtered else {}
         also = nlargest(_MOST_RANKED, filtered, lambda m: sum(w for t, w in weights.items() if f" {t} " in m.terms))
         ranking = rank(reader, query, 50 * limit, also=also)
-        shares, matching, in_thread = ranking.shares, ranking.matching(), {m.key for m in filtered}
+        shares, in_thread = ranking.shares, {m.key for m in filtered}
+        # A Chinese word is also found inside a longer one, as 茶 in 喝茶.
+        chinese = [term for term in query.weights if UNSPACED.match(term)]
+        matching = [
+            is_match or any(term in message.terms for term in chinese)
+            for message, is_match in zip(ranking.messages, ranking.matching(), strict=True)
+        ]
         best = [
             position
             for position in (-shares).argsort().tolist()
@@ -121,7 +137,8 @@ def search(
             if wanted.thread is None or found.key in in_thread
         ]
         best = [position for position in best[:limit] if shares[position] >= _FAINTEST * shares[best[0]]]
-        records = message_records(services, reader.connection, [ranking.messages[p] for p in best], reader.masker)
+        hits, visible = [ranking.messages[position] for position in best], reader.visible if channel else None
+        records = readable_records(services, reader.connection, hits, reader.masker, visible)
     note_reading(services, actor, records)
     return [
         Match(**dict(record), score=round(shares[position], 4)) for position, record in zip(best, records, strict=True)
@@ -142,7 +159,9 @@ def browse(
     with reading_for(services, channel, speaker) as reader:
         found = list(islice(select(reader, resolve_filters(reader, filters), (at, key)), limit + 1))
         page = _within_page_size(found[:limit])
-        records = message_records(services, reader.connection, page, reader.masker)
+        records = readable_records(
+            services, reader.connection, page, reader.masker, reader.visible if channel else None
+        )
     note_reading(services, actor, records)
     return MessagePage(messages=records, next=f"{page[-1].at}_{page[-1].key}" if len(page) < len(found) else None)
 
@@ -174,7 +193,9 @@ def originals(
             block = [other for other in near if other.block == message.block]
             place = block.index(message)
             shown.update(block[max(0, place - around) : place + around + 1])
-        records = message_records(services, connection, sorted(shown, key=messages.chronological), reader.masker)
+        records = readable_records(
+            services, connection, sorted(shown, key=messages.chronological), reader.masker, reader.visible
+        )
     note_reading(services, actor, records)
     return records
 
@@ -182,10 +203,66 @@ def originals(
 def message_records(
     services: Services, connection: Connection, found: Sequence[StoredMessage], masker: Masker | None = None
 ) -> list[MessageRecord]:
-    """Without a masker, the originals whole, as auditors read them."""
+    """The originals, whole unless there is a masker. Raises a StorageError if one cannot be read."""
     masker = masker or Masker(connection, services.cold, enabled=False)
     texts = read_texts(connection, services.cold, found)
-    reacted = reactions.counts(connection, texts, clock.END)
+    contents = {
+        m.key: _Content(masker.mask(unpack(texts[m.key], m.markup).text, m), masker.pieces(m, texts[m.key]))
+        for m in found
+    }
+    return _records(services, connection, found, contents)
+
+
+def readable_records(
+    services: Services,
+    connection: Connection,
+    found: Sequence[StoredMessage],
+    masker: Masker | None = None,
+    visible: Visible | None = None,
+) -> list[MessageRecord]:
+    """Like `message_records`, but key points stand in for an original that cannot be read.
+
+    With `visible`, the records are for a chat, where a correction takes the place of its original. Without, it is given
+    beside the original.
+    """
+    masker = masker or Masker(connection, services.cold, enabled=False)
+    texts, contents, faults = Texts(connection, services.cold, visible or list), {}, dict[int, str]()
+    texts.expect(found)
+
+    def of_points(message: StoredMessage, points: Sequence[Point]) -> _Content:
+        pieces = [Piece(masker.mask_origin(p.origin, message), masker.mask(p.text, message)) for p in points]
+        return _Content("\n".join(piece.text for piece in pieces), pieces)
+
+    for m in found:
+        points = texts.correction(m)
+        correction = None if points is None else of_points(m, points)
+        if correction and visible:
+            contents[m.key] = correction._replace(correction=correction.text)
+            continue
+        try:
+            if m.text is None and m.block in faults:
+                raise StorageError(faults[m.block])  # asking a bucket that is away again would only wait again
+            text = texts.of(m)
+            content = _Content(masker.mask(unpack(text, m.markup).text, m), masker.pieces(m, text))
+        except StorageError as error:
+            faults[m.block] = services.router.faults["cold store"] = str(error)
+            own = [point for point in keypoints.in_blocks(connection, [m.block]) if list(point.sources) == [m.key]]
+            content = of_points(m, own)._replace(fault=str(error))
+        contents[m.key] = content._replace(correction=correction and correction.text)
+    return _records(services, connection, found, contents)
+
+
+class _Content(NamedTuple):
+    text: str
+    pieces: list[Piece]
+    correction: str | None = None
+    fault: str | None = None
+
+
+def _records(
+    services: Services, connection: Connection, found: Sequence[StoredMessage], contents: Mapping[int, _Content]
+) -> list[MessageRecord]:
+    reacted = reactions.counts(connection, contents, clock.END)
     with services.directory(connection):
         ids = block_ids(connection, services.checker, {message.block for message in found})
     return [
@@ -195,21 +272,22 @@ def message_records(
             author=m.author,
             name=m.name or None,
             role="assistant" if m.assistant else "user",
-            text=masker.mask(unpack(texts[m.key], m.markup).text, m),
+            text=contents[m.key].text,
             at=clock.to_datetime(m.at),
             topic=m.topic,
             block=ids[m.block],
             tier="cold" if m.text is None else "hot",
             url=web_link(m.url),
-            parts=_parts_of(m, texts[m.key], masker),
+            parts=_parts(contents[m.key].pieces),
             reactions=reacted.get(m.key, {}),
+            correction=contents[m.key].correction,
+            fault=contents[m.key].fault,
         )
         for m in found
     ]
 
 
-def _parts_of(message: StoredMessage, text: str, masker: Masker) -> list[MessagePart]:
-    pieces = masker.pieces(message, text)
+def _parts(pieces: Sequence[Piece]) -> list[MessagePart]:
     if all(origin == OWN for origin, _ in pieces):
         return []
     return [MessagePart(kind=kind, text=words, name=name, url=web_link(url)) for (kind, name, url), words in pieces]
@@ -259,10 +337,32 @@ def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[
     return versions
 
 
-def note_reading(services: Services, actor: str, records: Sequence[MessageRecord]) -> None:
-    if records:
-        with services.write() as connection:
-            audit.record(connection, actor, "read", blocks=sorted({record.block for record in records}))
+def note_reading(services: Services, actor: str, result: object) -> None:
+    """Log which blocks a result shows words of, whether as messages, key points or facts."""
+    read, cited = set[str](), defaultdict[str, set[str]](set)
+    for model in _models_in(result):
+        match model:
+            case MessageRecord(block=block) | BlockRecord(id=block):
+                read.add(block)
+            case Source(channel=channel, id=id) | TopicRecord(channel=channel, first_message=id):
+                cited[channel].add(id)
+    if not (read or cited):
+        return
+    with services.write() as connection:
+        keys = channels.keys_of(connection, cited)
+        said = [m for channel, key in keys.items() for m in messages.by_id(connection, key, cited[channel]).values()]
+        with services.directory(connection):
+            read.update(block_ids(connection, services.checker, {message.block for message in said}).values())
+        if read:
+            audit.record(connection, actor, "read", blocks=sorted(read))
+
+
+def _models_in(value: object) -> Iterator[BaseModel]:
+    if isinstance(value, BaseModel):
+        yield value
+        value = list(vars(value).values())
+    for each in value if isinstance(value, list | tuple) else ():
+        yield from _models_in(each)
 
 
 def numbers_in(cursor: str, count: int) -> list[int]:
@@ -276,6 +376,7 @@ def _topic_record(reader: ReadContext, conversation: Conversation) -> TopicRecor
     said, title = conversation.messages, conversation.title
     names = {message.author: message.name for message in said if not message.assistant}
     return TopicRecord(
+        channel=reader.checker.room(said[0].channel).address,
         topic=said[0].topic,
         label=title_of(one_line(reader.masker.mask(title.text, title.message))) if title else "",
         state=conversation.state,

@@ -337,7 +337,7 @@ class Operations:
         Remembering a fact again changes nothing while it still holds. Neither does a repeat of `id`.
         """
 
-    @operation("POST", "facts/recall", READ_IN_CHANNEL, "facts.recall", under="facts", is_query=True)
+    @operation("POST", "facts/recall", READ_IN_CHANNEL, "facts.recall", under="facts", is_query=True, logs_reading=True)
     async def recall(
         self,
         text: Text = "",
@@ -350,6 +350,7 @@ class Operations:
         limit: Limit = 20,
         channel: Audience = None,
         speaker: Speaker = None,
+        actor: str | None = None,
     ) -> list[models.Fact]:
         """The facts that hold now, or held at `as_of`, for a question (`text`) or a name (`subject`).
 
@@ -378,6 +379,22 @@ class Operations:
         brings back the value before it.
         """
 
+    @operation("POST", "facts/settle", OPERATOR, "rulings.settle_conflict")
+    async def settle_conflict(
+        self, fact: FactId, other: FactId, action: Literal["supersede", "coexist", "merge"], *, actor: str | None = None
+    ) -> models.History:
+        """Rule on a pair from `conflicts`, as `improve` does; `supersede` keeps `other`.
+
+        It raises a `StaleError` if somebody has settled the pair meanwhile.
+        """
+
+    @operation("POST", "facts/undo", OPERATOR, "rulings.undo_ruling")
+    async def undo_ruling(self, fact: FactId, at: When = None, *, actor: str | None = None) -> models.History:
+        """Take back the latest ruling on a fact, or the one that its history shows `at` that time.
+
+        A new value that came with the ruling is a fact of its own, and stays until you retract it.
+        """
+
     @operation("POST", "facts/forget", WRITE_IN_CHANNEL, "fact_changes.forget")
     async def forget(
         self,
@@ -403,25 +420,41 @@ class Operations:
     ) -> models.Fact:
         """Keep a fact from fading and from being archived. `pinned=False` undoes that."""
 
-    @operation("POST", "facts/history", READ_IN_CHANNEL, "facts.history", is_query=True)
-    async def history(self, fact: FactId, *, channel: Audience = None, speaker: Speaker = None) -> models.History:
+    @operation("POST", "facts/history", READ_IN_CHANNEL, "facts.history", is_query=True, logs_reading=True)
+    async def history(
+        self, fact: FactId, *, channel: Audience = None, speaker: Speaker = None, actor: str | None = None
+    ) -> models.History:
         """Every value that came before or after this fact, and who said or ruled what, when and where."""
 
-    @operation("GET", "facts/conflicts", READ_IN_CHANNEL, "facts.conflicts", under="conflicts", is_query=True)
+    @operation(
+        "GET",
+        "facts/conflicts",
+        READ_IN_CHANNEL,
+        "facts.conflicts",
+        under="conflicts",
+        is_query=True,
+        logs_reading=True,
+    )
     async def conflicts(
-        self, *, limit: Limit = 50, channel: Audience = None, speaker: Speaker = None
+        self, *, limit: Limit = 50, channel: Audience = None, speaker: Speaker = None, actor: str | None = None
     ) -> list[models.Conflict]:
         """Pairs of values that both stand because neither surely replaces the other. `improve` settles one."""
 
-    @operation("POST", "facts/card", READ_IN_CHANNEL, "entities.card", is_query=True)
+    @operation("POST", "facts/card", READ_IN_CHANNEL, "entities.card", is_query=True, logs_reading=True)
     async def card(
-        self, name: Name | None = None, *, as_of: AsOf = None, channel: Audience = None, speaker: Speaker = None
+        self,
+        name: Name | None = None,
+        *,
+        as_of: AsOf = None,
+        channel: Audience = None,
+        speaker: Speaker = None,
+        actor: str | None = None,
     ) -> models.Card:
         """What is known of a person or a thing; without `name`, of the speaker."""
 
-    @operation("POST", "facts/graph", READ_IN_CHANNEL, "entities.graph", is_query=True)
+    @operation("POST", "facts/graph", READ_IN_CHANNEL, "entities.graph", is_query=True, logs_reading=True)
     async def graph(
-        self, name: Name, *, hops: int = 3, channel: Audience = None, speaker: Speaker = None
+        self, name: Name, *, hops: int = 3, channel: Audience = None, speaker: Speaker = None, actor: str | None = None
     ) -> models.Graph:
         """The relations around an entity, and who and what a change to it would affect."""
 
@@ -502,12 +535,16 @@ class Operations:
     async def versions(self, channel: Address, id: MessageId, *, actor: str | None = None) -> list[models.Version]:
         """Every text that a message has had, oldest first."""
 
-    @operation("GET", "blocks", OPERATOR_OR_AUDITOR, "messages.list_blocks")
-    async def blocks(self, channel: Address, cursor: str | None = None) -> models.BlockPage:
+    @operation("GET", "blocks", OPERATOR_OR_AUDITOR, "messages.list_blocks", logs_reading=True)
+    async def blocks(
+        self, channel: Address, cursor: str | None = None, *, actor: str | None = None
+    ) -> models.BlockPage:
         """One page of a channel's blocks, with their key points. Pass its `next` as the next `cursor`."""
 
-    @operation("GET", "topics", OPERATOR_OR_AUDITOR, "messages.list_topics", under="topics")
-    async def topics(self, channel: Address, limit: Limit = 30) -> list[models.TopicRecord]:
+    @operation("GET", "topics", OPERATOR_OR_AUDITOR, "messages.list_topics", under="topics", logs_reading=True)
+    async def topics(
+        self, channel: Address, limit: Limit = 30, *, actor: str | None = None
+    ) -> list[models.TopicRecord]:
         """A channel's topics, the latest first."""
 
     @operation("POST", "topics/merge", OPERATOR, "messages.merge_topics")
@@ -755,7 +792,7 @@ class Operations:
     async def correct_keypoint(
         self, block: Address, keypoint: int, text: Text, *, actor: str | None = None
     ) -> models.BlockRecord:
-        """Replace a key point's text. The router then serves it in place of the original."""
+        """Replace a key point's text. Its message's key points then stand in for the original everywhere."""
 
     @operation("GET", "audit", OPERATOR_OR_AUDITOR, "compaction.audit_block")
     async def audit(self, block: Address, *, actor: str | None = None) -> models.BlockAudit:
@@ -767,9 +804,20 @@ class Operations:
 
     @operation("GET", "log", OPERATOR_OR_AUDITOR, "audit.audit_log")
     async def audit_log(
-        self, cursor: str | None = None, limit: LargeLimit = 50, action: Name | None = None
+        self,
+        cursor: str | None = None,
+        limit: LargeLimit = 50,
+        action: Name | None = None,
+        *,
+        by: Annotated[Name | None, Field(description="A token's name, or a person who used a chat command.")] = None,
+        about: Annotated[Name | None, Field(description="The id of a block, a channel, a person or a team.")] = None,
+        since: When = None,
+        until: When = None,
     ) -> models.AuditPage:
-        """One page of who did what, newest first. Pass its `next` as the next `cursor`."""
+        """One page of who did what, newest first. Pass its `next` as the next `cursor`.
+
+        A person stands for all their linked identities, and a channel for its blocks too.
+        """
 
     # Erasure
 

@@ -78,6 +78,7 @@ class Operation:
     under: str | None
     is_query: bool
     cites_sources: bool
+    logs_reading: bool
 
     @cached_property
     def request(self) -> type[BaseModel]:
@@ -110,6 +111,7 @@ def operation(
     under: str | None = None,
     is_query: bool = False,
     cites_sources: bool = True,
+    logs_reading: bool = False,
 ) -> Callable[[Method], Method]:
     """Registers a method of `Operations`, and gives it a body that validates the arguments and calls `_call`.
 
@@ -119,6 +121,9 @@ def operation(
 
     `is_query` marks a read under the audience rule, which can run again if a member list turns out to be wrong. If
     its result does not name the channels that it comes from, set `cites_sources` to False.
+
+    `logs_reading` marks a result that quotes people. The method then takes an `actor`, and the function does not. The
+    reading goes in the audit log, unless it is a bot's for a chat.
     """
 
     def declare(declared: Method) -> Method:
@@ -126,7 +131,7 @@ def operation(
         if not (permission.roles and doc):
             raise TypeError(f"the operation {name} needs a role and a docstring")
         OPERATIONS[name] = entry = Operation(
-            name, doc, signature, verb, path, permission, implementation, under, is_query, cites_sources
+            name, doc, signature, verb, path, permission, implementation, under, is_query, cites_sources, logs_reading
         )
 
         @wraps(declared)

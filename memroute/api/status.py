@@ -45,9 +45,19 @@ def status(services: Services) -> Status:
 def _cold_size(services: Services) -> tuple[int, dict[str, str]]:
     try:
         services.cold.check()  # which gives up sooner than a listing
-        return sum(services.cold.segments().values()), {}
+        cited, there = _cited_segments(services), services.cold.segments()
     except StorageError as error:
         return 0, {"cold store": str(error)}
+    missing = cited - {file.partition("#")[0] for file in there}
+    if missing and (missing := missing & _cited_segments(services)):  # an erasure may have replaced one meanwhile
+        fault = f"{len(missing):,} missing, such as {min(missing)}. Their blocks are served from key points"
+        return sum(there.values()), {"cold segments": fault}
+    return sum(there.values()), {}
+
+
+def _cited_segments(services: Services) -> set[str]:
+    with services.database.read() as connection:
+        return set(blocks.segments(connection))
 
 
 def _waiting_on_redis(services: Services) -> tuple[int, dict[str, str]]:

@@ -35,6 +35,11 @@ class Audience:
         return self._outside(self.room.team, people) if self.room.team else people
 
     @property
+    def unlisted_speaker(self) -> str | None:
+        """The speaker, if the channel lists none of their identities."""
+        return next((each for each in self._speaker if self.directory.person(each).isdisjoint(self.room.joined)), None)
+
+    @property
     def is_listed(self) -> bool:
         """Whether this channel's readers are known, and there is at least one."""
         if self.room.team:
@@ -163,7 +168,8 @@ _UNTRACED = Obstacle(
 def obstacle(audience: Audience, source: Room) -> Obstacle:
     """Why some or all of `source` cannot be shown to this audience."""
     here, there = audience.room.address, source.address
-    share = shlex.join(["memroute", "share", there, "--to", here])
+    if_new = [] if here in audience.directory.rooms else ["--allow-unknown"]
+    share = shlex.join(["memroute", "share", there, "--to", here, *if_new])
     if closed := next((room for room in (source, audience.room) if room.is_closed), None):
         return Obstacle("closed-channel", f"{closed.address} is closed: the bot has lost its access to it", "")
     if source is not audience.room and audience.reach(source) == WHOLE:
@@ -175,7 +181,7 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
     if audience.room.readers == "open":
         why = "was never declared" if audience.room.declared_at is None else "is open"
         if source.team:
-            share = shlex.join(["memroute", "trust", here, "--team", source.team])
+            share = shlex.join(["memroute", "trust", here, "--team", source.team, *if_new])
         return Obstacle("open-channel", f"{here} {why}, so nobody can list who reads it", share)
     if not audience.is_listed:
         return Obstacle("empty-audience", f"{audience.room.team or here} has no listed members", share)
@@ -187,6 +193,11 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
         (strangers if since == END else late).append(min(person))
         if len(strangers) > _BLOCKERS_COUNTED:
             break
+    if (speaker := audience.unlisted_speaker) and Audience(audience.directory, audience.room, None).reach(
+        source
+    ) < audience.reach(source):
+        reason = f"the speaker {speaker} is not listed in {here}, and cannot read all that its listed readers can"
+        return Obstacle("unlisted-speaker", reason, share)
     if strangers:
         return _obstacle_with_names("not-a-reader", strangers, f"can read {here} but not {there}", share)
     if late:

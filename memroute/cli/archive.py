@@ -167,12 +167,19 @@ async def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> Non
 async def log(
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    action: Annotated[str | None, typer.Option(help="Such as read, share or erase.")] = None,
+    by: Annotated[str | None, typer.Option(help="A token's name, or a person's identity.")] = None,
+    about: Annotated[str | None, typer.Option(help="The id of a block, a channel, a person or a team.")] = None,
+    since: Annotated[str | None, typer.Option(help="A date or time.")] = None,
+    until: Annotated[str | None, typer.Option(help="A date or time; entries before it.")] = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Show who did what, newest first."""
     async with reading(data) as memory:
-        emit(await memory.audit_log(cursor, limit), as_json, _show_log)
+        start, end = typed_time(since, "--since"), typed_time(until, "--until")
+        page = await memory.audit_log(cursor, limit, action, by=by, about=about, since=start, until=end)
+        emit(page, as_json, _show_log)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -133,6 +133,13 @@ async def improve(
 
 
 @app.command(rich_help_panel=_PANEL)
+async def undo(fact: FactId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Take back the latest ruling on a fact."""
+    with opened(data) as memory:
+        emit(await memory.undo_ruling(fact), as_json, show_history)
+
+
+@app.command(rich_help_panel=_PANEL)
 async def forget(
     fact: FactId,
     reason: Annotated[str, typer.Option(help="Kept in its history.")],
@@ -304,7 +311,10 @@ def _show_mentions(title: str, mentions: list["Mention"]) -> None:
 def show_history(history: "History") -> None:
     show_facts(history.facts)
     say()
-    rows = ((day(s.at), s.action, s.fact, s.by or "", s.text, _cited(s.sources)) for s in history.steps)
+    rows = (
+        (day(s.at), s.action + " (undone)" * s.undone, s.fact, s.by or "", s.text, _cited(s.sources))
+        for s in history.steps
+    )
     table(("at", "step", "fact", "by", "words", "sources"), rows)
 
 

@@ -148,6 +148,7 @@ def _show_explanation(why: "Explanation", data: Path) -> None:
         "Need from": _reasons(dict(sorted(why.trigger.signals.items(), key=lambda pair: -abs(pair[1]))[:5])),
         "Outcome": why.trigger.reason,
         "Loaded": ", ".join(why.loaded) or "nothing",
+        "Causes": " ".join(why.causes),
         "Faults": "; ".join(why.faults),
     }
     for name, value in facts.items():

@@ -12,7 +12,7 @@ from apscheduler.triggers.cron import CronTrigger
 from memroute import clock
 from memroute.coldstore import ColdStore, DamagedSegmentError, Original
 from memroute.compaction import llm_keypoints
-from memroute.compaction.details import dropped_details
+from memroute.compaction.details import count_dropped
 from memroute.compaction.keypoints import GENERATOR, SourceMessage, pick_keypoints
 from memroute.compaction.segments import Segments
 from memroute.errors import InvalidInputError, describe_fault, stack_of
@@ -26,7 +26,6 @@ from memroute.store.blocks import Block
 from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import Piece, credit
-from memroute.text.secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +133,9 @@ class Compactor:
             masker = Masker(connection, self.cold, enabled=self.mask_secrets)
             pieces = {m.key: masker.pieces(m, texts[m.key]) for said in members.values() for m in said}
             addresses = channels.addresses_of(connection, {block.channel for block in read.values()})
+            earlier = defaultdict(list)
+            for point in keypoints.in_blocks(connection, read):
+                earlier[point.block].append(point)
         points, dropped = {}, {}
         for key, said in sorted(members.items(), key=lambda item: read[item[0]].held_until):
             if self._should_stop(outcome):
@@ -142,7 +144,7 @@ class Compactor:
             self.priorities.ingesting.wait_if_busy()
             try:
                 points[key] = self._keypoints(key, said, pieces)
-                dropped[key] = sum(_count_dropped(m.key, without_secrets(texts[m.key]), points[key]) for m in said)
+                dropped[key] = count_dropped(said, texts, _with_corrections(points[key], earlier[key]))
             except LlmError as error:
                 log.warning(
                     "block %s#%s waits for a later run: %s", addresses[read[key].channel], read[key].number, error
@@ -219,9 +221,10 @@ class Compactor:
         )
 
 
-def _count_dropped(message: int, text: str, points: Sequence[Point]) -> int:
-    kept = "\n".join(point.text for point in points if message in point.sources)
-    return 0 if text in kept else len(dropped_details(text, kept))
+def _with_corrections(new: Sequence[Point], earlier: Sequence[Point]) -> list[Point]:
+    """A message with a corrected key point keeps all the points that it had."""
+    corrected = {point.message for point in earlier if point.corrected}
+    return [*(p for p in earlier if p.message in corrected), *(p for p in new if p.message not in corrected)]
 
 
 def _original(m: StoredMessage, addresses: Mapping[int, str], texts: Mapping[int, str]) -> Original:

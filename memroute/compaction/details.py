@@ -1,15 +1,21 @@
 """Finds the names, numbers and dates in one text that another text lacks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memroute.compaction.clauses import DATE_WORDS, NUMBER_WORDS
+from memroute.store.keypoints import Point
+from memroute.store.messages import StoredMessage
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
 from memroute.text.entities import is_entity
+from memroute.text.parts import credit, unpack
+from memroute.text.secrets import without_secrets
 from memroute.text.tokens import CAPITALISED, UNSPACED, normalise, tokenize
 
 _QUANTITY = re.compile(rf"\d+(?:[.,:]\d+)*|{DATE_WORDS.pattern}|{NUMBER_WORDS.pattern}", re.ASCII | re.IGNORECASE)
+_ASCII_WORD = re.compile(r"[\w./:@#=?&%+~-]+", re.ASCII)
+_LETTER_THEN_DIGIT = re.compile(r"[A-Za-z][^A-Za-z]*\d")
 _THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 _SURNAMES = (
     "[王李张刘陈杨黄赵吴徐孙朱胡郭何林罗郑梁宋唐韩冯邓曹彭肖田董潘袁蔡蒋杜魏苏吕丁卢姚沈崔谭陆范汪廖贾韦邹孟邱秦邵]"
@@ -21,9 +27,31 @@ _OPENINGS = frozenset({"decision", "decided", "agreed", "fact", "open", "questio
 
 
 def dropped_details(text: str, kept: str) -> list[str]:
-    """The names, then the numbers and dates, of `text` that `kept` lacks; each once."""
+    """The names, then the numbers and dates, of `text` that `kept` lacks; each once. An id holds no number."""
     text, kept = normalise(text), normalise(kept)
-    return list(dict.fromkeys([*_lacking_names(text, kept), *_lacking_quantities(text, kept)]))
+    lacking = dict.fromkeys([*_lacking_names(text, kept), *_lacking_quantities(_without_ids(text), kept)])
+    return [detail for detail in lacking if (word := whole_word(detail)).search(text) and not word.search(kept)]
+
+
+def dropped_from_block(text: str, kept: Iterable[str]) -> list[str]:
+    """What one message lost. `kept` has the texts and the speakers of all its block's key points."""
+    joined = "\n".join(kept)
+    return [] if text in joined else dropped_details(without_secrets(text), joined)
+
+
+def count_dropped(said: Sequence[StoredMessage], texts: Mapping[int, str], points: Sequence[Point]) -> int:
+    """How many details a block's messages lost in all, as its audit lists them."""
+    names = {message.key: message.name or message.author for message in said}
+    kept = [text for point in points for text in (point.text, credit(names[point.message], point.origin))]
+    return sum(len(dropped_from_block(unpack(texts[each.key], each.markup).text, kept)) for each in said)
+
+
+def whole_word(word: str) -> re.Pattern[str]:
+    """Matches it in any case. A Latin word or a number must be whole (40 is not in 400 or 1.40); Chinese need not."""
+    before, after = (edge.isascii() and edge.isalnum() for edge in (word[0], word[-1]))
+    end = r"(?![0-9]|[.,:][0-9])" if word[-1].isdigit() else "(?![A-Za-z0-9])" * after  # a unit may follow a number
+    start = "(?<![A-Za-z0-9])" * before + r"(?<![0-9][.,:])" * word[0].isdigit()
+    return re.compile(f"{start}{re.escape(word)}{end}", re.IGNORECASE)
 
 
 def invented_details(point: str, sources: str) -> list[str]:
@@ -38,7 +66,17 @@ def invented_details(point: str, sources: str) -> list[str]:
         for token in tokenize(point)
         if token.tag == CAPITALISED and token.lower not in _OPENINGS and not known.issuperset(token.terms)
     ]
-    return list(dict.fromkeys([*capitalised, *dropped_details(point, sources)]))
+    point, sources = normalise(point), normalise(sources)
+    return list(dict.fromkeys([*capitalised, *_lacking_names(point, sources), *_lacking_quantities(point, sources)]))
+
+
+def _without_ids(text: str) -> str:
+    """In a link or an id, such as U07AB3, sda1 or INC-4412, a digit comes after a letter. Q3 and 9am-5pm are dates."""
+
+    def is_id(word: str) -> bool:
+        return bool(_LETTER_THEN_DIGIT.search(word[:200])) and not DATE_WORDS.match(word.lower())
+
+    return _ASCII_WORD.sub(lambda word: " " if is_id(word[0]) else word[0], text)
 
 
 def _lacking_names(text: str, kept: str) -> Iterator[str]:

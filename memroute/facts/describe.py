@@ -92,7 +92,9 @@ class Describer:
         said = [self._said(member, resolved) for resolved in resolved_facts for member in resolved.members]
         # One decision about a fact is a ruling on each of its statements.
         ruled = {
-            (r.at, r.action, ids[r.fact]): self._ruled(r, ids) for resolved in resolved_facts for r in resolved.rulings
+            (r.at, r.action, ids[r.fact]): self._ruled(r, ids, r in resolved.undone and r.action != "undo")
+            for resolved in resolved_facts
+            for r in (*resolved.rulings, *resolved.undone)
         }
         return sorted([*said, *ruled.values()], key=lambda step: step.at)
 
@@ -107,7 +109,7 @@ class Describer:
             sources=self.sources([member]),
         )
 
-    def _ruled(self, ruling: RulingRow, ids: dict[int, str]) -> Step:
+    def _ruled(self, ruling: RulingRow, ids: dict[int, str], undone: bool) -> Step:
         return Step(
             at=clock.to_datetime(ruling.at),
             action=ruling.action,
@@ -116,6 +118,7 @@ class Describer:
             by=ruling.author,
             text=self._viewer.masker.mask(ruling.reason.decode()),
             sources=[self._source(ruling.message)] if ruling.message else [],
+            undone=undone,
         )
 
     def _masked(self, text: str, statement: Statement) -> str:

@@ -37,6 +37,7 @@ class ResolvedFact:
 
     members: list[Statement]  # oldest first
     rulings: list[RulingRow] = field(default_factory=list)  # likewise
+    undone: list[RulingRow] = field(default_factory=list)  # rulings that were taken back, and the undos that did it
     later: list["ResolvedFact"] = field(default_factory=list)  # what surely replaces it, now or from some day on
     earlier: list["ResolvedFact"] = field(default_factory=list)
     doubted: list["ResolvedFact"] = field(default_factory=list)  # what may replace it, or may be replaced by it
@@ -94,7 +95,9 @@ class ResolvedFact:
 
 def resolve(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, ResolvedFact]:
     """The fact of each seed that the viewer may see, and of every statement tied to one, by the statements' keys."""
-    seen, judged, heeded = _load(viewer, seeds)
+    seen, judged, made = _load(viewer, seeds)
+    taken_back = {(ruling.fact, ruling.undoes) for ruling in made if ruling.action == "undo"}
+    heeded = [ruling for ruling in made if ruling.action != "undo" and (ruling.fact, ruling.at) not in taken_back]
     links = [_Comparison(old, new, _weakened(Verdict.REPLACES, seen[old], seen[new])) for old, new in judged]
     links += (link for slot in _slots(viewer, seen, judged) for link in _compare_in_order(slot, heeded))
     links.sort(key=lambda link: (_effective(seen[link.new]), _effective(seen[link.old]), link.old, link.new))
@@ -102,6 +105,8 @@ def resolve(viewer: Viewer, seeds: Iterable[Statement]) -> dict[int, ResolvedFac
     distinct = list(dict.fromkeys(facts.values()))
     for ruling in heeded:
         facts[ruling.fact].rulings.append(ruling)
+    for ruling in set(made).difference(heeded):
+        facts[ruling.fact].undone.append(ruling)
     _connect(facts, links, heeded)
     for fact in distinct:
         _apply_rulings(fact)

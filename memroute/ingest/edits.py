@@ -13,8 +13,18 @@ from memroute.facts.rule_reader import FRAME_LASTS
 from memroute.facts.statements import utterance_of
 from memroute.ingest import erase
 from memroute.ingest.intake import digest_of
-from memroute.originals import prose_in, read_texts
-from memroute.store import Connection, channels, keypoints, messages, names, provenance, rulings, statements, vectors
+from memroute.originals import Texts, prose_in, read_texts
+from memroute.store import (
+    Connection,
+    blocks,
+    channels,
+    messages,
+    names,
+    provenance,
+    rulings,
+    statements,
+    vectors,
+)
 from memroute.store.messages import Revision, StoredMessage, chronological
 from memroute.store.provenance import Kind
 from memroute.store.statements import StatementOrigin
@@ -65,12 +75,12 @@ def latest_content(versions: Sequence[Revision]) -> Content:
 
 def replace_content(connection: Connection, message: messages.StoredMessage, content: Content) -> None:
     """Store a message's new content. The caller must then read its facts again and refresh its block."""
+    erase.remove_keypoints_citing(connection, [message.key])
     text, markup = pack(content)
     messages.change(connection, [{"message": message.key, **analysed(text, markup, message.traits)}])
     messages.put_texts(connection, {message.key: text.encode()})
     vectors.remove(connection, [message.key])
     vectors.enqueue(connection, [(message.at, message.key)])
-    keypoints.remove_citing(connection, [message.key])
     names.forget_taught_by(connection, [message.key])
 
 
@@ -101,11 +111,37 @@ def after_edit(connection: Connection, recorder: Recorder, cold: ColdStore, edit
         read_again(connection, recorder, cold, [message], silenced)
 
 
-def after_upgrade(
-    connection: Connection, recorder: Recorder, found: Sequence[StoredMessage], texts: Mapping[int, str]
+def after_correction(
+    connection: Connection, recorder: Recorder, cold: ColdStore, said: Sequence[StoredMessage], *, announce: bool
 ) -> None:
+    """Give these messages the terms, vectors and facts of what now stands for them: a correction, or the original.
+
+    The original's terms stay beside a correction's, so that a question in the old words finds the new ones.
+    """
+    texts, keys = Texts(connection, cold), [message.key for message in said]
+    for message in said:
+        terms = analysed(texts.of(message), message.markup, message.traits)["terms"]
+        messages.change(connection, [{"message": message.key, "terms": with_correction(terms, texts, message)}])
+    blocks.refresh(connection, {message.block for message in said})
+    vectors.remove(connection, keys)
+    vectors.enqueue(connection, [(message.at, message.key) for message in said])
+    outdated = [statement for statement in recording.drawing_on(connection, keys) if not statement.given]
+    recording.withdraw(connection, outdated)
+    for message in sorted(messages.by_key(connection, keys), key=chronological):
+        read_again(connection, recorder, cold, [message], {each.key for each in outdated} if announce else None)
+
+
+def with_correction(terms: str, texts: Texts, message: StoredMessage) -> str:
+    """The message's packed `terms`, and those of its correction if it has one."""
+    if (points := texts.correction(message)) is None:
+        return terms
+    added = analyse_message("\n".join(point.text for point in points), None, forwarded=False).terms
+    return messages.pack_terms({*terms.split(), *added})
+
+
+def after_upgrade(connection: Connection, recorder: Recorder, found: Sequence[StoredMessage], texts: Texts) -> None:
     """Read these messages as today's reader would, and keep what people decided. It sends no notices."""
-    prose = {message.key: prose_in(message, texts[message.key]) for message in found}
+    prose = {message.key: texts.prose(message) for message in found}
     stored = statements.of_messages(connection, prose)
     # An LLM may have been given a quotation, a preview or code as if its poster had said it.
     misread = [s for s in stored if s.origin == StatementOrigin.LLM and s.quote.decode() not in prose[s.message]]
@@ -120,6 +156,7 @@ def after_upgrade(
         earlier = [message for message in _before(connection, said[0]) if message.text is not None]
         hot = {message.key: prose_in(message, (message.text or b"").decode()) for message in earlier}
         _read(connection, recorder, earlier, said, prose | hot, None)
+        _cite_sources_of_corrections(connection, texts, said)
 
 
 def read_again(
@@ -127,9 +164,21 @@ def read_again(
 ) -> None:
     """`said` is consecutive messages of one channel."""
     earlier = _before(connection, said[0])
-    texts = read_texts(connection, cold, [*earlier, *said])
-    prose = {message.key: prose_in(message, texts[message.key]) for message in (*earlier, *said)}
-    _read(connection, recorder, earlier, said, prose, silenced)
+    texts = Texts(connection, cold)
+    texts.expect([*earlier, *said])
+    _read(connection, recorder, earlier, said, {m.key: texts.prose(m) for m in (*earlier, *said)}, silenced)
+    _cite_sources_of_corrections(connection, texts, said)
+
+
+def _cite_sources_of_corrections(connection: Connection, texts: Texts, said: Sequence[StoredMessage]) -> None:
+    """A key point may draw on several messages, and so does a fact that was read from it."""
+    for message in said:
+        if others := {key for point in texts.correction(message) or () for key in point.sources} - {message.key}:
+            read = [s for s in statements.of_messages(connection, [message.key]) if s.origin == StatementOrigin.READ]
+            first_at = min(each.at for each in [message, *messages.by_key(connection, others)])
+            statements.remove(connection, [statement.key for statement in read])
+            sources = {statement.key: [message.key, *others] for statement in read}
+            statements.add(connection, [statement._replace(first_at=first_at) for statement in read], sources)
 
 
 def _before(connection: Connection, first: StoredMessage) -> list[StoredMessage]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from memroute.coldstore import ColdStore, DamagedSegmentError
-from memroute.originals import read_texts
+from memroute.originals import Texts
 from memroute.priority import Priorities
 from memroute.settings import Settings
 from memroute.store import Connection, Database, blocks, messages, state, vectors
@@ -225,7 +225,9 @@ class EmbeddingWorker:
 
     def _text_of(self, connection: Connection, message: StoredMessage) -> str:
         try:
-            return without_secrets(read_texts(connection, self._cold, [message])[message.key])
+            texts = Texts(connection, self._cold)
+            points = texts.correction(message)
+            return without_secrets("\n".join(point.text for point in points) if points else texts.of(message))
         except DamagedSegmentError as error:
             log.error("message %r goes without a vector: %s", message.id, error)
             return ""

@@ -166,10 +166,10 @@ def _empty(
         decisions.scrub(connection, block_keys, askers)
         state.outdate_indexes(connection)
     tombstone_each(connection, ((message.channel, message.id) for message in to_erase))
+    remove_keypoints_citing(connection, keys)
     messages.blank(connection, keys)
     vectors.remove(connection, keys)
     vectors.dequeue(connection, ((message.at, message.key) for message in to_erase))
-    keypoints.remove_citing(connection, keys)
     recording.erase_drawing_on(connection, keys)
     provenance.remove(connection, Kind.REPLY, keys)
     names.forget_taught_by(connection, keys)
@@ -178,6 +178,19 @@ def _empty(
         connection, {block.segment for block in blocks.by_key(connection, block_keys).values() if block.segment}
     )
     blocks.refresh(connection, block_keys)
+
+
+def remove_keypoints_citing(connection: Connection, keys: Collection[int]) -> None:
+    """If a correction goes, so do its terms and its vector. A background job then reads its original again."""
+    points = keypoints.in_blocks(connection, {message.block for message in messages.by_key(connection, keys)})
+    gone = set(keys)
+    uncorrected = {point.message for point in points if point.corrected and not gone.isdisjoint(point.sources)} - gone
+    keypoints.remove_citing(connection, keys)
+    if said := messages.by_key(connection, uncorrected):
+        messages.change(connection, [{"message": key, "terms": messages.pack_terms(())} for key in uncorrected])
+        vectors.remove(connection, uncorrected)
+        vectors.enqueue(connection, [(message.at, message.key) for message in said])
+        blocks.mark_outdated(connection, {message.block for message in said})
 
 
 def replies_citing(connection: Connection, found: Sequence[StoredMessage]) -> list[StoredMessage]:

@@ -50,14 +50,16 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
                     is_cold_readable = False
                 unread.add(block)
             found = [message for block in members.keys() - unread for message in members[block]]
-            _analyse_again(connection, found, texts)
-            edits.after_upgrade(connection, recorder, messages.by_key(connection, [m.key for m in found]), texts)
+            _analyse_again(connection, found, texts, originals)
+            edits.after_upgrade(connection, recorder, messages.by_key(connection, [m.key for m in found]), originals)
             blocks.mark_current(connection, set(batch) - unread)
             left += len(unread)
     return left
 
 
-def _analyse_again(connection: Connection, found: Sequence[StoredMessage], texts: Mapping[int, str]) -> None:
+def _analyse_again(
+    connection: Connection, found: Sequence[StoredMessage], texts: Mapping[int, str], originals: Texts
+) -> None:
     addresses = channels.addresses_of(connection, {message.channel for message in found})
     rows, mixed, with_secrets = [], [], []
     for message in found:
@@ -65,6 +67,7 @@ def _analyse_again(connection: Connection, found: Sequence[StoredMessage], texts
         if not markup and addresses[message.channel].startswith("slack:"):
             markup = pack(Content(text, _shared_message(text, message.traits)))[1]
         row = edits.analysed(text, markup, message.traits)
+        row["terms"] = edits.with_correction(row["terms"], originals, message)
         if (row["terms"], row["traits"], markup) != (message.terms, message.traits, message.markup):
             rows.append({"message": message.key, **row})
         if row["traits"] & Trait.MIXED.value:

@@ -7,13 +7,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from memroute import clock
-from memroute.audience.visibility import AccessChecker
+from memroute.audience.visibility import EVERYTHING, AccessChecker
+from memroute.index.engine import Search
 from memroute.models import CandidateBlock, Context, ContextRequest, EntityFound, Explanation, Trigger, Withheld
 from memroute.router.conversation import CurrentConversation
 from memroute.router.prompt import PromptLine
 from memroute.router.query import Query
 from memroute.router.ranking import Ranking
-from memroute.store import Connection, blocks
+from memroute.router.read_context import ReadContext
+from memroute.store import Connection, blocks, names
+from memroute.store.blocks import author_term
+from memroute.text import lexicon
 
 _CANDIDATES_SHOWN = 12
 _REASONS_SHOWN = 4
@@ -34,22 +38,56 @@ class ExplainedBlocks(NamedTuple):
 
     best: dict[int, int]  # by block, the position of its best candidate
     withheld: dict[int, list[int]]  # by channel
+    causes: list[str]  # of names that meant nothing to this audience
 
     @classmethod
-    def of(cls, ranking: Ranking | None) -> "ExplainedBlocks":
+    def of(cls, reader: ReadContext, query: Query, ranking: Ranking | None) -> "ExplainedBlocks":
         best, withheld = dict[int, int](), defaultdict[int, list[int]](list)
+        causes = list[str]()
         if ranking:
             for position in (-ranking.shares).argsort().tolist():
                 best.setdefault(ranking.messages[position].block, position)
                 if len(best) == _CANDIDATES_SHOWN:
                     break
-            for block, channel in ranking.found.withheld.items():
+            causes, by_hidden_people = _unresolved_names(reader, query)
+            for block, channel in (ranking.found.withheld | by_hidden_people).items():
                 withheld[channel].append(block)
         first = islice(withheld.items(), _WITHHELD_CHANNELS)
-        return cls(best, {channel: keys[:_CANDIDATES_SHOWN] for channel, keys in first})
+        return cls(best, {channel: keys[:_CANDIDATES_SHOWN] for channel, keys in first}, causes)
 
     def blocks(self) -> set[int]:
         return set(self.best).union(*self.withheld.values())
+
+
+def _unresolved_names(reader: ReadContext, query: Query) -> tuple[list[str], dict[int, int]]:
+    """Why names in the question stood for nobody, and the withheld blocks of those who bear them, with their channels.
+
+    The router looks only for people whom the audience knows of, so its search never meets these blocks.
+    """
+    resolved = " ".join([*(person.called for person in query.people), *query.listed]).casefold()
+    phrases = {
+        phrase.alias: phrase
+        for phrase in query.question.phrases
+        if phrase.alias not in resolved and (phrase.marked or not lexicon.is_known_word(phrase.alias))
+    }
+    bearers = defaultdict(set)
+    for name in names.called(reader.connection, phrases, anywhere=True):
+        if name.kind == "person":
+            bearers[name.alias].add(name.target)
+    causes, withheld = [], dict[int, int]()
+    for alias, phrase in phrases.items():
+        if any(alias != longer and alias in longer for longer in bearers):
+            continue
+        if authors := dict.fromkeys(map(author_term, sorted(bearers.get(alias, ()))[:_CANDIDATES_SHOWN]), 1.0):
+            hits = reader.view.search(Search(authors, EVERYTHING, _CANDIDATES_SHOWN, newest=True))
+            hidden = {h.block: h.channel for h in hits if h.last_at < reader.scope.reach(h.channel).since}
+            withheld |= hidden
+            causes += [f"{phrase.text} is known only in channels that may not be shown here."] * bool(hidden)
+        elif phrase.marked and " " not in alias and phrase.terms[-1] in query.weights:
+            is_respelled = any(term in query.corrections or term in query.synonyms for term in phrase.terms)
+            if not (is_respelled or any(reader.view.count(term, EVERYTHING) for term in phrase.terms)):
+                causes.append(f"Nobody is called {phrase.text}, and no message holds that word.")
+    return causes[:_REASONS_SHOWN], withheld
 
 
 @dataclass
@@ -90,6 +128,7 @@ class Trace:
             loaded=self.context.loaded,
             shown=[source for item in self.context.items for source in item.sources],
             withheld=self._withheld(checker),
+            causes=self.explained.causes,
             faults=self.faults,
             rewritten=self.rewritten or None,
         )
@@ -97,11 +136,15 @@ class Trace:
     def _trigger(self) -> Trigger:
         ranking = self.ranking
         if ranking is None or ranking.features is None:
-            reason = "nothing that this audience may read matches" if ranking else "it holds nothing to look for"
+            reason = "nothing matches" if ranking else "it holds nothing to look for"
+            if self.explained.withheld:
+                reason = "all that matches is withheld from this audience"
             return Trigger(fired=False, reason=reason, score=0, probability=0, signals={})
         signals = ranking.model.need.contributions(ranking.need_features)
         if not self.chosen:
             reason = "no match is likely enough to be worth its tokens"
+            if self.explained.withheld:
+                reason = "some matches are withheld from this audience, and no other is worth its tokens"
         elif ranking.anchor:
             reason = "it follows up on the last answer"
         else:

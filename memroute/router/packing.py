@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -124,10 +125,11 @@ class Packer:
         return len(order)
 
     def _add_original(self, kind: ItemKind, message: StoredMessage, size: int, vectors: Vectors | None) -> bool:
-        text = self._text_of(message)
+        self._read_points([message])
+        text = None if message.key in self._corrected else self._text_of(message)
         if text is None:
-            self._read_points([message])
-            return self._add_points(message)
+            points = self._points[message.key]
+            return self._add_lines([replace(line, kind=kind) for line in points] if kind == "recent" else points)
         pieces = pieces_in(message, text)
         texts = [as_shown(piece) for piece in pieces]
         if message.size > size:
@@ -184,8 +186,8 @@ class Packer:
                 sources = sorted((known[key] for key in point.sources), key=lambda source: source.key != point.message)
                 line = PromptLine("keypoint", known[point.message], point.text, sources, origin=point.origin)
                 self._points[point.message].append(line)
-                if point.corrected:
-                    self._corrected.add(point.message)
+            if point.corrected:
+                self._corrected.add(point.message)
 
     def _points_suffice(self, message: StoredMessage, share: float) -> bool:
         if message.text is not None or not (points := self._points[message.key]):

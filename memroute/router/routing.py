@@ -160,7 +160,7 @@ class Router:
         sources = [source for line in prompt.lines for source in line.sources]
         recalled = (source for line in prompt.lines if line.kind != "card" for source in line.sources)
         elsewhere = {source.block for source in recalled if source.channel not in reader.here}
-        explained = ExplainedBlocks.of(ranking)
+        explained = ExplainedBlocks.of(reader, query, ranking)
         ids = block_ids(connection, self.checker, elsewhere | explained.blocks())
         context = Context(
             text=text,

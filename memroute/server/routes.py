@@ -66,7 +66,7 @@ def _endpoint(operation: Operation) -> Any:
         arguments: dict[str, Any] = dict(request) if request else in_path
         if operation.permission.per_channel:
             caller.check(arguments["channel"], arguments["speaker"])
-        if "actor" in operation.signature.parameters:
+        if "actor" in operation.signature.parameters and not (operation.logs_reading and caller.role == "bot"):
             arguments["actor"] = caller.name
         result = caller.redacted(await getattr(caller.memory, operation.name)(**arguments))
         if isinstance(result, Compacted) and result.left:

@@ -78,6 +78,12 @@ def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[in
     ]
 
 
+def latest_with_trait(connection: Connection, trait: int, before: int, limit: int) -> list[int]:
+    """The keys of the messages with this trait that arrived last before the key `before`. No index helps with it."""
+    query = select(_m.key).where(_m.traits.bitwise_and(trait) != 0, _m.key < before)
+    return list(connection.execute(query.order_by(_m.key.desc()).limit(limit)).scalars())
+
+
 def latest_name(connection: Connection, author: str) -> str | None:
     """The author's most recent display name. Not every message has one."""
     return next(filter(None, connection.execute(_NAME, {"author": author}).scalars().all()), None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from memroute.clock import END
-from memroute.store import state
+from memroute.store import dialect, state
 from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import annotations, blocks, messages, outdated_blocks
 
@@ -195,10 +195,14 @@ def _where(connection: Connection, condition: ColumnElement[bool], limit: int | 
 
 
 def outdated(connection: Connection, among: Collection[int] | None = None) -> list[int]:
-    """The blocks that an earlier release stored, and that have not been read again."""
+    """The blocks that have to be read again, such as those that an earlier release stored."""
     query = select(outdated_blocks).order_by(outdated_blocks.c.block)
     query = query if among is None else query.where(outdated_blocks.c.block.in_(among))
     return list(connection.execute(query).scalars())
+
+
+def mark_outdated(connection: Connection, keys: Collection[int]) -> None:
+    run_each(connection, dialect.insert_new(outdated_blocks), ({"block": key} for key in keys))
 
 
 def mark_current(connection: Connection, keys: Collection[int]) -> None:

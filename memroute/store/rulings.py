@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, select
 
+from memroute import clock
+from memroute.events import Ruling
 from memroute.store import dialect, provenance, statements
 from memroute.store.batches import MANY, rows_for, run_for
 from memroute.store.provenance import Kind
@@ -32,6 +34,12 @@ class RulingRow(NamedTuple):
         """The keys of the statements that it concerns."""
         return [self.fact] if self.other is None else [self.fact, self.other]
 
+    @property
+    def undoes(self) -> int | None:
+        """For an undo, the time of the ruling on the same fact that it takes back."""
+        moment = Ruling.model_validate_json(self.event).undoes if self.action == "undo" and self.event else None
+        return clock.to_micros(moment) if moment else None
+
 
 _c = rulings.c
 _ALL = select(*_c[RulingRow._fields])
@@ -58,6 +66,12 @@ def leave_hints(connection: Connection, made: Collection[RulingRow]) -> None:
 
 def on(connection: Connection, keys: Collection[int]) -> list[RulingRow]:
     return list(map(RulingRow._make, rows_for(connection, _ON, keys)))
+
+
+def latest_on_pairs(connection: Connection, limit: int) -> list[RulingRow]:
+    """The latest rulings that settled a pair of facts, newest first."""
+    query = _ALL.where(_c.other.is_not(None), _c.action != "contradict").order_by(_c.at.desc(), _c.key).limit(limit)
+    return list(map(RulingRow._make, connection.execute(query)))
 
 
 def facts_under(connection: Connection, action: str) -> list[int]:

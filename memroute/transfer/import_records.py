@@ -11,7 +11,7 @@ from memroute.facts import earlier_formats, recording
 from memroute.facts.claims import FoundClaim
 from memroute.facts.llm_reader import InferredValue, inferred_claim
 from memroute.facts.statements import draft, utterance_of
-from memroute.ingest import erase
+from memroute.ingest import edits, erase
 from memroute.originals import prose_in, read_texts
 from memroute.services import Services
 from memroute.store import (
@@ -82,7 +82,7 @@ def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new
     if compacted:
         with services.write() as connection:
             for record in compacted:
-                _restore_points(connection, record, set(raw))
+                _restore_points(services, connection, record, set(raw))
 
 
 def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None:
@@ -187,8 +187,8 @@ def _note_reading(services: Services, connection: Connection, block: int, infere
 
 
 def _edited_after(connection: Connection, channel: int, ids: Collection[str], moment: datetime) -> set[str]:
-    edits = messages.revisions_of(connection, channel, ids)
-    return {id for id, versions in edits.items() if versions[-1].at > clock.to_micros(moment)}
+    edited = messages.revisions_of(connection, channel, ids)
+    return {id for id, versions in edited.items() if versions[-1].at > clock.to_micros(moment)}
 
 
 def _place(connection: Connection, channel: int, record: records.BlockExport) -> int | None:
@@ -219,7 +219,7 @@ def _place(connection: Connection, channel: int, record: records.BlockExport) ->
     return home.key
 
 
-def _restore_points(connection: Connection, record: records.BlockExport, fresh: set[int]) -> None:
+def _restore_points(services: Services, connection: Connection, record: records.BlockExport, fresh: set[int]) -> None:
     """Restore key points: all of them for a block that this import compacted, and only corrections otherwise."""
     channel = channels.key_of(connection, record.channel)
     found = messages.by_id(connection, channel, [each.id for each in record.messages])
@@ -257,4 +257,6 @@ def _restore_points(connection: Connection, record: records.BlockExport, fresh: 
         and all(id in found and found[id].block == m.block and id not in outdated for id in p.sources)
     ]
     keypoints.add(connection, new)
+    if said := messages.by_key(connection, {point.message for point in new if point.corrected}):
+        edits.after_correction(connection, services.recorder, services.cold, said, announce=False)
     blocks.change(connection, ({"block": key, "generator": record.generator} for key in homes & fresh))

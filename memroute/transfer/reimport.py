@@ -14,7 +14,7 @@ from memroute import clock, events
 from memroute.events import Event
 from memroute.ingest import edits
 from memroute.ingest.names import learn
-from memroute.originals import prose_in, read_texts
+from memroute.originals import Texts, prose_in, read_texts
 from memroute.services import Services
 from memroute.store import (
     Connection,
@@ -273,7 +273,7 @@ class Repairer:
         for channel in {message.channel for message in to_read}:
             self._read_again(connection, [message for message in to_read if message.channel == channel])
         repaired = messages.by_key(connection, keys)
-        edits.after_upgrade(connection, services.recorder, repaired, read_texts(connection, services.cold, repaired))
+        edits.after_upgrade(connection, services.recorder, repaired, Texts(connection, services.cold))
         blocks.refresh(connection, {message.block for message in fixed})
         if services.fact_reader:
             extractions.accept(connection, homes, clock.now())

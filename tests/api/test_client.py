@@ -57,7 +57,9 @@ def test_each_operation_has_a_function_that_takes_its_arguments():
     for name, declared in OPERATIONS.items():
         function = pkgutil.resolve_name(f"memroute.api.{declared.implementation}")
         taken = [*inspect.signature(function).parameters][1:]
-        shared = next((bundles[each].__annotations__ for each in taken if each in bundles), {})
+        shared = next(
+            (bundles[each].__annotations__ for each in taken if each in bundles), ["actor"] * declared.logs_reading
+        )
         assert [each for each in taken if each not in bundles] == [
             each for each in [*declared.signature.parameters][1:] if each not in shared
         ], name
@@ -165,6 +167,9 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
     await remote.unlink("web:new")
     assert await remote.add_entity("Egret", ["白鹭"]) in await memory.entities()
     await remote.remove_entity("Egret")
+    old, rival = (await remote.improve(new.id, "contradict", value="Zhao Liu")).facts[-2:]
+    await remote.settle_conflict(rival.id, old.id, "supersede")
+    assert any(step.undone for step in (await remote.undo_ruling(rival.id)).steps)
     assert (await remote.restore_block(block)).kind == "raw"
     later, earlier = await memory.topics(NOTES)
     await remote.merge_topics(NOTES, later.topic, earlier.topic)

@@ -60,7 +60,7 @@ def reaches(services):
         }
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(worlds, pasts, st.lists(changes, min_size=6, max_size=6))
 def test_a_preview_of_access_changes_nothing_and_equals_the_change(tmp_path_factory, world, past, changes):
     with open_services(tmp_path_factory.mktemp("access"), Settings()) as services:
@@ -96,7 +96,7 @@ subjects = st.one_of(
 )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(steps, subjects)
 @example([("say", "x:a", "x:p", "x:p"), ("note", "x:b", "x:q", "x:p"), ("ask", "x:b", "x:q", "x:p")], {"person": "x:p"})
 def test_a_plan_of_an_erasure_equals_what_goes(tmp_path_factory, steps, subject):

@@ -160,6 +160,8 @@ def test_every_point_quotes_its_message_and_cites_only_the_block(messages):
         ("We paid Acme 4,300 on May 9.", "acme got 4300 on the 9th of May", []),
         ("Two boxes came in June. June!", "", ["Two", "June"]),
         ("赵启鹏说预算三万，周五给老陈", "预算三万", ["赵启鹏", "老陈", "周五"]),
+        ("see paste.example.org/48213 for sda1 in u07ab3, it has 40GB", "", ["40"]),
+        ("We start at 9am-5pm in Q3", "", ["9", "5", "Q3"]),
         ("张三负责，房间１２", "问一下张三，房间12", []),
     ],
 )

@@ -14,6 +14,7 @@ from memroute import Memory, Settings
 from memroute.cli.demo import fill
 from memroute.cli.demo_history import ZHANG_DM
 from memroute.server.console import create_console
+from memroute.store import keypoints
 from tests.support.chat import at, room, said
 from tests.support.console import Console, visiting
 
@@ -119,8 +120,14 @@ async def test_every_link_of_the_demo_leads_to_a_full_page_under_the_policy(memo
                     kinds.add(kind)
                     waiting.append(link)
     assert pages.keys() >= routes(memory, "get") - {"/sign-in", "/message"}
-    # The form is empty until it is sent, a block may be raw, and an entity may have no relations.
-    assert {path for path, page in pages.items() if 'class="empty"' in page} <= {"/ask", "/block", "/entity"}
+    # The form is empty until it is sent, a block may be raw, and the demo has no digest and no credential.
+    assert {path for path, page in pages.items() if 'class="empty"' in page} <= {
+        "/ask",
+        "/block",
+        "/entity",
+        "/digests",
+        "/secrets",
+    }
     forms = {form for page in pages.values() for form in re.findall(r'method="post" action="/console([^"]*)"', page)}
     assert (forms <= OPEN_TO_AUDITORS) == (role == "auditor")
 
@@ -160,7 +167,18 @@ async def test_an_auditors_question_does_not_count_as_a_use_of_its_facts(memory)
 
 async def test_an_empty_memory_has_pages_too(memory):
     async with visiting(memory, "auditor") as console:
-        for path in ("/", "/channels", "/review", "/entities", "/conflicts", "/decisions", "/access", "/log", "/erase"):
+        for path in (
+            "/",
+            "/channels",
+            "/review",
+            "/entities",
+            "/conflicts",
+            "/decisions",
+            "/access",
+            "/log",
+            "/erase",
+            "/catch-up",
+        ):
             assert (await console.get(path)).status_code == 200, path
 
 
@@ -207,18 +225,7 @@ async def test_a_damaged_segment_is_shown_and_hides_nothing_else(memory, data):
     async with visiting(memory, "auditor") as console:
         block, timeline = await console.get("/block", id="web:a#1"), await console.get("/channel", id="web:a")
     assert "Not verified" in block.text
-    assert "are left out" in timeline.text and "fresh" in timeline.text
-
-
-async def test_keeping_one_value_settles_a_conflict(memory):
-    fact = await memory.remember("Offsite", "venue", "Harbour Hall", channel="web:a", speaker="web:ann")
-    await memory.improve(fact.id, "contradict", value="Lakeside Lodge")
-    async with visiting(memory, "operator") as console:
-        page = (await console.get("/conflicts")).text
-        form = next(form for form in page.split("<form") if "Keep the earlier" in form)
-        await console.post("/conflicts", **dict(re.findall(r'name="(\w+)" value="(\w+)"', form)))
-    assert await memory.conflicts() == []
-    assert [fact.value for fact in (await memory.card("Offsite")).facts] == ["Harbour Hall"]
+    assert "cannot be read" in timeline.text and "fresh" in timeline.text
 
 
 async def test_a_card_can_be_read_as_of_a_day(memory):
@@ -228,3 +235,38 @@ async def test_a_card_can_be_read_as_of_a_day(memory):
         page = (await console.get("/entity", name="Atlas", as_of=at(days=5)[:10])).text
     card, _, chart = page.partition('id="validity"')
     assert "$180k" in card and "$240k" not in card and "$240k" in chart
+
+
+async def test_every_page_that_shows_a_message_logs_its_block(memory):
+    await memory.ingest(
+        [
+            room("web:a", "web:ann"),
+            said("web:a", "web:ann", "The Atlas budget is $180k."),
+        ]
+    )
+    await memory.compact(datetime.fromisoformat(at(days=1)))
+    with memory.services.write() as connection:
+        keypoints.queue_reviews(connection, {1: 1})
+    [fact] = (await memory.card("Atlas")).facts
+    await memory.improve(fact.id, "contradict", value="$240k")
+    decision = (await memory.context(channel="web:a", speaker="web:ann", text="Atlas budget?")).decision
+    asked = {"/block": "web:a#1", "/fact": fact.id, "/decision": decision}
+    quoting = set()
+    async with visiting(memory, "auditor") as console:
+        for path in routes(memory, "get"):
+            before = await memory.audit_log(by="auditor", about="web:a#1")
+            page = await console.get(path, id=asked.get(path, "web:a"), name="Atlas", q="budget")
+            if "180k" in page.text:
+                quoting.add(path)
+                assert await memory.audit_log(by="auditor", about="web:a#1") != before, path
+    assert quoting >= {"/block", "/channel", "/conflicts", "/decision", "/entity", "/fact", "/review", "/search"}
+
+
+async def test_conflicts_beyond_the_first_page_can_be_reached(memory, monkeypatch):
+    monkeypatch.setattr("memroute.server.console.pages.entities._CONFLICTS_A_PAGE", 1)
+    for subject in ("Offsite", "Launch"):
+        fact = await memory.remember(subject, "venue", "Harbour Hall", channel="web:a", speaker="web:ann")
+        await memory.improve(fact.id, "contradict", value="Lakeside Lodge")
+    async with visiting(memory, "auditor") as console:
+        first, second = [(await console.get("/conflicts", page=page)).text for page in (1, 2)]
+    assert 'rel="next"' in first and "Offsite" in first and "Launch" in second and 'rel="next"' not in second

@@ -57,4 +57,4 @@ def test_marking_never_changes_a_text(text, words):
 def test_a_dropped_number_is_marked_whole_and_only_outside_the_quotes():
     pieces = audited("We have 40 now. Not 400, but 40，老王说", {1: "We have 40 now."}, ["40", "老王"])
     assert [piece.text for piece in pieces if piece.marked] == ["40", "老王"]
-    assert pieces[0] == ("We have 40 now.", False, (1,))
+    assert pieces[0] == ("We have 40 now.", False, (1,), False)

@@ -14,7 +14,17 @@ from memroute.adapters.base import Health
 from memroute.api.registry import status_of
 from memroute.errors import MemrouteError, StorageError, describe_problems
 from memroute.memory import Memory
-from memroute.server.console.pages import access, blocks, channels, entities, overview, questions, records, sign_in
+from memroute.server.console.pages import (
+    access,
+    blocks,
+    catchup,
+    channels,
+    entities,
+    overview,
+    questions,
+    records,
+    sign_in,
+)
 from memroute.server.console.request import SignedOutError, Visit
 
 log = logging.getLogger(__name__)
@@ -36,7 +46,7 @@ def create_console(memory: Memory, adapters: Callable[[], Sequence[Health]] = tu
     """The console, as an application to mount under any path. `adapters` returns each platform's health."""
     app = FastAPI(openapi_url=None)
     app.state.memory, app.state.adapters = memory, adapters
-    for part in (sign_in, overview, channels, access, blocks, questions, entities, records):
+    for part in (sign_in, overview, channels, catchup, access, blocks, questions, entities, records):
         app.include_router(part.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 

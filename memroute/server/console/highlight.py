@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+from memroute.compaction.details import whole_word
+from memroute.text import lexicon
+from memroute.text.secrets import PLACEHOLDER
 from memroute.text.tokens import UNSPACED
 
 _MOST_WORDS = 200
@@ -18,9 +21,10 @@ class Highlight(NamedTuple):
     text: str
     marked: bool
     points: tuple[int, ...] = ()  # the key points that quote it
+    found: bool = False  # it matches the search that led here
 
 
-def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> list[Highlight]:
+def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str], query: str = "") -> list[Highlight]:
     """Cut a message into the pieces that key points quote, the details that they dropped, and the rest."""
     quoted = defaultdict[int, tuple[int, ...]](tuple)
     for point, quote in quotes.items():
@@ -28,14 +32,22 @@ def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str]) -> lis
             for place in range(start, start + len(quote)):
                 quoted[place] += (point,)
     lost = set(_places(text, dropped)) - quoted.keys()
-    runs = groupby(enumerate(text), lambda pair: (pair[0] in lost, quoted.get(pair[0], ())))
+    found = set(_places(text, _words_of(query)))
+    runs = groupby(enumerate(text), lambda pair: (pair[0] in lost, quoted.get(pair[0], ()), pair[0] in found))
     return [Highlight("".join(character for _, character in run), *kind) for kind, run in runs]
 
 
-def matched(text: str, query: str, longest: int = 500) -> list[Highlight]:
+def matched(text: str, query: str) -> list[Highlight]:
     """The part of a text around the first of the query's words."""
-    pairs = [run[start : start + 2] for run in UNSPACED.findall(query) for start in range(max(len(run) - 1, 1))]
-    found = set(_places(text, [*re.findall(r"\w{2,}", UNSPACED.sub(" ", query)), *pairs]))
+    return _around(text, set(_places(text, _words_of(query))))
+
+
+def masked(text: str) -> list[Highlight]:
+    """The part of a text around its first masked credential."""
+    return _around(text, {place for match in PLACEHOLDER.finditer(text) for place in range(*match.span())})
+
+
+def _around(text: str, found: set[int], longest: int = 500) -> list[Highlight]:
     start = max(min(found, default=0) - _LEAD, 0) if len(text) > longest else 0
     runs = groupby(enumerate(text[start : start + longest], start), lambda pair: pair[0] in found)
     pieces = [Highlight("".join(character for _, character in run), marked) for marked, run in runs]
@@ -43,10 +55,15 @@ def matched(text: str, query: str, longest: int = 500) -> list[Highlight]:
     return [gap] * (start > 0) + pieces + [gap] * (start + longest < len(text))
 
 
+def _words_of(query: str) -> list[str]:
+    """Those that say something, or else all. Chinese is taken in pairs of characters."""
+    pairs = [run[start : start + 2] for run in UNSPACED.findall(query) for start in range(max(len(run) - 1, 1))]
+    words = [*re.findall(r"\w{2,}", UNSPACED.sub(" ", query)), *pairs]
+    return [word for word in words if word.lower() not in lexicon.FUNCTION_WORDS] or words
+
+
 def _places(text: str, words: Iterable[str]) -> Iterator[int]:
-    """The positions of the words' characters. Latin words must match whole (40 is not in 400); Chinese need not."""
+    """The positions of the words' characters."""
     for word in list(dict.fromkeys(words))[:_MOST_WORDS]:
-        before, after = (edge.isascii() and edge.isalnum() for edge in (word[0], word[-1]))
-        pattern = f"{'(?<![A-Za-z0-9])' * before}{re.escape(word)}{'(?![A-Za-z0-9])' * after}"
-        for match in re.finditer(pattern, text, re.IGNORECASE):
+        for match in whole_word(word).finditer(text):
             yield from range(*match.span())

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
 from http import HTTPStatus
 from itertools import islice
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlencode
 
 from fastapi import Depends, Form, HTTPException, Request, Response
@@ -20,6 +20,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from memroute import clock
 from memroute.api.lookup import UnknownIdError
+from memroute.api.messages import note_reading
 from memroute.api.registry import status_of
 from memroute.api.tokens import FIRST_OPERATOR, find_token, first_operators_token, list_tokens
 from memroute.audience.directory import Directory
@@ -28,6 +29,8 @@ from memroute.events import MAX_ID_CHARACTERS
 from memroute.services import Services
 from memroute.store import Connection, activity, audit, kv
 from memroute.text.parts import describe
+
+T = TypeVar("T")
 
 LIFETIME = 12 * clock.HOUR
 
@@ -39,6 +42,7 @@ _blank_is_none = BeforeValidator(lambda value: value or None)
 Typed = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=MAX_ID_CHARACTERS + 20, pattern=r"^[^\x00]*$")
 ]
+Question = Annotated[str, StringConstraints(max_length=2000)]
 Sent = Annotated[Typed, Form()]
 Day = Annotated[Annotated[date, Field(ge=date(1900, 1, 1), le=date(2998, 12, 31))] | None, _blank_is_none]
 Number = Annotated[Annotated[int, Field(ge=0, lt=2**62)] | None, _blank_is_none]
@@ -178,6 +182,11 @@ class Visit:
             is_unknown = isinstance(error, UnknownIdError)
             return self.page(template, status_of(error), problem=str(error), is_unknown=is_unknown, **values)
         return self.page(template, **{**values, **found})
+
+    def reads(self, result: T) -> T:
+        """Put in the audit log that this user is shown the people's words in `result`."""
+        note_reading(self.services, self.actor, result)
+        return result
 
     def failure(self, status: int, cause: str) -> Response:
         address = self.url("/") if self.request.method == "POST" else None

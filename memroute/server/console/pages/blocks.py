@@ -8,10 +8,11 @@ from fastapi import APIRouter, Form, HTTPException, Response
 from memroute.api import compaction
 from memroute.api.compaction import find_block
 from memroute.api.messages import block_records
+from memroute.events import MessageId
 from memroute.models import BlockRecord, Result
 from memroute.server.console.highlight import audited
 from memroute.server.console.pages.channels import block_of
-from memroute.server.console.request import OperatorForm, PageNumber, Sent, SignedIn, Typed
+from memroute.server.console.request import OperatorForm, PageNumber, Question, Sent, SignedIn, Typed
 from memroute.services import LIBRARY, Services
 from memroute.store import audit, blocks, channels, keypoints
 
@@ -86,16 +87,16 @@ def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> No
 @router.get("/review")
 def show_queue(visit: SignedIn, page: PageNumber = 1) -> Response:
     losses = review_queue(visit.services, _PAGE + 1, _PAGE * (page - 1))
-    return visit.page("review", losses=losses[:_PAGE], page=page, has_more=len(losses) > _PAGE)
+    return visit.page("review", losses=visit.reads(losses[:_PAGE]), page=page, has_more=len(losses) > _PAGE)
 
 
 @router.get("/message")
-def find_message(visit: SignedIn, channel: str, id: str) -> Response:
+def find_message(visit: SignedIn, channel: Typed, id: MessageId) -> Response:
     return visit.redirect("/block", id=block_of(visit.services, channel, id), message=id)
 
 
 @router.get("/block")
-def show_block(visit: SignedIn, id: Typed, message: str = "") -> Response:
+def show_block(visit: SignedIn, id: Typed, message: str = "", q: Question = "") -> Response:
     audit = compaction.audit_block(visit.services, id, actor=visit.actor)
     points = audit.block.keypoints
     return visit.page(
@@ -105,7 +106,12 @@ def show_block(visit: SignedIn, id: Typed, message: str = "") -> Response:
         standing=review_state_of(visit.services, id),
         wanted=message,
         pieces={
-            said.id: audited(said.text, {p.id: p.text for p in points if said.id in p.messages}, said.dropped)
+            said.id: audited(
+                said.text,
+                {p.id: p.text for p in points if said.id in p.messages},
+                said.dropped,
+                q if said.id == message else "",
+            )
             for said in audit.originals
         },
         text_bytes=sum(len(said.text.encode()) for said in audit.originals),

@@ -11,19 +11,17 @@ from fastapi import APIRouter, Query, Response
 from memroute import clock
 from memroute.api import access
 from memroute.api.access import find_person
-from memroute.api.messages import message_records, note_reading, numbers_in
-from memroute.errors import NotFoundError, StorageError
-from memroute.models import MessageRecord, Result, Source
+from memroute.api.messages import note_reading, numbers_in, readable_records, topic_records
+from memroute.errors import NotFoundError
+from memroute.events import MessageId
+from memroute.models import MessageRecord, Result, Source, TopicRecord
 from memroute.router.explain import block_ids
 from memroute.server.console.request import Day, Number, PageNumber, SignedIn, Typed
 from memroute.services import LIBRARY, Services
 from memroute.store import Connection, activity, channels, messages
 from memroute.store.messages import StoredMessage
-from memroute.text.people import aliases_of
-from memroute.topics.labels import label_of
 
 _MESSAGES_A_PAGE = 60
-_CHARACTERS_LABELLED = 200  # of each message
 
 router = APIRouter()
 
@@ -36,13 +34,13 @@ class Excerpt(Result):
     """Messages to show, and the blocks whose originals could not be read."""
 
     messages: list[MessageRecord]
-    unreadable: dict[str, str]  # by block: why its originals are left out
+    unreadable: dict[str, str]  # by block: why its key points stand in for its originals
 
 
 class Timeline(Excerpt):
     """One page of a channel's history."""
 
-    topics: dict[int, str]  # the label of each topic on this page, in order of appearance
+    topics: list[TopicRecord]  # those on this page, the latest first
     decisions: dict[str, str]  # by the id of a reply of the bot's
     next: str | None  # the cursor of the older messages
 
@@ -62,7 +60,7 @@ def read_timeline(
     before = min(
         numbers_in(cursor, 2) if cursor else [clock.END, 0], [clock.to_micros(until) if until else clock.END, 0]
     )
-    identity = find_person(services, person) if person else None
+    identity = find_person(services, person, allow_unknown=False) if person else None
     with services.database.read() as connection:
         with services.directory(connection) as directory:
             authors = directory.person(identity) if identity else frozenset()
@@ -77,10 +75,11 @@ def read_timeline(
         )
         found = messages.by_key(connection, page.decisions)
         excerpt = _excerpt(services, connection, found)
-    note_reading(services, actor, excerpt.messages)
+    topics = topic_records(services, {message.topic for message in found})
+    note_reading(services, actor, [excerpt, topics])
     return Timeline(
         **dict(excerpt),
-        topics=_labels(excerpt.messages),
+        topics=topics,
         decisions={message.id: decision for message in found if (decision := page.decisions[message.key])},
         next="_".join(map(str, page.next)) if page.next else None,
     )
@@ -101,34 +100,30 @@ def read_sources(services: Services, sources: Sequence[Source], *, actor: str = 
 
 def block_of(services: Services, channel: str, id: str) -> str:
     with services.database.read() as connection, services.directory(connection):
-        if not (message := messages.by_id(connection, channels.key_of(connection, channel), [id]).get(id)):
-            raise NotFoundError(f"{channel} has no message {id}")
+        message = _message(connection, channel, id)
         return block_ids(connection, services.checker, {message.block})[message.block]
 
 
 def _excerpt(services: Services, connection: Connection, found: Sequence[StoredMessage]) -> Excerpt:
-    """Read the messages. A block in a damaged segment is reported, and the others are still shown."""
-    ordered, faults = sorted(found, key=messages.chronological), {}
-    try:
-        return Excerpt(messages=message_records(services, connection, ordered), unreadable={})
-    except StorageError:
-        for block in {message.block for message in ordered}:
-            try:
-                message_records(services, connection, [message for message in ordered if message.block == block])
-            except StorageError as error:
-                faults[block] = str(error)
-    records = message_records(services, connection, [message for message in ordered if message.block not in faults])
-    with services.directory(connection):
-        ids = block_ids(connection, services.checker, set(faults))
-    return Excerpt(messages=records, unreadable={ids[block]: fault for block, fault in faults.items()})
+    records = readable_records(services, connection, sorted(found, key=messages.chronological))
+    return Excerpt(messages=records, unreadable={record.block: record.fault for record in records if record.fault})
 
 
-def _labels(records: Sequence[MessageRecord]) -> dict[int, str]:
-    texts = defaultdict(list)
-    for record in records:
-        texts[record.topic].append(record.text[:_CHARACTERS_LABELLED])
-    names = frozenset().union(*map(aliases_of, {record.name for record in records if record.name}))
-    return {topic: label_of(said, names) for topic, said in texts.items()}
+def _cursor_around(services: Services, channel: str, id: str) -> str | None:
+    """The cursor of the page that has this message in its middle. None if that is the latest page."""
+    with services.database.read() as connection:
+        message = _message(connection, channel, id)
+        later = messages.sizes_after(connection, message.channel, [message.at, message.key], _MESSAGES_A_PAGE // 2)
+        if len(later) < _MESSAGES_A_PAGE // 2:
+            return None
+        [last] = messages.by_key(connection, list(later)[-1:])
+    return f"{last.at}_{last.key}"
+
+
+def _message(connection: Connection, channel: str, id: str) -> StoredMessage:
+    if not (message := messages.by_id(connection, channels.key_of(connection, channel), [id]).get(id)):
+        raise NotFoundError(f"{channel} has no message {id}")
+    return message
 
 
 @router.get("/channels")
@@ -146,8 +141,11 @@ def show_timeline(
     since: Annotated[Day, Query(alias="from")] = None,
     until: Annotated[Day, Query(alias="to")] = None,
     cursor: str | None = None,
+    message: MessageId | None = None,
 ) -> Response:
     channel = access.find_channel(visit.services, id)
+    if message and not (cursor or person or since or until or topic):
+        cursor = _cursor_around(visit.services, channel, message)
 
     def answer() -> dict[str, object]:
         found = read_timeline(
@@ -164,11 +162,11 @@ def show_timeline(
         return {
             "timeline": found,
             "days": [list(said) for _, said in days],
-            "colours": {topic: place % _COLOURS for place, topic in enumerate(reversed(found.topics))},
+            "colours": {each.topic: place % _COLOURS for place, each in enumerate(found.topics)},
         }
 
     filters = {"topic": topic, "person": person, "since": since, "until": until, "cursor": cursor}
-    return visit.form_page("timeline", answer, channel=channel, **filters)
+    return visit.form_page("timeline", answer, channel=channel, wanted=message, **filters)
 
 
 @router.get("/channel/audience")

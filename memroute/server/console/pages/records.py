@@ -1,20 +1,29 @@
-"""Search, the audit log and erasure."""
+"""Search, pasted credentials, the audit log and erasure."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query, Response
 from pydantic import BaseModel, Field
 
+from memroute import clock
 from memroute.api import access, audit, erasure, messages
-from memroute.errors import InvalidInputError, StaleError
+from memroute.api.lookup import looking_up
+from memroute.api.tokens import FIRST_OPERATOR, list_tokens
+from memroute.errors import InvalidInputError, NotFoundError, StaleError
 from memroute.events import MAX_ID_CHARACTERS
+from memroute.masking import Masker
 from memroute.models import ErasureKind
-from memroute.server.console.highlight import matched
-from memroute.server.console.request import OperatorForm, SignedIn, Typed, counted
+from memroute.server.console.highlight import masked, matched
+from memroute.server.console.request import Day, OperatorForm, Question, SignedIn, Typed, Visit, counted
+from memroute.store import activity
+from memroute.store.audit import actions
+from memroute.store.messages import by_key
+from memroute.text.tokens import Trait
 
 router = APIRouter()
 
-_MATCHES_SHOWN, _RECEIPTS_SHOWN = 20, 8
+_MATCHES_SHOWN, _RECEIPTS_SHOWN, _LOG_PAGE = 20, 8, 50
 
 
 class ErasureForm(BaseModel):
@@ -39,7 +48,7 @@ class ErasureConfirmation(ErasureForm):
 
 
 @router.get("/search")
-def search(visit: SignedIn, q: Annotated[str, Query(max_length=2000)] = "", channel: Typed = "") -> Response:
+def search(visit: SignedIn, q: Question = "", channel: Typed = "") -> Response:
     def answer() -> dict[str, object]:
         if not q.strip():
             return {}
@@ -50,11 +59,55 @@ def search(visit: SignedIn, q: Annotated[str, Query(max_length=2000)] = "", chan
     return visit.form_page("search", answer, q=q, channel=channel)
 
 
-@router.get("/log")
-def show_log(visit: SignedIn, action: Typed = "", cursor: str | None = None) -> Response:
+@router.get("/secrets")
+def show_secrets(visit: SignedIn, cursor: str | None = None) -> Response:
+    services = visit.services
+    [before] = messages.numbers_in(cursor, 1) if cursor else [clock.END]
+    with services.database.read() as connection:
+        keys = activity.latest_with_trait(connection, Trait.SECRET.value, before, _MATCHES_SHOWN + 1)
+        said = sorted(by_key(connection, keys[:_MATCHES_SHOWN]), key=lambda message: -message.key)
+        records = messages.readable_records(services, connection, said, Masker(connection, services.cold, enabled=True))
     return visit.page(
-        "log", log=audit.audit_log(visit.services, cursor, 50, action or None), action=action, cursor=cursor
+        "secrets",
+        found=[(record, masked(record.text)) for record in visit.reads(records)],
+        is_masking=services.settings.mask_secrets,
+        cursor=cursor,
+        next=keys[_MATCHES_SHOWN - 1] if len(keys) > _MATCHES_SHOWN else None,
     )
+
+
+@router.get("/log")
+def show_log(
+    visit: SignedIn,
+    action: Typed = "",
+    by: Typed = "",
+    about: Typed = "",
+    since: Annotated[Day, Query(alias="from")] = None,
+    until: Annotated[Day, Query(alias="to")] = None,
+    cursor: str | None = None,
+) -> Response:
+    services = visit.services
+
+    def answer() -> dict[str, object]:
+        times = {"since": visit.start_of(since), "until": visit.end_of(until)}
+        subject = _id_called(visit, about) if about else None
+        return {
+            "log": audit.audit_log(services, cursor, _LOG_PAGE, action or None, by=by or None, about=subject, **times)
+        }
+
+    with services.database.read() as connection:
+        known = actions(connection)
+    filters = {"action": action, "by": by, "about": about, "since": since, "until": until, "cursor": cursor}
+    tokens = [FIRST_OPERATOR, *(token.name for token in list_tokens(services))]
+    return visit.form_page("log", answer, actions=known, tokens=tokens, **filters)
+
+
+def _id_called(visit: Visit, wanted: str) -> str:
+    """Any id, which may be of something erased, or the name of a channel or a person."""
+    with looking_up(visit.services, allow_unknown=True) as lookup:
+        with suppress(NotFoundError):
+            return lookup.channel(wanted)
+        return lookup.person(wanted)
 
 
 @router.get("/erase")

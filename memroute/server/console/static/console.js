@@ -19,7 +19,7 @@ function selectPoint(chosen) {
   for (const source of all("[data-points]")) {
     source.classList.toggle("lit", source.dataset.points.split(" ").includes(chosen?.dataset.point));
   }
-  one(".message.lit")?.scrollIntoView({ block: "nearest" });
+  (one(".quoted.lit") ?? one(".message.lit"))?.scrollIntoView({ block: "nearest" });
 }
 
 function stepThroughPoints(step) {
@@ -60,7 +60,10 @@ addEventListener("DOMContentLoaded", () => {
   keepPlaceInHistory();
   signInFromLink();
   one(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
-  one(".message[aria-current]")?.scrollIntoView({ block: "nearest" });
+  const wanted = one(".message[aria-current]");
+  const isTall = wanted?.offsetHeight > innerHeight / 2;
+  const hit = wanted?.querySelector(".hit");
+  (hit ?? wanted)?.scrollIntoView({ block: !hit && isTall ? "start" : "center" });
   if (one("[data-topic]")) for (const type of ["pointerover", "focusin"]) document.addEventListener(type, showTopic);
 });
 
