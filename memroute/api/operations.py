@@ -486,7 +486,7 @@ class Operations:
         Jobs are stored, so a second call resumes where the first stopped.
         """
 
-    @operation("GET", "facts/unread", OPERATOR, "fact_extraction.unread_blocks", under="blocks")
+    @operation("GET", "facts/unread", OPERATOR_OR_AUDITOR, "fact_extraction.unread_blocks", under="blocks")
     async def unread_blocks(self) -> int:
         """How many blocks no LLM has read for facts. Reading one takes one call, unless that call fails."""
 
