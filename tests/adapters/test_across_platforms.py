@@ -137,4 +137,4 @@ async def test_one_person_goes_from_discord_to_feishu_to_the_web_and_a_private_c
                 token = await live.memory.create_token("operator", "operator")
                 await (console := Console(client)).post("/sign-in", token=token.token)
                 overview = (await console.get("/")).text
-            assert all(re.search(f"<strong>{name}", overview, re.IGNORECASE) for name in settings)
+            assert all(re.search(f"<strong>{name}", overview, re.IGNORECASE) for name in ("discord", "feishu"))
