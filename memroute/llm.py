@@ -17,7 +17,7 @@ from http.client import responses
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from yarl import URL
 
 from memroute.errors import InvalidInputError, MemrouteError
@@ -54,6 +54,15 @@ class LlmTimeoutError(LlmError):
     """The LLM did not answer in time."""
 
 
+class LlmRefusalError(LlmError):
+    """The endpoint answered with an error status."""
+
+    def __init__(self, status: int) -> None:
+        hint = _HINTS.get(status) or responses.get(status, "an unknown status")
+        super().__init__(f"the LLM endpoint answered HTTP {status}: {hint}")
+        self.status = status
+
+
 class ChatMessage(BaseModel):
     """The little that memroute reads of a message in OpenAI's chat format."""
 
@@ -70,10 +79,50 @@ class ChatMessage(BaseModel):
         return [part for part in parts if isinstance(part, str)]
 
 
+class _Function(BaseModel):
+    """The tool that a model calls. Most endpoints send the arguments as JSON text, and some as an object."""
+
+    name: str = ""
+    arguments: Any = None
+
+
+class ToolCall(BaseModel):
+    """A model's request to run a tool. Fields that only its endpoint knows are kept, to be sent back."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str = ""
+    function: _Function = _Function()
+
+    def argument(self, name: str) -> str | None:
+        """A text argument, or None if it is missing or malformed."""
+        arguments = self.function.arguments
+        try:
+            value = (json.loads(arguments) if isinstance(arguments, str) else arguments)[name]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return None
+        return value if isinstance(value, str) else None
+
+
+class Turn(ChatMessage):
+    """A model's message: an answer, or calls of tools."""
+
+    model_config = ConfigDict(extra="allow")
+
+    tool_calls: list[ToolCall] | None = None
+
+    @property
+    def answer(self) -> str:
+        """Its text without the reasoning. Raises LlmError if that is empty."""
+        if not (text := without_reasoning("".join(self.texts))).strip():
+            raise LlmError("the LLM's answer is empty")
+        return text
+
+
 class _Choice(BaseModel):
     """One choice in a chat completion."""
 
-    message: ChatMessage
+    message: Turn
     finish_reason: str | None = None
 
 
@@ -129,7 +178,13 @@ class Llm:
 
     async def answer(self, messages: list[dict[str, str]]) -> str:
         """The model's whole answer without its reasoning. It is never empty."""
-        request = json.dumps({"model": self.model, "messages": messages}).encode()
+        return (await self.turn(messages)).answer
+
+    async def turn(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]] = ()) -> Turn:
+        """The model's next message, which may call one of `tools`."""
+        request = json.dumps(
+            {"model": self.model, "messages": messages, **({"tools": tools} if tools else {})}
+        ).encode()
         try:
             async with asyncio.timeout(self._timeout), open_session() as session:
                 choice = _Completion.model_validate_json(await self._post(session, request)).choices[0]
@@ -139,9 +194,7 @@ class Llm:
             raise LlmError("the LLM endpoint's reply is not a chat completion: check the base URL") from None
         if choice.finish_reason in ("length", "content_filter"):
             raise LlmError(f"the LLM's answer was cut short ({choice.finish_reason})")
-        if not (text := without_reasoning("".join(choice.message.texts))).strip():
-            raise LlmError("the LLM's answer is empty")
-        return text
+        return choice.message
 
     @asynccontextmanager
     async def request(
@@ -194,8 +247,7 @@ class Llm:
             status, usual = response.status, next(usual_waits, None)
             wait = _retry_after(response.headers) or (usual if status == 429 else None)
             if usual is None or wait is None or time.monotonic() + wait >= deadline:
-                hint = _HINTS.get(status) or responses.get(status, "an unknown status")
-                raise LlmError(f"the LLM endpoint answered HTTP {status}: {hint}")
+                raise LlmRefusalError(status)
             await asyncio.sleep(wait)
 
 

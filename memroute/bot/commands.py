@@ -15,12 +15,14 @@ from memroute.api import erasure
 from memroute.audience.directory import Directory, Receiver
 from memroute.bot import catchup_commands
 from memroute.bot.pending_replies import PendingReply
-from memroute.bot.phrases import phrase, quoted
-from memroute.bot.quotes import Quote, own_card, own_words, sources_of_last_answer
+from memroute.bot.phrases import name_of, phrase, platform_of, quoted
+from memroute.bot.quotes import Quote, own_card, sources_of_last_answer
+from memroute.bot.recall import latest_statements
 from memroute.events import Link, Share, Unlink
 from memroute.ingest import intake
+from memroute.router.prompt import one_line
 from memroute.services import Services
-from memroute.store import kv
+from memroute.store import kv, messages
 
 CODE_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"  # none that is mistaken for another
 CODE_MINUTES = 10
@@ -45,6 +47,14 @@ _SPELLINGS = {
 }
 _PATTERNS = {name: re.compile(f"[/!]?(?:{spelling})", re.IGNORECASE) for name, spelling in _SPELLINGS.items()}
 _ANYWHERE = ("digest", "help", "me", "why")
+# Erasing cannot be undone, so a yes is never guessed: the whole message must be made of these words.
+_YES = re.compile(
+    r"(?:please )?(?:(?:yes|y|yep|yeah|yup|confirm(?:ed)?|i confirm|go ahead|do it|i'?m sure"
+    r"|是的?|对的?|我?确[认定])[ ,.!。]*)+(?:please|thanks|(?:delete|erase) (?:it|it all|everything)|删除?|删吧|吧)?"
+)
+_NO = re.compile(
+    r"(?:(?:no|n|nope|cancel|stop|wait|don'?t|never ?mind|thanks|keep it|不[要用是]?了?|取消|算了|别删了?)[ ,.!。]*)+"
+)
 
 
 class Redeemed(NamedTuple):
@@ -137,9 +147,23 @@ def unshare(services: Services, channel: str, identity: str) -> list[str]:
     return [receiver.address for receiver in receivers]
 
 
-def ask_to_forget(services: Services, identity: str, subjects: list[str]) -> None:
+def ask_to_forget(services: Services, channel: str, identity: str, subjects: list[str]) -> None:
     with services.write() as connection:
         kv.put(connection, f"forget {identity}", "\n".join(subjects), CONFIRM_MINUTES * clock.MINUTE)
+        kv.put(connection, f"awaits yes {channel}", identity, CONFIRM_MINUTES * clock.MINUTE)
+
+
+def answer_to_prompt(services: Services, channel: str, identity: str, words: str) -> "Command | None":
+    """The command that a plain yes or no stands for, if it is the very next message after the prompt to erase."""
+    with services.database.read() as connection:
+        if kv.get(connection, f"awaits yes {channel}") != identity:
+            return None
+    typed = _as_typed(words).lower() if len(words) <= _LONGEST_COMMAND else ""
+    if _YES.fullmatch(typed):
+        return Command("forget_confirmed", None)
+    with services.write() as connection:
+        kv.remove(connection, f"awaits yes {channel}")
+    return Command("forget_declined", None) if _NO.fullmatch(typed) else None
 
 
 def was_asked_to_forget(services: Services, identity: str, subjects: list[str]) -> bool:
@@ -148,8 +172,9 @@ def was_asked_to_forget(services: Services, identity: str, subjects: list[str]) 
         return kv.get(connection, f"forget {identity}") == "\n".join(subjects)
 
 
-def close_forgetting(services: Services, identity: str) -> None:
+def close_forgetting(services: Services, channel: str, identity: str) -> None:
     with services.write() as connection:
+        kv.remove(connection, f"awaits yes {channel}")
         kv.remove(connection, f"forget {identity}")
 
 
@@ -179,12 +204,17 @@ def parse(words: str) -> Command | None:
     """The command that a message consists of, or None. A command with other words around it does not count."""
     if len(words) > _LONGEST_COMMAND:
         return None
-    typed = " ".join(unicodedata.normalize("NFKC", words).split()).strip('`*"“”「」 ').rstrip(".!。")
+    typed = _as_typed(words)
     for name, pattern in _PATTERNS.items():
         if found := pattern.fullmatch(typed):
             argument = found.groupdict().get("argument")
             return Command(name, digest_of_code(argument) if argument and name == "link" else argument)
     return None
+
+
+def _as_typed(words: str) -> str:
+    plain = unicodedata.normalize("NFKC", words).replace("’", "'")
+    return " ".join(plain.split()).strip('`*"“”「」 ').rstrip(".!。")
 
 
 def run(services: Services, request: PendingReply) -> CommandReply:
@@ -206,13 +236,23 @@ class _Call(NamedTuple):
         listed = {name: ", ".join(value) if isinstance(value, list) else value for name, value in values.items()}
         return CommandReply(phrase(key, self.request.language, **listed))
 
+    def accounts(self, identities: Sequence[str]) -> list[str]:
+        """The speaker's own accounts, each by its latest display name and its platform."""
+        language, named = self.request.language, []
+        with self.services.database.read() as connection:
+            for identity in identities:
+                name = next((m.name for m in messages.latest_by(connection, identity, clock.END, 1)), "")
+                values = {"name": one_line(name_of(name, language)), "platform": platform_of(identity, language)}
+                named.append(phrase("account" if name else "unnamed_account", language, **values))
+        return named
+
     def quote(self, heading: str, quotes: Sequence[Quote]) -> CommandReply:
         """Empty if there is nothing to quote."""
         if not quotes:
             return CommandReply("")
         lines = [
             self.say(heading).text,
-            quoted(quotes[:_QUOTES_SHOWN], self.request.language, self.services.settings.timezone),
+            quoted(quotes[:_QUOTES_SHOWN], self.request, self.services.settings.timezone),
         ]
         if len(quotes) > _QUOTES_SHOWN:
             lines.append(self.say("more", count=len(quotes) - _QUOTES_SHOWN).text)
@@ -229,12 +269,12 @@ def _link(call: _Call) -> CommandReply:
         code = issue_code(call.services, call.request.speaker)
         return call.say("code", code=code, minutes=CODE_MINUTES)
     redeemed = redeem_code(call.services, call.request.speaker, call.request.argument)
-    return call.say(redeemed.outcome, others=redeemed.others)
+    return call.say(redeemed.outcome, others=call.accounts(redeemed.others))
 
 
 def _unlink(call: _Call) -> CommandReply:
     others = unlink(call.services, call.request.speaker)
-    return call.say("unlinked" if others else "not_linked", others=others)
+    return call.say("unlinked" if others else "not_linked", others=call.accounts(others))
 
 
 def _share(call: _Call) -> CommandReply:
@@ -257,13 +297,14 @@ def _unshare(call: _Call) -> CommandReply:
 def _about_me(call: _Call) -> CommandReply:
     services, request = call
     facts = own_card(services, request)
-    told = {(fact.channel, fact.id, fact.text) for fact in facts}
-    said = [q for q in own_words(services, request, _QUOTES_SHOWN) if (q.channel, q.id, q.text) not in told]
+    latest = latest_statements(services, request, _QUOTES_SHOWN)
+    said = [q for q in latest if not q.superseded and all(q.text.rstrip(".!。！") not in fact.text for fact in facts)]
+    facts = [fact for fact in facts if all(fact.key != quote.key or fact.text not in quote.text for quote in said)]
     sections = [call.quote("about_you", facts), call.quote("you_said", said)]
     if not any(section.text for section in sections):
         sections = [call.say("unknown_person")]
     if request.direct and (others := other_identities(services, request.speaker)):
-        sections.append(call.say("accounts", others=others))
+        sections.append(call.say("accounts", others=call.accounts(others)))
     return _together(*sections)
 
 
@@ -282,11 +323,16 @@ def _forget(call: _Call) -> CommandReply:
         return call.say("nothing_to_forget")
     if call.request.command == "forget_confirmed" and was_asked_to_forget(services, speaker, plan.subjects):
         receipt = erasure.erase(services, person=speaker, actor=speaker)
-        close_forgetting(services, speaker)
+        close_forgetting(services, call.request.channel, speaker)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
-    ask_to_forget(services, speaker, plan.subjects)
+    ask_to_forget(services, call.request.channel, speaker, plan.subjects)
     counts = {"messages": plan.total, "channels": plan.channels}
-    return call.say("forget_plan", accounts=plan.subjects, minutes=CONFIRM_MINUTES, **counts)
+    return call.say("forget_plan", accounts=call.accounts(plan.subjects), minutes=CONFIRM_MINUTES, **counts)
+
+
+def _keep(call: _Call) -> CommandReply:
+    close_forgetting(call.services, call.request.channel, call.request.speaker)
+    return call.say("not_forgotten")
 
 
 _COMMANDS: dict[str, Callable[[_Call], CommandReply]] = {
@@ -300,4 +346,5 @@ _COMMANDS: dict[str, Callable[[_Call], CommandReply]] = {
     "why": _why,
     "forget": _forget,
     "forget_confirmed": _forget,
+    "forget_declined": _keep,
 }

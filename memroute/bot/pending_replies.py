@@ -1,6 +1,6 @@
 """Stores each message for the bot together with a note that it needs an answer, so that a restart loses no reply."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from memroute import clock
@@ -9,7 +9,7 @@ from memroute.ingest import intake
 from memroute.models import Result
 from memroute.originals import read_texts
 from memroute.services import Services
-from memroute.store import Connection, channels, kv, messages
+from memroute.store import Connection, channels, decisions, kv, messages, provenance
 
 _PENDING_FOR = clock.DAY  # an answer any later would only confuse
 
@@ -25,6 +25,7 @@ class PendingReply(Result):
     direct: bool
     thread: str | None = None  # where the answer goes, in the platform's own terms
     language: Language = "en"
+    mention: str = ""  # how the message names the bot
     command: str | None = None
     argument: str | None = None
     nonce: str = ""  # the same on every attempt to send one part, so that the platform can drop a repeat
@@ -64,6 +65,13 @@ def complete(services: Services, request: PendingReply, answer: Message | None =
         taken = intake.take(connection, [answer], answer.author) if answer and keep else None
     if taken:
         _apply(services, taken)
+
+
+def cite(services: Services, decision: str, keys: Collection[int] = (), decisions_used: Collection[str] = ()) -> None:
+    """Make these messages, and those that `decisions_used` showed, the sources of the reply that names `decision`."""
+    with services.write() as connection:
+        shown = decisions.sources(connection, decisions_used).values()
+        provenance.set_for_decision(connection, decision, set(keys).union(*shown))
 
 
 def list_pending(services: Services, platform: str) -> list[PendingReply]:

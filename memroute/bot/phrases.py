@@ -5,16 +5,18 @@ from zoneinfo import ZoneInfo
 
 import regex
 
-from memroute.bot.pending_replies import Language
-from memroute.bot.quotes import Quote
+from memroute.bot.intents import SMALL_TALK, TELLING, Intent
+from memroute.bot.pending_replies import Language, PendingReply
+from memroute.bot.quotes import Quote, cut_around
 from memroute.router.prompt import one_line
+from memroute.text.secrets import PLACEHOLDER
 
 _HAN = regex.compile(r"\p{Han}")
-_LONGEST_QUOTE = 400
 
 _PHRASES = {
     "help": (
-        "I remember what is said in the chats that I am in, and repeat it only where everyone could have read it.\n"
+        "I am a memory bot: tell me things, and ask me about them later. I remember what is said in the chats that I "
+        "am in, and repeat it only where everyone could have read it.\n"
         "catch me up, open questions, what did I promise, who knows about …\n"
         "digest daily 9:00, digest weekly, digest off: a regular catch-up here\n"
         "link: join this account with your others\n"
@@ -23,7 +25,7 @@ _PHRASES = {
         "what do you know about me\n"
         "why: the sources of my last answer\n"
         "forget me: erase what you have said",
-        "我会记住所在聊天里的内容，并且只在所有人都有权看到的地方引用。\n"
+        "我是记忆机器人：告诉我的事，以后可以随时问我。我会记住所在聊天里的内容，并且只在所有人都有权看到的地方引用。\n"
         "我错过了什么、还有哪些问题没人回答、我答应了什么、谁懂……\n"
         "摘要 每天 9:00、摘要 每周一、取消摘要：定期在这里发动态摘要\n"
         "绑定：把这个账号和你的其他账号关联起来\n"
@@ -34,8 +36,43 @@ _PHRASES = {
         "忘记我：删除你说过的内容",
     ),
     "remembered": ("Here is what I remember:", "我记得这些："),
-    "nothing": ("I remember nothing about that which I can show here.", "关于这个，我没有可以在这里引用的记录。"),
+    "nothing": (
+        "I don't know. I remember nothing about that which I can show here.",
+        "我不知道。关于这个，我没有可以在这里引用的记录。",
+    ),
     "noted": ("Noted.", "记下了。"),
+    "nearest": ("I'm not sure. The nearest thing that I remember is:", "我不确定。我记得的最接近的是："),
+    "greeting": (
+        "Hello! Tell me anything that you want remembered, and ask me about it later.",
+        "你好！想让我记住什么，直接告诉我，以后随时可以问我。",
+    ),
+    "thanks": ("You're welcome.", "不客气。"),
+    "goodbye": ("Bye for now.", "再见。"),
+    "remark": ("OK.", "好的。"),
+    "resumed": ("The last things that you told me:", "你刚才说到："),
+    "masked": (
+        "I do not repeat passwords or keys. Please look at the original message.",
+        "密码和密钥我不会复述，请查看原消息。",
+    ),
+    "forget_part": (
+        "I cannot erase one thing from here. Tell me the new value if it has changed, or send “forget me” to erase "
+        "all that you have said.",
+        "我无法在这里只删除某一条。如果内容变了，直接告诉我新的；要删除你说过的全部内容，请发送“忘记我”。",
+    ),
+    "not_forgotten": ("Nothing was erased.", "好的，没有删除任何内容。"),
+    "you": ("you", "你"),
+    "someone": ("someone", "某人"),
+    "guest": ("Guest", "访客"),
+    "dm": ("DM", "私聊"),
+    "web": ("web", "网页"),
+    "wechat": ("wechat", "微信"),
+    "feishu": ("feishu", "飞书"),
+    "quote": ("quoting {name}", "引用{name}"),
+    "preview": ("link preview", "链接预览"),
+    "file": ("file {name}", "文件 {name}"),
+    "code_block": ("pasted code", "粘贴的代码"),
+    "account": ("{name} on {platform}", "{name}（{platform}）"),
+    "unnamed_account": ("your {platform} account", "你的{platform}账号"),
     "no_model": ("I cannot reach my language model just now.", "我暂时连不上语言模型。"),
     "failed": ("Something went wrong on my side. Please ask again.", "我这边出了点问题，请再问一次。"),
     "superseded": ("no longer holds", "已过时"),
@@ -94,10 +131,10 @@ _PHRASES = {
         "This erases everything said by {accounts}, with my notes and answers that drew on it. "
         "Messages: {messages}. Chats: {channels}. It cannot be undone. "
         "What others said about you stays, and so do the copies in the chat apps.\n"
-        "To go ahead, send “forget me confirm” within {minutes} minutes.",
+        "To go ahead, answer “yes”, or send “forget me confirm” within {minutes} minutes.",
         "这将删除 {accounts} 说过的全部内容，以及我据此记下和回答的内容：共 {messages} 条消息，"
         "涉及 {channels} 个聊天。删除后无法恢复。别人提到你的内容和聊天软件里的记录不受影响。\n"
-        "确认请在 {minutes} 分钟内发送“确认忘记我”。",
+        "确认请回复“是”，或在 {minutes} 分钟内发送“确认忘记我”。",
     ),
     "forgotten": ("Erased. Messages: {messages}. Receipt: {receipt}", "已删除 {messages} 条消息。回执：{receipt}"),
     "nothing_to_forget": ("I hold no messages of yours.", "我没有保存你的任何消息。"),
@@ -112,14 +149,49 @@ def phrase(key: str, language: Language, **values: object) -> str:
     return _PHRASES[key][language == "zh"].format(**values)
 
 
-def quoted(quotes: Sequence[Quote], language: Language, zone: ZoneInfo) -> str:
-    """A line for each, with who said it, where and when, and its link. The chat apps make a bare link clickable."""
-    lines = []
-    for quote in quotes:
-        text = one_line(quote.text)
-        text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
-        place = f"{quote.channel.partition(':')[0]} {quote.place}"
-        notes = [quote.speaker, place, f"{quote.at.astimezone(zone):%Y-%m-%d}"]
-        notes += [phrase("superseded", language)] * quote.superseded
-        lines.append(f"• “{text}” ({one_line(', '.join(notes))}){f' {quote.url}' if quote.url else ''}")
+def platform_of(address: str, language: Language) -> str:
+    """What people call the platform of a channel or an identity."""
+    platform = address.partition(":")[0]
+    return phrase(platform, language) if platform in ("web", "wechat", "feishu") else platform
+
+
+def name_of(name: str, language: Language) -> str:
+    """A display name. The web chat's stand-in for one is translated."""
+    return phrase("guest", language) if name == "Guest" else name
+
+
+def reply_with(quotes: Sequence[Quote], intent: Intent, request: PendingReply, zone: ZoneInfo) -> str:
+    """The whole reply of the bot without an LLM."""
+    if not quotes:
+        return phrase("noted" if intent in TELLING else intent if intent in SMALL_TALK else "nothing", request.language)
+    heading = "resumed" if intent == "resume" else "remembered" if quotes[0].is_sure else "nearest"
+    lines = [phrase(heading, request.language), quoted(quotes, request, zone)]
+    if PLACEHOLDER.search(quotes[0].text):
+        lines.append(phrase("masked", request.language))
     return "\n".join(lines)
+
+
+def quoted(quotes: Sequence[Quote], request: PendingReply, zone: ZoneInfo) -> str:
+    """A line for each, with who said it, where and when, and its link. The chat apps make a bare link clickable."""
+    lines, language = [], request.language
+    for quote in quotes:
+        notes = [_speaker(quote, request)]
+        if quote.origin.kind != "own":
+            kind = "code_block" if quote.origin.kind == "code" else quote.origin.kind
+            notes.append(phrase(kind, language, name=quote.origin.name or phrase("someone", language)))
+        if quote.channel != request.channel or not request.direct:
+            place = phrase("dm", language) if quote.place == "DM" else quote.place
+            notes.append(f"{platform_of(quote.channel, language)} {place}".strip())
+        notes.append(f"{quote.at.astimezone(zone):%Y-%m-%d}")
+        notes += [phrase("superseded", language)] * quote.superseded
+        notes = list(map(one_line, notes))
+        label = f"（{'，'.join(notes)}）" if language == "zh" else f" ({', '.join(notes)})"
+        text = cut_around(one_line(quote.text), set())
+        lines.append(f"• “{text}”{label} {quote.url or ''}".rstrip())
+    return "\n".join(lines)
+
+
+def _speaker(quote: Quote, request: PendingReply) -> str:
+    if request.direct and quote.author == request.speaker:
+        return phrase("you", request.language)
+    return name_of(quote.speaker, request.language) or phrase("someone", request.language)

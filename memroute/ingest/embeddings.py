@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from memroute.coldstore import ColdStore, DamagedSegmentError
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _BATCH = 200
 _BATCH_SECONDS = 0.5
 _FETCH_AGAIN_SECONDS = 600
+_HURRY_SECONDS, _LOAD_SECONDS, _LOOK_AGAIN_SECONDS = 3, 10, 0.02
 # A few stray messages in other languages are not worth a download of 470 MB, or a second model for every question.
 _WORTH_FETCHING, _WORTH_LOADING_SHARE, _ALWAYS_WORTH_IT = 20, 0.01, 500
 _TOO_FEW = "too few messages need a second model"
@@ -130,6 +131,28 @@ class EmbeddingWorker:
             embedders = self.embedders
             return self._read_batch(embedders) if has_lock and self._adopt(embedders) else 0
 
+    def hurry(self, keys: Collection[int], question: str) -> None:
+        """Embed these fresh messages now, because an answer waits for them. It gives up after a few seconds.
+
+        It waits for a model that is loading from the disk, but not for a download.
+        """
+        started = time.monotonic()
+        if self._multilingual and self._multilingual.folder and not languages.is_english(question):
+            self._is_multilingual_chosen = True  # however few such messages there are, somebody is asking about them
+        while embedders := self.embedders:
+            with self._database.read() as connection:
+                waiting = set(vectors.newest_waiting(connection, _BATCH)).intersection(keys)
+                awaited, is_current = self._awaited(connection), self._is_current(connection)
+            is_loading = bool(awaited and awaited.folder and not awaited.problem)
+            patience = _LOAD_SECONDS if is_loading or not is_current else _HURRY_SECONDS
+            if (is_current and not waiting and not is_loading) or time.monotonic() > started + patience:
+                return
+            self.fetch_if_due()
+            with self._lock.if_free() as has_lock:
+                done = has_lock and self._adopt(embedders) and self._read_batch(embedders, waiting)
+            if not done:
+                time.sleep(_LOOK_AGAIN_SECONDS)
+
     def fetch_if_due(self) -> None:
         if self._main is None:
             return
@@ -187,9 +210,10 @@ class EmbeddingWorker:
         self._adopted = embedders
         return True
 
-    def _read_batch(self, embedders: Sequence[Embedder]) -> int:
+    def _read_batch(self, embedders: Sequence[Embedder], urgent: Collection[int] | None = None) -> int:
         with self._database.read() as connection:
-            batch = messages.by_key(connection, vectors.newest_waiting(connection, _BATCH))
+            keys = vectors.newest_waiting(connection, _BATCH)
+            batch = messages.by_key(connection, [key for key in keys if urgent is None or key in urgent])
             batch.sort(key=lambda message: (message.at, message.key), reverse=True)
             texts = {message.key: self._text_of(connection, message) for message in batch}
             stored = vectors.of(connection, texts)
@@ -198,7 +222,8 @@ class EmbeddingWorker:
         deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[StoredMessage, Vectors, set[str]]]()
         postponed = set[int]()
         for message in batch:
-            self._priorities.wait_for_idle()
+            if urgent is None:
+                self._priorities.wait_for_idle()
             text = texts[message.key]
             entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
             model, data = MAIN if languages.is_english(text) else MULTILINGUAL, b""

@@ -124,6 +124,13 @@ class Packer:
                 break
         return len(order)
 
+    def add_message(self, message: StoredMessage, size: int, vectors: Vectors | None) -> bool:
+        """Add one message, cut to `size` bytes around what matches, or its key points if somebody corrected them."""
+        self._read_points([message])
+        if message.key in self._corrected:
+            return self._add_points(message)
+        return self._add_original("message", message, size, vectors)
+
     def _add_original(self, kind: ItemKind, message: StoredMessage, size: int, vectors: Vectors | None) -> bool:
         self._read_points([message])
         text = None if message.key in self._corrected else self._text_of(message)

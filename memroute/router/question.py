@@ -77,6 +77,11 @@ class ParsedQuestion:
         return bool(self.traits & Trait.SUBSTANCE and self.emphasis)
 
     @property
+    def points_back(self) -> bool:
+        """Whether it has a pronoun, or opens with a conjunction."""
+        return bool(_POINTS_BACK.search(self.text))
+
+    @property
     def is_pleasantry(self) -> bool:
         return bool(self.text.strip()) and not (self.traits & Trait.SUBSTANCE or self.resumes or self.may_follow_up)
 

@@ -210,7 +210,9 @@ class Router:
 
     def query(self, reader: ReadContext, now: State, question: ParsedQuestion) -> Query:
         query = make_query(reader, question)
-        embedders = min(self.embedders_for(now.model), self.embedders_for(reader.view.model), key=len)
+        embedders = self.embedders_for(now.model)
+        if not now.model.startswith(reader.view.model):  # the index still holds another model's vectors
+            embedders = min(embedders, self.embedders_for(reader.view.model), key=len)
         if embedders and question.is_searchable and reader.scope:
             query.embed_with(reader, embedders, self._pool)
         return query

@@ -52,6 +52,11 @@ def remove(connection: Connection, kind: Kind, items: Collection[int]) -> None:
     run_for(connection, delete(provenance).where(_OF_KIND, _c.item.in_(MANY)), items, of_kind=kind.value)
 
 
+def set_for_decision(connection: Connection, id: str, keys: Collection[int]) -> None:
+    """Replace a decision's sources, and so those of later replies that name it."""
+    connection.execute(_SET_SOURCES, {"decision": id, "sources": json.dumps(sorted(keys))})
+
+
 def add_to_decision(connection: Connection, id: str) -> bool:
     """Add an unknown source to a decision, and so to later replies that name it. False if it is not in the store."""
     if (known := decisions.sources(connection, [id]).get(id)) is not None:

@@ -97,7 +97,7 @@ async def test_one_adapters_failure_leaves_the_others_running(data):
     async with FakeTelegram() as telegram, FakeSlack() as slack:
         bad = {**telegram.settings, "token": "42:revoked"}
         async with serving(data, telegram=bad, slack=slack.settings) as live:
-            assert await slack.ask(slack.dm("UANN"), "UANN", "hello") == "Noted."
+            assert await slack.ask(slack.dm("UANN"), "UANN", "ok") == "OK."
             assert [(each.name, each.state) for each in live.adapters.health()] == [
                 ("telegram", "failing"),
                 ("slack", "running"),

@@ -14,6 +14,7 @@ from memroute.adapters.slack.manifest import manifest
 from memroute.adapters.slack.middleware import BoltMemory
 from memroute.bot import Responder
 from memroute.bot.adapter_state import read_value
+from memroute.bot.phrases import phrase
 from tests.support.chat import ask, room, said
 from tests.support.fake_slack import BOT_TOKEN, ME, FakeSlack, error, rate_limited
 from tests.support.live import fail_writing, serving, texts, until
@@ -53,7 +54,7 @@ async def test_a_mention_that_comes_twice_and_is_then_unfurled_gets_one_record_a
     await slack.deliver({**slack.history["C1"][-1], "channel": "C1"})  # the echo of the bot's own
 
     assert [sent["thread_ts"] for sent in slack.sent] == [event["ts"]]
-    assert await live.texts("slack:C1") == ["@memo hello", "Noted."]
+    assert await live.texts("slack:C1") == ["@memo hello", phrase("greeting", "en")]
     assert len(await live.memory.versions("slack:C1", event["ts"])) <= 1
 
 
@@ -226,7 +227,7 @@ async def test_a_shared_message_teaches_nothing_about_whoever_shares_it(live, sl
 async def test_a_failing_first_auth_test_is_tried_again(data, slack):
     slack.faults["auth.test"] = [error("internal_error")]
     async with serving(data, slack=slack.settings) as live:
-        assert await slack.ask(slack.dm("UANN"), "UANN", "hello") == "Noted."
+        assert await slack.ask(slack.dm("UANN"), "UANN", "ok") == "OK."
         assert BOT_TOKEN not in live.health("slack").last_error
 
 

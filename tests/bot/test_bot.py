@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memroute import clock
+from memroute import Memory, Settings, clock
 from memroute.adapters.webchat import visitor_token
+from memroute.bot import Heard, Responder
 from memroute.bot.commands import parse
 from memroute.bot.platform import split
+from memroute.events import Message
 from tests.support.chat import everything_in, room, said, workspace
 from tests.support.fake_llm import FakeLlm, Raw
 from tests.support.live import WEB_SECRET, Visitor, serving, until
@@ -47,7 +49,7 @@ async def test_a_code_links_once_and_unlink_undoes_it(live, people, data):
     code = code_in(await ann.ask("link"))
 
     assert "other account" in await ann.ask(f"link {code}")
-    assert "web:ann" in await phone.ask(f"/Link  {code.lower()}.")
+    assert "Linked with Ann on web." in await phone.ask(f"/Link  {code.lower()}.")
     assert "wrong, used or expired" in await eve.ask(f"link {code}")
     assert "7291" in await phone.ask(QUESTION)
     assert code.encode() not in everything_in(data)
@@ -142,7 +144,7 @@ async def test_the_model_gets_the_visible_memory_and_its_failure_falls_back_to_q
             assert "500" in (await live.memory.status()).faults["llm"]
 
 
-async def test_past_the_limit_a_person_is_told_once_and_still_recorded(data):
+async def test_past_the_limit_a_person_is_told_and_still_recorded(data):
     asked = []
 
     async def count(question):
@@ -156,10 +158,31 @@ async def test_past_the_limit_a_person_is_told_once_and_still_recorded(data):
         visit(live, "bob") as bob,
     ):
         assert ["limit" in await ann.ask(f"note {n}") for n in range(3)] == [False, False, True]
-        await ann.say("note 3")
+        assert "limit" in await ann.ask("note 3")
         assert "forget me" in await ann.ask("help")
         assert ["limit" in await bob.ask(f"bob {n}") for n in range(2)] == [False, True]
         assert asked == ["note 0", "note 1", "bob 0"] and "note 3" in await live.texts("web:ann")
+
+
+async def test_on_other_platforms_a_person_past_the_limit_is_told_once(data):
+    sent = []
+
+    class Sms:
+        name = "sms"
+
+        def split(self, text):
+            return [text] if text else []
+
+        async def send(self, request, part):
+            sent.append(part)
+            yield Message(channel=request.channel, id=f"re-{request.id}", author="sms:bot", text=part)
+
+    async with Memory(data, Settings(bot={"replies_per_person_hour": 1})) as memory, Responder(memory) as responder:
+        responder.attach(Sms(), has_groups=False)
+        for n in range(3):
+            await responder.hear([], Heard(Message(channel="sms:1", id=str(n), author="sms:1", text="ok"), "ok", True))
+            await responder.finish()
+    assert ["limit" in text for text in sent] == [False, True]
 
 
 async def test_with_replies_off_it_only_records(data):
@@ -198,10 +221,10 @@ async def test_a_notice_that_waits_through_a_restart_reaches_only_its_channel(da
         await memory.ingest([{**said("slack:C1", "slack:cat", text), "at": None}])
 
     async with serving(data, webchat=WEB) as live, visit(live, "bob") as bob:
-        assert await bob.ask("hello") == "Noted."
+        assert await bob.ask("thanks") == "You're welcome."
         assert "450k" in (await until(lambda: live.texts("web:ann")))[0]
         await live.idle()
-        assert await live.texts("web:bob") == ["hello", "Noted."]
+        assert await live.texts("web:bob") == ["thanks", "You're welcome."]
 
 
 async def test_the_teams_in_the_settings_are_applied_as_they_change(data):

@@ -99,3 +99,15 @@ async def test_an_erased_message_is_not_found_by_meaning_and_is_in_no_file(fille
 
     assert "SMS" not in (await ask(filled, ASK, BOB, QUESTION)).text
     assert b"every SMS" not in everything_in(data)
+
+
+async def test_the_bot_finds_by_meaning_what_it_was_told_a_moment_ago(data, monkeypatch):
+    monkeypatch.setattr(embeddings.EmbeddingWorker, "step", lambda _: 0)  # the background worker has not got to it
+    async with (
+        serving(data, webchat={"secret": WEB_SECRET}) as live,
+        Visitor(live.url, visitor_token(WEB_SECRET, "ann")) as ann,
+    ):
+        for note in ("I support Arsenal", "I bought a lamp"):
+            await ann.ask(note)
+        reply = await ann.ask("which football team do I follow")
+        assert "Arsenal" in reply and "lamp" not in reply

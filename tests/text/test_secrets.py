@@ -9,11 +9,13 @@ import random
 import string
 import subprocess
 import sys
+from datetime import UTC
 
 import pytest
 
 from memroute import clock
-from memroute.bot import quotes, responder
+from memroute.bot import phrases, quotes, recall
+from memroute.bot.llm_answers import LlmAnswers
 from memroute.bot.pending_replies import PendingReply
 from memroute.llm import Llm
 from memroute.memory import Memory
@@ -301,13 +303,14 @@ async def test_a_notice_of_a_new_password_does_not_give_it(memory):
 async def test_the_bot_neither_quotes_a_credential_nor_passes_one_to_its_llm(memory):
     await memory.ingest(HISTORY)
     text = f"Which port does Kestrel run on? I tried {KEY}"
-    question = responder.Question(ASK, BOB, text, await ask(memory, ASK, BOB, text))
-    quoted = responder.by_quoting(memory.services, question)
-    await memory.ingest([said(ASK, "slack:bot", quoted, role="assistant", decision=question.context.decision)])
+    context, request = await ask(memory, ASK, BOB, text), PendingReply(channel=ASK, id="q", speaker=BOB, direct=False)
+    quoted = phrases.quoted(recall.quotes_for(memory.services, request, text, "question"), request, UTC)
+    await memory.ingest([said(ASK, "slack:bot", quoted, role="assistant", decision=context.decision)])
     request = PendingReply(channel=ASK, id="why", speaker=ANN, direct=False)
-    why, own = quotes.sources_of_last_answer(memory.services, request), quotes.own_words(memory.services, request, 10)
+    why = quotes.sources_of_last_answer(memory.services, request)
+    own = recall.latest_statements(memory.services, request, 10)
     with FakeLlm("5433") as llm:
-        await responder.by_llm(memory.services, Llm(llm.url, "m", None), question)
+        await LlmAnswers(memory, Llm(llm.url, "m", None)).answer(ASK, BOB, text, context)
 
     for shown in (quoted, why, own, llm.requests[0].body):
         assert ("5433" in str(shown), leaks(shown)) == (True, [])
