@@ -58,9 +58,9 @@ ASKS = regex.compile(
     regex.IGNORECASE,
 )
 # Grammar that holds whatever the words are, so that the models need not learn it word by word.
-_QUESTION_SHAPES = {
+_QUESTION_SHAPES: dict[str, regex.Pattern[str]] = {
     "<asks>": ASKS,
-    "<question clause>": lexicon.QUESTION_CLAUSE,
+    "<question clause>": regex.compile(lexicon.QUESTION_CLAUSE.pattern),
     "<inverted>": regex.compile(r"^(?:am|is|are|was|were|do|does|did|has|have|can|could|should|would)(?:n'?t)? "),
     "<yes or no>": regex.compile(r"(\p{Han})[不没]\1|还是.{1,6}$|[不没么]$"),
 }
