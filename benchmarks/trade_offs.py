@@ -119,7 +119,7 @@ def index_commits(options: Options) -> Iterator[Row]:
 
 
 def keypoint_size(options: Options) -> Iterator[Row]:
-    """On words alone, since compaction leaves the vectors as they are."""
+    """On words alone, since the size of the key points has no effect on vectors."""
     histories = read_locomo(options.folder, options.histories)
     share, bar = keypoints._USUAL_SHARE, keypoints._LEAST_WORTH_PER_BYTE
     for factor, label in _marked((0.5, 0.75, 1, 1.5, 2), 1):

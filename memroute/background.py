@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from memroute.api import chat, fact_extraction, notices
+from memroute.api import chat, fact_extraction, notices, retention
 from memroute.api.erasure import finish_erasures
 from memroute.compaction.compactor import Schedule
 from memroute.errors import describe_fault, stack_of
@@ -26,7 +26,7 @@ _TICK_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
-_VERIFY_INDEX_SECONDS = 3600
+_VERIFY_INDEX_SECONDS = _RETENTION_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
 _PAUSE_PER_ERASURE_SECOND = 1  # deletes that arrive meanwhile share the next purge
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
@@ -63,6 +63,8 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
             jobs["webhook"] = lambda: 0 if notices.call_webhook(services, webhook) else _TICK_SECONDS
     else:
         jobs["embeddings"] = lambda: _fetch_model(services)
+    if Role.COMPACTOR in roles:
+        jobs["retention"] = lambda: _apply_retention(services)
     schedule = Schedule(services.settings, services.compactor, lambda fault: _note(services, "compaction", fault))
     with _running(services, jobs, services.stopping), ExitStack() as stack:
         if Role.COMPACTOR in roles:
@@ -129,6 +131,11 @@ def _fetch_model(services: Services) -> float:
 def _expire(services: Services) -> float:
     erase_expired(services.database)
     return 1
+
+
+def _apply_retention(services: Services) -> float:
+    retention.apply_retention(services, actor="schedule")
+    return _RETENTION_SECONDS
 
 
 def _reclaim(services: Services) -> float:

@@ -23,6 +23,8 @@ Progress = Callable[[int, int], None]  # told how much is done, and of how much
 
 TokenRole = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
+ReceiptKind = ErasureKind | Literal["retention", "release"]
+HoldKind = Literal["person", "channel"]
 
 
 FactStatus = Literal[
@@ -540,14 +542,75 @@ class BlockAudit(Result):
 
 
 class Receipt(Result):
-    """The proof of an erasure. It holds ids and a count, and no text."""
+    """The proof of an erasure. It holds ids and counts, and no text."""
 
     id: str
     at: datetime
-    kind: ErasureKind
-    subjects: list[str]
+    kind: ReceiptKind
+    subjects: list[str] = Field(description="For `retention`, a time and then channels. For `release`, the hold.")
     messages: int
     finished_at: datetime | None = None
+    held: int = Field(default=0, description="How many are only hidden, because a legal hold keeps a copy.")
+    holds: list[str] = Field(default=[], description="The legal holds that applied.")
+
+
+class RetentionPeriod(Result):
+    """How long messages are kept in one channel or, with no `channel`, in all that have no period of their own."""
+
+    channel: str | None
+    days: float
+
+
+class RetentionRun(Result):
+    """What retention erased or, in a dry run, would erase now."""
+
+    dry_run: bool
+    messages: int = Field(description="Those that are older than their period.")
+    replies: int = Field(description="The bot's later replies that drew on those.")
+    held: int = Field(description="Older messages that stay because of a legal hold.")
+    by_channel: dict[str, int]
+    receipts: list[str]
+
+
+class Hold(Result):
+    """A legal hold on a person or a channel."""
+
+    kind: HoldKind
+    subject: str
+    at: datetime
+    reason: str
+    kept: int = Field(description="How many deleted messages it keeps.")
+
+
+class HeldMessage(Result):
+    """A deleted message that a legal hold keeps."""
+
+    channel: str
+    id: str
+    author: str
+    name: str | None
+    role: Literal["user", "assistant"]
+    url: str | None
+    at: datetime
+    deleted_at: datetime
+    text: str | None = Field(description="Null if its cold segment is damaged.")
+    versions: list[Version] = Field(description="Its texts over time, if it was edited.")
+    holds: list[str]
+
+
+class HeldPage(Result):
+    """One page of held messages. `next` is the cursor of the next page, if there is one."""
+
+    messages: list[HeldMessage]
+    next: str | None
+
+
+class Rekeyed(Result):
+    """How many cold segments there are, and how many were encrypted anew. Those in `left` could not be read."""
+
+    segments: int
+    rewritten: int
+    left: list[str]
 
 
 class ErasurePlan(Result):
@@ -560,6 +623,7 @@ class ErasurePlan(Result):
     messages: int = Field(description="Those of the person or channel itself.")
     notes: int = Field(description="Facts about the person that others had the memory keep, each stored as a message.")
     replies: int = Field(description="The bot's messages that drew on those, or are in the person's own chats.")
+    held: int = Field(description="Messages that would be hidden but kept by a legal hold, or are so already.")
     channels: int
     by_channel: dict[str, int] = Field(description="How many of the total are in each channel.")
     fingerprint: str = Field(description="Pass it as `expect` to erase just this, and only once.")

@@ -1,10 +1,12 @@
 """Reads messages' texts from wherever they are: the store while hot, a segment once cold."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
 from memroute.store import Connection, blocks, keypoints, messages
 from memroute.store.blocks import Block
+from memroute.store.holds import HeldRow
 from memroute.store.keypoints import Point
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import OWN, Piece, Span, own_prose, pieces_of, spans_of
@@ -78,6 +80,15 @@ def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[StoredM
     texts, wanted = Texts(connection, cold), list(wanted)
     texts.expect(wanted)
     return {message.key: texts.of(message) for message in wanted}
+
+
+def held_text(cold: ColdStore, row: HeldRow) -> str | None:
+    """The text of a message that a legal hold keeps. Raises a StorageError if its segment cannot be read."""
+    if row.segment is None or row.frame is None:
+        return None if row.text is None else row.text.decode()
+    offset, length, checksum, key = json.loads(row.frame)
+    originals = cold.read(Frame(row.segment, offset, length, checksum))
+    return next((original.text for original in originals if original.key == key), None)
 
 
 def spans_in(message: StoredMessage, text: str) -> list[Span]:

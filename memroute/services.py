@@ -118,7 +118,8 @@ def audit_copy(services: Services, actor: str, action: str, **details: object) -
 
 
 def open_cold_store(folder: Path, settings: Settings) -> ColdStore:
-    return ColdStore(settings.cold.url if settings.cold else folder / COLD_FOLDER, settings.secret_key)
+    location = settings.cold.url if settings.cold else folder / COLD_FOLDER
+    return ColdStore(location, settings.secret_key, settings.previous_secret_key)
 
 
 def remove_snapshot(folder: Path) -> None:

@@ -300,6 +300,7 @@ class Settings(BaseSettings):
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
     metrics_token: Annotated[_Secret, Field(min_length=16)] | None = None
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
+    previous_encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
     mask_secrets: bool = True
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo("UTC"))
     store: StoreSettings | None = None
@@ -333,6 +334,11 @@ class Settings(BaseSettings):
     def secret_key(self) -> str | None:
         """The encryption key as a plain string, or None if there is none."""
         return self.encryption_key.get_secret_value() if self.encryption_key else None
+
+    @property
+    def previous_secret_key(self) -> str | None:
+        """Likewise the key that is being replaced, which is only used to read."""
+        return self.previous_encryption_key.get_secret_value() if self.previous_encryption_key else None
 
 
 PLATFORMS: dict[str, type[PlatformSettings]] = {

@@ -1,6 +1,7 @@
 """Compaction on demand, and the operator's means to check and correct it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
@@ -9,14 +10,14 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from memroute import clock
 from memroute.api import fact_changes
 from memroute.api.messages import block_records, message_records, note_reading, versions_of
-from memroute.coldstore import Frame
+from memroute.coldstore import DamagedSegmentError, Frame
 from memroute.compaction.compactor import CompactionRun, due
 from memroute.compaction.details import count_dropped, dropped_from_block
 from memroute.errors import InvalidInputError, NotFoundError, StorageError, describe_problems
 from memroute.events import Stated
 from memroute.facts.statements import id_of, wording
 from memroute.ingest import edits
-from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress
+from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress, Rekeyed
 from memroute.originals import read_texts
 from memroute.router.explain import block_ids
 from memroute.router.passages import holds
@@ -33,6 +34,7 @@ from memroute.store import (
     statements,
     vectors,
 )
+from memroute.store.batches import in_batches
 from memroute.store.blocks import Block
 from memroute.store.statements import Statement
 from memroute.text.tokens import Trait
@@ -41,6 +43,7 @@ _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
     Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 )
 _FAILURES_SHOWN = 20
+_SEGMENTS_AT_ONCE = 20
 _CORRECTED = "its key point was corrected"
 
 
@@ -163,6 +166,39 @@ def audit_block(services: Services, block: str, *, actor: str = LIBRARY) -> Bloc
         for original in originals
     ]
     return BlockAudit(block=record, segment=found.segment, fault=fault, originals=audited)
+
+
+def rekey(services: Services, *, progress: Progress = no_progress, actor: str = LIBRARY) -> Rekeyed:
+    if not services.settings.secret_key:
+        raise InvalidInputError("set MEMROUTE_ENCRYPTION_KEY to the key that the cold store should have")
+    services.cold.check()
+    with services.segments.lock:
+        services.segments.sweep()
+        outdated = _under_another_key(services)
+    for done, batch in enumerate(in_batches(outdated, _SEGMENTS_AT_ONCE)):
+        progress(done * _SEGMENTS_AT_ONCE, len(outdated))
+        with services.segments.lock:  # erasures can run between the batches
+            with services.database.write() as connection:
+                erasures.mark_stale(connection, batch)
+            services.segments.sweep()
+    with services.segments.lock:
+        left = _under_another_key(services)
+    with services.write() as connection:
+        rewritten = len(set(outdated) - set(left))
+        audit.record(connection, actor, "rekey", rewritten=rewritten, left=left)
+        return Rekeyed(segments=len(blocks.segments(connection)), rewritten=rewritten, left=left)
+
+
+def _under_another_key(services: Services) -> list[str]:
+    with services.database.read() as connection:
+        segments = blocks.segments(connection)
+    found = []
+    for segment in segments:
+        with suppress(DamagedSegmentError):  # its key cannot be told
+            if services.cold.has_present_key(segment):
+                continue
+        found.append(segment)
+    return found
 
 
 def find_block(connection: Connection, id: str) -> Block:

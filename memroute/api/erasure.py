@@ -18,6 +18,7 @@ from memroute.events import Channel, Delete
 from memroute.files import write_durably
 from memroute.ingest import erase as rows
 from memroute.ingest.erase import Selection, open_receipt, remove, remove_ids, tombstone_each
+from memroute.ingest.holds import Coverage
 from memroute.ingest.names import subject_of
 from memroute.models import ErasureKind, ErasurePlan, Receipt, checked
 from memroute.services import LIBRARY, RECEIPTS_FOLDER, STORE_FILE, Services
@@ -28,6 +29,7 @@ from memroute.store import (
     channels,
     erasures,
     export_queries,
+    holds,
     messages,
     names,
     state,
@@ -94,6 +96,9 @@ def _plan(
     # The cut-offs tell one erasure of nothing from the next.
     cutoffs = sorted(erasures.cutoffs_of(connection, subjects).items())
     selected = state.read(connection).store, kind, subjects, cutoffs, sorted(message.key for message in selection.all)
+    coverage = Coverage(connection, counts)
+    held = sum(bool(coverage.of(message.channel, message.author)) for message in selection.all)
+    held += sum(count for _, count in holds.count_by_hold(connection, rows.held_under(connection, kind, subjects)))
     plan = ErasurePlan(
         kind=kind,
         subjects=subjects,
@@ -102,6 +107,7 @@ def _plan(
         messages=len(selection.named),
         notes=len(selection.notes),
         replies=len(selection.replies),
+        held=held,
         channels=len(counts),
         by_channel={addresses[key]: count for key, count in counts.most_common()},
         fingerprint=hashlib.sha256(repr(selected).encode()).hexdigest()[:16],
@@ -160,10 +166,11 @@ def hide(
         return _hide_person(connection, subjects, selection)
     for address in subjects:
         _rename(connection, address, lambda _: "")
+    count = remove(connection, selection, {(address, None) for address in subjects})
     for key in channels.keys_of(connection, subjects).values():
         tombstone_each(connection, stream.ids_from(connection, (), key))
         messages.remove_revisions(connection, key, messages.edited_ids(connection, key))
-    return remove(connection, selection, {(address, None) for address in subjects})
+    return count
 
 
 def _private_directory(connection: Connection) -> Directory:

@@ -74,6 +74,7 @@ LargeLimit = Annotated[int, Field(ge=1, le=10_000)]
 Audience = Annotated[Address | None, Field(description="Where the result is shown, or the change is made.")]
 Speaker = Annotated[Address | None, Field(description="Who asks there.")]
 AsOf = Annotated[When, Field(description="Answer as things stood then.")]
+Days = Annotated[float, Field(gt=0, le=36_500, description="How long messages are kept.")]
 Offset = Annotated[int, Field(ge=0)]
 AllowUnknown = Annotated[bool, Field(description="Accept an id that the memory has never seen.")]
 Expect = Annotated[Name | None, Field(description="A preview's fingerprint. Go ahead only if the effect is the same.")]
@@ -850,8 +851,80 @@ class Operations:
 
         An id that was never seen gets a receipt for no messages, and whatever it said until now is refused later. If a
         person typed the id, pass `allow_unknown=False` to get an error with the near matches instead.
+
+        Messages under a legal hold are hidden but kept. The receipt's `held` counts them, and the HTTP status is 202.
         """
 
     @operation("GET", "receipts", OPERATOR_OR_AUDITOR, "erasure.list_receipts", under="receipts")
     async def receipts(self) -> list[models.Receipt]:
         """The erasures so far, and whether each has finished. A receipt holds no message text."""
+
+    # Retention and legal holds
+
+    @operation("GET", "retention", OPERATOR_OR_AUDITOR, "retention.list_periods", under="periods")
+    async def retention(self) -> list[models.RetentionPeriod]:
+        """The retention periods. With none, messages are kept until they are deleted."""
+
+    @operation("POST", "retention", OPERATOR, "retention.set_period", under="periods")
+    async def set_retention(
+        self, days: Days | None, *, channel: Address | None = None, actor: str | None = None
+    ) -> list[models.RetentionPeriod]:
+        """Set how long messages are kept, in the whole memory or in one channel. `None` removes the period.
+
+        A channel's own period goes before the whole memory's. An open memory erases older messages within the hour.
+        """
+
+    @operation("POST", "retention/plan", OPERATOR_OR_AUDITOR, "retention.plan_retention")
+    async def plan_retention(self, days: Days | None = None, *, channel: Address | None = None) -> models.RetentionRun:
+        """What retention would erase now; with `days`, if that period were set. Nothing is changed."""
+
+    @operation("POST", "retention/apply", OPERATOR, "retention.apply_retention")
+    async def apply_retention(
+        self, *, progress: Progress | None = None, actor: str | None = None
+    ) -> models.RetentionRun:
+        """Erase now the messages that are older than their period. It returns once they are gone from every file."""
+
+    @operation("GET", "holds", OPERATOR_OR_AUDITOR, "retention.list_holds", under="holds")
+    async def holds(self) -> list[models.Hold]:
+        """The legal holds, oldest first."""
+
+    @operation("POST", "holds", OPERATOR, "retention.place_hold")
+    async def place_hold(
+        self,
+        *,
+        person: Name | None = None,
+        channel: Name | None = None,
+        reason: Reason = "",
+        actor: str | None = None,
+    ) -> models.Hold:
+        """Place a legal hold on a person with all their linked identities, or on a channel under all its ids.
+
+        Retention skips their messages. One that is deleted, expires or is erased is hidden, and a copy is kept.
+        """
+
+    @operation("POST", "holds/release", OPERATOR, "retention.release_hold")
+    async def release_hold(
+        self, *, person: Name | None = None, channel: Name | None = None, actor: str | None = None
+    ) -> models.Receipt:
+        """Lift a legal hold, and erase from every file the deleted messages that no other hold covers."""
+
+    @operation("GET", "holds/messages", OPERATOR_OR_AUDITOR, "retention.list_held")
+    async def held_messages(
+        self,
+        *,
+        person: Name | None = None,
+        channel: Name | None = None,
+        cursor: str | None = None,
+        limit: Limit = 100,
+        actor: str | None = None,
+    ) -> models.HeldPage:
+        """One page of the deleted messages that legal holds keep: all, or one author's or channel's."""
+
+    # Encryption
+
+    @operation("POST", "rekey", OPERATOR, "compaction.rekey")
+    async def rekey(self, *, progress: Progress | None = None, actor: str | None = None) -> models.Rekeyed:
+        """Encrypt with `encryption_key` each cold segment that is plain or under `previous_encryption_key`.
+
+        It is safe to interrupt and to repeat. Once nothing is `left`, the previous key is no longer needed.
+        """

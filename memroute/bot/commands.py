@@ -320,10 +320,12 @@ def _forget(call: _Call) -> CommandReply:
     services, speaker = call.services, call.request.speaker
     plan = erasure.plan_erasure(services, person=speaker)
     if not plan.total:
-        return call.say("nothing_to_forget")
+        return call.say("only_held", held=plan.held) if plan.held else call.say("nothing_to_forget")
     if call.request.command == "forget_confirmed" and was_asked_to_forget(services, speaker, plan.subjects):
         receipt = erasure.erase(services, person=speaker, actor=speaker)
         close_forgetting(services, call.request.channel, speaker)
+        if receipt.held:
+            return call.say("forgotten_but_held", held=receipt.held, receipt=receipt.id)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
     ask_to_forget(services, call.request.channel, speaker, plan.subjects)
     counts = {"messages": plan.total, "channels": plan.channels}

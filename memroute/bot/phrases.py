@@ -137,6 +137,15 @@ _PHRASES = {
         "确认请回复“是”，或在 {minutes} 分钟内发送“确认忘记我”。",
     ),
     "forgotten": ("Erased. Messages: {messages}. Receipt: {receipt}", "已删除 {messages} 条消息。回执：{receipt}"),
+    "forgotten_but_held": (
+        "I will no longer use or show your messages. Copies that must be kept for legal reasons: {held}. "
+        "Any others are erased. Receipt: {receipt}",
+        "我不会再使用或显示你的消息。其中 {held} 条因法律原因须保留副本，其余已删除。回执：{receipt}",
+    ),
+    "only_held": (
+        "I use and show no messages of yours. Copies that must be kept for legal reasons: {held}.",
+        "我不会使用或显示你的任何消息。有 {held} 条因法律原因须保留副本。",
+    ),
     "nothing_to_forget": ("I hold no messages of yours.", "我没有保存你的任何消息。"),
 }
 

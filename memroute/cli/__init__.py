@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memroute.cli import access, archive, catchup, facts, query, serve, setup, status, transfer
+from memroute.cli import access, archive, catchup, facts, query, retention, serve, setup, status, transfer
 from memroute.cli.common import complain
 from memroute.errors import InvalidInputError, MemrouteError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print chat text
 )
-for group in (setup, serve, transfer, status, query, catchup, facts, access, archive):
+for group in (setup, serve, transfer, status, query, catchup, facts, access, archive, retention):
     app.add_typer(group.app)
 
 

@@ -147,11 +147,30 @@ async def erase(
                 f"{counted(plan.messages, 'message')} of {whose}, "
                 + f"{counted(plan.notes, 'fact')} that others noted about them, " * bool(plan.notes)
                 + f"and {plan.replies:,} of the bot's replies."
+                + f" A legal hold keeps {plan.held:,}: they are hidden, and erased when it is lifted." * bool(plan.held)
             )
             typer.confirm("Erase for good?", abort=True, err=True)
         with progress_bar("Erasing"):
             receipt = await memory.erase(**subject, expect=plan.fingerprint if plan else None)
-    emit(receipt, as_json, lambda _: say(f"Erased {counted(receipt.messages, 'message')}. Receipt {receipt.id}."))
+    done = f"Erased {counted(receipt.messages, 'message')}."
+    if receipt.held:
+        done = (
+            f"Hid {counted(receipt.messages, 'message')}. A legal hold ({', '.join(receipt.holds)}) keeps a copy of "
+            f"{receipt.held:,} until it is lifted."
+        )
+    emit(receipt, as_json, lambda _: say(f"{done} Receipt {receipt.id}."))
+
+
+@app.command(rich_help_panel=_PANEL)
+async def rekey(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Encrypt with MEMROUTE_ENCRYPTION_KEY the segments that are plain, or under MEMROUTE_PREVIOUS_ENCRYPTION_KEY."""
+    with opened(data) as memory, progress_bar("Encrypting") as progress:
+        result = await memory.rekey(progress=progress)
+    lines = [f"Encrypted {result.rewritten:,} of {counted(result.segments, 'cold segment')} anew."]
+    lines += [f"{segment} is damaged, and keeps its old key." for segment in result.left]
+    lines += [] if result.left else ["All are under the present key. Earlier backups still need their own."]
+    emit(result, as_json, lambda _: say("\n".join(lines)))
+    raise typer.Exit(bool(result.left))
 
 
 @app.command("receipts", rich_help_panel=_PANEL)

@@ -69,12 +69,12 @@ class Frame(NamedTuple):
 class ColdStore:
     """Reads and writes segments. Safe to share between threads.
 
-    With a key, new segments are encrypted, and earlier unencrypted ones can still be read.
+    With a key, new segments are encrypted. Earlier ones can still be read if they are plain or under `previous_key`.
     """
 
-    def __init__(self, location: Path | str, key: str | None = None) -> None:
+    def __init__(self, location: Path | str, key: str | None = None, previous_key: str | None = None) -> None:
         self._objects = open_objects(location)
-        self.location, self._key = location, key
+        self.location, self._key, self._previous_key = location, key, previous_key
         self._store: str | None = None
 
     def write(
@@ -140,12 +140,19 @@ class ColdStore:
 
     def check_key(self) -> None:
         """Raise EncryptionKeyError if the segments are encrypted and the configured key is missing or wrong."""
-        _ = self._cipher
+        self._cipher()
+
+    def has_present_key(self, segment: str) -> bool:
+        """False if it is plain or under the previous key. Raises EncryptionKeyError if it is under neither key."""
+        if not segment.endswith(_ENCRYPTED):
+            return False
+        with _naming(segment):
+            return self._key_of(self._objects.get_range(segment, 0, HEADER_BYTES)) == self._key
 
     def _write_frames(self, pieces: list[bytes], announce: Callable[[str], None]) -> list[Frame]:
         if not pieces:
             return []
-        if cipher := self._cipher:
+        if cipher := self._cipher():
             pieces = [cipher.encrypt(piece) for piece in pieces]
         segment = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(8)}{_ENCRYPTED if cipher else _PLAIN}"
         announce(segment)
@@ -167,19 +174,34 @@ class ColdStore:
         if not is_encrypted(stored):
             return stored
         with _naming(frame.segment):
-            return decrypt(stored, self._key)
+            return decrypt(stored, self._key_of(stored[:HEADER_BYTES]))
+
+    def _key_of(self, header: bytes) -> str | None:
+        """Whichever of the two keys wrote this header. Raises EncryptionKeyError if neither did."""
+        if self._key and self._previous_key:
+            with suppress(EncryptionKeyError):
+                cipher_of(header, self._previous_key)
+                return self._previous_key
+        cipher_of(header, self._key)
+        return self._key
+
+    def _cipher(self) -> Cipher | None:
+        """The cipher of the newest encrypted segment, or a new one if there is none or it is under the previous key.
+
+        With one salt, a reader stretches the key once. And a process with a wrong key or none, or one that has
+        missed a change of key, is stopped before it writes what the others cannot read, or writes in the clear.
+        """
+        for segment in reversed(self.segments()):
+            if segment.endswith(_ENCRYPTED):
+                with suppress(DamagedSegmentError), _naming(segment):  # the one before has the same header
+                    header = self._objects.get_range(segment, 0, HEADER_BYTES)
+                    if self._key_of(header) == self._key:
+                        return cipher_of(header, self._key)
+                    break
+        return self._new_cipher
 
     @cached_property
-    def _cipher(self) -> Cipher | None:
-        """The cipher of the segments that are there already, or else a new one.
-
-        With one salt, a reader stretches the key once. And a process that was started with a wrong key
-        or none is stopped before it splits the store between two keys, or writes in the clear.
-        """
-        for segment in self.segments():
-            if segment.endswith(_ENCRYPTED):
-                with suppress(DamagedSegmentError), _naming(segment):  # the next segment has the same header
-                    return cipher_of(self._objects.get_range(segment, 0, HEADER_BYTES), self._key)
+    def _new_cipher(self) -> Cipher | None:
         return new_cipher(self._key) if self._key else None
 
 

@@ -7,13 +7,13 @@ an interruption is therefore removed by the same sweep that removes segments hol
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
 from memroute.errors import StorageError
-from memroute.originals import frame_of
-from memroute.store import Connection, Database, blocks, erasures, messages
+from memroute.originals import frame_of, held_text
+from memroute.store import Connection, Database, blocks, erasures, holds, messages
 from memroute.store.blocks import Block
 
 log = logging.getLogger(__name__)
@@ -106,6 +106,7 @@ class Segments:
                 return
             self._cold.check()
             emptied = {segment for segment in sorted(stale) if self._rewrite(segment)}
+            emptied -= self._fetch_held(stale)
             to_delete = stale if erasing else emptied
             if files := [file for file in self._cold.segments() if file.partition("#")[0] in to_delete]:
                 self._database.wait_for_readers()  # they may still be reading the old segments
@@ -115,6 +116,25 @@ class Segments:
                 with self._database.write() as connection:
                     for segment in emptied:
                         erasures.unmark_stale(connection, segment)
+
+    def _fetch_held(self, segments: Collection[str]) -> set[str]:
+        """Copy into the store the deleted texts that legal holds keep. Return the segments that could not be read."""
+        with self._database.read() as connection:
+            waiting = holds.still_in(connection, segments)
+        texts, damaged = {}, set()
+        for row in waiting:
+            try:
+                texts[row.key] = held_text(self._cold, row)
+            except DamagedSegmentError as error:
+                log.error("a message under a legal hold cannot be read: %s", error)
+                damaged.add(error.segment)
+        if texts:
+            with self._database.write() as connection:
+                for key, text in texts.items():
+                    holds.change(
+                        connection, key, text=None if text is None else text.encode(), segment=None, frame=None
+                    )
+        return damaged
 
     def _rewrite(self, segment: str) -> bool:
         """Copy the segment's remaining messages to a new segment. Return False if some could not be read."""

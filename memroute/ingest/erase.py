@@ -8,9 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from sqlalchemy import ColumnElement
+
 from memroute import clock
+from memroute.events import Event
 from memroute.facts import recording
 from memroute.facts.rulings import erase_decided_by
+from memroute.ingest.holds import keep_held
 from memroute.store import (
     Connection,
     Database,
@@ -19,6 +23,7 @@ from memroute.store import (
     channels,
     decisions,
     erasures,
+    holds,
     keypoints,
     messages,
     names,
@@ -118,21 +123,55 @@ def remove_ids(connection: Connection, channel: int, address: str, ids: Collecti
 
 
 def open_receipt(
-    connection: Connection, kind: str, subjects: list[str], count: int, actor: str, id: str | None = None
+    connection: Connection,
+    kind: str,
+    subjects: list[str],
+    count: int,
+    actor: str,
+    id: str | None = None,
+    other_holds: Collection[str] = (),
 ) -> Erasure:
-    receipt = Erasure(id or secrets.token_hex(8), clock.now(), kind, subjects, count)
+    """Record an erasure, with what legal holds have kept of it or of an earlier one of the same subjects."""
+    held, by = holds.report_new(connection, held_under(connection, kind, subjects))
+    receipt = Erasure(
+        id or secrets.token_hex(8), clock.now(), kind, subjects, count, None, held, sorted({*by, *other_holds})
+    )
     erasures.add(connection, receipt)
-    audit.record(connection, actor, "erase", receipt=receipt.id, kind=kind, subjects=subjects, messages=count)
+    details = {"messages": count, "held": held} if held else {"messages": count}
+    audit.record(connection, actor, "erase", receipt=receipt.id, kind=kind, subjects=subjects, **details)
     return receipt
 
 
+def held_under(connection: Connection, kind: str, subjects: Sequence[str]) -> ColumnElement[bool]:
+    """A condition for the held copies of the messages that an erasure of these subjects names."""
+    if kind == "channel":
+        return holds.among(channels=channels.keys_of(connection, subjects).values())
+    if kind == "message" and len(subjects) == 2:
+        return holds.among(channels=channels.keys_of(connection, subjects[:1]).values(), ids=subjects[1:])
+    return holds.among(authors=subjects if kind == "person" else ())
+
+
 def tombstone(connection: Connection, channel: int, ids: Collection[str]) -> None:
-    """Drop everything queued or attached under these message ids, and refuse the ids from now on."""
+    """Drop everything queued or attached under these message ids, and refuse the ids from now on.
+
+    Every erased message passes through here before it is emptied, so this is where legal holds keep their copies.
+    """
+    keep_held(connection, channel, ids)
     stream.drop(connection, channel, ids)
     messages.remove_revisions(connection, channel, ids)
     reactions.remove_about(connection, channel, ids)
     rulings.remove_about(connection, channel, ids)
     messages.add_tombstones(connection, channel, ids)
+
+
+def keep_arriving(
+    connection: Connection, channel: int, expired: set[str], deleted: set[str], batch: Sequence[tuple[Event, int]]
+) -> None:
+    """Legal holds also keep the messages that arrive expired, or in the same batch as their deletes."""
+    if expired:
+        keep_held(connection, channel, expired, batch)
+        holds.report_new(connection, holds.among())  # these get no receipt, and must not count in the next one
+    keep_held(connection, channel, deleted, batch)
 
 
 def tombstone_each(connection: Connection, waiting: Iterable[tuple[int, str]]) -> None:

@@ -182,7 +182,10 @@ def _admit_to_channel(
     gone = messages.erased_ids(connection, channel, taken)
     deleted = {event.id for event, _, _ in chat if isinstance(event, events.Delete)} - gone
     refused = {event.id for event, _, at in chat if event.id not in taken and _is_cut_off(event, at, cutoffs)}
-    refused |= {event.id for event, _, _ in chat if event.id not in taken and _has_expired(event)}
+    expired = {event.id for event, _, _ in chat if event.id not in taken and _has_expired(event)} - refused
+    if expired or deleted:
+        erase.keep_arriving(connection, channel, expired, deleted - refused, [(event, at) for event, _, at in chat])
+    refused |= expired
     seen = {
         revision.digest for found in messages.revisions_of(connection, channel, changed).values() for revision in found
     }

@@ -29,6 +29,8 @@ _PERSON_IN_SEARCH = 0.25
 
 # The index compares one bit for each dimension, which often misplaces a close message by a few dozen ranks.
 _SHORTLIST = 4
+# A cold message keeps only its vector's signs, which shrinks its cosines by about the square root of 2/pi.
+_COSINE_KEPT_BY_SIGNS = 0.8
 
 
 @dataclass
@@ -66,7 +68,9 @@ class QueryVectors:
         for model in {each.model for each in stored.values()}:
             if (vector := self._vector(model)) is not None:
                 own = {key: each.data for key, each in stored.items() if each.model == model}
-                scores = self.embedders[model].standardise(embedding.best_similarities(own.values(), vector), vector)
+                cosines = embedding.best_similarities(own.values(), vector)
+                cosines[[stored[key].are_signs for key in own]] /= _COSINE_KEPT_BY_SIGNS
+                scores = self.embedders[model].standardise(cosines, vector)
                 found.update(zip(own, scores.tolist(), strict=True))
         return found
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validat
 from memroute.api.chat import MAX_EVENTS
 from memroute.api.registry import OPERATIONS, Operation
 from memroute.events import EVENT, Delete, Edit, Event, Message, Reaction, parse_events
-from memroute.models import Compacted, Ingested
+from memroute.models import Compacted, Ingested, Receipt
 from memroute.server.guard import Caller, ChannelWriter, Needs
 
 _MOST_FIELDS_NAMED = 100
@@ -71,6 +71,8 @@ def _endpoint(operation: Operation) -> Any:
         result = caller.redacted(await getattr(caller.memory, operation.name)(**arguments))
         if isinstance(result, Compacted) and result.left:
             return _unfinished(result)
+        if isinstance(result, Receipt) and result.held:  # 200 would say that the data is gone from every file
+            return JSONResponse(result.model_dump(mode="json"), 202)
         return {operation.under: result} if operation.under else result
 
     takes: dict[str, Any] = {"caller": Annotated[Caller, Depends(Needs(operation.permission))]}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
 from memroute import clock
 from memroute.store import contents
@@ -76,9 +76,17 @@ def askers(connection: Connection, ids: Collection[str]) -> dict[str, tuple[str,
 
 
 def expire(connection: Connection, before: int) -> None:
-    for is_old in (_c.at < before, _c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery()):
-        removed = connection.execute(delete(decisions).where(is_old).returning(_c.explanation_key))
-        contents.blank(connection, explanations, removed.scalars().all())
+    _remove(connection, _c.at < before)
+    _remove(connection, _c.key <= select(func.max(_c.key) - MOST_KEPT).scalar_subquery())
+
+
+def expire_in(connection: Connection, channels: Collection[str], before: int) -> None:
+    _remove(connection, _c.channel.in_(list(channels)) & (_c.at < before))
+
+
+def _remove(connection: Connection, condition: ColumnElement[bool]) -> None:
+    removed = connection.execute(delete(decisions).where(condition).returning(_c.explanation_key))
+    contents.blank(connection, explanations, removed.scalars().all())
 
 
 def scrub(connection: Connection, blocks: set[int], askers: Collection[tuple[str | None, str | None]]) -> None:

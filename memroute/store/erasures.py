@@ -1,7 +1,7 @@
 """Erasure receipts, the times before which an erased person's or channel's events are refused, and stale segments."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
@@ -16,10 +16,12 @@ class Erasure(NamedTuple):
 
     id: str
     at: int
-    kind: str  # person, channel or message
+    kind: str  # as `models.ReceiptKind`
     subjects: list[str]  # the identities; the channel's ids; or the channel and then its messages' ids
     messages: int
     finished_at: int | None = None
+    held: int = 0
+    holds: Sequence[str] = ()
 
 
 _c = erasures.c
@@ -27,7 +29,8 @@ _CUTOFFS = select(cutoffs).where(cutoffs.c.subject.in_(MANY))
 
 
 def add(connection: Connection, erasure: Erasure) -> None:
-    connection.execute(insert(erasures), erasure._asdict() | {"subjects": json.dumps(erasure.subjects)})
+    lists = {"subjects": json.dumps(erasure.subjects), "holds": json.dumps(erasure.holds)}
+    connection.execute(insert(erasures), erasure._asdict() | lists)
 
 
 def unfinished(connection: Connection) -> list[Erasure]:
@@ -44,6 +47,10 @@ def by_id(connection: Connection, id: str) -> Erasure:
 
 def find(connection: Connection, id: str) -> Erasure | None:
     return next(iter(_where(connection, _c.id == id)), None)
+
+
+def was_released_since(connection: Connection, hold: str, at: int) -> bool:
+    return any(hold in each.subjects for each in _where(connection, (_c.kind == "release") & (_c.at >= at)))
 
 
 def erased_people(connection: Connection) -> set[str]:
@@ -78,4 +85,4 @@ def unmark_stale(connection: Connection, segment: str) -> None:
 
 def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Erasure]:
     rows = connection.execute(select(*_c[Erasure._fields]).where(condition).order_by(_c.key))
-    return [Erasure._make(row)._replace(subjects=json.loads(row.subjects)) for row in rows]
+    return [Erasure._make(row)._replace(subjects=json.loads(row.subjects), holds=json.loads(row.holds)) for row in rows]

@@ -345,6 +345,14 @@ def keys_from(connection: Connection, authors: Collection[str], channel: int | N
     return list(connection.execute(query).scalars())
 
 
+def said_before(connection: Connection, channel: int, at: int) -> list[tuple[int, str]]:
+    """The key and author of each message in the channel that is older than `at`."""
+    query = select(_c.key, _c.author).where(_c.channel == channel, _c.block.is_not(None))
+    # Erased messages have the time 0, and there may be millions. Two ranges let the index pass over them.
+    older = query.where(_c.at > 0, _c.at < at).union_all(query.where(_c.at < min(at, 0)))
+    return [(key, author) for key, author in connection.execute(older)]
+
+
 def expired(connection: Connection, now: int) -> list[StoredMessage]:
     return _run(connection, _EXPIRED, now=now)
 

@@ -103,6 +103,12 @@ def list_set_aside(connection: Connection, limit: int) -> list[SetAside]:
     return [SetAside(*row) for row in connection.execute(query)]
 
 
+def events_about(connection: Connection, channel: int, ids: Collection[str]) -> list[tuple[int, bytes]]:
+    """The time and event of each entry under these message ids."""
+    query = select(stream.c.at, stream.c.event).where(stream.c.channel == channel, stream.c.id.in_(MANY))
+    return [(at, event) for at, event in rows_for(connection, query.order_by(stream.c.key), ids)]
+
+
 def drop(connection: Connection, channel: int, ids: Collection[str]) -> None:
     run_for(connection, delete(stream).where(stream.c.channel == channel, stream.c.id.in_(MANY)), ids)
 

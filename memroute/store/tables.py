@@ -294,9 +294,44 @@ erasures = Table(
     _required("subjects", Text),  # JSON
     _required("messages", BigInteger),
     Column("finished_at", BigInteger),
+    Column("held", BigInteger, nullable=False, server_default="0"),  # messages that legal holds kept from it
+    Column("holds", Text, nullable=False, server_default="[]"),  # JSON of those holds' ids
     _partial("erasures_unfinished", "key", where="finished_at IS NULL"),
     sqlite_autoincrement=True,
 )
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    _required("identities", Text),  # JSON
+    _required("at", BigInteger),
+    _required("reason", Text),
+)
+
+# Copies of the messages that were deleted under a legal hold. Only operators and auditors read them.
+held_messages = Table(
+    "held_messages",
+    metadata,
+    _key(),
+    _required("channel", BigInteger),
+    _required("id", Text),
+    _required("author", Text),
+    _required("at", BigInteger),
+    _required("deleted_at", BigInteger),
+    _required("holds", Text),  # JSON of their ids
+    _required("details", LargeBinary),
+    Column("text", LargeBinary),
+    Column("segment", Text),
+    Column("frame", Text),
+    _required("is_new", Boolean),  # no receipt has counted it yet
+    Index("held_messages_by_id", "channel", "id", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# How long messages are kept. The empty channel stands for the whole memory.
+retention = Table("retention", metadata, Column("channel", Text, primary_key=True), _required("days", Float))
 
 # What an erased person or channel said up to `at` is refused, even under an id never seen before.
 cutoffs = Table(
@@ -456,12 +491,12 @@ waste = Table(
 
 APPEND_ONLY = (texts, annotations, vectors, keypoint_texts, explanations)
 # A trigger lists each of these in `waste` when it loses content, and the next erasure then rewrites all of it.
-WATCHED = frozenset({changes, revisions, reactions, names, statements, rulings, subscriptions})
+WATCHED = frozenset({changes, revisions, reactions, names, statements, held_messages, rulings, subscriptions})
 # These hold only numbers and ids, so an erasure has no words to clear from their files.
 WITHOUT_CONTENT = frozenset(
     {state, channels, blocks, reviews, provenance, backlog, erasures, cutoffs, stale_segments, audit, tokens, marks}
     | {statement_links, notices, extractions, postponed, outdated_blocks}
-    | {messages, keypoints, decisions, vector_parts, waste}
+    | {messages, keypoints, decisions, vector_parts, waste, holds, retention}
 )
 # Every erasure rewrites the rest, such as the stream, so they must stay small.
 ALWAYS_REWRITTEN = frozenset(metadata.tables.values()) - {*APPEND_ONLY, *WATCHED, *WITHOUT_CONTENT}

@@ -17,7 +17,7 @@ from typing import IO, BinaryIO
 from filelock import FileLock
 
 from memroute import clock, services
-from memroute.api import erasure
+from memroute.api import erasure, retention
 from memroute.api import erasure as receipt_files
 from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encrypting, is_encrypted
 from memroute.errors import InvalidInputError, StorageError, as_storage_error
@@ -38,8 +38,9 @@ from memroute.services import (
     remove_snapshot,
 )
 from memroute.settings import Settings
-from memroute.store import Database, audit, blocks, erasures, kv
+from memroute.store import Connection, Database, audit, blocks, erasures, holds, kv
 from memroute.store.erasures import Erasure
+from memroute.store.holds import HoldRow
 from memroute.transfer import move_to_cluster
 
 _SCRATCH_PREFIX = ".unfinished-"
@@ -153,7 +154,7 @@ def _restore_here(
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             draft = Path(scratch)
             unpack(path, settings.secret_key, draft)
-            unpacked = ColdStore(draft / COLD_FOLDER, settings.secret_key)
+            unpacked = ColdStore(draft / COLD_FOLDER, settings.secret_key, settings.previous_secret_key)
             unpacked.check_key()
             segments = unpacked.segments()
             if ColdStore(folder / COLD_FOLDER).segments().keys() - segments:
@@ -202,9 +203,7 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
             known = {each.id for each in erasures.list_all(connection)}
             new = sorted((receipt for receipt in receipts if receipt.id not in known), key=lambda receipt: receipt.at)
             for receipt in new:
-                at = clock.to_micros(receipt.at)
-                count = erasure.hide(connection, receipt.kind, receipt.subjects, at)
-                erasures.add(connection, Erasure(receipt.id, at, receipt.kind, receipt.subjects, count))
+                _repeat(connection, receipt)
             forget_nodes(connection)
             kv.remove(connection, services.COLD_STORE_KEY)
             audit.record(connection, actor, "restore", erasures=[receipt.id for receipt in new])
@@ -212,6 +211,19 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
     finally:
         database.close()
     return len(new)
+
+
+def _repeat(connection: Connection, receipt: Receipt) -> None:
+    at = clock.to_micros(receipt.at)
+    for kind, _, subject in (id.partition(" ") for id in receipt.holds):  # it may have been placed since the backup
+        identities = receipt.subjects if receipt.kind == "person" and subject in receipt.subjects else [subject]
+        holds.add(connection, HoldRow(kind, subject, identities if kind == "person" else [], at))
+    if receipt.kind == "retention" or receipt.kind == "release":
+        count = retention.repeat(connection, receipt)
+    else:
+        count = erasure.hide(connection, receipt.kind, receipt.subjects, at)
+    held, _ = holds.report_new(connection, holds.among())
+    erasures.add(connection, Erasure(receipt.id, at, receipt.kind, receipt.subjects, count, None, held, receipt.holds))
 
 
 def pack(file: BinaryIO, key: str | None, store: BinaryIO, segments: Iterable[tuple[str, bytes]]) -> None:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from memroute import clock, events
 from memroute.api.access import find_channel, find_person
 from memroute.api.erasure import has_had_nobody_else, log_of
+from memroute.api.retention import held_records
 from memroute.audience.directory import LINKS, Directory, Room
 from memroute.audience.rule import reads_since
 from memroute.audience.visibility import AccessChecker
@@ -32,6 +33,7 @@ from memroute.store import (
     blocks,
     changes,
     export_queries,
+    holds,
     keypoints,
     messages,
     notices,
@@ -201,6 +203,17 @@ class ExportSnapshot:
         for subject, at in export_queries.all_cutoffs(self.connection):
             if self.part.has_room(subject) or subject in self.part.person:
                 yield records.Cutoff(subject=subject, at=to_datetime(at))
+        if self.part.is_everything:  # a person's export must not tell them of a hold
+            yield from self._holds_and_retention()
+
+    def _holds_and_retention(self) -> Iterator[BaseModel]:
+        """Retention comes last, so that an import which stops halfway erases nothing that is under a hold."""
+        for hold in holds.list_all(self.connection):
+            yield records.LegalHold.model_validate(hold._asdict() | {"at": to_datetime(hold.at)})
+        for rows in in_batches(holds.kept(self.connection), _PAGE_BLOCKS):
+            yield from (records.Held(**each.model_dump()) for each in held_records(self.connection, self.cold, rows))
+        for channel, days in holds.periods(self.connection).items():
+            yield records.Retention(channel=channel or None, days=days)
 
     def _address(self, channel: int) -> str:
         return self.directory.rooms_by_key[channel].address

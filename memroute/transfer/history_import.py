@@ -180,6 +180,9 @@ class _Load:
         for entry in entries:
             if isinstance(entry, Skipped):
                 self._note(entry)
+            elif isinstance(entry, records.Retention) and self._first_new > 1:  # it would erase what was here before
+                note = "The file's retention periods were left out, since this memory already had messages."
+                self._history.remarks.notes.add(note)
             elif isinstance(entry, records.Chat):
                 self.is_personal = True
                 if self._is_new(entry.channel):

@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 
+import orjson
+
 from memroute import clock, events
 from memroute.errors import StorageError
 from memroute.facts import earlier_formats, recording
@@ -23,6 +25,7 @@ from memroute.store import (
     erasures,
     export_queries,
     extractions,
+    holds,
     keypoints,
     messages,
     names,
@@ -43,8 +46,15 @@ from memroute.transfer.formats import records
 
 _MESSAGES_TRIED = 20
 
+_Safeguard = records.LegalHold | records.Held | records.Retention
 DeferredRecord = (
-    records.Cutoff | records.Names | records.Sources | records.Inference | records.FactLinks | records.BlockExport
+    records.Cutoff
+    | records.Names
+    | records.Sources
+    | records.Inference
+    | records.FactLinks
+    | records.BlockExport
+    | _Safeguard
 )
 
 
@@ -58,6 +68,8 @@ def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new
         for record in (record for record in batch if not isinstance(record, records.FactLinks)):
             if isinstance(record, records.Cutoff):
                 _cut_off(connection, record, actor)
+            elif isinstance(record, _Safeguard):
+                _add_hold_or_retention(connection, record, actor)
             elif not (channel := channels.keys_of(connection, [record.channel]).get(record.channel)):
                 continue
             elif isinstance(record, records.Names):
@@ -91,6 +103,26 @@ def _cut_off(connection: Connection, record: records.Cutoff, actor: str) -> None
     if at > erasures.cutoffs_of(connection, [record.subject]).get(record.subject, clock.BEGINNING):
         erasures.cut_off(connection, [record.subject], at)
         audit.record(connection, actor, "cut-off", subject=record.subject)
+
+
+def _add_hold_or_retention(connection: Connection, record: _Safeguard, actor: str) -> None:
+    if isinstance(record, records.Retention):
+        holds.set_period(connection, record.channel or holds.WHOLE_MEMORY, record.days)
+        audit.record(connection, actor, "set-retention", channel=record.channel, days=record.days)
+    elif isinstance(record, records.LegalHold):
+        identities = sorted({record.subject, *record.identities}) if record.kind == "person" else []
+        hold = holds.HoldRow(record.kind, record.subject, identities, clock.to_micros(record.at), record.reason)
+        if not erasures.was_released_since(connection, hold.id, hold.at) and holds.add(connection, hold):
+            audit.record(connection, actor, "hold", kind=hold.kind, subject=hold.subject)
+    # Only under a hold that stands, or a second import would bring back what a release has erased.
+    elif standing := sorted({hold.id for hold in holds.list_all(connection)}.intersection(record.holds)):
+        versions = [{"at": clock.to_micros(each.at), "text": each.text} for each in record.versions]
+        details = orjson.dumps(record.model_dump(include={"name", "role", "url"}) | {"versions": versions})
+        channel = channels.register(connection, [record.channel])[record.channel]
+        at, deleted_at = clock.to_micros(record.at), clock.to_micros(record.deleted_at)
+        text = None if record.text is None else record.text.encode()
+        row = holds.HeldRow(channel, record.id, record.author, at, deleted_at, standing, details, text)
+        holds.keep(connection, [row], is_new=False)
 
 
 def _restore_fact_links(connection: Connection, batch: Sequence[records.FactLinks], first_new: int) -> None:

@@ -184,6 +184,12 @@ async def test_every_method_reaches_its_route_and_reads_what_memory_reads(client
     assert (await remote.forget(new.id, "done")).status == "forgotten"
     assert await remote.rebuild_facts() > 0
     assert [await remote.erase(channel=NOTES)] == await remote.receipts()
+    assert await remote.set_retention(30) == await remote.retention()
+    assert [await remote.place_hold(channel=DM)] == await remote.holds()
+    assert (await remote.plan_retention()).held == (await remote.apply_retention()).held
+    assert (await remote.release_hold(channel=DM)).messages == len((await remote.held_messages()).messages)
+    with pytest.raises(InvalidInputError, match="ENCRYPTION_KEY"):
+        await remote.rekey()
     assert (await remote.status()).messages == (await remote.retry()).messages
     with pytest.raises(InvalidInputError, match=r"(?i)llm"):
         await remote.extract_facts()

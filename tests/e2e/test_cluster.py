@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from memroute import Memory
-from memroute.api import audit, chat, compaction, erasure, status
+from memroute.api import audit, chat, compaction, erasure, retention, status
 from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.errors import StorageError
 from memroute.index import node_purge
@@ -16,6 +16,7 @@ from tests.support.archive import (
     ANN,
     ASK,
     BOB,
+    KEY,
     LATER,
     PLANS,
     SECRETS,
@@ -103,6 +104,26 @@ async def test_an_erasure_clears_every_running_node_the_tables_and_the_bucket(
     assert traces(tmp_path / "off")
     async with Memory(tmp_path / "off"):
         assert not traces(tmp_path / "off")
+
+
+def test_holds_retention_and_rekey_work_across_nodes(
+    nodes, tmp_path, postgres_server, store_url, s3_server, cold_url, monkeypatch
+):
+    one, other = nodes
+    compaction.compact(one, LATER)
+    retention.place_hold(one, person=ANN)
+    retention.set_period(one, 30, channel=PLANS)
+
+    assert (retention.apply_retention(other).messages, erasure.erase(other, person=ANN).held) == (2, 2)
+    assert {each.id: each.text for each in retention.list_held(one).messages} == texts_of(history(), but=BOB)
+    assert retention.release_hold(one, person=ANN).messages == 2
+    assert in_tables(postgres_server, store_url) | in_bucket(s3_server, cold_url) == set()
+
+    monkeypatch.setenv("MEMROUTE_ENCRYPTION_KEY", KEY)
+    with opened(tmp_path / "c") as keyed:
+        assert compaction.rekey(keyed).rewritten == 1
+        assert set(originals(keyed)) == {"o2", "o3"}
+        assert all(name.endswith(".enc") for name in keyed.cold.segments())
 
 
 async def test_an_erasure_waits_for_a_slow_node_and_not_for_a_dead_one(nodes, postgres_server, monkeypatch):

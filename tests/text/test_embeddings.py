@@ -16,6 +16,7 @@ import spacy
 from memroute import Memory, MemrouteError, Settings
 from memroute.index import vector_index
 from memroute.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
+from memroute.store import vectors
 from memroute.text import embedding, model_files
 from tests.support.chat import ask, at, everything_in, room, said, workspace
 from tests.support.command_line import run, run_json, write_events
@@ -299,3 +300,19 @@ async def test_a_named_spacy_pipeline_adds_entities_in_the_background(data, tmp_
         context = await ask(memory, ASK, BOB, "any news from blue river?")
 
         assert [entity.name for entity in (await memory.explain(context.decision)).entities] == ["blue river"]
+
+
+async def test_a_cold_message_keeps_its_vectors_signs_and_a_restored_one_gets_the_rest_back(embedded):
+    def stored():
+        with embedded.services.database.read() as connection:
+            return vectors.of(connection, [1])[1]
+
+    full = stored()
+    await embedded.compact("2100-01-01T00:00:00Z")
+
+    assert stored().are_signs
+    assert list(np.frombuffer(stored().data, np.int8) > 0) == list(np.frombuffer(full.data, np.int8) > 0)
+    assert INCIDENT in (await ask(embedded, ASK, BOB, PARAPHRASE)).text
+    await embedded.restore_block(f"{ENG}#1")
+    await embedded.wait_for_embeddings()
+    assert stored() == full

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from memroute.api import audit, chat, compaction, erasure
+from memroute.api import audit, chat, compaction, erasure, retention
 from memroute.coldstore import ColdStore
 from memroute.errors import InvalidInputError, StorageError
 from memroute.settings import load_settings
@@ -56,6 +56,22 @@ def test_a_folder_moves_whole_and_stays_as_it_was(old, cluster, tmp_path, monkey
         monkeypatch.delenv(name)
     with opened(old) as services:
         assert originals(services) == texts_of(history())
+
+
+@pytest.mark.cluster
+def test_holds_and_retention_move_too(old, request, tmp_path):
+    listings = (retention.list_holds, retention.list_held, retention.list_periods)
+    with opened(old) as services:
+        retention.set_period(services, 9000)
+        retention.place_hold(services, channel=PLANS)
+        assert erasure.erase(services, channel=PLANS, id="p3").held == 1
+        expected = [listing(services) for listing in listings]
+    request.getfixturevalue("cluster")
+
+    move(old)
+
+    with opened(tmp_path / "node") as services:
+        assert [listing(services) for listing in listings] == expected
 
 
 @pytest.mark.cluster

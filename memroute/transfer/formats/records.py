@@ -6,8 +6,21 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from memroute.errors import InvalidInputError, describe_problems
-from memroute.events import Address, Event, FactId, Label, Members, MessageId, Moment, Name, Text, Url, parse_event
-from memroute.models import Voice
+from memroute.events import (
+    Address,
+    Event,
+    FactId,
+    Label,
+    Members,
+    MessageId,
+    Moment,
+    Name,
+    Reason,
+    Text,
+    Url,
+    parse_event,
+)
+from memroute.models import HoldKind, Voice
 
 VERSION = 3
 FIRST_WITH_SLOTS = 3  # in earlier versions, a fact may have another id than it gets today
@@ -52,6 +65,49 @@ class Cutoff(ExportRecord):
     type: Literal["cutoff"] = "cutoff"
     subject: Address
     at: Moment
+
+
+class Retention(ExportRecord):
+    """How long messages are kept, in a channel or in the whole memory."""
+
+    type: Literal["retention"] = "retention"
+    channel: Address | None = None
+    days: Annotated[float, Field(gt=0, le=36_500)]
+
+
+class LegalHold(ExportRecord):
+    """A legal hold. `identities` are those that a person had when it was placed."""
+
+    type: Literal["hold"] = "hold"
+    kind: HoldKind
+    subject: Address
+    identities: Members = ()
+    at: Moment
+    reason: Reason = ""
+
+
+class HeldVersion(ExportRecord):
+    """One of the texts that a held message has had."""
+
+    at: Moment
+    text: str
+
+
+class Held(ExportRecord):
+    """A deleted message that a legal hold keeps."""
+
+    type: Literal["held"] = "held"
+    channel: Address
+    id: MessageId
+    author: Address
+    name: Name | None = None
+    role: Literal["user", "assistant"] = "user"
+    url: Url | None = None
+    at: Moment
+    deleted_at: Moment
+    text: str | None = None
+    versions: Annotated[list[HeldVersion], Field(fail_fast=True)] = []
+    holds: Annotated[list[str], Field(min_length=1, fail_fast=True)]
 
 
 class Names(ExportRecord):
@@ -138,9 +194,22 @@ class BlockExport(ExportRecord):
     inferences: Annotated[int, Field(ge=0, le=1000)] | None = None  # how many an LLM found, if one has read the block
 
 
-FileRecord = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport
+FileRecord = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport | Retention | LegalHold | Held
 
-_TYPES = ("export", "end", "chat", "cutoff", "names", "sources", "inference", "fact", "block")
+_TYPES = (
+    "export",
+    "end",
+    "chat",
+    "cutoff",
+    "names",
+    "sources",
+    "inference",
+    "fact",
+    "block",
+    "retention",
+    "hold",
+    "held",
+)
 _RECORD: TypeAdapter[Start | End | FileRecord] = TypeAdapter(
     Annotated[Start | End | FileRecord, Field(discriminator="type")]
 )

@@ -134,7 +134,9 @@ def erase(visit: OperatorForm, form: Annotated[ErasureConfirmation, Form()]) -> 
         return visit.telling(
             again, "Nothing was erased, because what would go has changed. This is the new list.", "warn"
         )
-    if receipt.messages:
+    if receipt.held:
+        outcome = f"The messages are hidden, but a legal hold keeps a copy of {receipt.held:,} until it is lifted."
+    elif receipt.messages:
         outcome = f"Erased {counted(receipt.messages, 'message')} from every file."
     else:
         outcome = f"No message was stored for {', '.join(receipt.subjects)}. Older ones that arrive later are refused."

@@ -49,7 +49,7 @@ _APPEND_ONLY: dict[str, tuple[dict[str, Any], str, str]] = {
         "key, explanation FROM decisions WHERE explanation IS NOT NULL",
     ),
 }
-_WATCHED = ("changes", "names", "reactions", "revisions", "rulings", "statements", "subscriptions")
+_WATCHED = ("changes", "held_messages", "names", "reactions", "revisions", "rulings", "statements", "subscriptions")
 
 
 def upgrade() -> None:
@@ -80,6 +80,7 @@ def upgrade() -> None:
     op.execute("DELETE FROM backlog")
     op.execute("INSERT INTO backlog (at, message) SELECT at, key FROM messages WHERE traits & 32 <> 0")
     _compare_statements_by_slot()
+    _add_holds_and_retention()
     _make_content_append_only()
     _watch_for_waste()
     if op.get_bind().dialect.name == "postgresql":
@@ -131,6 +132,39 @@ def _compare_statements_by_slot() -> None:
     op.create_index("statements_by_subject", "statements", ["subject", "kept", "at"])
     op.create_index("statements_by_slot", "statements", ["slot", "at"])
     op.create_index("statements_to_list", "statements", ["at", "key", "channel"])
+
+
+def _add_holds_and_retention() -> None:
+    op.add_column("erasures", sa.Column("held", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("erasures", sa.Column("holds", sa.Text(), nullable=False, server_default="[]"))
+    op.create_table(
+        "holds",
+        sa.Column("kind", sa.Text(), primary_key=True),
+        sa.Column("subject", sa.Text(), primary_key=True),
+        sa.Column("identities", sa.Text(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "held_messages",
+        sa.Column("key", KEY, primary_key=True),
+        sa.Column("channel", sa.BigInteger(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("deleted_at", sa.BigInteger(), nullable=False),
+        sa.Column("holds", sa.Text(), nullable=False),
+        sa.Column("details", sa.LargeBinary(), nullable=False),
+        sa.Column("text", sa.LargeBinary()),
+        sa.Column("segment", sa.Text()),
+        sa.Column("frame", sa.Text()),
+        sa.Column("is_new", sa.Boolean(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("held_messages_by_id", "held_messages", ["channel", "id"], unique=True)
+    op.create_table(
+        "retention", sa.Column("channel", sa.Text(), primary_key=True), sa.Column("days", sa.Float(), nullable=False)
+    )
 
 
 def _make_content_append_only() -> None:
