@@ -14,7 +14,6 @@ import pytest
 import spacy
 
 from memroute import Memory, MemrouteError, Settings
-from memroute.index import vector_index
 from memroute.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from memroute.store import vectors
 from memroute.text import embedding, model_files
@@ -157,7 +156,7 @@ async def test_erasure_reaches_the_multilingual_vectors(embedded, data, multilin
     await embedded.ingest(CHINESE)
     await embedded.wait_for_embeddings()
     vector = embedding.quantise(embedding.Embedder(multilingual).embed(CAT))
-    signs = vector_index.pack(np.frombuffer(vector, np.int8)[None])[0, 0].tobytes()
+    signs = np.packbits(np.frombuffer(vector, np.int8) > 0).tobytes()
     assert vector in everything_in(data) and signs in everything_in(data)
 
     await embedded.erase(person=ANN)
