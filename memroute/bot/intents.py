@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 import regex
 
-from memroute.text import languages, lexicon
+from memroute.text import languages, lexicon, speech_acts
 from memroute.text.tokens import UNSPACED, Token, Trait, normalise, split_sentences, tokenize
 
 Intent = Literal[
@@ -28,7 +28,7 @@ NO_SUBJECT, CORRECTION = "none", "correction"
 _PRECEDENCE = ("forget", "forget_part", "me", "resume", "question", "why", "help", *TELLING, *SMALL_TALK)
 _ORDINARY = ("question", "statement")
 _SURE = 0.45  # any other intent needs this probability
-_PLAIN = 0.9
+_SURE_SMALL_TALK, _PLAIN = 0.65, 0.9
 _SHAPE_WEIGHT = 0.6
 _LONGEST_READ, _LONGEST_FILTERED = 400, 2000  # characters
 _MOST_SENTENCES = 12
@@ -50,11 +50,12 @@ _OTHERS = (
     ("cat|kitten", "猫"),
     ("dog|puppy", "狗"),
 )
+_PETS = 2  # the last of those
 _OTHER = regex.compile("|".join(rf"(\b(?:{en})s?\b|{zh})" for en, zh in _OTHERS), regex.IGNORECASE | regex.ASCII)
 _CLAUSE_END = regex.compile(r"[,，;；、]|\s[-–—]\s|\s(?:and|but)\s|(?<=\p{Han})\s+(?=\p{Han})")
 ASKS = regex.compile(
     r"^\W*(?:wh(?:at|ere|en|o|ich|y|ose)s?|hows?)\b"
-    r"|(?<![没好十这])(?:[哪谁啥几吗]|什么|多[少大久]|怎[么样]|如何)(?!.?[都也])",
+    r"|(?<![没好十这])(?:[哪谁啥几吗]|什么|多[少大久]|多[重高长远]$|怎[么样]|如何)(?!.?[都也])",
     regex.IGNORECASE,
 )
 # Grammar that holds whatever the words are, so that the models need not learn it word by word.
@@ -127,15 +128,18 @@ def intent_of_sentence(sentence: str) -> Intent:
         return "remark"
     chances = _classifier("intents").probabilities(features_of(sentence))
     best = max(chances, key=chances.__getitem__)
-    if chances[best] < _SURE:
-        is_small_talk = not any(token.traits & Trait.SUBSTANCE.value for token in tokenize(sentence[:_LONGEST_READ]))
-        best = best if is_small_talk and best in SMALL_TALK else max(_ORDINARY, key=chances.__getitem__)
+    needed = _SURE
+    if best in SMALL_TALK:  # a short note, such as a name, looks much like a greeting
+        has_substance = any(token.traits & Trait.SUBSTANCE.value for token in tokenize(sentence[:_LONGEST_READ]))
+        needed = _SURE_SMALL_TALK * has_substance
+    if chances[best] < needed:
+        best = max(_ORDINARY, key=chances.__getitem__)
     return cast(Intent, "question" if best == "statement" and _ends_asking(sentence) else best)
 
 
 def _ends_asking(sentence: str) -> bool:
-    """With a question mark, or with a clause that is plainly a question: "the van is late, who do I call"."""
-    if _ENDS_ASKING.search(sentence[-20:]):
+    """With a question mark, a set phrase, or a clause that is plainly a question: "the van is late, who do I call"."""
+    if _ENDS_ASKING.search(sentence[-20:]) or speech_acts.asks(sentence[:_LONGEST_READ]):
         return True
     clauses = clauses_of(sentence)
     if len(clauses) < 2 or not any(shape.search(clauses[-1].lower()) for shape in _QUESTION_SHAPES.values()):
@@ -189,10 +193,10 @@ def subject_asked(question: str) -> str:
     return NO_SUBJECT if subject == CORRECTION else subject
 
 
-def others_in(text: str) -> set[int]:
+def others_in(text: str, *, pets: bool = True) -> set[int]:
     """The kinds of relative, colleague or pet that a text mentions. What is said of one is no answer about another."""
     found = _OTHER.finditer(languages.simplify(text[:_LONGEST_FILTERED]))
-    return {match.lastindex or 0 for match in found}
+    return {match.lastindex or 0 for match in found if pets or (match.lastindex or 0) <= len(_OTHERS) - _PETS}
 
 
 def continues(text: str) -> bool:

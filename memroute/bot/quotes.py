@@ -14,7 +14,7 @@ from memroute.api import entities
 from memroute.audience.visibility import visible
 from memroute.bot.intents import SMALL_TALK, intent_of, telling_part
 from memroute.bot.pending_replies import PendingReply
-from memroute.originals import read_texts
+from memroute.originals import Texts, read_texts
 from memroute.services import Services
 from memroute.store import Connection, channels, messages, provenance, state
 from memroute.store.messages import StoredMessage
@@ -62,7 +62,7 @@ def sources_of_last_answer(services: Services, request: PendingReply) -> list[Qu
         keys = provenance.sources(connection, provenance.Kind.REPLY, [answer.key])[answer.key]
         sources = [m for m in messages.by_key(connection, keys) if m.key != answer.previous and not m.assistant]
         sources = _shown(services, connection, request, sorted(sources, key=messages.chronological, reverse=True))
-        return _used_by(answer, _quotes(services, connection, sources))
+        return _used_by(answer, _quotes(services, connection, request, sources))
 
 
 def _used_by(answer: StoredMessage, shown: Sequence[Quote]) -> list[Quote]:
@@ -137,10 +137,17 @@ def _shown(
     return visible(connection, scope, found)
 
 
-def _quotes(services: Services, connection: Connection, found: Sequence[StoredMessage]) -> list[Quote]:
-    texts, masker = read_texts(connection, services.cold, found), services.router.masker(connection)
+def _quotes(
+    services: Services, connection: Connection, request: PendingReply, found: Sequence[StoredMessage]
+) -> list[Quote]:
+    """Each piece of these messages, masked. An operator's correction takes the place of the original."""
+    texts = Texts(connection, services.cold, lambda cited: _shown(services, connection, request, cited))
+    masker = services.router.masker(connection)
+    texts.expect(found)
     return [
-        quote_of(services, m, as_shown(each), each.origin) for m in found for each in masker.pieces(m, texts[m.key])
+        quote_of(services, m, masker.mask(as_shown(piece), m), masker.mask_origin(piece.origin, m))
+        for m in found
+        for piece in texts.pieces(m)
     ]
 
 

@@ -45,6 +45,7 @@ from memroute.text.analysis import analyse
 from memroute.text.tokens import UNSPACED, Token, Trait, split_sentences, tokenize
 
 MOST_QUOTES = 3
+_MOST_GUESSES = 2
 _BUDGET = 1500  # tokens; it sets how many candidates are ranked
 _LOOK_BACK, _FRESH = 100, 30  # messages of the channel
 _CONSIDERED = 8
@@ -179,7 +180,7 @@ class _Search:
         for message in self.own:
             sentences = split_sentences(telling_part(self._prose(message)))
             clauses = {each for sentence in sentences for each in (sentence, *clauses_of(sentence))}
-            about = (each for each in clauses if subject == "pet" or not (others_in(each) or intents.continues(each)))
+            about = (each for each in clauses if subject == "pet" or not _is_of_another(each, subject))
             chance = max((intents.subjects_of(clause)[subject] for clause in about), default=0)
             if chance >= _NEAR_SUBJECT and not self._is_about_another(message, question, NO_SUBJECT):
                 found.append(_Match(message, chance >= _SAME_SUBJECT, is_note=True))
@@ -187,7 +188,7 @@ class _Search:
 
     def _is_about_another(self, message: StoredMessage, question: str, subject: str) -> bool:
         """Whether the question is about the speaker or their dog, say, and the message about their sister or cat."""
-        asked, told = others_in(question), others_in(self._prose(message))
+        asked, told = others_in(question), others_in(self._prose(message), pets=subject != "diet")
         if intents.continues(self._prose(message)) and message in self._notes[1:]:
             told = told or others_in(self._prose(self._notes[self._notes.index(message) - 1]))
         return bool(told) and (asked.isdisjoint(told) if asked else subject not in (NO_SUBJECT, "pet"))
@@ -251,7 +252,9 @@ class _Search:
             if message.assistant or not telling_part(self._text(message)):
                 continue
             if not self._is_note(message):
-                if ranking.need * chance >= _LIKELY:
+                # What follows somebody's question only explains it.
+                opens_asking = intents.intent_of_sentence(split_sentences(self._text(message))[0]) == "question"
+                if ranking.need * chance >= _LIKELY and not opens_asking:
                     found.append((chance, _Match(message, ranking.need * chance >= _SURE)))
             elif not self._is_about_another(message, query.question.text, subject):
                 fit = self._fit(message, ranking, query)
@@ -260,6 +263,7 @@ class _Search:
         found.sort(key=lambda row: -row[0])
         best = [match for chance, match in found if chance >= found[0][0] * _needed(match, found[0][1])]
         best = [match for match in best if match.is_sure or not (best[0].is_sure and match.is_note)][:MOST_QUOTES]
+        best = best if best and best[0].is_sure else best[:_MOST_GUESSES]
         if all(match.is_note for match in best):  # of equal answers, the later one holds
             best.sort(key=lambda match: (match.is_sure, chronological(match.message)), reverse=True)
         return best
@@ -328,6 +332,11 @@ class _Search:
                 is_outdated = bool(line.mark) and not line.mark.startswith("partly")
                 quotes.setdefault(text.casefold(), quote._replace(superseded=is_outdated))
         return list(quotes.values())
+
+
+def _is_of_another(clause: str, subject: str) -> bool:
+    """Whether it speaks of somebody else than its writer. A cat in a note on allergies is only the cause."""
+    return bool(others_in(clause, pets=subject != "diet")) or intents.continues(clause)
 
 
 def _share_held(word: Token, message: StoredMessage, text: str, query: Query) -> float:

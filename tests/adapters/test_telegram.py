@@ -33,7 +33,7 @@ async def test_a_dm_is_answered_from_memory_with_its_source(live, telegram):
 
     answer = await telegram.ask(ANN, ANN, QUESTION)
 
-    assert SECRET in answer and "Ann, telegram DM" in answer
+    assert SECRET in answer and "(you, " in answer
     assert "parse_mode" not in telegram.sent[-1]
     assert "chat_member" in telegram.allowed_updates
     assert "7291" not in await telegram.ask(BOB, BOB, QUESTION)

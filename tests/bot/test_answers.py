@@ -48,6 +48,7 @@ async def test_it_quotes_only_what_answers_the_question(talk):
         (passport, "I bought a lamp.", "When does it expire?"),
         (passport, "thanks", "What did I tell you?"),
         (passport, "where were we?"),
+        ("我对猫毛过敏", "我对什么过敏"),
     ):
         assert quotes_in(await talk(answer, *rest)) == [answer]
 
@@ -94,7 +95,7 @@ async def test_a_long_note_is_cut_around_the_answer_and_why_names_only_that(talk
 
 async def test_a_teams_history_gives_few_quotes_no_password_and_no_raw_id(live, talk):
     lines = [
-        "does anyone know which port Kestrel runs on",
+        "simple question how do i find the Kestrel port. It is not in the wiki.",
         "Kestrel runs on port 5433, password: Tr0ub4dor99",
         "Lunch is at noon on Friday",
         "青禾项目的预算是三十万",
