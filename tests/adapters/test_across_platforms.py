@@ -78,7 +78,7 @@ async def test_li_si_gets_what_zhang_san_said_only_once_a_grant_connects_them(wo
         await slack.ask(slack.dm("UZHANG"), "UZHANG", await link_command(telegram))
         await telegram.ask(ANN, ANN, (await telegram.ask(ANN, ANN, "共享")).splitlines()[-1])
 
-    assert "下周三晚上十点” (张三, telegram" in await slack.ask(dm, "ULI", question)
+    assert "下周三晚上十点”（张三，telegram" in await slack.ask(dm, "ULI", question)
     assert (await live.memory.decisions("slack:DULI"))[0].loaded == ["telegram:1#1"]
 
 
