@@ -191,7 +191,14 @@ class Compactor:
         pieces = [(m, piece) for m in members for piece in cut[m.key]]
         last_turn = {m.key: number for number, (m, _) in enumerate(pieces, 1)}
         turns = [
-            SourceMessage(number, credit(m.name or m.author, origin), text, m.assistant, last_turn.get(m.previous, 0))
+            SourceMessage(
+                number,
+                credit(m.name or m.author, origin),
+                text,
+                m.assistant,
+                last_turn.get(m.previous, 0),
+                origin.kind in ("code", "preview"),
+            )
             for number, (m, (origin, text)) in enumerate(pieces, 1)
         ]
         points = []

@@ -1,15 +1,18 @@
-"""The default key points: the clauses of a block that are worth most for their length, quoted unchanged."""
+"""The default key points, quoted unchanged: a conversation's question and outcome, then the densest other clauses."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
+from itertools import filterfalse, takewhile
 from typing import NamedTuple
 
 from memroute.compaction.clauses import ClauseTerms, kind_of, read_clause, split_clauses, worth
+from memroute.text import speech_acts
 from memroute.text.tokens import tokenize
 
-GENERATOR = "extractive/1"
+GENERATOR = "extractive/2"
 KINDS = ("decision", "fact", "number", "date", "commitment", "question")
 
 # Sizes are in UTF-8 bytes, in which English and Chinese say about as much.
@@ -20,8 +23,10 @@ _SMALL_BLOCK = 200  # added to each block's size, since a fifth of two lines wou
 _LONE_LINE_THRESHOLD = 0.4
 _CROWDING = 10.0  # how fast the threshold rises past the usual share
 
+_SCRAP_CUES = frozenset({"name", "number", "second person", "question", "open question", "after question"})
 _LONGEST_RUN = 240
 _FRAGMENT_WORDS = 3
+_QUESTION_WORDS = 3  # of substance, in an opening that is worth keeping for its own sake
 _YES_OR_NO = re.compile(
     r"\W{0,3}(?:(?:yes|yeah|yep|yup|sure|ok|okay|correct|nope|nah|not yet)\b|no\b(?! \w)"
     r"|(?:是的|对的?|可以|行|好的?|能|有|没问题|不行|不是|不能|不可以|不用|没有|还没)[啊呀的]?(?!\w))",
@@ -37,6 +42,7 @@ class SourceMessage(NamedTuple):
     text: str
     assistant: bool
     previous: int  # the key of the message that this one follows or answers, or 0
+    is_pasted: bool = False  # code, a log or a link preview
 
 
 class KeyPoint(NamedTuple):
@@ -72,6 +78,8 @@ class _Clause:
 def pick_keypoints(block: Sequence[SourceMessage]) -> list[KeyPoint]:
     """Return a block's key points in message order. Small talk gives none; a short, dense block may be kept whole."""
     clauses = weigh_clauses(block)
+    for clause in _question_and_outcome(clauses):
+        clause.kept = True
     _choose(clauses)
     return [_point(run) for run in _runs(clauses)]
 
@@ -88,8 +96,10 @@ def weigh_clauses(block: Sequence[SourceMessage]) -> list[_Clause]:
 
 def _read(said: SourceMessage, speakers: set[str]) -> list[_Clause]:
     clauses = []
-    for start, end in split_clauses(said.text):
+    for start, end in () if said.is_pasted else split_clauses(said.text):
         text = said.text[start:end]
+        if speech_acts.is_noise(text) or speech_acts.is_machine_output(text):
+            continue
         reading = read_clause(text, speakers)
         if said.assistant:
             reading.cues.add("assistant")
@@ -145,6 +155,40 @@ def _weigh(block: Sequence[SourceMessage], messages: dict[int, list[_Clause]]) -
             said_before |= clause.reading.terms
 
 
+def _question_and_outcome(clauses: list[_Clause]) -> list[_Clause]:
+    """If the block opens a conversation with a question or a problem: that, and the reply that best settles it."""
+    if not clauses or clauses[0].said.previous or clauses[0].said.assistant:
+        return []
+    asker = clauses[0].said.speaker
+    opening = list(takewhile(lambda clause: clause.said.speaker == asker, clauses))
+    asking = [each for each in opening if speech_acts.asks(each.text) or speech_acts.reports_trouble(each.text)]
+    if not asking:
+        return []
+    # "Any ideas?" leaves it to the sentence before to say what about.
+    before = reversed(opening[: opening.index(asking[0])])
+    is_vague = "second person" not in asking[0].reading.cues
+    question = next((c for c in (*asking, *(before if is_vague else ())) if _substance(c) >= _QUESTION_WORDS), None)
+    if question is None or question.size > _LONGEST_RUN:
+        return []
+    replies: list[_Clause] = []
+    for clause in clauses[len(opening) :]:
+        if clause.said.speaker != asker:
+            is_answer = not (speech_acts.asks(clause.text) or speech_acts.shrugs(clause.text) or clause.said.assistant)
+            replies += [clause] * (is_answer and _substance(clause) >= 1 and clause.size <= _LONGEST_RUN)
+        elif replies and (speech_acts.thanks(clause.said.text) or speech_acts.reports_solved(clause.said.text)):
+            return [question, max(replies[-2:], key=_substance)]
+    return [question, *nlargest(1, replies[:2], key=_substance)]
+
+
+def _substance(clause: _Clause) -> float:
+    return speech_acts.substance(clause.text)
+
+
+def _is_scrap(clause: _Clause) -> bool:
+    """A word or two that mean nothing without their surroundings, such as a name or "try 0.99"."""
+    return clause.question is None and len(clause.reading.terms) <= 2 and clause.reading.cues <= _SCRAP_CUES
+
+
 def _density(clause: _Clause) -> float:
     return clause.worth / (sum(part.size for part in clause.with_question()) + _POINT_OVERHEAD)
 
@@ -155,9 +199,9 @@ def _choose(clauses: list[_Clause]) -> None:
     room = size + _SMALL_BLOCK
     # In a block of a line or two, the choice is between that line and nothing.
     threshold = _LEAST_WORTH_PER_BYTE * min(1.0, _LONE_LINE_THRESHOLD + size / _SMALL_BLOCK)
-    used = 0
+    used = sum(clause.size for clause in clauses if clause.kept)
     repeats = set()
-    for clause in sorted(clauses, key=_density, reverse=True):
+    for clause in sorted(filterfalse(_is_scrap, clauses), key=_density, reverse=True):
         excess = max(0.0, used / room - _USUAL_SHARE)
         if _density(clause) < threshold * math.exp(_CROWDING * excess):
             break

@@ -85,6 +85,17 @@ def is_noise(text: str) -> bool:
     return bool(_COMMAND.match(text) or _COPIED_IN.fullmatch(text[:1].lower() + text[1:200]))
 
 
+_MACHINE_OUTPUT = re.compile(
+    r"\[\s*\d+\.\d+\]|[EW]: |\S+@\S+:\S*[$#] |\S*/\S+: |(?:ERROR|WARN(?:ING)?|INFO|DEBUG|FATAL)\b[:\]]"
+    r"|.*\b0x[0-9a-f]{4}|(?:[0-9a-f]{2,4}:){2,}|[-d][-rwx]{9} "
+)
+
+
+def is_machine_output(text: str) -> bool:
+    """Whether it is a line of a log or a terminal."""
+    return bool(_MACHINE_OUTPUT.match(text[:200]))
+
+
 _ASKS = re.compile(
     r"\?(?!\w*=)|^(?:how (?:to|can|could|would|should|come|long)|how (?:much|many)\b(?! (?:i|we)\b)"
     r"|where (?:can|to)"
