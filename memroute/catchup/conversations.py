@@ -26,7 +26,7 @@ from memroute.text.people import alias_of, aliases_of
 from memroute.text.tokens import Trait, split_sentences
 
 _CHARACTERS_READ = 2000  # of one message
-_FIRST_READ, _LAST_READ = 20, 60  # messages of one conversation
+_FIRST_READ, _LAST_READ = 30, 50  # messages of one conversation
 _OPENING_MESSAGES = 4
 _TITLE_WORDS, _QUESTION_WORDS = 2, 2  # of substance
 _FOLLOWING, _FOLLOWING_FOR = 60, DAY  # how far a channel is read for an answer that fell into another topic
@@ -252,7 +252,7 @@ class Conversation:
         return next((each for each in self._opening if speech_acts.reports_trouble(self.body(each))), None)
 
     def _later(self, message: StoredMessage) -> list[StoredMessage]:
-        return [each for each in self.read if chronological(each) > chronological(message)]
+        return self.read[self.read.index(message) + 1 :]
 
     def _is_answer(self, message: StoredMessage) -> bool:
         body = self.body(message)
@@ -326,7 +326,8 @@ class Conversation:
         found, authors, terms = [], set[str](), set[str]()
         for message in self.read:
             is_newcomer, subject = message.author not in authors, telling_terms(message)
-            is_new = is_newcomer or (len(subject - terms) >= 2 and len(subject & terms) < 2)
+            is_marked = message.traits & Trait.QUESTION.value
+            is_new = is_newcomer or (is_marked and len(subject - terms) >= 2 and len(subject & terms) < 2)
             is_later = self.title and chronological(message) > chronological(self._opening[-1])
             if is_later and is_new and not self._is_addressed(message):
                 asked = self._question_in(message)
@@ -352,7 +353,7 @@ class Conversation:
         return [
             Passage(message, speech_acts.without_lead_in(sentence))
             for message in self.read
-            if not message.assistant
+            if not message.assistant and speech_acts.may_decide(self.transcript.prose(message))
             for sentence in self.sentences(message)
             if speech_acts.decides(sentence) and speech_acts.substance(sentence) >= _TITLE_WORDS
         ]

@@ -31,7 +31,7 @@ from memroute.text.tokens import Trait
 MOST_MESSAGES = 20_000  # read for one report; of a longer period, it covers the end and says so
 _USUAL_PERIOD, _LONG_PERIOD = 7 * DAY, 30 * DAY
 _SITTING = 30 * MINUTE  # what the speaker said this recently belongs to their return, not to the time before they left
-_TOKENS_PER_ENTRY = 12  # fewer than any takes
+_TOKENS_PER_ENTRY = 18  # about the least that one takes
 _FEWEST_READ, _MOST_READ = 30, 1000  # conversations
 _READ_FOR_EXPERTS = 150
 _CROWDED = 8  # messages; a topic may hold another conversation for each so many

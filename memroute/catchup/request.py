@@ -16,12 +16,14 @@ from memroute.text.tokens import normalise
 ReportKind = Literal["catch_up", "open_questions", "commitments", "experts"]
 
 _LONGEST = 200
+_UTC = ZoneInfo("UTC")
+# Quick tests, on lower-case text, that spare most messages the patterns below.
 _CUE = re.compile(
-    r"catch|miss|happen|new|going on|recap|summar|digest|speed|fill|update|tl;?dr|unanswered|open|answer|promis|commit"
-    r"|owe|plate|to-?do|action|know|expert|ask|familiar|help|discuss|talk|been up|brief|said i"
-    r"|错过|漏|发生|总结|汇总|摘要|回顾|补|聊|说了|讨论|新|动态|没人|未|没回|没解决|没有|答应|承诺|待办|欠|谁|同步",
-    re.IGNORECASE,
+    r"catch|miss|happen|[sgn] new|any (?:news|upd)|going on|recap|summar|digest|to speed|to date|fill |update me"
+    r"|tl;?dr|open|answer|promis|commit|owe|action|discuss|talk about|been up|brief|say i|agree"
+    r"|错过|漏|发生|总结|汇总|摘要|回顾|补|聊|说了|讨论|新|动态|未|待|没|答应|承诺|同步"
 )
+_CUE_FOR_EXPERTS = re.compile(r"who|expert|谁")
 _BEFORE = re.compile(
     r"^(?:(?:<?@[\w.|-]+>?|hi|hey|hello|morning|good morning|ok|okay|so|bot|please|pls|just|quickly|i'?m back"
     r"|i(?: was|'ve been| have been) (?:away|out|off|on \w+)|(?:can|could|would|will) you|tell me|show me|give me|list"
@@ -136,11 +138,10 @@ class ReportRequest(NamedTuple):
 
 def is_request(text: str) -> bool:
     """Whether the message surely asks the bot for a report, and so is no news and no open question."""
+    if text.isascii() and not _CUE.search(text[:_LONGEST].lower()):
+        return False
     request = read_request(text, clock.now(), _UTC)
     return request is not None and request.kind != "experts" and not (request.place or request.person)
-
-
-_UTC = ZoneInfo("UTC")
 
 
 def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
@@ -148,7 +149,7 @@ def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
     if len(text) > _LONGEST:
         return None
     text = " ".join(languages.simplify(normalise(text)).split())
-    if not _CUE.search(text):
+    if not (_CUE.search(text.lower()) or _CUE_FOR_EXPERTS.search(text.lower())):
         return None
     text = re.sub(
         r"^[/!](\w+)(?:@\w+)?", lambda command: _COMMANDS.get(command[1].lower(), command[1]), _BEFORE.sub("", text)

@@ -23,7 +23,7 @@ _SMALL_BLOCK = 200  # added to each block's size, since a fifth of two lines wou
 _LONE_LINE_THRESHOLD = 0.4
 _CROWDING = 10.0  # how fast the threshold rises past the usual share
 
-_SCRAP_CUES = frozenset({"name", "number", "second person", "question", "open question", "after question"})
+_SCRAP_CUES = frozenset({"name", "number", "second person", "question", "after question"})
 _LONGEST_RUN = 240
 _FRAGMENT_WORDS = 3
 _QUESTION_WORDS = 3  # of substance, in an opening that is worth keeping for its own sake

@@ -213,6 +213,18 @@ _UNSURE = _pattern(
 )
 
 
+# Every wording in `_DECIDES` has one of these, and they are far quicker to look for.
+_DECISION_WORDS = re.compile(
+    r"deci|agreed|chose|settled|go(?:ing)? with|let'?s|approved|rejected|signed|poned|cancel|on hold|resched|move[ds] "
+    r"|pushed|slip|delayed|now (?:on|[$\d])|new (?:r|p)|effective|root cause|taking over|we(?:'re| are) |[^\x00-\x7f]"
+)
+
+
+def may_decide(text: str) -> bool:
+    """A quick test of a whole message, which passes wherever `decides` could."""
+    return bool(_DECISION_WORDS.search(text.lower()))
+
+
 def decides(sentence: str) -> bool:
     """Whether it announces a decision or a change, as opposed to proposing one."""
     plain = without_lead_in(_plain(sentence))
