@@ -201,6 +201,9 @@ def _asked_for(services: Services, request: ContextRequest, *, for_model: bool) 
         match asked.kind:
             case "catch_up":
                 draft = reporter.catch_up(wanted, request.budget)
+                if asked.period and not draft.total and wanted.channels is None:
+                    # For someone who only talks to the bot, "what happened yesterday?" is about that chat.
+                    draft = reporter.catch_up(replace(wanted, channels=frozenset(reader.here)), request.budget)
             case "open_questions":
                 draft = reporter.open_questions(wanted, _LISTED_IN_CHAT)
             case "commitments":
@@ -209,7 +212,7 @@ def _asked_for(services: Services, request: ContextRequest, *, for_model: bool) 
                 draft = reporter.experts(wanted, _EXPERTS_IN_CHAT, 2 if asked.is_guess else 1)
         if not draft.entries and (wanted.subject is not None or wanted.authors - reader.speaker):
             return None  # a look-up may still find something, in other words or further back
-        written = _write(services, call, reader, draft, started)
+        written = _write(services, call, reader, draft._replace(has_channel=wanted.channels != frozenset()), started)
     return written if for_model or asked.kind != "catch_up" else _with_prose(services, call, written)
 
 
@@ -253,7 +256,9 @@ def _report(
 ) -> _Written:
     started = time.perf_counter()
     with _reporting(services, call) as (reader, reporter):
-        written = _write(services, call, reader, draft(reporter, resolve_filters(reader, filters)), started)
+        wanted = resolve_filters(reader, filters)
+        drafted = draft(reporter, wanted)._replace(has_channel=wanted.channels != frozenset())
+        written = _write(services, call, reader, drafted, started)
     _note_reading(services, call.actor or LIBRARY, written.loaded)
     return written
 
@@ -267,7 +272,9 @@ def _fit(draft: ReportDraft, layout: ReportLayout, now: int) -> FittedReport:
         until = day(draft.until - 1).removesuffix(" 23:59") if draft.until <= now else None
         period = wording("between" if until else "since", layout.language, since=day(draft.since), until=until)
     heading = wording(draft.kind if draft.total else f"{draft.kind}_none", layout.language, period=period)
-    if not layout.links and draft.total:
+    if not draft.has_channel:
+        heading = wording("no_channel", layout.language)
+    elif not layout.links and draft.total:
         heading = f"{wording('quoted', layout.language)}\n{heading}"
     more = "catch_up_more" if draft.kind == "catch_up" else "more"
     return layout.fit(heading, draft.entries, draft.total, more, grouped=draft.kind in ("catch_up", "open_questions"))

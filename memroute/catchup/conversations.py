@@ -56,7 +56,7 @@ class Transcript:
         self._stating: set[int] = set()
         self._stand_ins: set[int] = set()
         self._points: dict[int, list[Point]] = defaultdict(list)
-        self.reader, self._texts = reader, Texts(reader.connection, cold)
+        self.reader, self._texts = reader, Texts(reader.connection, cold, reader.visible)
         self._prose: dict[int, str] = {}
         self._reactions: dict[int, dict[str, int]] = {}
         self._prepared: set[int] = set()
@@ -70,7 +70,7 @@ class Transcript:
         self._prepared |= new.keys()
         self._texts.expect(new.values())
         for point in keypoints.in_blocks(reader.connection, {m.block for m in new.values() if m.text is None}):
-            if point.message in new and point.origin == OWN:
+            if point.message in new:
                 self._points[point.message].append(point)
         self._reactions |= reactions.counts(reader.connection, new, reader.scope.until)
         as_of = None if reader.scope.until == END else reader.scope.until
@@ -96,13 +96,15 @@ class Transcript:
 
     def _own_words(self, message: StoredMessage) -> str:
         points = self._points.get(message.key, ())
-        if not any(point.corrected for point in points):
-            try:
-                return prose_in(message, self._texts.of(message))
-            except StorageError as error:
-                self._faults["cold store"] = str(error)
+        if any(point.corrected for point in points):
+            self._stand_ins.add(message.key)
+            return self._texts.prose(message)
+        try:
+            return prose_in(message, self._texts.of(message))
+        except StorageError as error:
+            self._faults["cold store"] = str(error)
         self._stand_ins.add(message.key)
-        return "\n".join(point.text for point in points if len(point.sources) == 1)
+        return "\n".join(point.text for point in points if point.origin == OWN and len(point.sources) == 1)
 
     def in_full(self, passage: Passage) -> str:
         """The passage, continued through any code or quotation that lies within its last sentence."""

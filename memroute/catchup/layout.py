@@ -34,6 +34,7 @@ _WORDING = {
     "commitments_none": ("I found no commitment made {period}.", "没有找到 {period}的承诺。"),
     "experts": ("People who have answered questions about this:", "回答过这方面问题的人："),
     "experts_none": ("I found nobody who has answered a question about this.", "没有找到回答过这方面问题的人。"),
+    "no_channel": ("I know no channel of that name that I can show here.", "没有找到可以在这里引用的同名频道。"),
     "more": ("Left out: {count} more.", "另有 {count} 条未列出。"),
     "open": ("open", "待回答"),
     "answered": ("answered", "已回答"),

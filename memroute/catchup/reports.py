@@ -55,6 +55,7 @@ class ReportDraft(NamedTuple):
     since: int = BEGINNING
     until: int = END
     counted: Sequence[StoredMessage] = ()  # one message of each channel that the totals draw on
+    has_channel: bool = True  # False if a channel was named that is hidden or does not exist
 
 
 @dataclass

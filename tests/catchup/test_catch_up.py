@@ -138,6 +138,13 @@ async def test_context_serves_what_is_asked_for(unchanging, text, wanted, unwant
     assert "report" in (await unchanging.explain(context.decision)).trigger.reason
 
 
+async def test_an_unknown_channel_is_not_called_quiet_and_a_lone_dm_is_caught_up_on(week):
+    await week.ingest([said(DM, DAN, "I booked the dentist for the spring.", at(days=9), id="own")])
+
+    assert "no channel of that name" in (await ask(week, DM, DAN, "catch me up on #hlep", at=NOW)).text
+    assert cited(await ask(week, DM, DAN, "what happened yesterday?", at=at(days=10))) == {"own"}
+
+
 async def test_a_small_budget_covers_before_it_goes_deep_and_counts_the_rest(unchanging):
     whole = await unchanging.catch_up(**WEEK)
     assert "https://chat.example/vpn" in whole.text

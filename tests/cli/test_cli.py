@@ -63,6 +63,13 @@ def test_each_view_prints_text_or_json(history):
         ("search", "zebrafish"): "slack:D2#1",
         ("search", "ZX-4410", "--channel", "slack:D1", "--speaker", ANN): "is fixed",
         ("topics", "notes"): "Bob",
+        ("search", "--author", "Bob", "--within", "notes"): "zebrafish",
+        ("catch-up", "--since", "2026-01-01", "--within", "notes"): "zebrafish",
+        ("conversations", "--entity", "zebrafish"): "zebrafish",
+        ("open-questions",): "no unanswered question",
+        ("commitments", "--language", "zh"): "承诺",
+        ("who-knows", "zebrafish"): "nobody",
+        ("digests", "notes", "--every", "week", "--timezone", "Asia/Tokyo"): "Asia/Tokyo",
         ("team", "list"): "slack:T",
         ("explain",): decision,
         ("explain", decision): "not-a-reader",
@@ -73,7 +80,8 @@ def test_each_view_prints_text_or_json(history):
 
 
 def test_the_demo_loads_another_channel_and_withholds_a_dm_until_it_is_shared():
-    withheld, shared, *_ = run_json("demo")
+    withheld, shared, *_, caught_up, _ = run_json("demo")
+    assert "[resolved]" in caught_up["context"]["text"] and "bankrupt" not in caught_up["context"]["text"]
     [blocked] = withheld["explanation"]["withheld"]
 
     assert withheld["context"]["loaded"]

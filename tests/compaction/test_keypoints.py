@@ -167,3 +167,18 @@ def test_every_point_quotes_its_message_and_cites_only_the_block(messages):
 )
 def test_dropped_details_are_the_names_numbers_and_dates_not_kept(text, points, dropped):
     assert dropped_details(text, points) == dropped
+
+
+def test_a_conversations_question_and_outcome_come_before_logs_and_mentions():
+    question, answer = "how do I get the sound working on this laptop", "turn up the master channel in the mixer"
+    block = chat(
+        question,
+        "cc @Zhang @Okonkwo",
+        "[ 12.881273] snd_hda_intel 0000:00:1f.3: azx_get_response timeout 0x20170503",
+        answer,
+        "that worked, thanks",
+    )
+    pasted = SourceMessage(6, "Bo (pasted code)", "options snd-hda-intel model=dell-m6 probe=8", False, 5, True)
+
+    assert [point.text for point in pick_keypoints([*block, pasted])][:2] == [question, answer]
+    assert not any("snd" in point.text or "@" in point.text for point in pick_keypoints([*block, pasted]))

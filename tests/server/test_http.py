@@ -21,13 +21,14 @@ QUESTION = {"channel": DM, "speaker": ANN, "text": "When does Project Quillon sh
 HISTORY = [room(DM, ANN), said(DM, ANN, "Project Quillon ships on May 9", id="1")]
 
 READING = {
-    *(f"POST /v1/{route}" for route in ("context", "search", "originals", "mcp")),
+    *(f"POST /v1/{route}" for route in ("context", "search", "originals", "mcp", "messages/list")),
+    *(f"POST /v1/{route}" for route in ("catch-up", "conversations", "open-questions", "commitments", "who-knows")),
     *(f"POST /v1/facts/{route}" for route in ("recall", "history", "card", "graph")),
     *(f"GET /v1/{route}" for route in ("facts/conflicts", "facts/entities", "models")),
 }
 # Each of these is tried outside its limits in test_limited_tokens.py.
 LIMITED_MAY = READING | {
-    *(f"POST /v1/{route}" for route in ("events", "chat/completions")),
+    *(f"POST /v1/{route}" for route in ("events", "chat/completions", "digests/subscribe", "digests/unsubscribe")),
     *(f"POST /v1/facts/{route}" for route in ("remember", "improve", "forget", "pin")),
 }
 BOTS_MAY = LIMITED_MAY | {

@@ -54,6 +54,9 @@ async def everything_read(bot, **here):
             await bot.graph("Project Quillon", **here),
             await bot.conflicts(**here),
             await bot.known_entities(**here),
+            await bot.list_messages(**here),
+            await bot.conversations(**here),
+            await bot.catch_up(since=at(), **here),
         ]
     )
 
@@ -94,6 +97,11 @@ async def test_no_call_acts_outside_the_limits(connect, memory, limits, elsewher
     bot, [fact] = await connect(**limits), await memory.recall(subject="Project Quillon", attribute="budget")
     calls = [
         lambda **at: bot.search("key", **at),
+        lambda **at: bot.who_knows("key", **at),
+        *(
+            getattr(bot, name)
+            for name in ("list_messages", "conversations", "catch_up", "open_questions", "commitments")
+        ),
         lambda **at: bot.recall(**at),
         lambda **at: bot.history(fact.id, **at),
         lambda **at: bot.card("Project Quillon", **at),
