@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint weights
 
 demo: .venv/.installed
 	$(BIN)/memroute demo
@@ -14,6 +14,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+weights: .venv/.installed-dev
+	$(BIN)/pip install --quiet --constraint constraints.txt torch scikit-learn
+	$(BIN)/python training/topics.py $(DATA)/irc
+	$(BIN)/python training/router.py $(DATA)
+	$(BIN)/python training/keypoints.py $(DATA)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

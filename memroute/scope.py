@@ -47,10 +47,6 @@ class Scope:
         """The same scope, without what was said after `moment`."""
         return replace(self, until=min(moment, self.until))
 
-    def within(self, channels: frozenset[int]) -> "Scope":
-        partial = {channel: self.partial[channel] for channel in channels if channel in self.partial}
-        return Scope(self.whole & channels, partial, self.until)
-
     def touches(self, channel: int, first_at: int, last_at: int) -> bool:
         """Whether any moment of this span may be read."""
         return first_at <= self.until and (channel in self.whole or last_at >= self.reach(channel).since)

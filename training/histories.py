@@ -16,6 +16,7 @@ from topic_logs import read_logs
 from memroute.text.analysis import analyse
 
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
+CHANGES, CASES_PER_CHAT = Path(__file__).with_name("changes.txt"), 4
 # Their licences let these set a few constants, but not train the networks.
 CONSTANTS_ONLY = ("locomo", "memdaily")
 HELD_OUT = (
@@ -23,6 +24,7 @@ HELD_OUT = (
     "en-logistics",
     "zh-school",
 )  # nothing is fitted to these; tests hold a floor under their recall
+SESSIONS_THINNED = 10  # of LongMemEval's sessions without an answer, only one in so many is embedded
 IRC_LOGS, IRC_HISTORIES = 48, 4
 BACKGROUND_CHANNELS, BACKGROUND_DAYS = 20, 45
 END = datetime(2026, 7, 1, tzinfo=UTC)
@@ -139,6 +141,41 @@ def _moved(history: History) -> History:
     return History("buried", history.name, messages, questions)
 
 
+def changes(hosts: Sequence[History]) -> Iterator[History]:
+    """Things that change, or only seem to. Each case is planted in several team chats, a few cases to a chat."""
+    chance = random.Random(0)
+    lines = [line for line in CHANGES.read_text(encoding="utf-8").splitlines() if not line.startswith(";")]
+    for language in ("en", "zh"):
+        cases = [line.split(" | ") for line in lines if _language(line) == language]
+        groups = len(cases) // CASES_PER_CHAT
+        for number in range(groups):
+            for copy, host in enumerate(chance.sample([h for h in hosts if h.name.startswith(f"{language}-")], 3)):
+                yield _planted(f"{language}-changes{number}", copy, host, cases[number::groups], chance)
+
+
+def _planted(name: str, copy: int, host: History, cases: Sequence[list[str]], chance: random.Random) -> History:
+    history, start = History("changes", name), END - timedelta(60)
+    rooms = {channel: f"{copy}/{number}" for number, channel in enumerate(sorted(host.channels))}
+    shift = start - min(message["at"] for message in host.messages)
+    for message in host.messages:
+        history.say(rooms[message["channel"]], message["name"], message["text"], message["at"] + shift)
+    end = max(END, *(message["at"] for message in history.messages)) + timedelta(1)
+    for question, *messages in cases:
+        (home, away), at, evidence = (
+            chance.sample(sorted(rooms.values()), 2),
+            start + timedelta(20 * chance.random()),
+            [],
+        )
+        for message in messages:
+            speaker, text = message.split(": ", 1)
+            place = history.say(away if "@" in speaker else home, speaker.lstrip("*@"), text, at)
+            evidence += [place] * speaker.startswith("*")
+            at += timedelta(0.2 + 15 * chance.random())
+        history.ask(chance.choice(host.messages)["name"], question, end, evidence, kind="update")
+    history.messages.sort(key=lambda message: message["at"])
+    return history
+
+
 def _language(text: str) -> str:
     return "zh" if re.search("[\u4e00-\u9fff]", text) else "en"
 
@@ -174,6 +211,8 @@ def longmemeval(data: Path) -> Iterator[History]:
         history, evidence = History("longmemeval", item["question_id"]), []
         sessions = sorted(zip(map(when, item["haystack_dates"]), item["haystack_sessions"], strict=True), key=_first)
         for number, (start, turns) in enumerate(sessions):
+            if number % SESSIONS_THINNED and not any(turn.get("has_answer") for turn in turns):
+                continue
             for turn in turns:
                 place = history.say(number % 3, turn["role"].title(), turn["content"], start, turn["role"])
                 evidence += [place] * bool(turn.get("has_answer"))
@@ -277,7 +316,7 @@ def read_all(data: Path) -> list[History]:
         for host in (chance.choice(hosts), chance.choice([each for each in lives if each.source.endswith(language)])):
             asked = chance.choice([question for question in host.questions if not question.earlier])
             host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
-    return [*own, *large, *rooms, *teams, *lives, *personal, *pairs, *memdaily(data)]
+    return [*own, *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *memdaily(data)]
 
 
 def _two_at_once(questions: Sequence[Question], chance: random.Random) -> list[Question]:

@@ -41,6 +41,7 @@ FOLDS = 3  # the report holds out the first
 # How much each source counts in all, and the budget that its questions are asked with.
 SOURCES = {
     "chats": (1.5, 400),
+    "changes": (0.7, 250),
     "buried": (1.5, 400),
     "irc": (0.8, 1000),
     "gatemem": (0.6, 400),
@@ -50,7 +51,8 @@ SOURCES = {
     "locomo": (1.5, 1000),
     "memdaily": (0.7, 150),
 }
-WITHOUT_MEANING = 4  # one question in so many is asked again with embeddings off
+THINNED = {"buried": 2, "lifebench-en": 2, "lifebench-zh": 2}  # one question in so many is used, to save time
+WITHOUT_MEANING = 5  # one question in so many is asked again with embeddings off
 FEWEST_HISTORIES = 4  # a word gets a weight only if the questions of so many histories use it
 LIKELIEST, SAMPLED = 50, 30  # candidates of one question that are kept as they are, and drawn from the rest
 PERSONAL = ("longmemeval", *CONSTANTS_ONLY)
@@ -60,7 +62,11 @@ MATCH_CORRECTED = (
     "meaning in topic", "by the person asked about", "about the person", "in the period", "tells the time asked for",
     "size", "in the first person", "opens a topic", "replies to a question",
 )  # fmt: skip
-FINAL_CORRECTED = ("match", "shares rare words with a match", "completes a match", "near a match in order")
+FINAL_CORRECTED = (
+    "match", "shares rare words with a match", "completes a match", "near a match in order", "words",
+    "meaning, multilingual", "later word on the same names", "best for a word", "best for a rare word",
+    "latest for a word", "same day as a match", "like a match in meaning", "size", "match against the best",
+)  # fmt: skip
 
 
 def fold_of(history: History) -> int:
@@ -158,7 +164,7 @@ def ranked(
                     for own in [history.channels]
                     for each in history.questions
                 ]
-                for number, (history, channels, each) in enumerate(asked[::every]):
+                for number, (history, channels, each) in enumerate(asked[:: every * THINNED.get(source, 1)]):
                     model, at = models(history), clock.to_micros(each.at)
                     until = clock.to_micros(each.as_of) if each.as_of else clock.END
                     scope = Scope(frozenset(keys[channel] for channel in channels | each.beside), until=until)
@@ -317,7 +323,7 @@ def main(data: Path, cache: Path | None = None) -> None:
     models = word_models(histories)
     with threadpool_limits(1), TemporaryDirectory() as scratch:
         cache = cache or Path(scratch)
-        first, _, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)], every=2))
+        first, _, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)], every=3))
         match = fit_match(first, samples)
         models = {fold: replace(model, match=match) for fold, model in models.items()}
         _, names, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)]))

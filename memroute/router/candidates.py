@@ -1,4 +1,4 @@
-"""Asks the index for the few blocks worth reading, and reads what the audience may see of them."""
+"""Collects the candidate messages: searches the index by words and by meaning, and reads the blocks found."""
 
 import heapq
 from collections import defaultdict
@@ -6,18 +6,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from memroute.audience.visibility import EVERYTHING
 from memroute.clock import DAY
 from memroute.index import Hit
 from memroute.index.engine import Search
 from memroute.router.query import Query
 from memroute.router.read_context import ReadContext
+from memroute.scope import Scope
 from memroute.store import messages, vectors
 from memroute.store.blocks import author_term
 from memroute.store.messages import StoredMessage
 from memroute.store.vectors import Vectors
 
-# People tell of a day in the days after it.
+# People often talk about a day during the week after it.
 TOLD_WITHIN = 7 * DAY
 
 _TOKENS_PER_BLOCK = 50
@@ -32,16 +35,20 @@ _HALF_LIFE = 45 * DAY
 
 
 class SpeakerActivity(NamedTuple):
+    """Where the speaker has written lately, and with whom. In a large history, most answers are found there."""
+
     own: dict[int, float]  # by channel, the speaker's latest blocks; each counts for less the older it is
     colleagues: list[str]  # the others who wrote in those blocks
     of_colleagues: dict[int, float]
 
     @property
     def channels(self) -> frozenset[int]:
+        """The channels in which the speaker or their colleagues have written lately."""
         return frozenset(self.own.keys() | self.of_colleagues.keys())
 
 
 def read_activity(reader: ReadContext) -> SpeakerActivity:
+    """Read the speaker's activity from their latest visible blocks."""
     own = _latest_blocks(reader, reader.speaker, _OWN_BLOCKS)
     if not own:
         return SpeakerActivity({}, [], {})
@@ -65,6 +72,8 @@ def _by_channel(hits: Iterable[Hit], now: int) -> dict[int, float]:
 
 @dataclass
 class Candidates:
+    """The visible messages found so far, and the blocks that matched but may not be shown."""
+
     messages: dict[int, StoredMessage] = field(default_factory=dict)
     vectors: dict[int, Vectors] = field(default_factory=dict)
     closeness: dict[int, float] = field(default_factory=dict)  # to the question, in standard deviations above chance
@@ -73,6 +82,8 @@ class Candidates:
 
 
 class CandidateSearch:
+    """Fills `found` for one query. A larger budget reads more blocks."""
+
     def __init__(self, reader: ReadContext, query: Query, budget: int) -> None:
         self._reader, self._query = reader, query
         self.limit = min(max(_FEWEST_BLOCKS, budget // _TOKENS_PER_BLOCK), _MOST_BLOCKS)
@@ -80,6 +91,7 @@ class CandidateSearch:
         self._vectors_read: set[int] = set()
 
     def gather(self) -> None:
+        """Search the whole scope by words, by the question's dates and by meaning."""
         reader, query, meaning, limit = self._reader, self._query, self._query.meaning, self.limit
         nearest = meaning.nearest(reader.view, reader.scope, limit) if meaning else None
         weights = query.search_weights(reader)
@@ -96,10 +108,10 @@ class CandidateSearch:
             hits += reader.search(Search({rare: 1}, reader.scope, limit // 6, newest=True))
         self._read(hit.block for hit in hits)
         if nearest:
-            self._read_vectors()  # rather than wait
+            self._read_vectors()  # while the other thread searches
             for keys in nearest.result():
                 self._read(self._close_in_meaning(keys))
-        if self.has_room:  # blocks are small where chat is slow
+        if self.has_room:  # in a quiet chat, blocks are small, so read more of them
             self._read(hit.block for hit in best)
         if self.has_room and (characters := query.characters()):
             self._read(hit.block for hit in reader.search(Search(characters, reader.scope, limit)))
@@ -107,12 +119,13 @@ class CandidateSearch:
 
     @property
     def has_room(self) -> bool:
+        """Whether so few messages were found that it is cheap to read more."""
         return len(self.found.messages) < _USUAL_BLOCK * self.limit
 
     def gather_in(self, channels: frozenset[int]) -> None:
         """Search these channels by themselves, so that the rest of a large history cannot crowd them out."""
         reader, query = self._reader, self._query
-        scope = reader.scope.within(channels)
+        scope = reader.scope.only(channels)
         nearest = query.meaning.nearest(reader.view, scope, self.limit) if query.meaning else None
         if weights := query.search_weights(reader):
             self._read(hit.block for hit in reader.search(Search(weights, scope, self.limit)))
@@ -120,13 +133,26 @@ class CandidateSearch:
             self._read(self._close_in_meaning(keys))
         self._compare_meaning()
 
+    def gather_like(self, message: StoredMessage, scope: Scope) -> None:
+        """Add the later messages that are nearest in meaning to this one, since one of them may replace it."""
+        stored, meaning, reader = self.found.vectors.get(message.key), self._query.meaning, self._reader
+        if stored is None or meaning is None:
+            return
+        vector = np.frombuffer(stored.data, np.int8)[: meaning.embedders[0].dimensions].astype(np.float32)
+        keys = set(reader.view.nearest(vector, scope, self.limit, stored.model)) - self.found.messages.keys()
+        self.add(each for each in reader.visible(messages.by_key(reader.connection, keys)) if each.at > message.at)
+
     def add(self, visible: Iterable[StoredMessage], blocks: Iterable[int] = ()) -> None:
+        """Add these messages, which must be visible, and the visible messages of these blocks."""
         self.found.messages.update((message.key, message) for message in visible)
         self._read(blocks)
         self._compare_meaning()
 
     def _best(self, weights: dict[str, float]) -> list[Hit]:
-        """Searching everything first is faster where most is readable, and shows operators what was not."""
+        """Return the best blocks by words.
+
+        The whole store is searched first. That is faster where most of it is readable, and finds what was withheld.
+        """
         reader, limit = self._reader, self.limit
         wanted = self._query.weights | weights
         if not wanted:

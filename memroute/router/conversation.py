@@ -1,7 +1,7 @@
-"""Finds the conversation that a message continues: a topic of this channel, or the speaker's last elsewhere."""
+"""Finds the conversation that a message continues, folds repeated messages, and counts the replies left out."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
@@ -35,6 +35,8 @@ _FOLLOWED_WITHIN, _LONGEST_FOLLOWED = 8, 400  # messages, and characters of one
 
 @dataclass
 class CurrentConversation:
+    """The latest messages of the topic being continued, here (`recent`) or in another channel (`carried`)."""
+
     recent: list[StoredMessage] = field(default_factory=list)  # newest first, like `carried`
     carried: list[StoredMessage] = field(default_factory=list)
     echo: StoredMessage | None = None  # the message being answered, if the bot recorded it before asking
@@ -47,6 +49,7 @@ class CurrentConversation:
 
 
 def find_conversation(reader: ReadContext, question: ParsedQuestion, text: str) -> CurrentConversation:
+    """Choose the topic that the message continues, and read its latest messages."""
     found = CurrentConversation()
     if reader.channel is None:
         return found
@@ -71,7 +74,7 @@ def find_conversation(reader: ReadContext, question: ParsedQuestion, text: str) 
 def find_followed(
     reader: ReadContext, conversation: CurrentConversation, zone: ZoneInfo
 ) -> tuple[ParsedQuestion | None, StoredMessage | None]:
-    """For a follow-up: the message that set its subject, and the recalled message that the last answer rested on."""
+    """For a follow-up, return the question that it follows and the recalled message that the last answer used."""
     latest = [m for m in conversation.latest[:_FOLLOWED_WITHIN] if reader.at - m.at < SILENCE and m.text is not None]
     earlier = None
     for message in sorted(latest, key=lambda message: message.assistant):
@@ -92,29 +95,31 @@ def find_followed(
 
 
 def fold_repeats(found: Iterable[StoredMessage]) -> tuple[list[StoredMessage], set[int]]:
-    """In order of time, with only the latest copy of what an author keeps repeating; and the keys of those copies."""
-    copies = defaultdict[object, list[StoredMessage]](list)
-    for m in sorted(found, key=chronological):
-        # A single word, such as "done", means something else each time.
-        copies[m.key if m.terms.count(" ") < 3 else (m.channel, m.author, m.terms, m.size)].append(m)
-    kept, repeated = list[StoredMessage](), set[int]()
-    for same in copies.values():
-        if len(same) >= _FEWEST_REPEATS and len({message.text for message in same} - {None}) <= 1:
-            repeated.add(same[-1].key)
-            del same[:-1]
-        kept += same
-    return sorted(kept, key=chronological), repeated
+    """Keep only the latest copy of a message that its author keeps repeating.
+
+    Return the messages in order of time, and the keys of those that stand for several copies.
+    """
+    ordered = sorted(found, key=chronological)
+    counts, copies = Counter([m.terms for m in ordered]), defaultdict[object, list[StoredMessage]](list)
+    # A single word, such as "done", means something else each time.
+    frequent = {terms for terms, count in counts.items() if count >= _FEWEST_REPEATS and terms.count(" ") >= 3}
+    for m in ordered if frequent else ():
+        if m.terms in frequent:
+            copies[m.channel, m.author, m.terms, m.size].append(m)
+    runs = [c for c in copies.values() if len(c) >= _FEWEST_REPEATS and len({m.text for m in c} - {None}) <= 1]
+    dropped = {m.key for run in runs for m in run[:-1]}
+    return [m for m in ordered if m.key not in dropped], {run[-1].key for run in runs}
 
 
 def count_repeats(reader: ReadContext, message: StoredMessage) -> int:
-    """Its visible copies, itself among them."""
+    """Count a message's visible copies within 30 days of it, including itself."""
     start = max(message.at - _REPEATS_WITHIN, reader.visible_since(message.channel, by_bot=message.assistant))
     end = min(message.at + _REPEATS_WITHIN, reader.scope.until)
     return messages.count_copies(reader.connection, message, start, end, MOST_COUNTED)
 
 
 def count_left_out(reader: ReadContext, shown: Collection[StoredMessage]) -> dict[int, int]:
-    """By topic, the visible replies that are not shown. One line from the middle of a topic is a mere quote."""
+    """Count each topic's visible replies that are not shown. A single line from mid-topic gets no count."""
     topics, counts = defaultdict(list), {}
     for message in shown:
         topics[message.topic].append(message)

@@ -12,11 +12,15 @@ _MOST_HELD = 1000  # bounds memory while the store cannot be written
 
 
 class BufferedDecision(NamedTuple):
+    """A decision, with the store's change sequence number when it was made."""
+
     decision: Decision
     feed: int
 
 
 class DecisionBuffer:
+    """The decisions that are not saved yet. Safe to share between threads."""
+
     def __init__(self) -> None:
         self._entries: list[BufferedDecision] = []
         self._lock = threading.Lock()
@@ -25,13 +29,14 @@ class DecisionBuffer:
         return bool(self._entries)
 
     def note(self, entry: BufferedDecision) -> None:
+        """Add a decision. If the buffer is full, the oldest is dropped."""
         with self._lock:
             self._entries.append(entry)
             del self._entries[:-_MOST_HELD]
 
     @contextmanager
     def taken(self) -> Iterator[list[BufferedDecision]]:
-        """What is held. It is held again if the caller fails to save it."""
+        """Empty the buffer and yield its decisions. They are put back if the caller raises."""
         with self._lock:
             entries, self._entries = self._entries, []
         try:
@@ -43,11 +48,11 @@ class DecisionBuffer:
 
 
 def save(connection: Connection, entries: list[BufferedDecision]) -> list[str]:
-    """Returns the decisions' ids."""
+    """Write the decisions to the store, and return their ids."""
     if not entries:
         return []
     purged = state.read(connection).purged
-    # A decision that an erasure overtook may hold words of what was erased.
+    # A decision made before the latest erasure may quote what was erased, so its details are dropped.
     made = (d if feed >= purged else d._replace(speaker="", explanation=None) for d, feed in entries)
     decisions.add(connection, made)
     return [entry.decision.id for entry in entries]

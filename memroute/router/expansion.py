@@ -30,16 +30,20 @@ _ENGLISH_GRAMMAR = {"我": "I", "我们": "we", "咱们": "we", "谁": "who", "�
 
 @dataclass
 class Expansion:
+    """The terms to search for besides the question's own."""
+
     same: dict[str, set[str]] = field(default_factory=dict)  # each group counts as its one term of the question
     corrections: dict[str, str] = field(default_factory=dict)  # by the word as it was typed
     emphasis: dict[str, float] = field(default_factory=dict)  # for terms that count otherwise than they seemed to
 
     def add(self, term: str, others: Iterable[str]) -> None:
+        """Count these other terms as a match for `term`."""
         if others := set(others) - {term}:
             self.same.setdefault(term, set()).update(others)
 
 
 def expand(reader: ReadContext, text: str, tokens: Sequence[Token], emphasis: Mapping[str, float]) -> Expansion:
+    """Find translations, word forms and corrections for the question's rarest words."""
     found = Expansion()
     words = {term: token for token in tokens for term in token.terms if emphasis.get(term, 0) >= _LEAST_EMPHASIS}
     words = {term: words[term] for term in sorted(words, key=lexicon.rarity, reverse=True)[:_MOST_WORDS]}
@@ -60,11 +64,12 @@ def expand(reader: ReadContext, text: str, tokens: Sequence[Token], emphasis: Ma
 
 
 def corrected(text: str, corrections: Mapping[str, str]) -> str:
+    """Return the text with its typos replaced."""
     return re.sub("[A-Za-z]+", lambda word: corrections.get(word[0], word[0]), text) if corrections else text
 
 
 def in_english(reader: ReadContext, text: str) -> str:
-    """Chinese put into English word by word. That is enough for a model to tell what it is about."""
+    """Translate Chinese word by word, which is enough for an English embedding model to find the subject."""
     if not languages.HAN.search(text):
         return text
     words = []
@@ -82,7 +87,7 @@ def in_english(reader: ReadContext, text: str) -> str:
 
 
 def _likeliest_sense(reader: ReadContext, word: str) -> tuple[str, ...]:
-    """The first that the history uses: 导出 is "to derive" before it is "to export"."""
+    """Prefer a sense that the history uses: the dictionary gives 导出 as "to derive" before "to export"."""
     senses = dictionary.senses(word)[:_MOST_TRIED]
     used = (sense for sense in senses if all(_holds(reader, lexicon.stem(each)) for each in sense))
     return next(used, senses[0] if senses else ())
@@ -99,7 +104,7 @@ def _pinyin(token: Token) -> str | None:
 
 
 def _strong(translations: Mapping[str, float]) -> list[str]:
-    """The likeliest first."""
+    """Return the good translations, the likeliest first."""
     strong = [term for term, strength in translations.items() if strength >= _LEAST_STRENGTH]
     return sorted(strong, key=lambda term: lexicon.rarity(term) / 2 - translations[term])
 
@@ -175,12 +180,12 @@ def _held(reader: ReadContext, terms: Iterable[str]) -> Collection[str]:
 
 
 def _holds(reader: ReadContext, term: str) -> bool:
-    """Most terms tried are nowhere in the index, which is far quicker to find out."""
+    """Whether a visible message has the term. The count over the whole index comes first, as it is much quicker."""
     return bool(reader.view.count(term, EVERYTHING) and reader.blocks_holding(term))
 
 
 def _has_chinese(reader: ReadContext) -> bool:
-    """This only spares the work of looking, so it need not keep to the scope."""
+    """Whether any message is in Chinese. It ignores the scope, since it only decides whether to try translations."""
     return reader.view.count(CHINESE, EVERYTHING) > 0
 
 

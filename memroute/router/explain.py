@@ -1,4 +1,4 @@
-"""Turns the working of one context call into its explanation."""
+"""Builds the explanation of one context call."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _LATEST_YEAR = clock.to_micros(datetime(2999, 1, 1, tzinfo=UTC))
 
 
 def block_ids(connection: Connection, checker: AccessChecker, keys: set[int]) -> dict[int, str]:
-    """Each block's `channel#number`."""
+    """Return each block's public id, `channel#number`, by its key."""
     return {
         key: f"{checker.room(channel).address}#{number}"
         for key, (channel, number) in blocks.numbers(connection, keys).items()
@@ -42,6 +42,7 @@ class ExplainedBlocks(NamedTuple):
 
     @classmethod
     def of(cls, reader: ReadContext, query: Query, ranking: Ranking | None) -> "ExplainedBlocks":
+        """Pick the best candidates' blocks, and a few of those withheld."""
         best, withheld = dict[int, int](), defaultdict[int, list[int]](list)
         causes = list[str]()
         if ranking:
@@ -56,6 +57,7 @@ class ExplainedBlocks(NamedTuple):
         return cls(best, {channel: keys[:_CANDIDATES_SHOWN] for channel, keys in first}, causes)
 
     def blocks(self) -> set[int]:
+        """Return the keys of all these blocks."""
         return set(self.best).union(*self.withheld.values())
 
 
@@ -92,6 +94,8 @@ def _unresolved_names(reader: ReadContext, query: Query) -> tuple[list[str], dic
 
 @dataclass
 class Trace:
+    """The intermediate results of one context call."""
+
     request: ContextRequest
     at: int
     query: Query
@@ -108,6 +112,7 @@ class Trace:
     milliseconds: float
 
     def explain(self, checker: AccessChecker) -> Explanation:
+        """Turn the trace into the explanation that operators read."""
         query, carried = self.query, self.conversation.carried
         return Explanation(
             id=self.context.decision,
@@ -202,5 +207,5 @@ class Trace:
 
 
 def _moment(micros: int) -> datetime:
-    """A period may be open at one end."""
+    """Convert one end of a period. An open end becomes 1970 or 2999."""
     return clock.to_datetime(min(max(micros, 0), _LATEST_YEAR))

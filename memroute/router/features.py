@@ -32,7 +32,7 @@ Flags = NDArray[np.bool_]
 
 
 class TermMatrix:
-    """Terms are compared by their 64-bit hashes, which NumPy can sort and search."""
+    """Which candidates contain which terms. Terms are compared by their hashes, which NumPy can sort and search."""
 
     def __init__(self, packed_terms: Sequence[str]) -> None:
         self._packed = packed_terms
@@ -44,7 +44,7 @@ class TermMatrix:
         self._holders = np.repeat(np.arange(len(packed_terms)), self.lengths)[order]
 
     def of_each(self, terms: Sequence[str]) -> Flags:
-        """By candidate and term."""
+        """Return flags with a row for each candidate and a column for each term."""
         wanted, held = _hashes(terms), np.zeros((len(self._packed), len(terms)), dtype=bool)
         ends = self._hashes.searchsorted(wanted, "right")
         counts = ends - self._hashes.searchsorted(wanted)
@@ -53,13 +53,14 @@ class TermMatrix:
         return held
 
     def of_any(self, terms: Collection[str]) -> Flags:
+        """Flag the candidates that contain any of the terms."""
         held = np.zeros(len(self._packed), dtype=bool)
         for wanted in map(hash, terms):
             held[self._holders[self._hashes.searchsorted(wanted) : self._hashes.searchsorted(wanted, "right")]] = True
         return held
 
     def of_piece(self, piece: str) -> Flags:
-        """Within any term. A space stands for a term's start or end."""
+        """Flag the candidates with a term that contains this text. A space matches the start or end of a term."""
         if piece not in self._containers:
             self._containers[piece] = np.array([piece in terms for terms in self._packed], dtype=bool)
         return self._containers[piece]
@@ -70,7 +71,7 @@ def _hashes(terms: Sequence[str]) -> NDArray[np.int64]:
 
 
 class CandidateFeatures:
-    """Arrays over the candidates, which are in order of time."""
+    """Computes each feature as an array over the candidates, which are in order of time."""
 
     def __init__(
         self,
@@ -99,7 +100,7 @@ class CandidateFeatures:
                 self.holds[:, column] |= self.terms.of_any(synonyms)
 
     def _link_neighbours(self) -> None:
-        """The position `count` stands for "no such neighbour"."""
+        """Find each candidate's parent, first reply and neighbours. The position `count` means that there is none."""
         count = self.count
         positions = dict(zip(self._fields["key"], range(count), strict=True))
         self.parents = np.array([positions.get(key, count) for key in self._fields["previous"]])
@@ -124,7 +125,7 @@ class CandidateFeatures:
         return self._meaning() | self._subjects() | self._message() | self._speaker() | self._question()
 
     def columns(self, weights: Floats) -> Columns:
-        """All of them, for the part of the question that gives its terms these weights."""
+        """Return every feature, for the part of the question that gives its terms these weights."""
         return self.common | self._words(weights)
 
     @cached_property
@@ -177,6 +178,7 @@ class CandidateFeatures:
         return np.asarray(vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + TINY)[:, None])
 
     def beside(self, values: NDArray[Any], neighbours: Positions) -> Floats:
+        """Return each candidate's neighbour's value, or 0 where it has no such neighbour."""
         return np.append(values, 0)[neighbours]
 
     def topic_max(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -213,7 +215,7 @@ class CandidateFeatures:
     def _meaning(self) -> Columns:
         meaning, vectors = np.zeros(self.count), self.found.vectors
         if self.closeness is not None:
-            # Until a message is embedded, its words stand in for its meaning.
+            # A message that is not embedded yet gets an estimate from its words.
             meaning = np.where(np.isnan(self.closeness), 0.5 * self.coverage, np.clip(self.closeness, -0.3, 1.3))
         best = float(meaning.max())
         close = np.exp(8 * (meaning - best)) * (self.closeness is not None)
@@ -236,7 +238,7 @@ class CandidateFeatures:
         for person in self.query.people:
             theirs, certainty = self._written_by(person.identities), 1.0 if person.certain else 0.5
             by = np.maximum(by, theirs * certainty)
-            # The name of one who is present is most often a greeting.
+            # Where the person takes part in the topic, their name is usually just a greeting.
             weight = np.where(self.topic_max(theirs), 0.2, certainty)
             about = np.maximum(about, (self.terms.of_any(person.mentions) & ~theirs) * weight)
         named = sum(self.entities.values(), np.zeros(self.count)) / max(1, len(self.entities))
@@ -336,5 +338,6 @@ class CandidateFeatures:
 
 
 def relative(values: Floats) -> Floats:
+    """Scale the values so that the largest is 1."""
     scaled: Floats = values / (values.max() + TINY)
     return scaled

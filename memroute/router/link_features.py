@@ -1,6 +1,6 @@
-"""The features of each candidate against the best matches: the same conversation, the same matter, a later word.
+"""Ranking features from each candidate's links to the best matches, which are called the leaders here.
 
-An answer often shares no word with the question. It is found through the message that does.
+An answer often shares no word with the question. It is found through a message that does.
 """
 
 import heapq
@@ -22,8 +22,8 @@ _LEADERS = 3
 _LEAST_LEADER = 0.1  # of the best match's probability
 _MOST_LINK_TERMS = 8
 _MOST_COMPARED = 200  # terms of a long message
-_ACCIDENT = 0.4  # two Chinese characters that are no known word are most often one
-_LEAST_LINK = 0.3  # words that nearly every candidate holds link nothing, though they be all that is shared
+_ACCIDENT = 0.4  # for two Chinese characters that are no known word, and so are probably adjacent by chance
+_LEAST_LINK = 0.3  # keeps very common words from making a strong link when nothing else is shared
 _SAME_MATTER = 0.7  # of the rare words that the best match shares with any candidate
 _TURNS = 60
 
@@ -42,7 +42,7 @@ def link_terms(query: Query, message: StoredMessage) -> list[str]:
 
 
 def link_columns(features: CandidateFeatures, weights: Floats, columns: Columns, probabilities: Floats) -> Columns:
-    """For one part of the question. `probabilities` come from matching each candidate against that part alone."""
+    """Return the link features for one part of the question, given the first pass's probabilities for that part."""
     shares = probabilities**2 / np.sum(probabilities**2)
     best = leaders(probabilities)
     each = [_against_leader(features, weights, leader) for leader in best]
@@ -100,7 +100,7 @@ def _in_conversation(features: CandidateFeatures, shares: Floats) -> Columns:
 
 
 def _by_term(features: CandidateFeatures, asked: Floats, shares: Floats) -> Columns:
-    """Each word of the question wants one good message that holds it, and the latest such message."""
+    """Favour the best message for each word of the question, and the latest good one."""
     held = features.holds * np.sqrt(shares)[:, None]
     weights = asked / (asked.sum() + TINY)
     from_here_on = np.maximum.accumulate(held[::-1])[::-1]
@@ -117,7 +117,7 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
     steps = features.places - features.places[leader]
     same_channel = features.channels == features.channels[leader]
     same_author = features.authors == features.authors[leader]
-    is_later = np.arange(features.count) > leader
+    is_later = (np.arange(features.count) > leader) & (same_channel | (gap > 0))
     follows = same_channel & is_later
     soon = same_channel / (1 + np.abs(gap) / (10 * MINUTE))
     asked, added, most_added = _shared_words(features, leader)
@@ -128,6 +128,11 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         cosines = np.einsum("ij,j", vectors, vectors[leader])
         alike = np.maximum(cosines - cosines.mean(), 0) / (1 - cosines.mean() + TINY)
     own_later = follows & same_author
+    # A message that changes a value seldom repeats the question's words. It is the nearest thing said since.
+    since = is_later & ~features.asks
+    nearest_since = relative(alike * since) ** 3
+    kinds = (np.asarray(features.common[name]) for name in ("tells a time", "tells a number"))
+    same_kind = since & np.logical_or(*(tells & tells[leader] for tells in kinds))
     return {
         "same channel as a match": same_channel,
         "soon after a match": soon * is_later,
@@ -145,11 +150,16 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         "completes a match": linked * np.sqrt(missing),
         "like a match in meaning": alike,
         "later word of like meaning": alike * is_later,
+        "nearest in meaning since": nearest_since,
+        "its author's nearest in meaning since": relative(alike * since * same_author) ** 3,
+        "nearest to the question since": relative(np.maximum(features.common["meaning"], 0) * since) ** 3,
+        "later value of the same kind": same_kind * np.maximum(nearest_since, linked),
+        "its author's later value of the same kind": same_kind & same_author,
     }
 
 
 def _exchange(features: CandidateFeatures, leader: int, strength: float) -> Columns:
-    """In a busy room, the names that people put in their lines tell who is talking with the leader's author."""
+    """Find who is talking with the leader's author in a busy room, from the names that people put in their lines."""
     is_soon = (features.channels == features.channels[leader]) & (features.times < features.times[leader] + 3 * HOUR)
     following = (np.flatnonzero(is_soon[leader + 1 :])[:_TURNS] + leader + 1).tolist()
     columns = np.zeros((4, features.count))
@@ -184,7 +194,10 @@ def _last_of(flags: Flags) -> Floats:
 
 
 def _shared_words(features: CandidateFeatures, leader: int) -> tuple[Floats, Floats, float]:
-    """How much each candidate shares with the leader: of the question's words, of others, and the most of others."""
+    """Weigh the words that each candidate shares with the leader.
+
+    Return the weight of those that are in the question, the weight of the others, and the most that the latter can be.
+    """
     own = sorted({term for term in features.messages[leader].terms.split() if len(term) > 1})
     own = heapq.nlargest(_MOST_COMPARED, own, key=lexicon.rarity) if len(own) > _MOST_COMPARED else own
     held = features.terms.of_each(own)

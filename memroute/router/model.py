@@ -28,13 +28,17 @@ class Intent(NamedTuple):
 
 
 class Linear(NamedTuple):
+    """A logistic regression over named features."""
+
     bias: float
     weights: dict[str, float]
 
     def contributions(self, features: Mapping[str, float]) -> dict[str, float]:
+        """Return what each feature adds to the log-odds."""
         return {name: self.weights[name] * value for name, value in features.items() if name in self.weights}
 
     def probability(self, features: Mapping[str, float]) -> float:
+        """Return the model's probability for these features."""
         return float(sigmoid(np.array(self.bias + math.fsum(self.contributions(features).values()))))
 
 
@@ -50,14 +54,15 @@ class Network:
     bias: float
 
     def scores(self, rows: Floats) -> Floats:
+        """Return the log-odds for each row of features."""
         hidden = np.maximum(self._hidden(rows), 0)
         return np.asarray(np.einsum("ij,j", hidden, self.output) + np.einsum("ij,j", rows, self.linear) + self.bias)
 
-    def contributions(self, rows: Floats, position: int) -> dict[str, float]:
+    def contributions(self, row: Floats, average: Floats) -> dict[str, float]:
         """About how much each feature lifts one candidate's score above an average candidate's."""
-        is_active = self._hidden(rows[[position]])[0] > 0
+        is_active = self._hidden(row[None])[0] > 0
         slopes = self.linear + self.hidden @ (self.output * is_active)
-        return dict(zip(self.features, (slopes * (rows[position] - rows.mean(axis=0))).tolist(), strict=True))
+        return dict(zip(self.features, (slopes * (row - average)).tolist(), strict=True))
 
     def _hidden(self, rows: Floats) -> Floats:
         products = [rows[start : start + _ROWS_AT_ONCE] @ self.hidden for start in range(0, len(rows), _ROWS_AT_ONCE)]
@@ -66,12 +71,13 @@ class Network:
 
 @dataclass(frozen=True)
 class Stage:
-    """One pass of the ranker. The network has learned from rooms, so a few constants correct it for personal chats."""
+    """One pass of the ranker: a network fitted mostly to group chats, and a linear correction for personal ones."""
 
     network: Network
     personal: Linear  # over a few of the network's features, and its score as "score"
 
     def scores(self, rows: Floats, is_personal: float) -> Floats:
+        """Return the log-odds for each row. `is_personal` is from 0 for a group to 1 for one or two people."""
         scores = self.network.scores(rows)
         if not is_personal:
             return scores
@@ -83,6 +89,8 @@ class Stage:
 
 @dataclass
 class RouterModel:
+    """Everything in weights.json."""
+
     emphasis: dict[str, float]  # below 1 for the terms of questions that their answers seldom hold, such as "mention"
     intents: dict[str, Linear]  # over a message's words, for each field of `Intent`
     match: Stage  # each candidate against the question
@@ -90,12 +98,14 @@ class RouterModel:
     need: Linear  # whether the message calls for the history at all
 
     def intent(self, words: Collection[str]) -> Intent:
+        """Guess what a message wants from its words alone."""
         features = word_features(words)
         return Intent(**{name: linear.probability(features) for name, linear in self.intents.items()})
 
 
 @cache
 def default_model() -> RouterModel:
+    """Load the weights that come with the package."""
     data = orjson.loads(files(__package__).joinpath("weights.json").read_bytes())
 
     def network(features: list[str], bias: float, **arrays: list[Any]) -> Network:
@@ -109,11 +119,12 @@ def default_model() -> RouterModel:
 
 
 def word_features(words: Collection[str]) -> dict[str, float]:
-    """Scaled so that a long message is not judged more surely for its length alone."""
+    """Give each word the same value, scaled so that a long message is not judged more surely for its length alone."""
     return dict.fromkeys(words, max(len(words), 4) ** -0.5)
 
 
 def as_rows(columns: Columns, names: Collection[str], count: int) -> Floats:
+    """Return a matrix with a row for each of `count` candidates and a column for each name."""
     matrix = np.empty((len(names), count), np.float32)
     for place, name in enumerate(names):
         matrix[place] = columns[name]
@@ -121,4 +132,5 @@ def as_rows(columns: Columns, names: Collection[str], count: int) -> Floats:
 
 
 def sigmoid(scores: Floats) -> Floats:
+    """Turn log-odds into probabilities."""
     return np.asarray(1 / (1 + np.exp(-np.clip(scores, -30, 30))))

@@ -1,4 +1,4 @@
-"""The people and things that a question names, as far as this audience knows of them."""
+"""Finds the people and things that a question names, using only names that the audience may know."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,13 +29,15 @@ _IN_CHANNEL = regex.compile(
     regex.IGNORECASE,
 )
 _MOST_NAMED = 6
-_MOST_NAMESAKES = 4  # of a name that more people bear, their other names say nothing about the one who is meant
+_MOST_NAMESAKES = 4  # if more people share a name, their other names do not help to find the one who is meant
 _LESSONS_CHECKED = 3  # messages that taught one nickname
 _UNMISTAKABLE = 0.6  # a word this rare, matching a person's name, means that person even in lower case
 
 
 @dataclass(slots=True)
 class NamedPerson:
+    """Somebody whom the question names, with every identity that goes by that name."""
+
     called: str
     identities: set[str]
     certain: bool  # "mark" may be a verb
@@ -43,6 +45,8 @@ class NamedPerson:
 
 
 class ResolvedNames(NamedTuple):
+    """The people and listed entities in a question, and the other terms for them."""
+
     people: list[NamedPerson]
     synonyms: dict[str, set[str]]
     listed: dict[str, str]  # the operator's entities, with their kinds
@@ -50,6 +54,7 @@ class ResolvedNames(NamedTuple):
 
 
 def resolve_names(reader: ReadContext, question: ParsedQuestion, tokens: Sequence[Token]) -> ResolvedNames:
+    """Look up the question's phrases among display names, nicknames and the operator's aliases."""
     named, by_alias = ResolvedNames([], {}, {}, dict(question.emphasis)), defaultdict(list)
     phrases = list(_phrases(question, tokens))
     for name in visible_names(reader, names.usages_called(reader.connection, {phrase.alias for phrase in phrases})):
@@ -67,7 +72,7 @@ def resolve_names(reader: ReadContext, question: ParsedQuestion, tokens: Sequenc
 
 
 def _phrases(question: ParsedQuestion, tokens: Sequence[Token]) -> Iterator[NamePhrase]:
-    """The question's, also as they would be written in pinyin or without accents, and names that look like words."""
+    """Yield the phrases to look up, also in pinyin or without accents, and names that are also words (May)."""
     for phrase in question.phrases:
         if phrase.alias in NAMES_AND_WORDS:
             continue
@@ -82,7 +87,7 @@ def _phrases(question: ParsedQuestion, tokens: Sequence[Token]) -> Iterator[Name
 
 
 def name_search_term(alias: str) -> str | None:
-    """The one term by which a name is best known in a text."""
+    """Return the most distinctive term of a name, for finding it in a text."""
     if not alias.isascii() and len(alias) == 2:
         return alias
     if alias in NAMES_AND_WORDS:
@@ -123,7 +128,7 @@ def _add(
 
 
 def visible_names(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameUsage]:
-    """A name learned where this audience cannot read means nothing to it."""
+    """Drop the names that were learned only where this audience cannot read."""
     scope, plain, taught = reader.scope, list[NameUsage](), defaultdict[tuple[str, str], list[NameUsage]](list)
 
     @cache
@@ -141,7 +146,7 @@ def visible_names(reader: ReadContext, found: Iterable[NameUsage]) -> list[NameU
                 taught[name.alias, name.target].append(name)
         elif any(is_shown(channel, name.target, name.label) for channel in name.channels()):
             plain.append(name)
-    # The latest, since a channel that is open in part is open from some time on.
+    # Check the latest, since a partly visible channel is visible from some time onwards.
     lessons = [name for each in taught.values() for name in each[-_LESSONS_CHECKED:]]
     readable = {m.key for m in reader.visible(messages.by_key(reader.connection, {name.source for name in lessons}))}
     return plain + [name for name in lessons if name.source in readable]

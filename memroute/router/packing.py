@@ -1,4 +1,7 @@
-"""Fills the page by value per token, thawing an original only where its key points lack what matched."""
+"""Fills the prompt by value per token, and cuts long messages down to the sentences that matter.
+
+A compacted message is read from cold storage only if its key points lack what matched.
+"""
 
 import logging
 import re
@@ -35,14 +38,14 @@ _LINE_OVERHEAD, _USUAL_LINE = 18, 100  # bytes
 _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is sure of it
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
-# A line that takes a tenth of the budget is worth it for a tenth of this share of the answer.
-PRICE = 0.06
-# A line that is not wanted also distracts. That costs most where the message needs no history, or is answered already.
-_DISTRACTION, _ANSWERED = 6.0, 3.0
+# The share of the answer that 1,000 tokens must be expected to bring. A larger budget lowers the price in proportion.
+PRICE, _PRICED_TOKENS = 0.05, 1000
+# An unwanted line also distracts, so the price rises if the message may need no history, or is answered already.
+_DISTRACTION, _ANSWERED = 185.0, 2.0
 _MOST_RIVALS = 10
 _LEAST_NEED = 0.05
 _MISFITS_TRIED = 8
-_COST_EXPONENT = 0.7
+_COST_EXPONENT = 0.55
 _SURE = 0.02  # a candidate with this share is shown in the original if the key points dropped much of it
 _MOSTLY = 0.7
 
@@ -51,22 +54,25 @@ GAP = " … "
 _CHARACTERS_READ = 10_000
 _PIECE = regex.compile(rf".{{1,{LONGEST_SENTENCE // 2}}}(?:[,，、;\s]|$)|.{{1,{LONGEST_SENTENCE // 2}}}", regex.DOTALL)
 _WORD = re.compile(r"[0-9a-z\xdf-\u0dff\u1e00-\u1fff\uac00-\ud7af]+")  # in the scripts with spaces
-_NUMBER_OR_DAY = re.compile(r"\d|[二三四五六七八九十百千万两]|[昨今明前后][天年]|[上下本]周|周[一末日]")
+_NUMERALS = "".join([*lexicon.CHINESE_DIGITS, *lexicon.CHINESE_POWERS]).replace("一", "")  # 一 is also "a"
+_NUMBER_OR_DAY = re.compile(rf"\d|[{_NUMERALS}]|[昨今明前后][天年]|[上下本]周|周[一末日]")
 _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
 
 
 def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int) -> list[int]:
     """The positions of the candidates whose expected share of the answer pays for their bytes, best value first."""
-    costs = ((sizes + _LINE_OVERHEAD) / _USUAL_LINE) ** _COST_EXPONENT * _USUAL_LINE / BYTES_PER_TOKEN / max(budget, 1)
+    tokens = ((sizes + _LINE_OVERHEAD) / _USUAL_LINE) ** _COST_EXPONENT * _USUAL_LINE / BYTES_PER_TOKEN
     # Among very many equal candidates each has a tiny share, but the best few are still worth showing.
-    values = need * probabilities / min(probabilities.sum(), _MOST_RIVALS * probabilities.max()) / costs
+    values = probabilities / min(probabilities.sum(), _MOST_RIVALS * probabilities.max()) / tokens
     sure = float(np.sum(probabilities**2) / probabilities.sum())
-    price = PRICE * (1 + _DISTRACTION * (1 - need)) * (1 + _ANSWERED * sure**2)
+    price = PRICE / max(budget, _PRICED_TOKENS) * (1 + _DISTRACTION * (1 - need) ** 2) * (1 + _ANSWERED * sure**2)
     order = np.argsort(-values, kind="stable")
     return list(order[(values[order] >= price) & (sizes[order] > 0) & (need >= _LEAST_NEED)].tolist())
 
 
 class Packer:
+    """Adds messages to a prompt, as originals, excerpts or key points."""
+
     def __init__(self, reader: ReadContext, cold: ColdStore, query: Query, prompt: Prompt, budget: int) -> None:
         self._reader, self._query, self._prompt, self._budget = reader, query, prompt, budget
         self._texts = Texts(reader.connection, cold)
@@ -92,7 +98,7 @@ class Packer:
             self._add_original(kind, message, min(room, 2 * _USUAL_LONGEST), None)
 
     def add_ranked(self, ranking: Ranking, recent: Sequence[StoredMessage]) -> int:
-        """Returns how many candidates were worth loading, whether or not they fitted."""
+        """Add the candidates that are worth loading. Return how many those were, whether or not they all fitted."""
         if not ranking.messages:
             return 0
         self._repeated |= ranking.repeated
@@ -111,7 +117,7 @@ class Packer:
             if message.key in self._prompt.shown:
                 continue
             size = min(int(allowed[position]), self._prompt.room_for(message))
-            if message.size < size + _LINE_OVERHEAD:  # it may share a heading; the page knows
+            if message.size < size + _LINE_OVERHEAD:  # it may fit after all, under an existing heading
                 size = max(size, message.size)
             if self._points_suffice(message, shares[position]):
                 misfits += not self._add_points(message)
@@ -140,7 +146,7 @@ class Packer:
         pieces = pieces_in(message, text)
         texts = [as_shown(piece) for piece in pieces]
         if message.size > size:
-            if message.traits & Trait.SECRET.value:  # the page masks every line, but a cut could split a credential
+            if message.traits & Trait.SECRET.value:  # the prompt masks every line, but a cut could split a credential
                 texts = [self._reader.masker.mask(each, message) for each in texts]
             labels = sum(len(describe(origin).encode()) + _LINE_OVERHEAD for origin, _ in pieces[1:3])
             texts = excerpts(texts, max(size - labels, size // 2), self._query, vectors if texts == [text] else None)
@@ -210,7 +216,7 @@ class Packer:
 
 
 def excerpts(texts: Sequence[str], size: int, query: Query, vectors: Vectors | None) -> list[str]:
-    """Whole sentences from each of a message's pieces, at most `size` bytes in all. One with none comes back empty.
+    """Choose whole sentences from a message's pieces, at most `size` bytes in all. A piece may come back empty.
 
     `vectors` are those of the passages, if the message is a single piece.
     """
@@ -241,7 +247,7 @@ def excerpts(texts: Sequence[str], size: int, query: Query, vectors: Vectors | N
 
 
 def _around_matches(texts: Sequence[str], query: Query) -> list[str]:
-    """Of a huge message, the stretch around the weightiest term that it holds."""
+    """Return the stretch of a huge message around the most important query term in it."""
     folded = "".join(texts).lower()
     places = (folded.find(term[:6]) for term in sorted(query.weights, key=query.weights.__getitem__, reverse=True))
     start = max(0, next((place for place in places if place >= 0), 0) - _CHARACTERS_READ // 2)
@@ -253,7 +259,7 @@ def _around_matches(texts: Sequence[str], query: Query) -> list[str]:
 
 
 def _pieces(sentence: str) -> Iterator[str]:
-    """A run-on with no full stop would otherwise never fit."""
+    """Split a very long sentence at its commas, or it would never fit."""
     if len(sentence) <= LONGEST_SENTENCE:
         yield sentence
     else:

@@ -1,4 +1,4 @@
-"""A question set against the history: who and what it names, and how much each of its terms counts."""
+"""Turns a parsed question into a query: weighted terms, the people and things named, and vectors."""
 
 import heapq
 import math
@@ -35,7 +35,7 @@ _COSINE_KEPT_BY_SIGNS = 0.8
 
 @dataclass
 class QueryVectors:
-    """A model embeds the question only when a visible message has vectors of that model."""
+    """The question's vector for each embedding model. Each is computed only if a visible message needs it."""
 
     embedders: Sequence[Embedder]  # by the number that the store gives each model
     pool: Executor
@@ -75,6 +75,7 @@ class QueryVectors:
         return found
 
     def passage_cosines(self, stored: Vectors) -> list[float]:
+        """Return the question's cosine with each passage of one message."""
         vector = self._vector(stored.model)
         return [] if vector is None else list(embedding.similarities(stored.data, vector).tolist())
 
@@ -89,17 +90,20 @@ class QueryVectors:
 
 @dataclass
 class Query:
+    """What to search the history for."""
+
     question: ParsedQuestion
     weights: dict[str, float]  # of keywords, including those that no block holds
     synonyms: dict[str, set[str]]  # each counts as its term: aliases, translations, corrections of typos
     people: list[NamedPerson]
     listed: dict[str, str]  # the operator's entities that it names, with their kinds
     names: dict[str, tuple[str, tuple[str, ...]]]  # entity terms that some block holds: as written, and their keywords
-    blocks: int  # about how many it is set against
+    blocks: int  # in scope
     corrections: dict[str, str]  # of typos
     meaning: QueryVectors | None = None  # where the index has vectors of this process's models
 
     def embed_with(self, reader: ReadContext, embedders: Sequence[Embedder], pool: Executor) -> None:
+        """Set `meaning`, from the question with its typos corrected."""
         text = corrected(self.question.text, self.corrections)
         # People say "I" of themselves, so the name of a person asked about only draws in those who address them.
         for person in self.people:
@@ -111,11 +115,12 @@ class Query:
         self.meaning = QueryVectors(embedders, pool, text, cache(lambda: in_english(reader, text)))
 
     def characters(self) -> dict[str, float]:
-        """Chinese words that mean much the same often share a character."""
+        """Weigh the question's Chinese characters, since words of similar meaning often share one."""
         letters = {letter for term in self.weights if UNSPACED.match(term) for letter in term} - lexicon.FUNCTION_WORDS
         return {letter: 0.1 + lexicon.rarity(letter) for letter in letters}
 
     def search_weights(self, reader: ReadContext) -> dict[str, float]:
+        """Return the terms to give the index: keywords, their synonyms, entities and authors."""
         weights = {term: weight for term, weight in self.weights.items() if reader.blocks_holding(term)}
         for term, others in self.synonyms.items():
             weights = {other: min(self.weights[term], weigh(reader, other)) for other in sorted(others)} | weights
@@ -129,13 +134,14 @@ class Query:
 
 
 def weigh(reader: ReadContext, term: str, synonyms: Collection[str] = ()) -> float:
-    """Rare in the language and rare in this history both count: a small history makes every word look rare."""
+    """Weigh a term by its rarity both in the language and in the history. In a small history, every word is rare."""
     total = reader.blocks + 1
     holding = min(sum(map(reader.blocks_holding, {term, *synonyms})), reader.blocks)
     return math.sqrt(0.15 + lexicon.rarity(term)) * (0.1 + idf(max(1, holding), total) / idf(1, total))
 
 
 def make_query(reader: ReadContext, question: ParsedQuestion) -> Query:
+    """Resolve a question's names, add translations and corrections, and weigh its terms."""
     tokens = tokenize(question.text)
     people, synonyms, listed, emphasis = resolve_names(reader, question, tokens)
     expansion = expand(reader, question.text, tokens, emphasis)
@@ -155,7 +161,7 @@ def make_query(reader: ReadContext, question: ParsedQuestion) -> Query:
     }
     keywords = [term for term in emphasis if not is_entity(term) or term.startswith(("ticket:", "url:", "version:"))]
     keywords = heapq.nlargest(4 * _MOST_TERMS, keywords, key=lambda term: emphasis[term] * lexicon.rarity(term))
-    # A word that no block holds counts against every match, unless it hardly counted anyway.
+    # Keep an important word even if no block has it, so that every match is seen to be incomplete.
     weights = {
         t: emphasis[t] * weigh(reader, t, expansion.same.get(t, ()))
         for t in keywords

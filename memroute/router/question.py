@@ -1,12 +1,10 @@
-"""Reads the message about to be answered, without looking at any history."""
+"""Parses the message that is about to be answered, without looking at any history."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
-
-import regex
 
 from memroute.router.model import Intent, RouterModel, default_model
 from memroute.text import languages, lexicon
@@ -30,22 +28,6 @@ _EARLIER = 0.8  # how much the words of the message before a follow-up count
 _LEAST_FOLLOWING = 0.3  # "that's hilarious" is short and points back, but asks for nothing
 _ENDS = 25  # tokens
 
-_RESUMES = regex.compile(
-    r"\bwhere (?:were|was|did) (?:we|i)(?: (?:again|at|leave off|stop|get to))?\s*(?:[?.!,]|$)|\bwe left (?:it )?off\b"
-    r"|\bwhat (?:were|was) (?:we|i) (?:just )?(?:talking|chatting|discussing|saying|working on)"
-    r"|^\W*(?:ok\w*\W+|so\W+)?(?:let'?s |please |can we )?(?:continue|carry on|go on|resume|pick (?:it |this )?up)"
-    r"(?: from (?:before|earlier|there)| our \w+| please)?\W*$"
-    r"|(?:接着|继续)(?:刚才|刚刚|上次|之前|前面|昨天|[说聊讲]?[吧啊]?\W*$)|(?:说|聊|讲)到哪|刚(?:才|刚)(?:我们)?在?(?:说|聊)的?(?:什么|啥)",
-    regex.IGNORECASE,
-)
-# Grammar that points at what was said before: an opening conjunction, or a pronoun.
-_POINTS_BACK = regex.compile(
-    r"^\W*(?:and|but|so|also|then|what about|how about)\b|\b(?:it|its|that|this|they|them|their|he|she|him|his|her)\b"
-    r"|^那|^还有|呢\W*$|[它他她]|[这那](?:个|事|边)",
-    regex.IGNORECASE,
-)
-_ASKS = regex.compile(r"\?|[吗呢哪谁啥几]|什么|怎么|多少|^\W*(?:wh\w+|how)\b", regex.IGNORECASE)
-
 
 class NamePhrase(NamedTuple):
     """A run of words that may be somebody's or something's name."""
@@ -59,8 +41,10 @@ class NamePhrase(NamedTuple):
 
 @dataclass(slots=True)
 class ParsedQuestion:
+    """A message's terms, names, dates and intent."""
+
     text: str
-    emphasis: dict[str, float]  # for each term, how much its being here means
+    emphasis: dict[str, float]  # by term, from 0 to 1: how much it says about the subject
     parts: list[dict[str, float]]  # for each thing asked, how much of each term's weight belongs to it
     phrases: list[NamePhrase]
     chinese_names: list[str]
@@ -74,19 +58,22 @@ class ParsedQuestion:
 
     @property
     def is_searchable(self) -> bool:
+        """Whether it has any word worth searching for."""
         return bool(self.traits & Trait.SUBSTANCE and self.emphasis)
 
     @property
     def points_back(self) -> bool:
         """Whether it has a pronoun, or opens with a conjunction."""
-        return bool(_POINTS_BACK.search(self.text))
+        return bool(lexicon.BACK_REFERENCE.search(self.text))
 
     @property
     def is_pleasantry(self) -> bool:
+        """Whether it is only a greeting, thanks or the like."""
         return bool(self.text.strip()) and not (self.traits & Trait.SUBSTANCE or self.resumes or self.may_follow_up)
 
 
 def read_question(text: str, at: int, zone: ZoneInfo, model: RouterModel | None = None) -> ParsedQuestion:
+    """Parse a message that was written at the time `at`. Dates in it are read in `zone`."""
     model = model or default_model()
     text = without_secrets(text)  # or they would reach the explanation as terms
     if len(text) > _CHARACTERS_READ:
@@ -94,15 +81,15 @@ def read_question(text: str, at: int, zone: ZoneInfo, model: RouterModel | None 
     text = languages.simplify(normalise(text))
     tokens, terms, traits = analyse(text)
     pieces = list(split_sentences(text))
-    asked = "\n".join(filter(_ASKS.search, pieces))
+    asked = "\n".join(filter(lexicon.QUESTION_HINT.search, pieces))
     # Nothing was said in the future. A date before the question is often just small talk: "lovely day today".
     periods = [
         p for p in find_periods(text, at, zone) if p.start <= at and (len(pieces) < 3 or p.phrase in (asked or text))
     ]
-    resumes = bool(_RESUMES.search(text))
+    resumes = bool(lexicon.RESUME_REQUEST.search(text))
     dates = {term for period in periods for token in tokenize(period.phrase) for term in token.terms}
     emphasis = {term: 1.0 for term in terms if is_entity(term)}
-    for token in tokenize(_RESUMES.sub(" ", text)) if resumes else tokens:
+    for token in tokenize(lexicon.RESUME_REQUEST.sub(" ", text)) if resumes else tokens:
         is_chinese = _is_unspaced(token)
         for term in token.terms:
             weight = _pair_weight(term) if is_chinese and term != token.text and token.tag else 1.0
@@ -128,14 +115,16 @@ def read_question(text: str, at: int, zone: ZoneInfo, model: RouterModel | None 
         periods=periods,
         traits=traits,
         resumes=resumes,
-        may_follow_up=is_asking and substance <= _SHORT and (substance <= 1 or bool(_POINTS_BACK.search(text))),
+        may_follow_up=is_asking
+        and substance <= _SHORT
+        and (substance <= 1 or bool(lexicon.BACK_REFERENCE.search(text))),
         words=words,
         intent=intent,
     )
 
 
 def following(question: ParsedQuestion, earlier: ParsedQuestion) -> ParsedQuestion:
-    """A follow-up, read together with the message that it follows."""
+    """Combine a follow-up with the question that it follows, whose words count a little less."""
     borrowed = {term: _EARLIER * weight for term, weight in earlier.emphasis.items() if term not in question.emphasis}
     return replace(
         question,
@@ -152,13 +141,13 @@ def following(question: ParsedQuestion, earlier: ParsedQuestion) -> ParsedQuesti
 
 
 def reworded(question: ParsedQuestion, other: ParsedQuestion) -> ParsedQuestion:
-    """With other words for the same question. They name no period of their own."""
+    """Add the LLM's words for the same question. Any dates in them are ignored."""
     both = following(question, other)
     return replace(both, periods=question.periods, intent=question.intent, earlier_terms=question.earlier_terms)
 
 
 def _words(tokens: Sequence[Token]) -> frozenset[str]:
-    """Words, pairs of words and the opening. How a message is put shows at its two ends."""
+    """Return the words and word pairs that the intent models read, from the start and the end of the message."""
     ends = [*tokens[:_ENDS], *tokens[_ENDS:][-_ENDS:]]
     words = [token.lower for token in ends]
     characters = (character for token in ends if _is_unspaced(token) for character in token.text)
@@ -176,10 +165,11 @@ def _pair_weight(pair: str) -> float:
 
 
 def _parts(pieces: Sequence[str]) -> list[dict[str, float]]:
+    """Split the terms by the question that they belong to. Statements before a question count towards it."""
     parts, lead_in = list[dict[str, float]](), dict[str, float]()
     for piece in pieces:
         terms = [term for token in tokenize(piece) for term in token.terms]
-        if terms and _ASKS.search(piece):
+        if terms and lexicon.QUESTION_HINT.search(piece):
             parts.append(lead_in | dict.fromkeys(terms, 1.0))
             lead_in = {}
         else:

@@ -1,7 +1,6 @@
 """Gives each candidate message its probability of being wanted.
 
-The conversations around the best matches are read too. A first pass then matches every candidate against the question,
-and a second judges it against the question and the first pass's best.
+A first pass compares every candidate with the question. A second also looks at its links to the first pass's best.
 """
 
 import heapq
@@ -20,11 +19,13 @@ from memroute.router.conversation import fold_repeats
 from memroute.router.features import CandidateFeatures
 from memroute.router.model import Columns, Floats, RouterModel, Stage, as_rows, default_model, sigmoid
 from memroute.router.query import Query
+from memroute.router.question import ParsedQuestion
 from memroute.router.read_context import ReadContext
 from memroute.store import messages
 from memroute.store.messages import StoredMessage, chronological
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
+from memroute.text.tokens import Trait
 
 _LARGE_HISTORY = 300  # blocks
 _READ_AROUND = 3  # best matches
@@ -32,14 +33,17 @@ _ROUGH_TERMS, _ROUGH_FORMS = 10, 3
 _TOPIC_START, _TOPIC_END = 24, 8  # messages read of a best match's topic: just after the match, and at its end
 _NEXT_FEW, _NEXT_MANY = 4, 50  # messages read after a best match in its channel; many within an hour of the very best
 _RARE_ENOUGH_TO_FOLLOW = 200  # blocks
-_CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.15  # in tens of standard deviations
-_ENDING, _SAME_NAMES = 0.5, 0.1  # of the best match's probability
+_CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.1  # in tens of standard deviations
+_FULL_MATCH, _ENDING, _SAME_NAMES = 0.95, 0.5, 0.1  # of the best match's probability
 _AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
+_VERY_SHORT = 20  # bytes
 _STAY = 2.5  # log-odds in favour of the conversation that the last answer used
 
 
 @dataclass
 class Ranking:
+    """The candidates for one query, in order of time, with their probabilities."""
+
     found: Candidates
     features: CandidateFeatures | None  # None where nothing was found
     repeated: set[int]  # the keys of the candidates that stand for several copies
@@ -48,6 +52,7 @@ class Ranking:
 
     @property
     def messages(self) -> list[StoredMessage]:
+        """The candidates. Every array of this class is in the same order."""
         return self.features.messages if self.features else []
 
     @cached_property
@@ -82,7 +87,7 @@ class Ranking:
 
     @cached_property
     def probabilities(self) -> Floats:
-        """That each candidate is wanted, given that the message calls for the history at all."""
+        """The probability that each candidate is wanted, if the message calls for the history at all."""
         return self._by_part[1].max(axis=0) if self.features else np.zeros(0)
 
     @cached_property
@@ -92,6 +97,7 @@ class Ranking:
 
     @cached_property
     def need_features(self) -> dict[str, float]:
+        """The features from which `need` is computed."""
         return _need_features(self.features, self.columns, self.probabilities) if self.features else {}
 
     @cached_property
@@ -104,7 +110,7 @@ class Ranking:
         return self.model.need.probability(self.need_features) if any(self.matching(_ABOVE_CHANCE)) else 0.0
 
     def matching(self, closeness: float = _CLOSE_ENOUGH) -> list[bool]:
-        """Whether each candidate matches in itself, and not only through its neighbours."""
+        """Flag the candidates that match the question themselves, and not only through their neighbours."""
         if self.features is None:
             return []
         columns = self.features.common
@@ -115,8 +121,14 @@ class Ranking:
         return list(has_words | (subjects > 0) | (columns["meaning"] >= closeness))
 
     def reasons(self, position: int) -> dict[str, float]:
+        """Return what each feature added to one candidate's score."""
         rows, probabilities = self._by_part
-        return self.model.final.network.contributions(rows[probabilities[:, position].argmax()], position)
+        part = int(probabilities[:, position].argmax())
+        return self.model.final.network.contributions(rows[part][position], self._average_rows[part])
+
+    @cached_property
+    def _average_rows(self) -> list[Floats]:
+        return [rows.mean(axis=0) for rows in self._by_part[0]]
 
 
 def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
@@ -124,7 +136,9 @@ def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
 
     An outdated answer does more harm than a missing one, which the fitted probabilities do not know.
     """
-    floor = np.maximum(_ENDING * np.square(columns["ends a matching topic"]), columns["latest full match"])
+    floor = np.maximum(
+        _ENDING * np.square(columns["ends a matching topic"]), _FULL_MATCH * columns["latest full match"]
+    )
     floor = np.maximum(floor, _SAME_NAMES * np.square(columns["last word on the same names"]))
     return np.asarray(np.maximum(probabilities, probabilities.max() * floor))
 
@@ -138,16 +152,22 @@ def rank(
     model: RouterModel | None = None,
     also: Collection[StoredMessage] = (),
 ) -> Ranking:
-    """`also` holds visible messages to rank beside those that the index finds."""
+    """Find and rank the candidates, except those with a key in `leave_out`.
+
+    The topic of `anchor` is preferred. `also` holds visible messages to rank beside those that the index finds.
+    """
     model, search, activity = model or default_model(), CandidateSearch(reader, query, budget), read_activity(reader)
     found = search.found
     search.gather()
     if also:
         search.add(also)
-    if query.blocks > _LARGE_HISTORY and 0 < len(activity.channels) < len(reader.scope):
+    is_large = query.blocks > _LARGE_HISTORY
+    if is_large and 0 < len(activity.channels) < len(reader.scope):
         search.gather_in(activity.channels)
     best = _rough_best(query, found, activity, leave_out)
     _read_around(reader, query, search, [anchor, *best] if anchor else best, activity)
+    if best:
+        search.gather_like(best[0], reader.scope.only([best[0].channel]) if is_large else reader.scope)
     candidates, repeated = fold_repeats(message for key, message in found.messages.items() if key not in leave_out)
     features = CandidateFeatures(reader, query, found, candidates, activity) if candidates else None
     return Ranking(found, features, repeated, anchor, model)
@@ -188,7 +208,7 @@ def _read_around(
     terms, scope = {term for message in best for term in link_features.link_terms(query, message)}, reader.scope
     if not search.has_room:  # in a large history, only a rare name is followed far from the speaker and the matches
         names = {t for t in terms if is_entity(t) and 1 < reader.blocks_holding(t) <= _RARE_ENOUGH_TO_FOLLOW}
-        terms, scope = (names, scope) if names else (terms, scope.within(activity.channels))
+        terms, scope = (names, scope) if names else (terms, scope.only(activity.channels))
     weights = {term: lexicon.rarity(term) for term in sorted(terms)}
     hits = reader.search(Search(weights, scope, search.limit // (2 if search.has_room else 5))) if weights else []
     unread = messages.by_key(connection, keys - search.found.messages.keys())
@@ -225,4 +245,16 @@ def _need_features(features: CandidateFeatures, parts: list[Columns], probabilit
         "has words foreign to the history": float(part @ ~features.holds.any(axis=0) / (part.sum() + 0.2)),
         "is long": math.log1p(min(float(features.weights.sum()), 20)),
         "could match by chance": size,
+        **style_features(query.question),
+    }
+
+
+def style_features(question: ParsedQuestion) -> dict[str, float]:
+    """Return the features of `need` that come from a message's length and pronouns."""
+    size = len(question.text.encode())
+    return {
+        "is very short": float(size < _VERY_SHORT),
+        "has many words": math.log1p(min(size, 400) / 10),
+        "says you": float(bool(question.traits & Trait.SECOND_PERSON)),
+        "says I or we": float(bool(question.traits & Trait.FIRST_PERSON)),
     }

@@ -1,4 +1,4 @@
-"""One call's view of the memory: a moment of the store and the index, and the scope that limits both."""
+"""What one call may read: a snapshot of the store and of the index, limited to the audience's scope."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _MOST_CHECKED = 16  # blocks with one term; beyond that, one more or less hardly
 
 @dataclass
 class ReadContext:
+    """Reads messages and searches the index for one call. Every method obeys `scope`."""
+
     connection: Connection
     view: View
     checker: AccessChecker
@@ -31,19 +33,20 @@ class ReadContext:
 
     @cached_property
     def here(self) -> list[int]:
-        """The channel that the reply goes to, under each id that it has had, oldest first."""
+        """The keys of the channel that the reply goes to, under each id that it has had, oldest first."""
         return [] if self.channel is None else [room.key for room in self.checker.room(self.channel).with_former_ids]
 
     def visible(self, found: Sequence[StoredMessage]) -> list[StoredMessage]:
+        """Return those of the messages that the audience may read."""
         return visible(self.connection, self.scope, found)
 
     def visible_since(self, channel: int, *, by_bot: bool) -> int:
-        """From when a channel's messages are sure to be visible."""
+        """Return the time from which all of a channel's messages, or all the bot's replies in it, are visible."""
         reach = self.scope.reach(channel)
         return max(reach) if by_bot else reach.since
 
     def blocks_holding(self, term: str) -> int:
-        """Counted within the scope, so that a hidden message cannot change a term's weight."""
+        """Count the blocks in scope that contain a term, so that a hidden message cannot change the term's weight."""
         if term not in self._counts:
             is_partial = self.scope.partial or self.scope.until != END
             self._counts[term] = self._count_checked(term) if is_partial else self.view.count(term, self.scope)
@@ -51,9 +54,11 @@ class ReadContext:
 
     @cached_property
     def blocks(self) -> int:
+        """The number of blocks in scope."""
         return self.view.size(self.scope)
 
     def search(self, search: Search) -> list[Hit]:
+        """Search the index, and keep the blocks in which a visible message matches."""
         return self.checked(self.view.search(search), search.weights)
 
     def is_whole(self, hit: Hit) -> bool:
@@ -61,7 +66,7 @@ class ReadContext:
         return hit.first_at >= self.scope.reach(hit.channel).replies_since and hit.last_at <= self.scope.until
 
     def checked(self, hits: Sequence[Hit], terms: Collection[str]) -> list[Hit]:
-        """A block that is visible only in part may hold the terms only in its hidden messages. Leave those out."""
+        """Drop each partly visible block in which only the hidden messages contain the terms."""
         mixed = {hit.block for hit in hits if not self.is_whole(hit)}
         # The index also lists a block under its authors, and under each Chinese character of its words.
         wanted = [term if len(term) == 1 and not term.isascii() else f" {term} " for term in terms]

@@ -1,4 +1,4 @@
-"""The steps of a context call, in order."""
+"""Runs a context call: read the question, rank the candidates, fill the prompt and record the decision."""
 
 import logging
 import secrets
@@ -36,7 +36,7 @@ from memroute.store.messages import StoredMessage
 from memroute.store.state import State
 from memroute.text.embedding import Embedder
 
-# Shares of the budget, while something recalled competes for it.
+# The most of the budget that the current conversation takes before the recalled messages get their turn.
 _RECENT_SHARE = 0.35
 _CARRIED_SHARE = 0.15
 _RESUMED_SHARE = 0.6
@@ -55,19 +55,25 @@ _REWRITE_PROMPT = (
 
 
 class Rewrite(NamedTuple):
+    """The LLM's words for a question, or the reason why there are none."""
+
     text: str = ""
     fault: str = ""
 
 
 class Rewriter:
+    """Asks the LLM for other words to search with, when a question matches the history only weakly."""
+
     def __init__(self, settings: LlmSettings) -> None:
         self._llm, self._paused_until = Llm.of(settings, _REWRITE_TIMEOUT_SECONDS), 0.0
 
     @property
     def is_ready(self) -> bool:
+        """False for a minute after a failure."""
         return time.monotonic() >= self._paused_until
 
     def rewrite(self, question: str) -> Rewrite:
+        """Ask once, with a short timeout. A failure is returned and not raised, since the reply can do without."""
         asked = [
             {"role": "system", "content": _REWRITE_PROMPT},
             {"role": "user", "content": question[-_LONGEST_QUESTION:]},
@@ -81,6 +87,8 @@ class Rewriter:
 
 
 class _Attempt(NamedTuple):
+    """The result of one search. A call makes a second if the LLM rewrites the question."""
+
     reader: ReadContext
     conversation: CurrentConversation
     query: Query
@@ -88,7 +96,7 @@ class _Attempt(NamedTuple):
 
     @property
     def is_weak(self) -> bool:
-        """The message seems to ask about the history, and no other message is likely to be what it wants."""
+        """Whether the message seems to ask about the history, but no candidate is likely to answer it."""
         if self.ranking is None or self.query.question.intent.memory < _ASKS_OF_MEMORY:
             return False
         others = self.query.blocks - bool(self.conversation.recent)
@@ -97,6 +105,8 @@ class _Attempt(NamedTuple):
 
 @dataclass
 class Router:
+    """Chooses what the bot should know before it answers a message."""
+
     checker: AccessChecker
     index: Index
     cold: ColdStore
@@ -111,7 +121,10 @@ class Router:
     faults: dict[str, str] = field(default_factory=dict)  # for status: the last time that a segment failed a reply
 
     def context(self, database: Database, answering: PriorityClass, request: ContextRequest) -> Context:
-        """Nothing is held while the LLM rewrites a question, and the second try reads the audience anew."""
+        """Build the context for a request.
+
+        No connection is open while the LLM rewrites a question, so the second search checks the audience again.
+        """
         started, rewrite = time.perf_counter(), None if self.rewriter and self.rewriter.is_ready else Rewrite()
         while True:
             with answering.occupied(), database.read() as connection:
@@ -190,6 +203,7 @@ class Router:
         return context
 
     def read_context(self, connection: Connection, now: State, request: ContextRequest) -> ReadContext:
+        """Return what may be read for a reply to this speaker in this channel."""
         with self.checker.directory(connection, now.audience) as directory:
             scope = self.checker.scope(connection, now.audience, request.channel, request.speaker)
             room, speaker = directory.rooms.get(request.channel), directory.person(request.speaker)
@@ -200,15 +214,17 @@ class Router:
         return ReadContext(connection, view, self.checker, scope, room.key if room else None, speaker, at, masker)
 
     def operator_read_context(self, connection: Connection, now: State, channels: Sequence[int] | None) -> ReadContext:
-        """Every channel, or the given ones, whoever reads them."""
+        """Return an operator's access to every channel, or to the given ones, whatever their audiences."""
         scope = self.checker.operator_scope(connection, now.audience, channels)
         view, masker = self.index.view(connection, now), self.masker(connection)
         return ReadContext(connection, view, self.checker, scope, None, frozenset(), clock.now(), masker)
 
     def masker(self, connection: Connection, question: str = "") -> Masker:
+        """Return the masker that hides credentials in text that is shown for this question."""
         return Masker(connection, self.cold, question, enabled=self.mask_secrets)
 
     def query(self, reader: ReadContext, now: State, question: ParsedQuestion) -> Query:
+        """Weigh a question's terms against the history, and prepare its vectors if the index has any."""
         query = make_query(reader, question)
         embedders = self.embedders_for(now.model)
         if not now.model.startswith(reader.view.model):  # the index still holds another model's vectors

@@ -66,6 +66,23 @@ QUESTION_CLAUSE = re.compile(
     r"|(?:can|could|should|shall|do|did|are) (?:we|you)\b|(?:does )?any(?:one|body) know\b|谁|请问)"
     r"|(?:吗|什么|多少|哪[个里儿天]?|几[点号个]|[了好]没)[啊呀]?\W{0,3}$|什么时候|能不能|要不要|是不是|有没有"
 )
+# Asks to go on with an earlier conversation.
+RESUME_REQUEST = re.compile(
+    r"\bwhere (?:were|was|did) (?:we|i)(?: (?:again|at|leave off|stop|get to))?\s*(?:[?.!,]|$)|\bwe left (?:it )?off\b"
+    r"|\bwhat (?:were|was) (?:we|i) (?:just )?(?:talking|chatting|discussing|saying|working on)"
+    r"|^\W*(?:ok\w*\W+|so\W+)?(?:let'?s |please |can we )?(?:continue|carry on|go on|resume|pick (?:it |this )?up)"
+    r"(?: from (?:before|earlier|there)| our \w+| please)?\W*$"
+    r"|(?:接着|继续)(?:刚才|刚刚|上次|之前|前面|昨天|[说聊讲]?[吧啊]?\W*$)|(?:说|聊|讲)到哪|刚(?:才|刚)(?:我们)?在?(?:说|聊)的?(?:什么|啥)",
+    re.IGNORECASE,
+)
+# Grammar that points at what was said before: an opening conjunction, or a pronoun.
+BACK_REFERENCE = re.compile(
+    r"^\W*(?:and|but|so|also|then|what about|how about)\b|\b(?:it|its|that|this|they|them|their|he|she|him|his|her)\b"
+    r"|^那|^还有|呢\W*$|[它他她]|[这那](?:个|事|边)",
+    re.IGNORECASE,
+)
+# Looser than QUESTION_CLAUSE, for a message to the bot, where a question is to be expected.
+QUESTION_HINT = re.compile(r"\?|[吗呢哪谁啥几]|什么|怎么|多少|^\W*(?:wh\w+|how)\b", re.IGNORECASE)
 
 FIRST_PERSON = _words("i my me mine we our us myself")
 SECOND_PERSON = _words("you your yours u ur 你 你们 您")

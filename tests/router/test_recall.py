@@ -35,7 +35,6 @@ async def test_recall_and_cost_on_chats_that_were_held_out(data, embeddings, lea
     cited = [{(s.channel, s.id) for item in context.items for s in item.sources} for _, context in real]
     recall = fmean(len(found & {*q.evidence}) / len(q.evidence) for (q, _), found in zip(real, cited, strict=True))
     idle = fmean(context.tokens * bool(recalled(context)) for question, context in asked if not question.evidence)
-    print(recall, idle, fmean(not recalled(context) for _, context in real))
     assert recall >= least_recall
     assert fmean(not recalled(context) for _, context in real) <= 0.1
     assert idle <= 60

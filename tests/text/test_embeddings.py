@@ -68,6 +68,13 @@ async def test_a_paraphrase_finds_what_shares_no_word_with_it(embedded):
     assert not (await ask(embedded, ASK, BOB, "what's the capital of mongolia")).items
 
 
+async def test_the_nearest_message_in_meaning_is_loaded_though_it_is_not_very_near(embedded):
+    await embedded.ingest([said(ENG, ANN, "if you use your own car its 45p a mile", at(days=5))])
+    await embedded.wait_for_embeddings()
+
+    assert "45p" in (await ask(embedded, ASK, BOB, "what do i get back for driving myself to a venue")).text
+
+
 async def test_with_the_setting_off_words_still_work_and_status_says_so(memory):
     await memory.ingest(HISTORY)
     status = await memory.status()
