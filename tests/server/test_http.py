@@ -36,7 +36,7 @@ BOTS_MAY = LIMITED_MAY | {
     *(f"POST /v1/{route}" for route in ("subscribe", "unsubscribe", "notices", "notices/acknowledge")),
 }
 # Besides every GET.
-AUDITORS_MAY = READING | {"POST /v1/verify", "POST /v1/erase/plan"}
+AUDITORS_MAY = READING | {"POST /v1/verify", "POST /v1/erase/plan", "POST /v1/retention/plan"}
 
 
 def bearer(token):
