@@ -52,6 +52,7 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
             found = [message for block in members.keys() - unread for message in members[block]]
             _analyse_again(connection, found, texts, originals)
             edits.after_upgrade(connection, recorder, messages.by_key(connection, [m.key for m in found]), originals)
+            vectors.shrink(connection, [message.key for message in found if message.text is None])
             blocks.mark_current(connection, set(batch) - unread)
             left += len(unread)
     return left

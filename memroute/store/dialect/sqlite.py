@@ -99,11 +99,11 @@ class Sqlite(Backend):
     def reclaim(self) -> None:
         with self.reading() as connection:
             wasted = _waste(connection)
-            pages, page_bytes, can_shrink = (
+            pages, free_pages, page_bytes, can_shrink = (
                 connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
-                for name in ("page_count", "page_size", "auto_vacuum")
+                for name in ("page_count", "freelist_count", "page_size", "auto_vacuum")
             )
-        total = sum(wasted.values())
+        total = sum(wasted.values()) + free_pages * page_bytes
         if total < WORTH_RECLAIMING * pages * page_bytes:
             return
         chosen = {table for table, size in wasted.items() if size >= _WORTH_A_REWRITE * total}
