@@ -1,11 +1,13 @@
 import inspect
 import os
+import secrets
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from memroute import Memory
+from memroute.store import migrations
 from tests.support import engines
 from tests.support.facts_chat import TEAM
 
@@ -52,6 +54,28 @@ def plain_environment(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("MEMROUTE_EMBEDDINGS__ENABLED", "false")
     monkeypatch.setenv("MEMROUTE_COMPACTION__SCHEDULE", "off")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_new_stores():
+    """The migrations cost more than most tests. So only the first empty SQLite store runs them; the rest copy it."""
+    migrate, dump = migrations.upgrade, []
+
+    def upgrade(connection):
+        driver = connection.connection.driver_connection
+        if connection.dialect.name != "sqlite" or driver.execute("SELECT 1 FROM sqlite_master").fetchone():
+            migrate(connection)
+        elif not dump:
+            migrate(connection)
+            dump.extend(list(driver.iterdump())[1:-1])  # without its BEGIN and COMMIT
+        else:
+            for statement in dump:
+                driver.execute(statement)
+            driver.execute("UPDATE state SET store = ?", [secrets.token_hex(8)])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(migrations, "upgrade", upgrade)
+        yield
 
 
 @pytest.fixture
