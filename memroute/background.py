@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from memroute.api import chat, fact_extraction, notices, retention
+from memroute.api.compaction import recount_reviews
 from memroute.api.erasure import finish_erasures
 from memroute.compaction.compactor import Schedule
 from memroute.errors import describe_fault, stack_of
@@ -146,6 +147,7 @@ def _reclaim(services: Services) -> float:
 
 def _upgrade(services: Services) -> float:
     read_outdated_blocks(services.database, services.cold, services.recorder)
+    recount_reviews(services)
     return 60
 
 

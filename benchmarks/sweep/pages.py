@@ -9,7 +9,7 @@ import httpx
 
 from benchmarks import team
 from benchmarks.server import TOKEN, Server
-from benchmarks.sweep.calls import BUSY, READ, SOON_AFTER, Call, Sample, covering, first_keypoint, operations
+from benchmarks.sweep.calls import BUSY, READ, Call, Sample, covering, first_keypoint, operations
 from benchmarks.sweep.routes import send
 from memroute import Memory
 from memroute.server.console import create_console
@@ -61,8 +61,12 @@ def _visits(server: Server, browser: httpx.Client, sample: Sample) -> Iterator[C
     yield form("/ask", READ, text=sample.question, **sample.standpoint)
     yield form("/retry")
     yield confirm("/access/change", type="share", subject=sample.own, kind="target", other=BUSY)
+    server.call(
+        "/v1/facts/improve", {"fact": sample.own_facts[2], "action": "contradict", "other": sample.own_facts[3]}
+    )
     yield form("/conflicts", fact=sample.own_facts[2], other=sample.own_facts[3], action="coexist")
-    yield form("/fact/undo", id=sample.own_facts[2], at=SOON_AFTER, back="fact")
+    *_, ruling = server.call("/v1/facts/history", {"fact": sample.own_facts[2]})["steps"]
+    yield form("/fact/undo", id=sample.own_facts[2], at=ruling["at"], back="fact")
     yield form("/block/recompact", id=sample.own_block)
     keypoint = first_keypoint(server, sample.own_block)
     yield form("/block/correct", id=sample.own_block, keypoint=keypoint, text="The contract is signed.")

@@ -30,6 +30,7 @@ from memroute.store import (
     erasures,
     extractions,
     keypoints,
+    kv,
     messages,
     statements,
     vectors,
@@ -44,6 +45,7 @@ _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
 )
 _FAILURES_SHOWN = 20
 _SEGMENTS_AT_ONCE = 20
+_RECOUNTED = "reviews recounted"
 _CORRECTED = "its key point was corrected"
 
 
@@ -115,16 +117,34 @@ def correct_keypoint(services: Services, block: str, keypoint: int, text: str, *
             raise InvalidInputError("text: is what the key point says already")
         keypoints.correct(connection, keypoint, text)
         _read_again(services, connection, [point.message])
-        if keypoints.awaits_review(connection, found.key):
-            said = messages.in_blocks(connection, [found.key])
-            texts, points = read_texts(connection, services.cold, said), keypoints.in_blocks(connection, [found.key])
-            keypoints.queue_reviews(connection, {found.key: count_dropped(said, texts, points)})
+        _recount(services, connection, found.key)
         audit.record(connection, actor, "correct", block=block, keypoint=keypoint)
         given = [each for each in statements.of_messages(connection, [point.message]) if each.given]
         [record] = block_records(services, connection, block.rpartition("#")[0], [found])
     for statement in given:
         _correct_remembered_fact(services, statement, text, actor)
     return record
+
+
+def recount_reviews(services: Services) -> None:
+    """Count the queued blocks' dropped details again, once. Earlier releases counted some that a key point held."""
+    with services.database.read() as connection:
+        queued = {} if kv.get(connection, _RECOUNTED) else keypoints.reviews_page(connection, 0, 2**31)
+    for block in queued:
+        if services.stopping.is_set():
+            return
+        with services.database.write() as connection, suppress(DamagedSegmentError):  # `verify` reports that
+            _recount(services, connection, block)
+    if queued:
+        with services.database.write() as connection:
+            kv.put(connection, _RECOUNTED, "yes")
+
+
+def _recount(services: Services, connection: Connection, block: int) -> None:
+    if keypoints.awaits_review(connection, block):
+        said = messages.in_blocks(connection, [block])
+        texts, points = read_texts(connection, services.cold, said), keypoints.in_blocks(connection, [block])
+        keypoints.queue_reviews(connection, {block: count_dropped(said, texts, points)})
 
 
 def _read_again(services: Services, connection: Connection, keys: Collection[int]) -> None:

@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from memroute import Memory, NotFoundError, StaleError
+from memroute.api.compaction import recount_reviews
 from memroute.ingest.upgrade import read_outdated_blocks
 from memroute.store import keypoints, provenance
 from tests.support.chat import ask, at, everything_in, room, said
@@ -34,6 +35,7 @@ async def what_is_served(memory):
         str(await memory.search("Quillon", **here)),
         str(await memory.originals([{"channel": PLANS, "id": "1"}], **here)),
     ]
+    texts.append((await memory.catch_up(since=at(-1), **here)).text)
     return {tuple(amount for amount in ("300k", "450k") if amount in text) for text in texts}
 
 
@@ -70,6 +72,16 @@ async def test_a_correction_goes_whole_with_any_message_that_it_cites(corrected)
     assert b"ottolin" not in everything_in(services.folder).lower()
     read_outdated_blocks(services.database, services.cold, services.recorder)
     assert await what_is_served(corrected) == {("300k",)}
+
+
+async def test_an_earlier_releases_review_queue_is_counted_again(corrected):
+    services = corrected.services
+    with services.write() as connection:
+        keypoints.queue_reviews(connection, {1: 7})
+    recount_reviews(services)
+    with services.database.read() as connection:
+        assert keypoints.reviews_page(connection, 0, 9) == {1: 1}
+    assert [detail for said in (await corrected.audit(BLOCK)).originals for detail in said.dropped] == ["300"]
 
 
 async def test_a_correction_of_a_remembered_fact_replaces_its_value(memory):

@@ -58,3 +58,8 @@ def test_a_dropped_number_is_marked_whole_and_only_outside_the_quotes():
     pieces = audited("We have 40 now. Not 400, but 40，老王说", {1: "We have 40 now."}, ["40", "老王"])
     assert [piece.text for piece in pieces if piece.marked] == ["40", "老王"]
     assert pieces[0] == ("We have 40 now.", False, (1,), False)
+
+
+def test_a_search_marks_other_forms_of_its_words():
+    pieces = matched("The drivers are installed, and so is the rest", "install the driver")
+    assert [piece.text for piece in pieces if piece.marked] == ["drivers", "installed"]

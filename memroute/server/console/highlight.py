@@ -11,6 +11,7 @@ from memroute.text import lexicon
 from memroute.text.secrets import PLACEHOLDER
 from memroute.text.tokens import UNSPACED
 
+_WORD = re.compile(r"\w{2,}")
 _MOST_WORDS = 200
 _LEAD = 80  # characters shown before the first match of a long text
 
@@ -32,14 +33,14 @@ def audited(text: str, quotes: Mapping[int, str], dropped: Iterable[str], query:
             for place in range(start, start + len(quote)):
                 quoted[place] += (point,)
     lost = set(_places(text, dropped)) - quoted.keys()
-    found = set(_places(text, _words_of(query)))
+    found = set(_places(text, _words_of(query, text)))
     runs = groupby(enumerate(text), lambda pair: (pair[0] in lost, quoted.get(pair[0], ()), pair[0] in found))
     return [Highlight("".join(character for _, character in run), *kind) for kind, run in runs]
 
 
 def matched(text: str, query: str) -> list[Highlight]:
     """The part of a text around the first of the query's words."""
-    return _around(text, set(_places(text, _words_of(query))))
+    return _around(text, set(_places(text, _words_of(query, text))))
 
 
 def masked(text: str) -> list[Highlight]:
@@ -55,11 +56,14 @@ def _around(text: str, found: set[int], longest: int = 500) -> list[Highlight]:
     return [gap] * (start > 0) + pieces + [gap] * (start + longest < len(text))
 
 
-def _words_of(query: str) -> list[str]:
-    """Those that say something, or else all. Chinese is taken in pairs of characters."""
+def _words_of(query: str, text: str) -> list[str]:
+    """The query's main words, and their other forms in the text. Chinese is taken in pairs of characters."""
     pairs = [run[start : start + 2] for run in UNSPACED.findall(query) for start in range(max(len(run) - 1, 1))]
-    words = [*re.findall(r"\w{2,}", UNSPACED.sub(" ", query)), *pairs]
-    return [word for word in words if word.lower() not in lexicon.FUNCTION_WORDS] or words
+    words = [*_WORD.findall(UNSPACED.sub(" ", query).lower()), *pairs]
+    if not (words := [word for word in words if word not in lexicon.FUNCTION_WORDS] or words):
+        return []
+    wanted, stems = set(lexicon.stems(words).values()), lexicon.stems(list(set(_WORD.findall(text.lower()))))
+    return [*words, *(word for word, stem in stems.items() if stem in wanted)]
 
 
 def _places(text: str, words: Iterable[str]) -> Iterator[int]:

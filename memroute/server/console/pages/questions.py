@@ -1,5 +1,6 @@
 """Trying a question, and the decisions made before."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Annotated
@@ -16,7 +17,7 @@ from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
 from memroute.server.console.pages import channels
 from memroute.server.console.request import Day, Sent, SignedIn, SignedInForm, Typed, Visit
 from memroute.services import Services
-from memroute.store import decisions
+from memroute.store import audit, decisions
 
 router = APIRouter()
 
@@ -76,7 +77,9 @@ def ask(
 def show_decisions(visit: SignedIn, channel: Typed = "", cursor: str | None = None) -> Response:
     def answer() -> dict[str, object]:
         address = find_channel(visit.services, channel, allow_unknown=True) if channel else None
-        return {"listed": page_of_decisions(visit.services, address, cursor)}
+        listed = page_of_decisions(visit.services, address, cursor)
+        _note_reading(visit, listed.decisions)
+        return {"listed": listed}
 
     keep_days = visit.services.settings.decisions.keep_days
     return visit.form_page("decisions", answer, channel=channel, cursor=cursor, keep_days=keep_days)
@@ -89,7 +92,18 @@ def show_decision(visit: SignedIn, id: Typed) -> Response:
 
 def _explained(visit: Visit, decision: str) -> dict[str, object]:
     why = chat.explain(visit.services, decision)
+    _note_reading(visit, [why])
     return {"why": why, "shown": channels.read_sources(visit.services, why.shown, actor=visit.actor)}
+
+
+def _note_reading(visit: Visit, explanations: Sequence[Explanation]) -> None:
+    """An explanation has the main words of somebody's question."""
+    if explanations:
+        with visit.services.database.write() as connection:
+            channels_read = sorted({why.channel for why in explanations})
+            audit.record(
+                connection, visit.actor, "read", decisions=[why.id for why in explanations], channels=channels_read
+            )
 
 
 def try_question(
