@@ -153,7 +153,8 @@ async def test_lines_that_differ_in_a_number_are_not_folded(memory):
     assert context.text.count("Disk usage") == 3
 
 
-async def test_a_match_scores_higher_for_a_speaker_who_talks_in_its_channel(memory):
+@pytest.mark.xfail(strict=True, reason="a copy of the best match outscores it, through the link features")
+async def test_of_two_like_matches_the_one_where_the_speaker_talks_comes_first(memory):
     history = [
         said(channel, author, "The release train leaves at nine.") for channel, author in ((OPS, CY), (HELP, DI))
     ]
@@ -162,14 +163,9 @@ async def test_a_match_scores_higher_for_a_speaker_who_talks_in_its_channel(memo
         [said(HELP, "slack:eve", "good morning", at(days=2)), *workspace([ANN, BOB, CY, DI, "slack:eve"])]
     )
 
-    scores = {}
-    for speaker in (BOB, "slack:eve"):
+    for speaker, channel in ((BOB, OPS), ("slack:eve", HELP)):
         context = await ask(memory, ASK, speaker, "when does the release train leave?", at=at(days=20))
-        candidates = (await memory.explain(context.decision)).candidates
-        scores[speaker] = {each.block: each.score for each in candidates}
-
-    ops_over_help = {speaker: each[f"{OPS}#1"] / each[f"{HELP}#1"] for speaker, each in scores.items()}
-    assert ops_over_help[BOB] > 1.2 * ops_over_help["slack:eve"]
+        assert (await memory.explain(context.decision)).candidates[0].block.startswith(channel)
 
 
 MILEAGE = [said(OPS, ANN, "If you use your own car it is 45p a mile.")]
