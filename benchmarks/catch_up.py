@@ -99,14 +99,12 @@ async def speed(memory: Memory, logs: Sequence[Log]) -> None:
     for tier in ("hot", "cold"):
         if tier == "cold":
             await memory.compact(START + timedelta(days=_WEEK + 1))
-        wall, cpu = [], []
+        seconds = []
         for _ in range(9):
-            started = time.perf_counter(), time.process_time()
+            started = time.perf_counter()
             await memory.catch_up(channel="irc:week", speaker=str(week[0]["author"]), since=START)
-            wall.append(time.perf_counter() - started[0])
-            cpu.append(time.process_time() - started[1])
-        medians = (f"{1000 * statistics.median(each):.0f} ms" for each in (wall, cpu))
-        print("A week of {} messages, {}: {}, {} of CPU".format(len(week), tier, *medians))
+            seconds.append(time.perf_counter() - started)
+        print(f"A week of {len(week)} messages, {tier}: {1000 * statistics.median(seconds):.0f} ms at the median")
 
 
 async def main() -> None:

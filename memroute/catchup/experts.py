@@ -43,7 +43,10 @@ def find_experts(conversations: Iterable[Conversation], subject: Spellings, now:
             weight = (0.5 * is_asked + 0.5 * is_named + 0.5 * is_chosen + has_helped) * 0.5 ** (
                 max(0, now - message.at) / _HALF_LIFE
             )
-            if (is_chosen or is_named) and (message.author not in best or weight > best[message.author].weight):
+            is_direct = message.previous == request.key
+            if (is_named or has_helped or (is_chosen and is_direct)) and (
+                message.author not in best or weight > best[message.author].weight
+            ):
                 passage = Passage(message, body.partition("\n")[0])
                 best[message.author] = ExpertAnswer(conversation, passage, has_helped, weight)
         for author, answer in best.items():

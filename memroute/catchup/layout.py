@@ -157,7 +157,7 @@ class ReportLayout:
             for (entry, lines), line in zip(chosen.items(), layer, strict=True):
                 if line is None or entry.summary or any(_overlap(line, other) for other in lines):
                     continue
-                if (cost := self._count(self._detail(line, _cut(line.quotation.text, length)))) <= left:
+                if (cost := self._count(self._detail(entry, line, _cut(line.quotation.text, length)))) <= left:
                     lines.append(line)
                     left -= cost
         return left
@@ -185,13 +185,17 @@ class ReportLayout:
         first, words = shown[0]
         place = "" if grouped else f" {entry.place}"
         link = f" {first.quotation.url}" if self.links and first.quotation.url else ""
-        text = f"\n• {first.quotation.at.astimezone(self.zone):%m-%d}{place} {self._said(first, words)}{link}"
+        text = f"\n• {self._day(first)}{place} {self._said(first, words)}{link}"
         if entry.summary:
             return f"{text}\n  ↳ [{wording('summary', self.language)}] {entry.summary}", shown[:1]
-        return text + "".join(self._detail(*each) for each in shown[1:]), shown
+        return text + "".join(self._detail(entry, *each) for each in shown[1:]), shown
 
-    def _detail(self, line: ReportLine, words: str) -> str:
-        return f"\n  ↳ {self._said(line, words)}"
+    def _detail(self, entry: Entry, line: ReportLine, words: str) -> str:
+        day = "" if self._day(line) == self._day(entry.lines[0]) else f"{self._day(line)} "
+        return f"\n  ↳ {day}{self._said(line, words)}"
+
+    def _day(self, line: ReportLine) -> str:
+        return f"{line.quotation.at.astimezone(self.zone):%m-%d}"
 
     def _said(self, line: ReportLine, words: str) -> str:
         marks = [*line.marks, *[wording("superseded", self.language)] * line.quotation.superseded]

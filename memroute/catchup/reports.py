@@ -36,7 +36,7 @@ _FEWEST_READ, _MOST_READ = 30, 1000  # conversations
 _READ_FOR_EXPERTS = 150
 _CROWDED = 8  # messages; a topic may hold another conversation for each so many
 _WORTH_A_LINE = 4  # words of substance
-_MOST_KEY_POINTS = 3
+_MOST_KEY_POINTS = 5
 _LONGEST_QUOTATION = 600
 _MOST_PARTICIPANTS, _MOST_EXAMPLES = 20, 3
 # Stored terms that make it worth reading a message to see whether it announces a decision.

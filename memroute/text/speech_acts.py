@@ -104,7 +104,7 @@ _ASKS = re.compile(
     r"|(?:(?:can|could|does|do|has|have|is|did|would) )?any ?(?:one|body)(?! (?:who|that|can|is|could)\b)"
     r"|(?:can|could|would|has|will) some ?(?:one|body))\b"
     r"|\b(?:(?:i'?m|i am|was) wondering|how (?:do|can) (?:i|you|we)|any (?:ideas?|suggestions?))\b"
-    r"|(?<!不知道)(?:怎么(?:办|弄|搞|处理|回事)|咋(?:办|整|弄)|有人知道|谁(?:能|有|知道)|可不可以|行不行|在哪)(?!都|也)"
+    r"|(?<!不知道)(?:怎么(?:办|弄|搞|处理|回事)|咋(?:办|整|弄)|有人知道|谁(?:能|有|在|知道)|可不可以|行不行|在哪)(?!都|也)"
     r"|(?:多久|啥时候|是谁|找谁|几天|多少钱?)[啊呀]?(?: |$)"
 )
 _NOT_ASKING = re.compile(
@@ -196,7 +196,8 @@ def shrugs(text: str) -> bool:
 
 
 _DECIDES = _pattern(
-    r"(?:we|team|they)(?:'ve| have| has)? (?:decided|agreed|chose|settled on)|^(?:decision|decided|agreed, then)"
+    r"(?:we|team|they)(?:'ve| have| has)? (?:decided|agreed|chose|settled on)"
+    r"|^(?:decision|decided|agreed(?:, then| today| that|(?=:)))"
     r"|(?:we(?:'re| are|'ll| will)?|let'?s|ok|okay) go(?:ing)? with|^going with|let'?s (?:ship|drop|move|switch|use)"
     r"|(?:is|are|was|been|got) (?:now )?(?:approved|rejected|signed|postponed|cancell?ed|on hold|rescheduled)"
     r"|(?:moved|moves|pushed|postponed|slips|slipped|delayed|rescheduled) (?:back )?(?:to|until) (?:the |next )?"
