@@ -26,7 +26,8 @@ from memroute.text.people import alias_of, aliases_of
 from memroute.text.tokens import Trait, split_sentences
 
 _CHARACTERS_READ = 2000  # of one message
-_FIRST_READ, _LAST_READ = 30, 50  # messages of one conversation
+_MOST_READ, _FEWEST_READ = 80, 20  # messages of one long conversation
+_READ_AT_ONCE = 1000  # messages; where the conversations have more together, fewer are read of each
 _OPENING_MESSAGES = 4
 _TITLE_WORDS, _QUESTION_WORDS = 2, 2  # of substance
 _FOLLOWING, _FOLLOWING_FOR = 60, DAY  # how far a channel is read for an answer that fell into another topic
@@ -156,7 +157,8 @@ class Transcript:
     def read(self, topics: Sequence[int], *, untitled: bool = False) -> list["Conversation"]:
         """These topics as conversations, in the same order. Those with no title are left out, unless `untitled`."""
         members = group_by_topic(self.reader.visible(messages.in_topics(self.reader.connection, topics)))
-        found = [Conversation(self, members[topic]) for topic in topics if topic in members]
+        limit = _FEWEST_READ if sum(map(len, members.values())) > _READ_AT_ONCE else _MOST_READ
+        found = [Conversation(self, members[topic], limit) for topic in topics if topic in members]
         self.prepare(message for conversation in found for message in conversation.read)
         return [conversation for conversation in found if untitled or conversation.title]
 
@@ -180,12 +182,14 @@ class Conversation:
 
     transcript: Transcript
     messages: list[StoredMessage]  # oldest first
+    limit: int  # how many of them are read
     _bodies: dict[int, str] = field(default_factory=dict)
 
     @cached_property
     def read(self) -> list[StoredMessage]:
         """The messages whose text is looked at. A long conversation is judged by its start and its end."""
-        return self.messages[:_FIRST_READ] + self.messages[_FIRST_READ:][-_LAST_READ:]
+        half = self.limit // 2
+        return self.messages[:half] + self.messages[half:][-half:]
 
     def body(self, message: StoredMessage) -> str:
         """Its own prose without the greeting, or the name of whom it addresses. Empty for noise."""
@@ -209,7 +213,7 @@ class Conversation:
     def title(self) -> Passage | None:
         """The first thing of substance that a person said, from that sentence to the end of its line."""
         for least in (_TITLE_WORDS, 1):
-            for message in (each for each in self.read[:_FIRST_READ] if not each.assistant):
+            for message in (each for each in self.read if not each.assistant):
                 if passage := self._from_first_sentence(message, least):
                     return passage
         return None
@@ -387,7 +391,8 @@ class Conversation:
         transcript = self.transcript
         if transcript.has_reaction(asked, _CHECK_MARKS + _VERDICTS):
             return False
-        if any(each.author != asked.author and not speech_acts.shrugs(self.body(each)) for each in self._later(asked)):
+        replies = (each for each in self.messages[self.messages.index(asked) :] if each.author != asked.author)
+        if any(each not in self.read or not speech_acts.shrugs(self.body(each)) for each in replies):
             return False
         following = transcript.after(asked)
         transcript.prepare(following)
