@@ -50,6 +50,7 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
         "erasure": lambda: _erase(services),
         "expiry": lambda: _expire(services),
         "reclaim": lambda: _reclaim(services),
+        "processes": services.processes.stop_idle,
         "upgrade": lambda: _upgrade(services),
     }
     if redis_worker := services.redis_worker:

@@ -20,7 +20,7 @@ from memroute.audience.rule import Audience
 from memroute.audience.scope_limits import ScopeLog, UsedScope, logging_scopes
 from memroute.errors import MemrouteError, NotFoundError, StorageError, describe_fault, stack_of
 from memroute.models import Notice, Result
-from memroute.priority import in_thread
+from memroute.priority import in_reader_thread, in_thread
 from memroute.services import Services
 from memroute.store import decisions, kv, messages, state
 
@@ -280,7 +280,7 @@ class MemberLists:
             if not repeatable:
                 raise NotFoundError("the change is made, but its result cites a channel that may not be shown here")
             for used in scopes.used.values():
-                needed = await in_thread(checks_needed, self._services(), used, None)
+                needed = await in_reader_thread(checks_needed, self._services(), used, None)
                 scopes.withheld.update(key for key, checks in needed.items() if progress.has_failed(checks))
             scopes.used.clear()
             scopes.counted.clear()
@@ -297,14 +297,14 @@ class MemberLists:
         if self._keepers or self._has_heartbeats:
             return True
         if version is None or version > self._looked_at_version:
-            self._has_heartbeats = bool(await in_thread(heartbeats, self._services()))
+            self._has_heartbeats = bool(await in_reader_thread(heartbeats, self._services()))
             self._looked_at_version = max(self._looked_at_version, version or 0)
         return self._has_heartbeats
 
     async def _holds(self, used: UsedScope, sources: Collection[str] | None, progress: _Progress) -> bool:
         if not used.scope or (sources is not None and set(sources) <= {used.channel}):
             return True
-        needed = await in_thread(checks_needed, self._services(), used, sources)
+        needed = await in_reader_thread(checks_needed, self._services(), used, sources)
         checks = set[Check]().union(*needed.values())
         new = {check for check in checks - progress.asked if check.channel not in progress.failed}
         progress.asked |= new
@@ -316,7 +316,7 @@ class MemberLists:
                 progress.failed.add(check.channel)
         if progress.has_failed(checks):
             return False
-        return not await in_thread(has_narrowed, self._services(), used, needed)
+        return not await in_reader_thread(has_narrowed, self._services(), used, needed)
 
     async def _confirm(self, checks: list[Check], deadline: float) -> Collection[Check]:
         """Those of one platform's checks that pass."""
@@ -324,13 +324,13 @@ class MemberLists:
         keeper, serving = self._keepers.get(platform), self._serving.get(platform)
         if keeper and serving and serving.get_loop() is asyncio.get_running_loop():
             return await _ask_keeper(keeper, checks, deadline)
-        heartbeat = (await in_thread(heartbeats, services)).get(platform)
+        heartbeat = (await in_reader_thread(heartbeats, services)).get(platform)
         if heartbeat and heartbeat.is_alive:
             return await _ask_other_process(services, checks, deadline)
         if keeper:
             return await _ask_keeper(keeper, checks, deadline)
         if heartbeat:
-            return await in_thread(declared_by_others, services, heartbeat, checks)
+            return await in_reader_thread(declared_by_others, services, heartbeat, checks)
         return checks  # no adapter has run for this platform, so the program that declares its channels is trusted
 
     async def _serve(self, keeper: ListKeeper) -> None:
@@ -343,7 +343,7 @@ class MemberLists:
                 try:
                     for id in [id for id, task in answering.items() if task.done()]:
                         answering.pop(id).result()
-                    for request in await in_thread(open_requests, services, keeper.name):
+                    for request in await in_reader_thread(open_requests, services, keeper.name):
                         if request.id not in answering:
                             answering[request.id] = asyncio.create_task(_answer(services, keeper, request))
                     if loop.time() > beat_at + HEARTBEAT_SECONDS:
@@ -388,14 +388,14 @@ async def _answer(services: Services, keeper: ListKeeper, request: CheckRequest)
 
 
 async def _ask_other_process(services: Services, checks: list[Check], deadline: float) -> set[Check]:
-    reported = await in_thread(reported_lately, services, checks)
+    reported = await in_reader_thread(reported_lately, services, checks)
     if not (rest := [check for check in checks if check not in reported]):
         return reported
     request = CheckRequest(id=secrets.token_hex(8), platform=rest[0].platform, checks=rest)
     try:
         async with asyncio.timeout_at(deadline):
             await in_thread(add_request, services, request)
-            while (confirmed := await in_thread(read_answer, services, request)) is None:
+            while (confirmed := await in_reader_thread(read_answer, services, request)) is None:
                 await asyncio.sleep(_ANSWER_SECONDS)
     except (StorageError, TimeoutError) as error:
         log.warning("the %s adapter did not answer: %s", request.platform, describe_fault(error) or "too slow")

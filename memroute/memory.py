@@ -2,7 +2,7 @@
 
 import asyncio
 import pkgutil
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sized
 from contextlib import ExitStack
 from functools import cache, partial
 from itertools import compress
@@ -20,7 +20,7 @@ from memroute.background import upkeep
 from memroute.errors import InvalidInputError, MemrouteError
 from memroute.member_lists import MemberLists, cited_channels
 from memroute.models import BackedUp, Exported, Imported, Notice, Progress, TokenRecord
-from memroute.priority import in_thread
+from memroute.priority import MOST_LIVE_EVENTS, Threads, in_bulk_thread, in_reader_thread, in_thread
 from memroute.router.prompt import CountTokens
 from memroute.services import LIBRARY, Services, no_progress, open_services
 from memroute.settings import Role, Settings, load_settings
@@ -151,7 +151,7 @@ class Memory(Operations):
 
     async def find_token(self, secret: str) -> TokenRecord | None:
         """The named token that has this secret, if there is one."""
-        return await self._run(find_token, secret)
+        return await self._run_in(in_reader_thread, find_token, secret)
 
     async def _call(
         self,
@@ -165,7 +165,9 @@ class Memory(Operations):
             arguments["actor"] = actor or self._actor
         if progress:
             arguments["progress"] = progress
-        run = partial(self._run, _implementation(operation.implementation), **arguments)
+        run = partial(
+            self._run_in, _threads_for(operation, arguments), _implementation(operation.implementation), **arguments
+        )
         if operation is OPERATIONS["notices"]:
             return await self._confirmed_notices(run)
         if not operation.is_query and "fact" in arguments:
@@ -177,8 +179,11 @@ class Memory(Operations):
         return result
 
     async def _run(self, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+        return await self._run_in(in_thread, function, *args, **kwargs)
+
+    async def _run_in(self, threads: Threads, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
         call = partial(function, self.services, *args, **kwargs)
-        return call() if self._runs_inline else await in_thread(call)
+        return call() if self._runs_inline else await threads(call)
 
     async def _confirm_facts_are_visible(self, arguments: dict[str, Any]) -> None:
         """A change to a fact cannot run twice, so the right to see the fact is confirmed before it."""
@@ -192,12 +197,20 @@ class Memory(Operations):
             due = await fetch()
 
         async def holds(notice: Notice) -> bool:
-            used, sources = await in_thread(member_lists.behind_notice, self.services, notice, scopes)
+            used, sources = await in_reader_thread(member_lists.behind_notice, self.services, notice, scopes)
             return await self.member_lists.holds(used, sources)
 
         if not due or not await self.member_lists.are_kept():
             return due
         return list(compress(due, await asyncio.gather(*map(holds, due))))
+
+
+def _threads_for(operation: Operation, arguments: dict[str, Any]) -> Threads:
+    if operation is OPERATIONS["ingest"]:
+        events = arguments["events"]
+        return in_thread if isinstance(events, Sized) and len(events) <= MOST_LIVE_EVENTS else in_bulk_thread
+    only_reads = (operation.is_query or operation.verb == "GET") and not operation.logs_reading
+    return in_reader_thread if only_reads else in_thread
 
 
 @cache

@@ -14,13 +14,28 @@ from typing import ParamSpec, TypeVar
 _LONGEST_PAUSE = 0.05
 _SHORTEST_RUN = 0.02  # after a full pause, so that a stream of urgent calls cannot starve the rest
 _IDLE_SECONDS = 0.05  # a shorter gap is only a busy caller between two calls
-_LONGEST_WAIT_FOR_IDLE = 2.0
+_LONGEST_WAIT_FOR_IDLE = 1.0
+MOST_LIVE_EVENTS = 50  # in one call; a larger batch is bulk work, such as an import
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The loop's own pool is so small that a few slow calls, such as ingests waiting to write, would stall every other.
-_THREADS = ThreadPoolExecutor(max_workers=64, thread_name_prefix="memroute-call")
+
+class Threads:
+    """A pool of threads to run blocking calls in, with the caller's context variables."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._executor = ThreadPoolExecutor(count, f"memroute-{name}")
+
+    async def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = partial(function, *args, **kwargs)
+        return await asyncio.get_running_loop().run_in_executor(self._executor, contextvars.copy_context().run, call)
+
+
+# Each kind of call has its own threads, so that calls which wait to write cannot hold up a read, nor an import a chat.
+in_thread = Threads(64, "call")
+in_reader_thread = Threads(64, "read")
+in_bulk_thread = Threads(4, "bulk")
 
 
 class PriorityClass:
@@ -64,19 +79,21 @@ class Priorities:
         self.answering = PriorityClass()
         self.ingesting = PriorityClass()
         self.events = Counter(accepted=0, duplicate=0, ignored=0)  # that this process has acknowledged
+        self.live_events = 0  # how many of the accepted ones came a few at a time, as chat does
         self._counting = threading.Lock()
 
     def count_events(self, offered: int, accepted: int, ignored: int) -> None:
         with self._counting:
             self.events.update(accepted=accepted, duplicate=offered - accepted - ignored, ignored=ignored)
+            self.live_events += accepted if offered <= MOST_LIVE_EVENTS else 0
 
-    def wait_for_idle(self) -> None:
-        """Wait until nothing is being answered or ingested, but not so long that background work starves."""
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is being answered or ingested."""
+        return self.answering.is_quiet and self.ingesting.is_quiet
+
+    def wait_for_idle(self, unless: Callable[[], bool]) -> None:
+        """Wait until the process is idle, but not so long that background work starves."""
         deadline = time.monotonic() + _LONGEST_WAIT_FOR_IDLE
-        while not (self.answering.is_quiet and self.ingesting.is_quiet) and time.monotonic() < deadline:
+        while not (self.is_idle or unless()) and time.monotonic() < deadline:
             time.sleep(_IDLE_SECONDS)
-
-
-async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    call = partial(function, *args, **kwargs)
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)

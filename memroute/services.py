@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -18,6 +18,7 @@ from memroute.coldstore import ColdStore, WrongColdStoreError
 from memroute.compaction.compactor import Compactor
 from memroute.compaction.segments import Segments
 from memroute.errors import InvalidInputError, StorageError, as_storage_error, needing_extra
+from memroute.events import Message
 from memroute.facts import outbox
 from memroute.facts.channel_groups import ChannelGroups
 from memroute.facts.recording import Recorder
@@ -27,16 +28,20 @@ from memroute.index.node_purge import NodeRegistry
 from memroute.ingest.apply import Applier
 from memroute.ingest.embeddings import EmbeddingWorker
 from memroute.ingest.erase import erase_expired
+from memroute.ingest.group_commit import GroupCommit
 from memroute.ingest.reply_sources import trace_replies
 from memroute.ingest.upgrade import read_outdated_blocks
 from memroute.llm import Llm
+from memroute.models import Ingested
 from memroute.priority import Priorities
+from memroute.processes import ProcessPool
 from memroute.router import decision_buffer
 from memroute.router.prompt import CountTokens
 from memroute.router.routing import Rewriter, Router
 from memroute.settings import Settings, load_settings
 from memroute.store import Connection, Database, audit, blocks, kv, state
 from memroute.store.state import State
+from memroute.text.analysis import warm_up
 
 if TYPE_CHECKING:
     from memroute.ingest.redis_stream import RedisWorker
@@ -51,6 +56,8 @@ LIBRARY = "library"  # the actor in the audit log where the caller names none
 # Key-value rows: that the cold store holds this store's id, and which version of which SQLite store was moved here.
 COLD_STORE_KEY, MOVED_FROM_KEY = "cold store", "moved from"
 
+LiveMessage = tuple[Message, bytes]  # with its JSON
+
 
 @dataclass
 class Services:
@@ -60,6 +67,7 @@ class Services:
     settings: Settings
     database: Database
     priorities: Priorities
+    processes: ProcessPool
     checker: AccessChecker
     cold: ColdStore
     index: Index
@@ -74,6 +82,7 @@ class Services:
     compactor: Compactor
     router: Router
     stopping: threading.Event
+    live_messages: GroupCommit[Sequence[LiveMessage], Ingested | None] = field(default_factory=GroupCommit)
     faults: dict[str, str] = field(default_factory=dict)  # what is going wrong in the background, by job
 
     @contextmanager
@@ -88,14 +97,23 @@ class Services:
         with self.database.write() as connection:
             yield connection
 
-    def save_decisions(self) -> None:
-        if self.router.decisions or self.router.usage:
-            with ExitStack() as until_committed, self.database.write() as connection:
+    @contextmanager
+    def write_with_decisions(self) -> Iterator[Connection]:
+        """As `write`, in one commit. After a rollback the decisions are held again, for a later write to save."""
+        with ExitStack() as until_committed, self.database.write() as connection:
+            if self.router.decisions:
                 # Taken under the write lock, so that no other writer can get ahead of these decisions.
                 held = until_committed.enter_context(self.router.decisions.taken())
                 trace_replies(connection, decision_buffer.save(connection, held))
+            if self.router.usage:
                 with self.directory(connection) as directory:
                     self.router.usage.save(connection, directory)
+            yield connection
+
+    def save_decisions(self) -> None:
+        if self.router.decisions or self.router.usage:
+            with self.write_with_decisions():
+                pass
 
 
 def has_memory(folder: Path) -> bool:
@@ -164,7 +182,8 @@ def open_services(
         if settings.webhook and not read_only:
             with database.write() as connection:
                 outbox.expect_webhook(connection)
-        applier = Applier(database, checker, cold, priorities, recorder, llm_reads=fact_reader is not None)
+        processes = ProcessPool(partial(_open_in_child, folder, settings))
+        applier = Applier(database, checker, cold, priorities, processes, recorder, llm_reads=fact_reader is not None)
         redis_worker = None
         if settings.stream:
             with needing_extra("cluster", "stream.url"):
@@ -176,6 +195,7 @@ def open_services(
             settings=settings,
             database=database,
             priorities=priorities,
+            processes=processes,
             checker=checker,
             cold=cold,
             index=index,
@@ -205,6 +225,11 @@ def open_services(
         read_outdated_blocks(database, cold, recorder)
         erase_expired(database)
         yield services
+
+
+def _open_in_child(folder: Path, settings: Settings) -> AbstractContextManager[Services]:
+    warm_up()
+    return open_services(folder, settings)
 
 
 def pair(database: Database, cold: ColdStore, *, is_remote: bool) -> None:

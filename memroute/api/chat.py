@@ -1,23 +1,32 @@
 """The two calls that a bot makes, and the explanation of the second."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memroute import clock
 from memroute.api.catchup import as_context
 from memroute.api.lookup import IdKind, looking_up
-from memroute.errors import NotFoundError
-from memroute.events import Delete, Edit, Event, Message, Regroup, parse_events
+from memroute.audience.scope_limits import ScopeLog, current_limits, limited_to_channels, logging_scopes
+from memroute.errors import NotFoundError, StorageError, describe_fault
+from memroute.events import EVENT, Delete, Edit, Event, Message, Regroup, parse_events
 from memroute.ingest import intake
 from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Ingested, checked
-from memroute.services import LIBRARY, Services
-from memroute.store import decisions
+from memroute.priority import MOST_LIVE_EVENTS
+from memroute.router.decision_buffer import BufferedDecision
+from memroute.services import LIBRARY, LiveMessage, Services
+from memroute.store import channels, decisions, stream
 from memroute.store.batches import in_batches
 
 if TYPE_CHECKING:
     from memroute.ingest.redis_stream import RedisWorker
 
+log = logging.getLogger(__name__)
+
+_MOST_LIVE_BYTES = 32_000  # in one call; longer texts would hold up the rest of their group
 MAX_EVENTS = 10_000  # in one transaction, and so in one HTTP request
 
 
@@ -35,11 +44,53 @@ def ingest(services: Services, events: Iterable[Event | Mapping[str, Any]], *, a
 def _here(services: Services, batch: Sequence[Event], actor: str) -> Ingested:
     if not batch:
         return Ingested.of(0, 0, 0)
+    if (said := _as_live(batch)) and (ingested := services.live_messages.run(said, partial(_apply_together, services))):
+        return ingested
     with services.write() as connection:
         taken = intake.take(connection, batch, actor)
     # Applying before acknowledging means that no context call ever waits for a backlog.
     services.applier.drain(taken.channels, taken.last)
     return Ingested.of(taken.offered, taken.accepted, taken.ignored)
+
+
+def _as_live(batch: Sequence[Event]) -> list[LiveMessage]:
+    """The batch's messages, if it holds a few short ones and nothing else."""
+    if len(batch) > MOST_LIVE_EVENTS:
+        return []
+    said = [(each, EVENT.dump_json(each, exclude_none=True)) for each in batch if isinstance(each, Message)]
+    return said if len(said) == len(batch) and sum(len(written) for _, written in said) <= _MOST_LIVE_BYTES else []
+
+
+def _apply_together(services: Services, batches: Sequence[Sequence[LiveMessage]]) -> list[Ingested | None]:
+    """Apply several callers' messages in one commit, without the stream. None leaves a batch to the stream."""
+    with services.database.read() as connection:
+        keys = channels.keys_of(connection, {message.channel for batch in batches for message, _ in batch})
+    numbers = count()
+    numbered = [
+        {next(numbers): each for each in batch} if all(message.channel in keys for message, _ in batch) else {}
+        for batch in batches
+    ]
+    arrived = {number: each for batch in numbered for number, each in batch.items()}
+    entries = [
+        intake.entry_for(message, keys[message.channel], intake.time_of(message), written)._replace(key=number)
+        for number, (message, written) in arrived.items()
+    ]
+    source = intake.Admission({number: message for number, (message, _) in arrived.items()})
+    try:
+        new = services.applier.apply_together(source, entries, services.write_with_decisions) if entries else set()
+    except StorageError:
+        raise
+    except Exception as error:  # the stream finds the message at fault, and sets it aside
+        log.warning("%d messages failed together, and go through the stream: %s", len(entries), describe_fault(error))
+        return [None] * len(batches)
+    if repeated := {entry.channel for entry in entries if entry.key not in new}:
+        with services.database.read() as connection:
+            last = stream.head(connection)
+        services.applier.drain(repeated, last)  # the first copy may still be waiting there
+    return [
+        Ingested.of(len(batch), len(new & batch.keys()), len(source.ignored & batch.keys())) if batch else None
+        for batch in numbered
+    ]
 
 
 def _over_redis(services: Services, redis_worker: "RedisWorker", batch: Sequence[Event], actor: str) -> Ingested:
@@ -83,9 +134,46 @@ def context(
     as_of: datetime | str | None = None,
 ) -> Context:
     request = checked(ContextRequest, channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
-    return as_context(services, request) or services.router.context(
-        services.database, services.priorities.answering, request
-    )
+    if report := as_context(services, request):
+        return report
+    with services.processes.turn() as child:
+        (patterns, scopes), models = current_limits(), len(services.embedding_worker.embedders)
+        if child and (routed := child.call(_route_in_child, request, patterns, scopes, models)):
+            return _adopt(services, routed, scopes)
+        return services.router.context(services.database, services.priorities.answering, request)
+
+
+class _Routed(NamedTuple):
+    """A context that a child process made, with all else that the call would have left behind in its parent."""
+
+    context: Context
+    scopes: ScopeLog | None
+    decisions: list[BufferedDecision]
+    shown: list[tuple[int, int, str | None]]
+    faults: dict[str, str]
+
+
+def _route_in_child(
+    services: Services, request: ContextRequest, patterns: Collection[str] | None, scopes: ScopeLog | None, models: int
+) -> _Routed:
+    services.embedding_worker.load_fetched(models)
+    router = services.router
+    router.faults.clear()
+    with limited_to_channels(patterns), logging_scopes(scopes):
+        context = router.context(services.database, services.priorities.answering, request)
+    with router.decisions.taken() as decided:
+        return _Routed(context, scopes, decided, list(router.usage.take()), router.faults)
+
+
+def _adopt(services: Services, routed: _Routed, scopes: ScopeLog | None) -> Context:
+    if scopes and routed.scopes:
+        vars(scopes).update(vars(routed.scopes))
+    for decision in routed.decisions:
+        services.router.decisions.note(decision)
+    for message, channel, asked_in in routed.shown:
+        services.router.usage.note([(message, channel)], asked_in)
+    services.router.faults.update(routed.faults)
+    return routed.context
 
 
 def explain(services: Services, decision: str) -> Explanation:

@@ -81,6 +81,11 @@ def logging_scopes(log: ScopeLog | None) -> Iterator[None]:
         _log.reset(before)
 
 
+def current_limits() -> tuple[Collection[str] | None, ScopeLog | None]:
+    """The arguments of `limited_to_channels` and `logging_scopes` that are in force, to hand to a child process."""
+    return _patterns.get(), _log.get()
+
+
 def note_counted(channels: Iterable[str]) -> None:
     """Have these channels' member lists confirmed too, since a count tells of them even where nothing is quoted."""
     if (log := _log.get()) is not None:

@@ -33,6 +33,12 @@ def serve(
             help="How long to go on taking calls after SIGTERM, for a load balancer to notice /readyz.",
         ),
     ] = 0,
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            envvar="MEMROUTE_PROCESSES", min=1, max=64, help="The most to run under load. Default: one a core, up to 4."
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
 ) -> None:
     """Serve the HTTP API, run the bot on each platform in the settings, and do the background work."""
@@ -43,12 +49,14 @@ def serve(
 
     from memroute.cli.logs import log, log_to_stderr
     from memroute.memory import Memory
+    from memroute.processes import usable_cores
     from memroute.server.node import serve as run
 
     log_to_stderr(as_json=as_json)
     _share_one_heap()
     try:
-        run_loop(run(Memory(data, roles=_roles(role or [])), host, port, drain_seconds=drain_seconds))
+        memory = Memory(data, roles=_roles(role or []))
+        run_loop(run(memory, host, port, drain_seconds=drain_seconds, processes=processes or usable_cores()))
     except (MemrouteError, OSError) as error:
         if not as_json:
             raise

@@ -64,6 +64,7 @@ async def import_history(
 ) -> None:
     """Load a history. Running it again adds nothing, and repairs what an older version stored."""
     from memroute.background import indexing
+    from memroute.processes import usable_cores
     from memroute.services import has_memory
     from memroute.settings import load_settings
     from memroute.transfer import history_import
@@ -72,7 +73,11 @@ async def import_history(
     if not has_memory(data):  # a mistaken path should leave no empty memory behind
         history_import.check_history(path, load_settings(data).timezone, order)
     with opened(data, create=into is None) as memory:
-        with indexing(memory.services), progress_bar("Importing") as progress:
+        with (
+            indexing(memory.services),
+            memory.services.processes.using(usable_cores()),
+            progress_bar("Importing") as progress,
+        ):
             result = await memory.import_history(
                 path,
                 into=into,

@@ -79,10 +79,14 @@ class UseCounter:
         with self._lock:
             self._times.update({(message, channel, asked_in) for message, channel in shown})
 
-    def save(self, connection: Connection, directory: Directory) -> None:
-        """Add the counts to the statements, and start counting afresh."""
+    def take(self) -> Counter[tuple[int, int, str | None]]:
+        """Empty the counter. Return how often each message, with its channel, was shown in each asking channel."""
         with self._lock:
             noted, self._times = self._times, Counter()
+        return noted
+
+    def save(self, connection: Connection, directory: Directory) -> None:
+        """Add the counts to the statements, and start counting afresh."""
         readers = cache(lambda channel: Audience(directory, directory.rooms_by_key[channel], None))
 
         @cache
@@ -93,7 +97,7 @@ class UseCounter:
             return room in readers(channel).room.with_former_ids or readers(channel).reach(room) != NOTHING
 
         times = Counter[int]()
-        for (message, channel, asked_in), count in noted.items():
+        for (message, channel, asked_in), count in self.take().items():
             if is_in_sight(channel, asked_in):
                 times[message] += count
         statements.note_uses(connection, times, clock.now())

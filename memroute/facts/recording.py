@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from memroute.audience.scope_limits import logging_scopes
 from memroute.audience.visibility import AccessChecker
 from memroute.facts import outbox
-from memroute.facts.claims import Utterance, is_same_value
+from memroute.facts.claims import FoundClaim, Utterance, is_same_value
 from memroute.facts.rule_reader import RuleReader, is_retracted_by, retraction_in
 from memroute.facts.statements import Draft, claim_of, digest, draft, draft_given
 from memroute.store import Connection, messages, notices, provenance, rulings, state, statements
@@ -23,7 +23,7 @@ Silenced = Collection[int] | None
 
 
 class Recorder:
-    """Reads messages with the default reader, inside the transaction that stores them."""
+    """Reads messages with the default reader, and stores what it finds."""
 
     def __init__(self, zone: ZoneInfo, checker: AccessChecker) -> None:
         self.zone, self._checker = zone, checker
@@ -37,14 +37,24 @@ class Recorder:
         silenced: Silenced = (),
     ) -> None:
         """`earlier` has the messages just before, which may have begun a role-play or asked for a translation."""
-        drafts = [
-            draft(address, found, StatementOrigin.READ) for found in RuleReader(self.zone, earlier).read(said, {})
-        ]
+        found = RuleReader(self.zone, earlier).read(said, {})
+        self.record(connection, address, said, found, list(filter(is_retraction, said)), silenced)
+
+    def record(
+        self,
+        connection: Connection,
+        address: str,
+        said: Sequence[Utterance],
+        found: Sequence[FoundClaim],
+        retractions: Sequence[Utterance],
+        silenced: Silenced = (),
+    ) -> None:
+        """The writing half of `read`, for a caller that has read the messages before its transaction began."""
+        drafts = [draft(address, each, StatementOrigin.READ) for each in found]
         drafts += [draft_given(address, message, message.given) for message in said if message.given]
         add(connection, drafts, silenced)
-        for message in said:
-            if not (message.assistant or message.given) and retraction_in(message.prose) is not None:
-                self._retract(connection, address, message, silenced)
+        for message in retractions:
+            self._retract(connection, address, message, silenced)
 
     def _retract(self, connection: Connection, address: str, message: Utterance, silenced: Silenced) -> None:
         """People take back only their own words. The retraction holds for those who may read its channel."""
@@ -70,6 +80,11 @@ class Recorder:
             )
             if rulings.add(connection, ruling) and _is_news(key, silenced):
                 outbox.announce(connection, [statement], "retracted", message.at)
+
+
+def is_retraction(message: Utterance) -> bool:
+    """Whether the message takes back something that its author said."""
+    return not (message.assistant or message.given) and retraction_in(message.prose) is not None
 
 
 def add(connection: Connection, drafts: Sequence[Draft], silenced: Silenced = ()) -> None:

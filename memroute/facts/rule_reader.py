@@ -141,13 +141,24 @@ class RuleReader:
     earlier: Sequence[Utterance] = ()  # the messages just before, which may have begun a role-play
 
     def read(self, messages: Sequence[Utterance], known: Mapping[int, Claim]) -> list[FoundClaim]:
-        """Few messages have the form of a fact, so only those are checked for signs that they are not meant."""
+        """The claims that these messages make, in order."""
+        return self.unless_framed(messages, list(map(self.claims_in, messages)))
+
+    def claims_in(self, message: Utterance) -> list[FoundClaim]:
+        """What the message states, taken by itself.
+
+        Few messages have the form of a fact, so only those are checked for signs that they are not meant.
+        """
+        claims = [] if message.assistant or message.given else list(islice(self._claims(message), _MOST_CLAIMS))
+        return claims if claims and _is_meant(_text_of(message)) else []
+
+    def unless_framed(self, messages: Sequence[Utterance], claims: Sequence[Sequence[FoundClaim]]) -> list[FoundClaim]:
+        """Each message's `claims_in`, except where the messages before it make it role-play or a text to work on."""
         found = list[FoundClaim]()
-        for place, message in enumerate(messages):
-            claims = [] if message.assistant or message.given else list(islice(self._claims(message), _MOST_CLAIMS))
-            if claims and _is_meant(_text_of(message)):
+        for place, (message, its) in enumerate(zip(messages, claims, strict=True)):
+            if its:
                 before = chain(map(messages.__getitem__, reversed(range(place))), reversed(self.earlier))
-                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK)) else claims
+                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK)) else its
         return found
 
     def _claims(self, message: Utterance) -> Iterator[FoundClaim]:

@@ -3,29 +3,28 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from memroute import clock, events
 from memroute.audience.visibility import AccessChecker
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.errors import StorageError, describe_fault, stack_of
-from memroute.facts.claims import Utterance
 from memroute.facts.recording import Recorder
-from memroute.facts.rule_reader import FRAME_LASTS
 from memroute.ingest.edits import bring_up_to_date, keep_edits, regroup
-from memroute.ingest.names import learn
+from memroute.ingest.prepare import Plan, Preparation, PreparedEntry, PreparedMessage, plan
 from memroute.ingest.reply_sources import trace_replies
-from memroute.priority import Priorities
+from memroute.priority import MOST_LIVE_EVENTS, Priorities
+from memroute.processes import ProcessPool
 from memroute.store import Connection, Database, blocks, extractions, messages, names, state, stream, vectors
-from memroute.text.analysis import MessageAnalysis, analyse_message
-from memroute.text.parts import Content, pack
+from memroute.store.batches import in_batches
 from memroute.text.tokens import Trait
-from memroute.topics.placement import Arrival, Placement, assign_blocks, move_message, place
-from memroute.topics.turn import Turn
+from memroute.topics.placement import assign_blocks, move_message
 
 log = logging.getLogger(__name__)
 
 BATCH = 500  # keeps each transaction short, so that an import does not starve a chat
+_READ_AT_ONCE = 2 * BATCH  # so that child processes can analyse one batch while another is stored
 _BATCH_BYTES = 1 << 20  # analysed text takes up to a hundred times its size
 _ATTEMPTS = 3
 _QUIET_BEFORE_THE_LLM_READS = 10 * clock.MINUTE  # so that a live block costs one call, not one a message
@@ -33,54 +32,7 @@ _SINGLE_EVENT_ERRORS = (DamagedSegmentError, EncryptionKeyError, ColdStoreAwayEr
 _WAITS_FOR_COLD_STORE = "it needs the cold store, and is applied as soon as that is back"
 
 
-class PreparedMessage(NamedTuple):
-    """A message from the stream, analysed before the write transaction starts."""
-
-    entry: stream.StreamEntry
-    message: events.Message
-    text: str  # with its files
-    markup: bytes | None
-    analysis: MessageAnalysis
-
-
-class Plan(NamedTuple):
-    """The topics chosen for one channel's new messages, worked out before the write transaction starts."""
-
-    said: Sequence[PreparedMessage]  # in order of time
-    turns: Sequence[Turn]  # one for each, placed
-    placement: Placement
-
-    def is_for(self, said: Sequence[PreparedMessage]) -> bool:
-        return {each.entry.key for each in said} == {each.entry.key for each in self.said}
-
-    def renumber(self, first_key: int) -> None:
-        """Shift the planned message keys to start at `first_key`, since other writers may have taken the
-        planned ones.
-        """
-        planned = self.turns[0].key
-        for turn in self.turns:
-            turn.key, turn.topic, turn.previous = (
-                key - planned + first_key if key >= planned else key for key in (turn.key, turn.topic, turn.previous)
-            )
-
-
-def plan(
-    connection: Connection,
-    said: Sequence[PreparedMessage],
-    first_key: int,
-    *,
-    is_pair: bool,
-    wait_if_busy: Callable[[], None],
-) -> Plan:
-    said = sorted(said, key=lambda each: each.entry.at)
-    turns = [
-        Turn(key, m.author, m.name or "", text, a.terms, a.traits, entry.at, m.role == "assistant", prose=a.prose)
-        for key, (entry, m, text, _, a) in enumerate(said, first_key)
-    ]
-    arrivals = [Arrival(turn, m.id, m.thread, m.reply_to) for turn, (_, m, *_) in zip(turns, said, strict=True)]
-    return Plan(
-        said, turns, place(connection, said[0].entry.channel, arrivals, is_pair=is_pair, wait_if_busy=wait_if_busy)
-    )
+Transaction = Callable[[], AbstractContextManager[Connection]]
 
 
 class EntryQueue(Protocol):
@@ -102,14 +54,6 @@ class _Table:
         return {entry.key}
 
 
-class _Job(NamedTuple):
-    """A stream entry with its parsed event."""
-
-    entry: stream.StreamEntry
-    event: events.Event
-    said: PreparedMessage | None  # if it is a message
-
-
 class Applier:
     """Turns stream entries into stored messages, topics, blocks, names and facts."""
 
@@ -119,26 +63,23 @@ class Applier:
         checker: AccessChecker,
         cold: ColdStore,
         priorities: Priorities,
+        processes: ProcessPool,
         recorder: Recorder,
         *,
         llm_reads: bool,
     ) -> None:
         self._recorder, self._llm_reads = recorder, llm_reads
-        self._database, self._checker, self._cold, self._wait_if_busy = (
-            database,
-            checker,
-            cold,
-            priorities.answering.wait_if_busy,
-        )
+        self._database, self._checker, self._cold = database, checker, cold
+        self._priorities, self._processes = priorities, processes
 
     def drain(self, channels: Collection[int], last: int) -> None:
         """Return once these channels have nothing waiting up to entry `last`."""
         is_more = bool(channels)
         while is_more:
             with self._database.read() as connection:
-                entries = stream.waiting(connection, channels, last, BATCH)
+                entries = stream.waiting(connection, channels, last, _READ_AT_ONCE)
             self.apply(_Table(), entries)
-            is_more = len(entries) == BATCH
+            is_more = len(entries) == _READ_AT_ONCE
 
     def drain_all(self, last: int | None = None) -> None:
         with self._database.read() as connection:
@@ -155,25 +96,42 @@ class Applier:
                 stream.requeue(connection, _WAITS_FOR_COLD_STORE)
             self.drain_all()
 
-    def apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry], attempt: int = 1) -> set[int]:
+    def apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry]) -> set[int]:
         """Apply each entry, or set it aside if it keeps failing.
 
         Return the keys of the entries claimed from `source`.
         """
+        is_bulk, is_worth_sharing = len(entries) > MOST_LIVE_EVENTS, len(entries) >= BATCH
+        preparation = Preparation(
+            self._recorder.zone,
+            self._priorities.answering.wait_if_busy if is_bulk else _no_pause,
+            self._processes,
+            entries if is_worth_sharing and _size(entries) <= _BATCH_BYTES else (),
+        )
+        return set[int]().union(*(self._apply_each(source, batch, preparation) for batch in in_batches(entries, BATCH)))
+
+    def apply_together(self, source: EntryQueue, entries: Sequence[stream.StreamEntry], write: Transaction) -> set[int]:
+        """Apply a few entries in one transaction of the caller's making, or raise and apply none."""
+        return self._apply(source, entries, Preparation(self._recorder.zone, _no_pause, self._processes), write)
+
+    def _apply_each(
+        self, source: EntryQueue, entries: Sequence[stream.StreamEntry], preparation: Preparation, attempt: int = 1
+    ) -> set[int]:
+        """A batch that is too large, or that fails, is split in two."""
         half = len(entries) // 2
-        if half and sum(len(entry.event) for entry in entries) > _BATCH_BYTES:
-            return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
-        try:
-            return self._apply(source, entries) if entries else set()
-        except Exception as error:
-            if isinstance(error, StorageError) and not isinstance(error, _SINGLE_EVENT_ERRORS):
-                raise  # every other event would fail too, so it waits on the stream
-            if half:
-                return self.apply(source, entries[:half]) | self.apply(source, entries[half:])
-            if attempt < _ATTEMPTS:
-                return self.apply(source, entries, attempt + 1)
-            cause = _WAITS_FOR_COLD_STORE if isinstance(error, ColdStoreAwayError) else describe_fault(error)
-            return self.set_aside(source, entries[0], cause, error)
+        if not half or _size(entries) <= _BATCH_BYTES:
+            try:
+                return self._apply(source, entries, preparation, self._database.write)
+            except Exception as error:
+                if isinstance(error, StorageError) and not isinstance(error, _SINGLE_EVENT_ERRORS):
+                    raise  # every other event would fail too, so it waits on the stream
+                if not half and attempt < _ATTEMPTS:
+                    return self._apply_each(source, entries, preparation, attempt + 1)
+                if not half:
+                    cause = _WAITS_FOR_COLD_STORE if isinstance(error, ColdStoreAwayError) else describe_fault(error)
+                    return self.set_aside(source, entries[0], cause, error)
+        first, second = (self._apply_each(source, part, preparation) for part in (entries[:half], entries[half:]))
+        return first | second
 
     def set_aside(
         self, source: EntryQueue, entry: stream.StreamEntry, cause: str, error: Exception | None = None
@@ -182,33 +140,33 @@ class Applier:
         with self._database.write() as connection:
             return source.set_aside(connection, entry, cause)
 
-    def _apply(self, source: EntryQueue, entries: Sequence[stream.StreamEntry]) -> set[int]:
-        jobs = list(map(self._read, entries))
+    def _apply(
+        self, source: EntryQueue, entries: Sequence[stream.StreamEntry], preparation: Preparation, write: Transaction
+    ) -> set[int]:
+        jobs = preparation.of(entries)
         with self._database.read() as connection:
-            planned_at, plans = state.read(connection).feed, self._plans(connection, _said_by_channel(jobs))
-        with self._database.write() as connection:
+            now = state.read(connection)
+            plans = self._plans(connection, now, _said_by_channel(jobs), preparation.pause)
+        with write() as connection:
             mine = source.claim(connection, entries)
             jobs = [job for job in jobs if job.entry.key in mine]
-            self._store(connection, jobs, self._current(connection, plans, planned_at, _said_by_channel(jobs)))
+            self._store(connection, jobs, self._current(connection, plans, now.feed, _said_by_channel(jobs)))
         return mine
 
-    def _read(self, entry: stream.StreamEntry) -> _Job:
-        self._wait_if_busy()
-        event = events.EVENT.validate_json(entry.event)
-        if not isinstance(event, events.Message):
-            return _Job(entry, event, None)
-        text, markup = pack(Content(event.text, event.parts, event.files or None))
-        analysis = analyse_message(text, markup, forwarded=event.forwarded)
-        return _Job(entry, event, PreparedMessage(entry, event, text, markup, analysis))
-
-    def _plans(self, connection: Connection, said: dict[int, list[PreparedMessage]]) -> dict[int, Plan]:
+    def _plans(
+        self,
+        connection: Connection,
+        now: state.State,
+        said: dict[int, list[PreparedMessage]],
+        pause: Callable[[], None],
+    ) -> dict[int, Plan]:
         if not said:
             return {}
-        with self._checker.directory(connection, state.read(connection).audience) as directory:
+        with self._checker.directory(connection, now.audience) as directory:
             pairs = {channel for channel in said if directory.is_pair(channel)}
         key = messages.next_key(connection)
         return {
-            channel: plan(connection, its, key, is_pair=channel in pairs, wait_if_busy=self._wait_if_busy)
+            channel: plan(connection, its, key, self._recorder.zone, is_pair=channel in pairs, pause=pause)
             for channel, its in said.items()
         }
 
@@ -216,11 +174,12 @@ class Applier:
         self, connection: Connection, plans: dict[int, Plan], planned_at: int, said: dict[int, list[PreparedMessage]]
     ) -> dict[int, Plan]:
         """Plan again for a channel that another writer has changed meanwhile, or some of whose entries were taken."""
-        changed = {block.channel for block in blocks.changed_since(connection, planned_at)}
+        now = state.read(connection)
+        changed = {b.channel for b in blocks.changed_since(connection, planned_at)} if now.feed > planned_at else ()
         stale = {channel: its for channel, its in said.items() if channel in changed or not plans[channel].is_for(its)}
-        return {channel: plans[channel] for channel in said} | self._plans(connection, stale)
+        return {channel: plans[channel] for channel in said} | self._plans(connection, now, stale, _no_pause)
 
-    def _store(self, connection: Connection, jobs: Sequence[_Job], plans: dict[int, Plan]) -> None:
+    def _store(self, connection: Connection, jobs: Sequence[PreparedEntry], plans: dict[int, Plan]) -> None:
         by_channel, touched = defaultdict(list), set[int]()
         for job in jobs:
             by_channel[job.entry.channel].append(job)
@@ -243,9 +202,9 @@ class Applier:
             trace_replies(connection, decisions)
 
     def _add_messages(self, connection: Connection, channel: int, planned: Plan) -> set[int]:
-        planned.renumber(messages.next_key(connection))
-        said, turns, (known, thread_roots) = planned
-        for root in thread_roots:
+        planned = planned.renumbered(messages.next_key(connection))
+        said, turns = planned.said, planned.turns
+        for root in planned.placement.thread_roots:
             move_message(connection, root, None)
         texts = [turn.text.encode() for turn in turns]
         homes = assign_blocks(connection, channel, turns, list(map(len, texts)))
@@ -277,26 +236,30 @@ class Applier:
         )
         messages.add(connection, rows)
         vectors.enqueue(connection, ((turn.at, turn.key) for turn in turns if turn.traits & Trait.SUBSTANCE.value))
-        speakers = {turn.key: (turn.author, turn.name) for turn in known if not turn.assistant}
-        tokens = [each.analysis.of_prose.tokens for each in said]
-        names.add(connection, learn(channel, turns, tokens, speakers))
-        self._read_facts(connection, channel, planned)
+        names.add(connection, planned.names)
+        self._add_facts(connection, planned)
         return set(homes)
 
-    def _read_facts(self, connection: Connection, channel: int, planned: Plan) -> None:
-        said, turns, (known, _) = planned
-        sent = {turn.key: each.message for turn, each in zip(turns, said, strict=True)}
-        earlier, new = [], []
-        for t in known:
-            heard = Utterance(t.key, channel, "", t.topic, t.at, t.author, t.name, t.prose, t.assistant)
-            if message := sent.get(t.key):
-                new.append(heard._replace(id=message.id, prose=t.text if message.fact else t.prose, given=message.fact))
-            elif turns[0].at - FRAME_LASTS < t.at <= turns[0].at:
-                earlier.append(heard)
-        self._recorder.read(connection, said[0].message.channel, earlier, new)
+    def _add_facts(self, connection: Connection, planned: Plan) -> None:
+        stored = {
+            each.message.id: each.utterance._replace(key=turn.key, topic=turn.topic)
+            for turn, each in zip(planned.turns, planned.said, strict=True)
+            if each.claims or each.is_retraction or each.message.fact
+        }
+        found = [claim._replace(cited=[stored[each.id] for each in claim.cited]) for claim in planned.claims]
+        retractions = [stored[each.message.id] for each in planned.said if each.is_retraction]
+        self._recorder.record(connection, planned.said[0].message.channel, list(stored.values()), found, retractions)
 
 
-def _said_by_channel(jobs: Iterable[_Job]) -> dict[int, list[PreparedMessage]]:
+def _no_pause() -> None:
+    """Live messages do not give way to context calls, since somebody is waiting for them too."""
+
+
+def _size(entries: Iterable[stream.StreamEntry]) -> int:
+    return sum(len(entry.event) for entry in entries)
+
+
+def _said_by_channel(jobs: Iterable[PreparedEntry]) -> dict[int, list[PreparedMessage]]:
     said = defaultdict(list)
     for job in jobs:
         if job.said:

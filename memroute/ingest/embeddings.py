@@ -4,14 +4,17 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
+from typing import NamedTuple
 
 from memroute.coldstore import ColdStore, DamagedSegmentError
 from memroute.originals import Texts
 from memroute.priority import Priorities
+from memroute.processes import usable_cores
 from memroute.settings import Settings
 from memroute.store import Connection, Database, blocks, messages, state, vectors
-from memroute.store.messages import StoredMessage
+from memroute.store.messages import StoredMessage, chronological
 from memroute.store.state import State
 from memroute.store.vectors import MAIN, MODELS, MULTILINGUAL, Vectors
 from memroute.text import embedding, languages, model_files
@@ -23,8 +26,9 @@ from memroute.text.tokens import Trait, tokenize
 
 log = logging.getLogger(__name__)
 
-_BATCH = 200
+_BATCH = 400
 _BATCH_SECONDS = 0.5
+_FEWEST_WHILE_BUSY = 10  # messages a step, beyond those that live traffic has just added
 _FETCH_AGAIN_SECONDS = 600
 _HURRY_SECONDS, _LOAD_SECONDS, _LOOK_AGAIN_SECONDS = 3, 10, 0.02
 # A few stray messages in other languages are not worth a download of 470 MB, or a second model for every question.
@@ -33,6 +37,15 @@ _TOO_FEW = "too few messages need a second model"
 _NOT_FETCHED = "the model has not been fetched yet"
 # The bot's replies are long and mostly restate; their openings say what they are about.
 _MOST_PASSAGES = {False: 12, True: 2}
+
+
+class _Read(NamedTuple):
+    """What the models found in one message."""
+
+    message: StoredMessage
+    vectors: Vectors  # with no data if it needs none
+    entities: set[str]
+    is_postponed: bool  # it is read again once the multilingual model is loaded
 
 
 class _Model:
@@ -52,6 +65,11 @@ class _Model:
         if dimensions and embedder.dimensions != dimensions:
             raise ModelError(f"{self.name} must have {dimensions} dimensions, as embeddings.model has")
         self.embedder, self.problem = embedder, None
+
+    def load_fetched(self) -> None:
+        """Load a model that may have been fetched since this process started."""
+        self.folder = model_files.local_model(self.name, self._revision)
+        self.load()
 
     def fetch_if_due(self, dimensions: int | None = None) -> None:
         is_idle = self._fetch is None or not self._fetch.is_alive()
@@ -77,6 +95,7 @@ class EmbeddingWorker:
         self._pipeline_names = settings.entities.pipelines
         self._pipelines = TrainedEntities(self._pipeline_names) if self._pipeline_names else None
         self._adopted: Sequence[Embedder] | None = None
+        self._live_events_read = 0
         self._main = self._multilingual = None
         self._is_multilingual_chosen = bool(settings.embeddings.multilingual)
         if (chosen := settings.embeddings).enabled:
@@ -99,6 +118,12 @@ class EmbeddingWorker:
         """The loaded embedders that match `stored`, the model names recorded by a store or an index."""
         pairs = zip(self.embedders, _model_names(stored), strict=False)
         return [embedder for embedder, _ in takewhile(lambda pair: pair[0].name == pair[1], pairs)]
+
+    def load_fetched(self, count: int) -> None:
+        """Load the first `count` models, which another process on this machine has fetched and is using."""
+        for model in (self._main, self._multilingual)[len(self.embedders) : count]:
+            if model:
+                model.load_fetched()
 
     def describe(self) -> str:
         main, other = self._main, self._multilingual
@@ -127,6 +152,12 @@ class EmbeddingWorker:
         self.fetch_if_due()
         if not (self.embedders or self._pipelines):
             return 0
+        with self._database.read() as connection:
+            has_work = bool(vectors.newest_waiting(connection, 1))
+        if has_work:
+            self._priorities.wait_for_idle(unless=lambda: self._due() >= _BATCH)
+        else:
+            self._live_events_read = self._priorities.live_events
         with self._lock.if_free() as has_lock:
             embedders = self.embedders
             return self._read_batch(embedders) if has_lock and self._adopt(embedders) else 0
@@ -211,42 +242,58 @@ class EmbeddingWorker:
         return True
 
     def _read_batch(self, embedders: Sequence[Embedder], urgent: Collection[int] | None = None) -> int:
+        """A busy process reads as many messages as live traffic adds, on one core. An idle one uses them all."""
+        due, is_idle = len(urgent) if urgent else self._due(), self._priorities.is_idle
         with self._database.read() as connection:
-            keys = vectors.newest_waiting(connection, _BATCH)
+            keys = vectors.newest_waiting(connection, _BATCH if is_idle or urgent else due)
             batch = messages.by_key(connection, [key for key in keys if urgent is None or key in urgent])
             batch.sort(key=lambda message: (message.at, message.key), reverse=True)
             texts = {message.key: self._text_of(connection, message) for message in batch}
             stored = vectors.of(connection, texts)
         hot = {message.key for message in batch if message.text is not None}  # a restored one needs full vectors again
         made = {key: each.model for key, each in stored.items() if not (each.are_signs and key in hot)}
-        deadline, done = time.monotonic() + _BATCH_SECONDS, dict[int, tuple[StoredMessage, Vectors, set[str]]]()
-        postponed = set[int]()
-        for message in batch:
-            if urgent is None:
-                self._priorities.wait_for_idle()
-            text = texts[message.key]
-            entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
-            model, data = MAIN if languages.is_english(text) else MULTILINGUAL, b""
-            if model == MULTILINGUAL and len(embedders) <= MULTILINGUAL:
-                model = MAIN  # until the multilingual model is loaded
-                postponed.add(message.key)
-            if embedders and made.get(message.key, -1) < model:
-                data = self._embed(embedders[model], text, message)
-            done[message.key] = message, Vectors(model, data), entities
-            if time.monotonic() > deadline:
-                break
-        if not done:
+        deadline, waiting = time.monotonic() + _BATCH_SECONDS, iter(list(enumerate(batch)))
+
+        def work() -> list[_Read]:
+            done = []
+            for place, message in waiting:  # the threads share this iterator
+                done.append(self._read(embedders, message, texts[message.key], made.get(message.key, -1)))
+                if time.monotonic() > deadline or (place + 1 >= due and not self._priorities.is_idle):
+                    break
+            return done
+
+        if not batch:
             return 0
+        threads = usable_cores() if is_idle and not self._pipelines else 1  # spaCy's pipelines are for one thread
+        with ThreadPoolExecutor(threads, "memroute-embeddings") as pool:
+            shares = [pool.submit(work) for _ in range(threads)]
+        done = {each.message.key: each for share in shares for each in share.result()}
+        self._live_events_read = min(self._live_events_read + len(done), self._priorities.live_events)
+        self._store(done)
+        return len(done)
+
+    def _due(self) -> int:
+        return min(self._priorities.live_events - self._live_events_read + _FEWEST_WHILE_BUSY, _BATCH)
+
+    def _read(self, embedders: Sequence[Embedder], message: StoredMessage, text: str, made_by: int) -> _Read:
+        """`made_by` is the model that made its present vectors, or -1."""
+        entities = self._pipelines.find(text) - set(message.terms.split()) if self._pipelines else set()
+        model = MAIN if languages.is_english(text) else MULTILINGUAL
+        if is_postponed := model == MULTILINGUAL and len(embedders) <= MULTILINGUAL:
+            model = MAIN
+        data = self._embed(embedders[model], text, message) if embedders and made_by < model else b""
+        return _Read(message, Vectors(model, data), entities, is_postponed)
+
+    def _store(self, done: dict[int, _Read]) -> None:
         with self._database.write() as connection:
             # One that was edited or erased meanwhile is passed over.
-            same = [done[m.key] for m in messages.by_key(connection, done) if m.terms == done[m.key][0].terms]
-            vectors.put(connection, {message.key: new for message, new, _ in same if new.data})
-            vectors.dequeue(connection, ((message.at, message.key) for message, _, _ in same))
-            vectors.postpone(connection, ((m.at, m.key) for m, _, _ in same if m.key in postponed))
-            named = [(message, [*message.terms.split(), *entities]) for message, _, entities in same if entities]
+            same = [done[m.key] for m in messages.by_key(connection, done) if m.terms == done[m.key].message.terms]
+            vectors.put(connection, {each.message.key: each.vectors for each in same if each.vectors.data})
+            vectors.dequeue(connection, (chronological(each.message) for each in same))
+            vectors.postpone(connection, (chronological(each.message) for each in same if each.is_postponed))
+            named = [(message, [*message.terms.split(), *entities]) for message, _, entities, _ in same if entities]
             messages.change(connection, ({"message": m.key, "terms": messages.pack_terms(terms)} for m, terms in named))
             blocks.refresh(connection, {message.block for message, _ in named})
-        return len(done)
 
     def _text_of(self, connection: Connection, message: StoredMessage) -> str:
         try:
@@ -261,7 +308,6 @@ class EmbeddingWorker:
         """One vector for each passage, in order; zeros for a passage not worth one."""
         data = []
         for passage in embedding.passages(text[:20_000])[: _MOST_PASSAGES[message.assistant]]:
-            self._priorities.answering.wait_if_busy()
             words = " ".join(passage)
             is_worth_it = any(token.traits & Trait.SUBSTANCE.value for token in tokenize(words))
             vector = embedder.embed(languages.simplify(words)) if is_worth_it else None

@@ -39,11 +39,11 @@ class TimedEvent(NamedTuple):
 
 
 class Admitted(NamedTuple):
-    """How many chat events were accepted or ignored, and which of them still have to be applied."""
+    """How many chat events were accepted, which were ignored, and which still have to be applied."""
 
     accepted: int
-    ignored: int
-    to_apply: list[int]  # positions in what was offered
+    ignored: list[int]  # positions in what was offered, as below
+    to_apply: list[int]
 
 
 def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeResult:
@@ -61,7 +61,7 @@ def take(connection: Connection, batch: Sequence[Event], actor: str) -> IntakeRe
             accepted += _record(connection, event, at, actor)
     admitted = admit(connection, chat, actor)
     new_reactions, ignored_reactions = _react(connection, reacted, keys)
-    accepted, ignored = accepted + admitted.accepted + new_reactions, admitted.ignored + ignored_reactions
+    accepted, ignored = accepted + admitted.accepted + new_reactions, len(admitted.ignored) + ignored_reactions
     new = [chat[position] for position in admitted.to_apply]
     stream.append(connection, (entry_for(*each, EVENT.dump_json(each.event, exclude_none=True)) for each in new))
     return IntakeResult(len(batch), accepted, ignored, {each.channel for each in chat}, stream.head(connection))
@@ -78,7 +78,34 @@ def admit(connection: Connection, chat: Sequence[TimedEvent], actor: str) -> Adm
     queued = stream.queued_messages(connection, {*(message.id for message in said), *named})
     shares = [_admit_to_channel(connection, share, cutoffs, queued, actor) for share in by_channel.values()]
     to_apply = [position for share in shares for position in share.to_apply]
-    return Admitted(sum(share.accepted for share in shares), sum(share.ignored for share in shares), to_apply)
+    ignored = [position for share in shares for position in share.ignored]
+    return Admitted(sum(share.accepted for share in shares), ignored, to_apply)
+
+
+class Admission:
+    """The `EntryQueue` for messages and edits that are not on the store's stream.
+
+    They are checked for repeats and erasures in the transaction that applies them.
+    """
+
+    def __init__(self, arrived: Mapping[int, events.Message | events.Edit]) -> None:
+        """`arrived` has each entry's event, by the entry's key."""
+        self._arrived = arrived
+        self.ignored: set[int] = set()
+
+    def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
+        """Return the keys of the entries that are new."""
+        dated = [TimedEvent(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
+        admitted = admit(connection, dated, "memroute")
+        self.ignored.update(entries[position].key for position in admitted.ignored)
+        return {entries[position].key for position in admitted.to_apply}
+
+    def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]:
+        """A dead letter moves to the store, where `retry` and erasure find it."""
+        if claimed := self.claim(connection, [entry]):
+            stream.append(connection, [entry])
+            stream.set_aside(connection, stream.head(connection), cause)
+        return claimed
 
 
 def cut_off_among(connection: Connection, batch: Sequence[Event]) -> set[tuple[str, str]]:
@@ -192,13 +219,13 @@ def _admit_to_channel(
     waiting = stream.queued_changes(connection, channel, changed)
     seen.update(digest_of(EVENT.validate_json(event), at) for at, event in waiting)
     unknown = _unknown_in_moves(connection, chat, queued)
-    accepted, ignored, to_apply = len(deleted), 0, []
+    accepted, ignored, to_apply = len(deleted), [], []
     for position, (event, _, at) in share.items():
         if isinstance(event, events.Delete):
             continue
         names_unknown_message = isinstance(event, events.Regroup) and not unknown.isdisjoint(_ids_in(event))
         if event.id in gone or event.id in refused or names_unknown_message:
-            ignored += 1
+            ignored.append(position)
             continue
         if isinstance(event, events.Message):
             is_new = event.id not in taken and (channel, event.id) not in queued

@@ -23,7 +23,7 @@ from memroute import events
 from memroute.errors import InvalidInputError, StorageError, as_storage_error
 from memroute.ingest import intake
 from memroute.ingest.apply import BATCH, Applier
-from memroute.store import Connection, Database, channels, messages, state, stream
+from memroute.store import Database, channels, messages, state
 from memroute.store.batches import in_batches
 
 PARTITIONS = 16  # nodes that disagreed on it would break order, so it is not a setting
@@ -276,7 +276,7 @@ class RedisWorker:
             intake.entry_for(event, keys[event.channel], delivery.at, delivery.event)._replace(key=delivery.number)
             for delivery, event in zip(deliveries, arrived.values(), strict=True)
         ]
-        source = _Admission(arrived)
+        source = intake.Admission(arrived)
         if deliveries[0].attempts >= _MOST_DEATHS:
             return self._applier.set_aside(source, entries[0], f"{_MOST_DEATHS} workers died while applying it")
         return self._applier.apply(source, entries)
@@ -301,25 +301,6 @@ class RedisWorker:
                 edited = taken[address] & {event.id for event in its if isinstance(event, events.Edit)}
                 gone[address] = messages.erased_ids(connection, channel, edited)
         return [e for e in said if e.id not in (gone if isinstance(e, events.Edit) else taken)[e.channel]]
-
-
-class _Admission:
-    """Entries from Redis are checked for repeats and erasures in the transaction that applies them."""
-
-    def __init__(self, arrived: dict[int, events.Message | events.Edit]) -> None:
-        self._arrived = arrived
-
-    def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
-        dated = [intake.TimedEvent(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
-        admitted = intake.admit(connection, dated, "memroute").to_apply
-        return {entries[position].key for position in admitted}
-
-    def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]:
-        """A dead letter moves to the store, where `retry` and erasure find it."""
-        if claimed := self.claim(connection, [entry]):
-            stream.append(connection, [entry])
-            stream.set_aside(connection, stream.head(connection), cause)
-        return claimed
 
 
 def _read(delivery: Delivery) -> events.Message | events.Edit:

@@ -53,10 +53,12 @@ async def serve(
     ready: Callable[[int], Awaitable[None]] | None = None,
     *,
     drain_seconds: float = 0,
+    processes: int = 1,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the calls in progress.
 
-    `ready` is called with the port at the start.
+    `ready` is called with the port at the start. Under load, child processes are started until there are `processes`
+    with this one.
     """
     has_api, settings = Role.API in memory.roles, memory.settings
     if has_api and settings.store and not settings.token:
@@ -79,7 +81,7 @@ async def serve(
             announcing = (
                 announced(memory.services.folder, host, port, settings.timezone.key) if has_api else nullcontext()
             )
-            with announcing as app.state.local_token:
+            with announcing as app.state.local_token, memory.services.processes.using(processes):
                 await server.serve([listener])
     log.info("stopped")
 

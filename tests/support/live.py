@@ -93,15 +93,15 @@ async def serving(data, handler=None, roles=tuple(Role), **settings):
 
 def fail_writing(monkeypatch, text, times=1):
     """The disk is full the first `times` that a message with this text is written. Returns the failures so far."""
-    take, failures = intake.take, []
+    admit, failures = intake.admit, []
 
-    def failing(connection, events, actor):
-        if len(failures) < times and any(getattr(event, "text", None) == text for event in events):
+    def failing(connection, chat, actor):
+        if len(failures) < times and any(getattr(each.event, "text", None) == text for each in chat):
             failures.append(text)
             raise StorageError("the disk is full")
-        return take(connection, events, actor)
+        return admit(connection, chat, actor)
 
-    monkeypatch.setattr(intake, "take", failing)
+    monkeypatch.setattr(intake, "admit", failing)
     return failures
 
 
