@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks import proxy, recall, replies, report, scale, speed, sweep, trade_offs, workers
+from benchmarks import proxy, recall, replies, report, scale, speed, sweep, trade_offs, traffic, workers
 from benchmarks.options import Options, Row
 from benchmarks.system import NAMES
 
@@ -14,6 +14,8 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "longmemeval": recall.longmemeval,
     "speed": speed.speed,
     "scale": scale.scale,
+    "traffic": traffic.traffic,
+    "soak": traffic.soak,
     "sweep": sweep.shapes,
     "sweep-kept": sweep.kept,
     "replies": replies.replies,
@@ -48,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--histories", type=_count, help="use at most so many histories of LoCoMo and of LongMemEval")
     add("--messages", type=_count, help="the size of the memory in timed parts, in place of each part's own")
     add("--keep", type=Path, help="a new folder in which `scale` leaves its memory, and `sweep-kept` finds it")
+    add("--minutes", type=_count, help="how long `soak` runs (default: 30)")
     return parser
 
 
@@ -60,7 +63,9 @@ def main() -> None:
     if not given.folder.is_dir():
         parser.error(f"{given.folder} is not a folder")
     given.out.mkdir(parents=True, exist_ok=True)
-    options = Options(given.folder, list(dict.fromkeys(given.systems)), given.histories, given.messages, given.keep)
+    options = Options(
+        given.folder, list(dict.fromkeys(given.systems)), given.histories, given.messages, given.keep, given.minutes
+    )
     for part in parts:
         print(f"\n## {part}\n", flush=True)
         started, rows = time.monotonic(), list[Row]()

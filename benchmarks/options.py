@@ -13,3 +13,4 @@ class Options(NamedTuple):
     histories: int | None
     messages: int | None
     keep: Path | None
+    minutes: int | None = None

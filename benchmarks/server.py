@@ -59,11 +59,13 @@ class Server:
         return int(now)
 
     def cpu_seconds(self) -> float:
-        used = psutil.Process(self.pid).cpu_times()
-        return float(used.user + used.system)
+        return float(sum(sum(process.cpu_times()[:4]) for process in self._processes()))
 
     def resident_megabytes(self) -> int:
-        return int(psutil.Process(self.pid).memory_info().rss) >> 20
+        return int(sum(process.memory_info().rss for process in self._processes())) >> 20
+
+    def _processes(self) -> list[psutil.Process]:
+        return [server := psutil.Process(self.pid), *server.children()]
 
 
 def command(name: str, data: Path, *more: object) -> list[str]:

@@ -19,7 +19,8 @@ def trace_replies(connection: Connection, decision_ids: Collection[str]) -> None
 
     Called both when a reply arrives and when a decision is saved, since either may come first.
     """
-    replies = messages.replies_to_decisions(connection, decision_ids)
+    if not (replies := messages.replies_to_decisions(connection, decision_ids)):
+        return
     wanted = {decision for _, decision, _ in replies}
     sources, askers = decisions.sources(connection, wanted), decisions.askers(connection, wanted)
     traced = {

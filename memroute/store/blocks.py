@@ -55,6 +55,7 @@ class Totals(NamedTuple):
 _c, _m = blocks.c, messages.c
 _ALL = select(blocks)
 _COMPACTED = _c.segment.is_not(None) | (_c.hot < _c.messages)
+_ADD = insert(blocks)
 _BY_KEY = _ALL.where(_c.key.in_(MANY)).order_by(_c.key)
 _NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
 _LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
@@ -98,7 +99,7 @@ def next_key_and_number(connection: Connection, channel: int) -> tuple[int, int]
 
 
 def add(connection: Connection, new: Iterable[Block]) -> None:
-    run_each(connection, insert(blocks), (block._asdict() for block in new))
+    run_each(connection, _ADD, (block._asdict() for block in new))
 
 
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:

@@ -25,6 +25,7 @@ _ADD_WASTE = text(
     "ON CONFLICT (name, part) DO UPDATE SET bytes = waste.bytes + excluded.bytes"
 )
 _NEXT_KEY = {table: select(func.coalesce(func.max(table.c.key), 0) + 1) for table in APPEND_ONLY}
+_ADD = {table: insert(table) for table in APPEND_ONLY}
 
 
 def add(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> range:
@@ -35,7 +36,7 @@ def add(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]])
     keys = range(first, first + len(rows))
     if (first - 1) // PARTITION_KEYS != keys[-1] // PARTITION_KEYS:
         dialect.add_partitions(connection, table, keys[-1])
-    run_each(connection, insert(table), ({**row, "key": key} for key, row in zip(keys, rows, strict=True)))
+    run_each(connection, _ADD[table], ({**row, "key": key} for key, row in zip(keys, rows, strict=True)))
     return keys
 
 

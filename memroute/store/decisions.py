@@ -30,6 +30,7 @@ class Decision(NamedTuple):
 
 _c = decisions.c
 _EXPLANATION = select(explanations.c.explanation).where(explanations.c.key == _c.explanation_key).scalar_subquery()
+_ADD = insert(decisions)
 
 
 def add(connection: Connection, made: Iterable[Decision]) -> None:
@@ -38,7 +39,7 @@ def add(connection: Connection, made: Iterable[Decision]) -> None:
     keys = iter(contents.add(connection, explanations, explained))
     for row in rows:
         row["explanation_key"] = None if row.pop("explanation") is None else next(keys)
-    run_each(connection, insert(decisions), rows)
+    run_each(connection, _ADD, rows)
 
 
 def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:

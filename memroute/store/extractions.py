@@ -21,6 +21,7 @@ class Job(NamedTuple):
 
 
 _c = extractions.c
+_REMOVE = delete(extractions).where(_c.block.in_(MANY))
 _ALL = select(*_c[Job._fields])
 
 
@@ -61,7 +62,7 @@ def latest(connection: Connection, state: str | None, limit: int) -> list[Job]:
 
 def outdate(connection: Connection, changed: Collection[int]) -> None:
     """These blocks changed while no LLM was configured, so they count as unread."""
-    run_for(connection, delete(extractions).where(_c.block.in_(MANY)), changed)
+    run_for(connection, _REMOVE, changed)
 
 
 def count_unread(connection: Connection) -> int:

@@ -55,6 +55,8 @@ _BY_KEY = _LIVE.where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
 _BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY)).order_by(_c.id)
 _IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS)).order_by(_c.block, _c.key)
 _IN_TOPICS = _ALL.where(_c.topic.in_(MANY)).order_by(_c.topic, _c.key)
+_UNTRACED_REPLIES = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
+_ADD = insert(messages)
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
 _ERASED_IDS = _TAKEN_IDS.where(_c.block.is_(None))
 _LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
@@ -114,7 +116,7 @@ def add(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
     text_keys = contents.add(connection, texts, [{"text": row.pop("text")} for row in rows])
     for row, annotation_key, text_key in zip(rows, annotation_keys, text_keys, strict=True):
         row["annotation_key"], row["text_key"] = annotation_key, text_key
-    run_each(connection, insert(messages), rows)
+    run_each(connection, _ADD, rows)
 
 
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
@@ -361,10 +363,8 @@ def replies_to_decisions(
     connection: Connection, decisions: Collection[str]
 ) -> list[tuple[StoredMessage, str, str | None]]:
     """Those that are not traced yet, each with its decision and the id that it answers."""
-    query = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
-    return [
-        (StoredMessage._make(row[:-2]), row.decision, row.reply_to) for row in rows_for(connection, query, decisions)
-    ]
+    rows = rows_for(connection, _UNTRACED_REPLIES, decisions)
+    return [(StoredMessage._make(row[:-2]), row.decision, row.reply_to) for row in rows]
 
 
 def _run(connection: Connection, query: Select[*tuple[Any, ...]], **parameters: Any) -> list[StoredMessage]:
