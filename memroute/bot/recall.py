@@ -130,10 +130,11 @@ class _Search:
 
     def __init__(self, services: Services, connection: Connection, request: PendingReply) -> None:
         self._services, self._request, self._router = services, request, services.router
-        self._now, self._texts = state.read(connection), Texts(connection, services.cold)
+        self._now = state.read(connection)
         # With no text in the request, the masker shows no password, whatever is asked.
         asked = ContextRequest(channel=request.channel, speaker=request.speaker, text="")
         self._reader = self._router.read_context(connection, self._now, asked)
+        self._texts = Texts(connection, services.cold, self._reader.visible)
 
     @cached_property
     def own(self) -> list[StoredMessage]:
@@ -194,10 +195,14 @@ class _Search:
         return bool(told) and (asked.isdisjoint(told) if asked else subject not in (NO_SUBJECT, "pet"))
 
     def _prose(self, message: StoredMessage) -> str:
+        if self._texts.correction(message) is not None:
+            return self._texts.prose(message)
         return prose_in(message, self._text(message))
 
     def _text(self, message: StoredMessage) -> str:
-        """Empty if its cold segment cannot be read, so that the other messages can still answer."""
+        """Its text or its correction. Empty if its cold segment cannot be read, so that others can still answer."""
+        if (points := self._texts.correction(message)) is not None:
+            return "\n".join(point.text for point in points)
         try:
             return self._texts.of(message)
         except StorageError as error:

@@ -53,6 +53,16 @@ async def test_it_quotes_only_what_answers_the_question(talk):
         assert quotes_in(await talk(answer, *rest)) == [answer]
 
 
+async def test_it_quotes_an_operators_correction_in_place_of_the_original(live, talk):
+    await talk("I live in Paris.", name="ann")
+    await live.memory.recompact("web:ann#1")
+    point, *_ = (await live.memory.audit("web:ann#1")).block.keypoints
+    await live.memory.correct_keypoint("web:ann#1", point.id, "I live in Porto.")
+    for question in ("Where do I live?", "what do you know about me?", "where were we?"):
+        reply = await talk(question, name="ann")
+        assert "Porto" in reply and "Paris" not in reply, question
+
+
 async def test_the_current_value_comes_first(talk):
     moved = await talk("I live in Paris.", "I moved to Berlin.", "Where do I live?")
     assert quotes_in(moved) == ["I moved to Berlin.", "I live in Paris."]
