@@ -26,7 +26,7 @@ from memroute.settings import LlmSettings
 if TYPE_CHECKING:
     import aiohttp
 
-Path = Literal["chat/completions", "models"]
+Path = Literal["chat/completions", "responses", "responses/input_tokens", "messages", "messages/count_tokens", "models"]
 
 _LONGEST_REPLY_BYTES = 4 << 20
 _LONGEST_HEADER = 1 << 16
@@ -161,6 +161,8 @@ class Llm:
         self._headers = [("content-type", "application/json")]
         if self._key and self._base.user is None:
             self._headers.append(("authorization", f"Bearer {self._key}"))
+        # Anthropic reads the key from this header, and some servers with its API still read only the other.
+        self.anthropic_headers = [("x-api-key", self._key)] if self._key else []
         self._host = f"{self._base.host}:{self._base.port}"
         # Looked up once: aiohttp's own `trust_env` enters a thread for every call.
         proxies = {} if urllib.request.proxy_bypass(self._host) else urllib.request.getproxies()

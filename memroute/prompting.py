@@ -9,7 +9,7 @@ ASSISTANT, ASSISTANTS_NAME = "memroute:assistant", "Assistant"
 _AFTER = "The message to answer:"
 
 
-def with_memory(conversation: str | Iterable[Mapping[str, Any]], memory: str) -> list[Any]:
+def with_memory(conversation: str | Iterable[Mapping[str, Any]], memory: str, text_type: str = "text") -> list[Any]:
     """A copy in which the last user turn starts with `memory`.
 
     In that position, chat text never gets the system role's authority, tool calls stay next to their results, and the
@@ -23,7 +23,9 @@ def with_memory(conversation: str | Iterable[Mapping[str, Any]], memory: str) ->
     for place, message in reversed(list(enumerate(messages))):
         if _role(message) == "user":
             opening, content = f"{memory}\n\n{_AFTER}\n", message.get("content") or ""
-            content = opening + content if isinstance(content, str) else [{"type": "text", "text": opening}, *content]
+            content = (
+                opening + content if isinstance(content, str) else [{"type": text_type, "text": opening}, *content]
+            )
             messages[place] = {**message, "content": content}
             return messages
     first = next((p for p, m in enumerate(messages) if _role(m) not in ("system", "developer")), len(messages))

@@ -18,7 +18,7 @@ from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation
 from memroute.priority import MOST_LIVE_EVENTS
 from memroute.router.decision_buffer import BufferedDecision
 from memroute.services import LIBRARY, LiveMessage, Services
-from memroute.store import channels, decisions, stream
+from memroute.store import channels, decisions, kv, stream
 from memroute.store.batches import in_batches
 
 if TYPE_CHECKING:
@@ -211,3 +211,4 @@ def tidy_decisions(services: Services) -> None:
     """Save this process's decisions, and drop those that have been kept long enough."""
     with services.write() as connection:
         decisions.expire(connection, clock.now() - round(services.settings.decisions.keep_days * clock.DAY))
+        kv.expire(connection)  # such as what the proxy noted of responses

@@ -28,10 +28,18 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
 # Parsed JSON can take thirty times its bytes, and each wrong value becomes an error object. So values are counted.
-_BULK_ROUTES = ("/v1/events", "/v1/chat/completions")
+_OPENAI_PROMPTS = ("/v1/chat/completions", "/v1/responses", "/v1/responses/input_tokens")
+_ANTHROPIC_PROMPTS = ("/v1/messages", "/v1/messages/count_tokens")
+_BULK_ROUTES = ("/v1/events", *_OPENAI_PROMPTS, *_ANTHROPIC_PROMPTS)
 _MOST_IN_BULK, _MOST_ELSEWHERE = (500_000, 4_000_000), (50_000, 50_000)  # objects, lists and fields; list entries
 _SCANNED_AT_ONCE = 1 << 16
-_OPENAI_ROUTES = ("/v1/chat/completions", "/v1/models")
+_ANTHROPIC_ERRORS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    504: "timeout_error",
+}
 
 
 @dataclass(frozen=True)
@@ -93,10 +101,28 @@ def bearer_token(headers: Headers) -> str:
     return secret.strip(" ") if scheme.lower() == "bearer" else ""
 
 
+def is_anthropic(scope: Scope) -> bool:
+    """Whether the request is in Anthropic's API. `GET /v1/messages` is memroute's own, and both vendors list models."""
+    if scope["path"].endswith("/v1/models"):
+        return "anthropic-version" in Headers(scope=scope)
+    return bool(scope["method"] == "POST" and scope["path"].endswith(_ANTHROPIC_PROMPTS))
+
+
+def openai_error(status: int, cause: str) -> dict[str, object]:
+    return {"error": {"message": cause, "type": "server_error" if status >= 500 else "invalid_request_error"}}
+
+
+def anthropic_error(status: int, cause: str) -> dict[str, object]:
+    kind = _ANTHROPIC_ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": cause}}
+
+
 def refusal(scope: Scope, status: int, cause: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     body: dict[str, object] = {"detail": cause}
-    if scope["path"].endswith(_OPENAI_ROUTES):  # their clients look for the cause here
-        body["error"] = {"message": cause, "type": "server_error" if status >= 500 else "invalid_request_error"}
+    if is_anthropic(scope):  # each vendor's clients look for the cause in a place of their own
+        body |= anthropic_error(status, cause)
+    elif scope["path"].endswith((*_OPENAI_PROMPTS, "/v1/models")):
+        body |= openai_error(status, cause)
     return JSONResponse(body, status, headers)
 
 
@@ -143,13 +169,15 @@ class Guard:
         if scope["type"] != "http" or not scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
+        secret = (is_anthropic(scope) and headers.get("x-api-key")) or bearer_token(headers)
         try:
-            caller = await self._caller(bearer_token(headers), getattr(scope["app"].state, "local_token", None))
+            caller = await self._caller(secret, getattr(scope["app"].state, "local_token", None))
         except StorageError as error:  # whoever asks is not known yet, and the cause may name a host
             log.error("%s", error)
             return await refusal(scope, 503, "the token cannot be checked now; send it again")(scope, receive, send)
         if caller is None:
-            cause = "send a valid token as `Authorization: Bearer TOKEN`"
+            header = "x-api-key:" if is_anthropic(scope) else "Authorization: Bearer"
+            cause = f"send a valid token as `{header} TOKEN`"
             return await refusal(scope, 401, cause, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return await refusal(scope, 413, _TOO_LARGE)(scope, receive, send)

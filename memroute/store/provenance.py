@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from memroute.store import decisions, dialect, tables
+from memroute.store import dialect, tables
 from memroute.store.batches import MANY, rows_for, run_each, run_for
 from memroute.store.tables import provenance
 
@@ -55,10 +55,3 @@ def remove(connection: Connection, kind: Kind, items: Collection[int]) -> None:
 def set_for_decision(connection: Connection, id: str, keys: Collection[int]) -> None:
     """Replace a decision's sources, and so those of later replies that name it."""
     connection.execute(_SET_SOURCES, {"decision": id, "sources": json.dumps(sorted(keys))})
-
-
-def add_to_decision(connection: Connection, id: str) -> bool:
-    """Add an unknown source to a decision, and so to later replies that name it. False if it is not in the store."""
-    if (known := decisions.sources(connection, [id]).get(id)) is not None:
-        connection.execute(_SET_SOURCES, {"decision": id, "sources": json.dumps([*known, UNKNOWN])})
-    return known is not None

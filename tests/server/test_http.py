@@ -29,6 +29,7 @@ READING = {
 # Each of these is tried outside its limits in test_limited_tokens.py.
 LIMITED_MAY = READING | {
     *(f"POST /v1/{route}" for route in ("events", "chat/completions", "digests/subscribe", "digests/unsubscribe")),
+    *(f"POST /v1/{route}" for route in ("responses", "responses/input_tokens", "messages", "messages/count_tokens")),
     *(f"POST /v1/facts/{route}" for route in ("remember", "improve", "forget", "pin")),
 }
 BOTS_MAY = LIMITED_MAY | {

@@ -9,10 +9,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memroute.server.proxy import Answer
+from memroute.server.proxy.formats import ChatAnswer
 from tests.support.chat import ask, everything_in, room, said
 from tests.support.command_line import run_json
-from tests.support.live import FakeServer, fail_writing, serving, until
+from tests.support.fake_upstream import Upstream, whole
+from tests.support.live import fail_writing, serving, until
 
 ANN, DM, NOTES, BOBS = "web:ann", "web:dm", "web:notes", "web:bobs"
 KEY, QUESTION = "the-upstreams-key", "When does Project Quillon ship?"
@@ -29,48 +30,12 @@ def assistant(content, **fields):
     return {"role": "assistant", "content": content, **fields}
 
 
-def whole(content, **fields):
-    choice = {"index": 0, "message": assistant(content, **fields), "finish_reason": "stop"}
-    return web.json_response({"id": "c", "choices": [choice], "vendor": {"cost": 1}}, headers={"x-request-id": "r1"})
-
-
 def event(delta=None, finish_reason=None, index=0, **fields):
     choices = [] if delta is None else [{"index": index, "delta": delta, "finish_reason": finish_reason}]
     return f"data: {json.dumps({'id': 'c', 'choices': choices, **fields}, ensure_ascii=False)}\n\n".encode()
 
 
 ENDING = [event({}, "stop"), event(usage={"total_tokens": 3}), b"data: [DONE]\n\n"]
-
-
-class Upstream(FakeServer):
-    """Answers with each of `script` in turn: a response, or the steps of a stream. Then it says "Noted"."""
-
-    def __init__(self):
-        self.script, self.bodies, self.headers, self.abandoned = [], [], [], False
-
-    async def handle(self, request):
-        if request.path == "/v1/models":
-            return web.json_response({"data": [{"id": "big"}]})
-        assert request.path == "/v1/chat/completions"
-        self.bodies.append(await request.json())
-        self.headers.append(request.headers)
-        reply = self.script.pop(0) if self.script else whole("Noted")
-        if not isinstance(reply, list):
-            return reply
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        try:
-            for step in reply:
-                if isinstance(step, asyncio.Event):
-                    await step.wait()
-                elif step == "break off":
-                    request.transport.close()
-                else:
-                    await stream.prepare(request)
-                    await stream.write(step)
-        except asyncio.CancelledError:
-            self.abandoned = True
-            raise
-        return stream
 
 
 @pytest.fixture
@@ -80,9 +45,8 @@ async def upstream():
 
 
 def proxying(data, upstream):
-    return serving(
-        data, token=OPERATOR, llm={"url": f"{upstream.url}/v1", "model": "m", "key": KEY, "extract_facts": False}
-    )
+    llm = {"url": f"{upstream.url}/v1", "model": "m", "key": KEY, "extract_facts": False, "rewrite_questions": False}
+    return serving(data, token=OPERATOR, llm=llm)
 
 
 @pytest.fixture
@@ -153,7 +117,7 @@ async def test_a_grant_carries_a_reply_only_if_the_client_vouches_for_its_own_pr
 
 
 async def test_a_reply_is_durable_when_it_is_sent_and_the_next_call_sees_it(bot, live, upstream, monkeypatch):
-    monkeypatch.setattr("memroute.server.proxy._HEAD_START_SECONDS", 1)
+    monkeypatch.setattr("memroute.server.proxy.recording._HEAD_START_SECONDS", 1)
     upstream.script = [whole("Quillon needs a narwhal")]
     await chat(bot, user(QUESTION))
     assert (await live.memory.status()).pending == 1
@@ -163,7 +127,7 @@ async def test_a_reply_is_durable_when_it_is_sent_and_the_next_call_sees_it(bot,
 
 
 async def test_the_last_reply_is_applied_before_the_server_stops(data, upstream, monkeypatch):
-    monkeypatch.setattr("memroute.server.proxy._HEAD_START_SECONDS", 0.5)
+    monkeypatch.setattr("memroute.server.proxy.recording._HEAD_START_SECONDS", 0.5)
     async with (
         proxying(data, upstream) as live,
         openai.AsyncOpenAI(base_url=f"{live.url}/v1", api_key=OPERATOR, default_headers=HERE) as bot,
@@ -413,7 +377,7 @@ async def test_a_bad_request_names_its_cause_and_goes_no_further(bot, live, upst
 @given(st.lists(st.text()), st.sampled_from([b"\n", b"\r\n"]), st.data())
 def test_an_answer_is_the_same_wherever_its_stream_is_cut(pieces, line_break, data):
     stream = b"".join([*(event({"content": piece}) for piece in pieces), *ENDING]).replace(b"\n", line_break)
-    cuts, answer = sorted(data.draw(st.sets(st.integers(0, len(stream))))), Answer()
+    cuts, answer = sorted(data.draw(st.sets(st.integers(0, len(stream))))), ChatAnswer()
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         answer.read_stream(stream[start:end])
 
