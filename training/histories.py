@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -24,6 +25,7 @@ HELD_OUT = (
     "en-logistics",
     "zh-school",
 )  # nothing is fitted to these; tests hold a floor under their recall
+FOLDS = 3
 SESSIONS_THINNED = 10  # of LongMemEval's sessions without an answer, only one in so many is embedded
 IRC_LOGS, IRC_HISTORIES = 48, 4
 BACKGROUND_CHANNELS, BACKGROUND_DAYS = 20, 45
@@ -69,6 +71,11 @@ class History:
     @property
     def channels(self) -> frozenset[str]:
         return frozenset(message["channel"] for message in self.messages)
+
+
+def fold_of(history: History) -> int:
+    digits = "".join(filter(str.isdigit, history.name))
+    return (int(digits) if digits else zlib.crc32(history.name.encode())) % FOLDS
 
 
 def _each(places: Sequence[Place]) -> tuple[frozenset[Place], ...]:
@@ -303,7 +310,8 @@ def memdaily(data: Path) -> Iterator[History]:
         yield history
 
 
-def read_all(data: Path) -> list[History]:
+def read_all(data: Path, leave_out: int | None = None) -> list[History]:
+    """With `leave_out`, the public sets' histories in that fold have no questions, so nothing is fitted to them."""
     own, rooms, teams, lives = list(chats()), list(irc(data)), list(gatemem(data)), list(lifebench(data))
     personal, pairs = list(longmemeval(data)), list(locomo(data))
     chance = random.Random(0)
@@ -316,7 +324,11 @@ def read_all(data: Path) -> list[History]:
         for host in (chance.choice(hosts), chance.choice([each for each in lives if each.source.endswith(language)])):
             asked = chance.choice([question for question in host.questions if not question.earlier])
             host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
-    return [*own, *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *memdaily(data)]
+    public = [*teams, *lives, *personal, *pairs, *memdaily(data)]
+    for history in public:
+        if fold_of(history) == leave_out:
+            history.questions = []
+    return [*own, *changes(own), *large, *rooms, *public]
 
 
 def _two_at_once(questions: Sequence[Question], chance: random.Random) -> list[Question]:

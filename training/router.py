@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 import math
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -15,7 +14,7 @@ from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from histories import CONSTANTS_ONLY, History, Question, read_all
+from histories import CONSTANTS_ONLY, FOLDS, History, Question, fold_of, read_all
 from network import Example, fit_correction, fit_network
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -23,8 +22,18 @@ from threadpoolctl import threadpool_limits
 
 from memroute import clock
 from memroute.api import chat, status
-from memroute.router import model as router_model
-from memroute.router.model import Floats, Intent, Linear, Network, RouterModel, Stage, as_rows, sigmoid, word_features
+from memroute.router.model import (
+    WEIGHTS_FILE,
+    Floats,
+    Intent,
+    Linear,
+    Network,
+    RouterModel,
+    Stage,
+    as_rows,
+    sigmoid,
+    word_features,
+)
 from memroute.router.packing import worth_loading
 from memroute.router.question import following, read_question
 from memroute.router.ranking import Ranking, rank
@@ -35,9 +44,7 @@ from memroute.store import state
 from memroute.text.analysis import analyse
 from memroute.text.tokens import Trait
 
-WEIGHTS_FILE = Path(router_model.__file__).with_name("weights.json")
 UTC = ZoneInfo("UTC")
-FOLDS = 3  # the report holds out the first
 # How much each source counts in all, and the budget that its questions are asked with.
 SOURCES = {
     "chats": (1.5, 400),
@@ -67,11 +74,6 @@ FINAL_CORRECTED = (
     "meaning, multilingual", "later word on the same names", "best for a word", "best for a rare word",
     "latest for a word", "same day as a match", "like a match in meaning", "size", "match against the best",
 )  # fmt: skip
-
-
-def fold_of(history: History) -> int:
-    digits = "".join(filter(str.isdigit, history.name))
-    return (int(digits) if digits else zlib.crc32(history.name.encode())) % FOLDS
 
 
 def fit_emphasis(histories: Sequence[History]) -> dict[str, float]:
@@ -262,14 +264,14 @@ def need_row(final: Stage, sample: Sample) -> dict[str, float]:
     return sample.need | {"a message fits it": math.log(float(sample.probabilities(final).max()) + 1e-3)}
 
 
-def save(model: RouterModel) -> None:
+def save(model: RouterModel, path: Path) -> None:
     def rounded(array: Floats) -> list:
         return array.astype(float).round(3).tolist()
 
     fields = (
         f"{json.dumps(k)}: {json.dumps(v, default=rounded, ensure_ascii=False)}" for k, v in asdict(model).items()
     )
-    WEIGHTS_FILE.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
+    path.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
 
 
 def word_models(histories: Sequence[History]) -> dict[int | None, RouterModel]:
@@ -318,8 +320,8 @@ def report(samples: Sequence[Sample], final: Stage, need: Linear) -> None:
         print(f"candidates given {said[band].mean():.3f} were wanted {was[band].mean():.3f} of the time")
 
 
-def main(data: Path, cache: Path | None = None) -> None:
-    histories = read_all(data)
+def main(data: Path, cache: Path | None = None, leave_out: int | None = None, out: Path = WEIGHTS_FILE) -> None:
+    histories = read_all(data, leave_out)
     models = word_models(histories)
     with threadpool_limits(1), TemporaryDirectory() as scratch:
         cache = cache or Path(scratch)
@@ -327,14 +329,21 @@ def main(data: Path, cache: Path | None = None) -> None:
         match = fit_match(first, samples)
         models = {fold: replace(model, match=match) for fold, model in models.items()}
         _, names, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)]))
-        print("On a third of the histories, after fitting the second pass and the need to the others:")
-        report([each for each in samples if not each.fold], *fit_final(names, [each for each in samples if each.fold]))
+        if leave_out is None:
+            print("On a third of the histories, after fitting the second pass and the need to the others:")
+            report(
+                [each for each in samples if not each.fold], *fit_final(names, [each for each in samples if each.fold])
+            )
         final, need = fit_final(names, samples)
-    save(replace(models[None], final=final, need=need))
+    save(replace(models[None], final=final, need=need), out)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, help="keep the memories here, so that the next fit embeds nothing")
+    parser.add_argument(
+        "--leave-out", type=int, choices=range(FOLDS), help="a fold of the public sets, for benchmarks/"
+    )
+    parser.add_argument("--out", type=Path, default=WEIGHTS_FILE, help="in place of the package's weights")
     main(**vars(parser.parse_args()))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Columns = dict[str, Floats | NDArray[np.bool_] | float]  # by feature: a value for each candidate, or one for all
 
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 _ROWS_AT_ONCE = 32  # for a larger product BLAS would wake its threads, which then spin
 
 
@@ -106,7 +107,7 @@ class RouterModel:
 @cache
 def default_model() -> RouterModel:
     """Load the weights that come with the package."""
-    data = orjson.loads(files(__package__).joinpath("weights.json").read_bytes())
+    data = orjson.loads(WEIGHTS_FILE.read_bytes())
 
     def network(features: list[str], bias: float, **arrays: list[Any]) -> Network:
         return Network(features, bias=bias, **{name: np.array(each, np.float32) for name, each in arrays.items()})
