@@ -342,8 +342,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, help="keep the memories here, so that the next fit embeds nothing")
-    parser.add_argument(
-        "--leave-out", type=int, choices=range(FOLDS), help="a fold of the public sets, for benchmarks/"
-    )
+    parser.add_argument("--leave-out", type=int, choices=range(FOLDS), help="fit without this fold of the public sets")
     parser.add_argument("--out", type=Path, default=WEIGHTS_FILE, help="in place of the package's weights")
     main(**vars(parser.parse_args()))
