@@ -94,7 +94,7 @@ def _plan(
     counts = Counter(message.channel for message in selection.all)
     addresses = channels.addresses_of(connection, counts)
     # The cut-offs tell one erasure of nothing from the next.
-    cutoffs = sorted(erasures.cutoffs_of(connection, subjects).items())
+    cutoffs = sorted(erasures.cutoffs_of(connection, [*subjects, *map(erasures.as_channel, subjects)]).items())
     selected = state.read(connection).store, kind, subjects, cutoffs, sorted(message.key for message in selection.all)
     coverage = Coverage(connection, counts)
     held = sum(bool(coverage.of(message.channel, message.author)) for message in selection.all)
@@ -161,7 +161,7 @@ def hide(
     if kind == "message":
         channel = channels.register(connection, subjects[:1])[subjects[0]]
         return remove_ids(connection, channel, subjects[0], subjects[1:], selection)
-    erasures.cut_off(connection, subjects, at)
+    erasures.cut_off(connection, subjects if kind == "person" else list(map(erasures.as_channel, subjects)), at)
     if kind == "person":
         return _hide_person(connection, subjects, selection)
     for address in subjects:

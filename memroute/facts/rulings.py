@@ -14,7 +14,7 @@ _CHANGES: dict[str, Change] = {"supersede": "superseded", "retract": "retracted"
 def record(connection: Connection, event: events.FactEvent, at: int, identity: bytes, actor: str) -> bool:
     """False for a repeat, and for what an erasure has taken. `identity` is the same for repeats of the event."""
     within = event.within if isinstance(event, events.Ruling) else None
-    cutoffs = erasures.cutoffs_of(connection, {*filter(None, (event.author, within or event.channel))})
+    cutoffs = erasures.cutoffs_of(connection, erasures.subjects_of(within or event.channel, event.author))
     if any(at <= cutoff for cutoff in cutoffs.values()):
         return False
     dated = events.EVENT.dump_json(event.model_copy(update={"at": clock.to_datetime(at)}), exclude_none=True)

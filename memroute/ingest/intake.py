@@ -73,7 +73,7 @@ def admit(connection: Connection, chat: Sequence[TimedEvent], actor: str) -> Adm
     for position, dated in enumerate(chat):
         by_channel[dated.channel][position] = dated
     said = [dated.event for dated in chat if isinstance(dated.event, events.Message)]
-    cutoffs = erasures.cutoffs_of(connection, {*(each.event.channel for each in chat), *(each.author for each in said)})
+    cutoffs = erasures.cutoffs_of(connection, {subject for dated in chat for subject in _subjects_of(dated.event)})
     named = {id for event, _, _ in chat if isinstance(event, events.Regroup) for id in _ids_in(event)}
     queued = stream.queued_messages(connection, {*(message.id for message in said), *named})
     shares = [_admit_to_channel(connection, share, cutoffs, queued, actor) for share in by_channel.values()]
@@ -259,7 +259,7 @@ def _ids_in(event: events.Regroup) -> set[str]:
 
 def _subjects_of(event: events.ChatEvent | events.Reaction) -> tuple[str, ...]:
     author = event.author if isinstance(event, events.Message | events.Reaction) else None
-    return (event.channel, author) if author else (event.channel,)
+    return erasures.subjects_of(event.channel, author)
 
 
 def _is_cut_off(event: events.ChatEvent | events.Reaction, at: int, cutoffs: dict[str, int]) -> bool:

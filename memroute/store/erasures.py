@@ -61,6 +61,16 @@ def finish(connection: Connection, ids: Collection[str], at: int) -> None:
     run_for(connection, update(erasures).where(_c.id.in_(MANY)).values(finished_at=at), ids)
 
 
+def as_channel(address: str) -> str:
+    """The subject of an erased channel's cutoff. A Telegram DM has its person's id, and their other chats must stay."""
+    return f"#{address}"
+
+
+def subjects_of(channel: str, author: str | None) -> tuple[str, ...]:
+    """The cutoffs that apply to an event. A bare id is a person, or a channel that was erased before format 3."""
+    return (channel, as_channel(channel), author) if author else (channel, as_channel(channel))
+
+
 def cut_off(connection: Connection, subjects: Collection[str], at: int) -> None:
     """From now on, refuse events of these people or channels that are dated `at` or earlier."""
     run_each(connection, dialect.insert_new(cutoffs), ({"subject": subject, "at": at} for subject in subjects))

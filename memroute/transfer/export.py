@@ -198,10 +198,9 @@ class ExportSnapshot:
         for wish in map(events.Subscription.model_validate_json, notices.subscription_events(self.connection)):
             if self.part.has_room(wish.channel):
                 yield wish
-        # Erase-before times come last. A Telegram DM has its person's id, so the time for one would also refuse the
-        # other's messages.
+        # Cutoffs come last, since one from an older format may stand for both a Telegram DM and its person.
         for subject, at in export_queries.all_cutoffs(self.connection):
-            if self.part.has_room(subject) or subject in self.part.person:
+            if self.part.has_room(subject.removeprefix("#")) or subject in self.part.person:
                 yield records.Cutoff(subject=subject, at=to_datetime(at))
         if self.part.is_everything:  # a person's export must not tell them of a hold
             yield from self._holds_and_retention()

@@ -251,3 +251,13 @@ async def test_a_delete_is_pending_until_an_open_memory_has_cleared_the_files(se
             await asyncio.sleep(0.02)
 
         assert traces(data, ["zanzibar"]) == set()
+
+
+async def test_erasing_a_dm_refuses_nothing_that_the_person_of_the_same_id_said_elsewhere(memory):
+    ann, group = "telegram:42", "telegram:-7"
+    await memory.ingest([said(ann, ann, "in the DM", id="1")])
+    await memory.erase(channel=ann)
+
+    taken = await memory.ingest([said(ann, ann, "older, in the DM", id="0"), said(group, ann, "in the group", id="2")])
+    assert (taken.accepted, taken.ignored) == (1, 1)
+    assert [message.text for message in (await memory.messages(group)).messages] == ["in the group"]

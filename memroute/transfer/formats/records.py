@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import (
+    MAX_ID_CHARACTERS,
     Address,
     Event,
     FactId,
@@ -63,7 +64,7 @@ class Cutoff(ExportRecord):
     """A person or channel was erased. Their messages from up to `at` are refused if they arrive again."""
 
     type: Literal["cutoff"] = "cutoff"
-    subject: Address
+    subject: Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS + 1)]  # a channel's starts with #
     at: Moment
 
 
