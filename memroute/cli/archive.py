@@ -178,8 +178,11 @@ async def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> Non
     """List the erasures, and whether each has finished."""
     async with reading(data) as memory:
         found = await memory.receipts()
-    rows = ((r.id, day(r.at), r.kind, _brief(r.subjects), r.messages, day(r.finished_at) or "not yet") for r in found)
-    emit(found, as_json, lambda _: table(("Receipt", "When", "Kind", "Of", "Messages", "Finished"), rows))
+    rows = (
+        (r.id, day(r.at), r.kind, _brief(r.subjects), r.messages, r.held, day(r.finished_at) or "not yet")
+        for r in found
+    )
+    emit(found, as_json, lambda _: table(("Receipt", "When", "Kind", "Of", "Messages", "Held", "Finished"), rows))
 
 
 @app.command(rich_help_panel=_PANEL)
