@@ -31,6 +31,7 @@ from memroute.errors import InvalidInputError, StorageError
 _PLAIN, _ENCRYPTED = ".jsonl.zst", ".jsonl.zst.enc"
 _FETCHERS = ThreadPoolExecutor(32, thread_name_prefix="memroute-cold-read")
 _NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{16}\.jsonl\.zst(?:\.enc)?(?:#\d+)?")
+_CHECKSUM_DIGITS = 32
 _OWNER = "memroute-store-id"
 
 
@@ -57,12 +58,12 @@ class Frame(NamedTuple):
     segment: str
     offset: int
     length: int
-    checksum: str  # SHA-256 of the stored bytes
+    checksum: str  # the start of the stored bytes' SHA-256, in hex; 0.2.0 kept all of it
 
     def check(self, stored: bytes) -> None:
         if len(stored) < self.length:
             raise DamagedSegmentError(self.segment, f"it is cut short, before byte {self.offset + self.length}")
-        if hashlib.sha256(stored).hexdigest() != self.checksum:
+        if _checksum(stored) != self.checksum[:_CHECKSUM_DIGITS]:
             raise DamagedSegmentError(self.segment, f"the block at byte {self.offset} fails its checksum")
 
 
@@ -164,7 +165,7 @@ class ColdStore:
             raise
         frames, offset = [], 0
         for piece in pieces:
-            frames.append(Frame(segment, offset, len(piece), hashlib.sha256(piece).hexdigest()))
+            frames.append(Frame(segment, offset, len(piece), _checksum(piece)))
             offset += len(piece)
         return frames
 
@@ -213,6 +214,10 @@ def _naming(segment: str) -> Iterator[None]:
         raise EncryptionKeyError(f"cold segment {segment}: {error}") from None
     except DamagedCiphertextError as error:
         raise DamagedSegmentError(segment, str(error)) from None
+
+
+def _checksum(stored: bytes) -> str:
+    return hashlib.sha256(stored).hexdigest()[:_CHECKSUM_DIGITS]
 
 
 def _checked(segment: str) -> str:

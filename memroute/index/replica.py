@@ -189,7 +189,7 @@ def _read_crc(path: Path) -> int:
 class Manifest(BaseModel):
     """Describes the committed index: what built it, how far it has followed the store, and its checksums."""
 
-    layout: Literal[3]  # an index from before this one is built again
+    layout: Literal[4]  # an index from before this one is built again
     store: str
     engine: str
     model: str
@@ -335,7 +335,7 @@ class Index:
             self._checksums.check(home, manifest.checksums.items())
             self._checksums.keep_only(home, manifest.checksums)
             # Vectors and an engine's JSON files are read only on opening, and a commit in progress replaces the latter.
-            self._mapped_files = cycle([f for f in manifest.checksums.items() if not f[0].endswith((".json", ".npy"))])
+            self._mapped_files = cycle([f for f in manifest.checksums.items() if not f[0].endswith((".json", ".npz"))])
             usual_length = (manifest.terms_written + 100) / (manifest.blocks_written + 1)
             parts, earlier = manifest.vector_parts, self._view.vectors if self._view else None
             nearby = VectorIndex(home / _VECTORS, parts, earlier) if parts and manifest.model else None
@@ -388,7 +388,7 @@ class Index:
 
     def _build(self, connection: Connection, now: State, advance: Callable[[int], None] = lambda _: None) -> None:
         manifest = Manifest(
-            layout=3,
+            layout=4,
             store=now.store,
             engine=self._engine_name,
             model=now.model,

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
 
 from memroute.clock import BEGINNING, END
 from memroute.files import write_durably
 from memroute.scope import Scope
-from memroute.store.vectors import MAIN, MODELS, PART_MESSAGES, Embedded
+from memroute.store.vectors import MAIN, MODELS, Embedded
 from memroute.text.embedding import Vector
 
 # Parts are searched in groups, since a thread must wait for the interpreter again after each call to faiss.
@@ -24,7 +25,7 @@ _RERANK_FACTOR = 5  # times the limit: how many of the nearest by their bits are
 
 
 def file_name(part: int, version: int) -> str:
-    return f"{part}-{version}.npy"
+    return f"{part}-{version}.npz"
 
 
 def write_part(path: Path, dimensions: int, embedded: Sequence[Embedded]) -> None:
@@ -36,15 +37,24 @@ def write_part(path: Path, dimensions: int, embedded: Sequence[Embedded]) -> Non
     full = np.frombuffer(b"".join(data[: len(hot)]), np.int8).reshape(-1, dimensions)
     packed = np.frombuffer(b"".join(data[len(hot) :]), np.uint8).reshape(-1, width)
     passages = np.fromiter(map(len, data), np.intp) // np.repeat([dimensions, width], [len(hot), len(cold)])
-    rows = np.zeros(passages.sum(), [("offset", "<u2"), ("slot", "<u4"), ("at", "<i8"), ("bits", "u1", (width,))])
-    rows["offset"] = np.repeat(np.array(messages) % PART_MESSAGES, passages)
-    rows["slot"] = np.repeat(np.array(channels) * len(MODELS) + np.array(models), passages)
-    rows["at"] = np.repeat(times, passages)
-    rows["bits"] = np.vstack([np.packbits(full > 0, axis=1), packed])
-    rows = rows[rows["bits"].any(axis=1)]
+    slots = np.array(channels, np.int64) * len(MODELS) + np.array(models, np.int64)
+    about = np.repeat(np.array([messages, slots, times], np.int64), passages, axis=1)
+    bits = np.vstack([np.packbits(full > 0, axis=1), packed])
+    order = np.argsort(about[0], kind="stable")
+    order = order[bits.any(axis=1)[order]]
+    # Neighbours have close keys and times and mostly one channel, so their differences compress to a few bytes.
+    steps = zstandard.compress(np.diff(about[:, order], prepend=0).astype("<i8").tobytes())
     content = io.BytesIO()
-    np.save(content, rows[np.argsort(rows["offset"], kind="stable")])
+    np.savez(content, steps=np.frombuffer(steps, np.uint8), bits=bits[order])
     write_durably(path, content.getvalue())
+
+
+def _read_part(path: Path) -> tuple[NDArray[Any], ...]:
+    """The message key, slot, time and bits of each row."""
+    with np.load(path) as part:
+        steps = np.frombuffer(zstandard.decompress(part["steps"].tobytes()), "<i8")
+        messages, slots, times = steps.reshape(3, -1).cumsum(axis=1)
+        return messages, slots.astype(np.int32), times, part["bits"]
 
 
 class VectorIndex:
@@ -52,11 +62,11 @@ class VectorIndex:
 
     def __init__(self, folder: Path, versions: Mapping[int, int], earlier: "VectorIndex | None" = None) -> None:
         """`versions` has the version of each part. What has not changed is taken over from `earlier`."""
-        grouped = defaultdict[int, list[tuple[int, Path]]](list)
+        grouped = defaultdict[int, list[Path]](list)
         for part, version in sorted(versions.items()):
-            grouped[part // _PARTS_IN_A_GROUP].append((part, folder / file_name(part, version)))
+            grouped[part // _PARTS_IN_A_GROUP].append(folder / file_name(part, version))
         known = earlier._groups if earlier else {}
-        self._groups: dict[tuple[tuple[int, Path], ...], _Group] = {
+        self._groups: dict[tuple[Path, ...], _Group] = {
             files: known.get(files) or _Group(files) for files in map(tuple, grouped.values())
         }
         slots = {slot for group in self._groups.values() for slot in group.distinct_slots.tolist()}
@@ -104,16 +114,10 @@ class _Readable:
 class _Group:
     """The rows of several parts, in one faiss index."""
 
-    def __init__(self, files: Sequence[tuple[int, Path]]) -> None:
+    def __init__(self, files: Sequence[Path]) -> None:
         import faiss  # slow to import, and not needed without vectors
 
-        parts = {part: np.load(path) for part, path in files}
-        self.slots, self.times, bits = (
-            np.concatenate([rows[field] for rows in parts.values()]) for field in ("slot", "at", "bits")
-        )
-        self._messages = np.concatenate(
-            [rows["offset"].astype(np.int64) + part * PART_MESSAGES for part, rows in parts.items()]
-        )
+        self._messages, self.slots, self.times, bits = map(np.concatenate, zip(*map(_read_part, files), strict=True))
         self.distinct_slots = np.flatnonzero(np.bincount(self.slots))
         self.first_at, self.last_at = self.times.min(initial=END), self.times.max(initial=BEGINNING)
         self._index = faiss.IndexBinaryFlat(8 * bits.shape[1])

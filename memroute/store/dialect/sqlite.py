@@ -33,6 +33,7 @@ _SCRUB_STEP_SECONDS = 0.2  # after which a scrub lets writers in, as soon as its
 _POLL_SECONDS = 0.1  # as long as another process sleeps between its tries for the write lock
 _CAN_SHRINK = "auto_vacuum = INCREMENTAL"
 _WORTH_A_REWRITE = 0.05  # a table's share of all the waste
+_CHANGED_BY_COMPACTION = {tables.messages, tables.blocks, tables.keypoints, tables.provenance}
 _PAGES_RELEASED_AT_ONCE = 5000
 _SCHEMA = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND type != 'trigger' AND sql NOT NULL ORDER BY type DESC"
 _TRIGGERS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND type = 'trigger'"
@@ -108,7 +109,7 @@ class Sqlite(Backend):
             return
         chosen = {table for table, size in wasted.items() if size >= _WORTH_A_REWRITE * total}
         # Compaction also leaves gaps in the pages of the tables that it updates.
-        self._rewrite_tables(chosen | ({tables.messages, tables.blocks} if tables.texts in chosen else set()))
+        self._rewrite_tables(chosen | (_CHANGED_BY_COMPACTION if tables.texts in chosen else set()))
         if can_shrink:
             while self._release_free_pages():
                 time.sleep(_POLL_SECONDS)
