@@ -41,7 +41,7 @@ def write_part(path: Path, dimensions: int, embedded: Sequence[Embedded]) -> Non
     about = np.repeat(np.array([messages, slots, times], np.int64), passages, axis=1)
     bits = np.vstack([np.packbits(full > 0, axis=1), packed])
     order = np.argsort(about[0], kind="stable")
-    order = order[bits.any(axis=1)[order]]
+    order = order[bits[order].any(axis=1)]
     # Neighbours have close keys and times and mostly one channel, so their differences compress to a few bytes.
     steps = zstandard.compress(np.diff(about[:, order], prepend=0).astype("<i8").tobytes())
     content = io.BytesIO()
