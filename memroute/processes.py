@@ -30,6 +30,7 @@ LogLine = tuple[str, int, str]  # the logger's name, the level and the message
 _MOST_CORES = 4  # unless the operator asks for more; each process takes memory
 _CALLS_AT_ONCE = 2  # for each child, so that its next call is waiting when it finishes one
 _LONGEST_WAIT_SECONDS = 0.5  # for a turn, since the calls ahead may be waiting for an LLM or the cold store
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # more than a call keeps alive, so that few calls meet a collection
 _IDLE_SECONDS, _START_AGAIN_SECONDS, _STOP_SECONDS = 600, 60, 5
 # Ctrl-C reaches the whole process group, but it is for the parent to stop its children.
 _CHILD_PROGRAM = (
@@ -41,6 +42,12 @@ def usable_cores() -> int:
     """How many cores to keep busy by default."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(cores or 1, _MOST_CORES)
+
+
+def tune_garbage_collector() -> None:
+    """For a process of memroute's own, once it has started. The library leaves its host's collector alone."""
+    gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 class Child:
@@ -226,7 +233,7 @@ def serve_parent() -> None:
         opener, _ = pickle.load(sys.stdin.buffer)
         try:
             with opener() as opened:
-                gc.freeze()
+                tune_garbage_collector()
                 _reply(replies, True, collector)
                 while True:
                     function, args = pickle.load(sys.stdin.buffer)

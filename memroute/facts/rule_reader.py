@@ -5,9 +5,10 @@ patterns in `english` and `chinese`.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -154,11 +155,11 @@ class RuleReader:
 
     def unless_framed(self, messages: Sequence[Utterance], claims: Sequence[Sequence[FoundClaim]]) -> list[FoundClaim]:
         """Each message's `claims_in`, except where the messages before it make it role-play or a text to work on."""
-        found = list[FoundClaim]()
+        found, begins_role_play = list[FoundClaim](), cache(_begins_role_play)
         for place, (message, its) in enumerate(zip(messages, claims, strict=True)):
             if its:
                 before = chain(map(messages.__getitem__, reversed(range(place))), reversed(self.earlier))
-                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK)) else its
+                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK), begins_role_play) else its
         return found
 
     def _claims(self, message: Utterance) -> Iterator[FoundClaim]:
@@ -237,12 +238,18 @@ def _is_meant(text: str) -> bool:
     return not (_ROLE_PLAY.search(text) or _TASK.search(text) or _NOT_MEANT.search(text))
 
 
-def _is_framed(message: Utterance, before: Iterable[Utterance]) -> bool:
+def _is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play: Callable[[str], bool]) -> bool:
     """Whether its author has lately begun a role-play, or has just asked for work on a text that is yet to come."""
-    recent = takewhile(lambda each: each.at > message.at - FRAME_LASTS, before)
-    own = [_text_of(each) for each in recent if each.author == message.author]
-    task = _TASK.search(own[0]) if own else None
-    return any(map(_ROLE_PLAY.search, own)) or bool(task and not re.search(r"[:\n.。]\s*\w", own[0][task.end() :]))
+    since = message.at - FRAME_LASTS
+    own = [each for each in takewhile(lambda each: each.at > since, before) if each.author == message.author]
+    last = _text_of(own[0]) if own else ""
+    if (task := _TASK.search(last)) and not re.search(r"[:\n.。]\s*\w", last[task.end() :]):
+        return True
+    return any(begins_role_play(each.prose) for each in own)
+
+
+def _begins_role_play(prose: str) -> bool:
+    return bool(_ROLE_PLAY.search(_simplified(prose[:_MOST_CHARACTERS])))
 
 
 def start_of(phrase: str, sentence: str, at: int, zone: ZoneInfo) -> int:

@@ -1,7 +1,6 @@
 """Runs the server process: it listens, publishes its address, and drains when it is asked to stop."""
 
 import asyncio
-import gc
 import logging
 import signal
 import socket
@@ -14,6 +13,7 @@ from fastapi import FastAPI
 from memroute.api.tokens import TOKEN_FILE
 from memroute.errors import InvalidInputError
 from memroute.memory import Memory
+from memroute.processes import tune_garbage_collector
 from memroute.server.address import announced, url_of
 from memroute.server.app import create_app
 from memroute.settings import Role
@@ -76,7 +76,7 @@ async def serve(
             _greet(memory, url_of(host, port))
             if ready:
                 await ready(port)
-            gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
+            tune_garbage_collector()
             # Commands need the API, so only a node with that role publishes its address.
             announcing = (
                 announced(memory.services.folder, host, port, settings.timezone.key) if has_api else nullcontext()

@@ -1,6 +1,7 @@
 """What people and things are called, and in which channel that was learned."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Text, bindparam, cast, delete, exists, func, literal, select
@@ -107,6 +108,7 @@ def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]])
     run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))
 
 
+@cache
 def _anywhere(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     """Each name once, however many channels know it."""
     query = query.with_only_columns(_c.alias, _c.target, literal(EVERYWHERE), _c.kind, _c.label, _c.source).distinct()

@@ -50,6 +50,8 @@ _VERSION = regex.compile(r"v(\d+(?:\.\d+){0,3})|(\d+(?:\.\d+){2})")
 _ORDINAL = regex.compile(r"(\d+)(?:st|nd|rd|th)")
 _LONGEST_CHUNK = 200  # spaCy's affix patterns take quadratic time in a run without spaces
 _LONGEST_TERM = 64
+# For each cache of words. Everyday words fit, and the rest are seldom seen twice, so more would only take memory.
+WORDS_CACHED = 15_000
 _spacy_lock = threading.Lock()
 
 
@@ -94,7 +96,7 @@ def _tokenizer() -> tuple["Tokenizer", frozenset[str]]:
     return bare, frozenset(english.tokenizer_exceptions)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=WORDS_CACHED)
 def _spaced(chunk: str) -> tuple[Token, ...]:
     """spaCy splits each run between spaces on its own, so a run's tokens can be remembered."""
     if address := _URL.search(chunk):
@@ -116,7 +118,7 @@ def _url(address: str) -> Token:
     return Token(address, address, terms, int(Trait.SUBSTANCE), "")
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=WORDS_CACHED)
 def _word(text: str) -> Token:
     lower = text.casefold()
     terms = _terms(lower)
@@ -175,7 +177,7 @@ def _is_grammar(pair: str) -> bool:
     return "的" in pair or "了" in pair or (pair[0] in lexicon.FUNCTION_WORDS and pair[1] in lexicon.FUNCTION_WORDS)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=WORDS_CACHED)
 def _chinese_word(word: str, tag: str) -> Token:
     terms: tuple[str, ...] = ()
     if word not in lexicon.FUNCTION_WORDS:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
+from memroute.text.tokens import WORDS_CACHED
 from memroute.topics.turn import CUES, WINDOW, Floats, Opening, Turn, cues_of, mentions_of
 
 Integers = NDArray[np.intp]
@@ -220,7 +221,7 @@ def _terms_of_name(name: str) -> list[str]:
     return analyse(name).terms
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=WORDS_CACHED)
 def _worth(term: str) -> tuple[float, float]:
     """What the term counts for when two turns share it, and as content of one."""
     # Most pairs of Chinese characters are missing from the word list because they are no words, not rare ones.

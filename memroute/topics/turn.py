@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from memroute.text import lexicon
 from memroute.text.people import alias_of, aliases_of
-from memroute.text.tokens import Trait, normalise
+from memroute.text.tokens import WORDS_CACHED, Trait, normalise
 
 WINDOW = 100  # how many earlier turns of the channel a decision rests on
 
@@ -181,6 +181,6 @@ def mentions_of(readings: Sequence[Opening], names: Sequence[str]) -> Floats:
     return mentions
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=WORDS_CACHED)
 def _is_uncommon(word: str) -> bool:
     return word not in lexicon.FUNCTION_WORDS and lexicon.rarity(lexicon.stem(word)) >= _UNCOMMON

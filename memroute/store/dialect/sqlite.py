@@ -24,7 +24,7 @@ _PRAGMAS = (
     "synchronous = FULL",  # an acknowledged event survives a power cut
     "secure_delete = ON",
     "temp_store = MEMORY",  # no text in files outside the data folder
-    "cache_size = -16000",
+    "cache_size = -8000",
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 33554432",
 )
@@ -52,7 +52,7 @@ class Sqlite(Backend):
             poolclass=QueuePool,
             isolation_level="AUTOCOMMIT",  # the driver would begin transactions late, and never for reads
             hide_parameters=True,  # errors hold no message text
-            pool_size=4,
+            pool_size=8,  # opening a connection costs more than most calls
             max_overflow=-1,
             pool_use_lifo=True,  # the connection used last has the warmest cache
         )
