@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint weights
+.PHONY: demo test lint docs weights
 
 demo: .venv/.installed
 	$(BIN)/memroute demo
@@ -14,6 +14,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
 
 weights: .venv/.installed-dev
 	$(BIN)/pip install --quiet --constraint constraints.txt torch scikit-learn

@@ -1,4 +1,4 @@
-"""Measures memroute beside its peers, at scale, and under other defaults. docs/benchmarks.md has the method."""
+"""Measures memroute beside its peers, at scale, and under other defaults. benchmarks/README.md has the method."""
 
 import argparse
 import time

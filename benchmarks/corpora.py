@@ -38,7 +38,7 @@ def find(folder: Path, pattern: str) -> Path:
     """The first match in the folder or below it, nearest first."""
     found = sorted(folder.rglob(pattern), key=lambda path: (len(path.parts), path))
     if not found:
-        raise SystemExit(f"{folder} holds no {pattern}; docs/benchmarks.md lists the files")
+        raise SystemExit(f"{folder} holds no {pattern}; benchmarks/README.md lists the files")
     return found[0]
 
 

@@ -1,4 +1,7 @@
-"""Settings, from one TOML file and the environment. The environment wins. docs/settings.md lists them all."""
+"""Settings, from one TOML file and the environment. The environment wins.
+
+`make docs` copies the docstrings of the sections and their fields to docs/settings.md.
+"""
 
 import os
 import re
@@ -39,18 +42,23 @@ class _Section(BaseModel):
 
 
 class IndexSettings(_Section):
-    """`[index]`: the full-text search engine. `whoosh` needs the extra of that name."""
+    """`[index]`: the keyword search engine."""
 
     engine: Literal["tantivy", "whoosh"] = "tantivy"
+    """`whoosh` is much slower, and needs the extra of that name as well as Tantivy. A change rebuilds the index."""
 
 
 class EmbeddingSettings(_Section):
-    """`[embeddings]`: the local models for search by meaning. Set `enabled = false` to search by words only."""
+    """`[embeddings]`: the local models for matching by meaning."""
 
     enabled: bool = True
+    """`false` matches by words only, and downloads nothing."""
     model: str = DEFAULT_MODEL
+    """A model on Hugging Face, or a folder."""
     revision: str | None = None
-    multilingual: str | None = None  # empty for none; if not set, the default model's companion
+    """The revision to fetch of a model that you name."""
+    multilingual: str | None = None
+    """The model for messages that are not in English. The default model brings its own, and `""` means none."""
 
     @property
     def multilingual_model(self) -> str:
@@ -61,27 +69,28 @@ class EmbeddingSettings(_Section):
 
 
 class EntitySettings(_Section):
-    """`[entities]`: installed spaCy pipelines that help to find names, such as `en_core_web_sm`."""
+    """`[entities]`: help with finding names."""
 
     pipelines: tuple[str, ...] = ()
+    """Installed spaCy pipelines to run in the background, such as `en_core_web_sm`."""
 
 
 class DecisionSettings(_Section):
-    """`[decisions]`: for how many days the explanation of each context is kept."""
+    """`[decisions]`: the record of each context."""
 
     keep_days: Annotated[float, Field(gt=0, le=3650)] = 7
+    """How many days an explanation is kept."""
 
 
 class CompactionSettings(_Section):
-    """`[compaction]`: when old messages are reduced to key points and moved to the cold store.
-
-    `schedule` is a crontab line, or `off`. A block is due once it is `after_days` old, or has `after_messages` newer
-    messages in its channel.
-    """
+    """`[compaction]`: when old messages are reduced to key points and moved to the cold store."""
 
     schedule: str = "*/15 * * * *"
+    """A crontab line in `timezone`, with weekdays by name, or `off`."""
     after_days: Annotated[float, Field(ge=0, le=36500)] = 30
+    """A block is due once its last message is this many days old."""
     after_messages: Annotated[int, Field(ge=1)] = 10_000
+    """A block is also due once its channel has this many newer hot messages."""
 
 
 def _shaped(pattern: str, expected: str) -> AfterValidator:
@@ -114,35 +123,39 @@ _Origin = Annotated[
 
 
 class LlmSettings(_Section):
-    """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy.
-
-    Set `extract_facts = false` to keep it from reading the chat for facts.
-    Set `rewrite_questions = false` to keep it from rewording questions that match the history only weakly.
-    """
+    """`[llm]`: an optional OpenAI-compatible endpoint, for answers, key points, facts and the proxy."""
 
     url: _Url
+    """The base URL, such as `https://api.openai.com/v1`."""
     model: Annotated[str, Field(min_length=1)]
+    """The model's name."""
     key: SecretStr | None = None
+    """The API key, if the endpoint needs one."""
     extract_facts: bool = True
+    """Whether the LLM reads new messages for facts."""
     rewrite_questions: bool = True
+    """Whether the LLM rewords a question that matches the history only weakly."""
 
 
 class StoreSettings(_Section):
     """`[store]`: keep the store in PostgreSQL, and not in the data folder's SQLite file."""
 
     url: Annotated[_Secret, _shaped(r"postgres(ql)?://\S*", "a URL such as postgresql://user:password@host/memroute")]
+    """A libpq URL, such as `postgresql://user:password@host/memroute`."""
 
 
 class StreamSettings(_Section):
     """`[stream]`: pass incoming events to the workers through Redis."""
 
     url: Annotated[_Secret, _shaped(r"(rediss?|unix)://\S+", "a URL such as redis://:password@host:6379/0")]
+    """A URL such as `redis://:password@host:6379/0`."""
 
 
 class ColdSettings(_Section):
     """`[cold]`: keep compacted originals in S3, and not in the data folder. The keys come from `AWS_*` variables."""
 
     url: Annotated[str, _shaped(r"s3://[^\s/@]+(/\S*)?", "a URL such as s3://bucket/prefix")]
+    """A URL such as `s3://bucket/prefix`."""
 
 
 class Role(StrEnum):
@@ -155,23 +168,27 @@ class Role(StrEnum):
 
 
 class WebhookSettings(_Section):
-    """`[webhook]`: the URL that notices of changed facts are posted to, and the secret that signs them."""
+    """`[webhook]`: post a notice of each changed fact to your own server."""
 
     url: Annotated[str, _shaped(r"https?://\S+", "a URL")]
+    """Where to post it."""
     secret: Annotated[SecretStr, Field(min_length=16)]
+    """The key that signs it, of 16 characters or more."""
 
 
 class BotSettings(_Section):
-    """`[bot]`: the built-in bot's instructions, context budget in tokens, and hourly limits.
-
-    Set `replies = false` to record chats without answering.
-    """
+    """`[bot]`: the built-in bot."""
 
     replies: bool = True
+    """`false` only records chats, with no answers, commands or notices."""
     instructions: str = "You are a helpful assistant in a chat. Answer briefly, in the language of the question."
+    """The start of the LLM's system prompt."""
     budget: Annotated[int, Field(ge=100, le=200_000)] = 1000
+    """The most tokens of context for each answer."""
     replies_per_person_hour: Annotated[int, Field(ge=1)] = 60
+    """The most answers an hour for one person. Linked accounts count together."""
     replies_per_hour: Annotated[int, Field(ge=1)] = 2000
+    """The most answers an hour for everyone together."""
 
 
 class PlatformSettings(_Section):
@@ -185,26 +202,36 @@ class PlatformSettings(_Section):
 
 
 class TelegramSettings(PlatformSettings):
-    """`[telegram]`: run a Telegram bot. It polls for updates unless `webhook_url` is set."""
+    """`[telegram]`: run a Telegram bot."""
 
     adapter = "TelegramAdapter"
     questions: ClassVar = {"token": "Telegram: the bot's token, from @BotFather"}
 
     token: Annotated[_Secret, _shaped(r"\d+:[\w-]+", "the token from @BotFather, such as 123456:ABC-def")]
+    """The bot's token, from @BotFather."""
     webhook_url: _Url | None = None
+    """This server's public HTTPS address, to receive updates at `/hooks/telegram`. Without it, the bot polls."""
     api_url: _Url = "https://api.telegram.org"
+    """The Bot API server, if you run your own."""
 
 
 class SlackWorkspaceSettings(_Section):
     """One Slack workspace. Set `app_token` for Socket Mode, or `signing_secret` for HTTP events."""
 
     bot_token: Annotated[_Secret, _shaped(r"xoxb-[\w-]+", "the Bot User OAuth Token, which starts with xoxb-")]
+    """The Bot User OAuth Token, which starts with `xoxb-`."""
     app_token: Annotated[_Secret, _shaped(r"xapp-[\w-]+", "an app-level token, which starts with xapp-")] | None = None
+    """An app-level token for Socket Mode, which starts with `xapp-`."""
     signing_secret: _Secret | None = None
+    """In place of `app_token`, to receive HTTP events at `/hooks/slack`."""
     team_id: str | None = None
+    """The workspace to serve. Only an org-wide Enterprise Grid token needs it."""
     join_public_channels: bool = False
+    """Whether to join every public channel that is not shared with another workspace."""
     backfill_days: Annotated[float, Field(ge=0, le=10_000)] = 90
+    """How many days of history to fetch from a channel that is new to the bot."""
     api_url: _Url = "https://slack.com/api"
+    """The API's address, which differs on GovSlack."""
 
     @model_validator(mode="after")
     def _can_receive(self) -> Self:
@@ -214,7 +241,7 @@ class SlackWorkspaceSettings(_Section):
 
 
 class SlackSettings(PlatformSettings, SlackWorkspaceSettings):
-    """`[slack]`: run a Slack app in one workspace, and in one more for each `[slack.workspaces.NAME]`."""
+    """`[slack]`: run a Slack app."""
 
     adapter = "SlackAdapter"
     questions: ClassVar = {
@@ -225,25 +252,26 @@ class SlackSettings(PlatformSettings, SlackWorkspaceSettings):
     }
 
     workspaces: dict[Annotated[str, _shaped(r"[\w-]+", "a name such as acme")], SlackWorkspaceSettings] = {}
+    """More workspaces, each as `[slack.workspaces.NAME]` with the keys above."""
 
 
 class WebChatSettings(PlatformSettings):
-    """`[webchat]`: serve a chat page at `/chat/`.
-
-    `secret` signs visitors' tokens, `origins` lists the sites that may embed the page, and `guests` admits visitors who
-    have no token.
-    """
+    """`[webchat]`: serve a chat page at `/chat/`."""
 
     adapter = "WebChat"
 
     secret: Annotated[_Secret, _shaped(r".{32,}", "at least 32 characters")]
+    """The key that signs visitors' tokens, of 32 characters or more. Keep it on your servers."""
     origins: tuple[_Origin, ...] = ()
+    """The sites that may embed the page, such as `["https://shop.example"]`."""
     guests: bool = False
+    """Whether to admit visitors who have no token."""
     title: str = "Assistant"
+    """The page's heading."""
 
 
 class WeChatSettings(PlatformSettings):
-    """`[wechat]`: run a WeChat Official Account in safe mode. Copy the values from the account's developer settings."""
+    """`[wechat]`: run a WeChat Official Account in safe mode."""
 
     adapter = "WeChatAdapter"
     questions: ClassVar = {
@@ -254,10 +282,15 @@ class WeChatSettings(PlatformSettings):
     }
 
     app_id: str
+    """The AppID."""
     app_secret: _Secret
+    """The AppSecret."""
     token: _Secret
+    """The Token of the account's server settings."""
     aes_key: Annotated[_Secret, _shaped(r"[A-Za-z0-9+/]{43}", "the EncodingAESKey, of 43 characters")]
+    """The EncodingAESKey, of 43 characters."""
     api_url: _Url = "https://api.weixin.qq.com"
+    """The API's address, or that of a proxy with a fixed IP address."""
 
 
 class DiscordSettings(PlatformSettings):
@@ -267,11 +300,13 @@ class DiscordSettings(PlatformSettings):
     questions: ClassVar = {"token": "Discord: the bot's token, from the Developer Portal"}
 
     token: Annotated[_Secret, _shaped(r"[\w-]+\.[\w-]+\.[\w-]+", "the token from the Bot page, which has two dots")]
+    """The bot's token, from the Developer Portal."""
     backfill_days: Annotated[float, Field(ge=0, le=10_000)] = 90
+    """How many days of history to fetch from a channel that is new to the bot."""
 
 
 class FeishuSettings(PlatformSettings):
-    """`[feishu]`: run a Feishu app, or with `api_url` a Lark app."""
+    """`[feishu]`: run a Feishu or Lark app."""
 
     adapter = "FeishuAdapter"
     questions: ClassVar = {
@@ -281,10 +316,13 @@ class FeishuSettings(PlatformSettings):
     }
 
     app_id: Annotated[str, _shaped(r"cli_\w+", "the App ID, which starts with cli_")]
+    """The App ID, which starts with `cli_`."""
     app_secret: _Secret
+    """The App Secret."""
     api_url: Annotated[
         _Url, _shaped(r"https://[\w.:-]+|http://127\.0\.0\.1:\d+", "an origin such as https://open.larksuite.com")
     ] = "https://open.feishu.cn"
+    """For Lark, `https://open.larksuite.com`."""
 
 
 class Settings(BaseSettings):
@@ -298,11 +336,17 @@ class Settings(BaseSettings):
     )
 
     token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    """The first operator's token. Without it, one is made and kept in the data folder."""
     metrics_token: Annotated[_Secret, Field(min_length=16)] | None = None
+    """A token that reads only `/metrics`, of 16 characters or more."""
     encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
+    """Encrypts the cold store and backups. It has 12 characters or more."""
     previous_encryption_key: Annotated[SecretStr, Field(min_length=12)] | None = None
+    """The old key, while you change to a new one."""
     mask_secrets: bool = True
+    """Whether to mask credentials in text that goes to a model or a chat."""
     timezone: ZoneInfo = Field(default_factory=lambda: ZoneInfo("UTC"))
+    """The zone for dates in messages and questions, for times that you type or see, and for schedules."""
     store: StoreSettings | None = None
     stream: StreamSettings | None = None
     cold: ColdSettings | None = None
@@ -314,7 +358,8 @@ class Settings(BaseSettings):
     llm: LlmSettings | None = None
     webhook: WebhookSettings | None = None
     bot: BotSettings = BotSettings()
-    teams: dict[Address, tuple[Address, ...]] = {}  # the chats that each team trusts
+    teams: dict[Address, tuple[Address, ...]] = {}
+    """For each team's id, the chats that it trusts."""
     telegram: TelegramSettings | None = None
     slack: SlackSettings | None = None
     webchat: WebChatSettings | None = None

@@ -1,4 +1,4 @@
-"""The pure-Python engine, for machines that cannot install Tantivy."""
+"""The optional keyword engine, on Whoosh. It is slower than Tantivy, and an erasure rebuilds its whole index."""
 
 import os
 import threading

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import tomllib
-from typing import get_args
+from urllib.parse import unquote
 
 import pytest
 from aiogram import Dispatcher
@@ -13,7 +13,9 @@ from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
+from docs import generate
 from memroute import Settings
+from memroute.api.registry import OPERATIONS
 from memroute.events import parse_events
 from tests.support.chat import room, said
 from tests.support.command_line import commands
@@ -22,17 +24,12 @@ from tests.support.fake_llm import FakeLlm
 from tests.support.fake_slack import APP_TOKEN, BOT_TOKEN, FakeSlack
 from tests.support.fake_telegram import ANN, FakeTelegram
 from tests.support.live import WEB_SECRET, Visitor, in_background, serving
-from tests.support.manual import PAGES, anchors, command_lines, examples, links, run_example
+from tests.support.manual import PAGES, ROOT, anchors, command_lines, example, examples, links, run_example, tokens
 
 NEWS, QUESTION = "Atlas slips to May 9", "how is Atlas going?"
-PRINTED_BY_PROGRAMS = {
-    "README.md": ["Atlas slips"],
-    "library.md": [NEWS, NEWS, NEWS],
-    "http.md": ["['web:acme-*']"],
-    "proxy.md": [NEWS, NEWS],
-    "mcp.md": [NEWS],
-}
-WITH_FRAGMENTS = {"facts.md", "slack.md", "telegram.md", "webchat.md"}  # each has a test of its own below
+PRINTED_BY_PROGRAMS = {"README.md": "Atlas slips", "README.zh.md": "Atlas 推迟", "integrations.md": NEWS}
+# Each of the others has a test of its own below.
+OTHER_EXAMPLES = {"tutorial.md": 1, "facts.md": 2, "platforms.md": 1, "integrations.md": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -44,8 +41,39 @@ async def echo_memory(context, _question):
     return context
 
 
+def programs(page):
+    return [each for each in examples(page) if page in PRINTED_BY_PROGRAMS and each.startswith("import ")]
+
+
+def undated(text):
+    return re.sub(r"(\d{4}-)?\d\d-\d\d", "DATE", text).strip()
+
+
 def test_no_page_has_examples_that_are_not_run():
-    assert {page for page in PAGES if examples(page)} == {*PRINTED_BY_PROGRAMS, *WITH_FRAGMENTS}
+    assert {page: left for page in PAGES if (left := len(examples(page)) - len(programs(page)))} == OTHER_EXAMPLES
+
+
+async def test_the_tutorials_chats_go_as_shown(data):
+    chats = [token for token in tokens(PAGES["tutorial.md"]) if token.type == "fence" and token.info.startswith("chat")]
+    turns = [(chat.info, *turn.split("\n", 1)) for chat in chats for turn in re.split(r"(?m)^> ", chat.content)[1:]]
+    shown_code = code = re.search(r"link ([A-Z0-9-]{9})", "".join(chat.content for chat in chats))[1]
+    async with (
+        serving(data, webchat={"secret": WEB_SECRET, "guests": True}) as live,
+        Visitor(live.url) as first,
+        Visitor(live.url) as second,
+    ):
+        for chat, text, shown in turns:
+            answer = await {"chat A": first, "chat B": second}[chat].ask(text.replace(shown_code, code))
+            if text == "link":
+                code = re.search(r"link (\S+)", answer)[1]
+
+            assert undated(answer) == undated(shown.replace(shown_code, code))
+
+
+async def test_the_tutorials_program_prints_what_is_shown(capsys):
+    await run_example(example("tutorial.md", "memory.context"))
+
+    assert [undated(capsys.readouterr().out)] == [undated(each) for each in examples("tutorial.md", "output")]
 
 
 @pytest.mark.parametrize("page", PRINTED_BY_PROGRAMS)
@@ -55,10 +83,10 @@ async def test_the_programs_run(tmp_path, monkeypatch, capsys, page):
             await live.memory.ingest([room("web:dm", "web:ann"), room("web:notes", "web:ann")])
             await live.memory.ingest([said("web:notes", "web:ann", NEWS)])
             monkeypatch.setenv("BOT_TOKEN", (await live.memory.create_token("bot", "bot")).token)
-            monkeypatch.setenv("OPERATOR_TOKEN", (await live.memory.create_token("operator", "operator")).token)
-            for example, expected in zip(examples(page), PRINTED_BY_PROGRAMS[page], strict=True):
-                await run_example(example.replace("http://127.0.0.1:8700", live.url))
-                assert expected in capsys.readouterr().out
+            assert programs(page)
+            for program in programs(page):
+                await run_example(program.replace("http://127.0.0.1:8700", live.url))
+                assert PRINTED_BY_PROGRAMS[page] in capsys.readouterr().out
 
 
 async def test_the_fact_verbs_and_the_notice_loop_run(memory):
@@ -79,8 +107,7 @@ async def test_the_fact_verbs_and_the_notice_loop_run(memory):
 
 
 async def test_the_web_chat_admits_the_token_that_is_made(data):
-    [example] = examples("webchat.md")
-    token = (await run_example(example, secret=WEB_SECRET))["token"]
+    token = (await run_example(example("platforms.md", "visitor_token"), secret=WEB_SECRET))["token"]
     async with serving(data, webchat={"secret": WEB_SECRET}) as live, Visitor(live.url, token) as visitor:
         await visitor.ask(NEWS)
 
@@ -88,10 +115,10 @@ async def test_the_web_chat_admits_the_token_that_is_made(data):
 
 
 async def test_the_aiogram_fragment_answers_from_memory():
-    [example], dispatcher = examples("telegram.md"), Dispatcher()
+    fragment, dispatcher = example("integrations.md", "AiogramMemory"), Dispatcher()
     async with FakeTelegram() as telegram:
         names = {"dispatcher": dispatcher, "bot": telegram.client(), "Message": Message}
-        async with in_background(run_example(example, **names, your_model=echo_memory)):
+        async with in_background(run_example(fragment, **names, your_model=echo_memory)):
             await telegram.ask(ANN, ANN, NEWS)
 
             assert NEWS in await telegram.ask(ANN, ANN, QUESTION)
@@ -99,12 +126,12 @@ async def test_the_aiogram_fragment_answers_from_memory():
 
 
 async def test_the_bolt_fragment_answers_from_memory():
-    [example] = examples("slack.md")
+    fragment = example("integrations.md", "BoltMemory")
     async with FakeSlack() as slack:
         app = AsyncApp(client=AsyncWebClient(BOT_TOKEN, base_url=f"{slack.url}/api/"))
         socket = AsyncSocketModeHandler(app, APP_TOKEN)
         names = {"app": app, "AsyncSocketModeHandler": lambda _: socket, "your_model": echo_memory}
-        async with in_background(run_example(example, **names)):
+        async with in_background(run_example(fragment, **names)):
             await slack.ask(slack.channel("C1", "UANN"), "UANN", NEWS, type="app_mention")
 
             assert NEWS in await slack.ask(slack.channel("C2", "UANN"), "UANN", QUESTION, type="app_mention")
@@ -112,28 +139,34 @@ async def test_the_bolt_fragment_answers_from_memory():
 
 
 def test_the_settings_and_events_shown_are_valid():
-    files = [tomllib.loads(example) for page in PAGES for example in examples(page, "toml")]
-    lines = [line for page in PAGES for example in examples(page, "json") for line in example.splitlines()]
+    files = [tomllib.loads(each) for page in PAGES for each in examples(page, "toml")]
+    lines = [line for page in PAGES for each in examples(page, "json") for line in each.splitlines()]
     events = [json.loads(line) for line in lines if line.startswith('{"type"')]
 
     assert files and all(Settings(**values) for values in files)
     assert len(parse_events(events)) == len(events) > 0
 
 
-def test_every_setting_is_on_the_settings_page():
-    page = PAGES["settings.md"].read_text(encoding="utf-8")
-    for name, field in Settings.model_fields.items():
-        kinds = (field.annotation, *get_args(field.annotation))
-        keys = [key for kind in kinds for key in getattr(kind, "model_fields", ())]
-        rows = "".join(re.findall(rf"^\| `\[?{name}\b.*", page, re.MULTILINE))
+@pytest.mark.parametrize("page", generate.TABLES)
+def test_the_generated_tables_are_current(page):
+    is_current = PAGES[page].read_text(encoding="utf-8") == generate.regenerated(PAGES[page])
 
-        assert rows and [key for key in keys if not re.search(rf"[`.]{key}`", rows)] == [], name
+    assert is_current, "run `make docs`, or `python docs/generate.py`"
 
 
-def test_every_command_is_in_the_reference():
-    page = PAGES["cli.md"].read_text(encoding="utf-8")
+def test_every_operation_is_in_the_reference():
+    page = PAGES["http.md"].read_text(encoding="utf-8")
 
-    assert {name for (name, *_), _ in commands() if not re.search(rf"`{name}[` ]", page)} == set()
+    assert [name for name in OPERATIONS if f"| `{name}` |" not in page] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(
+        r"`([\w/]+(?:\.py|/))`", PAGES["architecture.md"].read_text(encoding="utf-8").split("## The data")[0]
+    )
+    paths = [f"{path}{'/' * path.is_dir()}" for top in ("memroute", "tests") for path in (ROOT / top).rglob("*")]
+
+    assert {name for name in named if not any(f"/{name}" in path for path in paths)} == set()
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -152,5 +185,5 @@ def test_links_resolve(page):
     for link in links(PAGES[page]):
         if "://" not in link:
             file, _, anchor = link.partition("#")
-            target = PAGES[page].parent / (file or page)
-            assert target.exists() and (not anchor or anchor in anchors(target)), link
+            target = PAGES[page].parent / file if file else PAGES[page]
+            assert target.exists() and (not anchor or unquote(anchor) in anchors(target)), link

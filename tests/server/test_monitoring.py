@@ -89,7 +89,7 @@ async def test_a_failing_adapter_shows_and_the_manual_and_alerts_name_real_metri
     assert states == {("telegram", "failing"), ("web", "running")}
     assert found["task_failing", "telegram"] == 1
     served = set(re.findall(r"# TYPE (memroute_\w+)", text))
-    manual, alerts = ((ROOT / name).read_text() for name in ("docs/monitoring.md", "deploy/alerts.yaml"))
+    manual, alerts = ((ROOT / name).read_text() for name in ("docs/deploy.md", "deploy/alerts.yaml"))
     assert set(re.findall(r"memroute_\w+", manual)) == {name for name in served if not name.endswith("_created")}
     assert set(re.findall(r"memroute_\w+", alerts)) <= served
 

@@ -8,7 +8,10 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+_FILES = sorted(
+    [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md", ROOT / "training/README.md"]
+)
+PAGES = {path.relative_to(ROOT).as_posix().removeprefix("docs/"): path for path in _FILES}
 
 
 def tokens(path):
@@ -19,6 +22,12 @@ def tokens(path):
 
 def examples(page, language="python"):
     return [token.content for token in tokens(PAGES[page]) if token.type == "fence" and token.info == language]
+
+
+def example(page, holding):
+    """The page's one Python example that has these words."""
+    [found] = [each for each in examples(page) if holding in each]
+    return found
 
 
 def links(path):
