@@ -8,9 +8,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-_FILES = sorted(
-    [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md", ROOT / "training/README.md"]
-)
+_PATTERNS = ("*.md", "docs/*.md", "benchmarks/README.md", "training/README.md")
+_FILES = [path for pattern in _PATTERNS for path in sorted(ROOT.glob(pattern))]
 PAGES = {path.relative_to(ROOT).as_posix().removeprefix("docs/"): path for path in _FILES}
 
 
