@@ -391,7 +391,7 @@ class Operations:
 
     @operation("POST", "facts/undo", OPERATOR, "rulings.undo_ruling")
     async def undo_ruling(self, fact: FactId, at: When = None, *, actor: str | None = None) -> models.History:
-        """Take back the latest ruling on a fact, or the one that its history shows `at` that time.
+        """Take back the latest ruling on a fact, or with `at` the ruling that was made at that time.
 
         A new value that came with the ruling is a fact of its own, and stays until you retract it.
         """
@@ -481,7 +481,7 @@ class Operations:
 
     @operation("POST", "facts/extract", OPERATOR, "fact_extraction.extract_facts", under="jobs")
     async def extract_facts(self, progress: Progress | None = None, *, history: bool = False) -> int:
-        """Run every waiting or failed job of the LLM's now, and return how many ran.
+        """Have the LLM read the blocks that are waiting or have failed, and return how many jobs ran.
 
         With `history`, it also reads every block that no LLM has read; `unread_blocks` tells how many calls that takes.
         Jobs are stored, so a second call resumes where the first stopped.
@@ -510,7 +510,7 @@ class Operations:
     async def unsubscribe(
         self, channel: Address, subject: Name | None = None, *, speaker: Speaker = None, actor: str | None = None
     ) -> None:
-        """Stop telling the channel about `subject`, or without one about anything."""
+        """Stop the channel's notices about `subject`. Without a subject, stop them all."""
 
     @operation("GET", "subscriptions", OPERATOR_OR_AUDITOR, "notices.subscriptions", under="subscriptions")
     async def subscriptions(self) -> list[models.Subscribed]:
@@ -574,7 +574,7 @@ class Operations:
 
     @operation("GET", "find/person", OPERATOR_OR_AUDITOR, "access.find_person", under="person")
     async def find_person(self, wanted: Name, *, allow_unknown: AllowUnknown = True) -> str:
-        """An identity as it is, or that of the only person who goes by this name."""
+        """The identity of the only person who has this name. An identity is returned unchanged."""
 
     @operation("GET", "teams", OPERATOR_OR_AUDITOR, "access.list_teams", under="teams")
     async def teams(self) -> dict[str, list[str]]:
@@ -733,7 +733,7 @@ class Operations:
         speaker: str | None = None,
         actor: str | None = None,
     ) -> models.NewToken:
-        """Make a token for the HTTP API. Its secret is returned this once; only a digest is kept.
+        """Make a token for the HTTP API. Its secret is returned only now, since only a digest is kept.
 
         With `channels`, a bot's token reads and writes no others; one that ends in `*` stands for all that start so.
         With `channel` and `speaker`, it acts only there and only for them.
@@ -763,7 +763,7 @@ class Operations:
 
     @operation("POST", "embed", OPERATOR, "status.wait_for_embeddings")
     async def wait_for_embeddings(self, progress: Progress | None = None) -> None:
-        """Return once every message can be found by meaning, or once it is clear that no model is to be had."""
+        """Return once every message can be found by meaning, or as soon as the model turns out to be unavailable."""
 
     # Compaction and audit
 

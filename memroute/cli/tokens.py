@@ -57,7 +57,7 @@ async def create_token(
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
-    """Make a token and print it, this once."""
+    """Make a token and print it. It cannot be shown again."""
     with opened(data, create=True) as memory:
         new = await memory.create_token(
             name,
