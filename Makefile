@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN = .venv/bin
+HOSTS ?= .hosts
+HOSTS_PYTHON ?= python3.12
 
-.PHONY: demo test lint docs weights
+.PHONY: demo test test-hosts lint docs weights
 
 demo: .venv/.installed
 	$(BIN)/memroute demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 -r fEs
+
+# The TypeScript client, the agent examples and the AstrBot plugin. Needs Node 20 and Python 3.12.
+test-hosts: .venv/.installed-dev $(HOSTS)/agents/.installed $(HOSTS)/astrbot/.installed
+	cd clients/typescript && npm install --no-audit --no-fund
+	HOSTS=$(HOSTS) $(BIN)/pytest -q -r fEs tests/hosts
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -34,3 +41,8 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.installed
+
+$(HOSTS)/%/.installed: tests/hosts/%.txt
+	test -d $(@D) || $(HOSTS_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
