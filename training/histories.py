@@ -31,7 +31,7 @@ IRC_LOGS, IRC_HISTORIES = 48, 4
 BACKGROUND_CHANNELS, BACKGROUND_DAYS = 20, 45
 END = datetime(2026, 7, 1, tzinfo=UTC)
 
-Place = tuple[str, str]  # a message's channel and id
+MessageId = tuple[str, str]  # a message's channel and id
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Question:
     speaker: str
     at: datetime
     # Each entry is one thing that a good answer needs, as the messages of which any one gives it.
-    evidence: tuple[frozenset[Place], ...] = ()
+    evidence: tuple[frozenset[MessageId], ...] = ()
     kind: str = ""
     answer: str = ""
     earlier: str = ""  # the question that a follow-up follows
@@ -58,13 +58,13 @@ class History:
     def person(self, name: str) -> str:
         return f"chat:{self.source}/{self.name}/{name.encode().hex()}"
 
-    def say(self, room: object, name: str, text: str, at: datetime, role: str = "user") -> Place:
+    def say(self, room: object, name: str, text: str, at: datetime, role: str = "user") -> MessageId:
         channel, id = f"chat:{self.source}/{self.name}/{room}", str(len(self.messages))
         fields = {"channel": channel, "id": id, "author": self.person(name), "name": name, "text": text}
         self.messages.append({"type": "message", **fields, "at": at.replace(tzinfo=UTC), "role": role})
         return channel, id
 
-    def ask(self, name: str, text: str, at: datetime, evidence: Sequence[Place], **more: Any) -> None:
+    def ask(self, name: str, text: str, at: datetime, evidence: Sequence[MessageId], **more: Any) -> None:
         if evidence:
             self.questions.append(Question(text, self.person(name), at.replace(tzinfo=UTC), _each(evidence), **more))
 
@@ -78,7 +78,7 @@ def fold_of(history: History) -> int:
     return (int(digits) if digits else zlib.crc32(history.name.encode())) % FOLDS
 
 
-def _each(places: Sequence[Place]) -> tuple[frozenset[Place], ...]:
+def _each(places: Sequence[MessageId]) -> tuple[frozenset[MessageId], ...]:
     return tuple(frozenset([place]) for place in dict.fromkeys(places))
 
 

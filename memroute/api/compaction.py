@@ -20,7 +20,6 @@ from memroute.ingest import edits
 from memroute.models import AuditedMessage, BlockAudit, BlockRecord, Compacted, Progress, Rekeyed
 from memroute.originals import read_texts
 from memroute.router.explain import block_ids
-from memroute.router.passages import holds
 from memroute.services import LIBRARY, Services, no_progress
 from memroute.store import (
     Connection,
@@ -38,7 +37,7 @@ from memroute.store import (
 from memroute.store.batches import in_batches
 from memroute.store.blocks import Block
 from memroute.store.statements import Statement
-from memroute.text.tokens import Trait
+from memroute.text.tokens import Trait, holds
 
 _KEYPOINT_TEXT: TypeAdapter[str] = TypeAdapter(
     Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]

@@ -15,7 +15,6 @@ from memroute.api.mentions import (
     latest_messages,
     mentions_of,
     read_context_of,
-    terms_in,
 )
 from memroute.errors import InvalidInputError
 from memroute.facts import confidence
@@ -27,6 +26,7 @@ from memroute.facts.rule_reader import has_name
 from memroute.facts.statements import handle_of, is_identity, is_within
 from memroute.facts.viewer import Viewer
 from memroute.models import Card, Edge, Graph, KnownEntity, Place, Talker
+from memroute.router.later_talk import terms_in
 from memroute.services import Services
 from memroute.store import statements
 from memroute.store.messages import StoredMessage

@@ -7,7 +7,6 @@ from itertools import chain, islice
 
 from memroute import clock
 from memroute.api.facts import viewing
-from memroute.api.mentions import terms_in
 from memroute.errors import InvalidInputError, StorageError
 from memroute.facts import outbox, recording
 from memroute.facts.claims import Claim, Reader
@@ -20,6 +19,7 @@ from memroute.llm import Llm, LlmError
 from memroute.models import ExtractionJob, JobState, Progress
 from memroute.originals import Texts
 from memroute.router.explain import block_ids
+from memroute.router.later_talk import terms_in
 from memroute.services import Services, no_progress
 from memroute.store import blocks, channels, extractions, messages, statements
 from memroute.store.extractions import Job

@@ -329,7 +329,7 @@ class _Search:
         packer = Packer(reader, router.cold, query, prompt, _BUDGET)
         for message in found:
             packer.add_message(message, LONGEST_QUOTE, None)
-        StaleMarker(reader, prompt, router.zone).update(self._request.speaker, 0)
+        StaleMarker(reader, prompt, router.zone, packer.prose_of).update(self._request.speaker, 0)
         quotes: dict[str, Quote] = {}
         for line in sorted(prompt.lines, key=lambda line: bool(line.mark)):
             if line.kind != "card" and (text := cut_around(telling_part(line.text), query.weights.keys())):

@@ -9,9 +9,11 @@ from memroute.facts import confidence
 from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer, is_alone_in
+from memroute.router.later_talk import later_messages
 from memroute.router.prompt import BYTES_PER_TOKEN, Prompt, PromptLine
 from memroute.router.read_context import ReadContext
 from memroute.store import messages, statements
+from memroute.store.messages import StoredMessage
 from memroute.store.statements import Statement
 
 _SHARE = 0.12
@@ -25,6 +27,7 @@ class CardLines(NamedTuple):
 
     kept: list[PromptLine]  # sure of a place: lasting, pinned or given outright
     spare: list[PromptLine]  # take only what room is left over
+    discussed: list[tuple[PromptLine, StoredMessage]]  # each with the latest message that came back to its fact
 
 
 def read_card(
@@ -37,7 +40,7 @@ def read_card(
 ) -> CardLines:
     """It holds only settled values, so that it never has to bring anything along."""
     profile = list(_profile(reader, viewer, speaker, has_room=prompt.left > 2 * _LINE_TOKENS))
-    resolved, card, room = resolve(viewer, profile), CardLines([], []), _SHARE * budget
+    resolved, card, room = resolve(viewer, profile), CardLines([], [], []), _SHARE * budget
     facts = [fact for fact in dict.fromkeys(resolved[each.key] for each in profile) if _is_settled(viewer, fact)]
     facts.sort(key=lambda fact: (not _is_kept(fact), -confidence.salience(viewer, fact)))
     stated = {fact: next(member for member in fact.members if member in profile) for fact in facts}
@@ -55,7 +58,9 @@ def read_card(
             text = statement.quote.decode() if is_plain else f"{fact.claim.attribute}: {fact.claim.value}"
             if (cost := len(text.encode()) / BYTES_PER_TOKEN + _LINE_TOKENS) <= room:
                 room -= cost
-                (card.kept if _is_kept(fact) else card.spare).append(PromptLine("card", source, text, [source]))
+                line = PromptLine("card", source, text, [source])
+                (card.kept if _is_kept(fact) else card.spare).append(line)
+                card.discussed.extend((line, later) for later in later_messages(viewer, reader, fact)[-1:])
     return card
 
 

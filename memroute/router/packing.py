@@ -169,6 +169,10 @@ class Packer:
             if line.message.key in self._repeated and line.repeats == 1:
                 line.repeats = count_repeats(self._reader, line.message)
 
+    def prose_of(self, message: StoredMessage) -> str | None:
+        """All of its author's own words. None if its segment cannot be read, which `faults` then says."""
+        return None if self._text_of(message) is None else self._texts.prose(message)
+
     def _text_of(self, message: StoredMessage) -> str | None:
         if message.text is not None:
             return message.text.decode()

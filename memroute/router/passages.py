@@ -8,7 +8,7 @@ import regex
 from memroute.facts.statements import claim_of
 from memroute.router.prompt import one_line
 from memroute.store.statements import Statement
-from memroute.text.tokens import split_sentences
+from memroute.text.tokens import holds, split_sentences
 
 Span = tuple[int, int]
 
@@ -36,6 +36,12 @@ def passages_of(text: str, statement: Statement, standing: Sequence[Statement]) 
     return [narrow for span in spans for narrow in _narrowed(text, span, value, kept)]
 
 
+def passages_with(text: str, value: str) -> list[Span]:
+    """The parts of the text that give this value, for one that no statement holds."""
+    sentences = [span for span in _sentences(text) if holds(text[slice(*span)], value)]
+    return [narrow for span in sentences for narrow in _narrowed(text, span, value, ())]
+
+
 def repeats_of(text: str, value: str, later_values: Sequence[str]) -> list[Span]:
     """The sentences that give this value and none of those that took its place."""
     return [
@@ -47,23 +53,6 @@ def repeats_of(text: str, value: str, later_values: Sequence[str]) -> list[Span]
 
 def is_telling(value: str) -> bool:
     return len(value.encode()) >= _SHORTEST_TELLING_BYTES
-
-
-def holds(text: str, value: str) -> bool:
-    """As a whole: 300 is not in 3000."""
-    text, value = text.casefold(), one_line(value).casefold()
-    start = text.find(value) if value else -1
-    while start >= 0:
-        end = start + len(value)
-        if not (_run_on(text[start - 1 : start], value[0]) or _run_on(value[-1], text[end : end + 1])):
-            return True
-        start = text.find(value, start + 1)
-    return False
-
-
-def _run_on(left: str, right: str) -> bool:
-    pair = left + right
-    return len(pair) == 2 and pair.isascii() and (pair.isdigit() or pair.isalpha())
 
 
 def _sentences(text: str) -> Iterator[Span]:

@@ -57,13 +57,15 @@ class PromptLine:
     origin: Attribution = OWN
     reactions: Mapping[str, int] = field(default_factory=dict)
     repeats: int = 1
+    caution: str = ""  # why its value may no longer hold
 
     def written(self, *, named: bool = True) -> str:
         """Format the line. Marks and reactions go before the colon, where no text or name can imitate them."""
-        if self.mark or self.reactions or self.repeats > 1:
+        if self.mark or self.caution or self.reactions or self.repeats > 1:
             reacted = " ".join(f"{_emoji(emoji)}×{count}" for emoji, count in self.reactions.items())
             repeated = f"said {_counted(self.repeats)} times" * (self.repeats > 1)
-            return f"\n> {self.speaker} [{'; '.join(filter(None, (self.mark, repeated, reacted)))}]: {self.text}"
+            notes = "; ".join(filter(None, (self.mark or self.caution, repeated, reacted)))
+            return f"\n> {self.speaker} [{notes}]: {self.text}"
         # Without its speaker, a text with a colon could pass for somebody else's line.
         return f"\n> {self.speaker}: {self.text}" if named or _COLON.search(self.text) else f"\n> {self.text}"
 

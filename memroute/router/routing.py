@@ -160,7 +160,7 @@ class Router:
         chosen = packer.add_ranked(ranking, conversation.recent) if ranking else 0
         packer.add_latest("message", conversation.carried, _CARRIED_SHARE)
         packer.add_latest("recent", conversation.recent, 1)
-        updater = StaleMarker(reader, prompt, self.zone)
+        updater = StaleMarker(reader, prompt, self.zone, packer.prose_of)
         updater.update(request.speaker, request.budget)
         prompt.add_reactions(reactions.counts(connection, prompt.shown, reader.scope.until), request.text)
         text, tokens, items = prompt.finish(

@@ -13,7 +13,8 @@ from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
-from memroute.router.passages import Span, holds, is_telling, passages_of, repeats_of
+from memroute.router.later_talk import ProseOf, changed_lines
+from memroute.router.passages import Span, is_telling, passages_of, passages_with, repeats_of
 from memroute.router.prompt import Prompt, PromptLine, one_line
 from memroute.router.read_context import ReadContext
 from memroute.store import messages, provenance, statements
@@ -21,8 +22,10 @@ from memroute.store.messages import StoredMessage
 from memroute.store.provenance import Kind
 from memroute.store.statements import Statement
 from memroute.text.parts import OWN
+from memroute.text.tokens import holds
 
 _MOST_BROUGHT = 2  # later values for one outdated one, and likewise rivals
+_LONGEST_LATER = 300  # characters of a message that came back to a fact on the card
 _ROUNDS = 3  # a later message may itself hold something outdated
 
 
@@ -33,13 +36,14 @@ class _Note(NamedTuple):
     needs: Sequence[ResolvedFact] = ()  # without these it is left out
     wants: Sequence[ResolvedFact] = ()
     hidden: bool = False
+    later_line: PromptLine | None = None  # needed likewise, for a change that states no fact
 
 
 class StaleMarker:
     """Rewrites a packed prompt by the facts that its readers may see."""
 
-    def __init__(self, reader: ReadContext, prompt: Prompt, zone: ZoneInfo) -> None:
-        self._reader, self._prompt, self._zone = reader, prompt, zone
+    def __init__(self, reader: ReadContext, prompt: Prompt, zone: ZoneInfo, prose_of: ProseOf) -> None:
+        self._reader, self._prompt, self._zone, self._prose_of = reader, prompt, zone, prose_of
         as_of = None if reader.scope.until == clock.END else reader.scope.until
         self._scope = with_hindsight(reader.scope)
         self._viewer = Viewer(reader.connection, reader.masker, self._scope, reader.checker.person, reader.at, as_of)
@@ -49,6 +53,7 @@ class StaleMarker:
         self._lines: dict[int, list[PromptLine]] = defaultdict(list)  # by message
         self._messages: dict[int, StoredMessage] = {}
         self._placed: dict[int, bool] = {}  # by the line's id()
+        self._changed: dict[int, list[tuple[Span, _Note]]] = defaultdict(list)  # likewise
 
     def update(self, speaker: str, budget: int) -> None:
         """Mark outdated values, bring in the later ones, and add the speaker's card."""
@@ -56,18 +61,24 @@ class StaleMarker:
         for line in packed:
             self._lines[line.message.key].append(line)
         self._read(packed)
+        self._note_changes(packed)
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
         card = read_card(self._reader, self._viewer, speaker, budget, prompt, self._line_of)
         for line in (*card.kept, *card.spare):
             self._lines[line.message.key].append(line)
-        if self._notes or not all(line in packed or prompt.add(line) for line in card.kept):
+        for line, later in card.discussed:
+            line.caution = f"discussed later {self._day(later.at)}"
+        if self._notes or self._changed or not all(line in packed or prompt.add(line) for line in card.kept):
             prompt.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
         for line in card.spare:
             self._place(line)
+        for later in dict.fromkeys(later for line, later in card.discussed if line in prompt.lines):
+            if not self._lines[later.key] and 0 < len(text := self._prose_of(later) or "") <= _LONGEST_LATER:
+                prompt.add(PromptLine("card", later, one_line(text), [later]))
 
     def used(self) -> list[StoredMessage]:
         """The messages with statements that were shown because something called for them."""
@@ -97,6 +108,23 @@ class StaleMarker:
             if not (wanted := {statement.message for statement in firsts} - read):
                 break
             self._load(wanted)
+
+    def _note_changes(self, packed: Sequence[PromptLine]) -> None:
+        """Where a reader knows both values, or somebody gave or ruled on one, the facts decide instead."""
+        for line, value, later, later_value, held_from in changed_lines(
+            self._reader, packed, self._prose_of, self._zone
+        ):
+            old, new = self._stating(line, value), self._stating(later, later_value)
+            is_settled = any(each.given or each.ruled for each in (*old, *new))
+            if (old and new) or is_settled or line.message.key in self._noted:
+                continue
+            has_begun = self._viewer.has_begun(held_from, later.message.at)
+            note = _Note(f"superseded {self._day(held_from)}" * has_begun, later_line=later)
+            self._changed[id(line)] += [(span, note) for span in passages_with(line.text, value)]
+
+    def _stating(self, line: PromptLine, value: str) -> list[Statement]:
+        said = ((each, claim_of(each).value) for each in self._said[line.message.key])
+        return [each for each, its in said if holds(its, value) or holds(value, its)]
 
     def _note(self, fact: ResolvedFact) -> _Note | None:
         heads = [head for head in fact.heads() if head.status != "upcoming" or self._viewer.as_of is None]
@@ -133,16 +161,18 @@ class StaleMarker:
         if id(line) in self._placed:
             return self._placed[id(line)]
         is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
-        if line.kind == "card" or line.origin != OWN or not is_noted:
+        if line.kind == "card" or line.origin != OWN or not (is_noted or id(line) in self._changed):
             return self._placed.setdefault(id(line), self._prompt.add(line))
         self._placed[id(line)] = is_whole = True
         for text, notes in self._pieces(line):
             if any(note.hidden for note in notes):
                 continue
             marks = [note.mark for note in notes if note.mark]
-            is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
+            is_stated = any(note.mark and not note.later_line for note in notes)
+            is_partly = is_stated and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(fact) for note in notes for fact in note.needs)
+            fits = fits and all(self._place(note.later_line) for note in notes if note.later_line)
             fits = fits and self._prompt.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
@@ -156,7 +186,7 @@ class StaleMarker:
         return line is not None and self._place(line)
 
     def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
-        text, spans = line.text, list[tuple[Span, _Note]]()
+        text, spans = line.text, list(self._changed.get(id(line), ()))
         own = [each for source in line.sources for each in self._said[source.key] if each.key in self._notes]
         for statement in own:
             note = self._notes[statement.key]

@@ -205,3 +205,20 @@ _BREAK = regex.compile(
 def split_sentences(text: str) -> list[str]:
     """Each sentence is a part of `text`, unchanged."""
     return [sentence for part in _BREAK.split(text) if (sentence := part.strip())]
+
+
+def holds(text: str, value: str) -> bool:
+    """Whether the text has the value as a whole: 300 is not in 3000."""
+    text, value = text.casefold(), " ".join(value.split()).casefold()
+    start = text.find(value) if value else -1
+    while start >= 0:
+        end = start + len(value)
+        if not (_run_on(text[start - 1 : start], value[0]) or _run_on(value[-1], text[end : end + 1])):
+            return True
+        start = text.find(value, start + 1)
+    return False
+
+
+def _run_on(left: str, right: str) -> bool:
+    pair = left + right
+    return len(pair) == 2 and pair.isascii() and (pair.isdigit() or pair.isalpha())
