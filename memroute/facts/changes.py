@@ -24,7 +24,7 @@ _CHANGE = cue(
     (?:had to|decided to|will|(?<=')ll) (?:move|push|change|switch|raise|drop|bump)|(?:update|change|correction):
     change of plans?|^after(?= [^.]+ (?:is|are|we))|for good""",
     r"""改|换|变更?|更新|调整?|推迟?|顺?延[期长迟后误]?|提前|挪|搬|迁|转|涨价?|降[低价]?|砍|[上下]调|提高|减少?|缩[减短]
-    升级?|重[排置]|接[手管]|现在|以后|今后|往后|最[终后]|新[规价]|放宽|[^\W\d]到了?(?=\d)|一律|统一""",
+    升级?|重[排置]|接[手管]|现在|以后|今后|往后|最[终后]|新[规价]|放宽|[^\W\d用花收]到了?(?=\d)|一律|统一""",
 )
 _MONTH, _N = "|".join((*lexicon.MONTHS, *lexicon.MONTH_ABBREVIATIONS)), r"(?:\d\d?|[一二两三四五六七八九十]{1,3})"
 _DAY, _NTH = rf"(?:{'|'.join(lexicon.WEEKDAYS)})s?|每?(?:周|星期|礼拜)[一二三四五六日天]", r"\d\d?(?:st|nd|rd|th)"
@@ -62,12 +62,12 @@ _HOLDER = re.compile(
 _ASIDE = cue(r"(?:after|since|as|and|this|when|instead|now|these days|going|from|for good)\b.*", ",.*|[了啦哈]+$")
 _TIME_OF_DAY = re.compile(rf"^ ?(?:at )?{_CLOCK}")  # after a day, it is part of the value
 _DOUBT = cue(  # the clause denies, wishes, tells of one occasion, or is about somebody else's
-    r"""^(?:is|are|do|does)|not|never|no|nobody|\w+n't|cant|dont|wont|isnt|wants?|wanted|rather|offer\w*|ask(?:s|ed|ing)?
+    r"""^(?:is|are|do|does)|not|never|no|nobody|\w+n't|cant|dont|wont|isnt|wants?|wanted|rather|offer\w*|ask\w*
     thinking|considering|chance|may(?! \d)|can|could|was|were|had|did|paid|tried|once|ago|last (?:year|time|night|week)
-    yesterday|today|tonight|tomorrow|this (?:week|\w+day)|only|also|too|another|extra|as well|into|left|so far|used|spent
-    by(?= [$€£]?\d[\d.,]*(?![\d.,:]| ?[ap]m|[snrt][tdh]))|his|her|their|you|he|she|they|(?<=\d )\w+ed$""",
+    yesterday|today|tonight|tomorrow|this (?:week|\w+day)|only|also|too|another|extra|as well|into|left|so far
+    by(?= [$€£]?\d[\d.,]*(?![\d.,:]| ?[ap]m|[snrt][tdh]))|used|spent|his|her|their|you|he|she|they|(?<=\d )\w+ed$""",
     r"""[不没别未想也又剩再他她你您吗昨]|还(?!在)|[今明后][天晚早]|[这本下]周(?![一二三四五六日])|[去前那]年|以前|之前
-    上次|[用花收交付][了到]|申请|要求|准备|最近|(?:[早晚]上|[上中下]午)(?!\w{1,3}[点:])""",
+    上次|[用花收交付]了|[用花收]到|申请|要求|准备|最近|(?:[早晚]上|[上中下]午)(?!\w{1,3}[点:])""",
 )
 _NARRATION = cue(r"^they(?:'ve|'re)?|(?:was|were)(?= \w+ed )|last (?:night|week)|yesterday", "^他们|又|昨[天晚]")
 _WITHDRAWN = cue(  # anywhere in the later message
@@ -161,7 +161,7 @@ def _values(text: str) -> tuple[_Value, ...]:
         former = match["former"] if (match := _FORMER.search(sentence)) else ""
         for clause in split_clauses(re.sub(r":(?!\d\d|//)", ",", _FORMER.sub("", sentence))):
             rest = _START.sub("", _NARRATION.sub("", clause) if _CHANGE.search(clause) else clause).strip()
-            rest = "" if len(rest) > _LONGEST_CLAUSE or _DOUBT.search(_CHANGE.sub("", rest)) else rest
+            rest = "" if len(rest) > _LONGEST_CLAUSE or _DOUBT.search(_CHANGE.sub(" ", rest)) else rest
             for value, kind, before, after in _spans(rest):
                 tail = _words(_ASIDE.sub("", _TIME_OF_DAY.sub("", after)))
                 own = _words(_VERB_ALONE.sub("", before))
