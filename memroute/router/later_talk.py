@@ -8,7 +8,15 @@ from zoneinfo import ZoneInfo
 from memroute.facts.changes import Change, find_changes
 from memroute.facts.claims import Claim, is_implied
 from memroute.facts.resolve import ResolvedFact
-from memroute.facts.rule_reader import FRAME_LASTS, as_written, is_framed, retraction_in, simplified, start_of
+from memroute.facts.rule_reader import (
+    FRAME_LASTS,
+    as_written,
+    is_framed,
+    is_role_play,
+    retraction_in,
+    simplified,
+    start_of,
+)
 from memroute.facts.statements import utterance_of
 from memroute.facts.viewer import Viewer
 from memroute.index.engine import Search
@@ -86,7 +94,9 @@ def _is_confirmed(
     return (
         len(prose) == len(wanted)
         and any(each.value == change.value for each in find_changes([prose[old], prose[new]], [old.author, new.author]))
-        and not is_framed(utterance_of(new, prose[new]), [utterance_of(each, prose[each]) for each in before])
+        and not is_framed(
+            utterance_of(new, prose[new]), [utterance_of(each, prose[each]) for each in before], is_role_play
+        )
         and not any(_takes_back(prose[each], change) for each in following)
     )
 
