@@ -51,8 +51,8 @@ _PHRASES = {
     "remark": ("OK.", "好的。"),
     "resumed": ("The last things that you told me:", "你刚才说到："),
     "masked": (
-        "I do not repeat passwords or keys. Please look at the original message.",
-        "密码和密钥我不会复述，请查看原消息。",
+        "I repeat a password only if you ask for that one, and never a key. Please look at the original message.",
+        "密码只在你问到它时才会复述，密钥不会复述，请查看原消息。",
     ),
     "forget_part": (
         "I cannot erase one thing from here. Tell me the new value if it has changed, or send “forget me” to erase "

@@ -92,7 +92,7 @@ def quotes_for(services: Services, request: PendingReply, words: str, intent: In
         fresh = messages.latest(connection, channels.key_of(connection, request.channel), clock.END, _FRESH)
     services.embedding_worker.hurry([m.key for m in fresh if not m.assistant and m.id != request.id], words)
     with services.priorities.answering.occupied(), services.database.read() as connection:
-        answers = [_Search(services, connection, request).answer(part) for part in _parts(words)]
+        answers = [_Search(services, connection, request, part).answer(part) for part in _parts(words)]
         found = [quote for quotes in answers for quote in quotes[: MOST_QUOTES // len(answers)]]
         return list(dict.fromkeys(found))[:MOST_QUOTES]
 
@@ -100,7 +100,7 @@ def quotes_for(services: Services, request: PendingReply, words: str, intent: In
 def latest_statements(services: Services, request: PendingReply, most: int) -> list[Quote]:
     """The last things that the speaker told, newest first."""
     with services.database.read() as connection:
-        search = _Search(services, connection, request)
+        search = _Search(services, connection, request, "")
         return search.quotes(search.own[:most], search.query(""))[:most]
 
 
@@ -128,11 +128,11 @@ class _Match(NamedTuple):
 class _Search:
     """One reading of the memory, for one message to the bot."""
 
-    def __init__(self, services: Services, connection: Connection, request: PendingReply) -> None:
+    def __init__(self, services: Services, connection: Connection, request: PendingReply, question: str) -> None:
+        """A password is shown only if `question` asks for it."""
         self._services, self._request, self._router = services, request, services.router
         self._now = state.read(connection)
-        # With no text in the request, the masker shows no password, whatever is asked.
-        asked = ContextRequest(channel=request.channel, speaker=request.speaker, text="")
+        asked = ContextRequest(channel=request.channel, speaker=request.speaker, text=question)
         self._reader = self._router.read_context(connection, self._now, asked)
         self._texts = Texts(connection, services.cold, self._reader.visible)
 

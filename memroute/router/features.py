@@ -13,7 +13,7 @@ from memroute.router.candidates import TOLD_WITHIN, Candidates, SpeakerActivity
 from memroute.router.model import Columns, Floats
 from memroute.router.query import Query
 from memroute.router.read_context import ReadContext
-from memroute.store.messages import StoredMessage
+from memroute.store.messages import StoredMessage, by_key
 from memroute.store.vectors import MAIN
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
@@ -267,11 +267,19 @@ class CandidateFeatures:
             "length": np.log(np.clip(sizes, 200, 3000) / 200),
             "recent": order,
             "latest asked for": order**2 * intent.latest,
-            "opens a topic": self.topics == self.keys,
+            "opens a topic": (self.topics == self.keys) | self._follows_hidden(),
             "replies to a question": self.beside(self.asks, self.parents),
             "by the bot": by_bot,
             "bot asked about": by_bot * intent.bot,
         }
+
+    def _follows_hidden(self) -> Flags:
+        """For somebody who joined late, a topic opens with the first of its messages that they may read."""
+        reader = self._reader
+        earlier = {m.previous for m in self.messages if m.previous and m.channel in reader.scope.partial}
+        earlier.difference_update(self._fields["key"])
+        hidden = earlier - {message.key for message in reader.visible(by_key(reader.connection, earlier))}
+        return np.array([key in hidden for key in self._fields["previous"]])
 
     def _speaker(self) -> Columns:
         activity = self._activity

@@ -103,7 +103,7 @@ async def test_a_long_note_is_cut_around_the_answer_and_why_names_only_that(talk
         assert "The door code is 4471" in quote and len(quote) <= LONGEST_QUOTE + 2
 
 
-async def test_a_teams_history_gives_few_quotes_no_password_and_no_raw_id(live, talk):
+async def test_a_teams_history_gives_few_quotes_no_unasked_password_and_no_raw_id(live, talk):
     lines = [
         "simple question how do i find the Kestrel port. It is not in the wiki.",
         "Kestrel runs on port 5433, password: Tr0ub4dor99",
@@ -113,9 +113,10 @@ async def test_a_teams_history_gives_few_quotes_no_password_and_no_raw_id(live, 
     history = [said("slack:C042", "slack:U077", text, at(days=n), name="") for n, text in enumerate(lines)]
     await live.memory.ingest([room("slack:C042", "web:ann"), *history])
 
-    for question in ("which port does Kestrel run on", "What is the Kestrel password?"):
+    asked = {"What is the Kestrel password?": "Tr0ub4dor99", "which port does Kestrel run on": "[password]"}
+    for question, password in asked.items():
         reply = await talk(question, name="ann")
-        assert quotes_in(reply) == ["Kestrel runs on port 5433, password: [password]"]
+        assert quotes_in(reply) == [f"Kestrel runs on port 5433, password: {password}"]
         assert "C042" not in reply and "U077" not in reply
     assert (await talk("青禾的预算是多少", name="ann")).endswith("（某人，slack，2026-03-05）")
 
