@@ -159,7 +159,7 @@ def conflicts(
         ruled = statements.by_key(viewer.connection, rulings.facts_under(viewer.connection, "contradict"))
         unsure = statements.latest_with_peers(viewer.connection, viewer.channels)
         pairs: dict[tuple[int, int], list[ResolvedFact]] = {}
-        for resolved in _resolved(viewer, chain(ruled, unsure)):
+        for resolved in _resolved(viewer, chain(sorted(ruled, key=lambda statement: statement.order), unsure)):
             for standing in [resolved] if resolved.stands else resolved.heads():
                 for rival in standing.rivals:
                     pair = sorted((standing, rival), key=lambda each: each.first.order)

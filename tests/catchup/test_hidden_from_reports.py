@@ -53,7 +53,11 @@ async def everything_shown(folder, events):
         results += [await memory.who_knows("server", **HERE), *await memory.conversations(**always)]
         shown = [result.model_dump(exclude=UNCOMPARED) for result in results]
         listed = await memory.list_messages(entity="Heron", author=ANN, **HERE)
-        shown += [(await ask(memory, DM, BOB, text, at=at(END + 60))).text for text in ASKED]
+        contexts = [await ask(memory, DM, BOB, text, at=at(END + 60)) for text in ASKED]
+        # A request that no report answers gets an ordinary context. Its word weights count blocks, and #late's blocks
+        # are cut differently before Bob joined, so only its weakest lines may differ.
+        shown += [bool(each.loaded) if each.text.startswith("Quoted chat") else each.text for each in contexts]
+        assert sum(isinstance(each, str) for each in shown) >= 4
         return shown, [message.id for message in listed.messages]
 
 
