@@ -104,7 +104,7 @@ class ToolCall(BaseModel):
         return value if isinstance(value, str) else None
 
 
-class Turn(ChatMessage):
+class AssistantMessage(ChatMessage):
     """A model's message: an answer, or calls of tools."""
 
     model_config = ConfigDict(extra="allow")
@@ -122,7 +122,7 @@ class Turn(ChatMessage):
 class _Choice(BaseModel):
     """One choice in a chat completion."""
 
-    message: Turn
+    message: AssistantMessage
     finish_reason: str | None = None
 
 
@@ -182,7 +182,9 @@ class Llm:
         """The model's whole answer without its reasoning. It is never empty."""
         return (await self.turn(messages)).answer
 
-    async def turn(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]] = ()) -> Turn:
+    async def turn(
+        self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]] = ()
+    ) -> AssistantMessage:
         """The model's next message, which may call one of `tools`."""
         request = json.dumps(
             {"model": self.model, "messages": messages, **({"tools": tools} if tools else {})}

@@ -21,7 +21,7 @@ from memroute.store import Connection, activity, audit, state
 _MOST_NAMED = 10
 
 
-class Options(TypedDict, total=False):
+class ChangeOptions(TypedDict, total=False):
     """What every change takes. `Operations` explains them."""
 
     allow_unknown: bool
@@ -47,7 +47,7 @@ def share(
     target: str | None = None,
     team: str | None = None,
     person: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[ChangeOptions],
 ) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         channel, receiver = lookup.channel(source), _receiver(lookup, target, team, person)
@@ -67,7 +67,7 @@ def unshare(
     target: str | None = None,
     team: str | None = None,
     person: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[ChangeOptions],
 ) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         room = lookup.room(source)
@@ -87,7 +87,7 @@ def unshare(
     return _make(services, propose, **options)
 
 
-def trust(services: Services, channel: str, team: str, **options: Unpack[Options]) -> AccessChange:
+def trust(services: Services, channel: str, team: str, **options: Unpack[ChangeOptions]) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         event = checked(events.Trust, channel=lookup.channel(channel), team=lookup.team(team))
         if _is_trusted(lookup.directory, event):
@@ -98,7 +98,7 @@ def trust(services: Services, channel: str, team: str, **options: Unpack[Options
     return _make(services, propose, **options)
 
 
-def untrust(services: Services, channel: str, team: str, **options: Unpack[Options]) -> AccessChange:
+def untrust(services: Services, channel: str, team: str, **options: Unpack[ChangeOptions]) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         room = lookup.room(channel)
         if team not in room.trusted_by:
@@ -110,7 +110,7 @@ def untrust(services: Services, channel: str, team: str, **options: Unpack[Optio
     return _make(services, propose, **options)
 
 
-def link(services: Services, identities: Collection[str], **options: Unpack[Options]) -> AccessChange:
+def link(services: Services, identities: Collection[str], **options: Unpack[ChangeOptions]) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         named = tuple(dict.fromkeys(map(lookup.person, identities)))
         if len(named) < 2:
@@ -125,7 +125,7 @@ def link(services: Services, identities: Collection[str], **options: Unpack[Opti
     return _make(services, propose, **options)
 
 
-def unlink(services: Services, identity: str, **options: Unpack[Options]) -> AccessChange:
+def unlink(services: Services, identity: str, **options: Unpack[ChangeOptions]) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         found = lookup.person(identity)
         if not (others := sorted(lookup.directory.person(found) - {found})):
@@ -138,7 +138,9 @@ def unlink(services: Services, identity: str, **options: Unpack[Options]) -> Acc
     return _make(services, propose, **options)
 
 
-def add_to_team(services: Services, team: str, people: Collection[str], **options: Unpack[Options]) -> AccessChange:
+def add_to_team(
+    services: Services, team: str, people: Collection[str], **options: Unpack[ChangeOptions]
+) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         lookup.check_kind("team", team)
         named, members = sorted(set(map(lookup.person, people))), lookup.directory.teams.get(team, frozenset())
@@ -151,7 +153,7 @@ def add_to_team(services: Services, team: str, people: Collection[str], **option
 
 
 def remove_from_team(
-    services: Services, team: str, people: Collection[str], **options: Unpack[Options]
+    services: Services, team: str, people: Collection[str], **options: Unpack[ChangeOptions]
 ) -> AccessChange:
     def propose(lookup: Lookup) -> _Proposal:
         members, leaving = lookup.directory.teams.get(lookup.team(team), frozenset()), set[str]()

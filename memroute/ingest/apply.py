@@ -1,4 +1,7 @@
-"""Applies the messages and edits that wait on the stream. Any number of threads and processes may do so at once."""
+"""Stores messages and edits, whether they come from a stream or straight from the caller.
+
+Any number of threads and processes may do so at once.
+"""
 
 import logging
 from collections import defaultdict

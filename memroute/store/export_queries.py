@@ -42,7 +42,7 @@ _AROUND = (
 _KEYS = select(_m.id, _m.key).where(_m.channel == bindparam("channel"), _m.id.in_(MANY))
 
 
-class Selection(NamedTuple):
+class ExportSelection(NamedTuple):
     """What to export: whole channels (None for all), plus whatever these authors said elsewhere."""
 
     channels: Collection[int] | None
@@ -73,17 +73,17 @@ def _scan(connection: Connection, query: Select[*tuple[Any, ...]]) -> Result[*tu
     return connection.execute(query, execution_options={"yield_per": 2000})
 
 
-def count(connection: Connection, wanted: Selection) -> int:
+def count(connection: Connection, wanted: ExportSelection) -> int:
     return connection.execute(select(func.count()).where(_LIVE, wanted.takes(_m.channel, _m.author))).scalar_one()
 
 
-def in_order(connection: Connection, wanted: Selection) -> Iterator[tuple[int, int]]:
+def in_order(connection: Connection, wanted: ExportSelection) -> Iterator[tuple[int, int]]:
     """The key and size of each message, oldest first across the channels."""
     query = select(_m.key, _m.size).where(_LIVE, wanted.takes(_m.channel, _m.author)).order_by(_m.at, _m.key)
     yield from _scan(connection, query)
 
 
-def replies(connection: Connection, wanted: Selection) -> Iterator[int]:
+def replies(connection: Connection, wanted: ExportSelection) -> Iterator[int]:
     query = select(_m.key).where(_m.assistant | _m.traced, wanted.takes(_m.channel, _m.author)).order_by(_m.key)
     yield from _scan(connection, query).scalars()
 
@@ -93,13 +93,13 @@ def markers(connection: Connection, keys: Collection[int]) -> dict[int, Markers]
     return {key: Markers(thread, reply_to) for key, thread, reply_to in rows}
 
 
-def tombstones(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str]]:
+def tombstones(connection: Connection, wanted: ExportSelection) -> Iterator[tuple[int, str]]:
     """The channel and id of each message that was erased, or is refused."""
     query = select(_m.channel, _m.id).where(~_LIVE, wanted.whole(_m.channel)).order_by(_m.channel, _m.id)
     yield from _scan(connection, query)
 
 
-def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int, str, int, bytes, bytes | None]]:
+def early_edits(connection: Connection, wanted: ExportSelection) -> Iterator[tuple[int, str, int, bytes, bytes | None]]:
     """The channel, id, time, text and markup of each edit whose message has not arrived."""
     r = revisions.c
     has_arrived = select(_m.key).where(_m.channel == r.channel, _m.id == r.id).exists()
@@ -107,24 +107,24 @@ def early_edits(connection: Connection, wanted: Selection) -> Iterator[tuple[int
     yield from _scan(connection, query)
 
 
-def reactions_in(connection: Connection, wanted: Selection) -> Iterator[ReactionRow]:
+def reactions_in(connection: Connection, wanted: ExportSelection) -> Iterator[ReactionRow]:
     r = reactions.c
     query = select(reactions).where(wanted.takes(r.channel, r.author)).order_by(r.channel, r.id, r.emoji, r.author)
     yield from map(ReactionRow._make, _scan(connection, query))
 
 
-def unapplied(connection: Connection, wanted: Selection) -> Iterator[tuple[int, bytes]]:
+def unapplied(connection: Connection, wanted: ExportSelection) -> Iterator[tuple[int, bytes]]:
     """The time and event of what waits on the stream or was set aside."""
     s = stream.c
     yield from _scan(connection, select(s.at, s.event).where(wanted.takes(s.channel, s.author)).order_by(s.key))
 
 
-def statement_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+def statement_keys(connection: Connection, wanted: ExportSelection) -> Iterator[int]:
     s = statements.c
     yield from _scan(connection, select(s.key).where(wanted.takes(s.channel, s.author)).order_by(s.key)).scalars()
 
 
-def inferred_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+def inferred_keys(connection: Connection, wanted: ExportSelection) -> Iterator[int]:
     """Of the statements that an import would not find again, in the order in which they were said."""
     s = statements.c
     query = select(s.key).where(
@@ -140,7 +140,7 @@ def facts_found_in(connection: Connection, blocks: Collection[int]) -> dict[int,
     return {row.block: row.facts for row in rows_for(connection, query, blocks)}
 
 
-def block_keys(connection: Connection, wanted: Selection) -> Iterator[int]:
+def block_keys(connection: Connection, wanted: ExportSelection) -> Iterator[int]:
     b = blocks.c
     yield from _scan(connection, select(b.key).where(b.messages > 0, wanted.whole(b.channel)).order_by(b.key)).scalars()
 
@@ -154,7 +154,7 @@ def keys_of(connection: Connection, channel: int, ids: Collection[str]) -> dict[
     return {row.id: row.key for row in rows_for(connection, _KEYS, ids, channel=channel)}
 
 
-def given_names(connection: Connection, wanted: Selection) -> Iterator[Name]:
+def given_names(connection: Connection, wanted: ExportSelection) -> Iterator[Name]:
     """The display names, grouped by speaker. Names listed by an operator or learned from a message are left out."""
     n = names.c
     query = select(names).where(n.channel != EVERYWHERE, n.source == 0, wanted.takes(n.channel, n.target))

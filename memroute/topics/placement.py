@@ -1,4 +1,4 @@
-"""Gives each arriving message its topic, from earlier messages alone.
+"""Gives each arriving message its topic and its block, from earlier messages alone.
 
 A topic's id is the key of its first message.
 """

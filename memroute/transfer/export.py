@@ -44,7 +44,7 @@ from memroute.store import (
 )
 from memroute.store.batches import in_batches
 from memroute.store.changes import ChangeRow
-from memroute.store.export_queries import Selection
+from memroute.store.export_queries import ExportSelection
 from memroute.store.messages import Revision
 from memroute.text.parts import unpack
 from memroute.text.people import aliases_of
@@ -65,7 +65,7 @@ _Output = BinaryIO | gzip.GzipFile
 class ExportScope:
     """What an export covers: its messages, channels and person, and the audience events that go with them."""
 
-    selection: Selection
+    selection: ExportSelection
     rooms: set[str] | None = None  # the addresses of the whole channels; None for all
     person: frozenset[str] = frozenset()
     decided: list[Event | Chat] = field(default_factory=list)
@@ -91,7 +91,7 @@ def _dated(log: list[ChangeRow]) -> list[Event | Chat]:
 
 
 def everything(connection: Connection) -> ExportScope:
-    return ExportScope(Selection(None), decided=_dated(changes.after(connection, 0)))
+    return ExportScope(ExportSelection(None), decided=_dated(changes.after(connection, 0)))
 
 
 def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> ExportScope:
@@ -102,7 +102,9 @@ def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]
     log += [change for change in log_of(connection, moved) if isinstance(change.event, events.Migrate)]
     for team in {room.team for room in rooms if room.team}:
         log += changes.about(connection, f"team {team}")[-1:]
-    return ExportScope(Selection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log))
+    return ExportScope(
+        ExportSelection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log)
+    )
 
 
 def one_channel(connection: Connection, directory: Directory, address: str) -> ExportScope:

@@ -348,7 +348,7 @@ def adopt_zone(services: Services, zone: ZoneInfo) -> str:
     The zone decides what "tomorrow" meant, and so the facts' values and ids.
     """
     with services.database.read() as connection:
-        is_empty = not export_queries.count(connection, export_queries.Selection(None))
+        is_empty = not export_queries.count(connection, export_queries.ExportSelection(None))
     path = settings_path(services.folder)
     # A file outside the folder may be that of other memories too, and other machines would not read one inside it.
     is_ours_to_set = path.parent == services.folder and not services.database.is_shared

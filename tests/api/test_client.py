@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 import memroute
 from memroute import Client, ForbiddenError, InvalidInputError, Memory, NotFoundError, StorageError, UnreachableError
-from memroute.api.access_changes import Options
+from memroute.api.access_changes import ChangeOptions
 from memroute.api.reading import Filters
 from memroute.api.registry import OPERATIONS, Permission, operation
 from memroute.compaction.compactor import CompactionRun
@@ -53,7 +53,7 @@ def test_the_client_has_the_methods_and_signatures_of_memory():
 
 
 def test_each_operation_has_a_function_that_takes_its_arguments():
-    bundles = {"options": Options, "filters": Filters}
+    bundles = {"options": ChangeOptions, "filters": Filters}
     for name, declared in OPERATIONS.items():
         function = pkgutil.resolve_name(f"memroute.api.{declared.implementation}")
         taken = [*inspect.signature(function).parameters][1:]

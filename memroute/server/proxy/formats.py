@@ -68,7 +68,7 @@ class Answer(ABC):
         """Take in a whole reply, or one event of a stream."""
 
 
-class Prompt(ABC):
+class ApiPrompt(ABC):
     """A request to one of the APIs. Fields that the proxy does not read are passed on untouched."""
 
     answer: ClassVar[type[Answer]]
@@ -169,7 +169,7 @@ class ChatAnswer(Answer):
                 self.has_failed |= choice.finish_reason == "error"
 
 
-class ChatPrompt(Prompt):
+class ChatPrompt(ApiPrompt):
     """A request for a chat completion."""
 
     answer, path = ChatAnswer, "chat/completions"
@@ -245,7 +245,7 @@ class ResponsesAnswer(Answer):
         self.has_failed |= bool(response.error) or response.status == "failed"
 
 
-class ResponsesPrompt(Prompt):
+class ResponsesPrompt(ApiPrompt):
     """A request for a response."""
 
     answer, path = ResponsesAnswer, "responses"
@@ -308,7 +308,7 @@ class MessagesAnswer(Answer):
         self.has_failed |= event.type == "error"
 
 
-class MessagesPrompt(Prompt):
+class MessagesPrompt(ApiPrompt):
     """A request for one of Anthropic's messages."""
 
     answer, path = MessagesAnswer, "messages"

@@ -29,7 +29,7 @@ from memroute.server.proxy.continuations import (
     is_unchanged,
     save_history,
 )
-from memroute.server.proxy.formats import Answer, Body, ChatPrompt, MessagesPrompt, Prompt, ResponsesPrompt
+from memroute.server.proxy.formats import Answer, ApiPrompt, Body, ChatPrompt, MessagesPrompt, ResponsesPrompt
 from memroute.server.proxy.recording import Recording, Turns
 from memroute.services import Services
 from memroute.store import channels, messages
@@ -75,7 +75,7 @@ class _OptionsInBody(BaseModel):
 class _Exchange(NamedTuple):
     """A request that has been checked, with the memory for it."""
 
-    prompt: Prompt
+    prompt: ApiPrompt
     turns: Turns
     history: ProviderHistory
     added: AddedMemory
@@ -127,7 +127,7 @@ class Proxy:
         """The LLM endpoint's own list."""
         return self._pass_on(request, "models")
 
-    async def _prepare(self, request: Request, caller: Caller, kind: type[Prompt]) -> _Exchange:
+    async def _prepare(self, request: Request, caller: Caller, kind: type[ApiPrompt]) -> _Exchange:
         llm, body, services = self._llm(), _parse_body(await request.body()), self._memory.services
         in_body = checked(_OptionsInBody, memroute=body.pop("memroute", {})).memroute
         prompt = kind({"model": llm.model, **body})
@@ -180,7 +180,7 @@ class Proxy:
         today = clock.to_datetime(clock.now()).astimezone(settings.timezone)
         return AddedMemory(f"Today is {today:%A %Y-%m-%d}. {asker} is asking.\n{context.text}", context.decision)
 
-    async def _answer(self, request: Request, caller: Caller, kind: type[Prompt]) -> Response:
+    async def _answer(self, request: Request, caller: Caller, kind: type[ApiPrompt]) -> Response:
         prompt, turns, history, added, body = await self._prepare(request, caller, kind)
         llm, services = self._llm(), self._memory.services
         # Store the turns after the request is sent, while the model works, so that storing adds no delay.
@@ -314,7 +314,7 @@ async def _send_whole(llm: Llm, reply: "ClientResponse", content: bytes, send: S
 async def _relay_stream(
     llm: Llm,
     reply: "ClientResponse",
-    prompt: Prompt,
+    prompt: ApiPrompt,
     record: Callable[[Answer], Awaitable[None]],
     send: Send,
     *added: Header,

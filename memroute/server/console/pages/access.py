@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Query, Response
 from pydantic import BaseModel
 
 from memroute.api import access, access_changes
-from memroute.api.access_changes import Options
+from memroute.api.access_changes import ChangeOptions
 from memroute.api.lookup import looking_up
 from memroute.errors import InvalidInputError, NotFoundError, StaleError
 from memroute.models import AccessChange
@@ -32,7 +32,7 @@ class ChangeForm(BaseModel):
     other: Typed = ""
     allow_unknown: bool = False
 
-    def run(self, services: Services, **options: Unpack[Options]) -> AccessChange:
+    def run(self, services: Services, **options: Unpack[ChangeOptions]) -> AccessChange:
         options["allow_unknown"] = self.allow_unknown
         subject, other = self.subject, self.other
         match self.type:
