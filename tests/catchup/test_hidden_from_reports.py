@@ -56,7 +56,7 @@ async def everything_shown(folder, events):
         contexts = [await ask(memory, DM, BOB, text, at=at(END + 60)) for text in ASKED]
         # A request that no report answers gets an ordinary context. Its word weights count blocks, and #late's blocks
         # are cut differently before Bob joined, so only its weakest lines may differ.
-        shown += [bool(each.loaded) if each.text.startswith("Quoted chat") else each.text for each in contexts]
+        shown += [bool(each.loaded) if "\n> " in each.text else each.text for each in contexts]
         assert sum(isinstance(each, str) for each in shown) >= 4
         return shown, [message.id for message in listed.messages]
 
