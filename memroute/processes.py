@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.metadata import version
 from typing import IO, Any, TypeVar
 
 from memroute.errors import MemrouteError, describe_fault
@@ -109,13 +110,13 @@ class ProcessPool:
         self._children: list[Child] = []
         self._most_children = self._calls_here = 0
         self._changed = threading.Condition()
-        self._start_at = 0.0
+        self._start_at, self._release = 0.0, ""
         self._threads: ThreadPoolExecutor | None = None
 
     @contextmanager
     def using(self, processes: int) -> Iterator[None]:
         """Allow this many processes inside the block, this one included."""
-        self._most_children = processes - 1
+        self._most_children, self._release = processes - 1, version("memroute")
         self._threads = ThreadPoolExecutor(processes - 1, "memroute-child") if processes > 1 else None
         try:
             yield
@@ -207,7 +208,7 @@ class ProcessPool:
                 threading.Thread(target=self._open, args=[child], name="memroute-child", daemon=True).start()
 
     def _open(self, child: Child) -> None:
-        child.is_ready = bool(child.call(self._opener))
+        child.is_ready = bool(child.call(self._opener, self._release))
         child.has_ended |= not child.is_ready
 
 
@@ -230,8 +231,10 @@ def serve_parent() -> None:
     logging.basicConfig(handlers=[collector])
     logging.captureWarnings(True)
     with suppress(EOFError, BrokenPipeError), replies:
-        opener, _ = pickle.load(sys.stdin.buffer)
+        opener, (release,) = pickle.load(sys.stdin.buffer)
         try:
+            if release != version("memroute"):  # a newer one might upgrade the store under its parent
+                raise MemrouteError("memroute has been upgraded since the server started; restart the server")
             with opener() as opened:
                 tune_garbage_collector()
                 _reply(replies, True, collector)
