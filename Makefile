@@ -3,13 +3,17 @@ BIN = .venv/bin
 HOSTS ?= .hosts
 HOSTS_PYTHON ?= python3.12
 
-.PHONY: demo test test-hosts lint docs weights
+.PHONY: demo test test-slow test-hosts lint docs weights
 
 demo: .venv/.installed
 	$(BIN)/memroute demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 -r fEs
+	$(BIN)/pytest -q -n 2 -r fEs -m "not slow"
+
+# The crash sweeps, and the core tests again on PostgreSQL and S3.
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest -q -n 2 -r fEs -m slow
 
 # The TypeScript client, the agent examples and the AstrBot plugin. Needs Node 20 and Python 3.12.
 test-hosts: .venv/.installed-dev $(HOSTS)/agents/.installed $(HOSTS)/astrbot/.installed

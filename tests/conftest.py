@@ -34,7 +34,9 @@ def pytest_generate_tests(metafunc):
         if metafunc.config.getoption("cluster"):
             metafunc.parametrize("whereabouts", ["cluster"], indirect=True)
         elif metafunc.module.__name__ in ALSO_ON_A_CLUSTER:
-            metafunc.parametrize("whereabouts", ["folder", "cluster"], indirect=True)
+            metafunc.parametrize(
+                "whereabouts", ["folder", pytest.param("cluster", marks=pytest.mark.slow)], indirect=True
+            )
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -1,1 +1,1 @@
-"""From a message about to be answered to its context: trigger, ranking, packing and explanation."""
+"""From a message about to be answered to its context: candidates, ranking, packing and explanation."""

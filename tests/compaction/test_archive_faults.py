@@ -56,6 +56,7 @@ def interrupted(fault, operation, data):
 
 
 @FAULTS
+@pytest.mark.slow
 def test_compaction_spoilt_at_any_step_loses_nothing_and_leaves_no_litter(data, fault):
     prepare(data, cold=False)
 
@@ -74,6 +75,7 @@ def test_compaction_spoilt_at_any_step_loses_nothing_and_leaves_no_litter(data, 
 
 
 @FAULTS
+@pytest.mark.slow
 def test_erasure_spoilt_at_any_step_either_never_began_or_is_finished_later(data, fault):
     prepare(data, cold=True)
 
@@ -91,6 +93,7 @@ def test_erasure_spoilt_at_any_step_either_never_began_or_is_finished_later(data
     assert begun == {False, True}
 
 
+@pytest.mark.slow
 def test_restoring_a_block_killed_at_any_step_loses_nothing(data):
     prepare(data, cold=True)
 
@@ -100,6 +103,7 @@ def test_restoring_a_block_killed_at_any_step_loses_nothing(data):
             assert audit.verify(services).faults == []
 
 
+@pytest.mark.slow
 def test_a_killed_restore_can_be_run_again_and_never_brings_the_erased_back(data):
     prepare(data, cold=True)
     with opened(data) as services:

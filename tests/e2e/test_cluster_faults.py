@@ -85,6 +85,7 @@ async def until_both_hold_a_batch(stream_url):
         await until(lambda: len(set(map(client.get, client.keys("*:owner:*"))) - {None}) > 1, PATIENCE)
 
 
+@pytest.mark.slow
 async def test_nothing_acknowledged_is_lost_doubled_or_reordered(
     cluster, stream_url, redis_server, postgres_server, s3_server, tmp_path, monkeypatch
 ):

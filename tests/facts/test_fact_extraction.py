@@ -36,6 +36,14 @@ async def reading(data, fake, monkeypatch):
         yield memory
 
 
+async def extract(memory):
+    """The background worker may take a job that `extract_facts` has just made due."""
+    await memory.extract_facts()
+    async with asyncio.timeout(30):
+        while {"accepted", "processing"} & {*await states(memory)}:
+            await asyncio.sleep(0.01)
+
+
 async def states(memory):
     return [job.state for job in await memory.extraction_jobs()]
 
@@ -75,10 +83,10 @@ async def test_what_the_sources_do_not_bear_out_is_dropped(reading, fake):
 
 async def test_its_facts_supersede_like_any_others(reading, fake):
     await reading.ingest([FEEDING])
-    await reading.extract_facts()
+    await extract(reading)
     fake.reply = answer({**SARDINES, "value": "mackerel", "change": True})
     await reading.ingest([said(SALES, ANN, "Pickles turns his nose up at anything but mackerel.", on("05-01"))])
-    await reading.extract_facts()
+    await extract(reading)
 
     assert values((await reading.history((await only(reading, "Pickles")).id)).facts) == ["sardines", "mackerel"]
 
@@ -87,7 +95,7 @@ async def test_a_statement_goes_with_the_message_that_named_its_subject(reading,
     fake.reply = answer({"subject": "Quillon", "attribute": "launch", "value": "June 6", "messages": [2, 1]})
     await reading.ingest([said(SALES, ANN, "Any news of the Quillon launch?", id="named")])
     await reading.ingest([said(SALES, BOB, "they pushed it to June 6.", reply_to="named")])
-    await reading.extract_facts()
+    await extract(reading)
     fact = await only(reading, "Quillon")
     assert (fact.value, fact.trust, len(fact.sources)) == ("June 6", "inference", 2)
 
@@ -98,7 +106,7 @@ async def test_a_statement_goes_with_the_message_that_named_its_subject(reading,
 async def test_what_the_rules_found_too_is_one_fact(reading, fake):
     fake.reply = answer({"subject": "Acme", "attribute": "spending cap", "value": "500k", "messages": [1]})
     await reading.ingest([OLD_BUDGET])
-    await reading.extract_facts()
+    await extract(reading)
 
     assert len((await only(reading, "Acme")).sources) == 1
 
@@ -110,12 +118,12 @@ async def test_what_the_rules_found_too_is_one_fact(reading, fake):
 async def test_a_failure_shows_and_can_be_tried_again(reading, fake, reply, cause):
     fake.reply = reply
     await reading.ingest([FEEDING])
-    await reading.extract_facts()
+    await extract(reading)
     [job] = await reading.extraction_jobs(state="failed")
     assert cause in job.error
 
     fake.reply = answer(SARDINES)
-    await reading.extract_facts()
+    await extract(reading)
     assert await states(reading) == ["completed"]
 
 
@@ -158,10 +166,10 @@ async def test_history_from_before_the_llm_is_counted_read_and_resumed(data, fak
 async def test_it_judges_a_loose_change_against_only_the_facts_that_its_readers_may_see(reading, fake):
     fake.reply = answer()
     await reading.ingest([OLD_BUDGET, said(ANN_DM, ANN, "The Vexmorrow budget is 70k.", on("03-06"))])
-    await reading.extract_facts()
+    await extract(reading)
     fake.reply = answer({"subject": "Acme", "attribute": "budget", "value": "250", "messages": [1], "replaces": [1]})
     await reading.ingest([said(LEGAL, BOB, "finance halved that, so 250 it is", on("04-01"))])
-    await reading.extract_facts()
+    await extract(reading)
 
     assert json.loads(fake.requests[-1].body["messages"][1]["content"])["known"] == [
         {"number": 1, "subject": "Acme", "attribute": "budget", "value": "500k"}
