@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import pytest
 import redis
 
 from tests.support import engines
