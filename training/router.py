@@ -291,7 +291,8 @@ def word_models(histories: Sequence[History]) -> dict[int | None, RouterModel]:
 def load(sample: Sample, probabilities: Floats, need: float) -> tuple[list[int], float]:
     """What would be loaded, and its tokens. It leaves out facts, and takes any excerpt to hold what matters."""
     budget, sizes, chosen, tokens = SOURCES[sample.source][1], np.minimum(sample.sizes, 600), [], 8.0
-    for position in worth_loading(probabilities, need, sizes, budget):
+    asks = read_question(sample.question.text, 0, UTC).asks
+    for position in worth_loading(probabilities, need, sizes, budget, asks=asks):
         if tokens + (cost := (sizes[position] + 18) / 4) <= budget:
             chosen.append(position)
             tokens += cost

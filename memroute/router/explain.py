@@ -186,7 +186,7 @@ class Trace:
                     block=self.block_ids[block],
                     score=round(ranking.need * float(ranking.probabilities[position]), 4),
                     message=ranking.messages[position].id,
-                    signals={name: round(added[name], 2) for name in strongest},
+                    signals={name: value for name in strongest if (value := round(added[name], 2))},
                     shown=shown[block],
                     thawed=block in self.thawed,
                 )

@@ -88,7 +88,11 @@ class CandidateFeatures:
         self.terms = TermMatrix(fields["terms"])
         self.keys, self.topics, self.channels = (np.array(fields[name]) for name in ("key", "topic", "channel"))
         self.times, self._traits = np.array(fields["at"]), np.array(fields["traits"])
-        self._author_numbers = {author: number for number, author in enumerate(dict.fromkeys(fields["author"]))}
+        people: dict[frozenset[str], int] = {}  # linked identities are one author
+        self._author_numbers = {
+            author: people.setdefault(reader.checker.person(author), len(people))
+            for author in dict.fromkeys(fields["author"])
+        }
         self.authors = np.array([self._author_numbers[author] for author in fields["author"]])
         self.asks = self._has(Trait.QUESTION)
         self._link_neighbours()
@@ -151,8 +155,9 @@ class CandidateFeatures:
     @cached_property
     def is_personal(self) -> float:
         """From 0 for a room to 1 for the chat of one or two people."""
-        two_most = np.sort(np.bincount(self.authors))[-2:].sum() / (self.count + 1)
-        return min(max((float(two_most) - 0.75) / 0.1, 0), 1) * (len(self._author_numbers) <= _FEW_PEOPLE)
+        counts = np.sort(np.bincount(self.authors))
+        two_most = counts[-2:].sum() / (self.count + 1)
+        return min(max((float(two_most) - 0.75) / 0.1, 0), 1) * (len(counts) <= _FEW_PEOPLE)
 
     @cached_property
     def entities(self) -> dict[str, Flags]:

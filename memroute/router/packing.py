@@ -39,9 +39,10 @@ _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is 
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
 # The share of the answer that 1,000 tokens must be expected to bring. A larger budget lowers the price in proportion.
-PRICE, _PRICED_TOKENS = 0.05, 1000
+PRICE, _PRICED_TOKENS = 0.02, 1000
 # An unwanted line also distracts, so the price rises if the message may need no history, or is answered already.
-_DISTRACTION, _ANSWERED = 185.0, 2.0
+_DISTRACTION, _ANSWERED = 460.0, 2.0
+_MISSED_ANSWER = 1.2  # a miss costs so many times more after a question than after a remark
 _MOST_RIVALS = 10
 _LEAST_NEED = 0.05
 _MISFITS_TRIED = 8
@@ -59,8 +60,13 @@ _NUMBER_OR_DAY = re.compile(rf"\d|[{_NUMERALS}]|[昨今明前后][天年]|[上�
 _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence that names its subject
 
 
-def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int) -> list[int]:
-    """The positions of the candidates whose expected share of the answer pays for their bytes, best value first."""
+def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int, *, asks: bool) -> list[int]:
+    """The positions of the candidates whose expected share of the answer pays for their bytes, best value first.
+
+    `asks` says that the message has the form of a question, which gives it the benefit of the doubt.
+    """
+    if asks:
+        need = _MISSED_ANSWER * need / (_MISSED_ANSWER * need + 1 - need)
     tokens = ((sizes + _LINE_OVERHEAD) / _USUAL_LINE) ** _COST_EXPONENT * _USUAL_LINE / BYTES_PER_TOKEN
     # Among very many equal candidates each has a tiny share, but the best few are still worth showing.
     values = probabilities / min(probabilities.sum(), _MOST_RIVALS * probabilities.max()) / tokens
@@ -107,7 +113,8 @@ class Packer:
         sizes = np.array([message.size for message in candidates])
         usual = min(_USUAL_LONGEST, max(_SHORT, _USUAL_SHARE * BYTES_PER_TOKEN * self._budget))
         allowed = np.maximum(usual, np.minimum(shares, 0.5) * BYTES_PER_TOKEN * self._budget)
-        order = worth_loading(ranking.probabilities, ranking.need, np.minimum(sizes, usual), self._budget)
+        asks = self._query.question.asks
+        order = worth_loading(ranking.probabilities, ranking.need, np.minimum(sizes, usual), self._budget, asks=asks)
         self._read_points([candidates[position] for position in order[: self._budget // 8]])
         fitting = np.minimum(sizes, allowed)[order].cumsum().searchsorted(self._prompt.left * BYTES_PER_TOKEN)
         self._texts.expect(candidates[position] for position in order[: fitting + 1])

@@ -62,6 +62,11 @@ class ParsedQuestion:
         return bool(self.traits & Trait.SUBSTANCE and self.emphasis)
 
     @property
+    def asks(self) -> bool:
+        """Whether it has the form of a question, with or without a question mark."""
+        return bool(self.traits & Trait.QUESTION or lexicon.QUESTION_HINT.search(self.text))
+
+    @property
     def points_back(self) -> bool:
         """Whether it has a pronoun, or opens with a conjunction."""
         return bool(lexicon.BACK_REFERENCE.search(self.text))

@@ -35,6 +35,7 @@ _NEXT_FEW, _NEXT_MANY = 4, 50  # messages read after a best match in its channel
 _RARE_ENOUGH_TO_FOLLOW = 200  # blocks
 _CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.1  # in tens of standard deviations
 _FULL_MATCH, _ENDING, _SAME_NAMES = 0.95, 0.5, 0.1  # of the best match's probability
+_NEAR_TIE = 0.3  # likewise
 _AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
 _VERY_SHORT = 20  # bytes
 _STAY = 2.5  # log-odds in favour of the conversation that the last answer used
@@ -88,7 +89,7 @@ class Ranking:
     @cached_property
     def probabilities(self) -> Floats:
         """The probability that each candidate is wanted, if the message calls for the history at all."""
-        return self._by_part[1].max(axis=0) if self.features else np.zeros(0)
+        return _with_home_copy_first(self._by_part[1].max(axis=0), self.features) if self.features else np.zeros(0)
 
     @cached_property
     def shares(self) -> Floats:
@@ -107,7 +108,15 @@ class Ranking:
             return 0.0
         if self.anchor or self.features.query.listed:
             return 1.0
-        return self.model.need.probability(self.need_features) if any(self.matching(_ABOVE_CHANCE)) else 0.0
+        # Without vectors, a shared Chinese character is the only sign that two words mean much the same.
+        by_characters = (
+            self.features.closeness is None
+            and self.features.query.question.asks
+            and bool(self.features.query.characters())
+            and any(np.any(columns["parts of words"]) for columns in self.columns)
+        )
+        is_matched = by_characters or any(self.matching(_ABOVE_CHANCE))
+        return self.model.need.probability(self.need_features) if is_matched else 0.0
 
     def matching(self, closeness: float = _CLOSE_ENOUGH) -> list[bool]:
         """Flag the candidates that match the question themselves, and not only through their neighbours."""
@@ -143,6 +152,17 @@ def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
     return np.asarray(np.maximum(probabilities, probabilities.max() * floor))
 
 
+def _with_home_copy_first(probabilities: Floats, features: CandidateFeatures) -> Floats:
+    """If the best match has a copy that ranks close to it, put first the one in a channel where the speaker talks."""
+    best = int(probabilities.argmax())
+    close = np.flatnonzero(probabilities >= _NEAR_TIE * probabilities[best]).tolist()
+    copies = [place for place in close if features.messages[place].terms == features.messages[best].terms]
+    at_home = np.asarray(features.common["where the speaker talks"])
+    first = max(copies, key=lambda place: (at_home[place], probabilities[place]))
+    probabilities[[best, first]] = probabilities[[first, best]]
+    return probabilities
+
+
 def rank(
     reader: ReadContext,
     query: Query,
@@ -166,8 +186,8 @@ def rank(
         search.gather_in(activity.channels)
     best = _rough_best(query, found, activity, leave_out)
     _read_around(reader, query, search, [anchor, *best] if anchor else best, activity)
-    if best:
-        search.gather_like(best[0], reader.scope.only([best[0].channel]) if is_large else reader.scope)
+    for message in best[:1] if is_large else best:
+        search.gather_like(message, reader.scope.only([message.channel]) if is_large else reader.scope)
     candidates, repeated = fold_repeats(message for key, message in found.messages.items() if key not in leave_out)
     features = CandidateFeatures(reader, query, found, candidates, activity) if candidates else None
     return Ranking(found, features, repeated, anchor, model)

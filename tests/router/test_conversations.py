@@ -153,7 +153,6 @@ async def test_lines_that_differ_in_a_number_are_not_folded(memory):
     assert context.text.count("Disk usage") == 3
 
 
-@pytest.mark.xfail(strict=True, reason="a copy of the best match outscores it, through the link features")
 async def test_of_two_like_matches_the_one_where_the_speaker_talks_comes_first(memory):
     history = [
         said(channel, author, "The release train leaves at nine.") for channel, author in ((OPS, CY), (HELP, DI))
@@ -166,6 +165,22 @@ async def test_of_two_like_matches_the_one_where_the_speaker_talks_comes_first(m
     for speaker, channel in ((BOB, OPS), ("slack:eve", HELP)):
         context = await ask(memory, ASK, speaker, "when does the release train leave?", at=at(days=20))
         assert (await memory.explain(context.decision)).candidates[0].block.startswith(channel)
+
+
+async def test_a_person_with_linked_identities_is_ranked_as_one_author(tmp_path):
+    notes = ["My cousin is called Wei.", "My cousin works as a nurse.", "My boss cycles.", "Wei was born in May."]
+    scores = []
+    for authors in ([ANN] * 4, [ANN, BOB, CY, DI]):
+        async with Memory(tmp_path / authors[-1][6:], Settings(embeddings={"enabled": False})) as memory:
+            await memory.ingest([*TEAM, {"type": "link", "identities": [ANN, BOB, CY, DI]}])
+            await memory.ingest(
+                [said(OPS, authors[n], text, at(days=n), name="Ann", thread=f"t{n}") for n, text in enumerate(notes)]
+            )
+            context = await ask(memory, ASK, ANN, "when was my cousin born?", at=at(days=20))
+            scores.append([candidate.score for candidate in (await memory.explain(context.decision)).candidates])
+
+    assert scores[0]
+    assert scores[0] == scores[1]
 
 
 MILEAGE = [said(OPS, ANN, "If you use your own car it is 45p a mile.")]
