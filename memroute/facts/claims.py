@@ -157,7 +157,7 @@ _FILLER = re.compile(r"\b(?:the|our|s|project)\b|^(?:我们|咱们)|项目|的| 
 _SPEAKER = frozenset({"i", "me", "my", "我"})
 _LONGEST = 300
 _VAGUENESS = 45 * DAY  # "last month" is dated from its first day
-ABSURD_RATIO = 25
+_ABSURD_RATIO = 25
 
 
 def plain(text: str) -> str:
@@ -266,4 +266,4 @@ def _is_absurd(old: Claim, new: Claim) -> bool:
     if not old.kind == new.kind == "amount" or plain(new.attribute) in ("port", "端口"):
         return False
     low, high = sorted((float(old.normal), float(new.normal)))
-    return low > 0 and high > ABSURD_RATIO * low
+    return low > 0 and high > _ABSURD_RATIO * low

@@ -31,19 +31,19 @@ _STANDING = frozenset(
 )
 
 
-def cue(english_words: str, chinese_words: str) -> re.Pattern[str]:
+def _cue(english_words: str, chinese_words: str) -> re.Pattern[str]:
     """Whole English words in any case, or Chinese ones. A line break separates two alternatives."""
     whole, anywhere = (re.sub(r"\s*\n\s*", "|", each.strip()) for each in (english_words, chinese_words))
     return re.compile(rf"(?<![a-z])(?:{whole})(?![a-z])|{anywhere}", re.IGNORECASE)
 
 
 # The author's next messages state nothing either.
-_ROLE_PLAY = cue(
+_ROLE_PLAY = _cue(
     r"role[ -]?play(?:ing)?|pretend|act as|in character|let'?s play|(?:you|i) play (?:a|an|the)",
     "角色扮演|扮演|假装|[来我你]们?演|玩个游戏",
 )
 # The message is text to work on. If it gives no text, the author's next message is.
-_TASK = cue(
+_TASK = _cue(
     r"""
     translate|translation of|rewrite|rephrase|reword|paraphrase|proofread|spell-?check|how do (?:you|i) say
     (?:fix|check|correct|improve|polish|edit) (?:the |my |this |these )?(?:grammar|spelling|sentences?|text|wording)
@@ -52,7 +52,7 @@ _TASK = cue(
     """,
     "翻译|译成|翻成|改写|润色|校对|造句|续写|仿写|怎么说|[写编拟]一?[个篇段封首条]|改病句",
 )
-_NOT_MEANT = cue(
+_NOT_MEANT = _cue(
     r"""
     jk|j/k|/s|kidding|joking|hereby|in my dreams|i wish|yeah right|just (?:a thought|an idea)|wdyt|thoughts\?
     (?:not|nothing|isn't|nothing's) (?:is |been |yet )?(?:confirmed|decided|final|official|agreed|true)|tbc|tbd
@@ -65,7 +65,7 @@ _NOT_MEANT = cue(
     """,
 )
 # The rest of the message is supposed, or told of somebody else.
-_SUPPOSITION = cue(
+_SUPPOSITION = _cue(
     r"""
     suppose|supposing|imagine|assume|assuming|hypothetical(?:ly)?|(?:let'?s|^) ?say|what if|for (?:example|instance)
     e\.g|(?<!worst-case )scenario|in (?:my|the|this|a) (?:story|novel|game|dream|book|script)|dreamt|dreamed|lyrics
@@ -74,7 +74,7 @@ _SUPPOSITION = cue(
     "假设|假如|假定|设想|想象|比如|例如|举个?例|比方|例句|小说|故事|剧本|台词|歌词|梦[见到里]|做梦|[说写]道?:",
 )
 # The sentence asks, doubts, proposes, passes on, looks back, or holds only for a while.
-_UNSURE = cue(
+_UNSURE = _cue(
     r"""
     if(?! (?:any(?:one|body)|you need))|unless|whether|maybe|perhaps|might|would|should|(?<!^)could|probably|possibly
     apparently|supposedly|allegedly|reportedly|likely|hopefully|ideally|i (?:think|guess|believe|thought|hope|doubt|bet)
@@ -97,12 +97,12 @@ _CLAUSE_END = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_LABEL = cue(
+_LABEL = _cue(
     r"^(?:[\w']+ )?(?:fyi|btw|psa|update|note|reminder|correction|decision|news|heads[ -]up|remember|confirmed):\s*",
     r"^(?:\w{0,2}(?:通知|提醒|更新|更正|注意|结论|记住|同步))(?:一下)?:\s*"
     r"|^(?:<?@[\w.-]+>?[:,]? +)+(?![a-z]+s |is |took )",
 )
-_NAMING = cue("name|call|go by", "叫|名字")
+_NAMING = _cue("name|call|go by", "叫|名字")
 _COLON = re.compile(r":(?!\d\d|//)")
 # What follows holds only in the setting that this clause gives: "At the Leeds depot, standup is at 9".
 _SETTING = re.compile(
@@ -114,7 +114,7 @@ _FROM_BEFORE = re.compile(
 )
 _FROM_AFTER = re.compile("起|开始| on(?:wards?)?$")
 _PAST_TENSE = re.compile(r"(?i)\b(?:\w+ed|took|left|quit|went|got)\b|了")
-_RETRACTION = cue(
+_RETRACTION = _cue(
     r"""
     (?:scratch|ignore|disregard|strike) (?:that|what i (?:just )?said|my (?:last|previous) message)
     i take (?:that|it) back|(?:that|this)(?P<about>(?: \w+){0,2}) was (?:wrong|a mistake|incorrect|a typo)|i misspoke
@@ -124,7 +124,7 @@ _RETRACTION = cue(
 _RETRACTION_CUE = re.compile(
     "scratch|ignore|disregard|strike| back|wrong|mistake|incorrect|typo|misspoke|错了|作废|没说"
 )
-_APOLOGY = cue(r"^(?:(?:sorry|oops|wait|no|actually|oh|please) )+", "^(?:不好意思|抱歉|哎呀)")
+_APOLOGY = _cue(r"^(?:(?:sorry|oops|wait|no|actually|oh|please) )+", "^(?:不好意思|抱歉|哎呀)")
 
 
 class _Start(NamedTuple):
@@ -155,11 +155,11 @@ class RuleReader:
 
     def unless_framed(self, messages: Sequence[Utterance], claims: Sequence[Sequence[FoundClaim]]) -> list[FoundClaim]:
         """Each message's `claims_in`, except where the messages before it make it role-play or a text to work on."""
-        found, begins_role_play = list[FoundClaim](), cache(is_role_play)
+        found, begins_role_play = list[FoundClaim](), cache(_begins_role_play)
         for place, (message, its) in enumerate(zip(messages, claims, strict=True)):
             if its:
                 before = chain(map(messages.__getitem__, reversed(range(place))), reversed(self.earlier))
-                found += () if is_framed(message, islice(before, _MOST_LOOKED_BACK), begins_role_play) else its
+                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK), begins_role_play) else its
         return found
 
     def _claims(self, message: Utterance) -> Iterator[FoundClaim]:
@@ -177,7 +177,7 @@ class RuleReader:
             if stated and (_UNSURE.search(text) or any(map(_is_preamble, seen))):
                 continue
             for parsed, held_from in stated:
-                subject, attribute, value = (as_written(each, text, written) for each in parsed[:3])
+                subject, attribute, value = (_as_written(each, text, written) for each in parsed[:3])
                 if attribute == "name" and plain(value) == plain(message.name) and not _NAMING.search(text):
                     continue  # a greeting that only repeats their display name
                 claim = make_claim(subject, attribute, value or message.name or message.author, held_from)
@@ -186,7 +186,7 @@ class RuleReader:
     def _sentence(self, text: str, at: int) -> Iterator[tuple[Parsed, int]]:
         found: list[tuple[Parsed, _Start | None]] = []
         shared: _Start | None = None
-        for clause in split_clauses(_LABEL.sub("", text.lstrip("-•* "))):
+        for clause in _clauses(_LABEL.sub("", text.lstrip("-•* "))):
             if parsed := _parse(clause, text):
                 found += [(each, None) for each in parsed]
                 continue
@@ -222,7 +222,7 @@ class RuleReader:
 
 
 def _text_of(message: Utterance) -> str:
-    return simplified(message.prose[:_MOST_CHARACTERS])
+    return _simplified(message.prose[:_MOST_CHARACTERS])
 
 
 def _may_state(text: str) -> bool:
@@ -238,16 +238,7 @@ def _is_meant(text: str) -> bool:
     return not (_ROLE_PLAY.search(text) or _TASK.search(text) or _NOT_MEANT.search(text))
 
 
-def meant_sentences(text: str) -> Iterator[str]:
-    """The sentences of a simplified text that neither ask, doubt, suppose nor quote."""
-    for sentence in split_sentences(text) if _is_meant(text) else ():
-        if _is_preamble(sentence):
-            return
-        if not _UNSURE.search(sentence):
-            yield sentence
-
-
-def is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play: Callable[[str], bool]) -> bool:
+def _is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play: Callable[[str], bool]) -> bool:
     """Whether its author has lately begun a role-play, or has just asked for work on a text that is yet to come."""
     since = message.at - FRAME_LASTS
     own = [each for each in takewhile(lambda each: each.at > since, before) if each.author == message.author]
@@ -257,13 +248,13 @@ def is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play:
     return any(begins_role_play(each.prose) for each in own)
 
 
-def is_role_play(prose: str) -> bool:
-    return bool(_ROLE_PLAY.search(simplified(prose[:_MOST_CHARACTERS])))
+def _begins_role_play(prose: str) -> bool:
+    return bool(_ROLE_PLAY.search(_simplified(prose[:_MOST_CHARACTERS])))
 
 
 def start_of(phrase: str, sentence: str, at: int, zone: ZoneInfo) -> int:
     """When a value began or begins to hold, given a sentence's words for that. `at` if they name no time."""
-    phrase = simplified(phrase)
+    phrase = _simplified(phrase)
     for hit in plain_dates(phrase, _wall_clock(at, zone)):
         if len(hit.spans) == 1:
             before = _FROM_BEFORE.search(phrase, 0, hit.start)
@@ -285,19 +276,17 @@ def _wall_clock(at: int, zone: ZoneInfo) -> datetime:
     return clock.to_datetime(at).astimezone(zone).replace(tzinfo=None)
 
 
-def simplified(text: str) -> str:
-    """With plain punctuation, and Chinese in simplified characters."""
+def _simplified(text: str) -> str:
     return text if text.isascii() else simplify(normalise(text))
 
 
-def as_written(part: str, text: str, written: str) -> str:
+def _as_written(part: str, text: str, written: str) -> str:
     """In traditional characters, if the sentence has them."""
     start = text.find(part)
     return part if start < 0 else written[start : start + len(part)]
 
 
-def split_clauses(sentence: str) -> list[str]:
-    """The clauses of a simplified sentence, without the punctuation between them."""
+def _clauses(sentence: str) -> list[str]:
     clauses = [clause for part in _CLAUSE_END.split(sentence) if (clause := part.strip(" *"))]
     # "peanuts, kiwi and eggs" is one list.
     for place in reversed(range(1, len(clauses))):
@@ -339,9 +328,13 @@ def has_name(subject: str) -> bool:
 
 def retraction_in(text: str) -> str | None:
     """None unless the text takes a statement back. Otherwise what it calls that statement, which may be nothing."""
-    if len(text) > _LONGEST_RETRACTION or not _RETRACTION_CUE.search((text := simplified(text)).lower()) or "?" in text:
+    if (
+        len(text) > _LONGEST_RETRACTION
+        or not _RETRACTION_CUE.search((text := _simplified(text)).lower())
+        or "?" in text
+    ):
         return None
-    for clause in (clause for sentence in split_sentences(text) for clause in split_clauses(sentence)):
+    for clause in (clause for sentence in split_sentences(text) for clause in _clauses(sentence)):
         if _SETTING.match(clause) or _UNSURE.search(clause.replace("said", "")):
             break
         if match := _RETRACTION.fullmatch(_APOLOGY.sub("", clause)):

@@ -36,12 +36,6 @@ def passages_of(text: str, statement: Statement, standing: Sequence[Statement]) 
     return [narrow for span in spans for narrow in _narrowed(text, span, value, kept)]
 
 
-def passages_with(text: str, value: str) -> list[Span]:
-    """The parts of the text that give this value, for one that no statement holds."""
-    sentences = [span for span in _sentences(text) if holds(text[slice(*span)], value)]
-    return [narrow for span in sentences for narrow in _narrowed(text, span, value, ())]
-
-
 def repeats_of(text: str, value: str, later_values: Sequence[str]) -> list[Span]:
     """The sentences that give this value and none of those that took its place."""
     return [

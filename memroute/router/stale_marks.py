@@ -13,8 +13,8 @@ from memroute.facts.resolve import ResolvedFact, resolve
 from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
-from memroute.router.later_talk import ProseOf, changed_lines
-from memroute.router.passages import Span, is_telling, passages_of, passages_with, repeats_of
+from memroute.router.later_talk import ProseOf
+from memroute.router.passages import Span, is_telling, passages_of, repeats_of
 from memroute.router.prompt import Prompt, PromptLine, one_line
 from memroute.router.read_context import ReadContext
 from memroute.store import messages, provenance, statements
@@ -36,7 +36,6 @@ class _Note(NamedTuple):
     needs: Sequence[ResolvedFact] = ()  # without these it is left out
     wants: Sequence[ResolvedFact] = ()
     hidden: bool = False
-    later_line: PromptLine | None = None  # needed likewise, for a change that states no fact
 
 
 class StaleMarker:
@@ -53,7 +52,6 @@ class StaleMarker:
         self._lines: dict[int, list[PromptLine]] = defaultdict(list)  # by message
         self._messages: dict[int, StoredMessage] = {}
         self._placed: dict[int, bool] = {}  # by the line's id()
-        self._changed: dict[int, list[tuple[Span, _Note]]] = defaultdict(list)  # likewise
 
     def update(self, speaker: str, budget: int) -> None:
         """Mark outdated values, bring in the later ones, and add the speaker's card."""
@@ -61,7 +59,6 @@ class StaleMarker:
         for line in packed:
             self._lines[line.message.key].append(line)
         self._read(packed)
-        self._note_changes(packed)
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
@@ -70,7 +67,7 @@ class StaleMarker:
             self._lines[line.message.key].append(line)
         for line, later in card.discussed:
             line.caution = f"discussed later {self._day(later.at)}"
-        if self._notes or self._changed or not all(line in packed or prompt.add(line) for line in card.kept):
+        if self._notes or not all(line in packed or prompt.add(line) for line in card.kept):
             prompt.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
@@ -109,23 +106,6 @@ class StaleMarker:
                 break
             self._load(wanted)
 
-    def _note_changes(self, packed: Sequence[PromptLine]) -> None:
-        """Where a reader knows both values, or somebody gave or ruled on one, the facts decide instead."""
-        for line, value, later, later_value, held_from in changed_lines(
-            self._reader, packed, self._prose_of, self._zone
-        ):
-            old, new = self._stating(line, value), self._stating(later, later_value)
-            is_settled = any(each.given or each.ruled for each in (*old, *new))
-            if (old and new) or is_settled or line.message.key in self._noted:
-                continue
-            has_begun = self._viewer.has_begun(held_from, later.message.at)
-            note = _Note(f"superseded {self._day(held_from)}" * has_begun, later_line=later)
-            self._changed[id(line)] += [(span, note) for span in passages_with(line.text, value)]
-
-    def _stating(self, line: PromptLine, value: str) -> list[Statement]:
-        said = ((each, claim_of(each).value) for each in self._said[line.message.key])
-        return [each for each, its in said if holds(its, value) or holds(value, its)]
-
     def _note(self, fact: ResolvedFact) -> _Note | None:
         heads = [head for head in fact.heads() if head.status != "upcoming" or self._viewer.as_of is None]
         later = [head for head in heads if head.status != "forgotten"][-_MOST_BROUGHT:]
@@ -161,18 +141,16 @@ class StaleMarker:
         if id(line) in self._placed:
             return self._placed[id(line)]
         is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
-        if line.kind == "card" or line.origin != OWN or not (is_noted or id(line) in self._changed):
+        if line.kind == "card" or line.origin != OWN or not is_noted:
             return self._placed.setdefault(id(line), self._prompt.add(line))
         self._placed[id(line)] = is_whole = True
         for text, notes in self._pieces(line):
             if any(note.hidden for note in notes):
                 continue
             marks = [note.mark for note in notes if note.mark]
-            is_stated = any(note.mark and not note.later_line for note in notes)
-            is_partly = is_stated and any(holds(text, claim_of(each).value) for each in self._standing(line))
+            is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(fact) for note in notes for fact in note.needs)
-            fits = fits and all(self._place(note.later_line) for note in notes if note.later_line)
             fits = fits and self._prompt.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
@@ -186,7 +164,7 @@ class StaleMarker:
         return line is not None and self._place(line)
 
     def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
-        text, spans = line.text, list(self._changed.get(id(line), ()))
+        text, spans = line.text, list[tuple[Span, _Note]]()
         own = [each for source in line.sources for each in self._said[source.key] if each.key in self._notes]
         for statement in own:
             note = self._notes[statement.key]

@@ -164,3 +164,11 @@ async def test_a_fact_goes_as_soon_as_its_message_expires(team, monkeypatch):
 
     monkeypatch.setattr(clock, "now", lambda: now + 2 * clock.HOUR)
     assert await team.recall(subject="Acme") == []
+
+
+async def test_the_speakers_card_says_that_a_fact_was_discussed_later_and_quotes_it(team):
+    await tell(team, "I live in Porto", "I'm allergic to peanuts", "swapped Porto for a new flat by the sea")
+
+    context = await ask(team, GENERAL, ANN, "hello")
+    assert "[discussed later 2026-11-22]: I live in Porto" in context.text
+    assert ("flat by the sea" in live(context), context.text.count("discussed later")) == (True, 1)
