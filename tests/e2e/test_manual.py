@@ -163,7 +163,8 @@ def test_every_operation_is_in_the_reference():
 def test_the_architecture_names_files_that_exist():
     about_code, _ = PAGES["architecture.md"].read_text(encoding="utf-8").split("## The data folder")
     named = re.findall(r"`([\w/]+(?:\.py|/))`", about_code)
-    paths = [f"{path}{'/' * path.is_dir()}" for top in ("memroute", "tests") for path in (ROOT / top).rglob("*")]
+    files = [*ROOT.iterdir(), *(ROOT / "memroute").rglob("*"), *(ROOT / "tests").rglob("*")]
+    paths = [f"{path}{'/' * path.is_dir()}" for path in files]
 
     assert {name for name in named if not any(f"/{name}" in path for path in paths)} == set()
 
