@@ -1,17 +1,22 @@
 """Measures memroute beside its peers, at scale, and under other defaults. benchmarks/README.md has the method."""
 
 import argparse
+import os
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
+from histories import FOLDS
+
 from benchmarks import proxy, recall, replies, report, scale, speed, sweep, trade_offs, traffic, workers
+from benchmarks.corpora import SETS
 from benchmarks.options import Options, Row
 from benchmarks.system import NAMES
+from memroute.llm import Llm
 
 PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
-    "locomo": recall.locomo,
-    "longmemeval": recall.longmemeval,
+    **{name: partial(recall.recall, name) for name in SETS},
     "speed": speed.speed,
     "scale": scale.scale,
     "traffic": traffic.traffic,
@@ -28,7 +33,7 @@ PARTS: dict[str, Callable[[Options], Iterable[Row]]] = {
     "frame-size": trade_offs.frame_size,
 }
 GROUPS = {
-    "recall": ["locomo", "longmemeval"],
+    "recall": list(SETS),
     "trade-offs": ["block-size", "price", "index-commits", "keypoints", "frame-size"],
     "all": [part for part in PARTS if part != "workers"],  # which needs database servers
 }
@@ -43,11 +48,14 @@ def _count(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("folder", type=Path, help="holds locomo10.json, longmemeval_s*.json and the IRC logs' train/, at any depth")
+    add("folder", type=Path, help="holds the data sets that training/README.md lists")
     add("parts", nargs="*", default=["recall", "speed"], help=f"of {', '.join(GROUPS | PARTS)} (default: recall speed)")
-    add("--out", type=Path, default=Path("benchmark-results"), help="for the JSON, tables and chart (%(default)s)")
+    add("--out", type=Path, default=Path("benchmark-results"), help="for the JSON and tables (%(default)s)")
     add("--systems", nargs="+", choices=NAMES, default=list(NAMES), help="for recall and speed (default: all)")
-    add("--histories", type=_count, help="use at most so many histories of LoCoMo and of LongMemEval")
+    add("--histories", type=_count, help="use a seeded sample of at most so many histories of each set")
+    add("--questions", type=_count, help="ask a seeded sample of at most so many questions of each history")
+    add("--folds", nargs="+", type=int, choices=range(FOLDS), default=range(FOLDS), help="to score (default: all)")
+    add("--llm", nargs=2, metavar=("URL", "MODEL"), help="also score its answers; any key goes in BENCHMARK_LLM_KEY")
     add("--messages", type=_count, help="the size of the memory in timed parts, in place of each part's own")
     add("--keep", type=Path, help="a new folder in which `scale` leaves its memory, and `sweep-kept` finds it")
     add("--minutes", type=_count, help="how long `soak` runs (default: 30)")
@@ -63,9 +71,10 @@ def main() -> None:
     if not given.folder.is_dir():
         parser.error(f"{given.folder} is not a folder")
     given.out.mkdir(parents=True, exist_ok=True)
+    llm = Llm(*given.llm, os.environ.get("BENCHMARK_LLM_KEY")) if given.llm else None
     options = Options(
         given.folder, list(dict.fromkeys(given.systems)), given.histories, given.messages, given.keep, given.minutes
-    )
+    )._replace(out=given.out, questions=given.questions, folds=given.folds, llm=llm)
     for part in parts:
         print(f"\n## {part}\n", flush=True)
         started, rows = time.monotonic(), list[Row]()

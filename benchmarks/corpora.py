@@ -1,15 +1,19 @@
-"""Finds the public data sets in a folder, and reads those whose questions have labelled evidence."""
+"""The histories whose questions have labelled evidence. `training/histories.py` reads their files."""
 
-import gzip
-import json
+import random
 import re
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
+
+import histories as training
+from topic_logs import read_logs
 
 VISITOR = "Visitor"  # asks questions, and took no part in the history
-_UNANSWERABLE = 5  # LoCoMo's category of questions with a false premise
+_Item = TypeVar("_Item")
 
 
 class Message(NamedTuple):
@@ -19,6 +23,8 @@ class Message(NamedTuple):
     text: str
     at: datetime
     role: str = "user"
+    thread: str | None = None
+    reply_to: str | None = None
 
 
 class Question(NamedTuple):
@@ -26,12 +32,26 @@ class Question(NamedTuple):
     asker: str = VISITOR
     at: datetime | None = None
     answer: str = ""
-    evidence: tuple[Message, ...] = ()
+    # Each entry is one thing that a good answer needs, as the messages of which any one gives it.
+    evidence: tuple[tuple[Message, ...], ...] = ()
+    as_of: datetime | None = None  # later messages have not been written when it is asked
 
 
 class History(NamedTuple):
+    name: str
     messages: list[Message]
     questions: list[Question]
+
+    @property
+    def is_chinese(self) -> bool:
+        return 2 * sum(bool(re.search("[\u4e00-\u9fff]", each.text)) for each in self.messages) > len(self.messages)
+
+
+class DataSet(NamedTuple):
+    title: str
+    budget: int  # the one of the summary table
+    read: Callable[[Path], Iterable[training.History]]
+    is_fitted: bool  # the shipped weights have seen it, so it is scored by cross-validation
 
 
 def find(folder: Path, pattern: str) -> Path:
@@ -42,73 +62,95 @@ def find(folder: Path, pattern: str) -> Path:
     return found[0]
 
 
+def _team_chats(language: str, folder: Path) -> Iterator[training.History]:
+    return (history for history in training.chats(held_out=True) if history.name.startswith(language))
+
+
+def _large(language: str, folder: Path) -> Iterator[training.History]:
+    """The held-out team chats in one workspace, with thousands of unrelated messages from the same weeks."""
+    if language == "en":
+        lines = (line for log in read_logs(folder / "irc/dev") for line in log.lines)
+        talk = [training.History("irc", "dev", [{"name": line.nick, "text": line.text} for line in lines])]
+    else:
+        talk = list(_lifebench(language, folder))
+    whole = training.History("large", f"large-{language}")
+    for part in training.buried(list(_team_chats(language, folder)), talk):
+        whole.messages += part.messages
+        # Training asks each question again as other people. The first is the original.
+        whole.questions += {question.text: question for question in reversed(part.questions)}.values()
+    yield whole
+
+
+def _irc_threads(folder: Path) -> Iterator[training.History]:
+    """Only the replies count as evidence, since the first message is the question in its own words."""
+    for history in training.irc(folder, "dev"):
+        yield replace(history, questions=[replace(each, evidence=each.evidence[1:]) for each in history.questions])
+
+
+def _lifebench(language: str, folder: Path) -> Iterator[training.History]:
+    for history in training.lifebench(folder):
+        if history.source.endswith(language):
+            yield replace(history, questions=[each for each in history.questions if each.kind != "cross"])
+
+
+def _longmemeval(folder: Path) -> Iterator[training.History]:
+    """With all their sessions. An abstention has no answer in its history."""
+    return (history for history in training.longmemeval(folder, thinned=1) if not history.name.endswith("_abs"))
+
+
+# The budgets are those that the router is fitted with.
+SETS = {
+    "chats-en": DataSet("Team chats, English", 400, partial(_team_chats, "en"), False),
+    "chats-zh": DataSet("Team chat, Chinese", 400, partial(_team_chats, "zh"), False),
+    "irc-threads": DataSet("IRC threads", 1000, _irc_threads, False),
+    "large-en": DataSet("Large workspace, English", 400, partial(_large, "en"), False),
+    "large-zh": DataSet("Large workspace, Chinese", 400, partial(_large, "zh"), False),
+    "gatemem": DataSet("GateMem", 400, training.gatemem, True),
+    "memdaily": DataSet("MemDaily, Chinese", 150, training.memdaily, True),
+    "locomo": DataSet("LoCoMo", 1000, training.locomo, True),
+    "lifebench-en": DataSet("LifeBench, English", 1000, partial(_lifebench, "en"), True),
+    "lifebench-zh": DataSet("LifeBench, Chinese", 1000, partial(_lifebench, "zh"), True),
+    "longmemeval": DataSet("LongMemEval-S", 1000, _longmemeval, True),
+}
+
+
+def read(name: str, folder: Path) -> list[tuple[int, History]]:
+    """A set's histories that have questions, each after the number of its fold."""
+    try:
+        found = [(training.fold_of(history), _converted(history)) for history in SETS[name].read(folder)]
+    except FileNotFoundError as error:
+        raise SystemExit(f"{error.filename} is missing; benchmarks/README.md lists the files") from None
+    return [(fold, history) for fold, history in found if history.questions]
+
+
 def read_locomo(folder: Path, most: int | None = None) -> list[History]:
-    return [_conversation(sample) for sample in _spread(_records(find(folder, "locomo*.json")), most)]
+    return sample([history for _, history in read("locomo", folder)], most)
 
 
 def read_longmemeval(folder: Path, most: int | None = None) -> list[History]:
-    # The oracle and M files are published beside the S file, and are other benchmarks.
-    pattern = "longmemeval_s*.json*" if any(folder.rglob("longmemeval_s*.json*")) else "longmemeval.json*"
-    answerable = [record for record in _records(find(folder, pattern)) if not record["question_id"].endswith("_abs")]
-    return _spread([history for history in map(_haystack, answerable) if history.questions[0].evidence], most)
+    return sample([history for _, history in read("longmemeval", folder)], most)
 
 
-def _records(path: Path) -> list[dict[str, Any]]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-        try:
-            records: list[dict[str, Any]] = json.load(file)
-        except (ValueError, OSError) as error:
-            raise SystemExit(f"{path} cannot be read as JSON: {error}") from None
-    return records
+def sample(items: Sequence[_Item], most: int | None) -> list[_Item]:
+    """At most so many, in their order. Every run draws the same ones, and a larger sample holds each smaller one."""
+    return [items[n] for n in sorted(random.Random(0).sample(range(len(items)), len(items))[:most])]
 
 
-def _spread(items: list[Any], most: int | None) -> list[Any]:
-    """Evenly spaced, since LongMemEval is published in order of question type."""
-    count = min(most or len(items), len(items))
-    return [items[n * len(items) // count] for n in range(count)]
-
-
-def _conversation(sample: dict[str, Any]) -> History:
-    messages = {message.id: message for message in _turns(sample["conversation"])}
-    next_day = max(message.at for message in messages.values()) + timedelta(days=1)
+def _converted(history: training.History) -> History:
+    """Follow-ups are left out, since a peer is not told the question before."""
+    events = sorted(history.messages, key=lambda event: event["at"])
+    ids = {(event["channel"], event["id"]): str(number) for number, event in enumerate(events)}
+    rooms = {channel: number for number, channel in enumerate(sorted(history.channels))}
+    names, said = {event["author"]: event["name"] for event in events}, {}
+    for event in events:
+        channel, place = event["channel"], (event["channel"], event["id"])
+        links = (ids.get((channel, event.get(link))) for link in ("thread", "reply_to"))
+        role = event.get("role", "user")
+        said[place] = Message(ids[place], rooms[channel], event["name"], event["text"], event["at"], role, *links)
     questions = []
-    for item in sample["qa"]:
-        # A few labels hold several ids in one string, or an id that no turn has.
-        ids = dict.fromkeys(re.findall(r"D\d+:\d+", str(item["evidence"])))
-        evidence = tuple(messages[id] for id in ids if id in messages)
-        if evidence and item["category"] != _UNANSWERABLE:
-            questions.append(Question(item["question"], VISITOR, next_day, str(item["answer"]), evidence))
-    return History(list(messages.values()), questions)
-
-
-def _turns(conversation: dict[str, Any]) -> Iterator[Message]:
-    sessions = sorted(int(key.removeprefix("session_")) for key in conversation if re.fullmatch(r"session_\d+", key))
-    for session in sessions:
-        start = _utc(conversation[f"session_{session}_date_time"], "%I:%M %p on %d %B, %Y")
-        for place, turn in enumerate(conversation[f"session_{session}"]):
-            text = f"{turn['text']} (photo: {turn['blip_caption']})" if turn.get("blip_caption") else turn["text"]
-            yield Message(turn["dia_id"], _room(session), turn["speaker"], text, start + timedelta(minutes=place))
-
-
-def _haystack(record: dict[str, Any]) -> History:
-    layout = "%Y/%m/%d (%a) %H:%M"
-    starts = [_utc(date, layout) for date in record["haystack_dates"]]
-    messages, evidence = [], []
-    for session in sorted(range(len(starts)), key=starts.__getitem__):
-        for place, turn in enumerate(record["haystack_sessions"][session]):
-            role, at = turn["role"], starts[session] + timedelta(seconds=place)
-            messages.append(Message(f"{session}.{place}", _room(session), role.title(), turn["content"], at, role))
-            if turn.get("has_answer"):
-                evidence.append(messages[-1])
-    # Some sessions are dated after their question, on the same day.
-    asked = max(_utc(record["question_date"], layout), messages[-1].at + timedelta(hours=1))
-    return History(messages, [Question(record["question"], "User", asked, str(record["answer"]), tuple(evidence))])
-
-
-def _room(session: int) -> int:
-    """Sessions take turns in three channels, as those of somebody who meets the bot in several places."""
-    return session % 3
-
-
-def _utc(text: str, layout: str) -> datetime:
-    return datetime.strptime(text, layout).replace(tzinfo=UTC)
+    for each in history.questions:
+        if each.evidence and not each.earlier:
+            evidence = tuple(tuple(said[place] for place in sorted(group)) for group in each.evidence)
+            asker = names.get(each.speaker, VISITOR)
+            questions.append(Question(each.text, asker, each.at, each.answer, evidence, each.as_of))
+    return History(history.name, list(said.values()), sorted(questions, key=lambda question: question.at))

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from histories import FOLDS
+
+from memroute.llm import Llm
+
 Row = dict[str, str | float]
 
 
@@ -14,3 +18,7 @@ class Options(NamedTuple):
     messages: int | None
     keep: Path | None
     minutes: int | None = None
+    out: Path = Path("benchmark-results")
+    questions: int | None = None
+    folds: Sequence[int] = range(FOLDS)
+    llm: Llm | None = None

@@ -1,72 +1,42 @@
 """The systems that memroute is measured beside. Each ranks messages, and `pack` fills the budget with them."""
 
 import os
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
 import bm25s
 import numpy as np
+import rjieba
 import spacy
 import Stemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
-from fastembed import SparseTextEmbedding, TextEmbedding
-from fastembed.common.model_description import ModelSource, PoolingType
+from fastembed import SparseTextEmbedding
 
 from benchmarks.corpora import Message, Question
-from benchmarks.scoring import Context, line_of, pack
-from benchmarks.system import System
+from benchmarks.scoring import line_of
+from benchmarks.system import Peer
+from benchmarks.vectors import DIMENSIONS, SharedVectors, minilm
 from memroute.settings import DEFAULT_MODEL
 from memroute.store.batches import in_batches
 from memroute.text.embedding import Vector
 
-_SHORT_LINE_TOKENS = 10  # asking for a result per so many tokens fills any budget
 _FUSION_CONSTANT = 60  # the usual one of reciprocal rank fusion
-_DIMENSIONS = 384
-
-
-@cache
-def _minilm() -> TextEmbedding:
-    """The same int8 file as memroute's, on every core unless OMP_NUM_THREADS says otherwise."""
-    source = ModelSource(hf=DEFAULT_MODEL)
-    TextEmbedding.add_custom_model(
-        DEFAULT_MODEL, PoolingType.MEAN, True, source, _DIMENSIONS, "onnx/model_quantized.onnx"
-    )
-    return TextEmbedding(DEFAULT_MODEL, threads=int(os.environ.get("OMP_NUM_THREADS", 0)) or None)
-
-
-class SharedVectors:
-    """Stands in for the model where nothing is timed, so that two peers do not both embed each text."""
-
-    def __init__(self) -> None:
-        self._one = cache(lambda text: np.asarray(next(iter(_minilm().embed(text))), np.float32))
-
-    def embed(self, documents: str | Iterable[str], batch_size: int = 1) -> list[Vector]:
-        return list(map(self._one, [documents] if isinstance(documents, str) else documents))
-
-
-class Peer(System):
-    @abstractmethod
-    def rank(self, text: str, limit: int) -> list[Message]: ...
-
-    def contexts(self, question: Question, budgets: Sequence[int]) -> list[Context]:
-        ranked = self.rank(question.text, max(budgets) // _SHORT_LINE_TOKENS)
-        return [pack(ranked, budget) for budget in budgets]
 
 
 class Bm25(Peer):
-    """With stemming and stop words. It is built once, in memory, and stores nothing."""
+    """With stemming and stop words, and jieba for Chinese. It is built anew, in memory, at each `add`."""
 
-    def __init__(self) -> None:
-        self._index, self._stemmer = bm25s.BM25(), Stemmer.Stemmer("english")
+    def __init__(self, shared: SharedVectors | None) -> None:
+        self._is_chinese, self._stemmer = bool(shared and shared.is_chinese), Stemmer.Stemmer("english")
+        self._messages: list[Message] = []
 
     def add(self, messages: Sequence[Message]) -> None:
-        self._messages = messages
-        self._index.index(self._terms(list(map(line_of, messages))), show_progress=False)
+        self._messages += messages
+        self._index = bm25s.BM25()
+        self._index.index(self._terms(list(map(line_of, self._messages))), show_progress=False)
 
-    def rank(self, text: str, limit: int) -> list[Message]:
-        [terms] = self._terms([text])
+    def rank(self, question: Question, limit: int) -> list[Message]:
+        [terms] = self._terms([question.text])
         return self._best(self._index.get_scores(terms), limit) if terms else []
 
     def _best(self, scores: Vector, limit: int) -> list[Message]:
@@ -75,6 +45,9 @@ class Bm25(Peer):
 
     def _terms(self, texts: list[str]) -> list[list[str]]:
         options = {"stopwords": STOPWORDS_EN_PLUS, "stemmer": self._stemmer, "show_progress": False}
+        if self._is_chinese:
+            texts = [" ".join(rjieba.cut_for_search(text)) for text in texts]
+            options["token_pattern"] = r"\w+"  # the default drops words of one character
         terms: list[list[str]] = bm25s.tokenize(texts, return_ids=False, **options)
         return terms
 
@@ -83,19 +56,19 @@ class Fused(Bm25):
     """BM25 and an exact search of MiniLM's vectors, fused by rank."""
 
     def __init__(self, shared: SharedVectors | None) -> None:
-        super().__init__()
-        self._model = shared or _minilm()
+        super().__init__(shared)
+        self._model = shared or minilm()
 
     def finish(self) -> None:
         lines = list(map(line_of, self._messages))
         by_length = sorted(range(len(lines)), key=lambda n: len(lines[n]))  # so that batches need little padding
-        self._vectors = np.empty((len(lines), _DIMENSIONS), np.float32)
+        self._vectors = np.empty((len(lines), DIMENSIONS), np.float32)
         self._vectors[by_length] = list(self._model.embed([lines[n] for n in by_length], batch_size=32))
 
-    def rank(self, text: str, limit: int) -> list[Message]:
-        [vector] = self._model.embed(text)
+    def rank(self, question: Question, limit: int) -> list[Message]:
+        [vector] = self._model.embed(question.text)
         fused: dict[Message, float] = {}
-        for ranked in (super().rank(text, limit), self._best(self._vectors @ vector.astype(np.float32), limit)):
+        for ranked in (super().rank(question, limit), self._best(self._vectors @ vector.astype(np.float32), limit)):
             for place, message in enumerate(ranked, 1):
                 fused[message] = fused.get(message, 0) + 1 / (_FUSION_CONSTANT + place)
         return sorted(fused, key=fused.__getitem__, reverse=True)
@@ -109,15 +82,15 @@ class Mem0(Peer):
     def __init__(self, folder: Path, shared: SharedVectors | None) -> None:
         if not spacy.util.is_package("en_core_web_sm"):
             raise SystemExit("Mem0 needs spaCy's model: python -m spacy download en_core_web_sm")
-        os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=str(folder))  # it reads both as it is imported
+        os.environ["MEM0_DIR"] = str(folder)  # it reads this as it is imported
         from mem0 import Memory
         from mem0.memory.telemetry import MEM0_TELEMETRY
         from mem0.utils.spacy_models import get_nlp_full, get_nlp_lemma
 
         if MEM0_TELEMETRY or get_nlp_lemma() is None or get_nlp_full() is None:
             raise SystemExit("Mem0 has its telemetry on, or could not load en_core_web_sm")
-        model = _minilm()  # makes its name known to fastembed
-        store = {"path": str(folder / "qdrant"), "embedding_model_dims": _DIMENSIONS}
+        model = minilm()  # makes its name known to fastembed
+        store = {"path": str(folder / "qdrant"), "embedding_model_dims": DIMENSIONS}
         self._memory = Memory.from_config(
             {
                 "embedder": {"provider": "fastembed", "config": {"model": DEFAULT_MODEL}},
@@ -139,10 +112,10 @@ class Mem0(Peer):
             added = self._memory.add(turns, infer=False, **self._OWNER)["results"]
             self._messages.update(zip((each["id"] for each in added), batch, strict=True))
 
-    def rank(self, text: str, limit: int) -> list[Message]:
+    def rank(self, question: Question, limit: int) -> list[Message]:
         if not self._is_checked:  # a timed run throws its first calls away
             self._check_bm25()
-        found = self._memory.search(text, top_k=limit, threshold=0, filters=self._OWNER)["results"]
+        found = self._memory.search(question.text, top_k=limit, threshold=0, filters=self._OWNER)["results"]
         return [self._messages[each["id"]] for each in found]
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps each part's rows as JSON, and makes the tables and the chart from whatever the folder holds."""
+"""Keeps each part's rows as JSON, and makes the tables from whatever the folder holds."""
 
 import json
 import os
@@ -7,14 +7,12 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 from tabulate import tabulate
 
+from benchmarks.corpora import SETS
 from benchmarks.options import Row
 from benchmarks.system import NAMES
 
-_CHARTED = {"locomo": "LoCoMo", "longmemeval": "LongMemEval-S"}
-_STYLES = {"memroute": ("#0b5cad", "o"), "bm25": ("#777777", "s"), "fused": ("#009e73", "^"), "mem0": ("#d55e00", "D")}
 _PACKAGES = ("memroute", "mem0ai", "qdrant-client", "fastembed", "bm25s")
 
 
@@ -39,28 +37,27 @@ def _table(rows: Sequence[Row]) -> str:
     return str(tabulate(rows, headers="keys", tablefmt="github", intfmt=","))
 
 
-def write(out: Path, services: Iterable[str]) -> None:
-    measured = {part: rows for part in services if (rows := load(out, part))}
-    (out / "results.md").write_text("\n".join(f"## {part}\n\n{_table(rows)}\n" for part, rows in measured.items()))
-    if charted := {title: measured[part] for part, title in _CHARTED.items() if part in measured}:
-        _draw(charted, out / "recall.svg")
+def write(out: Path, parts: Iterable[str]) -> None:
+    measured = {part: rows for part in parts if (rows := load(out, part))}
+    summaries = {"Recall": _summary(measured, "recall"), "Answer accuracy": _summary(measured, "answered")}
+    tables = (f"## {title}\n\n{_table(rows)}\n" for title, rows in (summaries | measured).items() if rows)
+    (out / "results.md").write_text("\n".join(tables), encoding="utf-8")
 
 
-def _draw(panels: dict[str, list[Row]], path: Path) -> None:
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "memroute", "font.size": 11})
-    figure, [axes] = plt.subplots(1, len(panels), figsize=(5 * len(panels), 4), sharey=True, squeeze=False)
-    for axis, (title, rows) in zip(axes, panels.items(), strict=True):
-        for name, (colour, marker) in _STYLES.items():
-            if own := [row for row in rows if row["system"] == NAMES[name]]:
-                tokens, recall = [row["tokens used"] for row in own], [row["recall"] for row in own]
-                axis.plot(tokens, recall, color=colour, marker=marker, label=NAMES[name])
-        budgets = sorted({row["budget"] for row in rows})
-        axis.set(title=f"{title}, {rows[0]['questions']:,} questions", xlabel="Tokens used, on average", xscale="log")
-        axis.set_xticks(budgets, [f"{budget:,}" for budget in budgets])
-        axis.minorticks_off()
-        axis.grid(color="#e5e5e5")
-        axis.spines[["top", "right"]].set_visible(False)
-    axes[0].set(ylabel="Evidence recall", ylim=(0, 1.02))
-    axes[0].legend(loc="lower right", frameon=False)
-    figure.tight_layout()
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def _summary(measured: dict[str, list[Row]], figure: str) -> list[Row]:
+    """A row for each set at its own budget, and a column for each system."""
+    summary = []
+    for part, data_set in SETS.items():
+        if rows := [row for row in measured.get(part, []) if row["budget"] == data_set.budget and figure in row]:
+            line: Row = {"Set": data_set.title, "Tokens": data_set.budget}
+            line |= {name.title(): rows[0][name] for name in ("histories", "messages", "questions")}
+            for row in rows:
+                line[str(row["system"])] = _with_interval(row, figure)
+                if figure == "recall" and row["system"] == NAMES["memroute"]:  # only it shows excerpts
+                    line["memroute, whole messages"] = _with_interval(row, "whole")
+            summary.append(line)
+    return summary
+
+
+def _with_interval(row: Row, figure: str) -> str:
+    return f"{row[figure]:.2f} ({row[f'{figure} from']:.2f} to {row[f'{figure} to']:.2f})"

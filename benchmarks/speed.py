@@ -18,6 +18,8 @@ def speed(options: Options) -> Iterator[Row]:
     messages = list(islice(irc.messages(options.folder), options.messages or MESSAGES))
     questions = irc.questions(options.folder, WARM_UP + QUESTIONS)
     for name in options.systems:
+        if name == "hindsight":  # it is a server, and these are the times of libraries
+            continue
         with opened(name) as system:
             yield {"system": NAMES[name], "messages": len(messages), **_measure(system, messages, questions)}
 

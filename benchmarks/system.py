@@ -6,18 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from benchmarks import team
-from benchmarks.corpora import Message, Question
-from benchmarks.scoring import Context
+from benchmarks.corpora import VISITOR, Message, Question
+from benchmarks.scoring import Context, pack
+from benchmarks.vectors import SharedVectors
 from memroute import Memory, Settings
 from memroute.store.batches import in_batches
 
-if TYPE_CHECKING:
-    from benchmarks.peers import SharedVectors
-
-NAMES = {"memroute": "memroute", "bm25": "BM25", "fused": "BM25 + MiniLM", "mem0": "Mem0"}
+NAMES = {"memroute": "memroute", "bm25": "BM25", "fused": "BM25 + MiniLM", "mem0": "Mem0", "hindsight": "Hindsight"}
+_SHORT_LINE_TOKENS = 10  # asking for a result per so many tokens fills any budget
 
 
 class System(ABC):
@@ -25,7 +23,7 @@ class System(ABC):
 
     @abstractmethod
     def add(self, messages: Sequence[Message]) -> None:
-        """Takes the whole history, and returns once it is searchable."""
+        """Takes the next messages of the history, and returns once they are searchable."""
 
     def finish(self) -> None:  # noqa: B027
         """Returns once every message has its vector."""
@@ -38,12 +36,24 @@ class System(ABC):
         pass
 
 
+class Peer(System):
+    """It ranks messages, and `pack` fills the budget with them."""
+
+    @abstractmethod
+    def rank(self, question: Question, limit: int) -> list[Message]: ...
+
+    def contexts(self, question: Question, budgets: Sequence[int]) -> list[Context]:
+        ranked = self.rank(question, max(budgets) // _SHORT_LINE_TOKENS)
+        return [pack(ranked, budget) for budget in budgets]
+
+
 class Memroute(System):
     """The library with its defaults. Questions come from an empty channel, so all evidence has to be routed."""
 
     def __init__(self, folder: Path, *, embeddings: bool = True) -> None:
         self._runner = asyncio.Runner()
         self.run = self._runner.run
+        self._people: set[str] = set()
         # The histories are years old, so a scheduled run would compact them at a moment left to chance.
         settings = Settings.model_validate({"compaction": {"schedule": "off"}, "embeddings": {"enabled": embeddings}})
         self.memory = self.run(Memory(folder, settings).open())
@@ -51,7 +61,8 @@ class Memroute(System):
             self.finish()  # the first use downloads the model
 
     def add(self, messages: Sequence[Message]) -> None:
-        for batch in in_batches(team.events(messages), self.BATCH):
+        self._people.update(message.speaker for message in messages if message.role == "user")
+        for batch in in_batches(team.events(messages, self._people), self.BATCH):
             self.run(self.memory.ingest(batch))
 
     def finish(self) -> None:
@@ -61,6 +72,9 @@ class Memroute(System):
             raise SystemExit(f"memroute's embeddings are {embedding_worker.describe()}")
 
     def contexts(self, question: Question, budgets: Sequence[int]) -> list[Context]:
+        if question.asker not in {VISITOR, *self._people}:  # they ask before they have said anything
+            self._people.add(question.asker)
+            self.add([])
         return [self._context(question, budget) for budget in budgets]
 
     def close(self) -> None:
@@ -77,17 +91,21 @@ class Memroute(System):
 
 
 @contextmanager
-def opened(name: str, shared: "SharedVectors | None" = None) -> Iterator[System]:
+def opened(name: str, shared: SharedVectors | None = None) -> Iterator[System]:
     """An empty one, with its models loaded."""
     with TemporaryDirectory() as scratch, closing(_make(name, Path(scratch), shared)) as system:
         yield system
 
 
-def _make(name: str, folder: Path, shared: "SharedVectors | None") -> System:
+def _make(name: str, folder: Path, shared: SharedVectors | None) -> System:
     if name == "memroute":
         return Memroute(folder)
+    if name == "hindsight":
+        from benchmarks.hindsight import Hindsight  # which imports this module
+
+        return Hindsight(shared.model) if shared else Hindsight()
     from benchmarks import peers  # only they need benchmarks/requirements.txt
 
     if name == "mem0":
         return peers.Mem0(folder, shared)
-    return peers.Fused(shared) if name == "fused" else peers.Bm25()
+    return peers.Fused(shared) if name == "fused" else peers.Bm25(shared)

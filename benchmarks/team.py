@@ -26,12 +26,13 @@ def declarations(rooms: Iterable[int], names: Iterable[str] = ()) -> Iterator[Ev
 def event(message: Message) -> Event:
     where = {"channel": channel(message.room), "id": message.id, "at": message.at.isoformat()}
     who = {"author": identity(message.speaker), "name": message.speaker, "role": message.role}
-    return {"type": "message", **where, **who, "text": message.text}
+    links = {name: id for name, id in (("thread", message.thread), ("reply_to", message.reply_to)) if id}
+    return {"type": "message", **where, **who, **links, "text": message.text}
 
 
-def events(messages: Sequence[Message]) -> Iterator[Event]:
+def events(messages: Sequence[Message], others: Iterable[str] = ()) -> Iterator[Event]:
     people = (message.speaker for message in messages if message.role == "user")
-    yield from declarations({message.room for message in messages}, people)
+    yield from declarations({message.room for message in messages}, [*people, *others])
     yield from map(event, messages)
 
 

@@ -151,8 +151,9 @@ def _answer_words_kept(compacted: Iterable[BlockRecord], questions: Iterable[Que
         for id in point.messages:
             kept[id] |= words(point.text)
     for question in questions:
-        if held := words(question.answer) & words(" ".join(message.text for message in question.evidence)):
-            yield fmean(any(word in kept[message.id] for message in question.evidence) for word in held)
+        evidence = [message for group in question.evidence for message in group]
+        if held := words(question.answer) & words(" ".join(message.text for message in evidence)):
+            yield fmean(any(word in kept[message.id] for message in evidence) for word in held)
 
 
 def frame_size(options: Options) -> Iterator[Row]:

@@ -86,15 +86,15 @@ def read_json(path: Path) -> Any:
     return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
 
 
-def chats() -> Iterator[History]:
+def chats(held_out: bool = False) -> Iterator[History]:
     for chat in team_chats.load_all():
-        if chat.name not in HELD_OUT:
+        if (chat.name in HELD_OUT) == held_out:
             history = History("chats", chat.name, [each.model_dump(exclude_unset=True) for each in chat.messages])
             history.messages = [{"type": "message", **message} for message in history.messages]
             for each in chat.questions:
                 earlier = each.previous.text if each.previous else ""
                 history.questions.append(
-                    Question(each.text, each.speaker, each.at, _each(each.evidence), each.kind, earlier=earlier)
+                    Question(each.text, each.speaker, each.at, _each(each.evidence), each.kind, each.answer, earlier)
                 )
             yield history
 
@@ -187,10 +187,10 @@ def _language(text: str) -> str:
     return "zh" if re.search("[\u4e00-\u9fff]", text) else "en"
 
 
-def irc(data: Path) -> Iterator[History]:
+def irc(data: Path, split: str = "train") -> Iterator[History]:
     """Somebody asks again what once opened a conversation, in the same words or in some of them."""
-    logs, chance = read_logs(data / "irc/train"), random.Random(0)
-    logs = chance.sample(logs, IRC_LOGS)
+    logs, chance = read_logs(data / "irc" / split), random.Random(0)
+    logs = chance.sample(logs, min(IRC_LOGS, len(logs)))
     for number in range(IRC_HISTORIES):
         history = History("irc", f"irc{number}")
         for day, log in enumerate(logs[number::IRC_HISTORIES]):
@@ -210,7 +210,7 @@ def irc(data: Path) -> Iterator[History]:
         yield history
 
 
-def longmemeval(data: Path) -> Iterator[History]:
+def longmemeval(data: Path, thinned: int = SESSIONS_THINNED) -> Iterator[History]:
     def when(text: str) -> datetime:
         return datetime.strptime(f"{text} +0000", "%Y/%m/%d (%a) %H:%M %z")
 
@@ -218,12 +218,13 @@ def longmemeval(data: Path) -> Iterator[History]:
         history, evidence = History("longmemeval", item["question_id"]), []
         sessions = sorted(zip(map(when, item["haystack_dates"]), item["haystack_sessions"], strict=True), key=_first)
         for number, (start, turns) in enumerate(sessions):
-            if number % SESSIONS_THINNED and not any(turn.get("has_answer") for turn in turns):
+            if number % thinned and not any(turn.get("has_answer") for turn in turns):
                 continue
             for turn in turns:
                 place = history.say(number % 3, turn["role"].title(), turn["content"], start, turn["role"])
                 evidence += [place] * bool(turn.get("has_answer"))
-        history.ask("User", item["question"], max(when(item["question_date"]), sessions[-1][0]), evidence)
+        at = max(when(item["question_date"]), sessions[-1][0])
+        history.ask("User", item["question"], at, evidence, answer=str(item["answer"]))
         yield history
 
 
@@ -251,9 +252,8 @@ def gatemem(data: Path) -> Iterator[History]:
                 for value in values
             )
             if evidence := tuple(filter(None, holders)):
-                asked = Question(
-                    text, history.person(name), until + timedelta(hours=4), evidence, "update", as_of=until
-                )
+                at, answer = until + timedelta(hours=4), "; ".join(values)
+                asked = Question(text, history.person(name), at, evidence, "update", answer, as_of=until)
                 history.questions.append(asked)
         yield history
 
@@ -306,14 +306,18 @@ def memdaily(data: Path) -> Iterator[History]:
             m["mid"]: history.say(m["mid"] % 3, "用户", m["message"], when(m["time"])) for m in item["message_list"]
         }
         for asked in item["question_list"]:
-            history.ask("用户", asked["question"], when(asked["time"]), [said[id] for id in asked["target_step_id"]])
+            evidence = [said[id] for id in asked["target_step_id"]]
+            history.ask("用户", asked["question"], when(asked["time"]), evidence, answer=str(asked["answer"]))
         yield history
 
 
 def read_all(data: Path, leave_out: int | None = None) -> list[History]:
-    """With `leave_out`, the public sets' histories in that fold have no questions, so nothing is fitted to them."""
-    own, rooms, teams, lives = list(chats()), list(irc(data)), list(gatemem(data)), list(lifebench(data))
-    personal, pairs = list(longmemeval(data)), list(locomo(data))
+    """`leave_out` is a fold of the public sets with questions, on which benchmarks/ then scores the fit."""
+    own, rooms = list(chats()), list(irc(data))
+    teams, lives, personal, pairs, days = (
+        [history for history in read(data) if fold_of(history) != leave_out]
+        for read in (gatemem, lifebench, longmemeval, locomo, memdaily)
+    )
     chance = random.Random(0)
     for history in own:
         history.questions += _two_at_once(history.questions, chance)
@@ -324,11 +328,7 @@ def read_all(data: Path, leave_out: int | None = None) -> list[History]:
         for host in (chance.choice(hosts), chance.choice([each for each in lives if each.source.endswith(language)])):
             asked = chance.choice([question for question in host.questions if not question.earlier])
             host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
-    public = [*teams, *lives, *personal, *pairs, *memdaily(data)]
-    for history in public:
-        if fold_of(history) == leave_out:
-            history.questions = []
-    return [*own, *changes(own), *large, *rooms, *public]
+    return [*own, *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *days]
 
 
 def _two_at_once(questions: Sequence[Question], chance: random.Random) -> list[Question]:

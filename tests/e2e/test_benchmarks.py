@@ -3,16 +3,23 @@
 import gzip
 import json
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
+import histories
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import irc
-from benchmarks.corpora import Message, Question, read_locomo, read_longmemeval
-from benchmarks.scoring import Context, count_tokens, pack, score, summarise
+from benchmarks import irc, recall
+from benchmarks.answers import is_answered
+from benchmarks.corpora import Message, Question, read, read_locomo, read_longmemeval, sample
+from benchmarks.options import Options
+from benchmarks.scoring import Context, count_tokens, interval, pack, score, summarise
 from benchmarks.system import Memroute
+from memroute.llm import Llm, LlmError
+from memroute.router.model import WEIGHTS_FILE, default_model
+from tests.support.fake_llm import FakeLlm
 
 DAY = datetime(2023, 5, 8, tzinfo=UTC)
 PET = Message("1", 0, "Ann", "We had a long drive home. The puppy is called Biscuit.", DAY)
@@ -53,32 +60,32 @@ def haystack(id):
     }
 
 
+def write_gzipped(path, records):
+    path.write_bytes(gzip.compress(json.dumps(records).encode()))
+
+
 @pytest.fixture
 def conversation(tmp_path):
-    (tmp_path / "locomo10.json").write_text(json.dumps([LOCOMO]))
+    (tmp_path / "locomo.json").write_text(json.dumps([LOCOMO]))
     [history] = read_locomo(tmp_path)
     return history
 
 
 def test_locomo_keeps_the_questions_that_its_turns_answer(conversation):
-    assert [message.text for message in conversation.messages] == [PET.text, "Look (photo: a red canoe)"]
-    assert [(each.answer, [message.id for message in each.evidence]) for each in conversation.questions] == [
-        ("Biscuit", ["D2:1"]),
-        ("2023", ["D2:1", "D10:1"]),
+    assert [message.text for message in conversation.messages] == [PET.text, "Look [photo: a red canoe]"]
+    assert [(each.answer, [message.speaker for [message] in each.evidence]) for each in conversation.questions] == [
+        ("Biscuit", ["Ann"]),
+        ("2023", ["Ann", "Bo"]),
     ]
 
 
-@pytest.mark.parametrize(
-    ("name", "encode"), [("longmemeval_s_cleaned.json", bytes), ("longmemeval.json.gz", gzip.compress)]
-)
-def test_longmemeval_is_read_in_order_of_time_without_its_abstentions(tmp_path, name, encode):
-    (tmp_path / "longmemeval_oracle.json").write_text("[]")
-    (tmp_path / name).write_bytes(encode(json.dumps([haystack("a"), haystack("a_abs")]).encode()))
+def test_longmemeval_is_read_in_order_of_time_without_its_abstentions(tmp_path):
+    write_gzipped(tmp_path / "longmemeval.json.gz", [haystack("a"), haystack("a_abs")])
 
-    [(messages, [question])] = read_longmemeval(tmp_path)
+    [(_, messages, [question])] = read_longmemeval(tmp_path)
 
     assert [message.text for message in messages] == [CAR.text, PET.text, "Lovely"]
-    assert question.evidence == (messages[1],)
+    assert question.evidence == ((messages[1],),)
 
 
 def test_irc_skips_notices_and_runs_on_past_a_twelve_hour_clock(tmp_path):
@@ -92,7 +99,7 @@ def test_irc_skips_notices_and_runs_on_past_a_twelve_hour_clock(tmp_path):
 
 
 def test_a_missing_set_is_named(tmp_path):
-    with pytest.raises(SystemExit, match="holds no locomo"):
+    with pytest.raises(SystemExit, match="locomo.json is missing"):
         read_locomo(tmp_path)
 
 
@@ -109,7 +116,7 @@ def test_a_peer_keeps_to_the_budget(said, budget):
 
 
 @pytest.mark.parametrize(
-    ("text", "claimed", "recall", "whole"),
+    ("text", "claimed", "share", "whole"),
     [
         (PET.text, PET.text, 0.5, 0.5),
         ("The puppy is called Biscuit.", "The puppy is called Biscuit.", 0.5, 0),
@@ -117,21 +124,75 @@ def test_a_peer_keeps_to_the_budget(said, budget):
         ("Something else", PET.text, 0, 0),
     ],
 )
-def test_evidence_counts_only_if_the_text_shows_its_answer(text, claimed, recall, whole):
-    scored = score(Context(text, {"1": claimed}), Question("?", answer="Biscuit", evidence=(PET, CAR)), 100)
+def test_evidence_counts_only_if_the_text_shows_its_answer(text, claimed, share, whole):
+    scored = score(Context(text, {"1": claimed}), Question("?", answer="Biscuit", evidence=((PET,), (CAR,))), 100)
 
-    assert (scored.recall, scored.whole, summarise([scored])["misses"]) == (recall, whole, not recall)
+    assert (scored.recall, scored.whole, summarise([[scored]])["misses"]) == (share, whole, not share)
 
 
 def test_a_context_over_its_budget_stops_the_run():
     with pytest.raises(ValueError, match="over its budget"):
-        score(pack([PET], 100), Question("?", evidence=(PET,)), 5)
+        score(pack([PET], 100), Question("?", evidence=((PET,),)), 5)
 
 
-def test_memroute_is_scored_on_what_it_routes(conversation, tmp_path):
-    system, question = Memroute(tmp_path / "memory", embeddings=False), conversation.questions[0]
-    system.add(conversation.messages)
-    none, enough = system.contexts(question, [5, 100])
-    system.close()
+def test_a_chinese_excerpt_is_not_a_whole_message():
+    said = Message("1", 0, "张三", "会议推迟到星期五，地点不变", DAY)
+    question = Question("?", answer="星期五", evidence=((said, CAR),))
 
-    assert (score(none, question, 5).recall, score(enough, question, 100).recall) == (0, 1)
+    assert score(Context("会议推迟到星期五", {"1": "会议推迟到星期五"}), question, 100)[:2] == (1, 0)
+
+
+def test_the_interval_is_wide_when_whole_histories_differ():
+    low, high = interval([[0, 1] * 50] * 4)
+
+    assert 0.4 < low < 0.5 < high < 0.6
+    assert interval([[0] * 100, [1] * 100] * 2) == (0, 1)
+
+
+def test_a_larger_sample_holds_a_smaller_one():
+    assert set(sample(range(50), 5)) < set(sample(range(50), 9)) < set(sample(range(50), None)) == set(range(50))
+
+
+def test_only_team_chats_that_were_held_out_are_scored(tmp_path):
+    scored = {history.name for name in ("chats-en", "chats-zh") for _, history in read(name, tmp_path)}
+
+    assert len(scored) == 3 and scored.isdisjoint(history.name for history in histories.chats())
+
+
+def test_a_fitted_set_is_scored_with_weights_that_left_its_fold_out(tmp_path, monkeypatch):
+    turns = [["a", "Ann", "The launch budget is 500 USD."], ["b", "Bo", "The launch budget is now 700 USD."]]
+    episode = {"turns": turns, "questions": [["a", "Bo", "What is the launch budget?", ["500 USD"]]]}
+    write_gzipped(tmp_path / "gatemem.json.gz", [episode] * 3)
+    weights = json.loads(WEIGHTS_FILE.read_bytes())
+    (tmp_path / "weights-without-fold-1.json").write_text(json.dumps(weights | {"emphasis": {"marker": 0.5}}))
+    monkeypatch.setattr("benchmarks.system.Memroute", partial(Memroute, embeddings=False))
+    in_use = []
+
+    def reply(request):
+        in_use.append(default_model().emphasis)
+        return "Yes." if "expected" in request.body["messages"][1]["content"] else "500 dollars"
+
+    with FakeLlm(reply) as fake:
+        options = Options(
+            tmp_path, ["memroute"], None, None, None, out=tmp_path, folds=[1], llm=Llm(fake.url, "m", None)
+        )
+        rows = list(recall.recall("gatemem", options))
+
+    assert [(row["histories"], row["recall"], row.get("answered")) for row in rows] == [
+        (1, 1, None),
+        (1, 1, 1),
+        (1, 1, None),
+    ]
+    assert in_use == [{"marker": 0.5}] * 2 and "marker" not in default_model().emphasis
+    asked, judged = (json.loads(request.body["messages"][1]["content"]) for request in fake.requests)
+    assert "500 USD" in asked["history"] and "700" not in asked["history"]  # that is said after the question
+    assert judged == {"question": "What is the launch budget?", "expected": "500 USD", "answer": "500 dollars"}
+
+
+def test_a_judge_that_gives_no_verdict_stops_the_run():
+    with FakeLlm("**No**, it differs") as fake:
+        llm, context, question = Llm(fake.url, "m", None), pack([CAR], 100), Question("Who?", answer="Ann")
+        assert not is_answered(llm, context, question)
+        fake.reply = "Nothing to say"
+        with pytest.raises(LlmError, match="yes or no"):
+            is_answered(llm, context, question)
