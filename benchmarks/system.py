@@ -53,7 +53,7 @@ class Memroute(System):
     def __init__(self, folder: Path, *, embeddings: bool = True) -> None:
         self._runner = asyncio.Runner()
         self.run = self._runner.run
-        self._people: set[str] = set()
+        self._has_embeddings, self._people = embeddings, set[str]()
         # The histories are years old, so a scheduled run would compact them at a moment left to chance.
         settings = Settings.model_validate({"compaction": {"schedule": "off"}, "embeddings": {"enabled": embeddings}})
         self.memory = self.run(Memory(folder, settings).open())
@@ -68,7 +68,7 @@ class Memroute(System):
     def finish(self) -> None:
         self.run(self.memory.wait_for_embeddings())
         embedding_worker = self.memory.services.embedding_worker
-        if embedding_worker.problem:
+        if self._has_embeddings and not embedding_worker.embedders:
             raise SystemExit(f"memroute's embeddings are {embedding_worker.describe()}")
 
     def contexts(self, question: Question, budgets: Sequence[int]) -> list[Context]:

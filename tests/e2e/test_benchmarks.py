@@ -99,7 +99,7 @@ def test_irc_skips_notices_and_runs_on_past_a_twelve_hour_clock(tmp_path):
 
 
 def test_a_missing_set_is_named(tmp_path):
-    with pytest.raises(SystemExit, match="locomo.json is missing"):
+    with pytest.raises(SystemExit, match=r"locomo\.json is missing"):
         read_locomo(tmp_path)
 
 
