@@ -46,7 +46,9 @@ class Hindsight(Peer):
 
     def rank(self, question: Question, limit: int) -> list[Message]:
         at = question.at.isoformat() if question.at else None
-        found = self._post("memories/recall", query=question.text, query_timestamp=at, max_tokens=_ENOUGH_TOKENS)
+        # With the substitute model, its default floor on similarity leaves most of the budget unused.
+        limits = {"max_tokens": _ENOUGH_TOKENS, "min_scores": {"semantic": 0}}
+        found = self._post("memories/recall", query=question.text, query_timestamp=at, **limits)
         ids = dict.fromkeys(each["document_id"] for each in found["results"])  # a long message has several chunks
         return [self._messages[id] for id in ids][:limit]
 
