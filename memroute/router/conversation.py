@@ -120,18 +120,21 @@ def count_repeats(reader: ReadContext, message: StoredMessage) -> int:
 
 def count_left_out(reader: ReadContext, shown: Collection[StoredMessage]) -> dict[int, int]:
     """Count each topic's visible replies that are not shown. A single line from mid-topic gets no count."""
-    topics, counts = defaultdict(list), {}
+    shown_of, channels, counts = defaultdict[int, set[int]](set), dict[int, int](), {}
     for message in shown:
-        topics[message.topic].append(message)
-    for topic, members in topics.items():
-        keys = {message.key for message in members}
+        shown_of[message.topic].add(message.key)
+        channels.setdefault(message.topic, message.channel)
+    visible_from = defaultdict[tuple[int, int], list[int]](list)  # topics that can be read with one statement
+    for topic, keys in shown_of.items():
         if len(keys) > 1 or topic in keys:
-            since, replies_since = (reader.visible_since(members[0].channel, by_bot=each) for each in (False, True))
-            authors = messages.authors_in_topic(
-                reader.connection, topic, since, replies_since, reader.scope.until, MOST_COUNTED + len(keys) + 1
-            )
+            since, replies_since = (reader.visible_since(channels[topic], by_bot=each) for each in (False, True))
+            visible_from[since, replies_since].append(topic)
+    for (since, replies_since), topics in visible_from.items():
+        limit = MOST_COUNTED + len(shown) + 1
+        found = messages.authors_in_topics(reader.connection, topics, since, replies_since, reader.scope.until, limit)
+        for topic, authors in found.items():
             if len(set(authors.values())) > 1:
-                counts[topic] = min(len(authors.keys() - keys - {topic}), MOST_COUNTED)
+                counts[topic] = min(len(authors.keys() - shown_of[topic] - {topic}), MOST_COUNTED)
     return counts
 
 

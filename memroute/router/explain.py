@@ -178,15 +178,14 @@ class Trace:
         if (ranking := self.ranking) is None or not (best := self.explained.best):
             return []
         shown, candidates = Counter(line.message.block for line in self.lines), []
-        for block, position in best.items():
-            added = ranking.reasons(position)
-            strongest = sorted(added, key=added.__getitem__, reverse=True)[:_REASONS_SHOWN]
+        reasons = ranking.reasons(list(best.values()), _REASONS_SHOWN)
+        for (block, position), strongest in zip(best.items(), reasons, strict=True):
             candidates.append(
                 CandidateBlock(
                     block=self.block_ids[block],
                     score=round(ranking.need * float(ranking.probabilities[position]), 4),
                     message=ranking.messages[position].id,
-                    signals={name: value for name in strongest if (value := round(added[name], 2))},
+                    signals={name: value for name, added in strongest.items() if (value := round(added, 2))},
                     shown=shown[block],
                     thawed=block in self.thawed,
                 )

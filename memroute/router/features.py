@@ -26,6 +26,7 @@ _MOST_FRAGMENTS = 20
 _MOST_PARTS = 3
 _MATCHES_TOO = 0.5  # of the best match for a part
 _FEW_PEOPLE = 4
+_ZERO = np.array([0])
 TINY = 1e-9
 
 Flags = NDArray[np.bool_]
@@ -184,7 +185,7 @@ class CandidateFeatures:
 
     def beside(self, values: NDArray[Any], neighbours: Positions) -> Floats:
         """Return each candidate's neighbour's value, or 0 where it has no such neighbour."""
-        return np.append(values, 0)[neighbours]
+        return np.concatenate((values, _ZERO))[neighbours]
 
     def topic_max(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each message, the highest value in its topic."""
@@ -281,6 +282,8 @@ class CandidateFeatures:
     def _follows_hidden(self) -> Flags:
         """For somebody who joined late, a topic opens with the first of its messages that they may read."""
         reader = self._reader
+        if not reader.scope.partial:
+            return np.zeros(self.count, dtype=bool)
         earlier = {m.previous for m in self.messages if m.previous and m.channel in reader.scope.partial}
         earlier.difference_update(self._fields["key"])
         hidden = earlier - {message.key for message in reader.visible(by_key(reader.connection, earlier))}

@@ -5,7 +5,6 @@ An answer often shares no word with the question. It is found through a message 
 
 import heapq
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -165,7 +164,8 @@ def _exchange(features: CandidateFeatures, leader: int, strength: float) -> Colu
     columns = np.zeros((4, features.count))
     addresses, is_partner, continues, elsewhere = columns
     messages, opener = features.messages, features.messages[leader]
-    names = {name: m.author for m in (opener, *(messages[p] for p in following)) if (name := _name_term(m.name))}
+    talk = opener, *(messages[position] for position in following)
+    names = {name: message.author for message in talk if (name := name_search_term(message.name))}
     partners, last_addressed = set[str](), dict[str, set[str]]()
     for position in following:
         message = messages[position]
@@ -184,9 +184,6 @@ def _exchange(features: CandidateFeatures, leader: int, strength: float) -> Colu
     is_partner[following] = [messages[position].author in partners for position in following]
     labels = ("addresses its author", "talks with its author", "goes on with its author", "addresses somebody else")
     return dict(zip(labels, strength * columns, strict=True))
-
-
-_name_term = lru_cache(maxsize=4096)(name_search_term)
 
 
 def _last_of(flags: Flags) -> Floats:

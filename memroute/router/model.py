@@ -59,11 +59,10 @@ class Network:
         hidden = np.maximum(self._hidden(rows), 0)
         return np.asarray(np.einsum("ij,j", hidden, self.output) + np.einsum("ij,j", rows, self.linear) + self.bias)
 
-    def contributions(self, row: Floats, average: Floats) -> dict[str, float]:
-        """About how much each feature lifts one candidate's score above an average candidate's."""
-        is_active = self._hidden(row[None])[0] > 0
-        slopes = self.linear + self.hidden @ (self.output * is_active)
-        return dict(zip(self.features, (slopes * (row - average)).tolist(), strict=True))
+    def contributions(self, rows: Floats, averages: Floats) -> Floats:
+        """For each row, about how much each feature lifts its score above an average candidate's."""
+        slopes = self.linear + (self.output * (self._hidden(rows) > 0)) @ self.hidden.T
+        return np.asarray(slopes * (rows - averages))
 
     def _hidden(self, rows: Floats) -> Floats:
         products = [rows[start : start + _ROWS_AT_ONCE] @ self.hidden for start in range(0, len(rows), _ROWS_AT_ONCE)]
@@ -134,4 +133,4 @@ def as_rows(columns: Columns, names: Collection[str], count: int) -> Floats:
 
 def sigmoid(scores: Floats) -> Floats:
     """Turn log-odds into probabilities."""
-    return np.asarray(1 / (1 + np.exp(-np.clip(scores, -30, 30))))
+    return np.asarray(1 / (1 + np.exp(-scores.clip(-30, 30))))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -86,6 +86,7 @@ def _phrases(question: ParsedQuestion, tokens: Sequence[Token]) -> Iterator[Name
             yield NamePhrase(token.text, token.lower, name, (name, *token.terms), True)
 
 
+@lru_cache(maxsize=4096)
 def name_search_term(alias: str) -> str | None:
     """Return the most distinctive term of a name, for finding it in a text."""
     if not alias.isascii() and len(alias) == 2:

@@ -129,15 +129,17 @@ class Ranking:
         has_words = self.features.coverage > 0
         return list(has_words | (subjects > 0) | (columns["meaning"] >= closeness))
 
-    def reasons(self, position: int) -> dict[str, float]:
-        """Return what each feature added to one candidate's score."""
-        rows, probabilities = self._by_part
-        part = int(probabilities[:, position].argmax())
-        return self.model.final.network.contributions(rows[part][position], self._average_rows[part])
-
-    @cached_property
-    def _average_rows(self) -> list[Floats]:
-        return [rows.mean(axis=0) for rows in self._by_part[0]]
+    def reasons(self, positions: list[int], count: int) -> list[dict[str, float]]:
+        """For each of these candidates, return the `count` features that added most to its score, strongest first."""
+        (rows, probabilities), network = self._by_part, self.model.final.network
+        parts = probabilities[:, positions].argmax(axis=0)
+        own = np.array([rows[part][position] for part, position in zip(parts, positions, strict=True)])
+        added = network.contributions(own, np.array([each.mean(axis=0) for each in rows])[parts])
+        strongest = (-added).argsort(kind="stable")[:, :count].tolist()
+        return [
+            {network.features[column]: float(amounts[column]) for column in columns}
+            for amounts, columns in zip(added, strongest, strict=True)
+        ]
 
 
 def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
@@ -208,8 +210,8 @@ def _rough_best(
     home = activity.channels
     others = [found.closeness.get(m.key, 0) / 6 + 0.3 * (m.channel in home) - 0.5 * m.assistant for m in candidates]
     scores = words / (words.max(initial=0) + 0.3) + others
-    distinct = {candidates[place].terms: candidates[place] for place in np.argsort(-scores, kind="stable")[:20][::-1]}
-    return sorted(distinct.values(), key=lambda m: -scores[candidates.index(m)])[:_READ_AROUND]
+    distinct = {packed[place]: place for place in np.argsort(-scores, kind="stable")[:20][::-1].tolist()}
+    return [candidates[place] for place in sorted(distinct.values(), key=lambda place: -scores[place])[:_READ_AROUND]]
 
 
 def _read_around(

@@ -38,8 +38,10 @@ def rows_for(
     return rows
 
 
-def rows_for_keys(connection: Connection, query: Executable, keys: Collection[int]) -> Sequence[Row[*tuple[Any, ...]]]:
-    return connection.execute(query, {"keys": json.dumps(list(keys))}).all() if keys else []
+def rows_for_keys(
+    connection: Connection, query: Executable, keys: Collection[int], **more: Any
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    return connection.execute(query, {"keys": json.dumps(list(keys)), **more}).all() if keys else []
 
 
 def run_for(connection: Connection, statement: Executable, values: Iterable[Any], **more: Any) -> None:

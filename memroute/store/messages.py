@@ -1,7 +1,8 @@
 """Message rows, their texts, and the earlier versions of edited messages. The readers here skip erased messages."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
@@ -78,9 +79,9 @@ _NEXT_IN_CHANNEL = (
 _EXPIRED = _ALL.where(_c.expires_at.is_not(None), _c.expires_at <= bindparam("now"))
 _LATER_IN_TOPIC = select(_c.key).where(_c.topic == bindparam("topic"), _c.key > bindparam("key")).limit(_LIMIT)
 _NEXT_IN_TOPIC, _END_OF_TOPIC = _LATER_IN_TOPIC.order_by(_c.key), _LATER_IN_TOPIC.order_by(_c.key.desc())
-_AUTHORS_IN_TOPIC = (
-    select(_c.key, _c.author)
-    .where(_c.topic == bindparam("topic"), _c.at.between(bindparam("since"), bindparam("until")))
+_AUTHORS_IN_TOPICS = (
+    select(_c.topic, _c.key, _c.author)
+    .where(_c.topic.in_(MANY_KEYS), _c.at.between(bindparam("since"), bindparam("until")))
     .where(~_c.assistant | (_c.at >= bindparam("replies_since")))
     .limit(_LIMIT)
 )
@@ -94,9 +95,8 @@ _BLANK: dict[str, Any] = {
 }
 
 
-def chronological(message: StoredMessage) -> tuple[int, int]:
-    """The one order of messages: by time, then by arrival."""
-    return message.at, message.key
+# The one order of messages: by time, then by arrival.
+chronological: Callable[[StoredMessage], tuple[int, int]] = attrgetter("at", "key")
 
 
 def pack_terms(terms: Iterable[str]) -> str:
@@ -254,22 +254,36 @@ def next_in_channel(
 ) -> Sequence[tuple[int, int]]:
     """The keys and times of the messages that follow this one."""
     after = {"channel": message.channel, "at": message.at, "key": message.key, "until": until, "limit": limit}
-    return [(key, at) for key, at in connection.execute(_NEXT_IN_CHANNEL, after)]
+    return [(key, at) for key, at in connection.execute(_NEXT_IN_CHANNEL, after).all()]
 
 
 def rest_of_topic(connection: Connection, message: StoredMessage, first: int, last: int) -> list[int]:
     """The keys of the first few and the last few of the messages that follow this one in its topic."""
     after = {"topic": message.topic, "key": message.key}
-    keys = list(connection.execute(_NEXT_IN_TOPIC, after | {"limit": first}).scalars())
-    return keys if len(keys) < first else [*keys, *connection.execute(_END_OF_TOPIC, after | {"limit": last}).scalars()]
+    rows = list(connection.execute(_NEXT_IN_TOPIC, after | {"limit": first}).all())
+    if len(rows) == first:
+        rows += connection.execute(_END_OF_TOPIC, after | {"limit": last}).all()
+    return [key for (key,) in rows]
 
 
-def authors_in_topic(
-    connection: Connection, topic: int, since: int, replies_since: int, until: int, limit: int
-) -> dict[int, str]:
-    """By key. The bot's replies count from `replies_since`, and other messages from `since`."""
-    given = {"topic": topic, "since": since, "replies_since": replies_since, "until": until, "limit": limit}
-    return {row.key: row.author for row in connection.execute(_AUTHORS_IN_TOPIC, given)}
+def authors_in_topics(
+    connection: Connection, topics: Collection[int], since: int, replies_since: int, until: int, limit: int
+) -> dict[int, dict[int, str]]:
+    """For each topic, the authors of all its messages by key, or of at least `limit` of them.
+
+    The bot's replies count from `replies_since`, and other messages from `since`.
+    """
+    found, most = {topic: dict[int, str]() for topic in topics}, limit * len(topics)
+    rows = rows_for_keys(
+        connection, _AUTHORS_IN_TOPICS, topics, since=since, replies_since=replies_since, until=until, limit=most
+    )
+    for topic, key, author in rows:
+        found[topic][key] = author
+    if len(rows) == most and (unfinished := [topic for topic in topics if len(found[topic]) < limit]):
+        found |= authors_in_topics(
+            connection, unfinished, since, replies_since, until, limit
+        )  # a long one took the room
+    return found
 
 
 def count_copies(connection: Connection, message: StoredMessage, start: int, end: int, limit: int) -> int:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import regex
@@ -141,7 +142,7 @@ def forms(word: str, language: str) -> list[str]:
 
 @cache
 def _forms(language: str) -> dict[str, list[str]]:
-    words, found = _words_of(language), defaultdict[str, list[str]](list)
+    words, found = list(_words_of(language)), defaultdict[str, list[str]](list)
     for word, stem in zip(words, Stemmer.Stemmer(_LATIN_STEMMERS[language], 0).stemWords(words), strict=True):
         found[stem].append(word)
     return dict(found)
@@ -149,9 +150,9 @@ def _forms(language: str) -> dict[str, list[str]]:
 
 @cache
 def _common_words(language: str, count: int = _COMMON_WORDS) -> frozenset[str]:
-    return frozenset(_words_of(language)[:count])
+    return frozenset(islice(_words_of(language), count))
 
 
-def _words_of(language: str) -> list[str]:
+def _words_of(language: str) -> Iterator[str]:
     """The commonest first. wordfreq's other functions would keep every language's whole list in memory."""
-    return [word for band in wordfreq.read_cBpack(wordfreq.available_languages("small")[language]) for word in band]
+    return chain.from_iterable(wordfreq.read_cBpack(wordfreq.available_languages("small")[language]))

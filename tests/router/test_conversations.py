@@ -64,6 +64,20 @@ async def test_a_long_thread_comes_with_how_it_ended(memory, replies):
     assert shown == len(history) or f"({len(history) - shown} more repl" in context.text
 
 
+async def test_a_very_long_thread_does_not_spoil_the_count_of_another(memory):
+    def talk(id, opening, replies, start):
+        lines = [((CY, ANN)[n % 2], f"Ran check {id}{n}, with the same result.", start + 1 + n) for n in range(replies)]
+        return thread(id, (ANN, opening, start), *lines)
+
+    long = talk("a", "Uploads to the archive fail with a timeout.", 1200, 0)
+    short = talk("b", "Uploads to the archive fail on the quota.", 60, 2000)
+    context = await answer(memory, long + short, "why do uploads to the archive fail?")
+
+    shown = sum("quota" in item.text or "check b" in item.text for item in context.items)
+    assert "(500+ more replies)" in context.text
+    assert f"({len(short) - shown} more replies)" in context.text
+
+
 async def test_two_threads_of_one_channel_are_printed_apart(memory):
     first = thread("a", (ANN, "Uploads to the archive fail with a timeout.", 0), (CY, "Split the file in two.", 2))
     second = thread("b", (DI, "Archive uploads fail on my quota.", 1), (CY, "raised it, works now", 3))
