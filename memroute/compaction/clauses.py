@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
 from memroute.text.entities import is_entity
+from memroute.text.lexicon import phrase_pattern
 from memroute.text.tokens import Token, Trait, normalise, split_sentences
 
 Span = tuple[int, int]
@@ -108,10 +109,6 @@ _CONTENT: dict[Cue, float] = {"decision": 1.0, "commitment": 0.3, "number": 0.3,
 _UNSPACED_WORD = 0.55  # Chinese is cut into more and rarer words than English that says the same
 
 
-def _phrases(english: str, chinese: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{english})\b|{chinese}", re.ASCII)
-
-
 _SENTIMENTS = frozenset(
     lexicon.stem(word)
     for word in re.findall(
@@ -124,13 +121,13 @@ _SENTIMENTS = frozenset(
         """,
     )
 )
-NUMBER_WORDS = _phrases(
+NUMBER_WORDS = phrase_pattern(
     r"two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
     r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|billion|dozen",
     rf"(?<![周期拜万])(?!十分|千万|百分百)[{lexicon.CHINESE_ONE_TO_TEN}{''.join(lexicon.CHINESE_POWERS)}两半]{{1,12}}"
     r"(?<![^十百千]一)(?<!^一)(?=[个多年月天周次家台人块元折点位倍条份件岁小分号]|(?<=[十百千万亿]))",
 )
-DATE_WORDS = _phrases(
+DATE_WORDS = phrase_pattern(
     rf"(?:{'|'.join(lexicon.WEEKDAYS)})s?|tomorrow|yesterday|noon|midnight|eod|q[1-4]"
     rf"|(?:{'|'.join(lexicon.MONTH_ABBREVIATIONS)})\.? \d\d?|\d\d?(?::\d\d)? ?[ap]m|\d{{4}}-\d\d-\d\d"
     rf"|{'|'.join(month for month in lexicon.MONTHS if month != 'may')}",
@@ -139,12 +136,12 @@ DATE_WORDS = _phrases(
 _PHRASES: dict[Cue, re.Pattern[str]] = {
     "number": NUMBER_WORDS,
     "date": DATE_WORDS,
-    "past": _phrases(
+    "past": phrase_pattern(
         r"[a-z]{2,20}[a-df-z]ed|went|got|had|made|took|bought|saw|met|won|began|came|found|gave|was|were|did"
         r"|ran|wrote|built|lost|left",
         r"已经|了[^\x00-\x7f，。！？]",
     ),
-    "decision": _phrases(
+    "decision": phrase_pattern(
         r"decided|decision|agreed (?:to|on|that)|approved?|rejected|signed|official|confirmed|going with|go with"
         r"|let's (?:use|ship|drop|move|switch)|settled on|chose|(?:switch|mov)(?:ed|ing) to|postponed|cancell?ed"
         r"|on hold|from now on|new rule|policy|(?:do not|don't|never) (?:use|ship|deploy|send|share|merge|delete)"
@@ -152,7 +149,7 @@ _PHRASES: dict[Cue, re.Pattern[str]] = {
         r"决定|定了|定为|定在|敲定|拍板|同意|批准|批了|改成|改为|改到|改用|就用|换成|推迟|延期|取消|暂停|不做|先不|以后|一律"
         r"|必须|禁止|不准|不许|规矩|规定|负责|牵头|接手|签了|原因",
     ),
-    "commitment": _phrases(
+    "commitment": phrase_pattern(
         r"(?:i|we)(?:'ll| will)|will (?:do|send|take|handle|review)|promised?|deadline|due (?:by|on)",
         r"我来|我会|我接|我们会|交给我|答应|承诺|截止",
     ),

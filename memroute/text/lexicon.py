@@ -171,3 +171,9 @@ def _rarities() -> dict[str, float]:
                 frequencies[term] = frequencies.get(term, 0.0) + share
     span = _COMMONEST_ZIPF - _UNLISTED_ZIPF
     return {term: max(0.0, (_COMMONEST_ZIPF - 9 - math.log10(share)) / span) for term, share in frequencies.items()}
+
+
+def phrase_pattern(english: str, chinese: str) -> re.Pattern[str]:
+    """Matches the English alternatives as whole words, and the Chinese ones anywhere."""
+    # ASCII, so that \b holds between a Chinese character and a Latin one.
+    return re.compile(rf"\b(?:{english})\b|{chinese}", re.ASCII)

@@ -8,12 +8,8 @@ import re
 from functools import lru_cache
 
 from memroute.text import languages, lexicon
+from memroute.text.lexicon import phrase_pattern
 from memroute.text.tokens import normalise
-
-
-def _pattern(english: str, chinese: str) -> re.Pattern[str]:
-    # ASCII, so that \b holds between a Chinese character and a Latin one.
-    return re.compile(rf"\b(?:{english})\b|{chinese}", re.ASCII)
 
 
 @lru_cache(maxsize=4096)
@@ -111,9 +107,11 @@ _NOT_ASKING = re.compile(
     r"(?:不知道|不管|无论|看看?|问问|确认|没).{0,8}(?:是不是|有没有|能不能|要不要|什么|多少|哪)|^谁(?:都|也|让|说)"
     r"|(?:没|不算)什么|[^请想\s,]问(?!一?下|题).{0,8}(?:有没有|能不能|要不要|可不可以|是不是)"
 )
-_ANYONE = _pattern(r"any ?(?:one|body)|some ?(?:one|body)|who (?:can|has|knows)", r"有人|谁|大家|哪位|请问|顺便问")
-_REQUESTS = _pattern(r"please|pls|needs?|someone|somebody", r"请|麻烦|需要|帮忙|记得|谁|一下")
-_TROUBLE = _pattern(
+_ANYONE = phrase_pattern(
+    r"any ?(?:one|body)|some ?(?:one|body)|who (?:can|has|knows)", r"有人|谁|大家|哪位|请问|顺便问"
+)
+_REQUESTS = phrase_pattern(r"please|pls|needs?|someone|somebody", r"请|麻烦|需要|帮忙|记得|谁|一下")
+_TROUBLE = phrase_pattern(
     r"(?:can'?t|cannot|can not|unable to|won'?t|doesn'?t|does not|isn'?t|not) (?:\w+ )?"
     r"(?:work|working|get|find|start|load|open|connect|log|boot|install|run|access|see|play)"
     r"|(?:need|want) (?:some )?help|(?:having|have|got) (?:an? |some )?(?:\w+ )?(?:trouble|problems?|issues?)"
@@ -147,19 +145,19 @@ def reports_trouble(text: str) -> bool:
     return bool(_TROUBLE.search(_plain(text)))
 
 
-_THANKS = _pattern(r"thanks?|thank ?(?:you|u)|thanx|thx|thnx|tnx|ty|cheers", r"谢|感激")
-_SOLVED = _pattern(
+_THANKS = phrase_pattern(r"thanks?|thank ?(?:you|u)|thanx|thx|thnx|tnx|ty|cheers", r"谢|感激")
+_SOLVED = phrase_pattern(
     r"(?:that|it|this) (?:worked|did it|did the trick|fixed it|solved it|helped)|(?:works|working|fine|fixed) now"
     r"|(?:it|that) works|now it works|figured it out|found it|got it working|(?:fixed|solved|sorted) (?:it|now)"
     r"|(?:problem|issue) (?:solved|fixed)|never ?mind|nvm|all good now|^(?:fixed|solved|resolved|sorted|patched)",
     r"解决了|搞定了?|(?<![不没])(?:好|可以|能用|正常|恢复|找到|修好|弄好|通)了(?:[\s,.!。]|$)|没事了|不用了",
 )
-_NOT_YET = _pattern(
+_NOT_YET = phrase_pattern(
     r"but|still|however|though|unfortunately|anyways?|in advance|if|whether|hope|hopefully|not|never(?! ?mind)|no luck"
     r"|no thanks|\w+n'?t(?<!ent)(?<!ant)(?<!unt)(?<!int)(?<!ont)|dont|cant|wont|almost|nearly|once|when|until",
     r"但是?|不过|还是|还没|仍然|没有?(?!事了|问题)|不行|如果|要是|先谢|提前谢|快|等|太好了",
 )
-_SHRUG = _pattern(
+_SHRUG = phrase_pattern(
     r"no (?:idea|clue)|(?:don'?t|do not) know|dunno|idk|not sure|same (?:here|problem|question|issue)|me too"
     r"|following|bump|good question|wondering (?:that|the same)",
     r"不知道|不清楚|不确定|同问|我也想(?:问|知道)|我也是|^\+1\W*$|^顶\W*$",
@@ -195,7 +193,7 @@ def shrugs(text: str) -> bool:
     return bool(_SHRUG.search(_plain(text))) and substance(text) <= 2
 
 
-_DECIDES = _pattern(
+_DECIDES = phrase_pattern(
     r"(?:we|team|they)(?:'ve| have| has)? (?:decided|agreed|chose|settled on)"
     r"|^(?:decision|decided|agreed(?:, then| today| that|(?=:)))"
     r"|(?:we(?:'re| are|'ll| will)?|let'?s|ok|okay) go(?:ing)? with|^going with|let'?s (?:ship|drop|move|switch|use)"
@@ -207,7 +205,7 @@ _DECIDES = _pattern(
     r"决定|(?<![搞确肯一固锁绑稳预])定了|定为|定在|敲定|拍板|批准|批了|改成|改为|改到|改用|换成|推迟|延期|提前到|取消了|暂停"
     r"|一律|从今天起|[周天月]起|禁止|新规|签了|现在是 ?\d",
 )
-_UNSURE = _pattern(
+_UNSURE = phrase_pattern(
     r"if|unless|maybe|perhaps|might|probably|possibly|hopefully|should|could|would|guess|think|thinking|suppose"
     r"|whether|not|never|\w+n't|dont|wont|cant|lol|haha|jk|kidding|said|says|someday|one day",
     r"如果|要是|的话|可能|也许|大概|或许|估计|建议|要不|考虑|还没|没有?(?!问题)|不会|不来|不去|未|再说|哈哈|开玩笑|[他她]说",
@@ -243,7 +241,7 @@ _TASKS = (
     "|check (?:the|with)|get (?:you|back)|make the|test the|run the|have (?:it|that|them|the \\w+) (?:ready|done|by|to)"
 )
 _I_WILL = r"(?:i'?ll|i will|i shall|i'?m (?:going to|gonna)|i am going to|we'll|we will|^will|(?<=, )will)"
-_PROMISES = _pattern(
+_PROMISES = phrase_pattern(
     rf"{_I_WILL} (?:(?:also|just|then|definitely|go and|personally) )?(?:{_TASKS})|i promise to"
     r"|i can take (?:it|that|this|care)|leave (?:it|that|this) (?:to|with) me|^(?:i'?m )?on it(?=\W*$|,)",
     r"(?:^|[\s,。那])我们?(?:[今明后][天晚早]|[上下]午|晚上|晚点|回头|稍后|待会儿?|一会儿?|马上|这就|下?周[一二三四五六日]|下周|月底)?"
@@ -252,7 +250,7 @@ _PROMISES = _pattern(
     r"|(?:^|[\s,。])我?(?:[今明后][天晚早]|[上下]午|晚上|晚点|回头|稍后|下?周[一二三四五六日]|月底)(?:下班)?(?:之?前)?我?"
     r"(?:给你|发你|发给|发群里|给到)",
 )
-_INTENDS = _pattern(
+_INTENDS = phrase_pattern(
     rf"{_I_WILL} (?!be\b|try|see|have to|need|wait|miss|go\b|come|join|leave|stay|give (?:it|that) a)\w+",
     r"(?:^|[\s,。])我(?:[今明后][天晚早]|下午|晚点|下?周[一二三四五六日]|下周|月底)(?:[上下]午|下班)?(?:之?前)?"
     r"(?:就|把|给|发|交|改|写|做|出|补|提|整理|处理|核对|更新|联系|完成|弄|修)"
@@ -273,14 +271,14 @@ def may_promise(text: str) -> bool:
 
 
 _MAY_PROMISE = re.compile(r"(?i)ll |going to|gonna|promise|on it|leave |can take|我|给|給|发|發")
-_DONE = _pattern(
+_DONE = phrase_pattern(
     r"done|finished|completed|sent|shared|posted|fixed|patched|merged|deployed|shipped|released|published|uploaded"
     r"|submitted|booked|ordered|paid|filed|updated|added|reviewed|emailed|called|sorted|renewed|refunded|drafted"
     r"|printed|forwarded|wrote|(?:is|are) (?:live|ready|up)|here(?:'s| is| are) the",
     r"(?:完|好|完成|搞定|发|发你|发给你|提交|上线|合并|更新|处理|修复|解决|订|寄|付|改)了|已经?(?:完成|发|提交|上线|处理|修复|更新|改)"
     r"|搞定",
 )
-_FUTURE = _pattern(r"will|\w+'ll|going to|gonna|be|needs?|get|should|tomorrow|well done", r"明天|会|再|就|要|才")
+_FUTURE = phrase_pattern(r"will|\w+'ll|going to|gonna|be|needs?|get|should|tomorrow|well done", r"明天|会|再|就|要|才")
 
 
 def reports_done(sentence: str) -> bool:
