@@ -49,7 +49,7 @@ def command_tables() -> Iterator[str]:
         usage, options = [name], []
         for param in command.params:
             if param.param_type_name == "argument":
-                word = param.name.upper() + "..." * (param.nargs == -1)
+                word = (param.metavar or param.name.upper()) + "..." * (param.nargs == -1)
                 usage.append(word if param.required else f"[{word}]")
             elif param.required:
                 usage.append(f"{param.opts[0]} {param.name.upper()}")

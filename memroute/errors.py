@@ -40,8 +40,17 @@ class NewerDataError(StorageError):
 
 
 def describe_fault(error: Exception) -> str:
-    """For the log and `status`. Other people's errors may quote a message, so they go by their type."""
+    """For the log and `status`. A library's error may quote a message, so only its type is given."""
     return str(error) if isinstance(error, MemrouteError | OSError) else type(error).__name__
+
+
+def with_causes(error: BaseException | None) -> list[BaseException]:
+    """The error, then what caused it, and so on."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is each for each in chain):
+        chain.append(error)
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    return chain
 
 
 def stack_of(error: BaseException | None) -> BaseException | None:
@@ -49,19 +58,11 @@ def stack_of(error: BaseException | None) -> BaseException | None:
 
     A message may quote a chat, and a host program's log handlers would print it.
     """
-    first: BaseException | None = None
-    last, seen = first, set[int]()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        bare: BaseException = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})()
-        bare.with_traceback(error.__traceback__)
-        if last is None:
-            first = bare
-        else:
-            last.__cause__ = bare
-        last = bare
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    return first
+    stack: BaseException | None = None
+    for each in reversed(with_causes(error)):
+        bare: BaseException = type(type(each).__name__, (Exception,), {"__module__": type(each).__module__})()
+        bare.__cause__, stack = stack, bare.with_traceback(each.__traceback__)
+    return stack
 
 
 def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,6 +22,21 @@ for group in (setup, serve, transfer, status, query, catchup, facts, access, arc
     app.add_typer(group.app)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"memroute {version('memroute')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Declares the options that come before a command."""
+
+
 def _check_arguments() -> None:
     for place, argument in enumerate(sys.argv[1:], 1):
         try:
@@ -33,10 +49,10 @@ def _check_arguments() -> None:
 def main() -> None:
     # A batch makes many objects and few cycles. At Python's defaults, collecting them takes a tenth of a long ingest.
     gc.set_threshold(100_000, 20, 20)
-    # The command owns its process, as the library does not. BLAS's threads would only spin on the other cores.
+    # Unlike the library, the command may set these for its whole process. BLAS's idle threads would waste other cores.
     for name in ("OPENBLAS_NUM_THREADS", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
         os.environ.setdefault(name, "1")
-    atexit.register(gc.freeze)  # or leaving would walk every library's objects, several times
+    atexit.register(gc.freeze)  # or the collector would walk every library's objects several times at exit
     try:
         _check_arguments()
         app()

@@ -1,10 +1,9 @@
 """Commands about who may see what: channels, teams, grants, links, names and tokens."""
 
 from collections.abc import Awaitable, Callable
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -20,6 +19,7 @@ from memroute.cli.common import (
     day,
     emit,
     how_to_open,
+    listed,
     opened,
     reading,
     say,
@@ -51,13 +51,6 @@ for name, group in (("team", team), ("entity", entity), ("token", tokens.app)):
     app.add_typer(group, name=name, rich_help_panel=_PANEL)
 
 
-class EntityKind(StrEnum):
-    project = "project"
-    customer = "customer"
-    person = "person"
-    other = "name"
-
-
 @app.command(rich_help_panel=_PANEL)
 async def channels(
     channel: Annotated[str | None, typer.Argument(help="Show this one's flows, open and blocked.")] = None,
@@ -68,9 +61,9 @@ async def channels(
     """Show who reads each channel and what it can draw on."""
     async with reading(data) as memory:
         if channel:
-            emit(await memory.channel(channel, limit), as_json, lambda found: show_channel(found, data))
+            emit(await memory.channel(channel, limit), as_json, lambda found: _show_channel(found, data))
         else:
-            emit(await memory.channels(limit), as_json, show_channels)
+            emit(await memory.channels(limit), as_json, _show_channels)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -151,7 +144,7 @@ async def link(
             await _change(partial(memory.link, identities, allow_unknown=allow_unknown), dry_run, as_json)
         elif csv:
             done = f"Linked the identities of {len(links):,} {'person' if len(links) == 1 else 'people'}."
-            emit(await memory.ingest(links), as_json, lambda _: say(done))
+            emit(await memory.ingest(links), as_json, done)
         else:
             emit(await memory.links(), as_json, lambda people: table(["One person"], ([", ".join(p)] for p in people)))
 
@@ -168,10 +161,7 @@ async def list_teams(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the teams and their members."""
 
     def show(teams: dict[str, list[str]]) -> None:
-        table(
-            ("Team", "Size", "Members"),
-            ((name, len(m), ", ".join(m[:20]) + "…" * (len(m) > 20)) for name, m in teams.items()),
-        )
+        table(("Team", "Size", "Members"), ((name, len(m), listed(m, 20)) for name, m in teams.items()))
 
     async with reading(data) as memory:
         emit(await memory.teams(), as_json, show)
@@ -205,29 +195,23 @@ async def list_entities(data: Data = DEFAULT_DATA, as_json: Json = False) -> Non
     """List the entities that operators have added."""
     async with reading(data) as memory:
         found = await memory.entities()
-    emit(
-        found,
-        as_json,
-        lambda _: table(("Name", "Kind", "Aliases"), ((e.name, e.kind, ", ".join(e.aliases)) for e in found)),
-    )
+    rows = ((each.name, each.kind, ", ".join(each.aliases)) for each in found)
+    emit(found, as_json, lambda _: table(("Name", "Kind", "Aliases"), rows))
 
 
 @entity.command("add")
 async def add_entity(
     name: Annotated[str, typer.Argument(help="Its name; for a person, their identity.")],
     aliases: Annotated[list[str] | None, typer.Argument(help="Other names for it.")] = None,
-    kind: Annotated[EntityKind | None, typer.Option()] = None,
+    kind: Literal["project", "customer", "person", "name"] | None = None,
     allow_unknown: AllowUnknown = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Add an entity, or more aliases to one. They apply to the history so far too."""
     with opened(data, create=True) as memory, suggesting_allow_unknown():
-        its_kind: Any = kind.value if kind else None
-        added = await memory.add_entity(name, aliases or (), kind=its_kind, allow_unknown=allow_unknown)
-    emit(
-        added, as_json, lambda _: say(f"{name} is known{', also as ' * bool(added.aliases)}{', '.join(added.aliases)}.")
-    )
+        added = await memory.add_entity(name, aliases or (), kind=kind, allow_unknown=allow_unknown)
+    emit(added, as_json, f"{name} is known{', also as ' * bool(added.aliases)}{', '.join(added.aliases)}.")
 
 
 @entity.command("remove")
@@ -235,7 +219,7 @@ async def remove_entity(name: str, data: Data = DEFAULT_DATA, as_json: Json = Fa
     """Withdraw an entity and its aliases."""
     with opened(data) as memory:
         await memory.remove_entity(name)
-    emit({"removed": name}, as_json, lambda _: say(f"{name} is withdrawn."))
+    emit({"removed": name}, as_json, f"{name} is withdrawn.")
 
 
 async def _change(make: Callable[..., Awaitable["AccessChange"]], dry_run: bool, as_json: bool) -> None:
@@ -275,7 +259,7 @@ def _readers(channel: "ChannelRecord") -> str:
     return f"team {channel.team}" if channel.team else "open" if channel.declared else "undeclared"
 
 
-def show_channels(listing: "ChannelList") -> None:
+def _show_channels(listing: "ChannelList") -> None:
     rows = (
         (
             c.channel,
@@ -293,15 +277,15 @@ def show_channels(listing: "ChannelList") -> None:
     say("`memroute channels CHANNEL` names what is blocked, by whom, and the command that opens it.", dim=True)
 
 
-def show_channel(channel: "ChannelDetail", data: Path) -> None:
+def _show_channel(channel: "ChannelDetail", data: Path) -> None:
     say(
         f"{channel.channel} {channel.name or ''}: read by {_readers(channel)}, {counted(channel.messages, 'message')}",
         bold=True,
     )
-    listed = {"Members": channel.member_list, "Shared with": channel.shared_with, "Trusted by": channel.trusted_by}
-    for heading, names in listed.items():
+    lists = {"Members": channel.member_list, "Shared with": channel.shared_with, "Trusted by": channel.trusted_by}
+    for heading, names in lists.items():
         if names:
-            say(f"{heading}: {', '.join(names[:20])}{'…' * (len(names) > 20)}")
+            say(f"{heading}: {listed(names, 20)}")
     for heading, total, flows in (
         ("Draws on", channel.draws_on, channel.open_flows),
         ("Blocked from", channel.blocked, channel.blocked_flows),

@@ -10,13 +10,17 @@ from memroute.cli.common import (
     AllowUnknown,
     Channel,
     Commands,
+    Cursor,
     Data,
     Json,
+    OnlyCount,
+    Yes,
     actor,
     complain,
     counted,
     day,
     emit,
+    listed,
     opened,
     progress_bar,
     reading,
@@ -45,7 +49,7 @@ async def compact(
     before: Annotated[
         str | None, typer.Option(help="Blocks older than this. Default: what the settings say is due.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    dry_run: OnlyCount = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
@@ -70,11 +74,7 @@ async def verify(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     with opened(data) as memory, progress_bar("Verifying") as progress:
         result = await memory.verify(progress)
     checked = f"{counted(result.blocks, 'cold block')} and {counted(result.keypoints, 'key point')}"
-    emit(
-        result,
-        as_json,
-        lambda _: say("\n".join([*result.faults, f"Checked {checked}: {counted(result.fault_count, 'fault')}."])),
-    )
+    emit(result, as_json, "\n".join([*result.faults, f"Checked {checked}: {counted(result.fault_count, 'fault')}."]))
     raise typer.Exit(bool(result.fault_count))
 
 
@@ -126,7 +126,7 @@ async def erase(
     person: Annotated[str | None, typer.Option(help="An identity; those linked to it go too.")] = None,
     channel: Annotated[str | None, typer.Option(help="A channel's id or name.")] = None,
     message: Annotated[str | None, typer.Option(help="With --channel, only the message with this id.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Yes = False,
     allow_unknown: AllowUnknown = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -158,7 +158,7 @@ async def erase(
             f"Hid {counted(receipt.messages, 'message')}. A legal hold ({', '.join(receipt.holds)}) keeps a copy of "
             f"{receipt.held:,} until it is lifted."
         )
-    emit(receipt, as_json, lambda _: say(f"{done} Receipt {receipt.id}."))
+    emit(receipt, as_json, f"{done} Receipt {receipt.id}.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -169,7 +169,7 @@ async def rekey(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     lines = [f"Encrypted {result.rewritten:,} of {counted(result.segments, 'cold segment')} anew."]
     lines += [f"{segment} is damaged, and keeps its old key." for segment in result.left]
     lines += [] if result.left else ["All are under the present key. Earlier backups still need their own."]
-    emit(result, as_json, lambda _: say("\n".join(lines)))
+    emit(result, as_json, "\n".join(lines))
     raise typer.Exit(bool(result.left))
 
 
@@ -187,7 +187,7 @@ async def list_receipts(data: Data = DEFAULT_DATA, as_json: Json = False) -> Non
 
 @app.command(rich_help_panel=_PANEL)
 async def log(
-    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    cursor: Cursor = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
     action: Annotated[str | None, typer.Option(help="Such as read, share or erase.")] = None,
     by: Annotated[str | None, typer.Option(help="A token's name, or a person's identity.")] = None,
@@ -212,11 +212,7 @@ async def backup(
     with opened(data, to_copy=True) as memory, progress_bar("Backing up") as progress:
         result = await memory.backup(path, progress=progress)
     how = "encrypted" if result.encrypted else "not encrypted"
-    emit(
-        result,
-        as_json,
-        lambda _: say("\n".join([*result.faults, f"Wrote {result.path}: {result.bytes / 1e6:,.1f} MB, {how}."])),
-    )
+    emit(result, as_json, "\n".join([*result.faults, f"Wrote {result.path}: {result.bytes / 1e6:,.1f} MB, {how}."]))
     raise typer.Exit(bool(result.faults))
 
 
@@ -241,6 +237,10 @@ def restore(
             path, data, load_settings(data), receipts or (), no_receipts=no_receipts, actor=actor()
         )
     emit(result, as_json, _show_restore)
+    complain(
+        "Tokens, grants, links and memberships that were withdrawn after the backup are in force again, and later "
+        "legal holds are gone. Before you serve, check `memroute token list`, `channels`, `link` and `hold list`."
+    )
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -256,7 +256,7 @@ def move(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
         moved = move_to_cluster.move(data, load_settings(data), progress=progress, actor=actor())
     lines = [f"Copied {counted(moved.rows, 'row')} and {counted(moved.segments, 'cold segment')}, and read them back."]
     lines += [f"Erasure no longer reaches {path}. Remove it once all is well." for path in moved.left_behind]
-    emit(moved, as_json, lambda _: say("\n".join(lines)))
+    emit(moved, as_json, "\n".join(lines))
 
 
 def _finish_compaction(result: "Compacted", as_json: bool) -> None:
@@ -266,7 +266,7 @@ def _finish_compaction(result: "Compacted", as_json: bool) -> None:
     ]
     lines += [f"{id} was left: {failure}" for id, failure in result.failures.items()]
     lines += [f"Left for a later run: {counted(result.left, 'block')}."] * bool(result.left)
-    emit(result, as_json, lambda _: say("\n".join(lines)))
+    emit(result, as_json, "\n".join(lines))
     raise typer.Exit(bool(result.left))
 
 
@@ -299,7 +299,7 @@ def _show_audit(result: "BlockAudit") -> None:
 
 
 def _brief(value: object) -> str:
-    return " ".join([*map(str, value[:4]), *["…"] * (len(value) > 4)]) if isinstance(value, list) else str(value)
+    return listed(value, 4, " ") if isinstance(value, list) else str(value)
 
 
 def _show_log(page: "AuditPage") -> None:
@@ -318,4 +318,3 @@ def _show_restore(result: "Restored") -> None:
         say(f"Applied {counted(result.erasures_applied, 'erasure')} made since the backup.")
     else:
         say("There were no receipts, so no erasure was applied.")
-    say("Tokens, shares and members are as they were at the backup. Repeat any later revocation before you serve.")

@@ -1,6 +1,6 @@
 """Commands for catching up: catch-up, conversations, open-questions, commitments, who-knows and digests."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -35,8 +35,10 @@ Thread = Annotated[str | None, typer.Option(help="Only the thread with this id."
 Entity = Annotated[str | None, typer.Option(help="Only what names this project, thing or subject.")]
 ShownIn = Annotated[str | None, typer.Option(help="Only what may be shown in this channel.")]
 ShownTo = Annotated[str | None, typer.Option(help="Only what this person may be shown in --channel.")]
+Weekday = Annotated[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"], typer.Option(help="For a weekly digest.")]
 Limit = Annotated[int, typer.Option(min=1, max=200)]
-Language = Annotated[str, typer.Option(help="Of the headings: en or zh.")]
+Language = Annotated[Literal["en", "zh"], typer.Option(help="Of the headings.")]
+State = Annotated[Literal["open", "answered", "resolved"] | None, typer.Option(help="Only those in this state.")]
 
 
 async def filters(
@@ -65,8 +67,7 @@ async def catch_up(
     """Show what was asked, decided and left open. Default: the last week, or since --speaker last spoke."""
     async with reading(data) as memory:
         given = await filters(memory, within, since, until, author) | await audience(memory, channel, speaker)
-        given["language"] = language
-        emit(await memory.catch_up(entity=entity, budget=budget, **given), as_json, _show)
+        emit(await memory.catch_up(entity=entity, budget=budget, language=language, **given), as_json, _show)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -75,7 +76,7 @@ async def conversations(
     author: Author = None,
     entity: Entity = None,
     thread: Thread = None,
-    state: Annotated[str | None, typer.Option(help="Only those that are open, answered or resolved.")] = None,
+    state: State = None,
     since: Since = None,
     until: Until = None,
     channel: ShownIn = None,
@@ -87,8 +88,7 @@ async def conversations(
     """List the latest conversations, with their titles and states."""
     async with reading(data) as memory:
         given = await filters(memory, within, since, until, author) | await audience(memory, channel, speaker)
-        given["state"] = state
-        found = await memory.conversations(entity=entity, thread=thread, limit=limit, **given)
+        found = await memory.conversations(entity=entity, thread=thread, state=state, limit=limit, **given)
     emit(found, as_json, _show_conversations)
 
 
@@ -109,8 +109,7 @@ async def open_questions(
     """List the questions that nobody has answered. Default: those of the last week."""
     async with reading(data) as memory:
         given = await filters(memory, within, since, until, author) | await audience(memory, channel, speaker)
-        given["language"] = language
-        emit(await memory.open_questions(entity=entity, limit=limit, **given), as_json, _show)
+        emit(await memory.open_questions(entity=entity, limit=limit, language=language, **given), as_json, _show)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -130,8 +129,7 @@ async def commitments(
     """List who promised what, and whether they reported it done. Default: in the last 30 days."""
     async with reading(data) as memory:
         given = await filters(memory, within, since, until, author) | await audience(memory, channel, speaker)
-        given["language"] = language
-        emit(await memory.commitments(entity=entity, limit=limit, **given), as_json, _show)
+        emit(await memory.commitments(entity=entity, limit=limit, language=language, **given), as_json, _show)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -150,16 +148,15 @@ async def who_knows(
     """List the people who have answered questions about a subject."""
     async with reading(data) as memory:
         given = await filters(memory, within, since, until) | await audience(memory, channel, speaker)
-        given["language"] = language
-        emit(await memory.who_knows(entity, limit=limit, **given), as_json, _show)
+        emit(await memory.who_knows(entity, limit=limit, language=language, **given), as_json, _show)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def digests(
     channel: Annotated[str | None, typer.Argument(help="Where it is posted. Left out, digests are listed.")] = None,
-    every: Annotated[str, typer.Option(help="day or week.")] = "day",
+    every: Literal["day", "week"] = "day",
     time: str = "09:00",
-    weekday: Annotated[str, typer.Option(help="For a weekly digest: mon to sun.")] = "mon",
+    weekday: Weekday = "mon",
     timezone: Annotated[str | None, typer.Option(help="Default: that of the settings.")] = None,
     within: Within = None,
     language: Language = "en",
@@ -174,10 +171,17 @@ async def digests(
         if channel and off:
             await memory.unsubscribe_digest(channel=await memory.find_channel(channel))
         elif channel:
-            schedule: dict[str, Any] = {"every": every, "weekday": weekday, "language": language}
             source = within and await memory.find_channel(within)
             address = await memory.find_channel(channel)
-            await memory.subscribe_digest(channel=address, time=time, timezone=timezone, within=source, **schedule)
+            await memory.subscribe_digest(
+                channel=address,
+                time=time,
+                timezone=timezone,
+                within=source,
+                every=every,
+                weekday=weekday,
+                language=language,
+            )
         emit(await memory.digests(), as_json, _show_digests)
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime, tzinfo
@@ -33,6 +33,9 @@ Data = Annotated[Path, typer.Option("--data", envvar="MEMROUTE_DATA", help="The 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllowUnknown = Annotated[bool, typer.Option("--allow-unknown", help="Accept an id that has never been seen.")]
 Channel = Annotated[str, typer.Argument(help="A channel's id, such as slack:C01, or its name.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+OnlyCount = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
+Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
 
 # Chat text must not steer the terminal, and a file's name may hold bytes that cannot be printed.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -147,12 +150,15 @@ def typed_time(written: str | None, option: str) -> datetime | None:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=_zone.get())
 
 
-def emit(result: T, as_json: bool, show: Callable[[T], None]) -> None:
+def emit(result: T, as_json: bool, show: Callable[[T], None] | str) -> None:
+    """Print the result as JSON, or else for a person: through the function `show`, or as the text `show`."""
     if as_json:
         from pydantic_core import to_json
 
         escaped = _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", to_json(result, indent=2).decode())
         sys.stdout.buffer.write(f"{escaped}\n".encode())
+    elif isinstance(show, str):
+        say(show)
     else:
         show(result)
 
@@ -175,6 +181,10 @@ def counted(number: int, noun: str) -> str:
 
 def day(at: datetime | None) -> str:
     return f"{at.astimezone(_zone.get()):%Y-%m-%d %H:%M}" if at else ""
+
+
+def listed(names: Sequence[object], most: int, between: str = ", ") -> str:
+    return between.join([*map(str, names[:most]), *["…"] * (len(names) > most)])
 
 
 def how_to_open(command: str, data: Path) -> str:

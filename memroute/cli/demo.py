@@ -1,4 +1,4 @@
-"""A small invented history, and a few questions put to it through the real pipeline."""
+"""`memroute demo`: a few questions put to a short invented history, or the console on a longer one."""
 
 import asyncio
 import secrets
@@ -66,17 +66,17 @@ class Scene(Result):
 
 
 @contextmanager
-def new_folder(data: Path | None) -> Iterator[Path]:
+def _new_folder(data: Path | None) -> Iterator[Path]:
     """The one that was named, or else one that is removed afterwards."""
     if data and (data / STORE_FILE).exists():
         raise InvalidInputError(f"{data} holds a memory already; the demo needs a new folder")
-    with tempfile.TemporaryDirectory(prefix="memroute-demo-") as passing:
-        yield data or Path(passing)
+    with tempfile.TemporaryDirectory(prefix="memroute-demo-") as temporary:
+        yield data or Path(temporary)
 
 
 async def play(data: Path | None) -> list[Scene]:
-    with new_folder(data) as folder, open_services(folder, Settings()) as services:
-        return [scene async for scene in _scenes(Memory.over(services, "demo"))]
+    with _new_folder(data) as folder, open_services(folder, _settings()) as services:
+        return [scene async for scene in _scenes(Memory.over(services, _ACTOR))]
 
 
 def show(scenes: list[Scene]) -> None:
@@ -139,8 +139,8 @@ def _events() -> Iterator[dict[str, Any]]:
         }
 
 
-def run(data: Path | None, port: int, as_json: bool) -> None:
-    with new_folder(data) as folder:
+def serve_console(data: Path | None, port: int, as_json: bool) -> None:
+    with _new_folder(data) as folder:
         memory = Memory(folder, _settings())
 
         async def ready(port: int) -> None:
@@ -153,6 +153,7 @@ def run(data: Path | None, port: int, as_json: bool) -> None:
 
 
 async def fill(memory: Memory) -> None:
+    """Load the longer history and use it, so that the console's pages have something to show."""
     now = datetime.now(UTC)
     await memory.ingest(history.events(), actor=_ACTOR)
     for days in (44, 36, 30):
@@ -162,8 +163,6 @@ async def fill(memory: Memory) -> None:
     await memory.improve(
         venue.id, "contradict", value="Lakeside Lodge", channel="slack:general", speaker="slack:li", actor=_ACTOR
     )
-    # An operator's slip: there is no such message, so the event is set aside.
-    await memory.ingest([{"type": "move", "channel": "slack:eng", "id": "9041"}], actor=_ACTOR)
     for number, (channel, speaker, text, reply) in enumerate(_QUESTIONS):
         context = await memory.context(channel=channel, speaker=history.PEOPLE[speaker][0], text=text, budget=400)
         if reply:
@@ -175,17 +174,9 @@ async def fill(memory: Memory) -> None:
 def _show(result: dict[str, str]) -> None:
     say("The console is open on an invented history. This link signs you in; Ctrl-C ends the demo.")
     say(result["link"], bold=True)
-    say("One event was set aside on purpose, so that the overview has a failure to show.", dim=True)
 
 
 def _settings() -> Settings:
-    """Whatever the environment says, an invented history reaches no platform, model or webhook."""
-    return Settings(
-        telegram=None,
-        slack=None,
-        wechat=None,
-        llm=None,
-        webhook=None,
-        embeddings=EmbeddingSettings(enabled=False),
-        webchat=WebChatSettings(secret=SecretStr(secrets.token_urlsafe(32))),
-    )
+    """Made without reading the environment, so that an invented history reaches no real store, platform or model."""
+    webchat = WebChatSettings(secret=SecretStr(secrets.token_urlsafe(32)))
+    return Settings.model_construct(embeddings=EmbeddingSettings(enabled=False), webchat=webchat)

@@ -1,4 +1,4 @@
-"""Commands for facts: the four verbs, their history, and the upkeep of them."""
+"""Commands that record, read and correct facts."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -10,6 +10,7 @@ from memroute.cli.common import (
     Commands,
     Data,
     Json,
+    Yes,
     audience,
     counted,
     day,
@@ -44,11 +45,10 @@ upkeep = Commands(help="Facts' subjects, the LLM's jobs, subscriptions and rebui
 _PANEL = "Facts"
 
 FactId = Annotated[str, typer.Argument(help="A fact's id, as `memroute recall` lists it.")]
-Within = Annotated[str | None, typer.Option("--channel", help="As seen in this channel. Default: everything.")]
+ShownIn = Annotated[str | None, typer.Option("--channel", help="As seen in this channel. Default: everything.")]
 Speaker = Annotated[str | None, typer.Option(help="As this person, in --channel.")]
 AsOf = Annotated[str | None, typer.Option(help="What held then, by all that is known.")]
 HeldFrom = Annotated[str | None, typer.Option(help="Since when the value holds. Default: now.")]
-Limit = Annotated[int, typer.Option()]
 
 
 app.add_typer(upkeep, name="facts", rich_help_panel=_PANEL)
@@ -80,7 +80,7 @@ async def remember(
             many=many,
             **await audience(memory, channel, speaker),
         )
-    emit(fact, as_json, show_fact)
+    emit(fact, as_json, _show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -91,8 +91,8 @@ async def recall(
     as_of: AsOf = None,
     known_at: Annotated[str | None, typer.Option(help="By what had been said then.")] = None,
     archived: Annotated[bool, typer.Option("--archived", help="Archived, expired and forgotten ones too.")] = False,
-    limit: Limit = 20,
-    channel: Within = None,
+    limit: int = 20,
+    channel: ShownIn = None,
     speaker: Speaker = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -109,7 +109,7 @@ async def recall(
             limit=limit,
             **await audience(memory, channel, speaker),
         )
-    emit(facts, as_json, show_facts)
+    emit(facts, as_json, _show_facts)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -120,7 +120,7 @@ async def improve(
     other: Annotated[str | None, typer.Option(help="A second fact's id, in place of --value.")] = None,
     held_from: HeldFrom = None,
     reason: str = "",
-    channel: Within = None,
+    channel: ShownIn = None,
     speaker: Speaker = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -129,21 +129,21 @@ async def improve(
     with opened(data) as memory:
         since, viewer = typed_time(held_from, "--held-from"), await audience(memory, channel, speaker)
         chain = await memory.improve(fact, action, value=value, other=other, held_from=since, reason=reason, **viewer)
-    emit(chain, as_json, show_history)
+    emit(chain, as_json, _show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def undo(fact: FactId, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Take back the latest ruling on a fact."""
     with opened(data) as memory:
-        emit(await memory.undo_ruling(fact), as_json, show_history)
+        emit(await memory.undo_ruling(fact), as_json, _show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def forget(
     fact: FactId,
     reason: Annotated[str, typer.Option(help="Kept in its history.")],
-    channel: Within = None,
+    channel: ShownIn = None,
     speaker: Speaker = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -151,7 +151,7 @@ async def forget(
     """Retire a fact. Its messages stay; `erase` removes those."""
     with opened(data) as memory:
         retired = await memory.forget(fact, reason, **await audience(memory, channel, speaker))
-    emit(retired, as_json, show_fact)
+    emit(retired, as_json, _show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -163,31 +163,31 @@ async def pin(
 ) -> None:
     """Keep a fact from fading and from being archived."""
     with opened(data) as memory:
-        emit(await memory.pin(fact, pinned=not undo), as_json, show_fact)
+        emit(await memory.pin(fact, pinned=not undo), as_json, _show_fact)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def history(
-    fact: FactId, channel: Within = None, speaker: Speaker = None, data: Data = DEFAULT_DATA, as_json: Json = False
+    fact: FactId, channel: ShownIn = None, speaker: Speaker = None, data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Show a fact's earlier and later values, and the evidence for each."""
     async with reading(data) as memory:
         chain = await memory.history(fact, **await audience(memory, channel, speaker))
-    emit(chain, as_json, show_history)
+    emit(chain, as_json, _show_history)
 
 
 @app.command(rich_help_panel=_PANEL)
-async def conflicts(limit: Limit = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def conflicts(limit: int = 50, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the pairs of values that wait for a decision."""
     async with reading(data) as memory:
-        emit(await memory.conflicts(limit=limit), as_json, show_conflicts)
+        emit(await memory.conflicts(limit=limit), as_json, _show_conflicts)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def card(
     name: Annotated[str, typer.Argument(help="A name, or a person's identity.")],
     as_of: AsOf = None,
-    channel: Within = None,
+    channel: ShownIn = None,
     speaker: Speaker = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -195,14 +195,14 @@ async def card(
     """Show what is known of a person or a thing."""
     async with reading(data) as memory:
         found = await memory.card(name, as_of=typed_time(as_of, "--as-of"), **await audience(memory, channel, speaker))
-    emit(found, as_json, show_card)
+    emit(found, as_json, _show_card)
 
 
 @app.command(rich_help_panel=_PANEL)
 async def graph(
     name: str,
     hops: int = 3,
-    channel: Within = None,
+    channel: ShownIn = None,
     speaker: Speaker = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -210,21 +210,21 @@ async def graph(
     """Show an entity's relations, and who a change to it would affect."""
     async with reading(data) as memory:
         found = await memory.graph(name, hops=hops, **await audience(memory, channel, speaker))
-    emit(found, as_json, show_graph)
+    emit(found, as_json, _show_graph)
 
 
 @upkeep.command()
-async def subjects(limit: Limit = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def subjects(limit: int = 100, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the people and named things of the latest facts and conversations."""
     async with reading(data) as memory:
-        emit(await memory.known_entities(limit=limit), as_json, show_subjects)
+        emit(await memory.known_entities(limit=limit), as_json, _show_subjects)
 
 
 @upkeep.command()
 async def jobs(
     run: Annotated[bool, typer.Option("--run", help="First run the waiting and failed ones.")] = False,
     state: Literal["accepted", "processing", "completed", "failed"] | None = None,
-    limit: Limit = 50,
+    limit: int = 50,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
@@ -232,12 +232,12 @@ async def jobs(
     with opened(data) as memory:
         if run:
             await memory.extract_facts()
-        emit(await memory.extraction_jobs(state=state, limit=limit), as_json, show_jobs)
+        emit(await memory.extraction_jobs(state=state, limit=limit), as_json, _show_jobs)
 
 
 @upkeep.command()
 async def read_history(
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Yes = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
@@ -252,7 +252,7 @@ async def read_history(
     report = f"Read {counted(unread - left, 'block')}."
     if left:
         report += f" {left:,} failed: see `memroute facts jobs --state failed`."
-    emit({"read": unread - left, "failed": left}, as_json, lambda _: say(report))
+    emit({"read": unread - left, "failed": left}, as_json, report)
     if left:
         raise typer.Exit(1)
 
@@ -269,14 +269,14 @@ async def subscribe(
     with opened(data) as memory:
         change = memory.unsubscribe if undo else memory.subscribe
         await change(await memory.find_channel(channel), subject)
-        emit(await memory.subscriptions(), as_json, show_subscriptions)
+        emit(await memory.subscriptions(), as_json, _show_subscriptions)
 
 
 @upkeep.command()
 async def subscriptions(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """List the channels that are told of changes."""
     async with reading(data) as memory:
-        emit(await memory.subscriptions(), as_json, show_subscriptions)
+        emit(await memory.subscriptions(), as_json, _show_subscriptions)
 
 
 @upkeep.command()
@@ -284,14 +284,14 @@ async def rebuild(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Read every message for facts again. What people decided is kept."""
     with opened(data) as memory, progress_bar("Reading") as progress:
         count = await memory.rebuild_facts(progress)
-    emit({"messages": count}, as_json, lambda _: say(f"Read {counted(count, 'message')}."))
+    emit({"messages": count}, as_json, f"Read {counted(count, 'message')}.")
 
 
-def show_fact(fact: "Fact") -> None:
-    show_facts([fact])
+def _show_fact(fact: "Fact") -> None:
+    _show_facts([fact])
 
 
-def show_facts(facts: list["Fact"]) -> None:
+def _show_facts(facts: list["Fact"]) -> None:
     if not facts:
         return say("No facts.")
     rows = (
@@ -308,8 +308,8 @@ def _show_mentions(title: str, mentions: list["Mention"]) -> None:
     table(("at", "by", title, "source"), ((day(m.at), m.by, m.text or "", _cited([m.source])) for m in mentions))
 
 
-def show_history(history: "History") -> None:
-    show_facts(history.facts)
+def _show_history(history: "History") -> None:
+    _show_facts(history.facts)
     say()
     rows = (
         (day(s.at), s.action + " (undone)" * s.undone, s.fact, s.by or "", s.text, _cited(s.sources))
@@ -318,7 +318,7 @@ def show_history(history: "History") -> None:
     table(("at", "step", "fact", "by", "words", "sources"), rows)
 
 
-def show_conflicts(conflicts: list["Conflict"]) -> None:
+def _show_conflicts(conflicts: list["Conflict"]) -> None:
     if not conflicts:
         return say("No conflicts.")
     sides = ([f"{f.id}  {day(f.learned_at)}\n{f.text}" for f in (c.earlier, c.later)] for c in conflicts)
@@ -326,7 +326,7 @@ def show_conflicts(conflicts: list["Conflict"]) -> None:
     return say("Settle one with `memroute improve LOSER supersede --other WINNER`, or with coexist or merge.", dim=True)
 
 
-def show_card(card: "Card") -> None:
+def _show_card(card: "Card") -> None:
     say(f"{card.name} ({card.kind})", bold=True)
     if others := [*card.aliases, *card.identities]:
         say(f"Also: {', '.join(others)}")
@@ -338,12 +338,12 @@ def show_card(card: "Card") -> None:
     if card.discussed_by:
         say(f"Discussed by: {', '.join(f'{each.name} ({each.messages})' for each in card.discussed_by)}")
     if card.facts or card.versions or not card.conversations:
-        show_facts([*card.facts, *card.versions])
+        _show_facts([*card.facts, *card.versions])
     if card.conversations:
         _show_mentions("latest conversations", card.conversations)
 
 
-def show_graph(graph: "Graph") -> None:
+def _show_graph(graph: "Graph") -> None:
     if not graph.edges:
         return say(f"No relations of {graph.name} are known.")
     table(
@@ -354,19 +354,19 @@ def show_graph(graph: "Graph") -> None:
     return table(("affected", "because"), ((a.name, "; ".join(map(_told, a.path))) for a in graph.affected))
 
 
-def show_subjects(entities: list["KnownEntity"]) -> None:
+def _show_subjects(entities: list["KnownEntity"]) -> None:
     table(
         ("name", "facts", "messages", "last discussed"),
         ((e.name, e.facts, e.messages or "", day(e.last_at)) for e in entities),
     )
 
 
-def show_jobs(jobs: list["ExtractionJob"]) -> None:
+def _show_jobs(jobs: list["ExtractionJob"]) -> None:
     rows = ((job.block, job.state, job.attempts, job.facts, job.error or "") for job in jobs)
     table(("block", "state", "attempts", "facts", "error"), rows)
 
 
-def show_subscriptions(subscriptions: list["Subscribed"]) -> None:
+def _show_subscriptions(subscriptions: list["Subscribed"]) -> None:
     table(("channel", "subject", "since"), ((s.channel, s.subject or "(all)", day(s.since)) for s in subscriptions))
 
 

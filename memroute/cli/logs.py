@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from numbers import Number
 from traceback import extract_tb
 
+from memroute.errors import with_causes
+
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +43,7 @@ def log_to_stderr(*, as_json: bool) -> None:
 
 
 def _message(record: logging.LogRecord) -> str:
-    """Of a library's, only the first line, and of the values in that only the numbers."""
+    """A library's message may quote chat, so it is cut to its first line, and only its numbers are filled in."""
     if record.name.partition(".")[0] == "memroute":
         return " ".join(record.getMessage().splitlines())  # an id must not pass for a line of its own
     message = str(record.msg)
@@ -52,12 +54,7 @@ def _message(record: logging.LogRecord) -> str:
 
 def _errors(record: logging.LogRecord) -> list[BaseException]:
     """The one that was logged, then what caused it. Their messages are never shown."""
-    errors: list[BaseException] = []
-    error = record.exc_info[1] if record.exc_info else None
-    while error is not None and error not in errors:
-        errors.append(error)
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    return errors
+    return with_causes(record.exc_info[1] if record.exc_info else None)
 
 
 def _places(error: BaseException) -> list[str]:

@@ -120,7 +120,6 @@ async def topics(
     as_json: Json = False,
 ) -> None:
     """List a channel's topics, or correct them."""
-
     if (merge is not None and (move or into is None)) or (into is not None and merge is None and not move):
         raise typer.BadParameter("use --merge TOPIC --into TOPIC, or --move MESSAGE with or without --into TOPIC")
     with opened(data) as memory:

@@ -7,8 +7,11 @@ import typer
 from memroute.cli.common import (
     DEFAULT_DATA,
     Commands,
+    Cursor,
     Data,
     Json,
+    OnlyCount,
+    Yes,
     complain,
     counted,
     day,
@@ -33,8 +36,6 @@ app.add_typer(hold, name="hold", rich_help_panel=_PANEL)
 
 OneChannel = Annotated[str | None, typer.Option("--channel", help="A channel's id or name.")]
 OnePerson = Annotated[str | None, typer.Option("--person", help="An identity, with those linked to it.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 
 @retention.command("list")
@@ -48,7 +49,7 @@ async def list_periods(data: Data = DEFAULT_DATA, as_json: Json = False) -> None
 async def set_period(
     days: Annotated[float, typer.Argument(help="How long messages are kept.")],
     channel: OneChannel = None,
-    dry_run: DryRun = False,
+    dry_run: OnlyCount = False,
     yes: Yes = False,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -73,7 +74,7 @@ async def clear_period(channel: OneChannel = None, data: Data = DEFAULT_DATA, as
 
 
 @retention.command("run")
-async def run(dry_run: DryRun = False, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+async def run(dry_run: OnlyCount = False, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Erase now what is older than its period. A running server does so every hour."""
     with opened(data) as memory, progress_bar("Erasing") as progress:
         result = await (memory.plan_retention() if dry_run else memory.apply_retention(progress=progress))
@@ -100,7 +101,7 @@ async def place_hold(
     """Place a legal hold. Retention skips its messages, and those that are deleted or erased are hidden but kept."""
     with opened(data) as memory:
         placed = await memory.place_hold(person=person, channel=channel, reason=reason)
-    emit(placed, as_json, lambda _: say(f"The {placed.kind} {placed.subject} is under a legal hold."))
+    emit(placed, as_json, f"The {placed.kind} {placed.subject} is under a legal hold.")
 
 
 @hold.command("release")
@@ -117,14 +118,14 @@ async def release_hold(
     with opened(data) as memory, progress_bar("Erasing"):
         receipt = await memory.release_hold(person=person, channel=channel)
     erased = counted(receipt.messages, "message")
-    emit(receipt, as_json, lambda _: say(f"Lifted the hold and erased {erased}. Receipt {receipt.id}."))
+    emit(receipt, as_json, f"Lifted the hold and erased {erased}. Receipt {receipt.id}.")
 
 
 @hold.command("show")
 async def show_held(
     person: OnePerson = None,
     channel: OneChannel = None,
-    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    cursor: Cursor = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:

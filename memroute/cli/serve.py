@@ -1,4 +1,4 @@
-"""The command that serves."""
+"""The commands that run a server: serve and mcp."""
 
 import ctypes
 import platform
@@ -12,7 +12,7 @@ from memroute.errors import InvalidInputError, MemrouteError
 
 app = typer.Typer()
 
-_M_ARENA_MAX = -8
+_M_ARENA_MAX = -8  # glibc's number for the option that limits its heaps
 
 
 @app.command(rich_help_panel="Run")
@@ -106,10 +106,8 @@ def mcp(
 
     async def serve() -> None:
         async with Memory(data) as memory:
-            here, person = (
-                await memory.find_channel(channel, allow_unknown=True),
-                await memory.find_person(speaker),
-            )
+            here = await memory.find_channel(channel, allow_unknown=True)
+            person = await memory.find_person(speaker)
             checked(ContextRequest, channel=here, speaker=person, text="")
             with bound_to(Caller(memory, actor(), "bot"), here, person):
                 await server.run_stdio_async()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memroute.cli.common import DEFAULT_DATA, Data, Json, complain, emit, say
+from memroute.cli.common import DEFAULT_DATA, Data, Json, complain, emit, reading, say
 from memroute.errors import MemrouteError
 
 if TYPE_CHECKING:
@@ -58,18 +58,12 @@ def init(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
             token = visitor_token(webchat.secret.get_secret_value(), f"trial-{secrets.token_hex(8)}", "Visitor")
             chat = f"{_CHAT_URL}#token={token}"
             lines.append(f"Visitors need a token from your site. This link signs you in for 12 hours:\n{chat}")
-    emit(
-        {"path": str(form.path), "sections": list(form.document), "chat": chat},
-        as_json,
-        lambda _: say("\n".join(lines)),
-    )
+    emit({"path": str(form.path), "sections": list(form.document), "chat": chat}, as_json, "\n".join(lines))
 
 
 @app.command(rich_help_panel="Run")
 def doctor(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Check each platform's token and permissions, and name the channels that are isolated. Exits 1 on an error."""
-    import asyncio
-
     from memroute.adapters.doctor import check_up
 
     findings = asyncio.run(check_up(data))
@@ -133,7 +127,6 @@ def _ask_team(form: "SettingsForm", data: Path) -> None:
 
 
 async def _list_chats(data: Path) -> None:
-    from memroute.cli.common import reading
     from memroute.services import has_memory
 
     if not has_memory(data):

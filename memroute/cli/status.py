@@ -35,10 +35,10 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run a small invented history through the real pipeline."""
-    from memroute.cli.demo import play, run, show
+    from memroute.cli.demo import play, serve_console, show
 
     if console:
-        run(data, port, as_json)
+        serve_console(data, port, as_json)
     else:
         emit(asyncio.run(play(data)), as_json, show)
 
@@ -70,11 +70,10 @@ async def reindex(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Build the index again from the store. Nothing is embedded again."""
     with opened(data) as memory, progress_bar("Indexing") as progress:
         result = {"blocks": await memory.reindex(progress)}
-    emit(result, as_json, lambda _: say(f"Indexed {counted(result['blocks'], 'block')}."))
+    emit(result, as_json, f"Indexed {counted(result['blocks'], 'block')}.")
 
 
 async def embed_backlog(memory: "Memory") -> None:
-
     with progress_bar("Embedding (words already work; Ctrl-C is safe)") as progress:
         await memory.wait_for_embeddings(progress)
 

@@ -1,30 +1,12 @@
 """Commands for the HTTP API's tokens."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from memroute.cli.common import (
-    DEFAULT_DATA,
-    Commands,
-    Data,
-    Json,
-    day,
-    emit,
-    opened,
-    reading,
-    say,
-    table,
-)
+from memroute.cli.common import DEFAULT_DATA, Commands, Data, Json, day, emit, opened, reading, table
 
 app = Commands(help="Make and revoke tokens for the HTTP API.", no_args_is_help=True)
-
-
-class RoleChoice(StrEnum):
-    operator = "operator"
-    auditor = "auditor"
-    bot = "bot"
 
 
 @app.command("list")
@@ -42,13 +24,13 @@ async def list_tokens(data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
         )
         for t in found
     )
-    emit(found, as_json, lambda _: table(("Name", "RoleChoice", "Channels", "Bound to", "Made"), rows))
+    emit(found, as_json, lambda _: table(("Name", "Role", "Channels", "Bound to", "Made"), rows))
 
 
 @app.command("create")
 async def create_token(
     name: str,
-    role: Annotated[RoleChoice, typer.Option()],
+    role: Annotated[Literal["operator", "auditor", "bot"], typer.Option()],
     only: Annotated[
         list[str] | None, typer.Option(help="Read and write no other channel. Repeat it, or end an id with *.")
     ] = None,
@@ -61,12 +43,12 @@ async def create_token(
     with opened(data, create=True) as memory:
         new = await memory.create_token(
             name,
-            role.value,
+            role,
             channels=[await memory.find_channel(each, allow_unknown=True) for each in only] if only else None,
             channel=channel and await memory.find_channel(channel, allow_unknown=True),
             speaker=speaker and await memory.find_person(speaker),
         )
-    emit(new, as_json, lambda _: say(new.token))
+    emit(new, as_json, new.token)
 
 
 @app.command("revoke")
@@ -74,4 +56,4 @@ async def revoke_token(name: str, data: Data = DEFAULT_DATA, as_json: Json = Fal
     """Revoke a token. A running server refuses it at once."""
     with opened(data) as memory:
         await memory.revoke_token(name)
-    emit({"revoked": name}, as_json, lambda _: say(f"{name} is revoked."))
+    emit({"revoked": name}, as_json, f"{name} is revoked.")

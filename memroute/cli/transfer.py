@@ -2,9 +2,8 @@
 
 import shlex
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -25,7 +24,6 @@ from memroute.cli.status import embed_backlog
 
 if TYPE_CHECKING:
     from memroute.models import Imported, Readership
-    from memroute.transfer.formats.base import DateOrder
 
 app = Commands()
 
@@ -39,12 +37,6 @@ _READERS = {
 }
 
 
-class Order(StrEnum):
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
-
-
 @app.command("import", rich_help_panel="Run")
 async def import_history(
     path: Annotated[
@@ -55,7 +47,9 @@ async def import_history(
     ] = None,
     chat: Annotated[str | None, typer.Option(help="Take only the chat with this name or id.")] = None,
     bot: Annotated[list[str] | None, typer.Option(help="Your own bot's id or name in the export. Repeatable.")] = None,
-    date_order: Annotated[Order | None, typer.Option(help="How a WhatsApp chat writes its dates.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How a WhatsApp chat writes its dates.")
+    ] = None,
     data: Data = DEFAULT_DATA,
     embed: Annotated[
         bool, typer.Option(help="Wait for the embeddings too. Otherwise `serve` makes them later.")
@@ -69,9 +63,8 @@ async def import_history(
     from memroute.settings import load_settings
     from memroute.transfer import history_import
 
-    order: DateOrder | None = date_order.value if date_order else None
     if not has_memory(data):  # a mistaken path should leave no empty memory behind
-        history_import.check_history(path, load_settings(data).timezone, order)
+        history_import.check_history(path, load_settings(data).timezone, date_order)
     with opened(data, create=into is None) as memory:
         with (
             indexing(memory.services),
@@ -79,12 +72,7 @@ async def import_history(
             progress_bar("Importing") as progress,
         ):
             result = await memory.import_history(
-                path,
-                into=into,
-                chat=chat,
-                bots=bot or (),
-                date_order=order,
-                progress=progress,
+                path, into=into, chat=chat, bots=bot or (), date_order=date_order, progress=progress
             )
         _show_problems(result)
         emit(result, as_json, lambda _: _show_import(result, data))
@@ -110,7 +98,7 @@ async def export(
     with opened(data, to_copy=True) as memory, progress_bar("Exporting") as progress:
         result = await memory.export(path, channel=channel, person=person, progress=progress)
     summary = f"Wrote {counted(result.messages, 'message')} to {result.path} ({counted(result.bytes, 'byte')})."
-    emit(result, as_json, lambda _: say(f"{summary} The file is not encrypted, and later erasures do not reach it."))
+    emit(result, as_json, f"{summary} The file is not encrypted, and later erasures do not reach it.")
 
 
 def _show_problems(result: "Imported") -> None:

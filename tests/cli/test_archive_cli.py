@@ -59,6 +59,7 @@ def test_erase_asks_first_and_restore_says_what_it_applied(run, data, tmp_path):
     assert ANN in run("receipts")
 
     assert "no erasure was applied" in run("restore", file, "--no-receipts", folder=tmp_path / "without")
+    assert "in force again" in run("restore", file, "--no-receipts", "--json", folder=tmp_path / "scripted")
     assert "Applied 1 erasure" in run("restore", file, "--receipts", data, folder=tmp_path / "with")
     with opened(tmp_path / "with") as services:
         assert originals(services) == texts_of(history(), but=ANN)

@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -88,6 +89,16 @@ def test_the_demo_loads_another_channel_and_withholds_a_dm_until_it_is_shared():
     assert set(blocked["blocks"]).isdisjoint(withheld["context"]["loaded"])
     assert set(blocked["blocks"]) & set(shared["context"]["loaded"])
     assert "withheld" in run("demo").out
+
+
+def test_the_demo_ignores_the_real_store_that_the_environment_names(monkeypatch, tmp_path):
+    monkeypatch.setenv("MEMROUTE_STORE__URL", f"postgresql:///real?host={tmp_path}")
+    monkeypatch.setenv("MEMROUTE_STREAM__URL", f"unix://{tmp_path}/redis.sock")
+    assert "Atlas" in run_json("demo")[0]["context"]["text"]
+
+
+def test_the_version_is_shown():
+    assert run("--version")[:2] == (0, f"memroute {version('memroute')}\n")
 
 
 @pytest.mark.parametrize("command", ["explain", "channels", "card", "export"])
