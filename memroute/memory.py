@@ -13,7 +13,7 @@ from memroute import member_lists
 from memroute.api import erasure
 from memroute.api.messages import note_reading
 from memroute.api.operations import Operations
-from memroute.api.registry import OPERATIONS, Operation
+from memroute.api.registry import Operation
 from memroute.api.tokens import find_token
 from memroute.audience.scope_limits import ScopeLog, logging_scopes
 from memroute.background import upkeep
@@ -161,20 +161,22 @@ class Memory(Operations):
         progress: Progress | None = None,
     ) -> Any:
         """If the operation reads for an audience, the member lists behind its result are confirmed first."""
-        if "actor" in operation.signature.parameters and not operation.logs_reading:
+        if operation.takes_actor and not operation.logs_reading:
             arguments["actor"] = actor or self._actor
         if progress:
             arguments["progress"] = progress
         run = partial(
             self._run_in, _threads_for(operation, arguments), _implementation(operation.implementation), **arguments
         )
-        if operation is OPERATIONS["notices"]:
+        if operation.confirms == "per notice":
             return await self._confirmed_notices(run)
-        if not operation.is_query and "fact" in arguments:
+        if operation.confirms == "facts":
             await self._confirm_facts_are_visible(arguments)
-        cites = cited_channels if operation.cites_sources else lambda _: None
+        cites = cited_channels if operation.confirms != "scope" else lambda _: None
         result = await self.member_lists.run(run, repeatable=operation.is_query, cites=cites)
-        if operation.logs_reading and (actor or not (operation.permission.per_channel and arguments["channel"])):
+        # The log leaves out what a bot reads for a chat. Such a call names a channel, and no actor.
+        is_for_a_chat = operation.permission.per_channel and arguments.get("channel") and not actor
+        if operation.logs_reading and not is_for_a_chat:
             await self._run(note_reading, actor or self._actor, result)
         return result
 
@@ -187,7 +189,7 @@ class Memory(Operations):
 
     async def _confirm_facts_are_visible(self, arguments: dict[str, Any]) -> None:
         """A change to a fact cannot run twice, so the right to see the fact is confirmed before it."""
-        if arguments.get("channel") and await self.member_lists.are_kept():
+        if arguments["channel"] and await self.member_lists.are_kept():
             for fact in filter(None, (arguments["fact"], arguments.get("other"))):
                 await self.history(fact, channel=arguments["channel"], speaker=arguments["speaker"])
 
@@ -206,9 +208,9 @@ class Memory(Operations):
 
 
 def _threads_for(operation: Operation, arguments: dict[str, Any]) -> Threads:
-    if operation is OPERATIONS["ingest"]:
-        events = arguments["events"]
-        return in_thread if isinstance(events, Sized) and len(events) <= MOST_LIVE_EVENTS else in_bulk_thread
+    if operation.batch:
+        batch = arguments[operation.batch]
+        return in_thread if isinstance(batch, Sized) and len(batch) <= MOST_LIVE_EVENTS else in_bulk_thread
     only_reads = (operation.is_query or operation.verb == "GET") and not operation.logs_reading
     return in_reader_thread if only_reads else in_thread
 

@@ -21,12 +21,12 @@ M = TypeVar("M", bound=BaseModel)
 Budget = Annotated[int, Field(ge=0, le=MAX_BUDGET)]
 Progress = Callable[[int, int], None]  # told how much is done, and of how much
 
+ItemKind = Literal["recent", "message", "keypoint", "fact", "card"]
+Voice = Literal["own", "quote", "preview", "code", "file"]
 TokenRole = Literal["operator", "auditor", "bot"]
 ErasureKind = Literal["person", "channel", "message"]
 ReceiptKind = ErasureKind | Literal["retention", "release"]
 HoldKind = Literal["person", "channel"]
-
-
 FactStatus = Literal[
     "current", "discussed_later", "disputed", "upcoming", "superseded", "expired", "retracted", "forgotten"
 ]
@@ -63,7 +63,7 @@ class ContextRequest(BaseModel):
     as_of: Moment | None = None
 
 
-Voice = Literal["own", "quote", "preview", "code", "file"]
+# Contexts
 
 
 class Source(Result):
@@ -79,15 +79,12 @@ class Source(Result):
 
 
 class MessagePart(Result):
-    """A stretch of a message in one voice."""
+    """A stretch of a message: the author's own prose, a quotation, a link preview, code or a file."""
 
     kind: Voice
     text: str
     name: str | None = Field(default=None, description="Of the quoted person, where known, or of the file.")
     url: str | None = None
-
-
-ItemKind = Literal["recent", "message", "keypoint", "fact", "card"]
 
 
 class Item(Result):
@@ -119,6 +116,9 @@ class Context(Result):
         return with_memory(conversation, self.text)
 
 
+# Explanations
+
+
 class EntityFound(Result):
     """A name that the router found in the question."""
 
@@ -146,7 +146,7 @@ class Trigger(Result):
     fired: bool = Field(description="At least one candidate was worth loading.")
     reason: str
     score: float = Field(description="The log-odds that the message calls for the history.")
-    probability: float | None = Field(default=None, description="The probability that loading went by.")
+    probability: float | None = Field(default=None, description="The probability that it calls for the history.")
     signals: dict[str, float] = Field(description="What each feature added to the score.")
 
 
@@ -197,6 +197,9 @@ class Explanation(Result):
     rewritten: str | None = Field(default=None, description="The LLM's words for a question that matched weakly.")
 
 
+# Ingest and status
+
+
 class Ingested(Result):
     """How many events were new, how many were repeats, and how many were ignored."""
 
@@ -239,6 +242,9 @@ class Status(Result):
     blocks: int
     store_bytes: int
     cold_bytes: int
+
+
+# Messages, blocks and topics
 
 
 class MessageRecord(Result):
@@ -332,6 +338,9 @@ class TopicRecord(Result):
     first_message: str
     first_at: datetime
     last_at: datetime
+
+
+# Catching up
 
 
 class Quotation(Result):
@@ -432,6 +441,9 @@ class Digest(DigestSchedule, frozen=True):
     next_at: datetime
 
 
+# Who sees what
+
+
 class ChannelRecord(Result):
     """A channel, who reads it, and how many other channels it can draw on."""
 
@@ -510,6 +522,9 @@ class EntityRecord(Result):
     name: str
     kind: str
     aliases: list[str]
+
+
+# Compaction, erasure, retention and audit
 
 
 class Compacted(Result):
@@ -654,6 +669,9 @@ class AuditPage(Result):
     next: str | None
 
 
+# Tokens
+
+
 class TokenRecord(Result):
     """A token for the HTTP API, without its secret."""
 
@@ -669,6 +687,9 @@ class NewToken(TokenRecord):
     """A token with its secret, which cannot be read again later."""
 
     token: str
+
+
+# Facts
 
 
 class Mention(Result):
@@ -832,8 +853,11 @@ class ExtractionJob(Result):
     error: str | None
 
 
+# Import, export and backup
+
+
 class Problem(Result):
-    """One cause, as it was reported at its first place."""
+    """One reason why records of an import were left out, with the first place where it occurred."""
 
     place: str
     reason: str

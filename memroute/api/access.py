@@ -1,4 +1,4 @@
-"""Shows who reads each channel and what may flow into it, so that the safe default never looks broken."""
+"""Lists the channels, who reads them and what flows between them; also the teams, links and added entities."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -40,7 +40,7 @@ def list_channels(services: Services, limit: int = 100, offset: int = 0, *, matc
     with services.database.read() as connection:
         latest = activity.latest_of_each(connection)
         with services.directory(connection) as directory:
-            rooms = by_activity(directory.rooms.values(), latest)
+            rooms = _by_activity(directory.rooms.values(), latest)
         if wanted:
             rooms = [room for room in rooms if wanted in f"{room.address}\n{room.name or ''}".casefold()]
         listed = rooms[offset:][:limit]
@@ -60,7 +60,7 @@ def describe_channel(services: Services, channel: str, limit: int = 30) -> Chann
             room = Lookup(connection, directory).room(channel)
             audience = Audience(directory, room, None)
             scope = audience.scope()
-            others = [other for other in by_activity(directory.rooms.values(), latest) if other is not room]
+            others = [other for other in _by_activity(directory.rooms.values(), latest) if other is not room]
             reached = scope.whole | scope.partial.keys()
             open_to_it = [other for other in others if other.key in reached]
             closed = [other for other in others if other.key not in reached]
@@ -83,7 +83,7 @@ def outflows(services: Services, channel: str) -> list[Outflow]:
     others = (room for room in directory.rooms.values() if not room.successor and room not in source.with_former_ids)
     return [
         Outflow(room.address, since != WHOLE.since, room.readers, room.team, len(room.joined))
-        for room in by_activity(others, latest)
+        for room in _by_activity(others, latest)
         if (since := Audience(directory, room, None).reach(source).since) != NOTHING.since
     ]
 
@@ -143,10 +143,8 @@ def add_entity(
         known = next((entity for entity in _entities(connection) if entity.name == name), None)
         kind = kind or (known.kind if known else "person" if ":" in name else "name")
         called = sorted({*(known.aliases if known else ()), *aliases} - {name})
-        event, record = (
-            checked(Entity, name=name, kind=kind, aliases=called),
-            EntityRecord(name=name, kind=kind, aliases=called),
-        )
+        event = checked(Entity, name=name, kind=kind, aliases=called)
+        record = EntityRecord(name=name, kind=kind, aliases=called)
         if kind == "person":
             with services.directory(connection) as directory:
                 Lookup(connection, directory, allow_unknown=allow_unknown).person(name)
@@ -165,7 +163,7 @@ def remove_entity(services: Services, name: str, *, actor: str = LIBRARY) -> Non
         intake.take(connection, [Entity(type="unentity", name=name)], actor)
 
 
-def by_activity(rooms: Iterable[Room], latest: Mapping[int, int]) -> list[Room]:
+def _by_activity(rooms: Iterable[Room], latest: Mapping[int, int]) -> list[Room]:
     by_address = sorted(rooms, key=attrgetter("address"))
     return sorted(by_address, key=lambda room: latest.get(room.key, clock.BEGINNING), reverse=True)
 

@@ -187,6 +187,7 @@ def as_reply(services: Services, request: ContextRequest) -> models.Report | Non
 
 
 def _asked_for(services: Services, request: ContextRequest, *, for_model: bool) -> _Written | None:
+    """The report that a chat message asks for, or None. One for a model has no links and no summaries."""
     at = clock.to_micros(request.at) if request.at else clock.now()
     if (asked := read_request(request.text, at, services.settings.timezone)) is None:
         return None
@@ -284,7 +285,7 @@ def _write(services: Services, call: _ReportCall, reader: ReadContext, draft: Re
     """Fit the report, and log it as a decision so that a posted copy follows its sources' audience and erasure."""
     page = _fit(draft, call.layout, reader.at)
     for entry in draft.entries:
-        entry.more = list  # it needs the store, which is closed by the time that the LLM's summaries are fitted
+        entry.more = list  # offer no more lines: they need this transaction, which ends before summaries are fitted
     quoted = [line.message for entry in page.entries for line in entry.lines]
     ids = block_ids(reader.connection, services.checker, {message.block for message in quoted})
     shown = (line.message for line, _ in page.shown)

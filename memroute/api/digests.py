@@ -69,11 +69,13 @@ def queue_due(services: Services) -> None:
 def write(services: Services, pending: Pending) -> Notice | None:
     """The digest as all the channel's readers may see it now. None if there is no news, or no subscription any more."""
     with services.database.read() as connection, services.directory(connection) as directory:
-        wish = next((each for each in queue.active_digests(connection) if each.channel == pending.channel), None)
+        subscription = next(
+            (each for each in queue.active_digests(connection) if each.channel == pending.channel), None
+        )
         room = directory.rooms.get(pending.channel)
-    if wish is None or room is None:
+    if subscription is None or room is None:
         return None
-    room, schedule = room.successor or room, _schedule(wish.event)
+    room, schedule = room.successor or room, _schedule(subscription.event)
     # In a DM, it also points out what mentions the one reader.
     reader = next(iter(room.joined)) if room.readers == "members" and len(room.joined) == 1 else None
     report = catch_up(
@@ -93,9 +95,9 @@ def write(services: Services, pending: Pending) -> Notice | None:
     return Notice(id=pending.key, channel=room.address, change=DIGEST, text=report.text, decision=report.decision)
 
 
-def _is_due(connection: Connection, wish: SubscriptionRow) -> bool:
-    after = max(wish.at, _last_queued(connection, wish.channel))
-    return clock.to_micros(_next_time(_schedule(wish.event), after)) <= clock.now()
+def _is_due(connection: Connection, subscription: SubscriptionRow) -> bool:
+    after = max(subscription.at, _last_queued(connection, subscription.channel))
+    return clock.to_micros(_next_time(_schedule(subscription.event), after)) <= clock.now()
 
 
 def _last_queued(connection: Connection, channel: str) -> int:

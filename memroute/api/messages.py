@@ -1,7 +1,7 @@
 """Lists, searches and opens stored messages, blocks and topics. Each reading of originals goes in the audit log."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import accumulate, islice
@@ -22,7 +22,6 @@ from memroute.masking import Masker
 from memroute.models import (
     BlockPage,
     BlockRecord,
-    ContextRequest,
     KeyPointRecord,
     Match,
     MessagePage,
@@ -31,7 +30,6 @@ from memroute.models import (
     Source,
     TopicRecord,
     Version,
-    checked,
 )
 from memroute.originals import Texts, Visible, read_texts
 from memroute.router.explain import block_ids
@@ -50,7 +48,7 @@ from memroute.text.tokens import UNSPACED
 
 _PAGE_MESSAGES, _PAGE_BYTES, _PAGE_BLOCKS = 500, 4 << 20, 200
 _MOST_FILTERED, _MOST_RANKED = 10_000, 400  # the latest messages that meet a search's filters, and the best of those
-_FAINTEST = 0.02  # of the best result's score
+_FAINTEST = 0.02  # a match that scores less than this share of the best one is left out
 
 
 def list_messages(services: Services, channel: str, cursor: str | None = None, *, actor: str = LIBRARY) -> MessagePage:
@@ -79,9 +77,7 @@ def list_blocks(services: Services, channel: str, cursor: str | None = None) -> 
 
 def list_versions(services: Services, channel: str, id: str, *, actor: str = LIBRARY) -> list[Version]:
     with services.database.read() as connection:
-        key = channels.key_of(connection, channel)
-        if not (message := messages.by_id(connection, key, [id]).get(id)):
-            raise NotFoundError(f"{channel} has no message {id}")
+        message = find_message(connection, channel, id)
         [record] = message_records(services, connection, [message])
         versions = versions_of(connection, [message]).get(id) or [Version(at=record.at, text=record.text)]
     note_reading(services, actor, [record])
@@ -180,12 +176,9 @@ def originals(
     around: int = 0,
     actor: str = LIBRARY,
 ) -> list[MessageRecord]:
-    request = checked(ContextRequest, channel=channel, speaker=speaker, text="")
-    with services.database.read() as connection:
-        reader = services.router.read_context(connection, state.read(connection), request)
-        keys = channels.keys_of(connection, {source.channel for source in sources})
-        known = [source for source in sources if source.channel in keys]
-        cited = reader.visible([m for s in known for m in messages.by_id(connection, keys[s.channel], [s.id]).values()])
+    with reading_for(services, channel, speaker) as reader:
+        connection = reader.connection
+        cited = reader.visible(cited_messages(connection, sources))
         blocks = {message.block for message in cited}
         near = sorted(reader.visible(messages.in_blocks(connection, blocks)), key=messages.chronological)
         shown = set[StoredMessage]()
@@ -198,6 +191,21 @@ def originals(
         )
     note_reading(services, actor, records)
     return records
+
+
+def find_message(connection: Connection, channel: str, id: str) -> StoredMessage:
+    if not (message := messages.by_id(connection, channels.key_of(connection, channel), [id]).get(id)):
+        raise NotFoundError(f"{channel} has no message {id}")
+    return message
+
+
+def cited_messages(connection: Connection, sources: Iterable[Citation | Source]) -> list[StoredMessage]:
+    """Those of these messages that exist."""
+    ids = defaultdict(set)
+    for source in sources:
+        ids[source.channel].add(source.id)
+    keys = channels.keys_of(connection, ids)
+    return [m for channel, key in keys.items() for m in messages.by_id(connection, key, ids[channel]).values()]
 
 
 def message_records(
@@ -302,11 +310,9 @@ def block_records(
     for message in said.values():
         ids[message.block].append(message.id)
     for p in sorted(keypoints.in_blocks(connection, keys), key=lambda point: (said[point.message].at, point.message)):
-        speaker, cited = (
-            credit(said[p.message].name or said[p.message].author, p.origin),
-            [said[key].id for key in p.sources if key in said],
-        )
-        text = masker.mask(p.text, *(said[key] for key in p.sources if key in said))
+        speaker = credit(said[p.message].name or said[p.message].author, p.origin)
+        sources = [said[key] for key in p.sources if key in said]
+        text, cited = masker.mask(p.text, *sources), [source.id for source in sources]
         points[p.block].append(
             KeyPointRecord(id=p.key, text=text, kind=p.kind, speaker=speaker, corrected=p.corrected, messages=cited)
         )
@@ -326,7 +332,7 @@ def block_records(
 
 
 def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[str, list[Version]]:
-    """For those of one channel's messages whose text has changed."""
+    """By id, the texts that each edited message has had. The messages are all of one channel."""
     versions = {}
     for id, kept in messages.revisions_of(
         connection, found[0].channel if found else 0, [message.id for message in found]
@@ -339,18 +345,17 @@ def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[
 
 def note_reading(services: Services, actor: str, result: object) -> None:
     """Log which blocks a result shows words of, whether as messages, key points or facts."""
-    read, cited = set[str](), defaultdict[str, set[str]](set)
+    read, cited = set[str](), list[Source]()
     for model in _models_in(result):
         match model:
             case MessageRecord(block=block) | BlockRecord(id=block):
                 read.add(block)
             case Source(channel=channel, id=id) | TopicRecord(channel=channel, first_message=id):
-                cited[channel].add(id)
+                cited.append(Source(channel=channel, id=id))
     if not (read or cited):
         return
     with services.write() as connection:
-        keys = channels.keys_of(connection, cited)
-        said = [m for channel, key in keys.items() for m in messages.by_id(connection, key, cited[channel]).values()]
+        said = cited_messages(connection, cited)
         with services.directory(connection):
             read.update(block_ids(connection, services.checker, {message.block for message in said}).values())
         if read:
@@ -366,6 +371,7 @@ def _models_in(value: object) -> Iterator[BaseModel]:
 
 
 def numbers_in(cursor: str, count: int) -> list[int]:
+    """The numbers that a page's cursor is made of."""
     pieces = cursor.split("_")
     if len(pieces) != count or not all(p.isascii() and p.removeprefix("-").isdigit() and len(p) < 19 for p in pieces):
         raise InvalidInputError("cursor: should be the `next` of the page before")
@@ -393,21 +399,21 @@ def merge_topics(services: Services, channel: str, topic: int, into: int, *, act
         event = Regroup(
             type="merge",
             channel=channel,
-            id=_any_of(connection, channel, topic),
-            into=_any_of(connection, channel, into),
+            id=_message_in(connection, channel, topic),
+            into=_message_in(connection, channel, into),
         )
     ingest(services, [event], actor=actor)
 
 
 def move_message(services: Services, channel: str, id: str, into: int | None = None, *, actor: str = LIBRARY) -> None:
     with services.database.read() as connection:
-        if not messages.by_id(connection, channels.key_of(connection, channel), [id]):
-            raise NotFoundError(f"{channel} has no message {id}")
-        target = None if into is None else _any_of(connection, channel, into)
+        find_message(connection, channel, id)
+        target = None if into is None else _message_in(connection, channel, into)
     ingest(services, [Regroup(type="move", channel=channel, id=id, into=target)], actor=actor)
 
 
-def _any_of(connection: Connection, channel: str, topic: int) -> str:
+def _message_in(connection: Connection, channel: str, topic: int) -> str:
+    """The id of a message in the topic. Events name a topic that way, since its number is not kept in an export."""
     found = messages.latest_of_topic(connection, topic, 1) if 0 < topic < 2**62 else []
     if not found or found[0].channel != channels.key_of(connection, channel):
         raise NotFoundError(f"{channel} has no topic {topic}")

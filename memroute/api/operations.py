@@ -22,6 +22,8 @@ from memroute.api.registry import (
     READ_IN_CHANNEL,
     WRITE_IN_CHANNEL,
     Operation,
+    blocks_left,
+    copies_held,
     operation,
 )
 from memroute.events import (
@@ -117,7 +119,7 @@ class Operations:
 
     # Chat
 
-    @operation("POST", "events", WRITE_IN_CHANNEL, "chat.ingest")
+    @operation("POST", "events", WRITE_IN_CHANNEL, "chat.ingest", batch="events")
     async def ingest(self, events: Events, *, actor: str | None = None) -> models.Ingested:
         """Record events, and return once they are durable and searchable. One invalid event rejects them all."""
 
@@ -358,7 +360,7 @@ class Operations:
         With neither, the latest facts. `archived` adds those that were archived, expired or forgotten.
         """
 
-    @operation("POST", "facts/improve", WRITE_IN_CHANNEL, "fact_changes.improve")
+    @operation("POST", "facts/improve", WRITE_IN_CHANNEL, "fact_changes.improve", confirms="facts")
     async def improve(
         self,
         fact: FactId,
@@ -396,7 +398,7 @@ class Operations:
         A new value that came with the ruling is a fact of its own, and stays until you retract it.
         """
 
-    @operation("POST", "facts/forget", WRITE_IN_CHANNEL, "fact_changes.forget")
+    @operation("POST", "facts/forget", WRITE_IN_CHANNEL, "fact_changes.forget", confirms="facts")
     async def forget(
         self,
         fact: FactId,
@@ -409,7 +411,7 @@ class Operations:
     ) -> models.Fact:
         """Retire a fact from contexts, cards and the graph. Its messages and history stay; `erase` removes those."""
 
-    @operation("POST", "facts/pin", WRITE_IN_CHANNEL, "fact_changes.pin")
+    @operation("POST", "facts/pin", WRITE_IN_CHANNEL, "fact_changes.pin", confirms="facts")
     async def pin(
         self,
         fact: FactId,
@@ -466,7 +468,7 @@ class Operations:
         "entities.known_entities",
         under="entities",
         is_query=True,
-        cites_sources=False,
+        confirms="scope",
     )
     async def known_entities(
         self, *, limit: Limit = 100, channel: Audience = None, speaker: Speaker = None
@@ -516,7 +518,7 @@ class Operations:
     async def subscriptions(self) -> list[models.Subscribed]:
         """The channels that are told of changes, and about what."""
 
-    @operation("POST", "notices", OPERATOR_OR_BOT, "notices.notices", under="notices")
+    @operation("POST", "notices", OPERATOR_OR_BOT, "notices.notices", under="notices", confirms="per notice")
     async def notices(self, *, platform: Name | None = None, limit: Limit = 50) -> list[models.Notice]:
         """Notices to post, oldest first. One that is not acknowledged within a minute is handed out again."""
 
@@ -767,21 +769,16 @@ class Operations:
 
     # Compaction and audit
 
-    @operation("POST", "compact", OPERATOR, "compaction.compact")
+    @operation("POST", "compact", OPERATOR, "compaction.compact", unfinished=blocks_left)
     async def compact(
-        self,
-        before: When = None,
-        *,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-        actor: str | None = None,
+        self, before: When = None, *, dry_run: bool = False, progress: Progress | None = None, actor: str | None = None
     ) -> models.Compacted:
         """Compact every block whose last message is older than `before`; without it, what the settings say is due.
 
         Blocks that had to wait for a later run are counted in the result's `left`. The HTTP status is then 503.
         """
 
-    @operation("POST", "blocks/recompact", OPERATOR, "compaction.recompact")
+    @operation("POST", "blocks/recompact", OPERATOR, "compaction.recompact", unfinished=blocks_left)
     async def recompact(self, block: Address, *, actor: str | None = None) -> models.Compacted:
         """Write one block's key points again. Corrected ones stay."""
 
@@ -833,7 +830,7 @@ class Operations:
     ) -> models.ErasurePlan:
         """What `erase` would remove. Nothing is changed."""
 
-    @operation("POST", "erase", OPERATOR, "erasure.erase")
+    @operation("POST", "erase", OPERATOR, "erasure.erase", unfinished=copies_held)
     async def erase(
         self,
         *,
@@ -890,19 +887,14 @@ class Operations:
 
     @operation("POST", "holds", OPERATOR, "retention.place_hold")
     async def place_hold(
-        self,
-        *,
-        person: Name | None = None,
-        channel: Name | None = None,
-        reason: Reason = "",
-        actor: str | None = None,
+        self, *, person: Name | None = None, channel: Name | None = None, reason: Reason = "", actor: str | None = None
     ) -> models.Hold:
         """Place a legal hold on a person with all their linked identities, or on a channel under all its ids.
 
         Retention skips their messages. One that is deleted, expires or is erased is hidden, and a copy is kept.
         """
 
-    @operation("POST", "holds/release", OPERATOR, "retention.release_hold")
+    @operation("POST", "holds/release", OPERATOR, "retention.release_hold", unfinished=copies_held)
     async def release_hold(
         self, *, person: Name | None = None, channel: Name | None = None, actor: str | None = None
     ) -> models.Receipt:

@@ -17,10 +17,17 @@ from memroute.errors import (
     StorageError,
     UnreachableError,
 )
-from memroute.models import TokenRole, checked
+from memroute.models import Compacted, Receipt, TokenRole, checked
 
 Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 Verb = Literal["GET", "POST", "DELETE"]
+
+# Which member lists the adapters confirm before a result is returned:
+#   "cited"       those of the channels that the result cites;
+#   "scope"       those of every channel that the call could read, for a result that cites none;
+#   "facts"       as "cited", but first those behind the arguments `fact` and `other`, since a change cannot run twice;
+#   "per notice"  those behind each notice, for the channel that it goes to.
+Confirms = Literal["cited", "scope", "facts", "per notice"]
 
 # These never travel over HTTP: the token names the actor, and a callback cannot be sent.
 LOCAL_ARGUMENTS = frozenset({"actor", "progress"})
@@ -64,6 +71,25 @@ READ_IN_CHANNEL = Permission(("operator", "auditor", "bot"), per_channel=True)
 WRITE_IN_CHANNEL = Permission(("operator", "bot"), per_channel=True)
 
 
+class Unfinished(NamedTuple):
+    """The HTTP status of a call that did only part of its work, for a script that reads nothing else."""
+
+    status: int
+    error: str | None = None  # with one, the result is sent under `partial`
+
+
+def blocks_left(result: Compacted) -> Unfinished | None:
+    if not result.left:
+        return None
+    cause = next(iter(result.failures.values()), "the server is stopping")
+    return Unfinished(503, f"{result.blocks} blocks were compacted and {result.left} wait for a later run: {cause}")
+
+
+def copies_held(receipt: Receipt) -> Unfinished | None:
+    """200 would say that the data is gone from every file."""
+    return Unfinished(202) if receipt.held else None
+
+
 @dataclass(frozen=True)
 class Operation:
     """One public operation. `operation` explains the fields."""
@@ -77,8 +103,14 @@ class Operation:
     implementation: str
     under: str | None
     is_query: bool
-    cites_sources: bool
+    confirms: Confirms
     logs_reading: bool
+    batch: str | None
+    unfinished: Callable[[Any], Unfinished | None] | None
+
+    @property
+    def takes_actor(self) -> bool:
+        return "actor" in self.signature.parameters
 
     @cached_property
     def request(self) -> type[BaseModel]:
@@ -110,8 +142,10 @@ def operation(
     *,
     under: str | None = None,
     is_query: bool = False,
-    cites_sources: bool = True,
+    confirms: Confirms = "cited",
     logs_reading: bool = False,
+    batch: str | None = None,
+    unfinished: Callable[[Any], Unfinished | None] | None = None,
 ) -> Callable[[Method], Method]:
     """Registers a method of `Operations`, and gives it a body that validates the arguments and calls `_call`.
 
@@ -119,20 +153,23 @@ def operation(
     field of the reply that holds the result. `implementation` is a function below `memroute.api`, which takes the
     services and then the same arguments.
 
-    `is_query` marks a read under the audience rule, which can run again if a member list turns out to be wrong. If
-    its result does not name the channels that it comes from, set `cites_sources` to False.
+    `is_query` marks a read under the audience rule, which can run again if a member list turns out to be wrong.
+    `confirms` says which lists are checked.
 
     `logs_reading` marks a result that quotes people. The method then takes an `actor`, and the function does not. The
     reading goes in the audit log, unless it is a bot's for a chat.
+
+    `batch` names an argument that may be large. A call with a large one runs as bulk work.
+
+    `unfinished` looks at a result, and gives the HTTP status if part of the work is not done.
     """
+    options = under, is_query, confirms, logs_reading, batch, unfinished
 
     def declare(declared: Method) -> Method:
         name, signature, doc = declared.__name__, inspect.signature(declared), inspect.getdoc(declared)
         if not (permission.roles and doc):
             raise TypeError(f"the operation {name} needs a role and a docstring")
-        OPERATIONS[name] = entry = Operation(
-            name, doc, signature, verb, path, permission, implementation, under, is_query, cites_sources, logs_reading
-        )
+        OPERATIONS[name] = entry = Operation(name, doc, signature, verb, path, permission, implementation, *options)
 
         @wraps(declared)
         async def method(self: Any, /, *args: object, **kwargs: object) -> object:

@@ -212,12 +212,12 @@ class Directory:
 
         The latest grant or withdrawal wins, whichever id of either channel it named.
         """
-        words = sorted(
+        in_order = sorted(
             (at, not granted, kind, receiver)
             for each in room.with_former_ids
             for (kind, receiver), (at, granted) in each.decided.items()
         )
-        withdrawn = {(kind, self._as_now(receiver)): withdrew for _, withdrew, kind, receiver in words}
+        withdrawn = {(kind, self._as_now(receiver)): withdrew for _, withdrew, kind, receiver in in_order}
         standing = [grant for grant, withdrew in withdrawn.items() if not withdrew]
         for each in room.with_former_ids:
             each.shared_with = {receiver for kind, receiver in standing if kind == "share"}

@@ -193,9 +193,8 @@ def obstacle(audience: Audience, source: Room) -> Obstacle:
         (strangers if since == END else late).append(min(person))
         if len(strangers) > _BLOCKERS_COUNTED:
             break
-    if (speaker := audience.unlisted_speaker) and Audience(audience.directory, audience.room, None).reach(
-        source
-    ) < audience.reach(source):
+    without_speaker = Audience(audience.directory, audience.room, None)
+    if (speaker := audience.unlisted_speaker) and without_speaker.reach(source) < audience.reach(source):
         reason = f"the speaker {speaker} is not listed in {here}, and cannot read all that its listed readers can"
         return Obstacle("unlisted-speaker", reason, share)
     if strangers:

@@ -4,7 +4,7 @@ import hmac
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request
@@ -14,7 +14,7 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memroute.api.registry import READ_IN_CHANNEL, WRITE_IN_CHANNEL, Permission
+from memroute.api.registry import OPERATIONS, READ_IN_CHANNEL, WRITE_IN_CHANNEL, Permission
 from memroute.api.tokens import FIRST_OPERATOR, first_operators_token
 from memroute.audience.scope_limits import covers, limited_to_channels
 from memroute.errors import InvalidInputError, StorageError
@@ -22,8 +22,6 @@ from memroute.memory import Memory
 from memroute.models import Card, TokenRole
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 MAX_BODY_BYTES = 32 << 20
 _TOO_LARGE = f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts"
@@ -68,7 +66,7 @@ class Caller:
         if self.channels is not None and not covers(self.channels, channel):
             raise HTTPException(403, f"{place}this token is limited to other channels")
 
-    def standpoint(self, channel: str | None, speaker: str | None) -> tuple[str, str]:
+    def channel_and_speaker(self, channel: str | None, speaker: str | None) -> tuple[str, str]:
         """The channel and speaker that were named, or else the token's own."""
         channel, speaker = channel or self.channel, speaker or self.speaker
         if not (channel and speaker):
@@ -79,9 +77,14 @@ class Caller:
         self.check(channel, speaker)
         return channel, speaker
 
-    def redacted(self, result: T) -> T:
-        """Who a person is on other platforms lies outside a limited token's channels."""
+    async def call(self, name: str, /, *args: object, **arguments: object) -> Any:
+        """Run an operation under this caller's name in the audit log. The caller's rights must have been checked."""
+        operation = OPERATIONS[name]
+        if operation.takes_actor and not (operation.logs_reading and self.role == "bot"):
+            arguments["actor"] = self.name
+        result = await getattr(self.memory, name)(*args, **arguments)
         if isinstance(result, Card) and self.channels is not None:
+            # Who a person is on other platforms lies outside a limited token's channels.
             return result.model_copy(update={"identities": []})
         return result
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from importlib.metadata import version
 from inspect import cleandoc
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, cast
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -32,6 +32,7 @@ from memroute.models import (
     History,
     MessagePart,
     MessageRecord,
+    Report,
     Result,
     Source,
     checked,
@@ -53,6 +54,7 @@ _INSTRUCTIONS = (
 )
 _EXCERPT_CHARACTERS, _PAGE_CHARACTERS = 1000, 8000  # one long message must not fill the model's window
 
+_Budget = Annotated[int, Field(ge=0, le=MAX_BUDGET, description="In tokens.")]
 _Limit = Annotated[int, Field(ge=1, le=50)]
 _Within = Annotated[str | None, Field(description="Only this channel: its name or id.")]
 _Author = Annotated[str | None, Field(description='Only this person: a name, an identity, or "me" for the user.')]
@@ -61,13 +63,6 @@ _FactId = Annotated[str, Field(description="A fact's `id`, from `recall` or `car
 _Time = Annotated[str | None, Field(description="ISO 8601 with an offset, such as 2026-04-30T00:00:00Z.")]
 
 router = APIRouter(prefix="/v1", tags=["mcp"])
-
-
-class _Binding(TypedDict):
-    """The channel and speaker that the host has set for the tools."""
-
-    channel: str
-    speaker: str
 
 
 class Recalled(Result):
@@ -99,6 +94,8 @@ class Messages(Result):
 
 
 class Conversations(Result):
+    """A list of conversations."""
+
     conversations: list[ConversationRecord]
 
 
@@ -108,27 +105,37 @@ class Facts(Result):
     facts: list[Fact]
 
 
-_bound: ContextVar[tuple[Caller, _Binding]] = ContextVar("mcp_binding")
+_bound: ContextVar[tuple[Caller, str, str]] = ContextVar("mcp_binding")
 
 
 @contextmanager
 def bound_to(caller: Caller, channel: str, speaker: str) -> Iterator[None]:
     """Tools that are called within act for this speaker in this channel."""
-    before = _bound.set((caller, {"channel": channel, "speaker": speaker}))
+    before = _bound.set((caller, channel, speaker))
     try:
         yield
     finally:
         _bound.reset(before)
 
 
+async def _call(operation: str, /, *args: object, **arguments: object) -> Any:
+    """Run one of `Memory`'s operations for the bound channel and speaker."""
+    caller, channel, speaker = _bound.get()
+    return await caller.call(operation, *args, channel=channel, speaker=speaker, **arguments)
+
+
+async def _report(operation: str, /, **arguments: object) -> Recalled:
+    report: Report = await _call(operation, **arguments)
+    return Recalled(text=report.text, sources=report.sources)
+
+
 async def context(
     text: Annotated[str, Field(description="The message that you are about to answer.")],
-    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET, description="In tokens.")] = DEFAULT_BUDGET,
+    budget: _Budget = DEFAULT_BUDGET,
     as_of: _Time = None,
 ) -> Recalled:
     """What to know before answering a message: the current topic, and whatever bears on it from other chats."""
-    caller, here = _bound.get()
-    found = await caller.memory.context(text=text, budget=budget, as_of=as_of, **here)
+    found = await _call("context", text=text, budget=budget, as_of=as_of)
     return Recalled(text=found.text, sources=list(dict.fromkeys(s for item in found.items for s in item.sources)))
 
 
@@ -143,11 +150,11 @@ async def search(
     limit: _Limit = 10,
 ) -> Messages:
     """Find messages by words or meaning, best first. A message may be out of date: `recall` has what holds now."""
-    caller, here = _bound.get()
-    given: dict[str, Any] = {"within": within, "author": author, "entity": entity, "since": since, "until": until}
-    given |= {"thread": thread, "limit": limit, "actor": caller.name, **here}
-    memory = caller.memory
-    found = await memory.search(text, **given) if text else (await memory.list_messages(**given)).messages
+    given = {"within": within, "author": author, "entity": entity, "since": since, "until": until, "thread": thread}
+    if text:
+        found = await _call("search", text, limit=limit, **given)
+    else:
+        found = (await _call("list_messages", limit=limit, **given)).messages
     return Messages(messages=[_message_page(message, 0, _EXCERPT_CHARACTERS) for message in found])
 
 
@@ -157,22 +164,12 @@ async def catch_up(
     entity: _Entity = None,
     since: _Time = None,
     until: _Time = None,
-    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET, description="In tokens.")] = DEFAULT_BUDGET,
+    budget: _Budget = DEFAULT_BUDGET,
 ) -> Recalled:
     """What the user missed: what was asked, decided and left open. Without `since`, since they last spoke."""
-    caller, here = _bound.get()
-    found = await caller.memory.catch_up(
-        budget=budget,
-        prose=False,
-        within=within,
-        author=author,
-        entity=entity,
-        since=since,
-        until=until,
-        actor=caller.name,
-        **here,
+    return await _report(
+        "catch_up", budget=budget, prose=False, within=within, author=author, entity=entity, since=since, until=until
     )
-    return Recalled(text=found.text, sources=found.sources)
 
 
 async def conversations(
@@ -185,17 +182,8 @@ async def conversations(
     limit: _Limit = 10,
 ) -> Conversations:
     """The latest conversations, each with its title, its outcome and whether it is open, answered or resolved."""
-    caller, here = _bound.get()
-    found = await caller.memory.conversations(
-        state=state,
-        limit=limit,
-        within=within,
-        author=author,
-        entity=entity,
-        since=since,
-        until=until,
-        actor=caller.name,
-        **here,
+    found = await _call(
+        "conversations", state=state, limit=limit, within=within, author=author, entity=entity, since=since, until=until
     )
     return Conversations(conversations=found)
 
@@ -209,11 +197,9 @@ async def open_questions(
     limit: _Limit = 10,
 ) -> Recalled:
     """Questions that nobody has answered. Without `since`, those of the last week."""
-    caller, here = _bound.get()
-    found = await caller.memory.open_questions(
-        limit=limit, within=within, author=author, entity=entity, since=since, until=until, actor=caller.name, **here
+    return await _report(
+        "open_questions", limit=limit, within=within, author=author, entity=entity, since=since, until=until
     )
-    return Recalled(text=found.text, sources=found.sources)
 
 
 async def commitments(
@@ -225,20 +211,16 @@ async def commitments(
     limit: _Limit = 10,
 ) -> Recalled:
     """Who promised what and by when, and whether they reported it done. Without `since`, in the last 30 days."""
-    caller, here = _bound.get()
-    found = await caller.memory.commitments(
-        limit=limit, within=within, author=author, entity=entity, since=since, until=until, actor=caller.name, **here
+    return await _report(
+        "commitments", limit=limit, within=within, author=author, entity=entity, since=since, until=until
     )
-    return Recalled(text=found.text, sources=found.sources)
 
 
 async def who_knows(
     entity: Annotated[str, Field(description="A subject, in one or two words.")], limit: _Limit = 5
 ) -> Recalled:
     """The people who have answered questions about a subject, best first."""
-    caller, here = _bound.get()
-    found = await caller.memory.who_knows(entity, limit=limit, actor=caller.name, **here)
-    return Recalled(text=found.text, sources=found.sources)
+    return await _report("who_knows", entity=entity, limit=limit)
 
 
 async def originals(
@@ -247,8 +229,7 @@ async def originals(
     start: Annotated[int, Field(ge=0, description="The character to start at, in a long message.")] = 0,
 ) -> Messages:
     """Read, word for word, the messages that a context, a search or a fact cites."""
-    caller, here = _bound.get()
-    found = await caller.memory.originals(sources, around=around, actor=caller.name, **here)
+    found = await _call("originals", sources, around=around)
     return Messages(messages=[_message_page(message, start, _PAGE_CHARACTERS) for message in found])
 
 
@@ -263,15 +244,13 @@ async def recall(
 
     A fact with the status `discussed_later` may have changed since: read the messages in that field before you use it.
     """
-    caller, here = _bound.get()
-    found = await caller.memory.recall(text, subject=subject, attribute=attribute, as_of=as_of, limit=limit, **here)
+    found = await _call("recall", text, subject=subject, attribute=attribute, as_of=as_of, limit=limit)
     return Facts(facts=found)
 
 
 async def card(name: Annotated[str | None, Field(description="Left out, the user.")] = None) -> Card:
     """What is known of a person, project or other named thing: its facts, their earlier values, where it came up."""
-    caller, here = _bound.get()
-    return caller.redacted(await caller.memory.card(name, **here))
+    return cast("Card", await _call("card", name))
 
 
 async def remember(
@@ -283,17 +262,11 @@ async def remember(
     many: Annotated[bool, Field(description="It adds a value, and replaces none.")] = False,
 ) -> Fact:
     """Note a fact. It is kept as your own note, and stands beside anything else that a person said."""
-    caller, here = _bound.get()
-    return await caller.memory.remember(
-        subject,
-        attribute,
-        value,
-        expires_at=expires_at,
-        lasting=lasting,
-        many=many,
-        by_model=True,
-        actor=caller.name,
-        **here,
+    return cast(
+        "Fact",
+        await _call(
+            "remember", subject, attribute, value, expires_at=expires_at, lasting=lasting, many=many, by_model=True
+        ),
     )
 
 
@@ -306,16 +279,12 @@ async def improve(
     `contradict` sets a `value` or the `other` fact against it. `merge` makes it one fact with `other`, and `coexist`
     lets both stand. `retract` says that it was never true.
     """
-    caller, here = _bound.get()
-    return await caller.memory.improve(
-        fact, action, value=value, other=other, reason=reason, by_model=True, actor=caller.name, **here
-    )
+    return cast("History", await _call("improve", fact, action, value=value, other=other, reason=reason, by_model=True))
 
 
 async def forget(fact: _FactId, reason: str) -> Fact:
     """Retire a fact from contexts and cards. Its messages stay, so do not tell anyone that it was erased."""
-    caller, here = _bound.get()
-    return await caller.memory.forget(fact, reason, by_model=True, actor=caller.name, **here)
+    return cast("Fact", await _call("forget", fact, reason, by_model=True))
 
 
 def create_server(*, may_write: bool) -> "MCPServer":
@@ -371,7 +340,7 @@ def _message_page(message: MessageRecord, start: int, length: int) -> OriginalMe
 @router.post("/mcp")
 async def post_mcp(request: Request, caller: ChannelReader) -> Response:
     """Bound by the token, or by `X-Memroute-Channel` and `X-Memroute-Speaker`. An auditor gets the reading tools."""
-    channel, speaker = caller.standpoint(own_header(request, "channel"), own_header(request, "speaker"))
+    channel, speaker = caller.channel_and_speaker(own_header(request, "channel"), own_header(request, "speaker"))
     checked(ContextRequest, channel=channel, speaker=speaker, text="")
     return _Exchange(await asyncio.to_thread(load_server, may_write=caller.role != "auditor"), caller, channel, speaker)
 

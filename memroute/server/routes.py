@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validat
 from memroute.api.chat import MAX_EVENTS
 from memroute.api.registry import OPERATIONS, Operation
 from memroute.events import EVENT, Delete, Edit, Event, Message, Reaction, parse_events
-from memroute.models import Compacted, Ingested, Receipt
+from memroute.models import Ingested
 from memroute.server.guard import Caller, ChannelWriter, Needs
 
 _MOST_FIELDS_NAMED = 100
@@ -66,13 +66,11 @@ def _endpoint(operation: Operation) -> Any:
         arguments: dict[str, Any] = dict(request) if request else in_path
         if operation.permission.per_channel:
             caller.check(arguments["channel"], arguments["speaker"])
-        if "actor" in operation.signature.parameters and not (operation.logs_reading and caller.role == "bot"):
-            arguments["actor"] = caller.name
-        result = caller.redacted(await getattr(caller.memory, operation.name)(**arguments))
-        if isinstance(result, Compacted) and result.left:
-            return _unfinished(result)
-        if isinstance(result, Receipt) and result.held:  # 200 would say that the data is gone from every file
-            return JSONResponse(result.model_dump(mode="json"), 202)
+        result = await caller.call(operation.name, **arguments)
+        if operation.unfinished and (unfinished := operation.unfinished(result)):
+            body = result.model_dump(mode="json")
+            error = unfinished.error and {"detail": unfinished.error, "partial": body}
+            return JSONResponse(error or body, unfinished.status)
         return {operation.under: result} if operation.under else result
 
     takes: dict[str, Any] = {"caller": Annotated[Caller, Depends(Needs(operation.permission))]}
@@ -84,13 +82,6 @@ def _endpoint(operation: Operation) -> Any:
     parameters = [inspect.Parameter(name, keyword, annotation=kind) for name, kind in takes.items()]
     endpoint.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return endpoint
-
-
-def _unfinished(result: Compacted) -> JSONResponse:
-    """An error for a script that reads only the status. `Client` returns the result, as `Memory` does."""
-    cause = next(iter(result.failures.values()), "the server is stopping")
-    detail = f"{result.blocks} blocks were compacted and {result.left} wait for a later run: {cause}"
-    return JSONResponse({"detail": detail, "partial": result.model_dump(mode="json")}, 503)
 
 
 async def _ingest(batch: EventBatch, caller: ChannelWriter) -> Ingested:

@@ -102,6 +102,13 @@ async def test_each_connection_keeps_its_own_binding_and_limits(live):
         assert (await auditor.call_tool("remember", {"subject": "a", "attribute": "b", "value": "c"})).is_error
 
 
+@pytest.mark.parametrize(("role", "is_logged"), [("auditor", True), ("bot", False)])
+async def test_reading_facts_is_in_the_audit_log_unless_a_bot_does_it(live, role, is_logged):
+    async with connected(live, role, {"X-Memroute-Channel": DM, "X-Memroute-Speaker": ANN}) as client:
+        assert (await call(client, "recall", text=QUESTION))["facts"]
+    assert [record.actor for record in (await live.memory.audit_log(action="read")).records] == ["t0"] * is_logged
+
+
 async def test_a_connection_without_a_binding_or_outside_it_is_refused(live):
     bound = await live.memory.create_token("bound", "bot", channel=DM, speaker=ANN)
     free = await live.memory.create_token("free", "bot")

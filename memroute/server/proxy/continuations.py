@@ -95,7 +95,7 @@ def save_history(services: Services, history: ProviderHistory, response: str | N
 def _visible(
     services: Services, connection: Connection, channel: str, speaker: str, keys: Collection[int]
 ) -> list[StoredMessage]:
-    scope = services.router.checker.scope(connection, state.read(connection).audience, channel, speaker)
+    scope = services.checker.scope(connection, state.read(connection).audience, channel, speaker)
     return visible(connection, scope, messages.by_key(connection, keys))
 
 

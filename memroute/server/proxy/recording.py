@@ -99,7 +99,7 @@ def record_turns(services: Services, turns: Turns, decision: str, actor: str) ->
     )
 
 
-def accept_reply(services: Services, asked: RecordedQuestion, text: str, actor: str) -> intake.IntakeResult | None:
+def accept_reply(services: Services, asked: RecordedQuestion, text: str, actor: str) -> IntakeResult | None:
     """Store the reply, unless the message already has this same answer. Earlier replies must have been applied."""
     text = text[: events.MAX_TEXT_CHARACTERS].encode(errors="replace").decode()  # a model may emit half a character
     reply = events.Message(
@@ -118,7 +118,7 @@ def accept_reply(services: Services, asked: RecordedQuestion, text: str, actor: 
         return intake.take(connection, [reply], actor)
 
 
-def apply_replies(services: Services, accepted: Sequence[intake.IntakeResult]) -> None:
+def apply_replies(services: Services, accepted: Sequence[IntakeResult]) -> None:
     with services.priorities.ingesting.occupied():
         for taken in accepted:
             services.applier.drain(taken.channels, taken.last)

@@ -133,7 +133,7 @@ class Proxy:
         prompt = kind({"model": llm.model, **body})
         in_headers = {name: own_header(request, name) for name in Options.model_fields}
         options = checked(Options, **in_headers | in_body.model_dump(exclude_none=True))
-        channel, speaker = caller.standpoint(options.channel, options.speaker)
+        channel, speaker = caller.channel_and_speaker(options.channel, options.speaker)
         latest = prompt.latest
         history = ProviderHistory.empty(channel)
         if prompt.previous_response or prompt.conversation:
