@@ -132,6 +132,18 @@ async def test_every_link_of_the_demo_leads_to_a_full_page_under_the_policy(memo
     assert (forms <= OPEN_TO_AUDITORS) == (role == "auditor")
 
 
+async def test_the_erasure_page_lists_legal_holds_and_retention_periods(memory):
+    await memory.ingest([room("web:ops", "web:ann"), said("web:ops", "web:ann", "Atlas slips", id="1")])
+    await memory.place_hold(person="web:ann", reason="<b>Case 14")
+    await memory.erase(channel="web:ops", id="1")
+    await memory.set_retention(365)
+    await memory.set_retention(30, channel="web:ops")
+    async with visiting(memory, "auditor") as console:
+        page = (await console.get("/erase")).text
+    for shown in ("&lt;b&gt;Case 14", "keeps 1 deleted message", "erased after 365 days", "erased after 30 days"):
+        assert shown in page
+
+
 async def test_the_demo_prints_a_link_that_signs_in():
     command = [sys.executable, "-m", "memroute", "demo", "--console", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:

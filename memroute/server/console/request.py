@@ -196,7 +196,7 @@ class Visit:
         return RedirectResponse(self.url(path, **query), 303)
 
     def telling(self, redirect: Response, outcome: str, look: Literal["good", "warn"] = "good") -> Response:
-        """Have the next page say, once, what a form did. No address can make a page claim that."""
+        """Have the next page say, once, what a form did. A signed cookie carries it, so a link cannot fake it."""
         shortened = outcome if len(outcome) <= _LONGEST_OUTCOME else f"{outcome[:_LONGEST_OUTCOME]}…"
         told = quote(f"{look} {shortened}", safe="")
         return self._set_cookie(redirect, _OUTCOME_COOKIE, f"{sign(self.secret, told)}.{told}", _OUTCOME_SECONDS)

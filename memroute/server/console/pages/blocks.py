@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 from fastapi import APIRouter, Form, HTTPException, Response
 
 from memroute.api import compaction
-from memroute.api.compaction import find_block
 from memroute.api.messages import block_records
 from memroute.events import MessageId
 from memroute.models import BlockRecord, Result
@@ -71,7 +70,7 @@ def count_awaiting_review(services: Services) -> int:
 
 def review_state_of(services: Services, block: str) -> ReviewState:
     with services.database.read() as connection:
-        found = find_block(connection, block)
+        found = compaction.find_block(connection, block)
         channel = block.rpartition("#")[0]
         earlier, later = (f"{channel}#{n}" if n else None for n in keypoints.neighbouring_blocks(connection, found))
         return ReviewState(keypoints.awaits_review(connection, found.key), found.checksum, earlier, later)
@@ -80,7 +79,7 @@ def review_state_of(services: Services, block: str) -> ReviewState:
 def mark_reviewed(services: Services, block: str, *, actor: str = LIBRARY) -> None:
     """Take a block off the queue until it is compacted again."""
     with services.write() as connection:
-        keypoints.remove_reviews(connection, [find_block(connection, block).key])
+        keypoints.remove_reviews(connection, [compaction.find_block(connection, block).key])
         audit.record(connection, actor, "review", block=block)
 
 
@@ -137,11 +136,11 @@ def recompact(visit: OperatorForm, id: Sent) -> Response:
             503, f"the block is as it was: {next(iter(result.failures.values()), 'the server is stopping')}"
         )
     with visit.services.database.read() as connection:
-        points = keypoints.in_blocks(connection, [find_block(connection, id).key])
+        points = keypoints.in_blocks(connection, [compaction.find_block(connection, id).key])
     kept = sum(point.corrected for point in points)
-    outcome = f"The block is compacted. Key points: {len(points)}." + f" Corrected ones that were kept: {kept}." * bool(
-        kept
-    )
+    outcome = f"The block is compacted. Key points: {len(points)}."
+    if kept:
+        outcome += f" Corrected ones that were kept: {kept}."
     return visit.telling(visit.redirect("/block", id=id), outcome)
 
 
@@ -156,8 +155,8 @@ def restore(visit: OperatorForm, id: Sent) -> Response:
 @router.post("/block/reviewed")
 def finish_review(visit: OperatorForm, id: Sent) -> Response:
     mark_reviewed(visit.services, id, actor=visit.actor)
-    for loss in review_queue(visit.services, 1):
+    if waiting := review_queue(visit.services, 1):
         return visit.telling(
-            visit.redirect("/block", id=loss.block.id), "Marked as reviewed. This is the next block in the queue."
+            visit.redirect("/block", id=waiting[0].block.id), "Marked as reviewed. This is the next block in the queue."
         )
     return visit.telling(visit.redirect("/review"), "Marked as reviewed. That was the last block in the queue.")

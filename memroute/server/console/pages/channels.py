@@ -1,6 +1,5 @@
 """The list of channels, and each one's timeline and audience."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
@@ -10,9 +9,14 @@ from fastapi import APIRouter, Query, Response
 
 from memroute import clock
 from memroute.api import access
-from memroute.api.access import find_person
-from memroute.api.messages import note_reading, numbers_in, readable_records, topic_records
-from memroute.errors import NotFoundError
+from memroute.api.messages import (
+    cited_messages,
+    find_message,
+    note_reading,
+    numbers_in,
+    readable_records,
+    topic_records,
+)
 from memroute.events import MessageId
 from memroute.models import MessageRecord, Result, Source, TopicRecord
 from memroute.router.explain import block_ids
@@ -21,11 +25,9 @@ from memroute.services import LIBRARY, Services
 from memroute.store import Connection, activity, channels, messages
 from memroute.store.messages import StoredMessage
 
-_MESSAGES_A_PAGE = 60
-
 router = APIRouter()
 
-_PAGE = 25
+_PAGE, _MESSAGES_A_PAGE = 25, 60
 _COLOURS = 8  # in the stylesheet
 _FLOWS_SHOWN, _MEMBERS_SHOWN, _EVERYTHING = 12, 40, 1_000_000
 
@@ -60,7 +62,7 @@ def read_timeline(
     before = min(
         numbers_in(cursor, 2) if cursor else [clock.END, 0], [clock.to_micros(until) if until else clock.END, 0]
     )
-    identity = find_person(services, person, allow_unknown=False) if person else None
+    identity = access.find_person(services, person, allow_unknown=False) if person else None
     with services.database.read() as connection:
         with services.directory(connection) as directory:
             authors = directory.person(identity) if identity else frozenset()
@@ -87,20 +89,15 @@ def read_timeline(
 
 def read_sources(services: Services, sources: Sequence[Source], *, actor: str = LIBRARY) -> Excerpt:
     """Those of these messages that still exist, oldest first."""
-    ids = defaultdict(set)
-    for source in sources:
-        ids[source.channel].add(source.id)
     with services.database.read() as connection:
-        keys = channels.keys_of(connection, ids)
-        found = [m for channel, key in keys.items() for m in messages.by_id(connection, key, ids[channel]).values()]
-        excerpt = _excerpt(services, connection, found)
+        excerpt = _excerpt(services, connection, cited_messages(connection, sources))
     note_reading(services, actor, excerpt.messages)
     return excerpt
 
 
 def block_of(services: Services, channel: str, id: str) -> str:
     with services.database.read() as connection, services.directory(connection):
-        message = _message(connection, channel, id)
+        message = find_message(connection, channel, id)
         return block_ids(connection, services.checker, {message.block})[message.block]
 
 
@@ -112,18 +109,12 @@ def _excerpt(services: Services, connection: Connection, found: Sequence[StoredM
 def _cursor_around(services: Services, channel: str, id: str) -> str | None:
     """The cursor of the page that has this message in its middle. None if that is the latest page."""
     with services.database.read() as connection:
-        message = _message(connection, channel, id)
+        message = find_message(connection, channel, id)
         later = messages.sizes_after(connection, message.channel, [message.at, message.key], _MESSAGES_A_PAGE // 2)
         if len(later) < _MESSAGES_A_PAGE // 2:
             return None
         [last] = messages.by_key(connection, list(later)[-1:])
     return f"{last.at}_{last.key}"
-
-
-def _message(connection: Connection, channel: str, id: str) -> StoredMessage:
-    if not (message := messages.by_id(connection, channels.key_of(connection, channel), [id]).get(id)):
-        raise NotFoundError(f"{channel} has no message {id}")
-    return message
 
 
 @router.get("/channels")

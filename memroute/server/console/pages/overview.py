@@ -1,7 +1,6 @@
 """The first page: how the memory is doing."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from itertools import pairwise
@@ -11,7 +10,7 @@ from fastapi import APIRouter, Response
 
 from memroute import clock
 from memroute.api import audit, status
-from memroute.models import Fact, Result
+from memroute.models import Result
 from memroute.server.console.pages import blocks
 from memroute.server.console.request import OperatorForm, SignedIn
 from memroute.services import Services
@@ -20,9 +19,7 @@ from memroute.store import activity, decisions, state
 router = APIRouter()
 
 _COMPACTIONS_SHOWN = 5
-
-_TICKS = 4
-_NARROWEST_SPAN = 0.8
+_TICKS = 4  # about how many steps a chart's axis has
 
 
 class DayTraffic(Result):
@@ -103,24 +100,6 @@ class Scale(NamedTuple):
     ticks: list[float]
 
 
-class TimelineBar(NamedTuple):
-    """The period in which a fact held, in per cent of the chart's width."""
-
-    fact: Fact
-    start: float
-    width: float
-
-
-class Validity(NamedTuple):
-    """The chart of when each of an entity's values held."""
-
-    rows: dict[
-        tuple[str, str], list[list[TimelineBar]]
-    ]  # by subject and attribute; values that held together get a lane each
-    ticks: list[tuple[float, datetime]]
-    marker: float
-
-
 def scale_for(highest: float) -> Scale:
     """Whole, round steps from zero."""
     rough = max(highest / _TICKS, 1)
@@ -132,26 +111,3 @@ def scale_for(highest: float) -> Scale:
 
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[math.ceil(share * len(values)) - 1]
-
-
-def validity(facts: Sequence[Fact], now: datetime, marked: datetime) -> Validity:
-    """When each value held, on one axis that also shows the moment asked about."""
-    moments = [now, marked, *(fact.held_from for fact in facts), *(f.held_until for f in facts if f.held_until)]
-    margin = max((max(moments) - min(moments)) * 0.04, timedelta(hours=12))
-    first, length = min(moments) - margin, max(moments) - min(moments) + 2 * margin
-
-    def place(moment: datetime) -> float:
-        return round(100 * ((moment - first) / length), 2)
-
-    rows = defaultdict[tuple[str, str], list[list[TimelineBar]]](list)
-    for fact in sorted(facts, key=lambda fact: fact.held_from):
-        start, end = place(fact.held_from), place(fact.held_until) if fact.held_until else 100
-        span, lanes = TimelineBar(fact, start, max(end - start, _NARROWEST_SPAN)), rows[fact.subject, fact.attribute]
-        if free := next(
-            (lane for lane in lanes if (ended := lane[-1].fact.held_until) and ended <= fact.held_from), None
-        ):
-            free.append(span)
-        else:
-            lanes.append([span])
-    ticks = [(share, first + length * share / 100) for share in (12.5, 37.5, 62.5, 87.5)]
-    return Validity(dict(rows), ticks, place(marked))

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Form, Response
 from memroute import clock
 from memroute.api import chat
 from memroute.api.access import find_channel, find_person
-from memroute.api.chat import tidy_decisions
 from memroute.api.messages import numbers_in
 from memroute.facts.confidence import UseCounter
 from memroute.models import DEFAULT_BUDGET, Context, Explanation, Result
@@ -34,7 +33,7 @@ def page_of_decisions(
 ) -> DecisionPage:
     """Newest first."""
     [before] = numbers_in(cursor, 1) if cursor else [clock.END]
-    tidy_decisions(services)
+    chat.tidy_decisions(services)
     with services.database.read() as connection:
         found = decisions.page(connection, channel, before, limit + 1)
     return DecisionPage(

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Query, Response
 from pydantic import BaseModel, Field
 
 from memroute import clock
-from memroute.api import access, audit, erasure, messages
+from memroute.api import access, audit, erasure, messages, retention
 from memroute.api.lookup import looking_up
 from memroute.api.tokens import FIRST_OPERATOR, list_tokens
 from memroute.errors import InvalidInputError, NotFoundError, StaleError
@@ -120,7 +120,8 @@ def show_erasure(visit: SignedIn, form: Annotated[ErasureForm, Query()]) -> Resp
         return {"id": address, "plan": erasure.plan_erasure(visit.services, **form.arguments(address))}
 
     erased = audit.audit_log(visit.services, None, _RECEIPTS_SHOWN, "erase").records
-    return visit.form_page("erase", answer, form=form, erased=erased)
+    holds, periods = retention.list_holds(visit.services), retention.list_periods(visit.services)
+    return visit.form_page("erase", answer, form=form, erased=erased, holds=holds, periods=periods)
 
 
 @router.post("/erase")
