@@ -1,7 +1,6 @@
 """Catching up after an outage: what is stored of a chat, and how to bring it in line with the platform's history."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -12,14 +11,10 @@ from memroute import clock
 from memroute.bot import Heard, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Edit, Message, Reaction
-from memroute.originals import read_texts
 from memroute.services import Services
-from memroute.store import Connection, channels, messages, reactions
-from memroute.text.parts import Content, unpack
+from memroute.store import Connection, messages, reactions
 
-log = logging.getLogger(__name__)
-
-_PASS_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 60
+PASS_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 60
 
 
 class ComparedMessage(NamedTuple):
@@ -90,14 +85,6 @@ def channel_with(services: Services, prefix: str, id: str) -> str | None:
     return None if key is None else addresses[key]
 
 
-def content_of(services: Services, message: ComparedMessage) -> Content | None:
-    """The stored content of a message, or None if it has been erased meanwhile."""
-    with services.database.read() as connection:
-        found = messages.by_id(connection, channels.key_of(connection, message.channel), [message.id])
-        texts = read_texts(connection, services.cold, found.values())
-        return next((unpack(texts[each.key], each.markup) for each in found.values() if each.key in texts), None)
-
-
 def _addresses(services: Services, connection: Connection, channel: str) -> dict[int, str]:
     with services.directory(connection) as directory:
         room = directory.rooms.get(channel)
@@ -161,7 +148,7 @@ class HistoryFetcher(ABC):
     def __init__(self, responder: Responder, platform: str) -> None:
         self._responder, self._job = responder, f"{platform} backfill"
         self._is_wanted = asyncio.Event()
-        self._fault: str | None = None
+        self._has_failed = False  # since the latest pass began
         self._questions: list[Heard] = []
         self._fetched_until: dict[str, int] = {}
 
@@ -179,48 +166,69 @@ class HistoryFetcher(ABC):
 
     async def run(self) -> None:
         """Make a pass now, and more until cancelled."""
-        retry_pause = _AFTER_FAILURE_SECONDS
+        loop, retry_pause = asyncio.get_running_loop(), _AFTER_FAILURE_SECONDS
         while True:
             self._is_wanted.clear()
-            self._fault, self._questions, self._fetched_until = None, [], {}
+            self._has_failed, self._questions, self._fetched_until = False, [], {}
             await self.attempt("the list of chats", self.fetch())
-            await self.attempt("missed questions", self._finish_pass())
-            while not self._is_wanted.is_set() and await self.compare_more():
-                pass
-            self._responder.note_fault(self._job, self._fault)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(retry_pause if self._fault else _PASS_SECONDS):
-                    await self._is_wanted.wait()
-            retry_pause = min(2 * retry_pause, _PASS_SECONDS) if self._fault else _AFTER_FAILURE_SECONDS
+            await self.attempt("missed questions", self.answer_questions())
+            if not self._has_failed:
+                self._responder.note_fault(self._job, None)
+            ended = loop.time()
+            while not self._is_wanted.is_set():
+                if loop.time() >= (due := ended + (retry_pause if self._has_failed else PASS_SECONDS)):
+                    break
+                if await self.compare_more():
+                    await self.attempt("missed questions", self.answer_questions())
+                else:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout_at(due):
+                            await self._is_wanted.wait()
+            retry_pause = min(2 * retry_pause, PASS_SECONDS) if self._has_failed else _AFTER_FAILURE_SECONDS
 
     async def attempt(self, subject: str, work: Awaitable[object]) -> bool:
-        """Whether the work succeeded. A failure shows in `memroute status`, and keeps no other chat waiting."""
+        """Do the work, and return whether it succeeded. One chat's failure keeps no other chat waiting."""
         try:
             await work
         except Exception as error:
-            log.warning("cannot catch up with %s: %s", subject, describe(error))
-            self._fault = f"{subject}: {describe(error)}"
+            self.note_failure(subject, error)
             return False
         return True
+
+    def note_failure(self, subject: str, error: Exception) -> None:
+        """Show a failure in `memroute status`, and bring the next pass forward."""
+        self._has_failed = True
+        self._responder.note_fault(self._job, f"{subject}: {describe(error)}")
 
     async def last_fetch(self, channel: str) -> int | None:
         """The time up to which the channel's history has been fetched."""
         stored = await self._responder.call(adapter_state.read_value, last_fetch_key(channel))
         return int(stored) if stored else None
 
-    def note_fetched(self, channel: str, until: int) -> None:
-        """It is stored at the end of the pass, after the questions, so that a crash loses none of them."""
-        self._fetched_until[channel] = until
+    async def note_fetched(self, channel: str, until: int) -> None:
+        """Store how far a channel has been fetched. Live events must not do this, or they would hide a gap.
 
-    def sort_out(self, message: Message, heard: Heard | None, *, was_outage: bool) -> list[Message]:
-        """What to record now of a missed message. A recent question is kept back, and an old command is dropped."""
+        While questions are held back, it is stored only after them, so that a crash loses none.
+        """
+        self._fetched_until[channel] = until
+        if not self._questions:
+            await self._save_progress()
+
+    def hold_back_question(self, message: Message, heard: Heard | None, *, was_outage: bool) -> list[Message]:
+        """Return a missed message to store now, unless it is a recent question, which waits, or an old command."""
         if heard and message.at and is_still_answered(message.at, was_outage=was_outage):
             self._questions.append(heard)
             return []
         return [] if heard and self._responder.is_command(heard) else [message]
 
-    async def _finish_pass(self) -> None:
-        for heard in self._questions:
-            await self._responder.hear([], heard)
-        for channel, until in self._fetched_until.items():
+    async def answer_questions(self) -> None:
+        """Store and answer the questions that were held back."""
+        while self._questions:
+            await self._responder.hear([], self._questions[0])
+            del self._questions[0]
+        await self._save_progress()
+
+    async def _save_progress(self) -> None:
+        while self._fetched_until:
+            channel, until = self._fetched_until.popitem()
             await self._responder.call(adapter_state.write_value, last_fetch_key(channel), str(until))

@@ -10,7 +10,7 @@ from memroute.ingest import intake
 from memroute.originals import read_texts
 from memroute.services import Services
 from memroute.store import channels, kv, messages, reactions
-from memroute.text.parts import unpack
+from memroute.text.parts import Content, unpack
 
 _TEAMS_KEY = "teams in the settings"
 
@@ -77,13 +77,19 @@ def isolated(services: Services) -> tuple[list[Room], str]:
         return alone, max(sorted(teams), key=teams.__getitem__, default="team:main")
 
 
+def stored_content(services: Services, channel: str, id: str) -> Content | None:
+    """A message's text, parts and files, or None if it does not exist or was erased."""
+    with services.database.read() as connection:
+        key = channels.keys_of(connection, [channel]).get(channel)
+        if not key or not (message := messages.by_id(connection, key, [id]).get(id)):
+            return None
+        return unpack(read_texts(connection, services.cold, [message])[message.key], message.markup)
+
+
 def changes_nothing(services: Services, edit: Edit) -> bool:
     """Whether the message already has this text, these parts and these files."""
-    with services.database.read() as connection:
-        key = channels.keys_of(connection, [edit.channel]).get(edit.channel)
-        if not key or not (message := messages.by_id(connection, key, [edit.id]).get(edit.id)):
-            return False
-        now = unpack(read_texts(connection, services.cold, [message])[message.key], message.markup)
+    if (now := stored_content(services, edit.channel, edit.id)) is None:
+        return False
     return (now.text, now.parts or (), now.files or ()) == (edit.text, edit.parts or (), edit.files or ())
 
 

@@ -8,6 +8,7 @@ from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 
+from memroute.adapters import history
 from memroute.adapters.slack import catch_up, workspace
 from memroute.adapters.slack.converter import time_of
 from memroute.adapters.slack.manifest import manifest
@@ -483,3 +484,16 @@ async def test_a_bolt_apps_streamed_reply_is_recorded_and_its_deleted_reply_eras
 
         await dispatch(slack.remove({**slack.history["C1"][-1], "channel": "C1"}))
         assert await texts(memory, "slack:C1") == ["go", "streamed reply"]
+
+
+async def test_a_channel_whose_fetch_fails_is_retried_alone_and_its_fault_cleared(data, slack, monkeypatch):
+    monkeypatch.setattr(history, "_AFTER_FAILURE_SECONDS", 0.01)
+    slack.post(slack.channel("C1", "UANN"), "UANN", SECRET)
+    slack.post(slack.channel("C2", "UANN"), "UANN", "elsewhere")
+    slack.faults["conversations.history"] = [error("internal_error")]
+    async with serving(data, slack=slack.settings) as live:
+        await fetched(live, "C1")
+        await until(lambda: "slack backfill" not in live.memory.services.faults)
+
+        assert [await live.texts(f"slack:{id}") for id in ("C1", "C2")] == [[SECRET], ["elsewhere"]]
+    assert (slack.calls.count("users.conversations"), slack.calls.count("conversations.history")) == (1, 3)

@@ -114,7 +114,7 @@ class DiscordFetcher(history.HistoryFetcher):
         self._comparisons += [_ComparisonCursor(StoredAs(stored, thread), newest) for thread in newest_first]
 
     async def _fetch_with_threads(self, channel: ServerChannel | discord.DMChannel) -> None:
-        """Only a finished fetch moves the cursor. A live event must not, or it would hide the gap before it."""
+        """Fetch what is new in a channel and its threads since the last fetch."""
         started, cursor = clock.now(), await self.last_fetch(address(channel.id))
         since = cursor - clock.MINUTE if cursor else started - self._backfill
         # A channel that was first heard of live has no cursor yet, but its questions may have been missed too.
@@ -125,7 +125,7 @@ class DiscordFetcher(history.HistoryFetcher):
             if isinstance(channel, discord.TextChannel | discord.ForumChannel):
                 async for thread in _threads_of(channel, since):
                     await self._fetch_new(thread, since, was_outage=was_outage)
-        self.note_fetched(address(channel.id), started)
+        await self.note_fetched(address(channel.id), started)
 
     async def _fetch_new(self, channel: MessageChannel, since: int, *, was_outage: bool) -> None:
         after = _id_at(since)
@@ -143,7 +143,7 @@ class DiscordFetcher(history.HistoryFetcher):
                     continue
                 converted, heard = await self._chats.read(message)
                 if converted:
-                    events += self.sort_out(converted, heard, was_outage=was_outage)
+                    events += self.hold_back_question(converted, heard, was_outage=was_outage)
                     events += counted_reactions(message, converted)
             await self._responder.hear(events)
             if len(page) < _PAGE:

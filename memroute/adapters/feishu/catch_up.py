@@ -59,7 +59,7 @@ class FeishuFetcher(history.HistoryFetcher):
         except PlatformError as error:
             if not is_chat_lost(error) and error.code not in _NO_HISTORY:
                 raise
-        self.note_fetched(address(chat), started)
+        await self.note_fetched(address(chat), started)
 
     async def _history(self, chat: str, since: int) -> AsyncIterator[Record]:
         """Oldest first, and each thread's replies after its first message."""
@@ -82,7 +82,7 @@ class FeishuFetcher(history.HistoryFetcher):
             await self._chats.erase(chat, message.id)
         elif not channel and clock.to_micros(message.at) >= first:
             converted, heard = await self._chats.read(message)
-            await self._responder.hear(self.sort_out(converted, heard, was_outage=True) if converted else [])
+            await self._responder.hear(self.hold_back_question(converted, heard, was_outage=True) if converted else [])
         elif channel and item.get("updated"):
             converted, _ = await self._chats.read(message)
             stored = await self._responder.call(history.with_ids, channel, [message.id])

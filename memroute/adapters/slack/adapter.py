@@ -1,8 +1,6 @@
 """Receives Slack's events, by Socket Mode or HTTP, and acknowledges each only once it is written."""
 
 import asyncio
-import math
-from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -14,21 +12,18 @@ from slack_bolt.response import BoltResponse
 from slack_sdk.signature import SignatureVerifier
 from slack_sdk.web.async_client import AsyncWebClient
 
-from memroute.adapters.base import Adapter, Finding, forever, read_delivery
+from memroute.adapters.base import Adapter, Finding, forever, read_delivery, until_one_ends
 from memroute.adapters.slack.api import QUIET, call, identify
-from memroute.adapters.slack.catch_up import Backfill
+from memroute.adapters.slack.catch_up import SlackFetcher
 from memroute.adapters.slack.chats import SlackChats, channel_of
-from memroute.adapters.slack.converter import address, string_in
+from memroute.adapters.slack.converter import string_in
 from memroute.adapters.slack.manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
 from memroute.adapters.slack.workspaces import Workspaces
 from memroute.bot import PlatformError, Responder
-from memroute.bot.platform import describe
 from memroute.settings import SlackSettings, SlackWorkspaceSettings
 
 _CONNECT_SECONDS = 30
 _WATCH_SECONDS = 0.1
-_RECONCILE_SECONDS, _COMPARE_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 86400, 60
-_EVERYTHING = "*"
 
 
 class SlackAdapter(Adapter):
@@ -53,8 +48,7 @@ class SlackAdapter(Adapter):
         self._adapters: list[SlackAdapter] = first._adapters if first else []
         self._adapters.append(self)
         self._chats = SlackChats(responder, self._platform.served, self._client, settings.team_id)
-        self._backfill = Backfill(responder, self._chats, settings)
-        self._missed: asyncio.Queue[str] = asyncio.Queue()  # channels to catch up with
+        self._fetcher = SlackFetcher(responder, name, self._chats, settings)
         # Bolt's defaults acknowledge before the listener has run, and drop events while auth.test fails.
         self._app = AsyncApp(
             client=self._new_client(None),
@@ -82,22 +76,15 @@ class SlackAdapter(Adapter):
         workspace = await self._chats.workspace()
         workspace.forget()
         socket = await self._connect() if self._settings.app_token else None
-        workspace.forget()
+        workspace.forget()  # again, since no event reported the changes made while it connected
         workspace.is_listening = True
-        catching_up = asyncio.create_task(self._keep_catching_up())
         try:
             await self.responder.resume(self._platform)
             self.note_working()
-            if socket is None:
-                return await forever()
-            # The SDK would reconnect by itself, but then nothing would fetch what was missed meanwhile.
-            while await socket.client.is_connected():
-                await asyncio.sleep(_WATCH_SECONDS)
+            await until_one_ends(self._fetcher.run(), _until_disconnected(socket) if socket else forever())
         finally:
             workspace.is_listening = False
             workspace.forget()
-            catching_up.cancel()
-            await asyncio.wait([catching_up])
             if socket:
                 await socket.close_async()  # type: ignore[no-untyped-call]
 
@@ -152,41 +139,6 @@ class SlackAdapter(Adapter):
             raise
         return socket
 
-    async def _keep_catching_up(self) -> None:
-        """Invitations come first, then the hourly pass and retries. Comparisons fill the time in between."""
-        loop, backfill = asyncio.get_running_loop(), self._backfill
-        pass_due = compare_due = loop.time()
-        retry_due, fault, noted = math.inf, None, None
-        while True:
-            channel = ""
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(0 if backfill.comparisons else min(pass_due, retry_due)):
-                    channel = await self._missed.get()
-            if channel == _EVERYTHING:
-                pass_due = compare_due = min(pass_due, loop.time() + _AFTER_FAILURE_SECONDS)
-            elif channel:
-                await backfill.channels([channel], compare=True)
-            elif (now := loop.time()) >= pass_due:
-                try:
-                    await backfill.everything(compare=now >= compare_due)
-                except Exception as error:
-                    self.note_failure(error)
-                    fault, pass_due = describe(error), loop.time() + _AFTER_FAILURE_SECONDS
-                else:
-                    self.note_working()
-                    fault, pass_due = None, loop.time() + _RECONCILE_SECONDS
-                    compare_due = now + _COMPARE_SECONDS if now >= compare_due else compare_due
-            elif now >= retry_due:
-                await backfill.retry()
-                retry_due = math.inf
-            elif backfill.comparisons:
-                await backfill.compare_more()
-            if backfill.has_transient_failures():
-                retry_due = min(retry_due, loop.time() + _AFTER_FAILURE_SECONDS)
-            failures = (f"{address(id)}: {describe(error)}" for id, error in backfill.failures.items())
-            if (current := fault or next(failures, None)) != noted or not current:
-                self.responder.note_fault(f"{self.name} backfill", noted := current)
-
     async def _authorize(self) -> AuthorizeResult:
         """Bolt needs an answer but makes no use of it here. Asking Slack would fail other workspaces' events too."""
         return AuthorizeResult(enterprise_id=None, team_id=None)
@@ -213,15 +165,15 @@ class SlackAdapter(Adapter):
         workspace, kind = await self._chats.workspace(), event.get("type")
         is_invitation = kind == "member_joined_channel" and event.get("user") == workspace.me.user
         if is_invitation or (kind == "channel_created" and self._settings.join_public_channels):
-            self._missed.put_nowait(channel_of(event))
+            self._fetcher.note_invitation(channel_of(event))
         elif body.get("type") == "app_rate_limited":  # Slack is dropping events
             workspace.forget()
-            self._missed.put_nowait(_EVERYTHING)
+            self._fetcher.note_gap()
         return BoltResponse(status=200)
 
     async def _fail(self, error: Exception) -> BoltResponse:
         self.note_failure(error)
-        self._missed.put_nowait(_EVERYTHING)  # Slack gives up after three more tries
+        self._fetcher.note_gap()  # Slack gives up after three more tries
         return BoltResponse(status=500)
 
     async def _receive_request(self, request: Request) -> Response:
@@ -238,3 +190,9 @@ class SlackAdapter(Adapter):
         self.check_receiving()
         answer = await signers[0]._app.async_dispatch(AsyncBoltRequest(body=body.decode(), headers=dict(headers)))
         return Response(answer.body, answer.status, answer.first_headers())
+
+
+async def _until_disconnected(socket: AsyncSocketModeHandler) -> None:
+    """The SDK would reconnect by itself, but then nothing would fetch what was missed meanwhile."""
+    while await socket.client.is_connected():
+        await asyncio.sleep(_WATCH_SECONDS)

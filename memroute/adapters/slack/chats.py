@@ -10,7 +10,6 @@ from typing import NamedTuple
 from slack_sdk.web.async_client import AsyncWebClient
 
 from memroute import clock
-from memroute.adapters.history import is_still_answered
 from memroute.adapters.slack.api import Identity, call, identify, is_channel_lost
 from memroute.adapters.slack.converter import (
     MessageEvent,
@@ -93,8 +92,7 @@ class SlackChats:
             return Converted([*await self._relocated(reaction_events(event), string_in(event, "item", "channel"))])
         if kind not in ("message", "app_mention") or not channel:
             return Converted([])
-        await workspace.prepare(channel, _people_in(event))
-        return await self._read_message(event, channel, is_dm=event.get("channel_type") == "im")
+        return await self.read_message(event, channel, is_dm=event.get("channel_type") == "im")
 
     async def _update_readers(self, workspace: Workspace, event: Record, channel: str) -> None:
         kind, subtype, ts = event.get("type"), event.get("subtype"), string_in(event, "event_ts")
@@ -144,8 +142,11 @@ class SlackChats:
                 return [event.model_copy(update={"channel": former}) for event in events]
         return list(events)
 
-    async def _read_message(self, record: Record, channel: str, *, is_dm: bool) -> Converted:
-        workspace, events = await self.workspace(), await self.convert(record, channel)
+    async def read_message(self, record: Record, channel: str, *, is_dm: bool) -> Converted:
+        """Convert a live or fetched message, after looking up its channel and the people whom it names."""
+        workspace = await self.workspace()
+        await workspace.prepare(channel, _people_in(record))
+        events = await self.convert(record, channel)
         if not events or not isinstance(message := events[0], Message) or message.channel != address(channel):
             return Converted([*events])
         text, user = string_in(record, "text"), string_in(record, "user")
@@ -156,20 +157,6 @@ class SlackChats:
         words = readable(rest, workspace.directory).strip(" ,:，：")
         heard = Heard(message, words, is_dm, record.get("thread_ts") or (None if is_dm else record["ts"]))
         return Converted([] if self._responder.is_command(heard) else [*events[1:]], heard)
-
-    async def record_missed(self, records: list[Record], channel: str, *, is_dm: bool, was_outage: bool) -> None:
-        """Store messages that were fetched from the history, and answer the recent ones that were meant for the bot."""
-        workspace, batch = await self.workspace(), list[Event]()
-        for record in records:
-            await workspace.prepare(channel, _people_in(record))
-            events, heard = await self._read_message(record, channel, is_dm=is_dm)
-            if heard and is_still_answered(time_of(record["ts"]), was_outage=was_outage):
-                await self._responder.hear([*batch, *events], heard)
-                batch = []
-            else:
-                batch += [heard.message] if heard and not self._responder.is_command(heard) else []
-                batch += events
-        await self._responder.hear(batch)
 
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(_escaped(piece)))
