@@ -1,19 +1,16 @@
 """Stores each message for the bot together with a note that it needs an answer, so that a restart loses no reply."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 from memroute import clock
-from memroute.events import Event, Message
+from memroute.events import Event, Language, Message
 from memroute.ingest import intake
 from memroute.models import Result
 from memroute.originals import read_texts
 from memroute.services import Services
-from memroute.store import Connection, channels, decisions, kv, messages, provenance
+from memroute.store import Connection, channels, decisions, kv, messages, notices, provenance
 
 _PENDING_FOR = clock.DAY  # an answer any later would only confuse
-
-Language = Literal["en", "zh"]
 
 
 class PendingReply(Result):
@@ -28,6 +25,7 @@ class PendingReply(Result):
     mention: str = ""  # how the message names the bot
     command: str | None = None
     argument: str | None = None
+    notice: int | None = None  # the id of a notice, which is posted without any message to answer
     nonce: str = ""  # the same on every attempt to send one part, so that the platform can drop a repeat
 
     @property
@@ -60,6 +58,8 @@ def complete(services: Services, request: PendingReply, answer: Message | None =
     """Clear the pending reply, and store the answer if there is one. Without `keep`, only reserve the answer's id."""
     with services.write() as connection:
         kv.remove(connection, request.kv_key)
+        if answer and request.notice is not None:  # in this transaction, so that a crash cannot post it again
+            notices.remove(connection, [request.notice])
         if answer and not keep:
             _reserve_id(connection, answer.channel, answer.id)
         taken = intake.take(connection, [answer], answer.author) if answer and keep else None

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 import regex
 
 from memroute.bot.intents import SMALL_TALK, TELLING, Intent
-from memroute.bot.pending_replies import Language, PendingReply
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.quotes import Quote, cut_around
+from memroute.events import Language
 from memroute.router.prompt import one_line
 from memroute.text.secrets import PLACEHOLDER
 
@@ -147,6 +148,15 @@ _PHRASES = {
         "我不会使用或显示你的任何消息。有 {held} 条因法律原因须保留副本。",
     ),
     "nothing_to_forget": ("I hold no messages of yours.", "我没有保存你的任何消息。"),
+    "digest_on": (
+        "The next digest comes here on {next_at:%a %d %b at %H:%M} ({zone}), if there is news. “digest off” stops it.",
+        "下一期摘要将于 {next_at:%m-%d %H:%M}（{zone}）发到这里，没有新动态则不发。发送“取消摘要”即可停止。",
+    ),
+    "digest_off": ("This chat gets no more digests.", "这里不会再收到摘要。"),
+    "digest_wrong": (
+        "I cannot use that time or time zone. Try: digest weekly mon 09:00 Europe/London",
+        "时间或时区有误。示例：摘要 每周一 9:00 Asia/Shanghai",
+    ),
 }
 
 

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import extract_tb
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import regex
 
-from memroute.bot.pending_replies import Language, PendingReply
+from memroute.bot.pending_replies import PendingReply
 from memroute.errors import MemrouteError
-from memroute.events import Message
+from memroute.events import Event, Language, Message
 from memroute.member_lists import ListKeeper
 
 _BREAKS = (regex.compile(r"(?r)\n"), regex.compile(r"(?r)[.!?]\s|[。！？]"), regex.compile(r"(?r)\s"))
@@ -29,8 +29,7 @@ class PlatformError(MemrouteError):
 
     def __init__(self, message: str, *, code: str = "", transient: bool = False) -> None:
         super().__init__(message)
-        self.code = code  # the platform's own name for it
-        self.transient = transient  # the same call may work later
+        self.code, self.transient = code, transient
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,13 @@ class Heard:
     direct: bool
     thread: str | None = None
     language: Language | None = None  # of the person's app, where the platform tells
+
+
+class Received(NamedTuple):
+    """What one delivery from a platform holds: the arguments for `Responder.hear`."""
+
+    events: list[Event]
+    heard: Heard | None = None  # its message is not among the events
 
 
 class Platform(ListKeeper, Protocol):

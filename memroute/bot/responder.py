@@ -270,7 +270,9 @@ class Responder:
             return await self._run_command(request.model_copy(update={"command": intent}))
         if intent == "forget_part":  # an LLM would say that it had done so
             return _Reply(phrase(intent, request.language))
-        context, apology = await self.context(request.channel, request.speaker, text), ""
+        # Without an LLM the context only records the decision, so nothing is searched for unless a question is asked.
+        searched = text if self._llm or intent == "question" else ""
+        context, apology = await self.context(request.channel, request.speaker, searched), ""
         if self._llm:
             try:
                 async with self._llm_calls:
@@ -305,16 +307,15 @@ class Responder:
             await asyncio.sleep(_NOTICE_SECONDS)
 
     async def _post_notice(self, platform: Platform, notice: Notice) -> None:
-        unasked = PendingReply(channel=notice.channel, id="", speaker="", direct=True)
+        unasked = PendingReply(channel=notice.channel, id="", speaker="", direct=True, notice=notice.id)
         await self._deliver(platform, unasked, _Reply(notice.text, notice.decision))
-        await self.memory.acknowledge_notices([notice.id])
 
     async def _deliver(self, platform: Platform, request: PendingReply, reply: _Reply) -> None:
         parts = platform.split(reply.text or "")
         if not parts:
             await self.call(pending_replies.complete, request)
         for number, part in enumerate(parts):
-            nonce = hashlib.sha256(f"{request.kv_key} {request.id or reply.decision} {number}".encode()).hexdigest()
+            nonce = hashlib.sha256(f"{request.kv_key} {request.id or request.notice} {number}".encode()).hexdigest()
             request = request.model_copy(update={"nonce": nonce[:24]})
             for pause in (*_SEND_PAUSES, None):
                 try:

@@ -24,7 +24,7 @@ what came of it: the answer, the decision, or what is still needed. Write in the
 their words. Keep every negation and condition. Copy names, numbers and dates exactly. Begin each sentence with a \
 speaker's name or with a word from the messages. Add nothing, and never mix two conversations.
 
-ExpertAnswer with JSON alone, in this form:
+Answer with JSON alone, in this form:
 {"summaries": [{"text": "...", "messages": [2, 1]}]}
 "messages" holds the numbers of the messages that the text draws on."""
 

@@ -252,6 +252,7 @@ async def test_the_llm_sums_up_only_what_the_messages_bear_out(data):
             await memory.ingest(HISTORY)
             report = await memory.catch_up(**WEEK)
             [summary] = [each.summary for each in report.conversations if each.summary]
+            assert "\nAnswer with JSON alone" in llm.requests[-1].body["messages"][0]["content"]
             assert "vpnctl" in summary and summary in report.text and "is 60 minutes" in report.text
 
             llm.reply = Raw(400)

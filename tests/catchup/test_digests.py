@@ -7,8 +7,10 @@ import pytest
 
 from memroute import InvalidInputError, Memory, clock
 from memroute.adapters.webchat import visitor_token
+from memroute.bot import Responder
+from memroute.events import Message
 from tests.support.chat import room, said, workspace
-from tests.support.live import WEB_SECRET, Visitor, serving
+from tests.support.live import WEB_SECRET, Visitor, serving, until
 
 ANN, BOB, GENERAL, LEADS = "slack:ann", "slack:bob", "slack:general", "slack:leads"
 
@@ -61,6 +63,38 @@ async def test_a_digest_is_sent_once_across_nodes_and_restarts_to_its_own_audien
         await memory.unsubscribe_digest(channel=GENERAL)
         skip_ahead(clock.DAY)
         assert await memory.notices() == [] == await memory.digests()
+
+
+class CrashingPlatform:
+    """The bot dies once the platform has taken a message: the first time before it is stored, and then just after."""
+
+    name = "slack"
+
+    def __init__(self):
+        self.nonces = []
+
+    def split(self, text):
+        return [text]
+
+    async def send(self, request, part):
+        self.nonces.append(request.nonce)
+        if len(self.nonces) > 1:
+            yield Message(channel=request.channel, id=request.nonce, author="slack:bot", text=part)
+        raise RuntimeError
+
+
+async def test_a_crash_while_a_digest_is_posted_repeats_only_a_send_that_the_platform_can_drop(memory, skip_ahead):
+    await memory.ingest([*news(), {"type": "subscribe", "channel": GENERAL, "digest": {}, "at": ago(days=5)}])
+    platform = CrashingPlatform()
+    for _ in range(2):
+        async with Responder(memory) as responder:
+            responder.attach(platform, has_groups=False)
+            await responder.resume(platform)
+            await until(lambda: memory.services.faults.pop("slack notices", None))
+        skip_ahead(2 * clock.MINUTE)
+
+    first, second = platform.nonces
+    assert first == second and await memory.notices() == []
 
 
 async def test_the_time_is_in_the_subscribers_zone(memory):

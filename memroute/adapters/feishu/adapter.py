@@ -1,10 +1,11 @@
 """Receives Feishu's events over its long connection, and acknowledges each only once it is written."""
 
 from memroute.adapters.base import Adapter, Finding, until_one_ends
-from memroute.adapters.feishu.api import Record, Socket
+from memroute.adapters.feishu.api import Socket
 from memroute.adapters.feishu.catch_up import FeishuFetcher
 from memroute.adapters.feishu.chats import FeishuChats
 from memroute.bot import Responder
+from memroute.json_fields import Record
 from memroute.settings import FeishuSettings
 
 # Each scope that the adapter needs, with the wider or older ones that include it.

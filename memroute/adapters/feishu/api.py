@@ -17,9 +17,8 @@ from lark_channel.ws.pb.pbbp2_pb2 import Frame
 
 from memroute.adapters.base import until_one_ends
 from memroute.bot import PlatformError
+from memroute.json_fields import Record
 from memroute.settings import FeishuSettings
-
-Record = dict[str, Any]
 
 NOT_DESCRIBED = "not_described"  # our own code, for an answer that does not say who reads a chat
 

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 
 from memroute import clock
 from memroute.adapters import history
-from memroute.adapters.feishu.api import Record, is_chat_lost
+from memroute.adapters.feishu.api import is_chat_lost
 from memroute.adapters.feishu.chats import FeishuChats
 from memroute.adapters.feishu.converter import FeishuMessage, address, time_of
 from memroute.adapters.feishu.readers import split_address
 from memroute.bot import PlatformError, Responder, adapter_state
+from memroute.json_fields import Record
 
 _PAGE = 50
 _LOOK_BACK = clock.DAY  # for edits, and for new replies to threads

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from memroute import clock
 from memroute.adapters import history
-from memroute.adapters.feishu.api import FeishuApi, Record, is_chat_lost
+from memroute.adapters.feishu.api import FeishuApi, is_chat_lost
 from memroute.adapters.feishu.converter import FeishuMessage, address, as_post, emoji_name, read_forwarded, time_of
 from memroute.adapters.feishu.readers import FeishuReaders, split_address
 from memroute.bot import Heard, PlatformError, Responder
-from memroute.bot.pending_replies import Language, PendingReply
+from memroute.bot.pending_replies import PendingReply
 from memroute.bot.platform import RateLimit, split
-from memroute.events import Delete, Message, Reaction
+from memroute.events import Delete, Language, Message, Reaction
+from memroute.json_fields import Record
 from memroute.settings import FeishuSettings
 from memroute.text.parts import clean_name, clean_url
 
@@ -179,7 +180,7 @@ class FeishuChats:
     async def send(self, request: PendingReply, part: str) -> AsyncIterator[Message]:
         bot, (chat, root) = await self.bot(), split_address(request.channel)
         thread = request.thread or root
-        body: Record = {"msg_type": "post", "content": as_post(part), "uuid": request.nonce}
+        body = {"msg_type": "post", "content": as_post(part), "uuid": request.nonce}
         await self._each_chat.enter(chat)
         if thread or not request.direct:
             reply = {**body, "reply_in_thread": bool(thread)}

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
 from memroute import clock
 from memroute.events import File
+from memroute.json_fields import Record, objects_at
 from memroute.text.parts import Composer, Content
 from memroute.transfer.formats.base import files_of
-
-Record = dict[str, Any]
 
 _PLACEHOLDER = re.compile(r"@_user_[0-9]+|@_all")
 _URL = re.compile(r"(https?://[\w\-.~:/?#@!$&*+,;=%]+(?<![.,:;!?*]))", re.ASCII)
@@ -108,7 +107,7 @@ class FeishuMessage:
             body.add(self._named(str(self.content.get("text", "")), without))
         elif self.kind == "post":
             self._add_post(body, without)
-            names = [each.get("file_name") or "file" for each in _records(self.content.get("files"))]
+            names = [each.get("file_name") or "file" for each in objects_at(self.content, "files")]
         elif self.kind in _FILE_KINDS:
             names = [self.content.get("file_name") or self.kind]
         elif self.kind in _LABELS:
@@ -119,11 +118,11 @@ class FeishuMessage:
 
     def _add_post(self, body: Composer, without: Sequence[str]) -> None:
         # A post that an app sent may have a version for each language.
-        post = self.content if "content" in self.content else next(_records(list(self.content.values())), {})
+        post = self.content if "content" in self.content else next(iter(objects_at(list(self.content.values()))), {})
         body.add(str(post.get("title") or ""))
         for paragraph in post.get("content") or ():
             body.add("\n" if body.text else "")
-            for element in _records(paragraph):
+            for element in objects_at(paragraph):
                 text = str(element.get("text") or "")
                 match element.get("tag"):
                     case "code_block":
@@ -179,10 +178,6 @@ def _parsed(content: object) -> Record:
     except ValueError:
         return {}
     return parsed if isinstance(parsed, dict) else {}
-
-
-def _records(value: object) -> Iterator[Record]:
-    return (each for each in (value if isinstance(value, list) else ()) if isinstance(each, dict))
 
 
 def _texts_in(value: object, key: str = "") -> Iterator[str]:

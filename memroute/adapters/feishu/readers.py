@@ -14,10 +14,11 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from memroute import clock
-from memroute.adapters.feishu.api import NOT_DESCRIBED, FeishuApi, Record, is_chat_lost
+from memroute.adapters.feishu.api import NOT_DESCRIBED, FeishuApi, is_chat_lost
 from memroute.adapters.feishu.converter import FeishuMessage, address
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.events import Channel, Membership
+from memroute.json_fields import Record
 from memroute.text.parts import clean_name
 
 _PAGE = 100

@@ -16,10 +16,10 @@ from memroute.adapters.base import Adapter, Finding, forever, read_delivery, unt
 from memroute.adapters.slack.api import QUIET, call, identify
 from memroute.adapters.slack.catch_up import SlackFetcher
 from memroute.adapters.slack.chats import SlackChats, channel_of
-from memroute.adapters.slack.converter import string_in
 from memroute.adapters.slack.manifest import JOIN_SCOPE, PATH, REACTION_SCOPE, SCOPES
 from memroute.adapters.slack.workspaces import Workspaces
 from memroute.bot import PlatformError, Responder
+from memroute.json_fields import string_at
 from memroute.settings import SlackSettings, SlackWorkspaceSettings
 
 _CONNECT_SECONDS = 30
@@ -152,7 +152,7 @@ class SlackAdapter(Adapter):
     async def _addressee(self, body: dict[str, Any]) -> "SlackAdapter":
         """An app that is installed in several workspaces gets all their events at one URL, or on any of its sockets."""
         installation = next(iter(body.get("authorizations") or ()), None)
-        team = string_in(installation, "team_id") or string_in(body, "team_id")
+        team = string_at(installation, "team_id") or string_at(body, "team_id")
         for adapter in sorted(self._adapters, key=lambda each: (not each._chats.me, each is not self)) if team else ():
             if (await adapter._chats.workspace()).me.team == team:
                 return adapter

@@ -10,9 +10,10 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from memroute.adapters.slack.converter import Record, WorkspaceNames, is_ts, string_in
+from memroute.adapters.slack.converter import WorkspaceNames, is_ts
 from memroute.adapters.slack.manifest import REACTION_SCOPE
 from memroute.bot import PlatformError
+from memroute.json_fields import Record, string_at
 
 # The SDK's own log lines quote bodies and socket tickets. Its failures reach the log through PlatformError.
 QUIET = logging.Logger("slack", logging.CRITICAL + 1)
@@ -88,7 +89,7 @@ async def call(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncSl
 
 async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
     found = await call(client, "auth.test")
-    team, user = string_in(found.data, "team_id"), string_in(found.data, "user_id")
+    team, user = string_at(found.data, "team_id"), string_at(found.data, "user_id")
     if not user:
         raise PlatformError("Slack does not say whose token slack.bot_token is", transient=True)
     # An org-wide token on Enterprise Grid gives the organisation's id in place of a workspace's.
@@ -100,12 +101,12 @@ async def identify(client: AsyncWebClient, team_id: str | None) -> Identity:
         if not teams:
             raise PlatformError("the Slack app is in no workspace; add it to one in the organisation's settings")
         raise PlatformError(f"set slack.team_id to the workspace to serve, one of: {', '.join(teams)}")
-    url, scopes = string_in(found.data, "url"), {key.lower(): value for key, value in found.headers.items()}
+    url, scopes = string_at(found.data, "url"), {key.lower(): value for key, value in found.headers.items()}
     return Identity(
         team=team_id or teams[0],
         user=user,
-        bot=string_in(found.data, "bot_id") or user,
-        name=string_in(found.data, "user") or user,
+        bot=string_at(found.data, "bot_id") or user,
+        name=string_at(found.data, "user") or user,
         url=url if url.startswith("https://") else WorkspaceNames.url,
         is_org_wide=is_org_wide,
         scopes=frozenset(map(str.strip, scopes.get("x-oauth-scopes", "").split(","))),
@@ -122,7 +123,7 @@ async def _pages(client: AsyncWebClient, method: str, **arguments: Any) -> Async
 
 
 def _next_cursor(response: AsyncSlackResponse) -> str:
-    return string_in(response.data, "response_metadata", "next_cursor")
+    return string_at(response.data, "response_metadata", "next_cursor")
 
 
 async def collect(client: AsyncWebClient, method: str, key: str, **arguments: Any) -> list[Any]:
@@ -131,7 +132,7 @@ async def collect(client: AsyncWebClient, method: str, key: str, **arguments: An
 
 async def collect_records(client: AsyncWebClient, method: str, key: str, **arguments: Any) -> list[Record]:
     """The entries that have an id."""
-    return [entry for entry in await collect(client, method, key, **arguments) if string_in(entry, "id")]
+    return [entry for entry in await collect(client, method, key, **arguments) if string_at(entry, "id")]
 
 
 async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -> AsyncGenerator[HistoryPage]:
@@ -139,7 +140,7 @@ async def message_pages(client: AsyncWebClient, method: str, **arguments: Any) -
         # A list that is missing or cut short must not pass for one whose messages were deleted.
         if not isinstance(page.get("messages"), list) or (page.get("has_more") and not _next_cursor(page)):
             raise PlatformError(f"Slack's answer to {method} is incomplete", transient=True)
-        messages = [each for each in page["messages"] if is_ts(string_in(each, "ts"))]
+        messages = [each for each in page["messages"] if is_ts(string_at(each, "ts"))]
         yield HistoryPage(messages, bool(_next_cursor(page)), bool(page.get("is_limited")))
 
 

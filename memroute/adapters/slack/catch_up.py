@@ -12,10 +12,11 @@ from memroute import clock
 from memroute.adapters import history
 from memroute.adapters.slack.api import call, collect_records, fetch_thread, is_channel_lost, message_pages
 from memroute.adapters.slack.chats import SlackChats
-from memroute.adapters.slack.converter import Record, address, is_after, is_ts, string_in, time_of, ts_of
+from memroute.adapters.slack.converter import address, is_after, is_ts, time_of, ts_of
 from memroute.adapters.slack.workspace import is_shared
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.events import Delete, Edit, Event, Message, Reaction
+from memroute.json_fields import Record, string_at
 from memroute.settings import SlackWorkspaceSettings
 
 _STEP = 200  # messages outside threads that are compared at a time
@@ -163,9 +164,9 @@ class SlackFetcher(history.HistoryFetcher):
         records = []
         async for page in message_pages(self._client, "conversations.history", channel=channel, oldest=ts_of(oldest)):
             for record in page.messages:
-                if is_after(since, record["ts"]) or is_after(since, string_in(record, "edited", "ts")):
+                if is_after(since, record["ts"]) or is_after(since, string_at(record, "edited", "ts")):
                     records.append(record)
-                if is_after(since, string_in(record, "latest_reply")):
+                if is_after(since, string_at(record, "latest_reply")):
                     thread = await fetch_thread(self._client, channel, record["ts"], oldest=ts_of(since))
                     records += [reply for reply in thread if reply["ts"] != record["ts"]]
         await self._store(records, channel, is_dm=is_dm, was_outage=bool(cursor))

@@ -5,7 +5,6 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from slack_sdk.web.async_client import AsyncWebClient
 
@@ -13,23 +12,22 @@ from memroute import clock
 from memroute.adapters.slack.api import Identity, call, identify, is_channel_lost
 from memroute.adapters.slack.converter import (
     MessageEvent,
-    Record,
     address,
     is_ts,
     message_events,
     permalink,
     reaction_events,
     readable,
-    string_in,
     time_of,
 )
 from memroute.adapters.slack.manifest import CHANNEL_EVENTS, DELETION_EVENTS, NARROWING_EVENTS
 from memroute.adapters.slack.workspace import Workspace
 from memroute.bot import Heard, PlatformError, Responder
 from memroute.bot.pending_replies import PendingReply
-from memroute.bot.platform import RateLimit, split
+from memroute.bot.platform import RateLimit, Received, split
 from memroute.errors import InvalidInputError
-from memroute.events import Event, Message, Migrate
+from memroute.events import Message, Migrate
+from memroute.json_fields import Record, string_at
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +37,6 @@ _REFRESHING_NOTICES = ("channel_convert_to_public", "channel_name", "group_name"
 _MENTION = re.compile(r"<@(\w+)")
 _URL = re.compile(r"(https?://(?:[\w\-.~:/?#@!$&*+,;=%]|\([\w\-.,%]*\))+(?<![.,:;!?*]))", re.ASCII)
 _PERMALINK = re.compile(r"https://(?:[\w-]+\.)*slack(?:-gov)?\.com/(?:archives|files)/.*")
-
-
-class Converted(NamedTuple):
-    """The memroute events in one Slack event, and the message for the bot if it has one."""
-
-    events: list[Event]
-    heard: Heard | None = None  # not among the events
 
 
 class SlackChats:
@@ -80,7 +71,7 @@ class SlackChats:
         if self._workspace:
             await self._workspace.stop()
 
-    async def read(self, event: Record) -> Converted:
+    async def read(self, event: Record) -> Received:
         """Convert an event, after bringing the member lists that it affects up to date."""
         workspace, kind, channel = await self.workspace(), event.get("type"), channel_of(event)
         try:
@@ -89,20 +80,20 @@ class SlackChats:
             if not is_channel_lost(error):
                 raise
         if kind in ("reaction_added", "reaction_removed") and event.get("user") != workspace.me.user:
-            return Converted([*await self._relocated(reaction_events(event), string_in(event, "item", "channel"))])
+            return Received([*await self._relocated(reaction_events(event), string_at(event, "item", "channel"))])
         if kind not in ("message", "app_mention") or not channel:
-            return Converted([])
+            return Received([])
         return await self.read_message(event, channel, is_dm=event.get("channel_type") == "im")
 
     async def _update_readers(self, workspace: Workspace, event: Record, channel: str) -> None:
-        kind, subtype, ts = event.get("type"), event.get("subtype"), string_in(event, "event_ts")
+        kind, subtype, ts = event.get("type"), event.get("subtype"), string_at(event, "event_ts")
         at = time_of(ts) if is_ts(ts) else clock.to_datetime(clock.now())
-        if kind in ("team_join", "user_change") and string_in(event, "user", "id"):
+        if kind in ("team_join", "user_change") and string_at(event, "user", "id"):
             await workspace.note_user(event["user"])
         elif kind == "app_uninstalled" or (kind == "tokens_revoked" and _revokes(event, workspace.me.user)):
             await workspace.close_all()
         elif kind == "channel_id_changed":
-            if (old := string_in(event, "old_channel_id")) and (new := string_in(event, "new_channel_id")):
+            if (old := string_at(event, "old_channel_id")) and (new := string_at(event, "new_channel_id")):
                 await self._responder.hear([Migrate(channel=address(old), to=address(new), at=at)])
                 await workspace.close(new)
                 await workspace.refresh(new)
@@ -113,7 +104,7 @@ class SlackChats:
         elif kind in NARROWING_EVENTS or subtype == "channel_convert_to_private":
             await workspace.close(channel)  # first, since Slack's answer may be slow or never come
             await workspace.refresh(channel)
-        elif kind in ("member_joined_channel", "member_left_channel") and (user := string_in(event, "user")):
+        elif kind in ("member_joined_channel", "member_left_channel") and (user := string_at(event, "user")):
             await workspace.note_member(channel, user, "join" if "joined" in kind else "leave", at)
         elif (
             kind in (*CHANNEL_EVENTS, "member_joined_channel", "member_left_channel") or subtype in _REFRESHING_NOTICES
@@ -142,21 +133,21 @@ class SlackChats:
                 return [event.model_copy(update={"channel": former}) for event in events]
         return list(events)
 
-    async def read_message(self, record: Record, channel: str, *, is_dm: bool) -> Converted:
+    async def read_message(self, record: Record, channel: str, *, is_dm: bool) -> Received:
         """Convert a live or fetched message, after looking up its channel and the people whom it names."""
         workspace = await self.workspace()
         await workspace.prepare(channel, _people_in(record))
         events = await self.convert(record, channel)
         if not events or not isinstance(message := events[0], Message) or message.channel != address(channel):
-            return Converted([*events])
-        text, user = string_in(record, "text"), string_in(record, "user")
+            return Received([*events])
+        text, user = string_at(record, "text"), string_at(record, "user")
         bots = "|".join(re.escape(me.user) for me in self._own_bots)
         rest, mentions = re.subn(rf"<@(?:{bots})(?:\|[^<>]*)?>", "", text)
         if not (is_dm or mentions) or message.author != address(user) or user in workspace.directory.bots:
-            return Converted([*events])
+            return Received([*events])
         words = readable(rest, workspace.directory).strip(" ,:，：")
         heard = Heard(message, words, is_dm, record.get("thread_ts") or (None if is_dm else record["ts"]))
-        return Converted([] if self._responder.is_command(heard) else [*events[1:]], heard)
+        return Received([] if self._responder.is_command(heard) else [*events[1:]], heard)
 
     def split(self, text: str) -> list[str]:
         return split(text, _LONGEST_MESSAGE, lambda piece: len(_escaped(piece)))
@@ -192,7 +183,7 @@ class SlackChats:
 
 
 def channel_of(event: Record) -> str:
-    return string_in(event, "channel") or string_in(event, "channel", "id")
+    return string_at(event, "channel") or string_at(event, "channel", "id")
 
 
 def _revokes(event: Record, bot_user: str) -> bool:
@@ -201,8 +192,8 @@ def _revokes(event: Record, bot_user: str) -> bool:
 
 
 def _people_in(record: Record) -> list[str]:
-    author = string_in(record, "message", "user") or string_in(record, "user")
-    mentioned = _MENTION.findall(string_in(record, "message", "text") or string_in(record, "text"))
+    author = string_at(record, "message", "user") or string_at(record, "user")
+    mentioned = _MENTION.findall(string_at(record, "message", "text") or string_at(record, "text"))
     return list(dict.fromkeys(filter(None, [author, *mentioned])))[:_MOST_NAMES_LOOKED_UP]
 
 

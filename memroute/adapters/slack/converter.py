@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import emoji
 from pydantic import ValidationError
@@ -18,9 +18,9 @@ from pydantic import ValidationError
 from memroute.clock import SECOND, to_datetime
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import MAX_FILES, MAX_TEXT_CHARACTERS, Delete, Edit, File, Message, Part, PartKind, Reaction
+from memroute.json_fields import Record, list_at, objects_at, string_at
 from memroute.text.parts import Composer, clean_name, clean_text, clean_url
 
-Record = Mapping[str, Any]
 MessageEvent = Message | Edit | Delete | Reaction
 
 SLACKBOT = "USLACKBOT"
@@ -83,21 +83,6 @@ class _Span(NamedTuple):
     url: str | None = None
 
 
-def string_in(record: object, *path: str) -> str:
-    """The string at `path`, or an empty one if it is missing, null or of another type."""
-    for key in path:
-        record = record.get(key) if isinstance(record, Mapping) else None
-    return record if isinstance(record, str) else ""
-
-
-def _list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def _records(value: object) -> list[Record]:
-    return [entry for entry in _list(value) if isinstance(entry, Mapping)]
-
-
 def address(slack_id: str) -> str:
     return f"slack:{slack_id}"
 
@@ -123,7 +108,7 @@ def is_after(micros: int, ts: str) -> bool:
 
 
 def permalink(record: Record, channel_id: str, directory: WorkspaceNames) -> str | None:
-    ts, thread = record["ts"], string_in(record, "thread_ts")
+    ts, thread = record["ts"], string_at(record, "thread_ts")
     in_thread = f"?thread_ts={thread}&cid={channel_id}" if thread != ts and _TS.fullmatch(thread) else ""
     is_slacks_id = channel_id.isascii() and channel_id.isalnum()
     url = f"{directory.url.rstrip('/')}/archives/{channel_id}/p{ts.replace('.', '')}{in_thread}"
@@ -176,21 +161,21 @@ def readable(text: str, directory: WorkspaceNames) -> str:
 
 
 def _inline(element: Record, directory: WorkspaceNames) -> str:
-    text = string_in(element, "text") or string_in(element, "fallback")
+    text = string_at(element, "text") or string_at(element, "fallback")
     match element.get("type"):
         case "user":
-            return _reference("@" + string_in(element, "user_id"), directory)
+            return _reference("@" + string_at(element, "user_id"), directory)
         case "channel":
-            return _reference("#" + string_in(element, "channel_id"), directory)
+            return _reference("#" + string_at(element, "channel_id"), directory)
         case "usergroup":
-            return "@" + string_in(element, "usergroup_id")
+            return "@" + string_at(element, "usergroup_id")
         case "broadcast":
-            return "@" + string_in(element, "range")
+            return "@" + string_at(element, "range")
         case "emoji":
-            return f":{string_in(element, 'name')}:"
-        case "link" | "message_mention" if url := string_in(element, "url"):
+            return f":{string_at(element, 'name')}:"
+        case "link" | "message_mention" if url := string_at(element, "url"):
             return _link(url, text)
-    return text or string_in(element, "value")
+    return text or string_at(element, "value")
 
 
 def _mrkdwn_spans(text: str, directory: WorkspaceNames) -> list[_Span]:
@@ -203,21 +188,21 @@ def _mrkdwn_spans(text: str, directory: WorkspaceNames) -> list[_Span]:
 
 
 def _block_lines(block: Record, directory: WorkspaceNames, kind: PartKind | None = None) -> Iterator[list[_Span]]:
-    match block_type := string_in(block, "type"):
+    match block_type := string_at(block, "type"):
         case _ if block_type in _RICH_TEXT:
-            text = "".join(_inline(element, directory) for element in _records(block.get("elements")))
+            text = "".join(_inline(element, directory) for element in objects_at(block, "elements"))
             yield [_Span(text.removesuffix("\n"), _RICH_TEXT[block_type] or kind)]
         case "mrkdwn" | "markdown":
-            yield _mrkdwn_spans(string_in(block, "text"), directory)
+            yield _mrkdwn_spans(string_at(block, "text"), directory)
         case "plain_text" | "raw_text":
-            yield [_Span(readable(string_in(block, "text"), directory))]
+            yield [_Span(readable(string_at(block, "text"), directory))]
         case "actions" | "input":
             return
         case _:
-            cells = [cell for row in _list(block.get("rows")) for cell in _list(row)]
-            nested = [*_list(block.get("fields")), *_list(block.get("elements")), *cells]
+            cells = [cell for row in list_at(block, "rows") for cell in list_at(row)]
+            nested = [*list_at(block, "fields"), *list_at(block, "elements"), *cells]
             is_quoted_list = block_type == "rich_text_list" and block.get("border")
-            for child in _records([block.get("title"), block.get("text"), *nested]):
+            for child in objects_at([block.get("title"), block.get("text"), *nested]):
                 yield from _block_lines(child, directory, "quote" if is_quoted_list else kind)
 
 
@@ -239,7 +224,7 @@ def _body_lines(message: Record, directory: WorkspaceNames) -> list[list[_Span]]
     lines = [_mrkdwn_spans(text, directory)]
     rich_text: list[list[_Span]] = []
     others: list[list[_Span]] = []
-    for block in _records(message.get("blocks")):
+    for block in objects_at(message, "blocks"):
         (rich_text if block.get("type") == "rich_text" else others).extend(_block_lines(block, directory))
     # A person's rich text repeats `text`, which keeps the emphasis. An app's `text` may be only a summary.
     is_from_app = _is_from_app(message, directory)
@@ -264,31 +249,31 @@ def _is_restricted(attachment: Record, channel_id: str, directory: WorkspaceName
 
 def _source_url(attachment: Record) -> str:
     return next(
-        filter(None, (string_in(attachment, key) for key in ("from_url", "original_url", "app_unfurl_url"))), ""
+        filter(None, (string_at(attachment, key) for key in ("from_url", "original_url", "app_unfurl_url"))), ""
     )
 
 
 def _attachment_text(attachment: Record, directory: WorkspaceNames) -> str:
-    title, url = string_in(attachment, "title"), string_in(attachment, "title_link")
+    title, url = string_at(attachment, "title"), string_at(attachment, "title_link")
     title = _link(url, title) if title and url not in ("", _source_url(attachment)) else title
-    texts = [string_in(attachment, "pretext"), title, string_in(attachment, "text")]
-    for entry in _records(attachment.get("fields")):
+    texts = [string_at(attachment, "pretext"), title, string_at(attachment, "text")]
+    for entry in objects_at(attachment, "fields"):
         texts.append(": ".join(str(entry[key]) for key in ("title", "value") if entry.get(key) not in (None, "")))
-    blocks = _records(attachment.get("blocks"))
+    blocks = objects_at(attachment, "blocks")
     if not any(texts) and not blocks:
-        messages = _records([each.get("message") for each in _records(attachment.get("message_blocks"))])
-        blocks = [block for message in messages for block in _records(message.get("blocks"))]
+        messages = objects_at([each.get("message") for each in objects_at(attachment, "message_blocks")])
+        blocks = [block for message in messages for block in objects_at(message, "blocks")]
     lines = [readable(text, directory) for text in texts]
     lines += [_plain(line) for block in blocks for line in _block_lines(block, directory)]
     # The fallback of a shared message with no text is only its date and author.
-    fallback = "" if _is_shared_message(attachment) and attachment.get("files") else string_in(attachment, "fallback")
+    fallback = "" if _is_shared_message(attachment) and attachment.get("files") else string_at(attachment, "fallback")
     return "\n".join(filter(None, lines)) or readable(fallback, directory)
 
 
 def _attachment_span(attachment: Record, directory: WorkspaceNames, *, is_from_app: bool) -> _Span:
     text, url = _attachment_text(attachment, directory), _source_url(attachment)
-    name = string_in(attachment, "author_name") or string_in(attachment, "author_subname")
-    name = directory.people.get(string_in(attachment, "author_id"), name)
+    name = string_at(attachment, "author_name") or string_at(attachment, "author_subname")
+    name = directory.people.get(string_at(attachment, "author_id"), name)
     if _is_shared_message(attachment) or (name and not url):
         return _Span(text, "quote", name, url)
     return _Span(text) if is_from_app and not url else _Span(text, "preview", url=url)
@@ -297,24 +282,24 @@ def _attachment_span(attachment: Record, directory: WorkspaceNames, *, is_from_a
 def _files(records: list[Record], room: int) -> Iterator[File]:
     """The message's files. `room` is how many characters their texts may have together."""
     for record in records[:MAX_FILES]:
-        name = clean_name(string_in(record, "name")) or clean_name(string_in(record, "title"))
+        name = clean_name(string_at(record, "name")) or clean_name(string_at(record, "title"))
         if not name or record.get("mode") == "tombstone":
             continue
         paths = (("plain_text",), ("transcription", "preview", "content"), ("preview_plain_text",), ("preview",))
-        text = clean_text(next(filter(None, (string_in(record, *path) for path in paths)), ""))[: max(room, 0)]
+        text = clean_text(next(filter(None, (string_at(record, *path) for path in paths)), ""))[: max(room, 0)]
         room -= len(text)
         # An export's download links carry a token, and `permalink_public` is a secret in itself.
-        yield File(name=name, url=clean_url(string_in(record, "permalink").partition("?")[0]), text=text)
+        yield File(name=name, url=clean_url(string_at(record, "permalink").partition("?")[0]), text=text)
 
 
 def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> MessageBody:
     lines = _body_lines(message, directory)
-    files = _records(message.get("files") or [message.get("file")])
-    for attachment in _records(message.get("attachments")):
+    files = objects_at(message.get("files") or [message.get("file")])
+    for attachment in objects_at(message, "attachments"):
         if not _is_restricted(attachment, channel_id, directory):
             span = _attachment_span(attachment, directory, is_from_app=_is_from_app(message, directory))
             lines += [[span]] if span.kind or span.text != _plain(lines[0] if lines else []) else []
-            files += _records(attachment.get("files"))
+            files += objects_at(attachment, "files")
         elif not message.get("text"):
             lines.append([_Span(_source_url(attachment), "preview")])
     composer = Composer()
@@ -328,12 +313,12 @@ def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> M
 
 def _is_from_app(message: Record, directory: WorkspaceNames) -> bool:
     """Whether an app wrote the message. A `bot_id` is not enough: a person who posts through an app has one too."""
-    user = string_in(message, "user")
-    return bool(string_in(message, "bot_id")) and (user not in directory.people or user in directory.bots)
+    user = string_at(message, "user")
+    return bool(string_at(message, "bot_id")) and (user not in directory.people or user in directory.bots)
 
 
 def _author(message: Record, directory: WorkspaceNames) -> tuple[str, str | None]:
-    user = string_in(message, "user") or string_in(message, "comment", "user") or string_in(message, "file", "user")
+    user = string_at(message, "user") or string_at(message, "comment", "user") or string_at(message, "file", "user")
     if _is_from_app(message, directory):
         name = _display_name(message, message.get("bot_profile")) or directory.people.get(user)
         return address(message["bot_id"]), name
@@ -347,10 +332,10 @@ def _author(message: Record, directory: WorkspaceNames) -> tuple[str, str | None
 def _reactions(record: Record, channel: str) -> Iterator[Reaction]:
     """The reactions listed on a message. Slack gives no times, so they get the message's, and any later change wins."""
     ts, unnamed = record["ts"], Counter[str]()
-    for reaction in _records(record.get("reactions")):
-        if name := string_in(reaction, "name"):
+    for reaction in objects_at(record, "reactions"):
+        if name := string_at(reaction, "name"):
             symbol, count = emoji_of(name), reaction.get("count")
-            users = [user for user in _list(reaction.get("users")) if isinstance(user, str) and _ID.fullmatch(user)]
+            users = [user for user in list_at(reaction, "users") if isinstance(user, str) and _ID.fullmatch(user)]
             for user in users:
                 yield Reaction(channel=channel, id=ts, emoji=symbol, author=address(user), at=time_of(ts))
             unnamed[symbol] += count - len(users) if type(count) is int and count < 10**7 else 0
@@ -360,8 +345,8 @@ def _reactions(record: Record, channel: str) -> Iterator[Reaction]:
 
 def reaction_events(event: Record) -> list[Reaction]:
     """What `reaction_added` or `reaction_removed` amounts to: nothing unless it is about a message."""
-    channel_id, ts, user = string_in(event, "item", "channel"), string_in(event, "item", "ts"), string_in(event, "user")
-    name, at = string_in(event, "reaction"), string_in(event, "event_ts")
+    channel_id, ts, user = string_at(event, "item", "channel"), string_at(event, "item", "ts"), string_at(event, "user")
+    name, at = string_at(event, "reaction"), string_at(event, "event_ts")
     if not (name and _TS.fullmatch(ts) and _ID.fullmatch(channel_id) and _ID.fullmatch(user)):
         return []
     return [
@@ -378,7 +363,7 @@ def reaction_events(event: Record) -> list[Reaction]:
 
 def _changes(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
     # A live event wraps the message; an export's record is the message, and names the original.
-    message, previous = (_records([record.get(key)]) for key in ("message", "previous_message"))
+    message, previous = (objects_at([record.get(key)]) for key in ("message", "previous_message"))
     changed, channel = message[0] if message else record, address(channel_id)
     target = record.get("deleted_ts") or record.get("original_ts")
     target = target or (previous[0] if previous and not message else changed).get("ts", "")
@@ -395,7 +380,7 @@ def _changes(record: Record, channel_id: str, directory: WorkspaceNames) -> list
 
 
 def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
-    subtype = string_in(record, "subtype")
+    subtype = string_at(record, "subtype")
     if (record.get("type") or "message") not in ("message", "app_mention"):
         raise InvalidInputError("type: should be 'message'")
     if _NOTICE.fullmatch(subtype):
@@ -419,7 +404,7 @@ def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[
             thread=None if record.get("thread_ts") in (ts, "") else record.get("thread_ts"),
         )
     ]
-    if _TS.fullmatch(edited_ts := string_in(record, "edited", "ts")):
+    if _TS.fullmatch(edited_ts := string_at(record, "edited", "ts")):
         # Where the message is already stored it is a duplicate, and only the edit brings its text up to date.
         events.append(Edit(channel=channel, id=ts, text=text, parts=parts, files=files, at=time_of(edited_ts)))
     return [*events, *_reactions(record, channel)]

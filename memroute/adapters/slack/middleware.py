@@ -11,10 +11,11 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from memroute.adapters.slack.chats import SlackChats
-from memroute.adapters.slack.converter import Record, message_events, string_in
+from memroute.adapters.slack.converter import message_events
 from memroute.adapters.slack.workspaces import Workspaces
 from memroute.bot import Responder
 from memroute.events import Delete, Edit, Event, Message
+from memroute.json_fields import Record, string_at
 
 
 class BoltMemory(AsyncMiddleware):
@@ -77,7 +78,7 @@ class _OwnDeletions(AsyncMiddleware):
         self, *, req: AsyncBoltRequest, resp: BoltResponse, next: Callable[[], Awaitable[BoltResponse]]
     ) -> BoltResponse | None:
         event = req.body.get("event") or {}
-        if event.get("subtype") in ("message_deleted", "message_changed") and (channel := string_in(event, "channel")):
+        if event.get("subtype") in ("message_deleted", "message_changed") and (channel := string_at(event, "channel")):
             events = await self._chats.convert(event, channel)
             await self._responder.hear([each for each in events if isinstance(each, Delete)])
         return await next()
@@ -94,11 +95,11 @@ class _RecordingClient(AsyncWebClient):
     async def api_call(self, api_method: str, **arguments: Any) -> AsyncSlackResponse:
         response = await super().api_call(api_method, **arguments)
         asked = {key: value for kind in ("params", "data", "json") for key, value in _fields(arguments.get(kind))}
-        channel, ts = (string_in(response.data, key) or string_in(asked, key) for key in ("channel", "ts"))
+        channel, ts = (string_at(response.data, key) or string_at(asked, key) for key in ("channel", "ts"))
         if api_method in ("chat.startStream", "chat.appendStream", "chat.stopStream"):
-            stream = self._streams.setdefault(ts, {"text": "", "thread_ts": string_in(asked, "thread_ts")})
-            chunks = [each for each in asked.get("chunks") or () if string_in(each, "type") == "markdown_text"]
-            stream["text"] += string_in(asked, "markdown_text") + "".join(string_in(each, "text") for each in chunks)
+            stream = self._streams.setdefault(ts, {"text": "", "thread_ts": string_at(asked, "thread_ts")})
+            chunks = [each for each in asked.get("chunks") or () if string_at(each, "type") == "markdown_text"]
+            stream["text"] += string_at(asked, "markdown_text") + "".join(string_at(each, "text") for each in chunks)
         if api_method in ("chat.postMessage", "chat.update", "chat.stopStream"):
             # Slack's copy of the message is optional in its answer.
             sent = {**asked, **self._streams.pop(ts, {}), **dict(_fields(response.get("message"))), "ts": ts}

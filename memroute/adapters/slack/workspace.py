@@ -14,11 +14,12 @@ from slack_sdk.web.async_client import AsyncWebClient
 from memroute import clock
 from memroute.adapters.history import last_fetch_key
 from memroute.adapters.slack.api import Identity, call, collect, collect_records, is_channel_lost
-from memroute.adapters.slack.converter import Record, WorkspaceNames, address, string_in
+from memroute.adapters.slack.converter import WorkspaceNames, address
 from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.events import Channel, Membership, Team
+from memroute.json_fields import Record, string_at
 from memroute.text.parts import clean_name
 
 log = logging.getLogger(__name__)
@@ -254,7 +255,7 @@ class Workspace:
 
     async def _describe(self, channel: str) -> tuple[Record, list[str]]:
         info = (await call(self._client, "conversations.info", channel=channel))["channel"]
-        if isinstance(info, dict) and info.get("is_im") and (user := string_in(info, "user")):
+        if isinstance(info, dict) and info.get("is_im") and (user := string_at(info, "user")):
             return info, [user]
         if not isinstance(info, dict) or not (info.get("is_mpim") or isinstance(info.get("is_private"), bool)):
             raise PlatformError(f"Slack does not say who may read {channel}", code="not_understood")
@@ -270,7 +271,7 @@ class Workspace:
         return not self.me.is_org_wide or self.me.team in (info.get("shared_team_ids") or [info.get("context_team_id")])
 
     def _channel(self, channel: str, info: Record, members: list[str], room: Room, at: datetime) -> Channel:
-        name = clean_name(string_in(info, "name"))
+        name = clean_name(string_at(info, "name"))
         readers: Literal["members", "team", "open"] = "members"
         if info.get("is_im") or info.get("is_mpim"):
             name = room.name or "DM"

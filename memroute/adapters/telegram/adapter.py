@@ -15,8 +15,8 @@ from fastapi import HTTPException, Request, Response
 from memroute.adapters.base import Adapter, Finding, forever, read_delivery
 from memroute.adapters.telegram.api import UPDATES, GetRawMe, GetRawUpdates, GetRawWebhookInfo, call
 from memroute.adapters.telegram.chats import TelegramChats
-from memroute.adapters.telegram.converter import Record, object_at
 from memroute.bot import Responder
+from memroute.json_fields import Record, object_at
 from memroute.settings import TelegramSettings
 
 PATH = "/hooks/telegram"

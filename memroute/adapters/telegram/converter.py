@@ -10,11 +10,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from memroute.events import MAX_FILES, Edit, File, Message, PartKind, Reaction
+from memroute.json_fields import Record, number_at, object_at, objects_at, string_at
 from memroute.text.parts import Composer, clean_name
 
-Record = Mapping[str, Any]
-
-_CHANNEL_OFFSET = 10**12  # the Bot API's id of a supergroup or channel is minus this, minus the id in its links
+CHANNEL_OFFSET = 10**12  # the Bot API's id of a supergroup or channel is minus this, minus the id in its links
 _MEDIA = (
     *("photo", "live_photo", "animation", "video", "video_note", "voice", "voice_note", "audio", "document"),
     *("sticker", "story", "paid_media", "dice", "game", "invoice", "giveaway"),
@@ -44,26 +43,6 @@ class _Entity(NamedTuple):
     end: int
 
 
-def object_at(value: object, *path: str) -> Record:
-    """The object at this path; an empty one if there is none."""
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value if isinstance(value, Mapping) else {}
-
-
-def objects_at(record: Record, key: str) -> list[Record]:
-    listed = record.get(key)
-    return [each for each in listed if isinstance(each, Mapping)] if isinstance(listed, list) else []
-
-
-def string_at(record: Record, key: str) -> str:
-    return value if isinstance(value := record.get(key), str) else ""
-
-
-def number_at(record: Record, key: str) -> int | None:
-    return value if type(value := record.get(key)) is int else None
-
-
 def address(telegram_id: int | str) -> str:
     return f"telegram:{telegram_id}"
 
@@ -79,7 +58,7 @@ def message_id(chat: Record, number: int, bot: int) -> str:
     Outside supergroups and channels each account numbers messages for itself, so the bot's id is added; otherwise a new
     bot would reuse ids.
     """
-    is_shared = chat.get("type") in ("supergroup", "channel") or chat["id"] < -_CHANNEL_OFFSET
+    is_shared = chat.get("type") in ("supergroup", "channel") or chat["id"] < -CHANNEL_OFFSET
     return str(number) if is_shared else f"{bot}-{number}"
 
 
@@ -89,9 +68,9 @@ def number_of(id: str) -> int:
 
 def permalink(chat: int, number: int, username: str = "", topic: str | None = None) -> str | None:
     """A link to the message, or None: only supergroups and channels have links."""
-    if chat >= -_CHANNEL_OFFSET:
+    if chat >= -CHANNEL_OFFSET:
         return None
-    place = username if re.fullmatch(r"\w{1,64}", username, re.ASCII) else f"c/{-chat - _CHANNEL_OFFSET}"
+    place = username if re.fullmatch(r"\w{1,64}", username, re.ASCII) else f"c/{-chat - CHANNEL_OFFSET}"
     return f"https://t.me/{place}/{topic}/{number}" if topic else f"https://t.me/{place}/{number}"
 
 
@@ -156,7 +135,7 @@ def to_edit(record: Record, message: Message, update_id: int | None = None) -> E
 
 def to_reactions(change: Record, bot: int, update_id: int | None = None) -> list[Reaction]:
     """From a `message_reaction` update, which has one person's reactions before and after."""
-    author = number_at(object_at(change, "user"), "id") or number_at(object_at(change, "actor_chat"), "id")
+    author = number_at(change, "user", "id") or number_at(change, "actor_chat", "id")
     old, new = (set(map(_emoji, objects_at(change, key))) for key in ("old_reaction", "new_reaction"))
     return [
         _reaction(change, bot, update_id, emoji=emoji, author=address(author), removed=emoji in old)

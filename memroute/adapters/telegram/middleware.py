@@ -14,10 +14,11 @@ from pydantic import ValidationError
 
 from memroute.adapters.telegram import converter
 from memroute.adapters.telegram.api import UPDATES
-from memroute.adapters.telegram.chats import TelegramChats, Update
-from memroute.adapters.telegram.converter import Record, objects_at
+from memroute.adapters.telegram.chats import TelegramChats
 from memroute.bot import PlatformError, Responder
+from memroute.bot.platform import Received
 from memroute.errors import StorageError
+from memroute.json_fields import Record, objects_at
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class AiogramMemory:
             await self._resume()
         events, heard = update = await self._chats.read(record)
         is_command = bool(heard and self._commands and self._responder.is_command(heard, but="help"))
-        await self._chats.record(Update([*events, heard.message]) if heard and not is_command else update)
+        await self._chats.record(Received([*events, heard.message]) if heard and not is_command else update)
         return is_command
 
     async def _parse_singly(

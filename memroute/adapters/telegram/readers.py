@@ -33,12 +33,13 @@ from memroute.adapters.telegram.api import (
     MovedError,
     call,
 )
-from memroute.adapters.telegram.converter import Record, address, number_at, object_at, string_at
+from memroute.adapters.telegram.converter import address
 from memroute.audience.directory import Room
 from memroute.bot import PlatformError, Responder, adapter_state
 from memroute.bot.platform import describe
 from memroute.clock import to_datetime
 from memroute.events import Channel, Event, Membership, Message, Migrate
+from memroute.json_fields import Record, number_at, object_at, string_at
 from memroute.text.parts import clean_name
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
@@ -243,7 +244,7 @@ class GroupReaders:
             raise PlatformError(f"Telegram's description of {address(chat)} is not understood", code=NOT_UNDERSTOOD)
         before, newcomers = await self._newcomers(chat)
         count = self._counts[chat] = max(total - 1, before + len(newcomers))
-        admins = {id for each in cast(list[Record], listed or []) if (id := number_at(object_at(each, "user"), "id"))}
+        admins = {id for each in cast(list[Record], listed or []) if (id := number_at(each, "user", "id"))}
         is_public = info["type"] == "channel" or any(info.get(key) not in (None, "", []) for key in _PUBLIC_BY)
         return _Survey(
             title=clean_name(string_at(info, "title")) or None,
@@ -386,7 +387,7 @@ class Timers:
             return
         # The answer may come from a cache, and must not outrank a notice that is newer.
         since = clock.now() - CACHE_SECONDS * clock.SECOND if await self._changes(chat) else 0
-        await self.note_change(chat, number_at(object_at(info), "message_auto_delete_time") or 0, since)
+        await self.note_change(chat, number_at(info, "message_auto_delete_time") or 0, since)
         self._ask_at[chat] = time.monotonic() + _ASK_AGAIN_SECONDS
 
     async def _changes(self, chat: int) -> dict[int, int]:

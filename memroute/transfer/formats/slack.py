@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
 
-from memroute.adapters.slack.converter import WorkspaceNames, address, message_events, string_in, time_of
+from memroute.adapters.slack.converter import WorkspaceNames, address, message_events, time_of
 from memroute.clock import to_datetime
 from memroute.errors import InvalidInputError, describe_problems
 from memroute.events import Channel, Event, Message, Team, whole_number_as_text
+from memroute.json_fields import string_at
 from memroute.text.parts import clean_name
 from memroute.text.people import aliases_of
 from memroute.transfer.formats.base import Entry, ExportFile, Hints, Remarks, Skipped, normal_name
@@ -299,7 +300,7 @@ class SlackExport:
             if not events:
                 self.remarks.left_out["notice"] += 1
             # A bot's messages go by its bot id, but operators know it by its user id.
-            is_own = self._hints.is_bot(user := address(string_in(record, "user")))
+            is_own = self._hints.is_bot(user := address(string_at(record, "user")))
             for event in events:
                 if is_own and isinstance(event, Message):
                     self.remarks.bots.add(user)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import PurePosixPath
+from string import ascii_lowercase
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from memroute.adapters.telegram.converter import address, permalink
+from memroute.adapters.telegram.converter import CHANNEL_OFFSET, address, permalink
 from memroute.errors import InvalidInputError
 from memroute.events import Message, PartKind
 from memroute.text.parts import Composer
@@ -34,7 +35,6 @@ from memroute.transfer.formats.json_stream import Path
 from memroute.transfer.formats.records import Chat
 
 _LISTS = ("messages",)
-_CHANNEL_OFFSET = 10**12
 _REMEMBERED = 100_000  # how far back a reply finds its message
 _MEDIA = {"video_file": "video", "video_message": "video note", "voice_message": "voice", "audio_file": "audio"}
 _NOTICES = ("service", "unsupported")
@@ -219,10 +219,10 @@ class _Conversation:
 
 
 def _identity(peer: str) -> str:
-    """The Bot API's id for an export's."""
-    number = int(peer.lstrip("userchanlt"))
+    """The address of an export's "user7", "chat7" or "channel7", with the id that the Bot API gives it."""
+    number = int(peer.lstrip(ascii_lowercase))
     if peer.startswith("channel"):
-        return address(-(_CHANNEL_OFFSET + number))
+        return address(-(CHANNEL_OFFSET + number))
     return address(-number if peer.startswith("chat") else number)
 
 
@@ -294,7 +294,7 @@ class TelegramExport(FormatReader):
                 return
             chat = self._chat(head, surveys[path], owners.get(path[0]), has_left="left_chats" in path)
             shares_ids = head.type.endswith(("supergroup", "channel"))
-            number = -(_CHANNEL_OFFSET + head.id) if shares_ids and head.id and head.id > 0 else 0
+            number = -(CHANNEL_OFFSET + head.id) if shares_ids and head.id and head.id > 0 else 0
             conversations.append(_Conversation(chat, shares_ids, number))
             yield chat
 
