@@ -185,7 +185,7 @@ def read_answer(services: Services, request: CheckRequest) -> set[Check] | None:
 
 
 class ListKeeper(Protocol):
-    """The part of an adapter that knows who reads its platform's channels."""
+    """The part of an adapter that keeps the member lists of its platform's channels."""
 
     name: str  # what its addresses start with
 

@@ -184,9 +184,9 @@ async def forever() -> None:
     await asyncio.Event().wait()
 
 
-async def until_one_ends(*programs: Coroutine[Any, Any, None]) -> None:
-    """Run them side by side. When one returns or raises, cancel the others and do the same."""
-    tasks = [asyncio.create_task(program) for program in programs]
+async def until_one_ends(*coroutines: Coroutine[Any, Any, None]) -> None:
+    """Run the coroutines together. When one returns or raises, cancel the others, and return or raise likewise."""
+    tasks = [asyncio.create_task(each) for each in coroutines]
     try:
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()

@@ -14,7 +14,7 @@ from memroute.settings import LlmSettings, load_settings
 
 
 async def check_up(data: Path) -> list[Finding]:
-    memory = Memory(data)  # left closed: the platforms are only asked who the bot is
+    memory = Memory(data)  # never opened, since the adapters only ask their platforms about the set-up
     findings = await Adapters(memory).examine()
     if not findings:
         findings.append(
@@ -41,7 +41,7 @@ def _check_channels(data: Path) -> list[Finding]:
     with open_services(data, load_settings(data)) as services:
         adapter_state.apply_teams(services)
         isolated, team = adapter_state.isolated(services)
-    # A private chat that stands alone is as it should be. Only its owner should connect it.
+    # A private chat that draws on no other is normal, and only its owner should connect it.
     private = {room.key for room in isolated if room.readers == "members" and len(room.joined) == 1}
     findings = []
     if private:

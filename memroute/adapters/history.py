@@ -50,7 +50,7 @@ def has_messages_since(services: Services, channel: str, since: int) -> bool:
 def between(
     services: Services, channel: str, times: tuple[int, int], threads: tuple[str, str]
 ) -> list[ComparedMessage]:
-    """The messages outside threads in one half-open range, and the replies whose thread's id is in another."""
+    """The messages outside threads within `times`, and the replies whose thread's id is within `threads`."""
     with services.database.read() as connection:
         addresses = _addresses(services, connection, channel)
         return _with_reactions(connection, addresses, messages.ids_between(connection, addresses, times, threads))

@@ -20,7 +20,7 @@ from memroute.store.dialect import Lock
 
 log = logging.getLogger(__name__)
 
-_WATCH_SECONDS, _DOUBT_SECONDS = 1, 3
+_WATCH_SECONDS, _LOCK_CHECK_SECONDS = 1, 3
 _TASK = "adapters"
 
 
@@ -88,12 +88,12 @@ class Adapters:
                 await self._take(locks)
             elif not await _still_held(locks):
                 log.warning("the adapters' lock is lost")
-                await self._give_up(at_once=True)
-            # start one round after taking the locks, so that a node which lost them has time to notice
+                await self._release(at_once=True)
+            # Start one round after taking the locks, so that a node which lost them has time to notice.
             elif not self.is_on_duty:
                 self._start()
         if self._held:
-            await self._give_up(at_once=False)
+            await self._release(at_once=False)
 
     async def _take(self, locks: Sequence[Lock]) -> bool:
         faults = self.responder.memory.services.faults
@@ -110,7 +110,7 @@ class Adapters:
         for adapter in self.loaded:
             adapter.start()
 
-    async def _give_up(self, *, at_once: bool) -> None:
+    async def _release(self, *, at_once: bool) -> None:
         self.is_on_duty = False
         await asyncio.gather(*(adapter.stop(at_once=at_once) for adapter in self.loaded))
         await self.responder.stop(at_once=at_once)
@@ -141,7 +141,9 @@ def _all_or_none(locks: Sequence[Lock]) -> ExitStack | None:
 
 async def _still_held(locks: Sequence[Lock]) -> bool:
     try:
-        return await asyncio.wait_for(asyncio.to_thread(lambda: all(lock.is_held() for lock in locks)), _DOUBT_SECONDS)
+        return await asyncio.wait_for(
+            asyncio.to_thread(lambda: all(lock.is_held() for lock in locks)), _LOCK_CHECK_SECONDS
+        )
     except TimeoutError:
         return False
 

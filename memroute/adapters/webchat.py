@@ -53,9 +53,7 @@ class Visitor(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     sub: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), BeforeValidator(whole_number_as_text)]
-    name: Annotated[str | None, BeforeValidator(lambda name: clean_name(name) if isinstance(name, str) else None)] = (
-        None
-    )
+    name: Annotated[str | None, BeforeValidator(lambda it: clean_name(it) if isinstance(it, str) else None)] = None
     exp: float
     guest: Annotated[bool, BeforeValidator(bool)] = False
 
@@ -341,7 +339,7 @@ class WebChat(Adapter):
         tab.stored, tab.last_erasure = (tab.stored - replaced) | set(stored), last_erasure
 
     async def _clear_erased(self, tab: _Tab) -> None:
-        """Any erasure counts, since the answer to a command may quote another chat and leaves no record of that."""
+        """Send the history again after any erasure, since a command's answer may quote any chat and is not stored."""
         async with tab.sending:
             last_erasure, has_lost_any = await self.responder.call(_erasures, tab.channel, list(tab.stored))
             if has_lost_any or last_erasure != tab.last_erasure:

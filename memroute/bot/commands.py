@@ -67,12 +67,12 @@ class Redeemed(NamedTuple):
 class Sharing(NamedTuple):
     """The teams that a DM could be shared with, and those that can read it already."""
 
-    possible: list[str]  # teams
+    possible: list[str]
     shared_with: list[str]
     trusted_by: list[str]
 
 
-def digest_of_code(code: str) -> str:
+def hash_of_code(code: str) -> str:
     return hashlib.sha256("".join(filter(str.isalnum, code.upper())).encode()).hexdigest()
 
 
@@ -82,28 +82,28 @@ def issue_code(services: Services, identity: str) -> str:
     with services.write() as connection:
         if earlier := kv.get(connection, f"code of {identity}"):
             kv.remove(connection, f"link code {earlier}")
-        kv.put(connection, f"code of {identity}", digest_of_code(code), CODE_MINUTES * clock.MINUTE)
-        kv.put(connection, f"link code {digest_of_code(code)}", identity, CODE_MINUTES * clock.MINUTE)
+        kv.put(connection, f"code of {identity}", hash_of_code(code), CODE_MINUTES * clock.MINUTE)
+        kv.put(connection, f"link code {hash_of_code(code)}", identity, CODE_MINUTES * clock.MINUTE)
     return code
 
 
-def cancel_code(services: Services, digest: str) -> None:
+def cancel_code(services: Services, code_hash: str) -> None:
     with services.write() as connection:
-        kv.remove(connection, f"link code {digest}")
+        kv.remove(connection, f"link code {code_hash}")
 
 
-def redeem_code(services: Services, identity: str, digest: str) -> Redeemed:
+def redeem_code(services: Services, identity: str, code_hash: str) -> Redeemed:
     with services.write() as connection:
         attempts = int(kv.get(connection, f"link attempts {identity}") or 0)
         if attempts >= _ATTEMPTS:
             return Redeemed("too_many_attempts")
-        owner = kv.get(connection, f"link code {digest}")
+        owner = kv.get(connection, f"link code {code_hash}")
         if owner is None:
             kv.put(connection, f"link attempts {identity}", str(attempts + 1), _ATTEMPTS_LAPSE)
             return Redeemed("wrong_code")
         if owner == identity:
             return Redeemed("own_code")
-        kv.remove(connection, f"link code {digest}")
+        kv.remove(connection, f"link code {code_hash}")
         intake.take(connection, [Link(identities=(owner, identity))], identity)
     return Redeemed("linked", other_identities(services, identity))
 
@@ -138,7 +138,7 @@ def share(services: Services, channel: str, identity: str, team: str) -> bool:
 
 
 def unshare(services: Services, channel: str, identity: str) -> list[str]:
-    """Withdraws every share of the channel, and returns who had one."""
+    """Withdraw every share of the channel, and return who had one."""
     with services.write() as connection:
         with services.directory(connection) as directory:
             receivers = sorted(directory.rooms[channel].shared_with)
@@ -148,6 +148,7 @@ def unshare(services: Services, channel: str, identity: str) -> list[str]:
 
 
 def ask_to_forget(services: Services, channel: str, identity: str, subjects: list[str]) -> None:
+    """Note that the person has been asked to confirm the erasure of these identities."""
     with services.write() as connection:
         kv.put(connection, f"forget {identity}", "\n".join(subjects), CONFIRM_MINUTES * clock.MINUTE)
         kv.put(connection, f"awaits yes {channel}", identity, CONFIRM_MINUTES * clock.MINUTE)
@@ -172,7 +173,7 @@ def was_asked_to_forget(services: Services, identity: str, subjects: list[str]) 
         return kv.get(connection, f"forget {identity}") == "\n".join(subjects)
 
 
-def close_forgetting(services: Services, channel: str, identity: str) -> None:
+def end_forget_prompt(services: Services, channel: str, identity: str) -> None:
     with services.write() as connection:
         kv.remove(connection, f"awaits yes {channel}")
         kv.remove(connection, f"forget {identity}")
@@ -187,7 +188,7 @@ def _own_teams(directory: Directory, identity: str) -> list[str]:
 
 
 class Command(NamedTuple):
-    """A parsed command. The argument of `link` is the code's digest, so that the code itself is never stored."""
+    """A parsed command. The argument of `link` is the code's hash, so that the code itself is never stored."""
 
     name: str
     argument: str | None
@@ -208,7 +209,7 @@ def parse(words: str) -> Command | None:
     for name, pattern in _PATTERNS.items():
         if found := pattern.fullmatch(typed):
             argument = found.groupdict().get("argument")
-            return Command(name, digest_of_code(argument) if argument and name == "link" else argument)
+            return Command(name, hash_of_code(argument) if argument and name == "link" else argument)
     return None
 
 
@@ -218,6 +219,7 @@ def _as_typed(words: str) -> str:
 
 
 def run(services: Services, request: PendingReply) -> CommandReply:
+    """Carry out the request's command. Most work only in a DM."""
     if request.direct or request.command in _ANYWHERE:
         return _COMMANDS[str(request.command)](_Call(services, request))
     if request.command == "link" and request.argument:
@@ -247,7 +249,7 @@ class _Call(NamedTuple):
         return named
 
     def quote(self, heading: str, quotes: Sequence[Quote]) -> CommandReply:
-        """Empty if there is nothing to quote."""
+        """A heading with quotes under it. Empty if there is nothing to quote."""
         if not quotes:
             return CommandReply("")
         lines = [
@@ -323,7 +325,7 @@ def _forget(call: _Call) -> CommandReply:
         return call.say("only_held", held=plan.held) if plan.held else call.say("nothing_to_forget")
     if call.request.command == "forget_confirmed" and was_asked_to_forget(services, speaker, plan.subjects):
         receipt = erasure.erase(services, person=speaker, actor=speaker)
-        close_forgetting(services, call.request.channel, speaker)
+        end_forget_prompt(services, call.request.channel, speaker)
         if receipt.held:
             return call.say("forgotten_but_held", held=receipt.held, receipt=receipt.id)
         return call.say("forgotten", messages=receipt.messages, receipt=receipt.id)
@@ -333,7 +335,7 @@ def _forget(call: _Call) -> CommandReply:
 
 
 def _keep(call: _Call) -> CommandReply:
-    close_forgetting(call.services, call.request.channel, call.request.speaker)
+    end_forget_prompt(call.services, call.request.channel, call.request.speaker)
     return call.say("not_forgotten")
 
 

@@ -28,11 +28,11 @@ NO_SUBJECT, CORRECTION = "none", "correction"
 _PRECEDENCE = ("forget", "forget_part", "me", "resume", "question", "why", "help", *TELLING, *SMALL_TALK)
 _ORDINARY = ("question", "statement")
 _SURE = 0.45  # any other intent needs this probability
-_SURE_SMALL_TALK, _PLAIN = 0.65, 0.9
+_SURE_SMALL_TALK, _PLAIN = 0.65, 0.9  # for small talk that has a word of substance, and for a question in a clause
 _SHAPE_WEIGHT = 0.6
 _LONGEST_READ, _LONGEST_FILTERED = 400, 2000  # characters
 _MOST_SENTENCES = 12
-_COMMON, _RARE = 0.35, 0.45
+_COMMON, _RARE = 0.35, 0.45  # values of `lexicon.rarity`
 _OTHERS = (
     ("wife|husband|spouse|partner|girlfriend|boyfriend|gf|bf", "老婆|妻子|太太|媳妇|老公|丈夫|爱人|对象|[男女]朋?友"),
     ("mother|mom|mum", "妈|母亲"),
@@ -50,7 +50,7 @@ _OTHERS = (
     ("cat|kitten", "猫"),
     ("dog|puppy", "狗"),
 )
-_PETS = 2  # the last of those
+_PETS = 2  # the last entries of `_OTHERS`
 _OTHER = regex.compile("|".join(rf"(\b(?:{en})s?\b|{zh})" for en, zh in _OTHERS), regex.IGNORECASE | regex.ASCII)
 _CLAUSE_END = regex.compile(r"[,，;；、]|\s[-–—]\s|\s(?:and|but)\s|(?<=\p{Han})\s+(?=\p{Han})")
 ASKS = regex.compile(
@@ -113,6 +113,7 @@ def features_of(sentence: str) -> dict[str, float]:
 
 
 def _kind(token: Token) -> str:
+    """A grammar word itself, and a placeholder such as <number> for any other."""
     if token.text[0].isdigit():
         return "<number>"
     if not token.traits & Trait.SUBSTANCE.value:
@@ -138,7 +139,7 @@ def intent_of_sentence(sentence: str) -> Intent:
 
 
 def _ends_asking(sentence: str) -> bool:
-    """With a question mark, a set phrase, or a clause that is plainly a question: "the van is late, who do I call"."""
+    """Whether it has a question mark or a question's wording, or its last clause asks: "van is late, who to call"."""
     if _ENDS_ASKING.search(sentence[-20:]) or speech_acts.asks(sentence[:_LONGEST_READ]):
         return True
     clauses = clauses_of(sentence)
@@ -167,7 +168,7 @@ def telling_part(text: str) -> str:
 
 
 def _telling_clauses(sentence: str) -> str:
-    """People introduce themselves and ask in one breath: "I'm Tom, what can you do?"."""
+    """The sentence if it is a statement, or else its clauses about the writer: "I'm Tom" in "I'm Tom, any news?"."""
     if intent_of_sentence(sentence) in TELLING:
         return sentence
     told = (clause for clause in clauses_of(sentence)[:-1] if intent_of_sentence(clause) in TELLING)
@@ -175,7 +176,7 @@ def _telling_clauses(sentence: str) -> str:
 
 
 def subject_of(clause: str) -> str:
-    """Whether it is about its writer's name, job, home and so on, or corrects what they said before."""
+    """What it is about: its writer's name, job, home and so on, `CORRECTION` or `NO_SUBJECT`."""
     chances = subjects_of(clause)
     best = max(chances, key=chances.__getitem__)
     return best if chances[best] >= _SURE else NO_SUBJECT

@@ -75,7 +75,7 @@ class LlmAnswers:
         return answer
 
     async def _with_tools(self, channel: str, speaker: str, messages: list[Any], found: list[Context]) -> str | None:
-        """None if the model still wants to search when its rounds are used up."""
+        """Let the model search and answer. Returns None if it still wants to search after its last round."""
         for _ in range(_MOST_ROUNDS):
             turn = await self._llm.turn(messages, [_TOOL])
             if not turn.tool_calls:

@@ -191,7 +191,7 @@ def reply_with(quotes: Sequence[Quote], intent: Intent, request: PendingReply, z
 
 
 def quoted(quotes: Sequence[Quote], request: PendingReply, zone: ZoneInfo) -> str:
-    """A line for each, with who said it, where and when, and its link. The chat apps make a bare link clickable."""
+    """A line for each quote, with who said it, where and when, and its link. Chat apps make a bare link clickable."""
     lines, language = [], request.language
     for quote in quotes:
         notes = [_speaker(quote, request)]

@@ -1,7 +1,7 @@
 """Chooses the one to three quotes with which the bot answers when it has no LLM.
 
 The router ranks the messages. A prompt for an LLM can afford lines that may help, but a person reads every quote, so
-only the few that are likely to be the answer are kept.
+only the few that are likely to be the answer are kept. A note is a message that the speaker told the bot in this DM.
 """
 
 from collections.abc import Sequence
@@ -47,15 +47,15 @@ from memroute.text.tokens import UNSPACED, Token, Trait, split_sentences, tokeni
 MOST_QUOTES = 3
 _MOST_GUESSES = 2
 _BUDGET = 1500  # tokens; it sets how many candidates are ranked
-_LOOK_BACK, _FRESH = 100, 30  # messages of the channel
-_CONSIDERED = 8
-_LIKELY, _SURE = 0.09, 0.3  # the router's chance that a message is wanted
-_AS_GOOD, _GOES_ON = 0.7, 0.52  # shares of the best chance
-_NEAR_SUBJECT, _SAME_SUBJECT = 0.15, 0.35  # probabilities
-_NEED, _NEED_ABOUT_SELF = 0.85, 0.3  # that the question calls for the history, where no word matches
-_SURE_FIT = 1.5
-_SOME_WORDS, _MOST_WORDS = 0.3, 0.75  # shares of the question's words
-_CLOSE, _RELATED = 2.7, 1.5  # standard deviations above chance
+_LOOK_BACK, _FRESH = 100, 30  # the latest messages that are read, and those that are always ranked
+_CONSIDERED = 8  # of the best ranked messages
+_LIKELY, _SURE = 0.09, 0.3  # the router's probability from which a message is quoted, and quoted without a caveat
+_AS_GOOD, _GOES_ON = 0.7, 0.52  # see `_share_needed`
+_NEAR_SUBJECT, _SAME_SUBJECT = 0.15, 0.35  # the same two, for the probability that a note has the question's subject
+_NEED, _NEED_ABOUT_SELF = 0.85, 0.3  # where no word matches, how likely it must be that the question needs the history
+_SURE_FIT = 1.5  # see `_fit`
+_SOME_WORDS, _MOST_WORDS = 0.3, 0.75  # shares of the question's words that a note holds
+_CLOSE, _RELATED = 2.7, 1.5  # closeness in meaning, in standard deviations above chance
 _MENTION = regex.compile(r"@[^\n]{1,80}")
 
 
@@ -67,13 +67,13 @@ class Reading(NamedTuple):
 
 
 def mention_in(text: str, words: str) -> str:
-    """What an adapter took off one end of a message to leave `words`, if that is a mention."""
+    """The mention of the bot that an adapter removed from one end of `text` to leave `words`. Empty if none."""
     rest = text.strip().removeprefix(words).removesuffix(words).strip()
     return rest if words in text and _MENTION.fullmatch(rest) else ""
 
 
 def read_request(services: Services, request: PendingReply, text: str) -> Reading:
-    """Only the writer's own words can ask for something. What they forward or quote is just noted."""
+    """Work out what a message is for. Only the writer's own words count, and not what they forward or quote."""
     own = text
     with services.database.read() as connection:
         message = messages.by_id(connection, channels.key_of(connection, request.channel), [request.id]).get(request.id)
@@ -92,7 +92,7 @@ def quotes_for(services: Services, request: PendingReply, words: str, intent: In
         fresh = messages.latest(connection, channels.key_of(connection, request.channel), clock.END, _FRESH)
     services.embedding_worker.hurry([m.key for m in fresh if not m.assistant and m.id != request.id], words)
     with services.priorities.answering.occupied(), services.database.read() as connection:
-        answers = [_Search(services, connection, request, part).answer(part) for part in _parts(words)]
+        answers = [_Search(services, connection, request, part).answer(part) for part in _questions_in(words)]
         found = [quote for quotes in answers for quote in quotes[: MOST_QUOTES // len(answers)]]
         return list(dict.fromkeys(found))[:MOST_QUOTES]
 
@@ -104,7 +104,7 @@ def latest_statements(services: Services, request: PendingReply, most: int) -> l
         return search.quotes(search.own[:most], search.query(""))[:most]
 
 
-def _parts(words: str) -> list[str]:
+def _questions_in(words: str) -> list[str]:
     """The separate questions in a message, or the whole message if it asks one thing."""
     clauses = [clause for sentence in split_sentences(words)[-MOST_QUOTES:] for clause in clauses_of(sentence)]
     asking = [clause for clause in clauses if _is_whole_question(clause)]
@@ -112,7 +112,7 @@ def _parts(words: str) -> list[str]:
 
 
 def _is_whole_question(clause: str) -> bool:
-    """Unlike "and where?" or "who fixed it?", it can be looked up without the clause before it."""
+    """Whether it can be looked up without the clause before it, unlike "and where?" or "who fixed it?"."""
     traits = analyse(clause).traits
     return bool(intents.ASKS.search(clause) and traits & Trait.FIRST_PERSON) and intent_of(clause) == "question"
 
@@ -122,7 +122,7 @@ class _Match(NamedTuple):
 
     message: StoredMessage
     is_sure: bool = True
-    is_note: bool = False  # the speaker told it to the bot in this DM
+    is_note: bool = False
 
 
 class _Search:
@@ -165,7 +165,7 @@ class _Search:
             if earlier:
                 both = self._router.query(self._reader, self._now, following(question, earlier))
                 found = self._likeliest(self._rank(both, anchor), query, subject)
-        quotes = self.quotes(self._with_sequels([match.message for match in found]), query)
+        quotes = self.quotes(self._with_follow_ups([match.message for match in found]), query)
         return [quote._replace(is_sure=found[0].is_sure) for quote in quotes]
 
     def _follows_up(self, query: Query) -> bool:
@@ -174,7 +174,7 @@ class _Search:
         return question.may_follow_up and is_dependent and not (query.names or query.listed)
 
     def _about_speaker(self, subject: str, question: str) -> list[_Match]:
-        """Answers "What's my job?" with "I'm a nurse", though they share no word."""
+        """The speaker's statements on a subject: "I'm a nurse" for "What's my job?", though they share no word."""
         if subject == NO_SUBJECT or (subject != "pet" and others_in(question)):
             return []
         found = []
@@ -223,7 +223,7 @@ class _Search:
 
     @cached_property
     def _notes(self) -> list[StoredMessage]:
-        """The latest of those, oldest first."""
+        """The speaker's latest notes, oldest first."""
         return list(filter(self._is_note, reversed(self.own)))
 
     @cached_property
@@ -248,7 +248,10 @@ class _Search:
         }
 
     def _likeliest(self, ranking: Ranking | None, query: Query, subject: str) -> list[_Match]:
-        """`query` is the question alone. For a follow-up, the ranking also used the message before it."""
+        """The best ranked messages that are worth quoting.
+
+        `query` is the question alone. For a follow-up, the ranking also used the message before it.
+        """
         if ranking is None:
             return []
         chances, found = ranking.probabilities, list[tuple[float, _Match]]()
@@ -257,7 +260,7 @@ class _Search:
             if message.assistant or not telling_part(self._text(message)):
                 continue
             if not self._is_note(message):
-                # What follows somebody's question only explains it.
+                # If a message opens with a question, the rest only explains that question.
                 opens_asking = intents.intent_of_sentence(split_sentences(self._text(message))[0]) == "question"
                 if ranking.need * chance >= _LIKELY and not opens_asking:
                     found.append((chance, _Match(message, ranking.need * chance >= _SURE)))
@@ -266,7 +269,7 @@ class _Search:
                 if fit >= 1:
                     found.append((chance * fit / _SURE_FIT, _Match(message, fit >= _SURE_FIT, is_note=True)))
         found.sort(key=lambda row: -row[0])
-        best = [match for chance, match in found if chance >= found[0][0] * _needed(match, found[0][1])]
+        best = [match for chance, match in found if chance >= found[0][0] * _share_needed(match, found[0][1])]
         best = [match for match in best if match.is_sure or not (best[0].is_sure and match.is_note)][:MOST_QUOTES]
         best = best if best and best[0].is_sure else best[:_MOST_GUESSES]
         if all(match.is_note for match in best):  # of equal answers, the later one holds
@@ -274,9 +277,9 @@ class _Search:
         return best
 
     def _fit(self, message: StoredMessage, ranking: Ranking, query: Query) -> float:
-        """How well a note answers the question in itself. From 1 it is worth showing.
+        """How well a note answers the question. From 1 it is worth showing, and from `_SURE_FIT` without a caveat.
 
-        The router's probabilities compare candidates, so among a handful of notes the best of a bad lot looks likely.
+        The router's probabilities compare candidates, so the best of a few unrelated notes would look likely.
         """
         question = query.question
         words = [token for token in tokenize(question.text) if token.traits & Trait.SUBSTANCE.value]
@@ -300,8 +303,8 @@ class _Search:
                 return min(fit, _SURE_FIT - 0.1)
         return fit
 
-    def _with_sequels(self, found: Sequence[StoredMessage]) -> list[StoredMessage]:
-        """Put "no wait, it's Friday" before the note that it follows, and "she's 7" after hers."""
+    def _with_follow_ups(self, found: Sequence[StoredMessage]) -> list[StoredMessage]:
+        """Add what followed each note: a correction ("no wait, Friday") before it, and more ("she's 7") after it."""
         ordered: list[StoredMessage] = []
         for message in found:
             chain = [message]
@@ -345,7 +348,7 @@ def _is_of_another(clause: str, subject: str) -> bool:
 
 
 def _share_held(word: Token, message: StoredMessage, text: str, query: Query) -> float:
-    """Whether the message holds this word of the question. Part of a Chinese word counts in part."""
+    """1 if the message holds this word of the question, and 0 if not. Part of a Chinese word counts in part."""
     term = word.terms[0]
     if any(f" {form} " in message.terms for form in (term, *query.synonyms.get(term, ()))):
         return 1
@@ -356,12 +359,12 @@ def _share_held(word: Token, message: StoredMessage, text: str, query: Query) ->
 
 
 def _closeness(query: Query, message: StoredMessage, ranking: Ranking) -> float | None:
-    """In standard deviations above chance. None while there is no embedding model."""
+    """How close the message is in meaning, in standard deviations above chance. None without an embedding model."""
     vectors = ranking.found.vectors.get(message.key)
     return query.meaning.closeness({message.key: vectors}).get(message.key) if query.meaning and vectors else None
 
 
-def _needed(match: _Match, best: _Match) -> float:
-    """The share of the best match's chance that a further quote needs. How its conversation went on needs less."""
+def _share_needed(match: _Match, best: _Match) -> float:
+    """The share of the best match's probability that a further quote needs: less if it is later in the same topic."""
     goes_on = match.message.topic == best.message.topic and match.message.at > best.message.at
     return _GOES_ON if goes_on and not match.is_note else _AS_GOOD

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from memroute import clock
-from memroute.catchup.conversations import Passage, Transcript, telling_terms
+from memroute.catchup.conversations import Passage, Transcript, rare_terms
 from memroute.catchup.selection import MessageFilter, latest
 from memroute.store import messages
 from memroute.store.messages import StoredMessage, chronological
@@ -15,7 +15,7 @@ from memroute.text import speech_acts
 from memroute.text.dates import moved, plain_dates, whole
 from memroute.text.tokens import Trait, split_sentences, tokenize
 
-_SHORT = 60  # bytes; "on it" has no first person to show in a cold message's traits
+_SHORT = 60  # bytes; a compacted message this short is always read, since "on it" has none of a promise's traits
 _LATER_MESSAGES = 1000  # of one author
 _BARE = 3  # words of substance, below which a promise needs the request that it answers
 _END_OF = {
@@ -71,6 +71,7 @@ def _may_promise(message: StoredMessage) -> bool:
 
 
 def _due(sentence: str, said: datetime) -> datetime | None:
+    """The start of the last day of the deadline that a sentence names, if any."""
     now = said.replace(tzinfo=None)
     span = None
     for date in plain_dates(sentence, now):
@@ -83,6 +84,7 @@ def _due(sentence: str, said: datetime) -> datetime | None:
 
 
 def _request(transcript: Transcript, promise: StoredMessage) -> Passage | None:
+    """The message before a promise, if it says what is to be done."""
     reader = transcript.reader
     for before in reader.visible(messages.by_key(reader.connection, [promise.previous])):
         transcript.prepare([before])
@@ -99,7 +101,7 @@ def _report(
 ) -> Passage | None:
     """The author's first later "done" that names the task, or that says nothing else and is in its conversation."""
     made = promise.message
-    task = _task_terms(promise.text) | (telling_terms(request.message) if request else set())
+    task = _task_terms(promise.text) | (rare_terms(request.message) if request else set())
     for message in theirs:
         if chronological(message) <= chronological(made):
             continue
@@ -111,16 +113,16 @@ def _report(
         for sentence in split_sentences(transcript.prose(message)):
             if speech_acts.reports_done(sentence):
                 named = task & _task_terms(sentence)
-                is_bare = speech_acts.substance(sentence) <= 2 and not telling_terms(message) - task
+                is_bare = speech_acts.substance(sentence) <= 2 and not rare_terms(message) - task
                 if len(named) >= min(2, len(task) or 2) or (is_here and (named or is_bare)):
                     return Passage(message, sentence)
     return None
 
 
 def _task_terms(sentence: str) -> set[str]:
-    telling = Trait.SUBSTANCE.value
+    substance = Trait.SUBSTANCE.value
     return {
         token.terms[0]
         for token in tokenize(sentence)
-        if token.traits & (telling | Trait.TIME.value) == telling and len(token.terms[0]) > 1
+        if token.traits & (substance | Trait.TIME.value) == substance and len(token.terms[0]) > 1
     }

@@ -29,9 +29,9 @@ _CHARACTERS_READ = 2000  # of one message
 _MOST_READ, _FEWEST_READ = 80, 20  # messages of one long conversation
 _READ_AT_ONCE = 1000  # messages; where the conversations have more together, fewer are read of each
 _OPENING_MESSAGES = 4
-_TITLE_WORDS, _QUESTION_WORDS = 2, 2  # of substance
+_TITLE_WORDS, _QUESTION_WORDS, _LATER_QUESTION_WORDS = 2, 2, 3  # the least that each needs, by `speech_acts.substance`
 _FOLLOWING, _FOLLOWING_FOR = 60, DAY  # how far a channel is read for an answer that fell into another topic
-_NEXT_FEW, _NEXT_FOR = 3, 2 * HOUR
+_NEXT_FEW, _NEXT_FOR = 3, 2 * HOUR  # the messages right after a question, which may answer it without sharing a word
 _AT_ONCE, _BUSY = 15 * MINUTE, 15  # a channel is busy if so many messages follow at once
 _REPLY_WORDS = 5  # of substance
 _RARE = 0.55
@@ -54,8 +54,8 @@ class Transcript:
     def __init__(self, reader: ReadContext, cold: ColdStore, faults: dict[str, str]) -> None:
         """If the cold store fails, key points stand in for the texts, and the cause is put in `faults`."""
         self._faults = faults
-        self._stating: set[int] = set()
-        self._stand_ins: set[int] = set()
+        self._stating: set[int] = set()  # messages that state a fact
+        self._stand_ins: set[int] = set()  # messages whose key points are read in place of their text
         self._points: dict[int, list[Point]] = defaultdict(list)
         self.reader, self._texts = reader, Texts(reader.connection, cold, reader.visible)
         self._prose: dict[int, str] = {}
@@ -136,8 +136,8 @@ class Transcript:
         """Whether anybody marked it as dealt with."""
         return self.has_reaction(message, _CHECK_MARKS)
 
-    def know_channels(self, found: Iterable[StoredMessage]) -> None:
-        """Take every visible message of some channels from some time until now, so that `after` need not ask."""
+    def cache_timelines(self, found: Iterable[StoredMessage]) -> None:
+        """Cache all of some channels' visible messages from some time until now, so that `after` needs no query."""
         timelines = defaultdict(list)
         for message in sorted(found, key=chronological):
             timelines[message.channel].append(message)
@@ -171,7 +171,7 @@ def group_by_topic(found: Iterable[StoredMessage]) -> dict[int, list[StoredMessa
     return members
 
 
-def telling_terms(message: StoredMessage) -> set[str]:
+def rare_terms(message: StoredMessage) -> set[str]:
     """The terms that are rare enough to tie two messages to one subject."""
     return {term for term in message.terms.split() if len(term) > 1 and lexicon.rarity(term) >= _RARE}
 
@@ -231,7 +231,7 @@ class Conversation:
         if message.assistant or speech_acts.substance(self.body(message)) < 1:
             return None
         asked = next(filter(speech_acts.asks, self.sentences(message)), None)
-        if asked and speech_acts.substance(asked) > _QUESTION_WORDS + 1:
+        if asked and speech_acts.substance(asked) > _LATER_QUESTION_WORDS:
             return Passage(message, speech_acts.without_lead_in(asked))
         return (self._from_first_sentence(message, 1) or Passage(message, asked)) if asked else None
 
@@ -289,7 +289,7 @@ class Conversation:
 
     @cached_property
     def state(self) -> ConversationState | None:
-        """None where nothing was asked, or where it is not clear whether anyone answered."""
+        """Open, answered or resolved. None where nothing was asked, or it is not clear whether anyone answered."""
         if (request := self.request) is None:
             return None
         transcript = self.transcript
@@ -331,7 +331,7 @@ class Conversation:
         """Later questions by a newcomer, or on a new subject. One topic often holds several people's problems."""
         found, authors, terms = [], set[str](), set[str]()
         for message in self.read:
-            is_newcomer, subject = message.author not in authors, telling_terms(message)
+            is_newcomer, subject = message.author not in authors, rare_terms(message)
             is_marked = message.traits & Trait.QUESTION.value
             is_new = is_newcomer or (is_marked and len(subject - terms) >= 2 and len(subject & terms) < 2)
             is_later = self.title and chronological(message) > chronological(self._opening[-1])
@@ -339,7 +339,7 @@ class Conversation:
                 asked = self._question_in(message)
                 if asked is None and is_newcomer and speech_acts.reports_trouble(self.body(message)):
                     asked = self._from_first_sentence(message, 1)
-                if asked and self._stands_alone(asked, _QUESTION_WORDS + 1):
+                if asked and speech_acts.substance(asked.text) >= _LATER_QUESTION_WORDS:
                     found.append(asked)
             authors.add(message.author)
             terms |= subject
@@ -369,25 +369,23 @@ class Conversation:
         """A question that surely got no answer: the opening one, or one that the conversation ended on."""
         if self.state == "open":
             question = self.question
-            is_clear = question and self._stands_alone(question, _QUESTION_WORDS)
+            is_clear = question and speech_acts.substance(question.text) >= _QUESTION_WORDS
             return question if question and is_clear and not self._is_addressed(question.message) else None
         for message in reversed(self.read[1:]):
             if message.author != self.read[-1].author or message in self._opening:
                 break
             question = self._question_in(message)
             # In the middle of a conversation, most questions are only part of the back and forth.
-            if question and self._stands_alone(question, _QUESTION_WORDS + 1) and self._asks_the_room(message):
+            is_clear = question and speech_acts.substance(question.text) >= _LATER_QUESTION_WORDS
+            if is_clear and self._asks_the_room(message):
                 return question if self._is_unanswered(message) else None
         return None
-
-    def _stands_alone(self, question: Passage, least: int) -> bool:
-        return speech_acts.substance(question.text) >= least
 
     def _asks_the_room(self, message: StoredMessage) -> bool:
         return speech_acts.asks_anyone(self.body(message)) or self.transcript.prose(message).startswith("@")
 
     def _is_unanswered(self, asked: StoredMessage) -> bool:
-        """Topics are only a model's guess, so anything that might be a reply counts, in any topic."""
+        """Whether surely nobody answered. Topics are only a guess, so what might be a reply counts in any topic."""
         transcript = self.transcript
         if transcript.has_reaction(asked, _CHECK_MARKS + _VERDICTS):
             return False
@@ -405,21 +403,21 @@ class Conversation:
         )
 
     def _shows_an_answer(self, own: StoredMessage) -> bool:
-        """The asker thanks someone, or has solved it."""
+        """Whether the asker thanks someone, or has solved it."""
         text = self.transcript.prose(own)
         return speech_acts.thanks(text) or speech_acts.reports_solved(text)
 
     def _might_answer(self, asked: StoredMessage, others: Sequence[StoredMessage]) -> Iterator[bool]:
-        subject, transcript = telling_terms(asked), self.transcript
+        subject, transcript = rare_terms(asked), self.transcript
         is_busy = len(others) >= _BUSY and others[_BUSY - 1].at - asked.at < _AT_ONCE
         # In a busy channel, the next lines mostly go on with older conversations.
         near = [m for m in others[:_NEXT_FEW] if m.at - asked.at < _NEXT_FOR and (m.topic > asked.key or not is_busy)]
         elsewhere = messages.placed_by_platform(transcript.reader.connection, [message.key for message in near])
         for message in others:
-            shared, is_near = len(subject & telling_terms(message)), message in near and message.key not in elsewhere
+            shared, is_near = len(subject & rare_terms(message)), message in near and message.key not in elsewhere
             text = transcript.prose(message) if shared >= 2 or is_near else ""
             if text and not any(map(speech_acts.asks, split_sentences(text))):
-                # A reply leans on its question, and so says little by itself.
+                # A reply depends on its question, and so says little by itself.
                 most = _REPLY_WORDS if message.at - asked.at < _AT_ONCE else _REPLY_WORDS / 2
                 leans = speech_acts.substance(text) <= most or speech_acts.leans_on_question(text)
                 yield shared > 0 or (leans and not (is_busy and _ADDRESS.match(text)))

@@ -40,17 +40,15 @@ def find_experts(conversations: Iterable[Conversation], subject: Spellings, now:
                 continue  # they have the same problem
             is_chosen = conversation.answer is not None and conversation.answer.message == message
             has_helped = is_chosen and conversation.state == "resolved"
-            weight = (0.5 * is_asked + 0.5 * is_named + 0.5 * is_chosen + has_helped) * 0.5 ** (
-                max(0, now - message.at) / _HALF_LIFE
-            )
-            is_direct = message.previous == request.key
-            if (is_named or has_helped or (is_chosen and is_direct)) and (
-                message.author not in best or weight > best[message.author].weight
-            ):
+            freshness = 0.5 ** (max(0, now - message.at) / _HALF_LIFE)
+            weight = (0.5 * (is_asked + is_named + is_chosen) + has_helped) * freshness
+            counts = is_named or has_helped or (is_chosen and message.previous == request.key)
+            if counts and (message.author not in best or weight > best[message.author].weight):
                 passage = Passage(message, body.partition("\n")[0])
                 best[message.author] = ExpertAnswer(conversation, passage, has_helped, weight)
         for author, answer in best.items():
             by_author[author].append(answer)
+    # Someone who asks about the subject more often than they answer is no expert.
     experts = [answers for author, answers in by_author.items() if len(answers) >= askers[author]]
     ranked = [sorted(answers, key=lambda answer: -answer.weight) for answers in experts]
     return sorted(ranked, key=lambda answers: -sum(answer.weight for answer in answers))

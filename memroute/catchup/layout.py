@@ -75,7 +75,7 @@ class Entry:
     value: Result
     lines: list[ReportLine]
     place: str  # the channel, as it is shown
-    matters: bool = True
+    matters: bool = True  # if not, it only fills the room that the others leave
     summary: str | None = None  # by the LLM, in place of the lines after the first
     more: Callable[[], list[ReportLine]] = field(default=list)  # costly details, read only if there is room for them
 
@@ -108,7 +108,10 @@ class ReportLayout:
     links: bool
 
     def fit(self, heading: str, entries: Sequence[Entry], total: int, more: str, *, grouped: bool) -> FittedReport:
-        """`entries` are the best of `total`, best first. `more` is the wording that says how many were left out."""
+        """Write as much as the budget allows.
+
+        `entries` are the best of `total`, best first. `more` is the wording that says how many were left out.
+        """
         room = self.budget - self._count(f"{heading}\n{wording(more, self.language, count=total)}")
         needed = [entry for entry in entries if entry.matters]
         for length in _LENGTHS:

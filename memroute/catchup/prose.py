@@ -62,7 +62,7 @@ def summarise(llm: Llm, entries: Sequence[Entry]) -> dict[Entry, str]:
 
 
 def _is_faithful(text: str, cited: Sequence[SourceMessage]) -> bool:
-    """It adds few words and no address, and neither adds a negation nor drops that of the last message."""
+    """Whether it adds few words and no address, and neither adds a negation nor drops that of the last message."""
     sources = "\n".join(f"{each.speaker} {each.text}" for each in cited)
     terms, is_negated = distinctive_terms(text), bool(_NEGATION.search(text))
     return (

@@ -30,7 +30,7 @@ from memroute.text.tokens import Trait
 
 MOST_MESSAGES = 20_000  # read for one report; of a longer period, it covers the end and says so
 _USUAL_PERIOD, _LONG_PERIOD = 7 * DAY, 30 * DAY
-_SITTING = 30 * MINUTE  # what the speaker said this recently belongs to their return, not to the time before they left
+_JUST_NOW = 30 * MINUTE  # what the speaker said this recently does not count as the time when they last spoke
 _TOKENS_PER_ENTRY = 18  # about the least that one takes
 _FEWEST_READ, _MOST_READ = 30, 1000  # conversations
 _READ_FOR_EXPERTS = 150
@@ -65,14 +65,14 @@ class Reporter:
     transcript: Transcript
     language: Language
     zone: ZoneInfo
-    _bearers: dict[str, frozenset[str]] = field(default_factory=dict)
+    _person_by_name: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._reader = self.transcript.reader
         self._say = partial(wording, language=self.language)
 
     def catch_up(self, wanted: MessageFilter, budget: int) -> ReportDraft:
-        """Without a start, it begins when the speaker last spoke; for a person or a subject, a month ago."""
+        """Draft a catch-up. By default it starts when the speaker last spoke; for a person or subject, a month ago."""
         is_broad = not (wanted.authors or wanted.subject)
         wanted = self._outside_own_chat(wanted)
         if wanted.since == BEGINNING and is_broad and wanted.until == END:
@@ -86,7 +86,7 @@ class Reporter:
         own_names = self._own_names()
         terms = {f" {term} " for name in own_names for part in name.split() if (term := name_search_term(part.lower()))}
         # Texts are read only for the likeliest conversations, since the rest may lie in the cold store.
-        likeliest = sorted(topics, key=lambda topic: -self._promise_of(topics[topic], terms))
+        likeliest = sorted(topics, key=lambda topic: -self._likely_importance(topics[topic], terms))
         likeliest = likeliest[: min(max(budget // _TOKENS_PER_ENTRY, _FEWEST_READ), _MOST_READ)]
         read = self.transcript.read(likeliest)
         scored = [self._news(each, topics[each.messages[0].topic], wanted, own_names) for each in read]
@@ -98,21 +98,20 @@ class Reporter:
     def conversations(
         self, wanted: MessageFilter, state: models.ConversationState | None, limit: int
     ) -> list[tuple[StoredMessage, models.ConversationRecord]]:
-        """The most recently active first, each with its opening message."""
+        """The conversations, the most recently active first, each with its opening message."""
         found = (each for each in self._latest_conversations(wanted, limit) if state in (None, each.state))
         return [(each.messages[0], self._conversation(each)) for each in islice(found, limit)]
 
     def open_questions(self, wanted: MessageFilter, limit: int) -> ReportDraft:
-        """Newest first."""
+        """Draft the list of unanswered questions, newest first."""
         wanted, found = self._period(self._outside_own_chat(wanted), _USUAL_PERIOD)
         keys, asked = {message.key for message in found}, []
-        # A conversation that ends with a reply to a question needs no reading.
         topics = [topic for topic, said in group_by_topic(found).items() if _may_end_open(said)]
         for batch in in_batches(topics[::-1][:_MOST_READ], 100):
             read = self.transcript.read(batch)
             asked += [(q, each) for each in read if (q := each.open_question) and q.message.key in keys]
         asked.sort(key=lambda pair: pair[0].message.at)
-        # Of a question that someone kept repeating, only the last.
+        # If someone kept repeating a question, keep only the last time.
         asked = list({(q.message.author, q.message.terms): (q, each) for q, each in asked}.values())
         asked.sort(key=lambda pair: -pair[0].message.at)
         entries = [
@@ -123,7 +122,7 @@ class Reporter:
         return ReportDraft("open_questions", entries, len(asked), wanted.since, wanted.until, counted)
 
     def commitments(self, wanted: MessageFilter, limit: int) -> ReportDraft:
-        """Those not reported done come first, and then the newest."""
+        """Draft the list of promises: those not reported done first, and then the newest."""
         wanted, found = self._period(wanted, _LONG_PERIOD)
         promises = sorted(find_promises(self.transcript, found, self.zone), key=lambda promise: promise.is_done)
         counted = _one_per_channel([promise.passage.message for promise in promises])
@@ -131,7 +130,7 @@ class Reporter:
         return ReportDraft("commitments", entries, len(promises), wanted.since, wanted.until, counted)
 
     def experts(self, wanted: MessageFilter, limit: int, least_answers: int = 1) -> ReportDraft:
-        """The best first."""
+        """Draft the list of those who have answered questions on the subject, the best first."""
         conversations = islice(self._latest_conversations(wanted, _READ_FOR_EXPERTS), _READ_FOR_EXPERTS)
         found = find_experts(conversations, wanted.subject or (), self._reader.at)
         found = [answers for answers in found if len(answers) >= least_answers][:limit]
@@ -146,7 +145,7 @@ class Reporter:
             yield from self.transcript.read(some)
 
     def _outside_own_chat(self, wanted: MessageFilter) -> MessageFilter:
-        """What someone said to the bot in private is no news to them."""
+        """The filter without the speaker's own DM, since what they told the bot is no news to them."""
         reader = self._reader
         if wanted.channels is not None or reader.channel is None:
             return wanted
@@ -157,28 +156,28 @@ class Reporter:
 
     def _last_spoke(self, wanted: MessageFilter) -> int:
         reader = self._reader
-        earlier = MessageFilter(wanted.channels, reader.speaker, reader.at - _LONG_PERIOD, reader.at - _SITTING)
+        earlier = MessageFilter(wanted.channels, reader.speaker, reader.at - _LONG_PERIOD, reader.at - _JUST_NOW)
         for message in select(reader, earlier) if reader.speaker else ():
             if not is_request(self.transcript.prose(message)):
                 return message.at + 1
         return BEGINNING
 
     def _period(self, wanted: MessageFilter, usual: int) -> tuple[MessageFilter, list[StoredMessage]]:
-        """The selection with the start that is really covered, and its messages, newest first."""
+        """The filter with the start that the report really covers, and its messages, newest first."""
         if wanted.since == BEGINNING:
             wanted = replace(wanted, since=min(wanted.until, self._reader.at, self._reader.scope.until) - usual)
         found = latest(self._reader, wanted, MOST_MESSAGES)
         if len(found) == MOST_MESSAGES:
             wanted = replace(wanted, since=found[-1].at)
         if not (wanted.authors or wanted.subject) and wanted.until > self._reader.at:
-            self.transcript.know_channels(found)
+            self.transcript.cache_timelines(found)
         return wanted, found
 
     def _own_names(self) -> set[str]:
         reader = self._reader
         return {name.label for name in visible_names(reader, names.usages_of(reader.connection, reader.speaker))}
 
-    def _promise_of(self, said: Sequence[StoredMessage], own_terms: set[str]) -> float:
+    def _likely_importance(self, said: Sequence[StoredMessage], own_terms: set[str]) -> float:
         """How likely a conversation is to matter, judged without its text."""
         terms = "".join([message.terms for message in said])
         return (
@@ -331,12 +330,12 @@ class Reporter:
         )
 
     def _speaker(self, message: StoredMessage) -> str:
-        """A display name is anybody's to take, so a second person who bears one is told apart."""
+        """The author's name. Anybody can take a display name, so a second person with it gets their identity too."""
         name, identity = plain_name(message.name), plain_name(message.author)
         if message.assistant:
             return f"{name} (bot)".strip()
-        bearer = self._bearers.setdefault(name.casefold(), self._reader.checker.person(message.author))
-        return (name if message.author in bearer else f"{name} ({identity})") if name else identity
+        person = self._person_by_name.setdefault(name.casefold(), self._reader.checker.person(message.author))
+        return (name if message.author in person else f"{name} ({identity})") if name else identity
 
     def _place(self, message: StoredMessage) -> str:
         room = self._reader.checker.room(message.channel)
@@ -345,6 +344,7 @@ class Reporter:
 
 
 def _may_end_open(said: Sequence[StoredMessage]) -> bool:
+    """Whether a topic could hold an unanswered question, judged without its text."""
     return (
         len({message.author for message in said}) < 3 or bool(said[-1].traits & Trait.QUESTION.value) or len(said) < 5
     )

@@ -145,7 +145,7 @@ def is_request(text: str) -> bool:
 
 
 def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
-    """None for any other message."""
+    """The report that a message asks for, or None if it asks for none."""
     if len(text) > _LONGEST:
         return None
     text = " ".join(languages.simplify(normalise(text)).split())

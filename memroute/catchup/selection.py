@@ -112,5 +112,5 @@ def people_called(reader: ReadContext, name: str) -> frozenset[str]:
     known = visible_names(reader, names.usages_called(reader.connection, [alias_of(name)]))
     people = [each for each in known if each.kind == "person"]
     in_full = [each for each in people if alias_of(each.label) == alias_of(name)]
-    bearers = {reader.checker.person(each.target) for each in in_full or people}
-    return bearers.pop() if len(bearers) == 1 else frozenset()
+    found = {reader.checker.person(each.target) for each in in_full or people}
+    return found.pop() if len(found) == 1 else frozenset()

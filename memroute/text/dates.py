@@ -36,7 +36,7 @@ class DateSpan(NamedTuple):
 _Reader = Callable[[dict[str, str], datetime], list[DateSpan]]
 
 
-def shift(moment: datetime, unit: str, count: int) -> datetime:
+def _shift(moment: datetime, unit: str, count: int) -> datetime:
     if unit not in _MONTHS_IN:
         return moment + timedelta(**{f"{unit}s": count})
     year, month = divmod(moment.year * 12 + moment.month - 1 + count * _MONTHS_IN[unit], 12)
@@ -44,10 +44,12 @@ def shift(moment: datetime, unit: str, count: int) -> datetime:
 
 
 def moved(span: DateSpan, cycles: int) -> DateSpan:
-    return DateSpan(shift(span.start, span.cycle, cycles), shift(span.end, span.cycle, cycles), span.cycle)
+    """The same span so many cycles later: next Friday for this Friday."""
+    return DateSpan(_shift(span.start, span.cycle, cycles), _shift(span.end, span.cycle, cycles), span.cycle)
 
 
-def begun(span: DateSpan, now: datetime) -> DateSpan:
+def _begun(span: DateSpan, now: datetime) -> DateSpan:
+    """The span, or its last occurrence if it recurs and has not begun yet."""
     return moved(span, -1) if span.cycle and span.start > now else span
 
 
@@ -58,7 +60,7 @@ def whole(unit: str, moment: datetime, offset: int = 0) -> DateSpan:
         start -= timedelta(start.weekday())
     elif unit in _MONTHS_IN:
         start = start.replace(month=start.month - (start.month - 1) % _MONTHS_IN[unit], day=1)
-    return DateSpan(shift(start, unit, offset), shift(start, unit, offset + 1))
+    return DateSpan(_shift(start, unit, offset), _shift(start, unit, offset + 1))
 
 
 class DateMatch(NamedTuple):
@@ -70,22 +72,23 @@ class DateMatch(NamedTuple):
     weak: bool  # a date only after a word such as "in": April is also a name, and 2022 a number
 
 
-def word_values(rows: str, first: int = 0) -> dict[str, int]:
+def _word_values(rows: str, first: int = 0) -> dict[str, int]:
+    """Number the words in order. Those joined by a slash get the same number."""
     return {word: value for value, row in enumerate(rows.split(), first) for word in row.split("/")}
 
 
-def compile_rule(pattern: str) -> re.Pattern[str]:
+def _compile_rule(pattern: str) -> re.Pattern[str]:
     # ASCII, so that \b holds between a Chinese character and a Latin one. Every repeat is bounded, for linear time.
     return re.compile(pattern.replace(" ", r"(?:\s{1,3})").replace("~", r"\s{0,3}"), re.IGNORECASE | re.ASCII)
 
 
-_WEEKDAYS = word_values("mon/一/1 tue/二/2 wed/三/3 thu/四/4 fri/五/5 sat/六/6 sun/日/天/7")
-_SEASONS = word_values("spring/春 summer/夏 autumn/fall/秋 winter/冬", 1)
-_NUMBERS = word_values(
+_WEEKDAYS = _word_values("mon/一/1 tue/二/2 wed/三/3 thu/四/4 fri/五/5 sat/六/6 sun/日/天/7")
+_SEASONS = _word_values("spring/春 summer/夏 autumn/fall/秋 winter/冬", 1)
+_NUMBERS = _word_values(
     "a/an/one/first two/second three/third four/fourth five six seven eight nine ten eleven twelve", 1
 )
 _VAGUE = {"couple": (2, 3), "few": (2, 5), "several": (3, 7), "几": (2, 5), "两三": (2, 3)}
-_OFFSETS = word_values(
+_OFFSETS = _word_values(
     "大前/上上上 前/上上 last/previous/yesterday/昨/去/上 this/today/tonight/今/本/这 next/tomorrow/明/下 后/下下", -3
 )
 _UNITS = {"分钟": "minute", "小时": "hour", "天": "day", "日": "day", "月": "month", "季度": "quarter", "年": "year"}
@@ -116,7 +119,7 @@ def _calendar(found: dict[str, str], now: datetime) -> list[DateSpan]:
         start = now.min.replace(year, month, read_number(found.get("day", "1")))
         if "day" in found:
             return DateSpan(start, start.replace(day=read_number(found.get("last_day", found["day"]))) + timedelta(1))
-        return DateSpan(start, shift(start, "month", months))
+        return DateSpan(start, _shift(start, "month", months))
 
     if "year" in found:
         year = read_number(found["year"])
@@ -159,17 +162,17 @@ def _last_night(_: dict[str, str], now: datetime) -> list[DateSpan]:
     return [DateSpan(midnight - timedelta(hours=6), midnight + timedelta(hours=6))]
 
 
-def read_weekday(found: dict[str, str], now: datetime) -> list[DateSpan]:
+def _read_weekday(found: dict[str, str], now: datetime) -> list[DateSpan]:
     """A day of the week or, where none is named, the weekend."""
     first, days = (_WEEKDAYS[found["weekday"][:3]], 1) if "weekday" in found else (5, 2)
     start = whole("week", now, _OFFSETS[found.get("offset", "this")]).start + timedelta(first)
     span = DateSpan(start, start + timedelta(days), "week")
     if "offset" in found:
         return [span._replace(cycle="")]
-    return [moved(span, -1) if "past" in found and span.end > now else begun(span, now)]
+    return [moved(span, -1) if "past" in found and span.end > now else _begun(span, now)]
 
 
-def read_amount(found: dict[str, str]) -> tuple[str, int, int]:
+def _read_amount(found: dict[str, str]) -> tuple[str, int, int]:
     """The unit, and the least and most of it that are meant."""
     unit, count = _UNITS.get(found["unit"], found["unit"]), found.get("count", "1")
     if count in ("半", "half"):
@@ -178,8 +181,8 @@ def read_amount(found: dict[str, str]) -> tuple[str, int, int]:
 
 
 def _ago(found: dict[str, str], now: datetime) -> list[DateSpan]:
-    unit, least, most = read_amount(found)
-    first, last = shift(now, unit, -most), shift(now, unit, -least)
+    unit, least, most = _read_amount(found)
+    first, last = _shift(now, unit, -most), _shift(now, unit, -least)
     if unit in ("minute", "hour"):
         return [DateSpan(first - timedelta(minutes=30), last + timedelta(minutes=30))]
     if unit in ("week", "month"):
@@ -190,8 +193,8 @@ def _ago(found: dict[str, str], now: datetime) -> list[DateSpan]:
 
 
 def _past(found: dict[str, str], now: datetime) -> list[DateSpan]:
-    unit, _, most = read_amount(found)
-    start = shift(now, unit, -most)
+    unit, _, most = _read_amount(found)
+    start = _shift(now, unit, -most)
     return [DateSpan(start if unit in ("minute", "hour") else whole("day", start).start, whole("day", now).end)]
 
 
@@ -212,11 +215,11 @@ _OF_YEAR = f"(?:{_IN_YEAR})?"
 _NO_ANCHOR = r"(?! (?:of|before|after)\b)"
 _TH = "(?:st|nd|rd|th)?"
 _DAYS = rf"(?P<day>\d\d?){_TH}(?:(?:~-~| (?:to|and|through) )(?P<last_day>\d\d?){_TH})?"
-WEEKDAY = rf"(?P<weekday>{'|'.join(WEEKDAYS)})\b"
+_WEEKDAY = rf"(?P<weekday>{'|'.join(WEEKDAYS)})\b"
 _ON = rf"(?:(?:{'|'.join(WEEKDAYS)}),? (?:the )?)?"
 _SEASON = r"(?P<season>spring|summer|autumn|fall|winter)\b(?! (?:boot|back)\b)"
-COUNT = rf"(?:a )?(?P<count>\d{{1,3}}|{'|'.join(_NUMBERS)}|couple|few|several|half)(?: of| an?)?"
-UNIT = r"(?P<unit>minute|hour|day|week|month|quarter|year)s?\b"
+_COUNT = rf"(?:a )?(?P<count>\d{{1,3}}|{'|'.join(_NUMBERS)}|couple|few|several|half)(?: of| an?)?"
+_UNIT = r"(?P<unit>minute|hour|day|week|month|quarter|year)s?\b"
 _LONG_UNIT = r"(?P<unit>week|month|quarter|year)\b"
 _ZH = rf"(?:\d{{1,2}}|[{CHINESE_ONE_TO_TEN}]{{1,3}})"
 _ZH_START = rf"(?<![\d.{CHINESE_ONE_TO_TEN}第])"
@@ -256,17 +259,17 @@ _ENGLISH: list[tuple[str, _Reader, bool]] = [
     (rf"\b(?P<offset>last|previous|this|next) {_LONG_UNIT}(?! of\b|(?<=week) in {_MONTH})", _relative, False),
     (rf"(?<=of\sthe\s){_LONG_UNIT}{_NO_ANCHOR}", _relative, True),
     (
-        rf"\b(?:(?P<past>last|this past) |(?P<offset>this|next) )?{WEEKDAY}"
+        rf"\b(?:(?P<past>last|this past) |(?P<offset>this|next) )?{_WEEKDAY}"
         rf"(?! (?:before|after) (?:the )?(?:\d|{_MONTH}))",
-        read_weekday,
+        _read_weekday,
         False,
     ),
-    (rf"\b{WEEKDAY},? (?:of )?(?P<offset>last|this|next) week\b", read_weekday, False),
-    (rf"\b(?P<offset>last|this|next) week,? (?:on )?{WEEKDAY}", read_weekday, False),
-    (rf"\b(?:(?P<past>last|past)|(?P<offset>this|next)|the) weekend\b{_NO_ANCHOR}", read_weekday, False),
-    (rf"{_START}{COUNT} {UNIT} (?:ago|back)\b", _ago, False),
-    (rf"\b(?:past|last|previous) {COUNT} {UNIT}{_NO_ANCHOR}", _past, False),
-    (rf"\b(?:past|the last) {UNIT}(?<!minute){_NO_ANCHOR}", _past, False),
+    (rf"\b{_WEEKDAY},? (?:of )?(?P<offset>last|this|next) week\b", _read_weekday, False),
+    (rf"\b(?P<offset>last|this|next) week,? (?:on )?{_WEEKDAY}", _read_weekday, False),
+    (rf"\b(?:(?P<past>last|past)|(?P<offset>this|next)|the) weekend\b{_NO_ANCHOR}", _read_weekday, False),
+    (rf"{_START}{_COUNT} {_UNIT} (?:ago|back)\b", _ago, False),
+    (rf"\b(?:past|last|previous) {_COUNT} {_UNIT}{_NO_ANCHOR}", _past, False),
+    (rf"\b(?:past|the last) {_UNIT}(?<!minute){_NO_ANCHOR}", _past, False),
 ]
 _CHINESE: list[tuple[str, _Reader, bool]] = [
     (rf"{_ZH_START}(?:{_ZH_YEAR})?(?P<month>{_ZH})~月份?(?:{_ZH_DAY})?", _calendar, False),
@@ -279,13 +282,13 @@ _CHINESE: list[tuple[str, _Reader, bool]] = [
     (rf"{_ZH_OFFSET}(?P<unit>周|星期|礼拜|月|季度)(?![期围边])", _relative, False),
     (rf"{_ZH_OFFSET}(?P<unit>月)的?{_ZH_DAY}", _relative, False),
     (r"(?P<unit>[月年])(?=[初底末]|中(?!国))", _relative, False),
-    (rf"(?:{_ZH_OFFSET}{_ZH_WEEK}?|(?<![每一两几\d])(?<!每个)){_ZH_WEEK}{_ZH_WEEKDAY}", read_weekday, False),
+    (rf"(?:{_ZH_OFFSET}{_ZH_WEEK}?|(?<![每一两几\d])(?<!每个)){_ZH_WEEK}{_ZH_WEEKDAY}", _read_weekday, False),
     (rf"{_ZH_START}{_ZH_AMOUNT}多?[之以]?前(?![端台])", _ago, False),
     (rf"(?:最近|过去|近|这|(?<!提)前)的?这?~{_ZH_AMOUNT}(?<![\d三四五六七八九十]月)", _past, False),
 ]
 # Most questions name no date, and never get past these cues.
 _LANGUAGES = [
-    (re.compile(cue), [(compile_rule(pattern), reader, weak) for pattern, reader, weak in rules])
+    (re.compile(cue), [(_compile_rule(pattern), reader, weak) for pattern, reader, weak in rules])
     for cue, rules in [
         (
             r"day|week|month|year|night|quarter|hour|minute|morning|afternoon|evening|spring|summer|autumn|fall|winter"
@@ -297,11 +300,12 @@ _LANGUAGES = [
 ]
 
 
-def named_groups(match: re.Match[str]) -> dict[str, str]:
+def _named_groups(match: re.Match[str]) -> dict[str, str]:
     return {name: value.lower() for name, value in match.groupdict().items() if value}
 
 
 def plain_dates(text: str, now: datetime) -> list[DateMatch]:
+    """The dates in a text, in order, without the words around them that narrow, open or join them."""
     lowered = text.lower()
     matches = [
         (match, reader, weak)
@@ -314,7 +318,7 @@ def plain_dates(text: str, now: datetime) -> list[DateMatch]:
     for match, reader, weak in sorted(matches, key=lambda entry: (entry[0].start(), -entry[0].end())):
         if not hits or match.start() >= hits[-1].end:
             try:
-                spans = [span for span in reader(named_groups(match), now) if span.start.year >= 1800]
+                spans = [span for span in reader(_named_groups(match), now) if span.start.year >= 1800]
             except (ValueError, OverflowError):
                 spans = []  # An impossible date still claims its words: "30 February" does not mean February.
             hits.append(DateMatch(*match.span(), spans, weak))
@@ -329,27 +333,27 @@ class Period(NamedTuple):
     phrase: str
 
 
-_THIRDS = word_values("early/beginning/start/初/上 mid/middle/中 late/end/底/末/下")
+_THIRDS = _word_values("early/beginning/start/初/上 mid/middle/中 late/end/底/末/下")
 _PLAIN = str.maketrans("０１２３４５６７８９／－–\u00a0\u3000週這個號兩禮後", "0123456789/--  周这个号两礼后")
 _EARLIEST, _LATEST = -100 * 366 * DAY, 1100 * 366 * DAY  # wider than any event's time
 _LOOK_BACK = 48
-_PART_BEFORE = compile_rule(
+_PART_BEFORE = _compile_rule(
     r"\b(?:(?P<third>early|mid|late)(?:-| (?:in )?)|(?P<edge>beginning|start|middle|end) of (?:the )?"
     r"|(?P<nth>first|second|third|fourth|last|[1-4](?=st|nd|rd|th))\w{0,2} (?P<piece>week|weekend|half) (?:of|in) )$"
 )
-_PART_AFTER = compile_rule(
+_PART_AFTER = _compile_rule(
     r"的?(?:(?P<thirds>[上中下]{1,2})旬|[月年]?(?P<third>[初底末]|中(?![午国文心]))"
     "|第(?P<nth>[一二三四1-4])周|(?P<end>最后一周))"
 )
-_BESIDE = compile_rule(
-    rf"\b(?:(?:{COUNT}|the|last) )?(?:{UNIT}|{WEEKDAY}|weekend) (?P<side>before|after|of) (?:the )?$"
+_BESIDE = _compile_rule(
+    rf"\b(?:(?:{_COUNT}|the|last) )?(?:{_UNIT}|{_WEEKDAY}|weekend) (?P<side>before|after|of) (?:the )?$"
 )
-_OPEN_BEFORE = compile_rule(r"\b(?P<side>since|before|prior to|after|until|till) (?:the )?$")
-_OPEN_AFTER = compile_rule("(?P<side>以来|至今|[之以][前后]|(?<=[日号底])[前后](?![端台后]))")
-_LEAD = compile_rule(r"\b(?:in|during|throughout|(?:in|during|over) the|month of) $")
-_RANGE_BEFORE = compile_rule(r"\b(?:(?P<between>between)|from) (?:the )?$")
-_LIST_JOINT = compile_rule(" (?:and|or) ")
-_RANGE_JOINT = compile_rule(r"~(?:(?P<and>and|和|与)|to|through|until|till|-|到|至|～|\x7e)~(?:the )?")
+_OPEN_BEFORE = _compile_rule(r"\b(?P<side>since|before|prior to|after|until|till) (?:the )?$")
+_OPEN_AFTER = _compile_rule("(?P<side>以来|至今|[之以][前后]|(?<=[日号底])[前后](?![端台后]))")
+_LEAD = _compile_rule(r"\b(?:in|during|throughout|(?:in|during|over) the|month of) $")
+_RANGE_BEFORE = _compile_rule(r"\b(?:(?P<between>between)|from) (?:the )?$")
+_LIST_JOINT = _compile_rule(" (?:and|or) ")
+_RANGE_JOINT = _compile_rule(r"~(?:(?P<and>and|和|与)|to|through|until|till|-|到|至|～|\x7e)~(?:the )?")
 
 
 def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:
@@ -357,12 +361,13 @@ def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str]
 
 
 def _part(span: DateSpan, found: dict[str, str]) -> DateSpan:
+    """The piece of a span that "early", "the second week of" or 下旬 names."""
     start, end, cycle = span
     days = (end - start).days
     if days < 7:
         return span
     if found.get("piece") == "half":
-        middle = shift(start, "month", 6) if days > 360 else start + timedelta(days // 2)
+        middle = _shift(start, "month", 6) if days > 360 else start + timedelta(days // 2)
         return DateSpan(start, middle, cycle) if found["nth"] in ("first", "1") else DateSpan(middle, end, cycle)
     if "nth" in found or "end" in found:
         nth = found.get("nth", "last")
@@ -372,7 +377,7 @@ def _part(span: DateSpan, found: dict[str, str]) -> DateSpan:
         return DateSpan(first, first + timedelta(2 if found.get("piece") == "weekend" else 7), cycle)
     thirds = [_THIRDS[word] for word in found.get("thirds") or found.values()]
     unit, step = ("month", round(days / 91)) if days > 80 else ("day", 10 if days > 7 else 2)
-    cuts = [start, shift(start, unit, step), shift(start, unit, 2 * step), end]
+    cuts = [start, _shift(start, unit, step), _shift(start, unit, 2 * step), end]
     return DateSpan(cuts[min(thirds)], cuts[max(thirds) + 1], cycle)
 
 
@@ -380,18 +385,18 @@ def _narrowed(hit: DateMatch, text: str, now: datetime) -> DateMatch:
     match = _before(_PART_BEFORE, text, hit.start) or _PART_AFTER.match(text, hit.end)
     if not match:
         return hit
-    spans = [begun(_part(span, named_groups(match)), now) for span in hit.spans]
+    spans = [_begun(_part(span, _named_groups(match)), now) for span in hit.spans]
     return DateMatch(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)
 
 
 def _range(first: DateSpan, last: DateSpan) -> DateSpan:
-    """An end that names no year takes it from the other."""
+    """From the start of one span to the end of the other. One that names no year takes the other's."""
     years = last.start.year - first.start.year
     if last.cycle:
         last = moved(last, -years if last.cycle == "year" else 0)
         last = moved(last, 1) if last.end <= first.start else last
     elif first.cycle:
-        first = begun(moved(first, years if first.cycle == "year" else 0), last.start)
+        first = _begun(moved(first, years if first.cycle == "year" else 0), last.start)
     return DateSpan(first.start, last.end)
 
 
@@ -407,17 +412,17 @@ def _joined(first: DateMatch, last: DateMatch, text: str) -> DateMatch | None:
 
 
 def _beside(span: DateSpan, found: dict[str, str]) -> DateSpan:
-    """The week before, the Friday after, the week of."""
+    """The span that "the week before", "the Friday after" or "the week of" names."""
     side = found["side"]
     if "unit" not in found:
         anchor = {"before": span.start, "after": span.end + timedelta(6), "of": span.end}[side]
-        return read_weekday(found, anchor - timedelta.resolution)[0]
-    unit, _, count = read_amount(found)
+        return _read_weekday(found, anchor - timedelta.resolution)[0]
+    unit, _, count = _read_amount(found)
     if side == "of":
         return whole(unit, span.start) if unit == "week" and (span.end - span.start).days == 1 else span
     if side == "before":
-        return DateSpan(shift(span.start, unit, -count), span.start)
-    return DateSpan(span.end, shift(span.end, unit, count))
+        return DateSpan(_shift(span.start, unit, -count), span.start)
+    return DateSpan(span.end, _shift(span.end, unit, count))
 
 
 def _opened(span: DateSpan, side: str) -> DateSpan:
@@ -430,7 +435,7 @@ def _opened(span: DateSpan, side: str) -> DateSpan:
 
 def _placed(hit: DateMatch, text: str) -> DateMatch:
     if match := _before(_BESIDE, text, hit.start):
-        hit = DateMatch(match.start(), hit.end, [_beside(span, named_groups(match)) for span in hit.spans], False)
+        hit = DateMatch(match.start(), hit.end, [_beside(span, _named_groups(match)) for span in hit.spans], False)
     if match := _before(_OPEN_BEFORE, text, hit.start) or _OPEN_AFTER.match(text, hit.end):
         spans = [_opened(span, match["side"].lower()) for span in hit.spans]
         return DateMatch(min(hit.start, match.start()), max(hit.end, match.end()), spans, False)

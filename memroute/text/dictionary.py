@@ -66,13 +66,13 @@ def is_ordinary_word(word: str) -> bool:
 
 @cache
 def _ordinary_chinese() -> frozenset[str]:
-    """The dictionary writes the pinyin of a proper noun with a capital."""
+    """The Chinese words that are no names. The dictionary writes the pinyin of a name with a capital."""
     return frozenset(entry[1] for entry in _ENTRY.finditer(_text()) if entry[2].islower())
 
 
 @cache
 def _ordinary_terms() -> frozenset[str]:
-    """The definitions are the largest English text at hand that keeps its capitals."""
+    """The English terms that the definitions mostly write in lower case. The word lists keep no capitals."""
     definitions = " ".join(entry[3] for entry in _ENTRY.finditer(_text()))
     counts = Counter(re.findall(r"[A-Za-z]{2,}\b", definitions))
     lower = [word for word, count in counts.items() if word.islower() and count > 2 + 2 * counts[word.title()]]

@@ -108,7 +108,7 @@ def without_affixes(word: str) -> Iterator[str]:
 
 
 def is_english(text: str) -> bool:
-    """True also where it is too short to tell, and for code."""
+    """Whether a text is English. Code counts as English, and so does a text that is too short to tell."""
     text = text[:_CHARACTERS_READ]
     if not text.isascii():
         other = len(_OTHER_SCRIPT.findall(text))
@@ -154,5 +154,5 @@ def _common_words(language: str, count: int = _COMMON_WORDS) -> frozenset[str]:
 
 
 def _words_of(language: str) -> Iterator[str]:
-    """The commonest first. wordfreq's other functions would keep every language's whole list in memory."""
+    """A language's words, the commonest first. wordfreq's other functions would keep each list in memory."""
     return chain.from_iterable(wordfreq.read_cBpack(wordfreq.available_languages("small")[language]))

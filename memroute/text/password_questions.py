@@ -70,6 +70,7 @@ class AskedPassword(NamedTuple):
 
 
 def asked_passwords(question: str) -> list[AskedPassword]:
+    """The passwords whose values the question asks for."""
     question = question[-_CHARACTERS_READ:]
     if not _PASSWORD.search(question):
         return []
@@ -112,7 +113,7 @@ def passwords_asked_for(
 
 
 def _is_same(asked: AskedPassword, name: set[str], near: set[str]) -> bool:
-    """One name may be shorter than the other, but "prod db" is not "staging db"."""
+    """Whether it is the password asked for. One name may be shorter, but "prod db" is not "staging db"."""
     if not asked.name:
         return not name
     return asked.name <= near or bool(name and name <= asked.words)

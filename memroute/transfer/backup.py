@@ -18,7 +18,6 @@ from filelock import FileLock
 
 from memroute import clock, services
 from memroute.api import erasure, retention
-from memroute.api import erasure as receipt_files
 from memroute.coldstore import ColdStore, DamagedSegmentError, decrypting, encrypting, is_encrypted
 from memroute.errors import InvalidInputError, StorageError, as_storage_error
 from memroute.files import atomic_file, move_durably
@@ -44,8 +43,7 @@ from memroute.store.holds import HoldRow
 from memroute.transfer import move_to_cluster
 
 _SCRATCH_PREFIX = ".unfinished-"
-_URLS = ("store", "stream", "cold")
-
+_CLUSTER_SETTINGS = ("store", "stream", "cold")
 _CHECKSUMS = "SHA256SUMS"
 _PIECE_BYTES = 1 << 20
 
@@ -97,7 +95,7 @@ def _snapshot(services: Services, target_folder: Path) -> Iterator[BinaryIO]:
             with ExitStack() as attempt:
                 attempt.enter_context(FileLock(services.folder / SNAPSHOT_LOCK))
                 remove_snapshot(services.folder)
-                attempt.callback(remove_snapshot, services.folder)  # after a crash, the next erasure does
+                attempt.callback(remove_snapshot, services.folder)  # after a crash, the next erasure removes it
                 services.database.copy_to(services.folder / SNAPSHOT_FILE)
                 file: BinaryIO = attempt.enter_context((services.folder / SNAPSHOT_FILE).open("rb"))
                 stack.push(attempt.pop_all())
@@ -123,11 +121,11 @@ def restore(
     so the restore is refused unless `no_receipts` says that there are none. Where the settings name PostgreSQL or S3,
     which must be empty, the memory is then moved there.
     """
-    gather = partial(receipt_files.gather, folder, list(receipts), may_be_none=no_receipts)
+    gather = partial(erasure.gather, folder, list(receipts), may_be_none=no_receipts)
     if not (settings.store or settings.cold):
         return _restore_here(path, folder, settings, gather, actor)
     move_to_cluster.check_target_is_empty(settings)
-    restored = _restore_here(path, folder, settings.model_copy(update=dict.fromkeys(_URLS)), gather, actor)
+    restored = _restore_here(path, folder, settings.model_copy(update=dict.fromkeys(_CLUSTER_SETTINGS)), gather, actor)
     try:
         move_to_cluster.move(folder, settings, actor=actor)
     except StorageError as error:
@@ -159,7 +157,7 @@ def _restore_here(
             segments = unpacked.segments()
             if ColdStore(folder / COLD_FOLDER).segments().keys() - segments:
                 raise _occupied(folder, "cold segments that the backup lacks")
-            applied = _apply(draft / STORE_FILE, found.values(), actor)
+            applied = _apply_receipts(draft / STORE_FILE, found.values(), actor)
             for segment in segments:
                 move_durably(draft / COLD_FOLDER / segment, folder / COLD_FOLDER / segment)
             if (folder / "index").exists():
@@ -168,7 +166,7 @@ def _restore_here(
             move_durably(draft / STORE_FILE, folder / STORE_FILE)
     with open_services(folder, settings) as services:
         erasure.finish_erasures(services)
-        receipt_files.file_in_folder(folder, erasure.list_receipts(services))
+        erasure.file_in_folder(folder, erasure.list_receipts(services))
         services.index.commit()
     return Restored(path=str(folder), segments=len(segments), receipts_found=len(found), erasures_applied=applied)
 
@@ -196,14 +194,15 @@ def _occupied(folder: Path, what: str) -> InvalidInputError:
     return InvalidInputError(f"{folder} holds {what}. Restore into a new folder, with --receipts {folder}")
 
 
-def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
+def _apply_receipts(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
+    """Repeat in an unpacked store the erasures that it lacks, and return how many there were."""
     database = Database(store)
     try:
         with database.write() as connection:
             known = {each.id for each in erasures.list_all(connection)}
             new = sorted((receipt for receipt in receipts if receipt.id not in known), key=lambda receipt: receipt.at)
             for receipt in new:
-                _repeat(connection, receipt)
+                _repeat_erasure(connection, receipt)
             forget_nodes(connection)
             kv.remove(connection, services.COLD_STORE_KEY)
             audit.record(connection, actor, "restore", erasures=[receipt.id for receipt in new])
@@ -213,7 +212,7 @@ def _apply(store: Path, receipts: Iterable[Receipt], actor: str) -> int:
     return len(new)
 
 
-def _repeat(connection: Connection, receipt: Receipt) -> None:
+def _repeat_erasure(connection: Connection, receipt: Receipt) -> None:
     at = clock.to_micros(receipt.at)
     for kind, _, subject in (id.partition(" ") for id in receipt.holds):  # it may have been placed since the backup
         identities = receipt.subjects if receipt.kind == "person" and subject in receipt.subjects else [subject]
@@ -272,7 +271,7 @@ def _extract(archive: tarfile.TarFile, folder: Path) -> None:
 
 
 def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> bytes:
-    """Returns the file's line of the checksums."""
+    """Add a file to the archive, and return its line of the checksums."""
     digest, entry = hashlib.sha256(), tarfile.TarInfo(name)
     while piece := content.read(_PIECE_BYTES):
         digest.update(piece)

@@ -55,7 +55,6 @@ from memroute.transfer.formats.records import Chat
 
 _PAGE_MESSAGES, _PAGE_BYTES = 2000, 8 << 20
 _PAGE_BLOCKS = 50
-
 _GZIP_LEVEL = 6
 _MESSAGES_A_STEP = 500
 _Output = BinaryIO | gzip.GzipFile
@@ -68,7 +67,7 @@ class ExportScope:
     selection: ExportSelection
     rooms: set[str] | None = None  # the addresses of the whole channels; None for all
     person: frozenset[str] = frozenset()
-    decided: list[Event | Chat] = field(default_factory=list)
+    audience_events: list[Event | Chat] = field(default_factory=list)
 
     @property
     def is_everything(self) -> bool:
@@ -91,7 +90,7 @@ def _dated(log: list[ChangeRow]) -> list[Event | Chat]:
 
 
 def everything(connection: Connection) -> ExportScope:
-    return ExportScope(ExportSelection(None), decided=_dated(changes.after(connection, 0)))
+    return ExportScope(ExportSelection(None), audience_events=_dated(changes.after(connection, 0)))
 
 
 def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]) -> ExportScope:
@@ -103,7 +102,7 @@ def _whole_rooms(connection: Connection, directory: Directory, rooms: list[Room]
     for team in {room.team for room in rooms if room.team}:
         log += changes.about(connection, f"team {team}")[-1:]
     return ExportScope(
-        ExportSelection({room.key for room in rooms}), {room.address for room in rooms}, decided=_dated(log)
+        ExportSelection({room.key for room in rooms}), {room.address for room in rooms}, audience_events=_dated(log)
     )
 
 
@@ -116,16 +115,16 @@ def one_person(connection: Connection, directory: Directory, identity: str) -> E
     spoke_in = {directory.rooms_by_key[key] for key in export_queries.channels_of(connection, person)}
     listed_in = {room for room in directory.rooms.values() if not person.isdisjoint(room.joined)}
     own = [room for room in listed_in if room.readers == "members" and has_had_nobody_else(connection, room, person)]
-    part = _whole_rooms(connection, directory, own)
-    part.selection, part.person = part.selection._replace(authors=person), person
+    scope = _whole_rooms(connection, directory, own)
+    scope.selection, scope.person = scope.selection._replace(authors=person), person
     if len(person) > 1:
         links = [c for c in changes.about(connection, LINKS) if person & set(getattr(c.event, "identities", ()))]
-        part.decided.append(events.Link(identities=tuple(sorted(person)), at=to_datetime(links[-1].at)))
+        scope.audience_events.append(events.Link(identities=tuple(sorted(person)), at=to_datetime(links[-1].at)))
     for each in sorted(person):
-        part.decided += _dated(changes.about(connection, names.subject_of(each))[-1:])
+        scope.audience_events += _dated(changes.about(connection, names.subject_of(each))[-1:])
     for room in sorted(spoke_in - set(own), key=lambda room: room.key):
-        part.decided += _their_place_in(room, person, directory)
-    return part
+        scope.audience_events += _their_place_in(room, person, directory)
+    return scope
 
 
 def _their_place_in(room: Room, person: frozenset[str], directory: Directory) -> Iterator[Event | Chat]:
@@ -170,7 +169,7 @@ class ExportSnapshot:
     connection: Connection
     cold: ColdStore
     directory: Directory
-    part: ExportScope
+    scope: ExportScope
     at: int
 
     def contents(self) -> Iterator[BaseModel]:
@@ -179,32 +178,32 @@ class ExportSnapshot:
         Audiences, deletions and rulings come before the messages, so that an import which stops halfway never shows too
         much.
         """
-        yield from self.part.decided
-        for channel, id in export_queries.tombstones(self.connection, self.part.selection):
+        yield from self.scope.audience_events
+        for channel, id in export_queries.tombstones(self.connection, self.scope.selection):
             yield events.Delete(channel=self._address(channel), id=id)
         yield from self._rulings()
-        for page in _pages(export_queries.in_order(self.connection, self.part.selection)):
+        for page in _pages(export_queries.in_order(self.connection, self.scope.selection)):
             yield from self._messages(page)
         yield from self._unapplied()
         yield from self._reactions()
-        for replies in in_batches(export_queries.replies(self.connection, self.part.selection), _PAGE_BLOCKS):
+        for replies in in_batches(export_queries.replies(self.connection, self.scope.selection), _PAGE_BLOCKS):
             yield from self._sources(replies)
         yield from self._names()
-        for keys in in_batches(export_queries.inferred_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
+        for keys in in_batches(export_queries.inferred_keys(self.connection, self.scope.selection), _PAGE_BLOCKS):
             yield from self._inferences(keys)
-        for keys in in_batches(export_queries.statement_keys(self.connection, self.part.selection), _PAGE_MESSAGES):
+        for keys in in_batches(export_queries.statement_keys(self.connection, self.scope.selection), _PAGE_MESSAGES):
             yield from self._fact_links(keys)
-        for keys in in_batches(export_queries.block_keys(self.connection, self.part.selection), _PAGE_BLOCKS):
+        for keys in in_batches(export_queries.block_keys(self.connection, self.scope.selection), _PAGE_BLOCKS):
             yield from self._blocks(keys)
         # After the messages, or subscribers would be told of the whole history as news.
-        for wish in map(events.Subscription.model_validate_json, notices.subscription_events(self.connection)):
-            if self.part.has_room(wish.channel):
-                yield wish
+        for subscription in map(events.Subscription.model_validate_json, notices.subscription_events(self.connection)):
+            if self.scope.has_room(subscription.channel):
+                yield subscription
         # Cutoffs come last, since one from an older format may stand for both a Telegram DM and its person.
         for subject, at in export_queries.all_cutoffs(self.connection):
-            if self.part.has_room(subject.removeprefix("#")) or subject in self.part.person:
+            if self.scope.has_room(subject.removeprefix("#")) or subject in self.scope.person:
                 yield records.Cutoff(subject=subject, at=to_datetime(at))
-        if self.part.is_everything:  # a person's export must not tell them of a hold
+        if self.scope.is_everything:  # a person's export must not tell them of a hold
             yield from self._holds_and_retention()
 
     def _holds_and_retention(self) -> Iterator[BaseModel]:
@@ -221,19 +220,19 @@ class ExportSnapshot:
 
     def _rulings(self) -> Iterator[events.Ruling]:
         for ruling in map(events.Ruling.model_validate_json, rulings.events(self.connection)):
-            if self.part.is_everything:
+            if self.scope.is_everything:
                 yield ruling
             elif self._was_made_inside(ruling) and self._has_facts(ruling):
-                is_others = bool(self.part.person) and ruling.author not in self.part.person
+                is_others = bool(self.scope.person) and ruling.author not in self.scope.person
                 yield ruling.model_copy(update={"reason": ""}) if is_others else ruling
 
     def _was_made_inside(self, ruling: events.Ruling) -> bool:
-        return ruling.within is None or self.part.has_room(ruling.within) or ruling.author in self.part.person
+        return ruling.within is None or self.scope.has_room(ruling.within) or ruling.author in self.scope.person
 
     def _has_facts(self, ruling: events.Ruling) -> bool:
         named = [int(fact, 16) for fact in (ruling.fact, ruling.other) if fact]
         found = statements.by_key(self.connection, named)
-        return len(found) == len(named) and all(self.part.selection.has(s.channel, s.author) for s in found)
+        return len(found) == len(named) and all(self.scope.selection.has(s.channel, s.author) for s in found)
 
     def _messages(self, keys: list[int]) -> Iterator[events.Message | events.Edit]:
         connection = self.connection
@@ -245,7 +244,7 @@ class ExportSnapshot:
         edited = {channel: messages.revisions_of(connection, channel, its_ids) for channel, its_ids in ids.items()}
         for m in said:
             versions = edited[m.channel].get(m.id, [])
-            if versions and not (self.part.is_everything or m.author in self.part.person):
+            if versions and not (self.scope.is_everything or m.author in self.scope.person):
                 # What someone took back by editing is for operators and auditors only.
                 versions = [versions[-1]._replace(text=texts[m.key].encode(), markup=m.markup)]
             first = (
@@ -275,15 +274,15 @@ class ExportSnapshot:
         )
 
     def _reactions(self) -> Iterator[events.Reaction]:
-        for channel, id, emoji, author, at, total in export_queries.reactions_in(self.connection, self.part.selection):
+        for channel, id, emoji, author, at, total in export_queries.reactions_in(self.connection, self.scope.selection):
             who = {"author": author, "removed": not total} if author else {"count": total}
             yield events.Reaction(channel=self._address(channel), id=id, emoji=emoji, at=to_datetime(at), **who)
 
     def _unapplied(self) -> Iterator[events.Event]:
         """Events that were acknowledged but have not been applied yet."""
-        for channel, id, at, text, markup in export_queries.early_edits(self.connection, self.part.selection):
+        for channel, id, at, text, markup in export_queries.early_edits(self.connection, self.scope.selection):
             yield self._edit(channel, Revision(id, at, False, b"", text, markup))
-        for at, event in export_queries.unapplied(self.connection, self.part.selection):
+        for at, event in export_queries.unapplied(self.connection, self.scope.selection):
             yield EVENT.validate_json(event).model_copy(update={"at": to_datetime(at)})
 
     def _sources(self, replies: list[int]) -> Iterator[records.Sources]:
@@ -292,7 +291,7 @@ class ExportSnapshot:
         for key, sources in drawn.items():
             reply, drew_on = known[key], defaultdict(list)
             held = [
-                known[s] for s in sources if s in known and self.part.selection.has(known[s].channel, known[s].author)
+                known[s] for s in sources if s in known and self.scope.selection.has(known[s].channel, known[s].author)
             ]
             for source in sorted(held, key=lambda m: (self._address(m.channel), m.id)):
                 drew_on[self._address(source.channel)].append(source.id)
@@ -303,7 +302,7 @@ class ExportSnapshot:
                 )
 
     def _names(self) -> Iterator[records.Names]:
-        given = export_queries.given_names(self.connection, self.part.selection)
+        given = export_queries.given_names(self.connection, self.scope.selection)
         for (channel, person, name), rows in groupby(given, lambda row: (row.channel, row.target, row.label)):
             if aliases := tuple(row.alias for row in rows if row.alias not in aliases_of(name)):
                 yield records.Names(channel=self._address(channel), person=person, name=name, aliases=aliases)
@@ -315,7 +314,7 @@ class ExportSnapshot:
         """
         drawn = provenance.sources(self.connection, provenance.Kind.STATEMENT, keys)
         cited = messages.by_key(self.connection, set[int]().union(*drawn.values()))
-        ids = {m.key: m.id for m in cited if self.part.selection.has(m.channel, m.author)}
+        ids = {m.key: m.id for m in cited if self.scope.selection.has(m.channel, m.author)}
         for found in sorted(statements.by_key(self.connection, keys), key=lambda each: (each.order, each.key)):
             if ids.keys() >= set(drawn[found.key]):
                 claim = claim_of(found)
@@ -341,13 +340,13 @@ class ExportSnapshot:
     def _fact_links(self, keys: list[int]) -> Iterator[records.FactLinks]:
         links, earlier = statements.links_of(self.connection, keys), defaultdict[int, dict[str, str]](dict)
         found = statements.by_key(self.connection, {*keys, *(link.old for link in links)})
-        held = {each.key: each for each in found if self.part.selection.has(each.channel, each.author)}
+        held = {each.key: each for each in found if self.scope.selection.has(each.channel, each.author)}
         for old, new in sorted(links):
             if old in held:
                 earlier[new][id_of(old)] = "replaces"
         for key in keys:
             # Use counts reveal activity in other channels, so only a full export has them.
-            is_used = held[key].uses and self.part.is_everything
+            is_used = held[key].uses and self.scope.is_everything
             use = {"uses": held[key].uses, "used_at": to_datetime(held[key].used_at)} if is_used else {}
             yield records.FactLinks.model_validate({"fact": id_of(key), "earlier": earlier[key], **use})
 
@@ -406,21 +405,21 @@ def export(
         services.save_decisions()
     with as_storage_error(f"the export cannot be written to {path}"), atomic_file(path) as file:
         with gzip.GzipFile(path.name, "wb", _GZIP_LEVEL, file) if path.suffix == ".gz" else nullcontext(file) as out:
-            written = _write_moment(services, out, channel, person, progress)
+            written = _write_snapshot(services, out, channel, person, progress)
         # Logged before the file appears, so that a crash leaves no export which the log does not know of.
-        scope = {name: value for name, value in (("channel", channel), ("person", person)) if value}
-        audit_copy(services, actor, "export", **scope, messages=written["message"])
+        subject = {name: value for name, value in (("channel", channel), ("person", person)) if value}
+        audit_copy(services, actor, "export", **subject, messages=written["message"])
     return Exported(path=str(path), bytes=path.stat().st_size, messages=written["message"], records=written)
 
 
-def _write_moment(
+def _write_snapshot(
     services: Services, file: _Output, channel: str | None, person: str | None, progress: Progress
 ) -> Counter[str]:
     with services.segments.lock, services.database.read() as connection:
         at = clock.now()
         # The shared directory moves on while this reads, and context calls wait for whoever holds it.
         with AccessChecker().directory(connection, state.read(connection).audience) as directory:
-            part = _part(connection, directory, channel, person)
+            scope = _scope_of(connection, directory, channel, person)
             start = records.Start(
                 version=records.VERSION,
                 at=clock.to_datetime(at),
@@ -429,20 +428,20 @@ def _write_moment(
                 person=person,
             )
             content = chain(
-                [start], ExportSnapshot(connection, services.cold, directory, part, at).contents(), [records.End()]
+                [start], ExportSnapshot(connection, services.cold, directory, scope, at).contents(), [records.End()]
             )
-            return _write(services, file, content, export_queries.count(connection, part.selection), progress)
+            return _write(services, file, content, export_queries.count(connection, scope.selection), progress)
 
 
-def _part(connection: Connection, directory: Directory, channel: str | None, person: str | None) -> ExportScope:
+def _scope_of(connection: Connection, directory: Directory, channel: str | None, person: str | None) -> ExportScope:
     if channel:
         return one_channel(connection, directory, channel)
     if not person:
         return everything(connection)
-    part = one_person(connection, directory, person)
-    if not part.decided:
+    scope = one_person(connection, directory, person)
+    if not scope.audience_events:
         raise NotFoundError(f"the memory holds nothing of {person}")
-    return part
+    return scope
 
 
 def _write(

@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 _BATCH_EVENTS, _BATCH_RECORDS, _BATCH_CHARACTERS = 1000, 200, 4 << 20
 _PROBLEMS_KEPT = _AUDIENCES_KEPT = 100
-_MEMBERS_NAMED = 5
+_MEMBERS_NAMED, _CHATS_NAMED = 5, 8
 # What differs between two reports of one cause: numbers, and words that hold one or are an address.
 _VARIABLE_PARTS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 # These exports may give a message another id than the one it is stored under, so repeats are also found by their words.
@@ -44,8 +44,6 @@ _VARIABLE_PARTS = re.compile(r"\w+:[^\s,]+|[\w./-]*\d[\w./-]*")
 _FORMATS_WITH_MADE_UP_IDS = ("telegram", "whatsapp")
 # In an event file, as over the API, a repeat changes nothing. Mem0's memories have no markup to misread.
 _REPAIRABLE = ("slack", "telegram", "whatsapp", "discord", "chatgpt")
-
-_NAMED = 8
 _OF_MESSAGES = events.ChatEvent | events.Reaction | records.Names
 
 
@@ -75,7 +73,7 @@ def import_history(
         entries = choose(history, hints, chat).applied_to(history)
         if isinstance(history, EventFile) and history.zone and history.zone.key != services.settings.timezone.key:
             history.remarks.notes.add(adopt_zone(services, history.zone))
-        load = _Load(services, history, actor, may_overlap=bool(into) or history.format in _FORMATS_WITH_MADE_UP_IDS)
+        load = _Import(services, history, actor, may_overlap=bool(into) or history.format in _FORMATS_WITH_MADE_UP_IDS)
         load.run(entries, lambda: progress(history.position, history.size))
     services.index.commit()
     finish_erasures(services)
@@ -112,7 +110,8 @@ def _stored(services: Services, into: str | None, channel: str, ids: Iterable[st
     return found
 
 
-def _failure(history: HistoryFile, load: "_Load", directory: Directory) -> str | None:
+def _failure(history: HistoryFile, load: "_Import", directory: Directory) -> str | None:
+    """Why the import's result is of no use, with the fix. None if it succeeded."""
     fix = "Correct the problems above" if load.skipped else "Export the history again, with its messages"
     if history.remarks.expects_messages and not load.said.total():
         return f"No message could be imported. {fix}, and repeat the import."
@@ -140,7 +139,7 @@ def _is_unread(room: Room) -> bool:
     return room.readers == "members" and not (room.joined or room.shared_with or room.trusted_by)
 
 
-class _Load:
+class _Import:
     """One import in progress: it ingests the entries in batches, and counts the results."""
 
     def __init__(self, services: Services, history: HistoryFile, actor: str, *, may_overlap: bool) -> None:
@@ -150,7 +149,7 @@ class _Load:
         self.overlap = Overlap(services, self._first_new) if may_overlap else None
         self.repairer = None
         if history.format in _REPAIRABLE:
-            self.repairer = Repairer(services, self._first_new, is_second_hand=history.format == "telegram")
+            self.repairer = Repairer(services, self._first_new, is_personal=history.format == "telegram")
         self.accepted = self.duplicates = self.ignored = self.skipped = 0
         self._rulings = list[events.Ruling]()
         self.problems = dict[str, Problem]()  # by cause
@@ -159,19 +158,15 @@ class _Load:
         self.said = Counter[str]()  # messages by channel
 
     def run(self, entries: Iterable[Entry], advance: Callable[[], None]) -> None:
-        for is_later, run in groupby(self._usable(entries), lambda entry: isinstance(entry, DeferredRecord)):
-            for batch in _batches(run, _BATCH_RECORDS if is_later else _BATCH_EVENTS):
-                if is_later:
-                    apply_records(
-                        self._services,
-                        [each for each in batch if isinstance(each, DeferredRecord)],
-                        self._first_new,
-                        self._actor,
-                    )
+        for is_deferred, run in groupby(self._usable(entries), lambda entry: isinstance(entry, DeferredRecord)):
+            for batch in _batches(run, _BATCH_RECORDS if is_deferred else _BATCH_EVENTS):
+                if is_deferred:
+                    deferred = [each for each in batch if isinstance(each, DeferredRecord)]
+                    apply_records(self._services, deferred, self._first_new, self._actor)
                 else:
                     self._ingest([each for each in batch if not isinstance(each, DeferredRecord)])
                 advance()
-        is_old = isinstance(self._history, EventFile) and self._history.version < records.FIRST_WITH_SLOTS
+        is_old = isinstance(self._history, EventFile) and self._history.version < records.FIRST_WITH_CURRENT_FACT_IDS
         if is_old and (lost := recover_ruled_facts(self._services, self._rulings)):
             note = f"Rulings that have no effect, since their facts are no longer in their messages: {lost}."
             self._history.remarks.notes.add(note)
@@ -204,7 +199,7 @@ class _Load:
             self.problems[cause] = Problem(place=skipped.place, reason=skipped.reason, count=1)
 
     def _is_new(self, address: str) -> bool:
-        """An import never changes who reads a channel that is in use, even one that was never declared."""
+        """Whether the channel is unused. An import never changes who reads one in use, even if it is undeclared."""
         if address in self.said:
             return False
         with self._services.database.read() as connection:
@@ -319,15 +314,15 @@ def choose(history: HistoryFile, hints: Hints, chat: str | None) -> Choices:
         return Choices(hints)
     if history.format == "export":  # its rulings and sources name its channels and messages as they are
         raise InvalidInputError("memroute's own export is imported as it is; to take one channel, export only that")
-    titles, spoken_in, unheard = dict[str, str | None](), dict[str, None](), set(hints.bots)
+    titles, spoken_in, silent_bots = dict[str, str | None](), dict[str, None](), set(hints.bots)
     for entry in history.records():
         if isinstance(entry, records.Chat | events.Channel):
             titles[entry.channel] = entry.name
         elif isinstance(entry, events.Message):
             spoken_in[entry.channel] = None
-            unheard -= called(entry.author, entry.name)
-    if unheard := unheard.difference(*(called(bot, None) for bot in history.remarks.bots)):
-        raise InvalidInputError(f"--bot: nobody with the id or name {min(unheard)} speaks in this export")
+            silent_bots -= called(entry.author, entry.name)
+    if silent_bots := silent_bots.difference(*(called(bot, None) for bot in history.remarks.bots)):
+        raise InvalidInputError(f"--bot: nobody with the id or name {min(silent_bots)} speaks in this export")
     if not (hints.into or chat):
         return Choices(hints)
     fitting = [each for each in spoken_in if chat is None or {chat, chat.lstrip("#")} & called(each, titles.get(each))]
@@ -338,7 +333,7 @@ def choose(history: HistoryFile, hints: Hints, chat: str | None) -> Choices:
     listed = [f"{each} ({titles[each]})" if titles.get(each) else each for each in fitting or spoken_in]
     problem = f"{len(fitting)} chats in the export are called {chat}" if chat else "--into takes one chat"
     raise InvalidInputError(
-        f"{problem}; name one with --chat: {', '.join(listed[:_NAMED])}{', …' * (len(listed) > _NAMED)}"
+        f"{problem}; name one with --chat: {', '.join(listed[:_CHATS_NAMED])}{', …' * (len(listed) > _CHATS_NAMED)}"
     )
 
 

@@ -77,9 +77,9 @@ def apply_records(services: Services, batch: Sequence[DeferredRecord], first_new
             elif isinstance(record, records.Sources):
                 _add_reply_sources(connection, channel, record, actor)
             elif isinstance(record, records.Inference):
-                _infer(connection, channel, record)
+                _add_inference(connection, channel, record)
             else:
-                if home := _place(connection, channel, record):
+                if home := _restore_block(connection, channel, record):
                     _note_reading(services, connection, home, record.inferences)
                 if record.generator:
                     compacted.append(record)
@@ -114,7 +114,7 @@ def _add_hold_or_retention(connection: Connection, record: _Safeguard, actor: st
         hold = holds.HoldRow(record.kind, record.subject, identities, clock.to_micros(record.at), record.reason)
         if not erasures.was_released_since(connection, hold.id, hold.at) and holds.add(connection, hold):
             audit.record(connection, actor, "hold", kind=hold.kind, subject=hold.subject)
-    # Only under a hold that stands, or a second import would bring back what a release has erased.
+    # Keep a held message only while its hold is in force, or a second import would undo a release.
     elif standing := sorted({hold.id for hold in holds.list_all(connection)}.intersection(record.holds)):
         versions = [{"at": clock.to_micros(each.at), "text": each.text} for each in record.versions]
         details = orjson.dumps(record.model_dump(include={"name", "role", "url"}) | {"versions": versions})
@@ -164,7 +164,7 @@ def _add_reply_sources(connection: Connection, channel: int, record: records.Sou
     messages.change(connection, [{"message": reply.key, "traced": True}])
 
 
-def _infer(connection: Connection, channel: int, record: records.Inference) -> None:
+def _add_inference(connection: Connection, channel: int, record: records.Inference) -> None:
     """Store a fact that an LLM found, unless a message that it cites is gone here or was edited after the export."""
     ids = dict.fromkeys([record.id, *record.drew_on])
     found = messages.by_id(connection, channel, ids)
@@ -182,7 +182,7 @@ def _infer(connection: Connection, channel: int, record: records.Inference) -> N
 
 
 def recover_ruled_facts(services: Services, made: Sequence[events.Ruling]) -> int:
-    """For an export of an earlier version. Returns how many rulings name a fact that could not be found again."""
+    """Find the facts that an older export's rulings name, under their old ids. Returns how many were not found."""
     lost = 0
     for ruling in made:
         with services.write() as connection:
@@ -223,7 +223,7 @@ def _edited_after(connection: Connection, channel: int, ids: Collection[str], mo
     return {id for id, versions in edited.items() if versions[-1].at > clock.to_micros(moment)}
 
 
-def _place(connection: Connection, channel: int, record: records.BlockExport) -> int | None:
+def _restore_block(connection: Connection, channel: int, record: records.BlockExport) -> int | None:
     """Put the messages in one block, with the file's topics, and return it. None where they are left as they are."""
     named = {id for each in record.messages for id in (each.id, each.topic, each.follows) if id}
     found, keys = messages.by_id(connection, channel, named), export_queries.keys_of(connection, channel, named)

@@ -39,7 +39,6 @@ _PLATFORM_ID = re.compile(r"[0-9.]+")
 _TELEGRAM_EXPORT_ID = re.compile(r"(?:[0-9a-f]{8}/)?[0-9]+_-?[0-9]+")
 _WHATSAPP_ID = re.compile(r"((?:[0-9a-f]{8}/)?)[0-9]{8}T[0-9]{4}-[0-9a-f]{3}[-.][0-9]+")
 _LABEL = re.compile(r"\[[a-z ]+(?::[^\]\n]{0,300})?\]|\[forwarded from [^\]\n]{0,500}\]")
-
 _PAGE = 500
 
 
@@ -62,7 +61,7 @@ def _may_be_one(exported: str, stored: str) -> bool:
 
 
 def _is_near(exported: events.Message, at: int, stored: StoredMessage) -> bool:
-    """Two exports of one chat have the same clock, so they need no tolerance."""
+    """Whether they were sent at about the same time. Two exports of one chat must agree exactly."""
     one, other = _WHATSAPP_ID.fullmatch(exported.id), _WHATSAPP_ID.fullmatch(stored.id)
     if one and other and one[1] == other[1]:
         return stored.at // clock.MINUTE == at // clock.MINUTE and stored.author == exported.author
@@ -98,6 +97,7 @@ class Overlap:
         return len(self._ids)
 
     def without(self, batch: Sequence[Event]) -> list[Event]:
+        """The batch without such messages. Events that refer to them get the stored ids."""
         with self._services.database.read() as connection:
             return list(self._sift(connection, batch))
 
@@ -161,7 +161,7 @@ class Overlap:
         return by_text
 
 
-class _Held(NamedTuple):
+class _Known(NamedTuple):
     """A stored message, and what the export says of it."""
 
     message: StoredMessage
@@ -180,13 +180,13 @@ class _Fix(NamedTuple):
 class Repairer:
     """Corrects stored messages that differ from the export that is being imported again."""
 
-    def __init__(self, services: Services, first_new: int, *, is_second_hand: bool) -> None:
+    def __init__(self, services: Services, first_new: int, *, is_personal: bool) -> None:
         """Messages with keys from `first_new` on came with this import.
 
-        A second-hand export knows less than the live adapter, and calls people what its owner does. So it replaces no
-        name, and no message that already has its parts or its link.
+        A personal export, such as Telegram's, knows less than the live adapter and uses its owner's names for people.
+        So it replaces no name, and no message that already has its parts or its link.
         """
-        self._services, self._first_new, self._is_second_hand = services, first_new, is_second_hand
+        self._services, self._first_new, self._is_personal = services, first_new, is_personal
         self.repaired = set[int]()
 
     def without_known_edits(self, batch: Sequence[Event]) -> list[Event]:
@@ -195,9 +195,9 @@ class Repairer:
         They are matched by time, since the wording may differ.
         """
         with self._services.database.read() as connection:
-            held = self._held(connection, [event for event in batch if isinstance(event, events.Edit)])
-        known = {id(event) for each in held for event in each.exported if _position_of(event, each.versions)}
-        return [event for event in batch if id(event) not in known]
+            known = self._known(connection, [event for event in batch if isinstance(event, events.Edit)])
+        stored = {id(event) for each in known for event in each.exported if _position_of(event, each.versions)}
+        return [event for event in batch if id(event) not in stored]
 
     def repair(self, batch: Sequence[Event]) -> None:
         """Correct the batch's stored messages. Call it after ingesting the batch, so that its new edits are stored."""
@@ -209,44 +209,44 @@ class Repairer:
             self._apply(connection, fixes)
         self.repaired.update(fix.message.key for fix in fixes)
 
-    def _held(self, connection: Connection, batch: Sequence[Event]) -> list[_Held]:
+    def _known(self, connection: Connection, batch: Sequence[Event]) -> list[_Known]:
         exported = defaultdict[str, defaultdict[str, list[events.Message | events.Edit]]](lambda: defaultdict(list))
         for event in batch:
             if isinstance(event, events.Message | events.Edit):
                 exported[event.channel][event.id].append(event)
-        held = list[_Held]()
+        known = list[_Known]()
         for address, channel in channels.keys_of(connection, exported).items():
             found = messages.by_id(connection, channel, exported[address])
             earlier = {id: message for id, message in found.items() if message.key < self._first_new}
             versions = messages.revisions_of(connection, channel, earlier)
-            held += [_Held(message, versions.get(id, []), exported[address][id]) for id, message in earlier.items()]
-        return held
+            known += [_Known(message, versions.get(id, []), exported[address][id]) for id, message in earlier.items()]
+        return known
 
     def _fixes(self, connection: Connection, batch: Sequence[Event]) -> list[_Fix]:
-        held = self._held(connection, batch)
-        texts = read_texts(connection, self._services.cold, [each.message for each in held])
-        return [fix for each in held if (fix := self._fix(each, texts[each.message.key]))]
+        known = self._known(connection, batch)
+        texts = read_texts(connection, self._services.cold, [each.message for each in known])
+        return [fix for each in known if (fix := self._fix(each, texts[each.message.key]))]
 
-    def _fix(self, held: _Held, text: str) -> _Fix | None:
-        stored, message = held.message, held.message
-        if self._is_second_hand and (stored.markup or stored.url):
+    def _fix(self, known: _Known, text: str) -> _Fix | None:
+        stored, message = known.message, known.message
+        if self._is_personal and (stored.markup or stored.url):
             return None
         content = present = unpack(text, stored.markup)
-        versions = _reworded(held.versions, held.exported)
-        if said := next((event for event in held.exported if isinstance(event, events.Message)), None):
+        versions = _reworded(known.versions, known.exported)
+        if said := next((event for event in known.exported if isinstance(event, events.Message)), None):
             if said.author != stored.author:
                 return None
-            name = stored.name if self._is_second_hand else said.name or stored.name
+            name = stored.name if self._is_personal else said.name or stored.name
             message = stored._replace(name=name, url=stored.url or said.url)
             if not versions:
                 content = Content(said.text, said.parts, present.files or said.files)
-            if not versions or versions[-1] != held.versions[-1]:
+            if not versions or versions[-1] != known.versions[-1]:
                 others = stored.traits & ~Trait.FORWARDED.value
                 message = message._replace(traits=others | Trait.FORWARDED.value * said.forwarded)
-        if versions != held.versions:
+        if versions != known.versions:
             content = edits.latest_content(versions)
         is_misread = pack(content) != pack(present) or message.traits != stored.traits
-        fix = _Fix(message, versions if versions != held.versions else None, content if is_misread else None)
+        fix = _Fix(message, versions if versions != known.versions else None, content if is_misread else None)
         return None if fix == (stored, None, None) else fix
 
     def _apply(self, connection: Connection, fixes: Sequence[_Fix]) -> None:

@@ -84,7 +84,7 @@ class DiscordAdapter(Adapter):
         await until_one_ends(catch_up.run(), self._keep_refreshing_readers(catch_up))
 
     async def _keep_refreshing_readers(self, catch_up: DiscordFetcher) -> None:
-        """This is what lets a newcomer in. A list that an answer relies on is refreshed at once, by `confirm`."""
+        """Store changes of readers in the background, which admits newcomers. `confirm` does it at once for answers."""
         client, version, job = self._chats.client, -1, "discord readers"
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)

@@ -45,7 +45,7 @@ class DiscordFetcher(history.HistoryFetcher):
         self._had_gap = True
         self._comparisons: deque[_ComparisonCursor] = deque()
         self._failed: list[_ComparisonCursor] = []
-        self._unchecked: set[str] = set()  # stored channels, since the last gap
+        self._unchecked: set[str] = set()  # stored channels that have not been checked since the last gap
         self._readable: set[int] = set()
 
     def note_gap(self) -> None:
@@ -217,7 +217,7 @@ async def _fetch_message(channel: MessageChannel, id: int) -> discord.Message | 
 
 
 def _is_readable(channel: MessageChannel) -> bool:
-    """Without Read Message History, Discord answers with an empty history and no error."""
+    """Whether the bot may read its history. If not, Discord answers with an empty history and no error."""
     if isinstance(channel, discord.DMChannel):
         return True
     return may_read_history(channel, channel.permissions_for(channel.guild.me))

@@ -56,7 +56,7 @@ class FeishuFetcher(history.HistoryFetcher):
             first = min(each for each in (earliest, cursor, room.declared_at, started) if each is not None)
             since = first if reads_all else max(first, min(cursor or first, started - _LOOK_BACK))
             async for item in self._history(chat, since):
-                await self._take(item, chat, first)
+                await self._store(item, chat, first)
         except PlatformError as error:
             if not is_chat_lost(error) and error.code not in _NO_HISTORY:
                 raise
@@ -76,7 +76,8 @@ class FeishuFetcher(history.HistoryFetcher):
                     if reply["message_id"] != item["message_id"]:
                         yield reply
 
-    async def _take(self, item: Record, chat: str, first: int) -> None:
+    async def _store(self, item: Record, chat: str, first: int) -> None:
+        """Store a fetched message, or its edit or recall. A new one from before the time `first` is left out."""
         message = FeishuMessage.from_history({**item, "chat_id": chat})
         channel = await self._chats.channel_of(chat, message.id)
         if item.get("deleted"):

@@ -172,7 +172,7 @@ def as_post(text: str) -> str:
 
 
 def _parsed(content: object) -> Record:
-    """A recalled message, and one that forwards others, have a sentence in place of JSON."""
+    """A message's content. Empty for a recalled one or a bundle of forwards, which have a sentence and no JSON."""
     try:
         parsed = json.loads(str(content))
     except ValueError:

@@ -131,7 +131,7 @@ class FeishuReaders:
         return channel
 
     async def _declare_thread(self, channel: str, began: int) -> None:
-        """It is open, since a newcomer who is mentioned in the thread can read it too."""
+        """Declare a thread as a channel of its own. It is open, since a newcomer who is mentioned in it can read it."""
         group = await self._responder.call(adapter_state.roster, address(split_address(channel)[0]))
         event = Channel(
             channel=channel,
@@ -172,7 +172,7 @@ class FeishuReaders:
         )
 
     async def _fetch_members(self, chat: str) -> _MemberList:
-        """Bots are not listed. An organisation can have the list cut short."""
+        """Fetch a chat's members, which excludes bots. An organisation can have the list cut short."""
         started, members = time.monotonic(), list[Record]()
         totals, is_cut = set[object](), False
         async for page in self._api.pages(f"im/v1/chats/{chat}/members", member_id_type="open_id", page_size=_PAGE):

@@ -74,9 +74,9 @@ class SlackAdapter(Adapter):
     async def run(self) -> None:
         self._client.session = self._client.session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30))
         workspace = await self._chats.workspace()
-        workspace.forget()
+        workspace.mark_all_stale()
         socket = await self._connect() if self._settings.app_token else None
-        workspace.forget()  # again, since no event reported the changes made while it connected
+        workspace.mark_all_stale()  # again, since no event reported the changes made while it connected
         workspace.is_listening = True
         try:
             await self.responder.resume(self._platform)
@@ -84,7 +84,7 @@ class SlackAdapter(Adapter):
             await until_one_ends(self._fetcher.run(), _until_disconnected(socket) if socket else forever())
         finally:
             workspace.is_listening = False
-            workspace.forget()
+            workspace.mark_all_stale()
             if socket:
                 await socket.close_async()  # type: ignore[no-untyped-call]
 
@@ -150,7 +150,7 @@ class SlackAdapter(Adapter):
         return await (await self._addressee(body))._record(body)
 
     async def _addressee(self, body: dict[str, Any]) -> "SlackAdapter":
-        """An app that is installed in several workspaces gets all their events at one URL, or on any of its sockets."""
+        """The adapter of the event's workspace. An app in several gets all their events at one URL or socket."""
         installation = next(iter(body.get("authorizations") or ()), None)
         team = string_at(installation, "team_id") or string_at(body, "team_id")
         for adapter in sorted(self._adapters, key=lambda each: (not each._chats.me, each is not self)) if team else ():
@@ -167,7 +167,7 @@ class SlackAdapter(Adapter):
         if is_invitation or (kind == "channel_created" and self._settings.join_public_channels):
             self._fetcher.note_invitation(channel_of(event))
         elif body.get("type") == "app_rate_limited":  # Slack is dropping events
-            workspace.forget()
+            workspace.mark_all_stale()
             self._fetcher.note_gap()
         return BoltResponse(status=200)
 

@@ -58,7 +58,7 @@ class SlackChats:
 
     @property
     def _own_bots(self) -> list[Identity]:
-        """In a channel that two served workspaces share, both bots get each message, and so they act as one."""
+        """The bots of all served workspaces. They count as one, since in a shared channel each gets every message."""
         return [chats.me for chats in self._served if chats.me]
 
     async def workspace(self) -> Workspace:
@@ -114,7 +114,7 @@ class SlackChats:
     async def convert(self, record: Record, channel: str) -> list[MessageEvent]:
         workspace = await self.workspace()
         try:
-            events = message_events(record, channel, workspace.directory)
+            events = message_events(record, channel, workspace.names)
         except InvalidInputError as error:
             log.error("passed over a malformed message in %s: %s", address(channel), error)
             return []
@@ -126,7 +126,7 @@ class SlackChats:
         return await self._relocated([e for e in events if not (e.type == "reaction" and e.author == own)], channel)
 
     async def _relocated(self, events: Sequence[MessageEvent], channel: str) -> list[MessageEvent]:
-        """What was said before the channel's id changed is stored under the id of that time."""
+        """The events, under the id that the channel had when their message was sent."""
         if events and is_ts(events[0].id):
             workspace = await self.workspace()
             if former := await workspace.former_id_at(channel, clock.to_micros(time_of(events[0].id))):
@@ -143,9 +143,9 @@ class SlackChats:
         text, user = string_at(record, "text"), string_at(record, "user")
         bots = "|".join(re.escape(me.user) for me in self._own_bots)
         rest, mentions = re.subn(rf"<@(?:{bots})(?:\|[^<>]*)?>", "", text)
-        if not (is_dm or mentions) or message.author != address(user) or user in workspace.directory.bots:
+        if not (is_dm or mentions) or message.author != address(user) or user in workspace.names.bots:
             return Received([*events])
-        words = readable(rest, workspace.directory).strip(" ,:，：")
+        words = readable(rest, workspace.names).strip(" ,:，：")
         heard = Heard(message, words, is_dm, record.get("thread_ts") or (None if is_dm else record["ts"]))
         return Received([] if self._responder.is_command(heard) else [*events[1:]], heard)
 
@@ -171,7 +171,7 @@ class SlackChats:
             id=sent["ts"],
             author=address(workspace.me.bot),
             name=workspace.me.name,
-            url=permalink({"ts": sent["ts"], "thread_ts": request.thread}, channel, workspace.directory),
+            url=permalink({"ts": sent["ts"], "thread_ts": request.thread}, channel, workspace.names),
             text=part,
             at=time_of(sent["ts"]),
             thread=request.thread,
@@ -192,6 +192,7 @@ def _revokes(event: Record, bot_user: str) -> bool:
 
 
 def _people_in(record: Record) -> list[str]:
+    """The ids of a message's author and of those whom it mentions."""
     author = string_at(record, "message", "user") or string_at(record, "user")
     mentioned = _MENTION.findall(string_at(record, "message", "text") or string_at(record, "text"))
     return list(dict.fromkeys(filter(None, [author, *mentioned])))[:_MOST_NAMES_LOOKED_UP]

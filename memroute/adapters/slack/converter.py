@@ -107,11 +107,11 @@ def is_after(micros: int, ts: str) -> bool:
     return is_ts(ts) and time_of(ts) >= to_datetime(micros)
 
 
-def permalink(record: Record, channel_id: str, directory: WorkspaceNames) -> str | None:
+def permalink(record: Record, channel_id: str, names: WorkspaceNames) -> str | None:
     ts, thread = record["ts"], string_at(record, "thread_ts")
     in_thread = f"?thread_ts={thread}&cid={channel_id}" if thread != ts and _TS.fullmatch(thread) else ""
     is_slacks_id = channel_id.isascii() and channel_id.isalnum()
-    url = f"{directory.url.rstrip('/')}/archives/{channel_id}/p{ts.replace('.', '')}{in_thread}"
+    url = f"{names.url.rstrip('/')}/archives/{channel_id}/p{ts.replace('.', '')}{in_thread}"
     return clean_url(url) if is_slacks_id else None
 
 
@@ -141,32 +141,32 @@ def _link(url: str, label: str) -> str:
     return f"{label} ({url})" if label and label != url else url
 
 
-def _reference(markup: str, directory: WorkspaceNames) -> str:
+def _reference(markup: str, names: WorkspaceNames) -> str:
     target, _, label = markup.partition("|")
     sigil, name = target[:1], target[1:]
     if sigil == "@":
-        return "@" + (directory.people.get(name) or label.lstrip("@") or name)
+        return "@" + (names.people.get(name) or label.lstrip("@") or name)
     if sigil == "#":
-        return "#" + (label or directory.channels.get(name) or name)
+        return "#" + (label or names.channels.get(name) or name)
     if sigil == "!":
         return label if label and "^" in name else "@" + name.rpartition("^")[2]
     return _link(target, label) if _LINK.fullmatch(target) else f"<{markup}>"
 
 
-def readable(text: str, directory: WorkspaceNames) -> str:
+def readable(text: str, names: WorkspaceNames) -> str:
     """Slack's markup as a reader sees it. Emphasis and code marks stay, since they read well as they are."""
-    text = _MARKUP.sub(lambda match: _reference(match[1], directory), text)
+    text = _MARKUP.sub(lambda match: _reference(match[1], names), text)
     # Slack escapes these three only, so html.unescape would ruin "?a=1&copy=2".
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def _inline(element: Record, directory: WorkspaceNames) -> str:
+def _inline(element: Record, names: WorkspaceNames) -> str:
     text = string_at(element, "text") or string_at(element, "fallback")
     match element.get("type"):
         case "user":
-            return _reference("@" + string_at(element, "user_id"), directory)
+            return _reference("@" + string_at(element, "user_id"), names)
         case "channel":
-            return _reference("#" + string_at(element, "channel_id"), directory)
+            return _reference("#" + string_at(element, "channel_id"), names)
         case "usergroup":
             return "@" + string_at(element, "usergroup_id")
         case "broadcast":
@@ -178,24 +178,24 @@ def _inline(element: Record, directory: WorkspaceNames) -> str:
     return text or string_at(element, "value")
 
 
-def _mrkdwn_spans(text: str, directory: WorkspaceNames) -> list[_Span]:
+def _mrkdwn_spans(text: str, names: WorkspaceNames) -> list[_Span]:
     spans, end = [], 0
     for match in _CODE_OR_QUOTE.finditer(text):
-        spans.append(_Span(readable(text[end : match.start()], directory)))
-        spans.append(_Span(readable(match[0], directory), "code" if match["code"] else "quote"))
+        spans.append(_Span(readable(text[end : match.start()], names)))
+        spans.append(_Span(readable(match[0], names), "code" if match["code"] else "quote"))
         end = match.end()
-    return [*spans, _Span(readable(text[end:], directory))]
+    return [*spans, _Span(readable(text[end:], names))]
 
 
-def _block_lines(block: Record, directory: WorkspaceNames, kind: PartKind | None = None) -> Iterator[list[_Span]]:
+def _block_lines(block: Record, names: WorkspaceNames, kind: PartKind | None = None) -> Iterator[list[_Span]]:
     match block_type := string_at(block, "type"):
         case _ if block_type in _RICH_TEXT:
-            text = "".join(_inline(element, directory) for element in objects_at(block, "elements"))
+            text = "".join(_inline(element, names) for element in objects_at(block, "elements"))
             yield [_Span(text.removesuffix("\n"), _RICH_TEXT[block_type] or kind)]
         case "mrkdwn" | "markdown":
-            yield _mrkdwn_spans(string_at(block, "text"), directory)
+            yield _mrkdwn_spans(string_at(block, "text"), names)
         case "plain_text" | "raw_text":
-            yield [_Span(readable(string_at(block, "text"), directory))]
+            yield [_Span(readable(string_at(block, "text"), names))]
         case "actions" | "input":
             return
         case _:
@@ -203,7 +203,7 @@ def _block_lines(block: Record, directory: WorkspaceNames, kind: PartKind | None
             nested = [*list_at(block, "fields"), *list_at(block, "elements"), *cells]
             is_quoted_list = block_type == "rich_text_list" and block.get("border")
             for child in objects_at([block.get("title"), block.get("text"), *nested]):
-                yield from _block_lines(child, directory, "quote" if is_quoted_list else kind)
+                yield from _block_lines(child, names, "quote" if is_quoted_list else kind)
 
 
 def _plain(line: list[_Span]) -> str:
@@ -218,16 +218,16 @@ def _letters(lines: list[list[_Span]]) -> str:
     return "".join(filter(str.isalnum, "".join(map(_plain, lines))))
 
 
-def _body_lines(message: Record, directory: WorkspaceNames) -> list[list[_Span]]:
+def _body_lines(message: Record, names: WorkspaceNames) -> list[list[_Span]]:
     if not isinstance(text := message.get("text") or "", str):
         raise InvalidInputError("text: should be a string")
-    lines = [_mrkdwn_spans(text, directory)]
+    lines = [_mrkdwn_spans(text, names)]
     rich_text: list[list[_Span]] = []
     others: list[list[_Span]] = []
     for block in objects_at(message, "blocks"):
-        (rich_text if block.get("type") == "rich_text" else others).extend(_block_lines(block, directory))
+        (rich_text if block.get("type") == "rich_text" else others).extend(_block_lines(block, names))
     # A person's rich text repeats `text`, which keeps the emphasis. An app's `text` may be only a summary.
-    is_from_app = _is_from_app(message, directory)
+    is_from_app = _is_from_app(message, names)
     says_more = not text or (is_from_app and _letters(rich_text) not in _letters(lines))
     if says_more or (_has_parts(rich_text) and not _has_parts(lines)):
         lines = [*lines, *rich_text] if is_from_app and _letters(lines) not in _letters(rich_text) else rich_text
@@ -239,12 +239,12 @@ def _is_shared_message(attachment: Record) -> bool:
     return any(map(attachment.get, ("is_share", "is_msg_unfurl", "is_reply_unfurl")))
 
 
-def _is_restricted(attachment: Record, channel_id: str, directory: WorkspaceNames) -> bool:
+def _is_restricted(attachment: Record, channel_id: str, names: WorkspaceNames) -> bool:
     """Whether this previews a message that some of the channel's readers may not see. Apps get its text anyway."""
     if attachment.get("channel_id") == channel_id:
         return False
     is_pasted_link = _is_shared_message(attachment) and not attachment.get("is_share")
-    return bool(attachment.get("private_channel_prompt")) or (is_pasted_link and channel_id in directory.shared)
+    return bool(attachment.get("private_channel_prompt")) or (is_pasted_link and channel_id in names.shared)
 
 
 def _source_url(attachment: Record) -> str:
@@ -253,7 +253,7 @@ def _source_url(attachment: Record) -> str:
     )
 
 
-def _attachment_text(attachment: Record, directory: WorkspaceNames) -> str:
+def _attachment_text(attachment: Record, names: WorkspaceNames) -> str:
     title, url = string_at(attachment, "title"), string_at(attachment, "title_link")
     title = _link(url, title) if title and url not in ("", _source_url(attachment)) else title
     texts = [string_at(attachment, "pretext"), title, string_at(attachment, "text")]
@@ -263,17 +263,17 @@ def _attachment_text(attachment: Record, directory: WorkspaceNames) -> str:
     if not any(texts) and not blocks:
         messages = objects_at([each.get("message") for each in objects_at(attachment, "message_blocks")])
         blocks = [block for message in messages for block in objects_at(message, "blocks")]
-    lines = [readable(text, directory) for text in texts]
-    lines += [_plain(line) for block in blocks for line in _block_lines(block, directory)]
+    lines = [readable(text, names) for text in texts]
+    lines += [_plain(line) for block in blocks for line in _block_lines(block, names)]
     # The fallback of a shared message with no text is only its date and author.
     fallback = "" if _is_shared_message(attachment) and attachment.get("files") else string_at(attachment, "fallback")
-    return "\n".join(filter(None, lines)) or readable(fallback, directory)
+    return "\n".join(filter(None, lines)) or readable(fallback, names)
 
 
-def _attachment_span(attachment: Record, directory: WorkspaceNames, *, is_from_app: bool) -> _Span:
-    text, url = _attachment_text(attachment, directory), _source_url(attachment)
+def _attachment_span(attachment: Record, names: WorkspaceNames, *, is_from_app: bool) -> _Span:
+    text, url = _attachment_text(attachment, names), _source_url(attachment)
     name = string_at(attachment, "author_name") or string_at(attachment, "author_subname")
-    name = directory.people.get(string_at(attachment, "author_id"), name)
+    name = names.people.get(string_at(attachment, "author_id"), name)
     if _is_shared_message(attachment) or (name and not url):
         return _Span(text, "quote", name, url)
     return _Span(text) if is_from_app and not url else _Span(text, "preview", url=url)
@@ -292,12 +292,12 @@ def _files(records: list[Record], room: int) -> Iterator[File]:
         yield File(name=name, url=clean_url(string_at(record, "permalink").partition("?")[0]), text=text)
 
 
-def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> MessageBody:
-    lines = _body_lines(message, directory)
+def content_of(message: Record, channel_id: str, names: WorkspaceNames) -> MessageBody:
+    lines = _body_lines(message, names)
     files = objects_at(message.get("files") or [message.get("file")])
     for attachment in objects_at(message, "attachments"):
-        if not _is_restricted(attachment, channel_id, directory):
-            span = _attachment_span(attachment, directory, is_from_app=_is_from_app(message, directory))
+        if not _is_restricted(attachment, channel_id, names):
+            span = _attachment_span(attachment, names, is_from_app=_is_from_app(message, names))
             lines += [[span]] if span.kind or span.text != _plain(lines[0] if lines else []) else []
             files += objects_at(attachment, "files")
         elif not message.get("text"):
@@ -311,18 +311,18 @@ def content_of(message: Record, channel_id: str, directory: WorkspaceNames) -> M
     return MessageBody(composer.text, composer.parts, kept)
 
 
-def _is_from_app(message: Record, directory: WorkspaceNames) -> bool:
+def _is_from_app(message: Record, names: WorkspaceNames) -> bool:
     """Whether an app wrote the message. A `bot_id` is not enough: a person who posts through an app has one too."""
     user = string_at(message, "user")
-    return bool(string_at(message, "bot_id")) and (user not in directory.people or user in directory.bots)
+    return bool(string_at(message, "bot_id")) and (user not in names.people or user in names.bots)
 
 
-def _author(message: Record, directory: WorkspaceNames) -> tuple[str, str | None]:
+def _author(message: Record, names: WorkspaceNames) -> tuple[str, str | None]:
     user = string_at(message, "user") or string_at(message, "comment", "user") or string_at(message, "file", "user")
-    if _is_from_app(message, directory):
-        name = _display_name(message, message.get("bot_profile")) or directory.people.get(user)
+    if _is_from_app(message, names):
+        name = _display_name(message, message.get("bot_profile")) or names.people.get(user)
         return address(message["bot_id"]), name
-    name = directory.people.get(user) or _display_name(message.get("user_profile"), message)
+    name = names.people.get(user) or _display_name(message.get("user_profile"), message)
     if not user and not name:
         raise InvalidInputError("has no author: no user, bot_id or username")
     # History that was brought into Slack from elsewhere has only a username.
@@ -361,7 +361,7 @@ def reaction_events(event: Record) -> list[Reaction]:
     ]
 
 
-def _changes(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
+def _changes(record: Record, channel_id: str, names: WorkspaceNames) -> list[MessageEvent]:
     # A live event wraps the message; an export's record is the message, and names the original.
     message, previous = (objects_at([record.get(key)]) for key in ("message", "previous_message"))
     changed, channel = message[0] if message else record, address(channel_id)
@@ -370,26 +370,26 @@ def _changes(record: Record, channel_id: str, directory: WorkspaceNames) -> list
     at = time_of(record.get("ts") or record.get("event_ts") or target)
     if record["subtype"] != "message_changed" or changed.get("subtype") == "tombstone":
         return [Delete(channel=channel, id=target, at=at)]
-    text, parts, files = content = content_of(changed, channel_id, directory)
+    text, parts, files = content = content_of(changed, channel_id, names)
     if previous and isinstance(previous[0].get("text") or "", str):
-        before = content_of(previous[0], channel_id, directory)
+        before = content_of(previous[0], channel_id, names)
         if content == before:
             return []
         files = files or (() if before.files else None)
     return [Edit(channel=channel, id=target, text=text, parts=parts, files=files, at=at)]
 
 
-def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
+def _events(record: Record, channel_id: str, names: WorkspaceNames) -> list[MessageEvent]:
     subtype = string_at(record, "subtype")
     if (record.get("type") or "message") not in ("message", "app_mention"):
         raise InvalidInputError("type: should be 'message'")
     if _NOTICE.fullmatch(subtype):
         return []
     if subtype in ("message_changed", "message_deleted", "tombstone"):
-        return _changes(record, channel_id, directory)
+        return _changes(record, channel_id, names)
     at, ts, channel = time_of(record.get("ts")), record["ts"], address(channel_id)
-    author, name = _author(record, directory)
-    text, parts, files = content_of(record, channel_id, directory)
+    author, name = _author(record, names)
+    text, parts, files = content_of(record, channel_id, names)
     events: list[MessageEvent] = [
         Message(
             channel=channel,
@@ -399,7 +399,7 @@ def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[
             text=text,
             parts=parts,
             files=files or None,
-            url=permalink(record, channel_id, directory),
+            url=permalink(record, channel_id, names),
             at=at,
             thread=None if record.get("thread_ts") in (ts, "") else record.get("thread_ts"),
         )
@@ -410,10 +410,10 @@ def _events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[
     return [*events, *_reactions(record, channel)]
 
 
-def message_events(record: Record, channel_id: str, directory: WorkspaceNames) -> list[MessageEvent]:
+def message_events(record: Record, channel_id: str, names: WorkspaceNames) -> list[MessageEvent]:
     """The events of one message record: none for a notice. Raises InvalidInputError if the record is malformed."""
     try:
-        return _events(record, channel_id, directory)
+        return _events(record, channel_id, names)
     except ValidationError as error:
         raise InvalidInputError(describe_problems(error.errors())) from None
     except RecursionError:

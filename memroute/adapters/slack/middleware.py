@@ -112,7 +112,7 @@ class _RecordingClient(AsyncWebClient):
         workspace = await self._chats.workspace()
         record = {"bot_id": workspace.me.bot, "username": workspace.me.name, **sent}
         replies: list[Event] = []
-        for event in message_events(record, channel, workspace.directory):
+        for event in message_events(record, channel, workspace.names):
             if isinstance(event, Message):
                 replies.append(event.model_copy(update={"role": "assistant", "decision": self._decision}))
                 replies += [Edit(channel=event.channel, id=event.id, text=event.text, parts=event.parts)] * is_update

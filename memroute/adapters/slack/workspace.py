@@ -40,28 +40,25 @@ class Workspace:
 
     def __init__(self, responder: Responder, client: AsyncWebClient, me: Identity) -> None:
         self._responder, self._client, self.me = responder, client, me
-        self.directory = WorkspaceNames(url=me.url)
-        self.directory.bots.add(me.user)
+        self.names = WorkspaceNames(url=me.url)
+        self.names.bots.add(me.user)
         self.is_listening = False  # whether events are arriving, which keep the watched channels' lists current
-        self._staff: set[str] = set()
-        self._outsiders: set[str] = set()
+        self._staff: set[str] = set()  # full members of the workspace
+        self._outsiders: set[str] = set()  # people of other workspaces
         self._deactivated: set[str] = set()
         self._users_loaded_at: float | None = None
-        self._users_doubted_at = -math.inf
+        self._users_stale_at = -math.inf
         self._changed_users: set[str] = set()  # changed since `_load_users` began, so its records of them may be stale
-        self._met: set[str] = set()
-        self._watched: set[str] = set()
-        self._formers: dict[str, list[Room]] = {}
+        self._looked_up: set[str] = set()  # people who are not in the user list
+        self._watched: set[str] = set()  # channels that the bot is in, and has described since it last missed events
+        self._former_ids: dict[str, list[Room]] = {}
         self._fetched_at: dict[str, float] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._lookups: dict[str, asyncio.Task[object]] = {}
 
-    def forget(self) -> None:
-        """Mark every list as stale because events may have been missed.
-
-        Each is fetched again before it is relied on.
-        """
-        self._users_doubted_at = time.monotonic()
+    def mark_all_stale(self) -> None:
+        """Have every list fetched again before it is relied on, since events may have been missed."""
+        self._users_stale_at = time.monotonic()
         self._watched.clear()
         self._fetched_at.clear()
 
@@ -73,11 +70,11 @@ class Workspace:
 
     async def prepare(self, channel: str, people: Collection[str]) -> None:
         """Look up what a new message needs, but never for so long that it is acknowledged late."""
-        known = (self.directory.people, self.directory.bots, self._met)
+        known = (self.names.people, self.names.bots, self._looked_up)
         strangers = [id for id in people if not any(id in group for group in known)]
-        tasks = [self._look_up(f"user {id}", self._meet(id)) for id in strangers]
+        tasks = [self._look_up(f"user {id}", self._look_up_stranger(id)) for id in strangers]
         if channel not in self._watched and not self._is_fresh(channel):
-            self.directory.shared.add(channel)  # until Slack says otherwise
+            self.names.shared.add(channel)  # until Slack says otherwise
             tasks.append(self._look_up(f"channel {channel}", self.refresh(channel)))
         if tasks:
             await asyncio.wait(tasks, timeout=_LOOKUP_SECONDS)
@@ -104,8 +101,8 @@ class Workspace:
     async def load_users(self) -> None:
         started = time.monotonic()
         await asyncio.shield(self._look_up("users", self._load_users()))
-        if started > self._users_doubted_at >= (self._users_loaded_at or -math.inf):
-            await self.load_users()  # the load that we joined began before `forget`, so it may be stale
+        if started > self._users_stale_at >= (self._users_loaded_at or -math.inf):
+            await self.load_users()  # the load that we joined began before `mark_all_stale`, so it may be stale
 
     async def _load_users(self) -> None:
         started, self._changed_users = time.monotonic(), set()
@@ -145,16 +142,16 @@ class Workspace:
             return None
         return {**user, "id": id} if isinstance(user, dict) else None
 
-    async def _meet(self, id: str) -> None:
+    async def _look_up_stranger(self, id: str) -> None:
         """Learn the name of someone who is not in the user list, as in Slack Connect. It puts nobody in the team."""
         if user := await self._fetch_user(id):
-            self.directory.add_user(user)
+            self.names.add_user(user)
             self._outsiders.update([id] if self._is_outsider(user) else [])
-        self._met.add(id)
+        self._looked_up.add(id)
 
     async def note_member(self, channel: str, person: str, kind: Literal["join", "leave"], at: datetime) -> None:
         room = await self.room(channel)
-        if room.declared_at is not None and person not in self.directory.bots:
+        if room.declared_at is not None and person not in self.names.bots:
             await self._responder.hear([Membership(type=kind, channel=room.address, person=address(person), at=at)])
         # Staff read a public channel either way, so its long list is not worth fetching.
         if not (room.team and person in self._staff and channel in self._watched):
@@ -169,7 +166,7 @@ class Workspace:
 
     async def confirm(self, channel: str) -> bool:
         """Bring the channel and the team up to date. True if events will keep them so."""
-        if self._users_loaded_at is None or self._users_loaded_at <= self._users_doubted_at:
+        if self._users_loaded_at is None or self._users_loaded_at <= self._users_stale_at:
             await self.load_users()
         else:
             self.renew_old_users()
@@ -188,7 +185,7 @@ class Workspace:
     async def refresh(self, channel: str) -> Record:
         """Declare the channel from Slack's description, and return that. If it is lost, close it and raise."""
         async with self._locks[channel]:
-            self._doubt(channel)
+            self._mark_stale(channel)
             at = clock.to_datetime(clock.now())
             try:
                 info, members = await self._describe(channel)
@@ -222,28 +219,28 @@ class Workspace:
 
     async def close(self, channel: str) -> None:
         """Stop all flow into and out of the channel, until a refresh succeeds."""
-        self._doubt(channel)
-        self.directory.channels.pop(channel, None)
+        self._mark_stale(channel)
+        self.names.channels.pop(channel, None)
         room = await self.room(channel)
         if room.key and room.readers != "closed":
             await self._responder.hear([Channel(channel=room.address, readers="closed")])
 
     async def close_all(self) -> None:
-        self.forget()
+        self.mark_all_stale()
         for channel, room in (await self.rooms()).items():
             if await self.was_followed(room):
                 await self.close(channel)
 
-    def _doubt(self, channel: str) -> None:
+    def _mark_stale(self, channel: str) -> None:
         self._watched.discard(channel)
         self._fetched_at.pop(channel, None)
-        self._formers.pop(channel, None)
+        self._former_ids.pop(channel, None)
 
     async def former_id_at(self, channel: str, at: int) -> str | None:
         """The address that the channel had then, if it had another."""
-        if channel not in self._formers:
-            self._formers[channel] = (await self.room(channel)).former_ids
-        return next((room.address for room in self._formers[channel] if at < (room.moved_at or 0)), None)
+        if channel not in self._former_ids:
+            self._former_ids[channel] = (await self.room(channel)).former_ids
+        return next((room.address for room in self._former_ids[channel] if at < (room.moved_at or 0)), None)
 
     async def room(self, channel: str) -> Room:
         return await self._responder.call(adapter_state.roster, address(channel))
@@ -264,7 +261,7 @@ class Workspace:
         members = await collect(self._client, "conversations.members", "members", channel=channel, limit=1000)
         if not all(id and isinstance(id, str) for id in members):
             raise PlatformError(f"Slack does not name every member of {channel}", code="not_understood")
-        return info, [id for id in members if id not in self.directory.bots and id not in self._deactivated]
+        return info, [id for id in members if id not in self.names.bots and id not in self._deactivated]
 
     def is_in_workspace(self, info: Record) -> bool:
         """An org-wide token also sees the channels of the organisation's other workspaces."""
@@ -281,10 +278,10 @@ class Workspace:
             readers = "team" if self.is_in_workspace(info) else "open"
         # A bare mention shows a private channel's name to its members only.
         if readers == "team":
-            self.directory.channels[channel] = name
+            self.names.channels[channel] = name
         else:
-            self.directory.channels.pop(channel, None)
-        (self.directory.shared.add if readers == "open" or is_shared(info) else self.directory.shared.discard)(channel)
+            self.names.channels.pop(channel, None)
+        (self.names.shared.add if readers == "open" or is_shared(info) else self.names.shared.discard)(channel)
         return Channel(
             channel=room.address,
             name=name or None,
@@ -301,10 +298,10 @@ class Workspace:
         return bool(user.get("is_stranger")) or not isinstance(teams, list) or self.me.team not in teams
 
     def _add_user(self, user: Record) -> None:
-        self.directory.add_user(user)
+        self.names.add_user(user)
         id, is_outsider = user["id"], self._is_outsider(user)
         is_guest = user.get("is_restricted") or user.get("is_ultra_restricted")
-        is_staff = not (is_outsider or is_guest or user.get("deleted") or id in self.directory.bots)
+        is_staff = not (is_outsider or is_guest or user.get("deleted") or id in self.names.bots)
         for group, belongs in (
             (self._staff, is_staff),
             (self._outsiders, is_outsider),

@@ -161,7 +161,7 @@ def _reaction(change: Record, bot: int, update_id: int | None, **fields: Any) ->
 
 
 def _emoji(reaction: Record) -> str:
-    """A custom emoji comes as an id alone."""
+    """A reaction's emoji. A custom one comes without a name."""
     return string_at(reaction, "emoji") or ("⭐" if reaction.get("type") == "paid" else ":custom:")
 
 
@@ -227,7 +227,7 @@ def _written(record: Record) -> str:
 
 
 def _entities(record: Record) -> list[_Entity]:
-    """In order, an outer one before those inside it. Telegram's offsets count UTF-16 units."""
+    """The formatted spans in order, an outer one before those inside it. Telegram's offsets count UTF-16 units."""
     entities = objects_at(record, "entities") or objects_at(record, "caption_entities")
     written = _written(record) if entities else ""
     positions = [position for position, character in enumerate(written) for _ in range(1 + (character > "\uffff"))]

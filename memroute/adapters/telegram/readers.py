@@ -44,18 +44,17 @@ from memroute.text.parts import clean_name
 
 MOST_CONFIRMED = 200  # members; each costs a call, so a larger group stays open
 _CALLS_AT_ONCE = 10
-_TRUST_REPORTS_SECONDS = 3600
+_TRUST_REPORTS_SECONDS = 3600  # for how long an admin bot relies on updates before it asks about each member again
+_ASK_AGAIN_SECONDS = 3600  # for a chat's timer, whose changes come as notices that may be missed
+_CHANGES_KEPT = 10
 # With any of these, people who have not joined can read a group.
 _PUBLIC_BY = ("username", "active_usernames", "linked_chat_id", "location", "community")
 
 log = logging.getLogger(__name__)
 
-_ASK_AGAIN_SECONDS = 3600  # changes come as notices, but one may have been missed
-_CHANGES_KEPT = 10
-
 
 def is_member(member: Record) -> bool | None:
-    """None for a status that is not understood."""
+    """Whether a `ChatMember` is in the chat. None for a status that is not understood."""
     status = member.get("status")
     if status == "restricted":
         return bool(member.get("is_member"))
@@ -142,12 +141,12 @@ class GroupReaders:
             room = await self._room(chat)
             if were_outside and (newcomers := set(people) - {self._bot.id}):
                 await self._note_newcomers(chat, newcomers, at)
-            is_vouched = bool(room.trusted_by) or await self._responder.call(
+            is_trusted = bool(room.trusted_by) or await self._responder.call(
                 adapter_state.is_in_a_team, address(by or 0)
             )
             new = {address(person) for person in people if person != self._bot.id} - room.joined.keys()
             new = {person for person in new if room.left.get(person, 0) < at}
-            listed = new if is_vouched else new & {address(by or 0)}
+            listed = new if is_trusted else new & {address(by or 0)}
             await self._declare(room, await self._try_survey(chat), at, dict.fromkeys(listed, at), new - listed)
 
     async def note_leave(self, chat: int, person: int, at: int) -> None:
@@ -171,6 +170,7 @@ class GroupReaders:
         await self.note_change(chat, at)
 
     async def note_move(self, old: int, new: int, at: int) -> None:
+        """A group has become a supergroup, with a new id."""
         async with self._locks[new]:
             was, room = await self._room(old), await self._room(new)
             if was.successor is None:
@@ -198,8 +198,8 @@ class GroupReaders:
         room = await self._room(chat)
         survey = await self._survey(chat)
         is_fresh = _age(self._verified_at, chat) < _TRUST_REPORTS_SECONDS
-        is_level = survey.is_reported and is_fresh and survey.count == len(room.joined)
-        doubtful = [] if is_level else sorted(room.joined.keys() if whole else members)
+        is_current = survey.is_reported and is_fresh and survey.count == len(room.joined)
+        doubtful = [] if is_current else sorted(room.joined.keys() if whole else members)
         if len(doubtful) > MOST_CONFIRMED:
             raise PlatformError(f"{room.address} has more than {MOST_CONFIRMED} members to confirm")
         await self._declare(room, survey, clock.now(), {}, await self._absent(chat, doubtful))
@@ -291,6 +291,7 @@ class GroupReaders:
         return (int(count), int(since)) if count else None
 
     async def _steady_since(self, chat: int, survey: _Survey, at: int) -> int:
+        """Store the member count, and return the time since which it has not changed."""
         last = await self._last_count(chat)
         if last and last[0] == survey.count:
             return last[1]
@@ -309,7 +310,7 @@ class GroupReaders:
                 joins = dict.fromkeys(survey.admins - room.joined.keys() - set(absent), at) | joins
         if room.declared_at is None:
             declared_at = at - clock.SECOND
-            # Those of a supergroup's first list keep their place in the group that it was.
+            # The members of a supergroup's first list can still read what they could in the old group.
             first = tuple(person for person, since in joins.items() if since < at)
             events.append(Channel(channel=room.address, readers="open", members=first, at=to_datetime(declared_at)))
         else:
@@ -333,11 +334,8 @@ class GroupReaders:
             history=survey.history if survey else room.history,
             at=to_datetime(max(changed_at + 1, clock.now()) if is_closed else changed_at + 1),
         )
-        if (survey or not is_closed) and (now.readers, now.name, now.history) != (
-            room.readers,
-            room.name,
-            room.history,
-        ):
+        is_changed = (now.readers, now.name, now.history) != (room.readers, room.name, room.history)
+        if is_changed and (survey or not is_closed):
             events.append(now)
         await self._responder.hear(events)
 
@@ -400,5 +398,5 @@ def _timer_key(chat: int) -> str:
 
 
 def _timer_at(changes: dict[int, int], at: int) -> int:
-    """In seconds; 0 for none."""
+    """The timer that was set at that time, in seconds; 0 for none."""
     return max(((since, seconds) for since, seconds in changes.items() if since <= at), default=(0, 0))[1]

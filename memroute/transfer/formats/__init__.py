@@ -17,11 +17,7 @@ _NO_HINTS = Hints()
 
 
 def _recognise(path: Path, hints: Hints, stack: ExitStack) -> HistoryFile:
-    from memroute.transfer.formats.detect import (
-        export_among,
-        format_of,
-        reader_of,  # every format, so it is slow
-    )
+    from memroute.transfer.formats.detect import export_among, format_of, reader_of  # slow: it imports every format
 
     if path.is_dir():
         return export_among(folder_files(path), hints, path.name)

@@ -40,11 +40,10 @@ _ANY_RATIO_BYTES = 100 * 2**20
 _SUFFIXES = (".json", ".txt")
 _ENCRYPTED_FLAG = 0x1
 _UTF8_FLAG = 0x800
+_FILES_NAMED = 10
+_LONGEST_EMOJI = 100
 
 T = TypeVar("T")
-
-_NAMED = 10
-_LONGEST_EMOJI = 100
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Remarks:
 
     left_out: Counter[str] = field(default_factory=Counter)  # on purpose, by kind
     expects_messages: bool = True  # an event file need not hold any
-    has_names: bool = True  # without them, its text is no better than what is stored
+    has_names: bool = True  # without people's names, a mention in the file is no better than the stored one
     notes: set[str] = field(default_factory=set)
     bots: set[str] = field(default_factory=set)  # the operator's own, where met under an id that is not the author's
 
@@ -144,13 +143,9 @@ def zip_files(archive: ZipFile) -> list[ExportFile]:
     return [ExportFile(_path_in_zip(entry), entry.file_size, partial(archive.open, entry)) for entry in entries]
 
 
-def _open_file(path: Path) -> IO[bytes]:
-    return path.open("rb")
-
-
 def file_at(path: Path, folder: Path) -> ExportFile:
     name = PurePosixPath(normal_name(path.relative_to(folder).as_posix()))
-    return ExportFile(name, path.stat().st_size, partial(_open_file, path))
+    return ExportFile(name, path.stat().st_size, lambda: path.open("rb"))
 
 
 def folder_files(folder: Path) -> list[ExportFile]:
@@ -216,7 +211,7 @@ def lines_of(parts: Iterable[str | None]) -> str:
 
 
 def files_of(named: Iterable[tuple[str | None, str | None]]) -> tuple[File, ...] | None:
-    """From names and links. A file without a name is passed over."""
+    """A message's files, from their names and links. One without a name is left out."""
     files = [File(name=name, url=clean_url(url)) for written, url in named if (name := clean_name(written or ""))]
     return tuple(files[:MAX_FILES]) or None
 
@@ -230,7 +225,7 @@ def with_edit(message: Message, edited_at: datetime | None) -> list[Entry]:
 
 
 def reactions_to(message: Message, given: Iterable[tuple[str, Iterable[str], int | None]]) -> Iterator[Reaction]:
-    """From each emoji with its authors, and a count that includes them. Custom emoji may share a name.
+    """A message's reactions, from each emoji with its authors and a count that includes them.
 
     All are dated at the message, so that a later withdrawal wins over an export.
     """
@@ -262,8 +257,8 @@ class FormatReader(ABC):
     def records(self) -> Iterator[Entry]:
         self.position, self._done, self.remarks = 0, 0, Remarks()
         if names := [clean_name(str(file.path)) for file in self.passed_over]:
-            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-            self.remarks.notes.add(f"No history was found in {', '.join(names[:_NAMED])}{more}.")
+            more = f" and {len(names) - _FILES_NAMED} more" * (len(names) > _FILES_NAMED)
+            self.remarks.notes.add(f"No history was found in {', '.join(names[:_FILES_NAMED])}{more}.")
         for file in self.files:
             try:
                 yield from self.read(file)
@@ -294,6 +289,7 @@ class FormatReader(ABC):
             return [self.skipped(file, line, str(error))]
 
     def zoned(self, moment: datetime) -> datetime:
+        """The time, in the memory's time zone if it has no offset."""
         if moment.tzinfo:
             return moment
         self.remarks.notes.add(f"Times without an offset were read as {self.hints.zone} (the setting `timezone`).")

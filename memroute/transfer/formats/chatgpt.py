@@ -165,17 +165,12 @@ class ChatGptExport(FormatReader):
             if path == (0, "id") and isinstance(value, str) and value.isprintable() and 0 < len(value) < 200:
                 return f"chatgpt:{value}"
         heads = (conversation.fields for file in self.files for conversation, _ in self._conversations(file))
-        oldest = min(
-            (
-                (_seconds(head.get("create_time")), ascii(head.get("conversation_id") or head.get("id")))
-                for head in heads
-            ),
-            default=(0, ""),
-        )
-        return f"chatgpt:owner-{fingerprint(oldest[1])}"
+        ids = ((_seconds(it.get("create_time")), ascii(it.get("conversation_id") or it.get("id"))) for it in heads)
+        _, oldest = min(ids, default=(0, ""))
+        return f"chatgpt:owner-{fingerprint(oldest)}"
 
     def _conversations(self, file: ExportFile) -> Iterator[tuple[_Conversation, list[Leaf]]]:
-        """Each with the faults met in it."""
+        """Each conversation, with the faults met in it."""
         for _, leaves in groupby(self.leaves(file, _LISTS), lambda leaf: leaf.path[:1]):
             conversation, faults = _Conversation(), []
             for leaf in leaves:

@@ -22,7 +22,7 @@ _PLAIN_READERS: dict[str, Callable[[list[ExportFile], Hints], FormatReader]] = {
     "discord": DiscordExport,
     "mem0": Mem0Export,
 }
-_TELLING_NAMES = {
+_FORMAT_BY_KEY = {
     **dict.fromkeys(("personal_information", "frequent_contacts", "chats", "left_chats"), "telegram"),
     **dict.fromkeys(("guild", "messageCount"), "discord"),
     **dict.fromkeys(("mapping", "current_node"), "chatgpt"),
@@ -32,7 +32,7 @@ _TELLING_NAMES = {
 
 def _format_shown_by(leaf: Leaf) -> str | None:
     if leaf.path[1:2] != ("messages",):
-        return _TELLING_NAMES.get(str(leaf.path[1])) if len(leaf.path) > 1 else None
+        return _FORMAT_BY_KEY.get(str(leaf.path[1])) if len(leaf.path) > 1 else None
     if isinstance(leaf.value, dict) and {"author", "timestamp"} <= leaf.value.keys():
         return "discord"
     is_telegrams = isinstance(leaf.value, dict) and not {"date", "date_unixtime"}.isdisjoint(leaf.value)

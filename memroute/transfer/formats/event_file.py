@@ -16,7 +16,7 @@ from memroute import events
 from memroute.errors import InvalidInputError
 from memroute.transfer.formats.base import Entry, Remarks, Skipped
 from memroute.transfer.formats.json_stream import NO_OBJECT, JsonRecord, json_records
-from memroute.transfer.formats.records import FIRST_WITH_SLOTS, VERSION, End, FactLinks, Start, parse_record
+from memroute.transfer.formats.records import FIRST_WITH_CURRENT_FACT_IDS, VERSION, End, FactLinks, Start, parse_record
 
 FORMATS = (
     "memroute reads a whole Slack export (zip or folder), Telegram Desktop's or DiscordChatExporter's JSON (not HTML), "
@@ -108,7 +108,8 @@ class EventFile:
         return json_records(cast(IO[bytes], gzip.GzipFile(fileobj=self._file)) if self._packed else self._file)
 
     def records(self) -> Iterator[Entry]:
-        # Of the records, not of their bytes, so that saving the file another way keeps its keys.
+        # An undated event gets this hash of the records so far as its key, so that a second import skips it. It
+        # does not hash the bytes, so that saving the file another way keeps the keys.
         running = hashlib.sha256()
         previous_line, is_unfinished, ignored = 0, False, set[str]()
         for line, number, value, problem in self._json_records():
@@ -132,8 +133,8 @@ class EventFile:
                 else:
                     if isinstance(event, Start | End):
                         is_unfinished = isinstance(event, Start)
-                    elif isinstance(event, FactLinks) and self.version < FIRST_WITH_SLOTS:
-                        yield event.model_copy(update={"earlier": {}})  # an earlier reader's guesses
+                    elif isinstance(event, FactLinks) and self.version < FIRST_WITH_CURRENT_FACT_IDS:
+                        yield event.model_copy(update={"earlier": {}})  # that release only guessed them
                     elif getattr(event, "at", None) is None and getattr(event, "key", "") is None:
                         yield event.model_copy(update={"key": running.hexdigest()[:32]})
                     else:

@@ -12,18 +12,14 @@ MAX_RECORD_CHARACTERS = 8_000_000
 NO_OBJECT = "is not a JSON object"
 READ_ERRORS = (OSError, EOFError, UnicodeError, BadZipFile, NotImplementedError, zlib.error)
 
-_WINDOW = 4096
-_CHUNK = 65536
+_WINDOW, _TREE_WINDOW, _CHUNK = 4096, 256, 65536  # characters
+_DEEPEST = 100
 _BETWEEN = re.compile(r'(?:[\s\ufeff\x1a,\[]++|\](?:\s*+\})?|\{\s*+"events"\s*+:\s*+\[)*+')
 _LINE_START = re.compile(r'\n([ \t]*+)(\{"|[^\s}\]])')
+_SPACE = re.compile(r"[\s\ufeff\x1a,]*")
 _decode = json.JSONDecoder().raw_decode
 
-
 Path = tuple[str | int, ...]
-
-_DEEPEST = 100
-_TREE_WINDOW = 256
-_SPACE = re.compile(r"[\s\ufeff\x1a,]*")
 
 
 class JsonRecord(NamedTuple):
@@ -250,7 +246,7 @@ class _LostError(Exception):
 
 
 def json_leaves(file: IO[bytes], lists: Collection[str]) -> Iterator[Leaf]:
-    """Whatever lies directly under a name in `lists` is a record, and is read whole. The file stays open."""
+    """Every leaf in turn. An entry directly under a name in `lists` is a record, and is read whole."""
     cursor = None
     try:
         cursor = _RepairingCursor(file)

@@ -1,7 +1,7 @@
 """The records that an export holds besides events. They are accepted only from files, never from a bot or over HTTP."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -24,7 +24,7 @@ from memroute.events import (
 from memroute.models import HoldKind, Voice
 
 VERSION = 3
-FIRST_WITH_SLOTS = 3  # in earlier versions, a fact may have another id than it gets today
+FIRST_WITH_CURRENT_FACT_IDS = 3  # in earlier versions, a fact may have another id than it gets today
 
 
 class ExportRecord(BaseModel):
@@ -197,20 +197,8 @@ class BlockExport(ExportRecord):
 
 FileRecord = Chat | Cutoff | Names | Sources | Inference | FactLinks | BlockExport | Retention | LegalHold | Held
 
-_TYPES = (
-    "export",
-    "end",
-    "chat",
-    "cutoff",
-    "names",
-    "sources",
-    "inference",
-    "fact",
-    "block",
-    "retention",
-    "hold",
-    "held",
-)
+_MODELS: tuple[type[ExportRecord], ...] = (Start, End, *get_args(FileRecord))
+_TYPES = [model.model_fields["type"].default for model in _MODELS]
 _RECORD: TypeAdapter[Start | End | FileRecord] = TypeAdapter(
     Annotated[Start | End | FileRecord, Field(discriminator="type")]
 )

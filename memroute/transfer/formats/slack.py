@@ -84,7 +84,7 @@ class _Conversation(_Named):
     is_org_shared: _Flag = False
 
     def is_public(self, index: str) -> bool:
-        """slackdump lists private channels in channels.json too."""
+        """Whether it is a public channel. slackdump lists private ones in channels.json too."""
         return index == "channels.json" and not (self.is_private or self.is_group or self.is_im or self.is_mpim)
 
 
@@ -98,7 +98,7 @@ class ExportedWorkspace:
 
     def __init__(self, lists: Mapping[str, Entries]) -> None:
         """`lists` holds each file's (place, record) pairs, by the file's name."""
-        self.directory = WorkspaceNames()
+        self.names = WorkspaceNames()
         self.problems: list[Skipped] = []
         self.real_names: dict[str, str] = {}  # by identity
         self._users: dict[str, _User] = {}
@@ -109,7 +109,7 @@ class ExportedWorkspace:
             warning = "Those it lists are left out of the team, and stay in their channels even if deactivated"
             for user, record in self._valid(lists.get(name), _User, warning):
                 self._users[user.id] = user
-                self.directory.add_user(record)
+                self.names.add_user(record)
                 if name_in_full := _real_name(record):
                     self.real_names[address(user.id)] = name_in_full
         if not self._users:
@@ -128,7 +128,7 @@ class ExportedWorkspace:
         for id, (_, each) in self._conversations.items():
             is_shared = each.is_shared or each.is_ext_shared or each.is_org_shared
             if is_shared or not self._outsiders.isdisjoint(self._active(each.members)):
-                self.directory.shared.add(id)
+                self.names.shared.add(id)
 
     def _valid(
         self, entries: Entries | None, model: type[_Model], warning: str
@@ -162,11 +162,11 @@ class ExportedWorkspace:
         self._claim_folders(conversation)
         # A bare mention shows a private channel's name to its members only.
         if conversation.name and conversation.is_public(index):
-            self.directory.channels[conversation.id] = clean_name(conversation.name)
+            self.names.channels[conversation.id] = clean_name(conversation.name)
 
     def _home_team(self) -> str:
-        """The user list also holds people of other workspaces, but the general channel never does."""
-        people = [user for user in self._users.values() if not user.is_stranger and user.id not in self.directory.bots]
+        """The workspace's id: the commonest in the general channel, since the user list also holds outsiders."""
+        people = [user for user in self._users.values() if not user.is_stranger and user.id not in self.names.bots]
         general = {id for _, each in self._conversations.values() if each.is_general for id in each.members}
         voters = [user for user in people if user.id in general] or people
         if votes := Counter(team for user in voters for team in user.teams()):
@@ -175,7 +175,7 @@ class ExportedWorkspace:
         return f"workspace-of-{min(self._conversations, default='nothing')}"
 
     def _active(self, ids: list[str]) -> list[str]:
-        users, bots = self._users, self.directory.bots
+        users, bots = self._users, self.names.bots
         return [id for id in dict.fromkeys(ids) if id not in bots and not (id in users and users[id].deleted)]
 
     def _channel(self, index: str, conversation: _Conversation, at: datetime) -> Channel:
@@ -184,8 +184,8 @@ class ExportedWorkspace:
         name = (conversation.name or conversation.id).lstrip("#")
         readers: Literal["members", "team", "open"] = "members"
         if index in ("dms.json", "mpims.json") or conversation.is_im or conversation.is_mpim:
-            name = "DM: " + ", ".join(self.directory.people.get(id, id) for id in everyone or [conversation.id])
-        elif conversation.id in self.directory.shared:
+            name = "DM: " + ", ".join(self.names.people.get(id, id) for id in everyone or [conversation.id])
+        elif conversation.id in self.names.shared:
             readers = "open"  # the other side may have made it public
         elif conversation.is_public(index):
             readers = "team"
@@ -292,7 +292,7 @@ class SlackExport:
                 continue
             place, record = entry
             try:
-                events = message_events(record, channel_id, workspace.directory)
+                events = message_events(record, channel_id, workspace.names)
             except InvalidInputError as error:
                 removes = record.get("subtype") in ("message_changed", "message_deleted", "tombstone")
                 yield Skipped(place, f"{error}. The text that it removes stays visible" if removes else str(error))
@@ -311,7 +311,7 @@ class SlackExport:
     def records(self) -> Iterator[Entry]:
         self.position, self.remarks = 0, Remarks()
         workspace = ExportedWorkspace({file.path.name: self._entries(file) for file in self._lists})
-        self.remarks.has_names = bool(workspace.directory.people)
+        self.remarks.has_names = bool(workspace.names.people)
         at = self._latest_time()
         yield from workspace.problems
         for stray in self._strays:

@@ -73,7 +73,7 @@ class _Span(Shape):
 
 
 class _Block(Shape):
-    """Of a rich message: a paragraph, a list or its item, a table or its row or cell."""
+    """A piece of a rich message: a paragraph, a list or its item, a table or its row or cell."""
 
     type: Lenient[str] = None
     title: Lenient[_Text] = None
@@ -227,7 +227,7 @@ def _identity(peer: str) -> str:
 
 
 def _attached(record: _Record) -> Iterator[str]:
-    """Worded as the live adapter words it."""
+    """A label for each thing attached to the message, worded as the live adapter words it."""
     if record.photo:
         yield "[photo]"
     elif (record.file or record.media_type) and not record.named_file:
@@ -389,7 +389,7 @@ class TelegramExport(FormatReader):
             earlier[record.id] = id, thread
             if len(earlier) > _REMEMBERED:
                 number, oldest = earlier.popitem(last=False)
-                if not oldest[0]:  # a topic is posted to for ever
+                if not oldest[0]:  # it opened a forum topic, which can get replies at any time
                     earlier[number] = oldest
         edited_at = record.edited_unixtime or record.edited
         events = with_edit(message, edited_at and self.zoned(edited_at))

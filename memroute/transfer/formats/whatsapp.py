@@ -156,7 +156,7 @@ def _label(omitted: re.Match[str]) -> str:
 
 
 def _said(header: Header, written: str) -> _Said | None:
-    """None for a notice."""
+    """A post's sender, text and files. None for a notice or a deleted message."""
     if not (found := _sender_in(written)):
         return None
     sender, start = found
@@ -188,9 +188,9 @@ def _false_senders(senders: Counter[str]) -> set[str]:
 
 
 def _channel_of(openings: Iterable[tuple[str, object]]) -> str:
-    """Every iPhone calls the file _chat.txt, so a chat is known by how it begins.
+    """The chat's address, made from its first messages, since every iPhone calls the file _chat.txt.
 
-    That takes two speakers: one greeting may have opened several chats in the same minute.
+    It takes two speakers' messages, because one greeting may have opened several chats in the same minute.
     """
     first = dict[str, object]()
     for sender, opening in openings:
@@ -328,7 +328,7 @@ class WhatsAppExport(FormatReader):
         return [message]
 
     def _identity(self, sender: str, channel: str) -> str:
-        """A contact's name means something only on one phone: two chats' "Mum" are not one person."""
+        """The sender's address. A name counts only within its chat, since two chats' "Mum" are not one person."""
         if _PHONE.fullmatch(sender):
             return f"whatsapp:{re.sub('[^0-9]', '', sender)}"
         return f"whatsapp:{(self.hints.into or channel).removeprefix('whatsapp:')}/{sender}"

@@ -94,7 +94,7 @@ def stamp_in(line: str) -> re.Match[str] | None:
 
 
 def header_of(line: str, like: Header | None = None) -> Header | None:
-    """With `like`, only a header that ends as that one does."""
+    """The header that opens this line, if any. With `like`, it must end with the same mark as that one."""
     if not (opening := _START.match(line)) or not (stamp := stamp_in(line)):
         return None
     for end in (_BRACKET_END,) if opening["bracket"] else (_DASH_END, _COLON_END, _BARE_END):
