@@ -128,7 +128,7 @@ def check_folder(data: Path) -> None:
 
     if not has_memory(data):
         raise NotFoundError(
-            f"there is no memory in {data}; name its folder with --data, or start with `memroute import`"
+            f"there is no memory in {data}; name its folder with --data, or start one with `memroute serve` or `import`"
         )
 
 

@@ -56,10 +56,18 @@ function keepPlaceInHistory() {
   else if (question && history.state) question.value = history.state;
 }
 
+// Not scrollIntoView, which makes Tab start from there and pass over the link that skips the menu.
+function revealCurrentPageInMenu() {
+  const link = one(".side [aria-current]")?.getBoundingClientRect();
+  if (!link) return;
+  one(".side nav").scrollBy(link.left + (link.width - innerWidth) / 2, 0);
+  one(".side").scrollBy(0, Math.max(link.bottom - innerHeight, 0));
+}
+
 addEventListener("DOMContentLoaded", () => {
   keepPlaceInHistory();
   signInFromLink();
-  one(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+  revealCurrentPageInMenu();
   const wanted = one(".message[aria-current]");
   const isTall = wanted?.offsetHeight > innerHeight / 2;
   const hit = wanted?.querySelector(".hit");
