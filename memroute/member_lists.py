@@ -7,14 +7,13 @@ and its answer pass through the store's key-value table.
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
-from pydantic import BaseModel
-
 from memroute import clock
+from memroute.api.messages import models_in
 from memroute.audience.directory import Receiver, Room
 from memroute.audience.rule import Audience
 from memroute.audience.scope_limits import ScopeLog, UsedScope, logging_scopes
@@ -199,17 +198,7 @@ class ListKeeper(Protocol):
 
 def cited_channels(result: object) -> set[str]:
     """Every `channel` field in a result, at any depth."""
-
-    def walk(value: object) -> Iterator[str]:
-        if isinstance(value, BaseModel):
-            if isinstance(channel := getattr(value, "channel", None), str):
-                yield channel
-            yield from walk(list(vars(value).values()))
-        elif isinstance(value, list | tuple):
-            for each in value:
-                yield from walk(each)
-
-    return set(walk(result))
+    return {channel for each in models_in(result) if isinstance(channel := getattr(each, "channel", None), str)}
 
 
 @dataclass

@@ -346,7 +346,7 @@ def versions_of(connection: Connection, found: Sequence[StoredMessage]) -> dict[
 def note_reading(services: Services, actor: str, result: object) -> None:
     """Log which blocks a result shows words of, whether as messages, key points or facts."""
     read, cited = set[str](), list[Source]()
-    for model in _models_in(result):
+    for model in models_in(result):
         match model:
             case MessageRecord(block=block) | BlockRecord(id=block):
                 read.add(block)
@@ -362,12 +362,12 @@ def note_reading(services: Services, actor: str, result: object) -> None:
             audit.record(connection, actor, "read", blocks=sorted(read))
 
 
-def _models_in(value: object) -> Iterator[BaseModel]:
+def models_in(value: object) -> Iterator[BaseModel]:
     if isinstance(value, BaseModel):
         yield value
         value = list(vars(value).values())
     for each in value if isinstance(value, list | tuple) else ():
-        yield from _models_in(each)
+        yield from models_in(each)
 
 
 def numbers_in(cursor: str, count: int) -> list[int]:

@@ -7,6 +7,7 @@ import hashlib
 import re
 import secrets
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from memroute.bot import catchup_commands
 from memroute.bot.pending_replies import PendingReply
 from memroute.bot.phrases import name_of, phrase, platform_of, quoted
 from memroute.bot.quotes import Quote, own_card, sources_of_last_answer
-from memroute.bot.recall import latest_statements
+from memroute.bot.recall import latest_statements, with_newer_values
 from memroute.events import Link, Share, Unlink
 from memroute.ingest import intake
 from memroute.router.prompt import one_line
@@ -246,7 +247,7 @@ class _Call(NamedTuple):
                 name = next((m.name for m in messages.latest_by(connection, identity, clock.END, 1)), "")
                 values = {"name": one_line(name_of(name, language)), "platform": platform_of(identity, language)}
                 named.append(phrase("account" if name else "unnamed_account", language, **values))
-        return named
+        return [f"{name} ×{count}" if count > 1 else name for name, count in Counter(named).items()]
 
     def quote(self, heading: str, quotes: Sequence[Quote]) -> CommandReply:
         """A heading with quotes under it. Empty if there is nothing to quote."""
@@ -314,8 +315,13 @@ def _why(call: _Call) -> CommandReply:
     sources = sources_of_last_answer(call.services, call.request)
     if sources is None:
         return call.say("no_answer")
-    listed = call.quote("sources", sources)
-    return listed if listed.text else call.say("no_sources")
+    if not sources:
+        return call.say("no_sources")
+    checked = with_newer_values(call.services, call.request, {quote.key for quote in sources})
+    outdated = [quote for quote in checked if quote.superseded]
+    marked = [q._replace(superseded=any(o.key == q.key and q.text in o.text for o in outdated)) for q in sources]
+    # A mark may come from another channel, whose member list then has to be confirmed too.
+    return call.quote("sources", marked)._replace(sources=frozenset(quote.channel for quote in (*sources, *checked)))
 
 
 def _forget(call: _Call) -> CommandReply:

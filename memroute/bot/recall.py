@@ -4,7 +4,7 @@ The router ranks the messages. A prompt for an LLM can afford lines that may hel
 only the few that are likely to be the answer are kept. A note is a message that the speaker told the bot in this DM.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -104,6 +104,13 @@ def latest_statements(services: Services, request: PendingReply, most: int) -> l
         return search.quotes(search.own[:most], search.query(""))[:most]
 
 
+def with_newer_values(services: Services, request: PendingReply, keys: Collection[int]) -> list[Quote]:
+    """Quotes of these messages, marked where they no longer hold, and of the messages that replace them."""
+    with services.database.read() as connection:
+        search = _Search(services, connection, request, "")
+        return search.quotes(search.visible(keys), search.query(""))
+
+
 def _questions_in(words: str) -> list[str]:
     """The separate questions in a message, or the whole message if it asks one thing."""
     clauses = [clause for sentence in split_sentences(words)[-MOST_QUOTES:] for clause in clauses_of(sentence)]
@@ -145,6 +152,9 @@ class _Search:
         said = self._reader.visible(sorted(said, key=chronological, reverse=True)[:_LOOK_BACK])
         self._texts.expect(said)
         return [m for m in said if not m.assistant and m.id != request.id and telling_part(self._prose(m))]
+
+    def visible(self, keys: Collection[int]) -> list[StoredMessage]:
+        return self._reader.visible(messages.by_key(self._reader.connection, keys))
 
     def query(self, text: str) -> Query:
         """The text as the router would look for it."""

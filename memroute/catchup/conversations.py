@@ -260,8 +260,12 @@ class Conversation:
     def _later(self, message: StoredMessage) -> list[StoredMessage]:
         return self.read[self.read.index(message) + 1 :]
 
-    def _is_answer(self, message: StoredMessage) -> bool:
+    def _is_answer(self, message: StoredMessage, request: StoredMessage) -> bool:
         body = self.body(message)
+        # A bot may reply to every message, and explains itself at length when it does not know.
+        is_to_request = message.previous == request.key
+        if message.assistant and (not is_to_request or any(map(speech_acts.shrugs, self.sentences(message)[:1]))):
+            return False
         if not body:  # pasted code or a file answers too
             return bool(message.traits & Trait.MIXED.value)
         return not speech_acts.shrugs(body) and not all(map(speech_acts.asks, self.sentences(message)))
@@ -271,7 +275,7 @@ class Conversation:
         """What others said to the request, apart from questions back and shrugs."""
         if (request := self.request) is None:
             return []
-        return [each for each in self._later(request) if each.author != request.author and self._is_answer(each)]
+        return [m for m in self._later(request) if m.author != request.author and self._is_answer(m, request)]
 
     @cached_property
     def closing(self) -> StoredMessage | None:

@@ -20,6 +20,7 @@ _CALL_ME = regex.compile(
 _RARE = 0.7
 
 
+@lru_cache(maxsize=20_000)
 def alias_of(name: str) -> str:
     """The form under which a name is stored and looked up: "Zhang_San", "@zhang.san" and "zhang san" are one."""
     return " ".join(_PARTS.findall(normalise(name).casefold()))

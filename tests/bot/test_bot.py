@@ -115,6 +115,21 @@ async def test_why_names_the_sources_of_the_last_answer(live, people):
     assert "7291" not in await ann.ask("why")
 
 
+async def test_why_marks_a_source_that_no_longer_holds(people):
+    for text in ("I live in Paris.", "I moved to Berlin.", "Where do I live?"):
+        await people[0].ask(text)
+
+    lines = (await people[0].ask("why")).splitlines()[1:]
+    assert sorted(("Paris" in line, "no longer holds" in line) for line in lines) == [(False, False), (True, True)]
+
+
+async def test_accounts_with_one_name_are_counted(live, people):
+    await live.memory.ingest([said(f"web:{id}", f"web:{id}", "hello") | {"name": "Ann"} for id in ("ann", "phone")])
+    await live.memory.ingest([{"type": "link", "identities": ["web:ann", "web:phone"]}])
+
+    assert "said by Ann on web ×2, with" in await people[0].ask("forget me")
+
+
 async def test_forget_me_says_what_it_will_erase_and_waits_to_be_told(live, people, data):
     ann = people[0]
     await ann.ask("My password hint is zanzibar")

@@ -8,6 +8,7 @@ import pytest
 
 from memroute import InvalidInputError, Memory
 from memroute.api import chat
+from memroute.bot.phrases import phrase
 from memroute.settings import Settings
 from tests.support.archive import opened
 from tests.support.chat import ask, at, room, said, workspace
@@ -258,3 +259,17 @@ async def test_the_llm_sums_up_only_what_the_messages_bear_out(data):
             llm.reply = Raw(400)
             assert (await memory.catch_up(**WEEK)).text == (await memory.catch_up(prose=False, **WEEK)).text
             assert "catch-up prose" in (await memory.status()).faults
+
+
+@pytest.mark.parametrize(
+    ("reply", "state"),
+    [(phrase("nothing", "en"), None), (phrase("nothing", "zh"), None), ("Atlas launches on May 9.", "answered")],
+)
+async def test_a_bot_has_answered_only_if_it_knew_the_answer(memory, reply, state):
+    turns = [(ANN, "When does Atlas launch?"), ("slack:bot", reply), (ANN, "I like tea"), ("slack:bot", "Noted.")]
+    asked, *rest = thread(HELP, "q", 0, *turns)
+    rest = [each | {"role": "assistant" if each["author"] == "slack:bot" else "user"} for each in rest]
+    rest[2]["reply_to"] = "q2"
+    await memory.ingest([*workspace([ANN, DAN], HELP), room(DM, DAN), asked, *rest])
+
+    assert [each.state for each in await memory.conversations(**HERE)] == [state]
