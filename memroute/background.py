@@ -27,8 +27,10 @@ _TICK_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
+_COMMIT_AT_BLOCKS_IN_IMPORT = 2000  # while nobody reads, since each commit writes the whole of the newest part again
 _VERIFY_INDEX_SECONDS = _RETENTION_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
+_UNREAD_SECONDS = 5
 _PAUSE_PER_ERASURE_SECOND = 1  # deletes that arrive meanwhile share the next purge
 _LEFTOVERS_SECONDS, _FACTS_SECONDS, _EXPIRY_SECONDS = 5, 5, 600
 
@@ -154,7 +156,7 @@ def _upgrade(services: Services) -> float:
 
 def _erase(services: Services) -> float:
     with services.database.read() as connection:
-        if not erasures.unfinished(connection):
+        if not erasures.has_unfinished(connection):
             return _TICK_SECONDS
     started = time.monotonic()
     finish_erasures(services)
@@ -165,14 +167,15 @@ class _Indexing:
     """The job that commits changed blocks and new vectors to the index, and verifies it every hour."""
 
     def __init__(self, services: Services) -> None:
-        self._index = services.index
+        self._index, self._priorities = services.index, services.priorities
         self._words_current_at = self._vectors_current_at = self._verified_at = time.monotonic()
 
     def step(self) -> float:
         (changed, has_vectors), now = self._index.lag(), time.monotonic()
-        commits_words = changed >= COMMIT_AT_BLOCKS or (
-            changed and now - self._words_current_at > _COMMIT_AFTER_SECONDS
-        )
+        is_unread = self._priorities.answering.idle_seconds > _UNREAD_SECONDS
+        is_import = is_unread and not self._priorities.ingesting.is_quiet
+        enough = _COMMIT_AT_BLOCKS_IN_IMPORT if is_import else COMMIT_AT_BLOCKS
+        commits_words = changed >= enough or (changed and now - self._words_current_at > _COMMIT_AFTER_SECONDS)
         commits = commits_words or (has_vectors and now - self._vectors_current_at > _VECTORS_AFTER_SECONDS)
         if commits:
             self._index.commit(only_vectors=not commits_words)

@@ -68,8 +68,12 @@ class PriorityClass:
             self._next_pause_at = time.monotonic() + _SHORTEST_RUN
 
     @property
+    def idle_seconds(self) -> float:
+        return 0 if self._users else time.monotonic() - self._cleared_at
+
+    @property
     def is_quiet(self) -> bool:
-        return not self._users and time.monotonic() - self._cleared_at >= _IDLE_SECONDS
+        return self.idle_seconds >= _IDLE_SECONDS
 
 
 class Priorities:

@@ -178,7 +178,7 @@ class Applier:
     ) -> dict[int, Plan]:
         """Plan again for a channel that another writer has changed meanwhile, or some of whose entries were taken."""
         now = state.read(connection)
-        changed = {b.channel for b in blocks.changed_since(connection, planned_at)} if now.feed > planned_at else ()
+        changed = blocks.channels_changed_since(connection, planned_at) if now.feed > planned_at else ()
         stale = {channel: its for channel, its in said.items() if channel in changed or not plans[channel].is_for(its)}
         return {channel: plans[channel] for channel in said} | self._plans(connection, now, stale, _no_pause)
 

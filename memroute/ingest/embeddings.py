@@ -154,10 +154,13 @@ class EmbeddingWorker:
             return 0
         with self._database.read() as connection:
             has_work = bool(vectors.newest_waiting(connection, 1))
+            is_done = not has_work and self._adopted == self.embedders and self._is_current(connection)
         if has_work:
             self._priorities.wait_for_idle(unless=lambda: self._due() >= _BATCH)
         else:
             self._live_events_read = self._priorities.live_events
+        if is_done:
+            return 0
         with self._lock.if_free() as has_lock:
             embedders = self.embedders
             return self._read_batch(embedders) if has_lock and self._adopt(embedders) else 0

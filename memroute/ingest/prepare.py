@@ -8,7 +8,9 @@ from memroute import events
 from memroute.facts.claims import FoundClaim, Utterance
 from memroute.facts.recording import is_retraction
 from memroute.facts.rule_reader import FRAME_LASTS, RuleReader
+from memroute.facts.statements import utterance_of
 from memroute.ingest.names import learn
+from memroute.originals import prose_in
 from memroute.processes import ProcessPool
 from memroute.store import Connection, stream
 from memroute.store.batches import in_batches
@@ -134,11 +136,12 @@ def plan(
     claims = []
     if any(each.claims for each in said):
         earlier = [
-            Utterance(t.key, channel, "", t.topic, t.at, t.author, t.name, t.prose, t.assistant)
-            for t in placement.known[: -len(turns)]
-            if turns[0].at - FRAME_LASTS < t.at
+            utterance_of(m, prose_in(m, m.text.decode()) if m.text else "")
+            for m in placement.history
+            if turns[0].at - FRAME_LASTS < m.at
         ]
         claims = RuleReader(zone, earlier).unless_framed([s.utterance for s in said], [s.claims for s in said])
-    speakers = {turn.key: (turn.author, turn.name) for turn in placement.known if not turn.assistant}
+    speakers = {m.key: (m.author, m.name) for m in placement.history if not m.assistant}
+    speakers |= {turn.key: (turn.author, turn.name) for turn in turns if not turn.assistant}
     names = list(learn(channel, turns, [each.analysis.of_prose.tokens for each in said], speakers))
     return Plan(said, turns, placement, claims, names)

@@ -1,19 +1,16 @@
 """Runs a statement for many values at once, within the database's limit on parameters."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
+from operator import itemgetter
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    BindParameter,
-    Connection,
-    Executable,
-    Row,
-    bindparam,
-    func,
-    select,
-)
+from sqlalchemy import BindParameter, Connection, Executable, Insert, Row, Table, bindparam, func, insert, select
+from sqlalchemy.dialects import sqlite
+
+from memroute.store import dialect
 
 T = TypeVar("T")
 
@@ -53,3 +50,22 @@ def run_each(connection: Connection, statement: Executable, rows: Iterable[dict[
     """Run once for each row, and not at all for none."""
     for batch in in_batches(rows):
         connection.execute(statement, batch)
+
+
+def add_rows(connection: Connection, table: Table, rows: Iterable[Mapping[str, Any]], *, if_new: bool = False) -> None:
+    """Insert rows that all have the same columns. With `if_new`, pass over those that are there already."""
+    for batch in in_batches(rows):
+        statement, sql, names = _insertion(table, tuple(batch[0]), if_new=if_new)
+        if connection.dialect.name == "sqlite" and len(names) > 1:
+            # SQLite's driver takes every value as it is, so SQLAlchemy's slow conversion of each is not needed.
+            connection.exec_driver_sql(sql, list(map(itemgetter(*names), batch)))
+        else:
+            connection.execute(statement, batch)
+
+
+@cache
+def _insertion(table: Table, columns: tuple[str, ...], *, if_new: bool) -> tuple[Insert, str, Sequence[str]]:
+    """The statement, its text for SQLite, and the columns in the order of that text."""
+    statement = dialect.insert_new(table) if if_new else insert(table)
+    compiled = statement.compile(dialect=sqlite.dialect(), column_keys=columns)
+    return statement, compiled.string, compiled.positiontup or ()

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
 
 from memroute.clock import END
-from memroute.store import dialect, state
-from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
+from memroute.store import state
+from memroute.store.batches import MANY, MANY_KEYS, add_rows, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import annotations, blocks, messages, outdated_blocks
 
 
@@ -55,7 +55,6 @@ class Totals(NamedTuple):
 _c, _m = blocks.c, messages.c
 _ALL = select(blocks)
 _COMPACTED = _c.segment.is_not(None) | (_c.hot < _c.messages)
-_ADD = insert(blocks)
 _BY_KEY = _ALL.where(_c.key.in_(MANY)).order_by(_c.key)
 _NUMBERS = select(_c.key, _c.channel, _c.number).where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
 _LAST_OF_TOPICS = _ALL.where(_c.key.in_(select(func.max(_c.key)).where(_c.topic.in_(MANY)).group_by(_c.topic)))
@@ -68,6 +67,8 @@ _TERMS = select(func.coalesce(func.aggregate_strings(_MESSAGE_TERMS, ""), "")).w
 _TERMS = _TERMS.join_from(messages, annotations, annotations.c.key == _m.annotation_key)
 _INDEXED = select(_c.key, _c.channel, _c.first_at, _c.last_at, _TERMS.scalar_subquery())
 _CHANGED = _INDEXED.where(_c.version > bindparam("after")).order_by(_c.version, _c.key)
+_CHANGED_CHANNELS = select(_c.channel).where(_c.version > bindparam("after"))
+_COUNT_CHANGED = select(func.count()).where(_c.version > bindparam("after"))
 _BETWEEN = _INDEXED.where(_c.key >= bindparam("start"), _c.key < bindparam("stop")).order_by(_c.key)
 
 
@@ -99,7 +100,7 @@ def next_key_and_number(connection: Connection, channel: int) -> tuple[int, int]
 
 
 def add(connection: Connection, new: Iterable[Block]) -> None:
-    run_each(connection, _ADD, (block._asdict() for block in new))
+    add_rows(connection, blocks, (block._asdict() for block in new))
 
 
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
@@ -128,13 +129,17 @@ def keys_changed_since(connection: Connection, version: int) -> list[int]:
     return list(connection.execute(select(_c.key).where(_c.version > version)).scalars())
 
 
+def channels_changed_since(connection: Connection, version: int) -> set[int]:
+    return set(connection.execute(_CHANGED_CHANNELS, {"after": version}).scalars())
+
+
 def indexed_between(connection: Connection, start: int, stop: int) -> Iterator[IndexedBlock]:
     """The blocks whose keys are from `start` up to but not including `stop`, in order."""
     return map(IndexedBlock._make, connection.execute(_BETWEEN, {"start": start, "stop": stop}).all())
 
 
 def count_changed_since(connection: Connection, version: int) -> int:
-    return connection.execute(select(func.count()).where(_c.version > version)).scalar_one()
+    return connection.execute(_COUNT_CHANGED, {"after": version}).scalar_one()
 
 
 def by_key(connection: Connection, keys: Collection[int]) -> dict[int, Block]:
@@ -203,7 +208,7 @@ def outdated(connection: Connection, among: Collection[int] | None = None) -> li
 
 
 def mark_outdated(connection: Connection, keys: Collection[int]) -> None:
-    run_each(connection, dialect.insert_new(outdated_blocks), ({"block": key} for key in keys))
+    add_rows(connection, outdated_blocks, ({"block": key} for key in keys), if_new=True)
 
 
 def mark_current(connection: Connection, keys: Collection[int]) -> None:

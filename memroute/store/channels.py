@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from memroute.errors import NotFoundError
 from memroute.store import state
-from memroute.store.batches import MANY, rows_for, run_each
+from memroute.store.batches import MANY, add_rows, rows_for
 from memroute.store.tables import channels
 
 _KEYS = select(channels.c.address, channels.c.key).where(channels.c.address.in_(MANY))
@@ -26,7 +26,7 @@ def register(connection: Connection, addresses: Collection[str]) -> dict[str, in
     """The key of each address, made where it is new."""
     keys = keys_of(connection, addresses)
     if new := [address for address in addresses if address not in keys]:
-        run_each(connection, insert(channels), ({"address": address} for address in new))
+        add_rows(connection, channels, ({"address": address} for address in new))
         state.note_audience_change(connection)
         keys |= keys_of(connection, new)
     return keys

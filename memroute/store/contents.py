@@ -14,10 +14,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, Table, Text, func, insert, select, text, update
+from sqlalchemy import Connection, LargeBinary, Table, Text, func, select, text, update
 
 from memroute.store import dialect
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_each, run_for
 from memroute.store.tables import APPEND_ONLY, PARTITION_KEYS
 
 _ADD_WASTE = text(
@@ -25,7 +25,6 @@ _ADD_WASTE = text(
     "ON CONFLICT (name, part) DO UPDATE SET bytes = waste.bytes + excluded.bytes"
 )
 _NEXT_KEY = {table: select(func.coalesce(func.max(table.c.key), 0) + 1) for table in APPEND_ONLY}
-_ADD = {table: insert(table) for table in APPEND_ONLY}
 
 
 def add(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> range:
@@ -36,7 +35,7 @@ def add(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]])
     keys = range(first, first + len(rows))
     if (first - 1) // PARTITION_KEYS != keys[-1] // PARTITION_KEYS:
         dialect.add_partitions(connection, table, keys[-1])
-    run_each(connection, _ADD[table], ({**row, "key": key} for key, row in zip(keys, rows, strict=True)))
+    add_rows(connection, table, ({**row, "key": key} for key, row in zip(keys, rows, strict=True)))
     return keys
 
 

@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, or_, select, update
 
 from memroute import clock
 from memroute.store import contents
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_for
 from memroute.store.tables import decisions, explanations
 
 MOST_KEPT = 100_000
@@ -30,7 +30,6 @@ class Decision(NamedTuple):
 
 _c = decisions.c
 _EXPLANATION = select(explanations.c.explanation).where(explanations.c.key == _c.explanation_key).scalar_subquery()
-_ADD = insert(decisions)
 
 
 def add(connection: Connection, made: Iterable[Decision]) -> None:
@@ -39,7 +38,7 @@ def add(connection: Connection, made: Iterable[Decision]) -> None:
     keys = iter(contents.add(connection, explanations, explained))
     for row in rows:
         row["explanation_key"] = None if row.pop("explanation") is None else next(keys)
-    run_each(connection, _ADD, rows)
+    add_rows(connection, decisions, rows)
 
 
 def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
 
-from memroute.store import dialect
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_for
 from memroute.store.tables import cutoffs, erasures, stale_segments
 
 
@@ -25,6 +24,7 @@ class Erasure(NamedTuple):
 
 
 _c = erasures.c
+_HAS_UNFINISHED = select(_c.key).where(_c.finished_at.is_(None)).limit(1)
 _CUTOFFS = select(cutoffs).where(cutoffs.c.subject.in_(MANY))
 
 
@@ -35,6 +35,10 @@ def add(connection: Connection, erasure: Erasure) -> None:
 
 def unfinished(connection: Connection) -> list[Erasure]:
     return _where(connection, _c.finished_at.is_(None))
+
+
+def has_unfinished(connection: Connection) -> bool:
+    return connection.execute(_HAS_UNFINISHED).first() is not None
 
 
 def list_all(connection: Connection) -> list[Erasure]:
@@ -73,7 +77,7 @@ def subjects_of(channel: str, author: str | None) -> tuple[str, ...]:
 
 def cut_off(connection: Connection, subjects: Collection[str], at: int) -> None:
     """From now on, refuse events of these people or channels that are dated `at` or earlier."""
-    run_each(connection, dialect.insert_new(cutoffs), ({"subject": subject, "at": at} for subject in subjects))
+    add_rows(connection, cutoffs, ({"subject": subject, "at": at} for subject in subjects), if_new=True)
     run_for(connection, update(cutoffs).where(cutoffs.c.subject.in_(MANY), cutoffs.c.at < at).values(at=at), subjects)
 
 
@@ -82,7 +86,7 @@ def cutoffs_of(connection: Connection, subjects: Collection[str]) -> dict[str, i
 
 
 def mark_stale(connection: Connection, segments: Collection[str]) -> None:
-    run_each(connection, dialect.insert_new(stale_segments), ({"segment": segment} for segment in segments))
+    add_rows(connection, stale_segments, ({"segment": segment} for segment in segments), if_new=True)
 
 
 def stale(connection: Connection) -> list[str]:

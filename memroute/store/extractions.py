@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, case, delete, exists, func, insert, literal, select, update
 
-from memroute.store.batches import MANY, run_each, run_for
+from memroute.store.batches import MANY, add_rows, run_for
 from memroute.store.tables import blocks, extractions
 
 
@@ -28,7 +28,7 @@ _ALL = select(*_c[Job._fields])
 def accept(connection: Connection, blocks: Collection[int], due_at: int) -> None:
     """A block that has a job starts afresh."""
     run_for(connection, delete(extractions).where(_c.block.in_(MANY)), blocks)
-    run_each(connection, insert(extractions), (Job(block, "accepted", due_at)._asdict() for block in blocks))
+    add_rows(connection, extractions, (Job(block, "accepted", due_at)._asdict() for block in blocks))
 
 
 def next_due(connection: Connection, now: int) -> Job | None:

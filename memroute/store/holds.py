@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, true, update
 
 from memroute.store import dialect
-from memroute.store.batches import MANY, run_each, run_for
+from memroute.store.batches import MANY, add_rows, run_for
 from memroute.store.tables import held_messages, holds, retention
 
 WHOLE_MEMORY = ""  # in place of a channel's address
@@ -67,7 +67,7 @@ def keep(connection: Connection, rows: Iterable[HeldRow], *, is_new: bool = True
         dict(zip(HeldRow._fields[:-1], row, strict=False)) | {"holds": json.dumps(row.holds), "is_new": is_new}
         for row in rows
     )
-    run_each(connection, dialect.insert_new(held_messages), values)
+    add_rows(connection, held_messages, values, if_new=True)
 
 
 def among(

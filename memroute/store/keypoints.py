@@ -7,7 +7,7 @@ import orjson
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from memroute.store import contents, provenance
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_for
 from memroute.store.blocks import Block
 from memroute.store.provenance import Kind
 from memroute.store.tables import blocks, keypoint_texts, keypoints, reviews
@@ -103,11 +103,7 @@ _TO_REVIEW = (
 def queue_reviews(connection: Connection, dropped: Mapping[int, int]) -> None:
     """Queue blocks for review. `dropped` gives how many names, numbers and dates each one has just lost."""
     remove_reviews(connection, dropped)
-    run_each(
-        connection,
-        insert(reviews),
-        ({"block": key, "dropped": count_reviews} for key, count_reviews in dropped.items() if count_reviews),
-    )
+    add_rows(connection, reviews, ({"block": key, "dropped": count} for key, count in dropped.items() if count))
 
 
 def remove_reviews(connection: Connection, keys: Collection[int]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, func, insert, select, tuple_, update
 
 from memroute.store import contents
-from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
+from memroute.store.batches import MANY, MANY_KEYS, add_rows, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import annotations, messages, revisions, texts
 
 
@@ -57,7 +57,6 @@ _BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY)).order_by(_c.id)
 _IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS)).order_by(_c.block, _c.key)
 _IN_TOPICS = _ALL.where(_c.topic.in_(MANY)).order_by(_c.topic, _c.key)
 _UNTRACED_REPLIES = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
-_ADD = insert(messages)
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
 _ERASED_IDS = _TAKEN_IDS.where(_c.block.is_(None))
 _LATEST = _LIVE.where(_IN_CHANNEL, _c.at <= bindparam("until")).order_by(*_NEWEST_FIRST).limit(_LIMIT)
@@ -116,7 +115,7 @@ def add(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
     text_keys = contents.add(connection, texts, [{"text": row.pop("text")} for row in rows])
     for row, annotation_key, text_key in zip(rows, annotation_keys, text_keys, strict=True):
         row["annotation_key"], row["text_key"] = annotation_key, text_key
-    run_each(connection, _ADD, rows)
+    add_rows(connection, messages, rows)
 
 
 def change(connection: Connection, rows: Iterable[dict[str, Any]]) -> None:
@@ -159,7 +158,7 @@ def add_tombstones(connection: Connection, channel: int, ids: Collection[str]) -
     """Reserve these ids with empty rows, so that a message arriving later under one of them is refused."""
     if free := sorted(set(ids) - taken_ids(connection, channel, ids)):
         keyed = enumerate(free, next_key(connection))
-        run_each(connection, insert(messages), ({"key": k, "channel": channel, "id": id, **_BLANK} for k, id in keyed))
+        add_rows(connection, messages, ({"key": k, "channel": channel, "id": id, **_BLANK} for k, id in keyed))
 
 
 def taken_ids(connection: Connection, channel: int, ids: Collection[str]) -> set[str]:

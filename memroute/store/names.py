@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, Text, bindparam, cast, delete, exists, func, literal, select
 
 from memroute.clock import BEGINNING, END
-from memroute.store import dialect
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_each, run_for
 from memroute.store.tables import annotations, messages, names
 
 EVERYWHERE = 0
@@ -40,7 +39,6 @@ class NameUsage(NamedTuple):
 
 
 _c, _m = names.c, messages.c
-_ADD = dialect.insert_new(names)
 _CALLED = select(names).where(_c.alias.in_(MANY)).order_by(_c.alias, _c.target, _c.channel)
 _OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _c.alias)
 _USED = _c.alias, _c.target, _c.kind, _c.label, _c.source
@@ -56,7 +54,7 @@ _NAME_USED = select(_m.key).where(
 
 
 def add(connection: Connection, learned: Iterable[Name]) -> None:
-    run_each(connection, _ADD, (name._asdict() for name in learned))
+    add_rows(connection, names, (name._asdict() for name in learned), if_new=True)
 
 
 def called(connection: Connection, aliases: Collection[str], *, anywhere: bool = False) -> list[Name]:

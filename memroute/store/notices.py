@@ -5,8 +5,7 @@ from typing import Final, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from memroute.store import dialect
-from memroute.store.batches import MANY, run_each, run_for
+from memroute.store.batches import MANY, add_rows, run_for
 from memroute.store.tables import notices, subscriptions
 
 WEBHOOK = ""
@@ -73,7 +72,7 @@ def add(connection: Connection, new: Iterable[tuple[str, int, str]], now: int) -
         {"channel": channel, "statement": statement, "change": change, "made_at": now, "due_at": now, "attempts": 0}
         for channel, statement, change in new
     )
-    run_each(connection, dialect.insert_new(notices), rows)
+    add_rows(connection, notices, rows, if_new=True)
 
 
 def due(connection: Connection, prefix: str | None, now: int, limit: int, *, digests: bool = False) -> list[Pending]:

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from memroute.store import dialect, tables
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store import tables
+from memroute.store.batches import MANY, add_rows, rows_for, run_for
 from memroute.store.tables import provenance
 
 UNKNOWN = 0
@@ -32,7 +32,7 @@ _SOURCES = select(_c.item, _c.message).where(_OF_KIND, _c.item.in_(MANY)).order_
 def add(connection: Connection, kind: Kind, pairs: Iterable[tuple[int, int]]) -> None:
     """Each pair is an item and one of its messages."""
     rows = ({"kind": kind.value, "item": item, "message": message} for item, message in pairs)
-    run_each(connection, dialect.insert_new(provenance), rows)
+    add_rows(connection, provenance, rows, if_new=True)
 
 
 def sources(connection: Connection, kind: Kind, items: Collection[int]) -> dict[int, list[int]]:

@@ -6,11 +6,11 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, exists, insert, select, union_all, update
+from sqlalchemy import BindParameter, Connection, Select, bindparam, delete, exists, select, union_all, update
 
 from memroute.clock import END
-from memroute.store import dialect, provenance
-from memroute.store.batches import MANY, MANY_KEYS, rows_for_keys, run_each, run_for
+from memroute.store import provenance
+from memroute.store.batches import MANY, MANY_KEYS, add_rows, rows_for_keys, run_each, run_for
 from memroute.store.provenance import Kind
 from memroute.store.tables import statement_links, statements
 
@@ -81,7 +81,6 @@ _other = statements.alias().c
 _NOT_ALONE = _LATEST.where(
     exists().where(_other.slot == _c.slot, _other.key != _c.key) | exists().where(_l.new == _c.key)
 )
-_ADD, _LINK = insert(statements), dialect.insert_new(statement_links)
 _MARK = update(statements).where(_c.key.in_(MANY))
 _MARK_RULED, _MARK_KEPT = _MARK.values(ruled=True), _MARK.values(kept=True)
 _LINKS_OF = union_all(*(select(_l.old, _l.new).where(end.in_(MANY_KEYS)) for end in (_l.old, _l.new)))
@@ -93,7 +92,7 @@ _USE = (
 
 
 def add(connection: Connection, new: Sequence[Statement], sources: Mapping[int, Iterable[int]]) -> None:
-    run_each(connection, _ADD, (statement._asdict() for statement in new))
+    add_rows(connection, statements, (statement._asdict() for statement in new))
     provenance.add(connection, Kind.STATEMENT, ((s.key, source) for s in new for source in sources[s.key]))
 
 
@@ -184,7 +183,7 @@ def link(connection: Connection, new: Collection[Replacement]) -> None:
     """Only where both are stored, and the new one was said later."""
     order = {statement.key: statement.order for statement in by_key(connection, {key for each in new for key in each})}
     whole = (each for each in new if each.old in order and each.new in order and order[each.old] < order[each.new])
-    run_each(connection, _LINK, (each._asdict() for each in whole))
+    add_rows(connection, statement_links, (each._asdict() for each in whole), if_new=True)
 
 
 def links_of(connection: Connection, keys: Collection[int]) -> list[Replacement]:

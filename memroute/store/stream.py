@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, func, select, update
 
-from memroute.store.batches import MANY, rows_for, run_each, run_for
+from memroute.store.batches import MANY, add_rows, rows_for, run_for
 from memroute.store.tables import channels, stream
 
 
@@ -41,7 +41,7 @@ _CLAIM = delete(stream).where(stream.c.key.in_(MANY)).returning(stream.c.key)
 def append(connection: Connection, entries: Iterable[StreamEntry]) -> None:
     """The entries' own keys are ignored."""
     fields = StreamEntry._fields[1:]
-    run_each(connection, insert(stream), (dict(zip(fields, entry[1:], strict=True)) for entry in entries))
+    add_rows(connection, stream, (dict(zip(fields, entry[1:], strict=True)) for entry in entries))
 
 
 def head(connection: Connection) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, text, update
 
-from memroute.store import contents, dialect, state
-from memroute.store.batches import MANY, MANY_KEYS, rows_for, rows_for_keys, run_each, run_for
+from memroute.store import contents, state
+from memroute.store.batches import MANY, MANY_KEYS, add_rows, rows_for, rows_for_keys, run_each, run_for
 from memroute.store.tables import backlog, messages, postponed, vector_parts, vectors
 
 MAIN, MULTILINGUAL = MODELS = range(2)
@@ -48,7 +48,9 @@ _ADVANCE_PART = text(
     "INSERT INTO vector_parts (part, version) VALUES (:part, 1) "
     "ON CONFLICT (part) DO UPDATE SET version = vector_parts.version + 1"
 )
-_ENQUEUE, _POSTPONE = dialect.insert_new(backlog), dialect.insert_new(postponed)
+_NEWEST_WAITING = select(backlog.c.message).order_by(backlog.c.at.desc(), backlog.c.message.desc())
+_NEWEST_WAITING = _NEWEST_WAITING.limit(bindparam("limit"))
+_COUNT_POSTPONED = select(func.count()).select_from(select(postponed.c.message).limit(bindparam("limit")).subquery())
 _DEQUEUE = [
     delete(queue).where(queue.c.at == bindparam("said_at"), queue.c.message == bindparam("key"))
     for queue in (backlog, postponed)
@@ -128,7 +130,7 @@ def _unpacked(data: bytes, dimensions: int) -> bytes:
 
 def enqueue(connection: Connection, waiting: Iterable[tuple[int, int]]) -> None:
     """Each is a message's time and key, here and in `dequeue`."""
-    run_each(connection, _ENQUEUE, ({"at": at, "message": key} for at, key in waiting))
+    add_rows(connection, backlog, ({"at": at, "message": key} for at, key in waiting), if_new=True)
 
 
 def dequeue(connection: Connection, done: Iterable[tuple[int, int]]) -> None:
@@ -138,7 +140,7 @@ def dequeue(connection: Connection, done: Iterable[tuple[int, int]]) -> None:
 
 
 def postpone(connection: Connection, waiting: Iterable[tuple[int, int]]) -> None:
-    run_each(connection, _POSTPONE, ({"at": at, "message": key} for at, key in waiting))
+    add_rows(connection, postponed, ({"at": at, "message": key} for at, key in waiting), if_new=True)
 
 
 def resume_postponed(connection: Connection) -> None:
@@ -148,8 +150,7 @@ def resume_postponed(connection: Connection) -> None:
 
 
 def count_postponed(connection: Connection, most: int) -> int:
-    first = select(postponed.c.message).limit(most).subquery()
-    return connection.execute(select(func.count()).select_from(first)).scalar_one()
+    return connection.execute(_COUNT_POSTPONED, {"limit": most}).scalar_one()
 
 
 def enqueue_all(connection: Connection, with_trait: int) -> None:
@@ -159,8 +160,7 @@ def enqueue_all(connection: Connection, with_trait: int) -> None:
 
 
 def newest_waiting(connection: Connection, limit: int) -> list[int]:
-    query = select(backlog.c.message).order_by(backlog.c.at.desc(), backlog.c.message.desc()).limit(limit)
-    return list(connection.execute(query).scalars())
+    return list(connection.execute(_NEWEST_WAITING, {"limit": limit}).scalars())
 
 
 def count_waiting(connection: Connection) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from memroute.text import lexicon
 from memroute.text.analysis import analyse
 from memroute.text.tokens import WORDS_CACHED
-from memroute.topics.turn import CUES, WINDOW, Floats, Opening, Turn, cues_of, mentions_of
+from memroute.topics.turn import CUES, WINDOW, Floats, Turn, cues_of, mentions_of
 
 Integers = NDArray[np.intp]
 
@@ -51,8 +51,7 @@ class Features:
         self.authors = np.array([authors.setdefault(turn.author, len(authors)) for turn in turns])
         person = np.array([people.setdefault((turn.author, turn.name), len(people)) for turn in turns])
         names = [name[:_LONGEST_NAME] for _, name in people]
-        readings = [Opening(turn) for turn in turns]
-        mentions = mentions_of(readings, names)
+        mentions = mentions_of(turns, names)
         mentions[np.arange(len(turns)), person] = 0
         sure = (mentions > _SURE).astype(np.float32)
 
@@ -111,7 +110,7 @@ class Features:
 
         needed = np.union1d(self.candidates, new)
         cues = np.zeros((len(turns), CUES), np.float32)
-        cues[needed] = cues_of([readings[position] for position in needed])
+        cues[needed] = cues_of([turns[position] for position in needed.tolist()])
         follows_mine = np.zeros_like(mine)
         follows_mine[:, :-1] = mine[:, 1:]
         pair = np.array(

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memroute.clock import DAY, END, HOUR
-from memroute.originals import prose_in
 from memroute.store import Connection, blocks, messages
 from memroute.store.blocks import Block
 from memroute.store.messages import StoredMessage
@@ -37,7 +36,7 @@ class Arrival:
 class Placement(NamedTuple):
     """The result of placing a channel's new messages."""
 
-    known: list[Turn]  # every turn looked at, the arrivals' included
+    history: list[StoredMessage]  # the stored messages just before the arrivals, oldest first
     thread_roots: list[StoredMessage]  # stored messages that the caller moves into topics of their own
 
 
@@ -50,9 +49,8 @@ def place(
     wait_if_busy: Callable[[], None],
 ) -> Placement:
     """Set `topic` and `previous` on the arrivals' turns, which are in order of time. Writes nothing."""
-    history = [
-        _as_turn(stored) for stored in reversed(messages.latest(connection, channel, arrivals[0].turn.at, WINDOW))
-    ]
+    stored = messages.latest(connection, channel, arrivals[0].turn.at, WINDOW)[::-1]
+    history = list(map(_as_turn, stored))
     turns = history + [arrival.turn for arrival in arrivals]
     markers = _Markers(connection, channel, arrivals, history)
     disentangler = None
@@ -72,7 +70,7 @@ def place(
             turn.topic = parent.topic if parent else turn.key
         turn.previous = parent.key if parent else 0
         markers.note(arrival)
-    return Placement(turns, markers.thread_roots)
+    return Placement(stored, markers.thread_roots)
 
 
 def _only_two_speak(turns: Sequence[Turn], position: int) -> bool:
@@ -120,8 +118,7 @@ class _Markers:
 
 def _as_turn(m: StoredMessage) -> Turn:
     text = (m.text or b"").decode()
-    terms, prose = m.terms.split(), text and prose_in(m, text)
-    return Turn(m.key, m.author, m.name, text, terms, m.traits, m.at, m.assistant, m.topic, m.previous, prose)
+    return Turn(m.key, m.author, m.name, text, m.terms.split(), m.traits, m.at, m.assistant, m.topic, m.previous)
 
 
 def assign_blocks(connection: Connection, channel: int, turns: Sequence[Turn], sizes: Sequence[int]) -> list[int]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,7 @@ class Turn:
     assistant: bool
     topic: int = 0  # 0 until placed
     previous: int = 0  # the key of the turn that this one follows, or 0
-    prose: str = ""  # the author's own words in `text`
+    prose: str = ""  # of a new turn: the author's own words in `text`
 
 
 Floats = NDArray[np.float32]
@@ -83,6 +84,7 @@ _HAN = re.compile(r"[\u3400-\u9fff]+")
 _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W_\u3400-\u9fff]+")
 _ADDRESS = re.compile(r"@[^\s,:]{1,30}[\s,:]*|[^\s,:]{2,24} ?[:,](?!//)\s*")
 _LONGEST_TEXT = 400
+_OPENINGS_CACHED = 30 * WINDOW  # each new message of a chat reads those of its whole window again
 _WORDS_PER_CHARACTER = 0.6
 _UNCOMMON = 0.5
 _TRAIT_BITS = Trait.SUBSTANCE.value.bit_length()  # the weights know the traits up to this one
@@ -90,44 +92,47 @@ _FLAGS = len(_OPENERS) + len(_ANYWHERE) + _TRAIT_BITS + 5
 CUES = _FLAGS + 2
 
 
-class Opening:
-    """The start of a turn's text, cut into words once."""
+class _Opening(NamedTuple):
+    """The start of a turn's text, cut into words."""
 
-    __slots__ = ("chinese", "text", "turn", "words")
-
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self.text = normalise(turn.text[:_LONGEST_TEXT])[:_LONGEST_TEXT].casefold().replace("'", "").strip()
-        self.words: list[str] = _WORD.findall(self.text)
-        self.chinese = not self.text.isascii() and _HAN.search(self.text) is not None
+    text: str
+    words: list[str]
+    chinese: bool
 
 
-def cues_of(readings: Sequence[Opening]) -> Floats:
+@lru_cache(maxsize=_OPENINGS_CACHED)
+def _opening(start: str) -> _Opening:
+    text = normalise(start)[:_LONGEST_TEXT].casefold().replace("'", "").strip()
+    words = _WORD.findall(text)
+    return _Opening(text, words, not text.isascii() and _HAN.search(text) is not None)
+
+
+def cues_of(turns: Sequence[Turn]) -> Floats:
     """One row of `CUES` numbers for each turn."""
-    flags, lengths = zip(*map(_cues, readings), strict=True)
+    flags, lengths = zip(*map(_cues, turns), strict=True)
     bits = np.array(flags)[:, None] >> np.arange(_FLAGS) & 1
     length = np.array(lengths)
     return np.column_stack([bits, np.log1p(length) / 3, 1 / (1 + length)]).astype(np.float32)
 
 
-def _cues(reading: Opening) -> tuple[int, float]:
-    text, words = reading.text, reading.words
+def _cues(turn: Turn) -> tuple[int, float]:
+    text, words, chinese = _opening(turn.text[:_LONGEST_TEXT])
     addressed = False
     if (address := _ADDRESS.match(text)) and (called := _WORD.findall(address[0])):
-        addressed = text[0] == "@" or _looks_like_a_name(called[0], ":" in address[0], reading.turn)
+        addressed = text[0] == "@" or _looks_like_a_name(called[0], ":" in address[0], turn)
         words = words[len(called) * addressed :]
     flags = _OPENER_BITS.get(words[0], 0) if words else 0
     length: float = len(words)
     for word in _ANYWHERE_BITS.keys() & words:
         flags |= _ANYWHERE_BITS[word]
-    if reading.chinese:
+    if chinese:
         if words and (opener := _CHINESE_OPENER.match(words[0])):
             flags |= _OPENER_BITS[opener[0]]
         for word in _CHINESE_ANYWHERE.findall(text):
             flags |= _ANYWHERE_BITS[word]
         length = sum(1 if word.isascii() else math.ceil(len(word) * _WORDS_PER_CHARACTER) for word in words)
     if not text:
-        length = min(2 * len(reading.turn.terms), _LONGEST_TEXT // 5)
+        length = min(2 * len(turn.terms), _LONGEST_TEXT // 5)
     shape = (
         addressed
         | text.endswith(lexicon.QUESTION_ENDINGS) << 1
@@ -135,7 +140,7 @@ def _cues(reading: Opening) -> tuple[int, float]:
         | ("://" in text) << 3
         | text.endswith(("..", ",", ":")) << 4
     )
-    traits = reading.turn.traits & (1 << _TRAIT_BITS) - 1
+    traits = turn.traits & (1 << _TRAIT_BITS) - 1
     return flags | (traits | shape << _TRAIT_BITS) << len(_OPENERS) + len(_ANYWHERE), length
 
 
@@ -145,28 +150,30 @@ def _looks_like_a_name(word: str, before_colon: bool, turn: Turn) -> bool:
     return word not in _OPENER_BITS and word not in lexicon.PLEASANTRIES and (before_colon or _is_uncommon(word))
 
 
-def mentions_of(readings: Sequence[Opening], names: Sequence[str]) -> Floats:
+def mentions_of(turns: Sequence[Turn], names: Sequence[str]) -> Floats:
     """How surely each turn speaks to each name, from 0 to 1. No entry depends on the other turns or names."""
     owners: defaultdict[str, list[int]] = defaultdict(list)
     by_start: defaultdict[str, list[int]] = defaultdict(list)
-    wholes = [alias_of(name[:_LONGEST_TEXT]) for name in names]
+    wholes = list(map(alias_of, names))
     for person, whole in enumerate(wholes):
         by_start[whole[:3]].append(person)
         for alias in aliases_of(whole):
             owners[alias].append(person)
-    unspaced = [alias for alias in owners if _HAN.match(alias)]
+    aliases, unspaced = set(owners), [alias for alias in owners if not alias.isascii() and _HAN.match(alias)]
 
-    mentions = np.zeros((len(readings), len(names)), np.float32)
-    for place, reading in enumerate(readings):
-        text, words = reading.text, reading.words
+    mentions = np.zeros((len(turns), len(names)), np.float32)
+    for place, turn in enumerate(turns):
+        text, words, chinese = _opening(turn.text[:_LONGEST_TEXT])
         if not words:
             continue
         first = words[0]
         for person in by_start.get(first[:3], ()):
             if wholes[person].startswith(first[:5]) and _is_uncommon(first):  # cut short or mistyped
                 mentions[place, person] = 0.6
-        found = owners.keys() & [*words, " ".join(words[:2])]
-        if reading.chinese:
+        found = aliases.intersection(words)
+        if (first_two := " ".join(words[:2])) in aliases:
+            found.add(first_two)
+        if chinese:
             found.update(alias for alias in unspaced if alias in text)
         for alias in found:
             marked = f"@{alias}" in text or text.startswith((f"{alias}:", f"{alias},"))
