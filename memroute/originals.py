@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 
-from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
+from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original, is_encrypted
 from memroute.store import Connection, blocks, keypoints, messages
 from memroute.store.blocks import Block
 from memroute.store.holds import HeldRow
@@ -82,13 +82,16 @@ def read_texts(connection: Connection, cold: ColdStore, wanted: Iterable[StoredM
     return {message.key: texts.of(message) for message in wanted}
 
 
-def held_text(cold: ColdStore, row: HeldRow) -> str | None:
-    """The text of a message that a legal hold keeps. Raises a StorageError if its segment cannot be read."""
+def read_held(cold: ColdStore, row: HeldRow) -> HeldRow:
+    """A copy that a legal hold keeps, decrypted and with its text. Raises a StorageError if that cannot be read."""
+    if is_encrypted(row.details):
+        return row._replace(details=cold.decrypt(row.details), text=row.text and cold.decrypt(row.text))
     if row.segment is None or row.frame is None:
-        return None if row.text is None else row.text.decode()
+        return row
     offset, length, checksum, key = json.loads(row.frame)
     originals = cold.read(Frame(row.segment, offset, length, checksum))
-    return next((original.text for original in originals if original.key == key), None)
+    text = next((original.text.encode() for original in originals if original.key == key), None)
+    return row._replace(text=text, segment=None, frame=None)
 
 
 def spans_in(message: StoredMessage, text: str) -> list[Span]:

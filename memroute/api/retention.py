@@ -16,9 +16,9 @@ from memroute.errors import InvalidInputError, NotFoundError
 from memroute.ingest import erase
 from memroute.ingest.holds import Coverage, release
 from memroute.models import HeldMessage, HeldPage, Hold, Progress, Receipt, RetentionPeriod, RetentionRun, Version
-from memroute.originals import held_text
+from memroute.originals import read_held
 from memroute.services import LIBRARY, Services, no_progress
-from memroute.store import Connection, audit, channels, decisions, erasures, holds, messages
+from memroute.store import Connection, audit, channels, decisions, erasures, holds, messages, stream
 from memroute.store.batches import in_batches
 from memroute.store.erasures import Erasure
 from memroute.store.holds import WHOLE_MEMORY, HeldRow, HoldRow
@@ -52,14 +52,14 @@ def plan_retention(services: Services, days: float | None = None, *, channel: st
             if days is not None:
                 periods |= dict.fromkeys(_addresses_for_period(connection, directory, channel), days)
             cutoffs = _cutoffs(directory, periods)
-        due, held = _due(connection, cutoffs)
-        counts, replies = Counter[int](), set[tuple[int, int]]()
+        (due, held), (unstored, held_unstored) = _due(connection, cutoffs), _due_unstored(connection, cutoffs)
+        counts, replies = Counter(channel for channel, _ in unstored), set[tuple[int, int]]()
         for keys in in_batches(sorted(due)):
             selection = erase.select(connection, messages.by_key(connection, keys))
             counts.update(message.channel for message in selection.named)
             replies.update((reply.key, reply.channel) for reply in selection.replies if reply.key not in due)
         counts.update(its_channel for _, its_channel in replies)
-        return _summary(connection, counts, len(replies), held, receipts=None)
+        return _summary(connection, counts, len(replies), held + held_unstored, receipts=None)
 
 
 def apply_retention(services: Services, *, progress: Progress = no_progress, actor: str = LIBRARY) -> RetentionRun:
@@ -82,6 +82,12 @@ def apply_retention(services: Services, *, progress: Progress = no_progress, act
         counts.update(message.channel for message in selection.all)
         replies += sum(reply.key not in due for reply in selection.replies)
         progress(counts.total() - replies, len(due))
+    if cutoffs:
+        with services.write() as connection:
+            unstored, held_unstored = _due_unstored(connection, cutoffs if holds.periods(connection) == periods else {})
+            receipts += _erase_unstored(connection, unstored, cutoffs, actor)
+        counts.update(channel for channel, _ in unstored)
+        held += held_unstored
     if receipts:
         finish_erasures(services)
     with services.database.read() as connection:
@@ -97,12 +103,27 @@ def repeat(connection: Connection, receipt: Receipt) -> int:
         channels.keys_of(connection, addresses).values(), clock.to_micros(datetime.fromisoformat(before))
     )
     selection = erase.select(connection, messages.by_key(connection, _due(connection, cutoffs)[0]))
-    return erase.remove(connection, selection, ())
+    unstored, _ = _due_unstored(connection, cutoffs)
+    erase.tombstone_each(connection, unstored)
+    return erase.remove(connection, selection, ()) + len(unstored)
 
 
 def _erase(connection: Connection, selection: erase.Selection, before: int, actor: str) -> Erasure:
-    addresses = channels.addresses_of(connection, {message.channel for message in selection.named})
     count = erase.remove(connection, selection, ())
+    return _open_receipt(connection, {message.channel for message in selection.named}, before, count, actor)
+
+
+def _erase_unstored(
+    connection: Connection, unstored: Collection[tuple[int, str]], cutoffs: Mapping[int, int], actor: str
+) -> list[str]:
+    """Return the ids of the receipts, one for each channel."""
+    erase.tombstone_each(connection, unstored)
+    counts = Counter(channel for channel, _ in unstored)
+    return [_open_receipt(connection, [key], cutoffs[key], count, actor).id for key, count in counts.items()]
+
+
+def _open_receipt(connection: Connection, keys: Collection[int], before: int, count: int, actor: str) -> Erasure:
+    addresses = channels.addresses_of(connection, keys)
     decisions.expire_in(connection, addresses.values(), before)  # their explanations hold the questions
     subjects = [clock.to_datetime(before).isoformat(), *sorted(addresses.values())]
     # The receipt names every hold, so that a restore from before they were placed spares the same messages.
@@ -141,6 +162,18 @@ def _due(connection: Connection, cutoffs: Mapping[int, int]) -> tuple[dict[int, 
             else:
                 due[key] = channel
     return due, held
+
+
+def _due_unstored(connection: Connection, cutoffs: Mapping[int, int]) -> tuple[list[tuple[int, str]], int]:
+    """As `_due`, the channel and id of each message whose text waits in a set-aside event or in an early edit."""
+    coverage = Coverage(connection, cutoffs)
+    old = [
+        (channel, id, author)
+        for channel, id, author, at in stream.never_stored(connection)
+        if at < cutoffs.get(channel, clock.BEGINNING)
+    ]
+    due = [(channel, id) for channel, id, author in old if not coverage.may_cover(channel, author)]
+    return due, len(old) - len(due)
 
 
 def _summary(
@@ -213,21 +246,21 @@ def list_held(
 
 def held_records(connection: Connection, cold: ColdStore, rows: Collection[HeldRow]) -> list[HeldMessage]:
     addresses, records = channels.addresses_of(connection, {row.channel for row in rows}), []
-    for row in rows:
-        details = json.loads(row.details)
+    for row in (_readable(cold, each) for each in rows):
+        details, text = json.loads(row.details), None if row.text is None else row.text.decode()
         versions = [Version(at=clock.to_datetime(each["at"]), text=each["text"]) for each in details.pop("versions")]
         details |= {"at": clock.to_datetime(row.at), "deleted_at": clock.to_datetime(row.deleted_at)}
         details |= {"channel": addresses[row.channel], "id": row.id, "author": row.author, "holds": row.holds}
-        records.append(HeldMessage(**details, text=_readable(cold, row), versions=versions))
+        records.append(HeldMessage(**details, text=text, versions=versions))
     return records
 
 
-def _readable(cold: ColdStore, row: HeldRow) -> str | None:
+def _readable(cold: ColdStore, row: HeldRow) -> HeldRow:
     """A damaged segment must not keep the other held messages from being shown or exported."""
     try:
-        return held_text(cold, row)
+        return read_held(cold, row)
     except DamagedSegmentError:
-        return None
+        return row
 
 
 def _subject(

@@ -1,6 +1,7 @@
 """The originals of compacted blocks, in immutable segments in a folder or on S3."""
 
 from memroute.coldstore.cipher import (
+    Cipher,
     DamagedCiphertextError,
     EncryptionKeyError,
     decrypting,
@@ -11,6 +12,7 @@ from memroute.coldstore.objects import ColdStoreAwayError, DamagedSegmentError, 
 from memroute.coldstore.segments import ColdStore, Frame, Original, WrongColdStoreError
 
 __all__ = [
+    "Cipher",
     "ColdStore",
     "ColdStoreAwayError",
     "DamagedCiphertextError",

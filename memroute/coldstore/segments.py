@@ -76,6 +76,7 @@ class ColdStore:
     def __init__(self, location: Path | str, key: str | None = None, previous_key: str | None = None) -> None:
         self._objects = open_objects(location)
         self.location, self._key, self._previous_key = location, key, previous_key
+        self.has_key = key is not None
         self._store: str | None = None
 
     def write(
@@ -150,6 +151,18 @@ class ColdStore:
         with _naming(segment):
             return self._key_of(self._objects.get_range(segment, 0, HEADER_BYTES)) == self._key
 
+    def cipher_after(self, earlier: bytes | None) -> Cipher | None:
+        """The cipher for data that is kept outside the segments, or None without a key.
+
+        `earlier` is such data, if there is any. As with segments, its salt is used again and a wrong key is refused.
+        """
+        if earlier and self._key_of(header := earlier[:HEADER_BYTES]) == self._key:
+            return cipher_of(header, self._key)
+        return self._cipher()
+
+    def decrypt(self, sealed: bytes) -> bytes:
+        return decrypt(sealed, self._key_of(sealed[:HEADER_BYTES]))
+
     def _write_frames(self, pieces: list[bytes], announce: Callable[[str], None]) -> list[Frame]:
         if not pieces:
             return []
@@ -175,7 +188,7 @@ class ColdStore:
         if not is_encrypted(stored):
             return stored
         with _naming(frame.segment):
-            return decrypt(stored, self._key_of(stored[:HEADER_BYTES]))
+            return self.decrypt(stored)
 
     def _key_of(self, header: bytes) -> str | None:
         """Whichever of the two keys wrote this header. Raises EncryptionKeyError if neither did."""

@@ -9,14 +9,18 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 
-from memroute.coldstore import ColdStore, DamagedSegmentError, Frame, Original
+from memroute.coldstore import Cipher, ColdStore, DamagedSegmentError, Frame, Original
 from memroute.errors import StorageError
-from memroute.originals import frame_of, held_text
+from memroute.originals import frame_of, read_held
 from memroute.store import Connection, Database, blocks, erasures, holds, messages
 from memroute.store.blocks import Block
+from memroute.store.holds import HeldRow
 
 log = logging.getLogger(__name__)
+
+_HELD_AT_ONCE = 500  # in one transaction
 
 
 class _ColdLock:
@@ -95,46 +99,75 @@ class Segments:
         return unchanged
 
     def sweep(self, *, erasing: bool = False) -> None:
-        """Rewrite each stale segment with only what must stay, and remove it.
+        """Rewrite each stale segment with only what must stay, and remove it. Encrypt the copies that holds keep.
 
-        One that cannot be read in full is removed only when `erasing`, since it may hold what was erased.
+        A segment that cannot be read in full is removed only when `erasing`, since it may hold what was erased.
         """
         with self.lock:
             with self._database.read() as connection:
                 stale = set(erasures.stale(connection))
-            if not stale:
-                return
-            self._cold.check()
-            emptied = {segment for segment in sorted(stale) if self._rewrite(segment)}
-            emptied -= self._fetch_held(stale)
-            to_delete = stale if erasing else emptied
-            if files := [file for file in self._cold.segments() if file.partition("#")[0] in to_delete]:
-                self._database.wait_for_readers()  # they may still be reading the old segments
-                for file in files:
-                    self._cold.delete(file)
-            if emptied:  # a damaged segment stays stale, so that it is rewritten if a good copy is put back
-                with self._database.write() as connection:
-                    for segment in emptied:
-                        erasures.unmark_stale(connection, segment)
+            if stale:
+                self._remove_stale(stale, erasing=erasing)
+            if self._cold.has_key:
+                self._encrypt_held()
+
+    def _remove_stale(self, stale: set[str], *, erasing: bool) -> None:
+        self._cold.check()
+        emptied = {segment for segment in sorted(stale) if self._rewrite(segment)}
+        emptied -= self._fetch_held(stale)
+        to_delete = stale if erasing else emptied
+        if files := [file for file in self._cold.segments() if file.partition("#")[0] in to_delete]:
+            self._database.wait_for_readers()  # they may still be reading the old segments
+            for file in files:
+                self._cold.delete(file)
+        if emptied:  # a damaged segment stays stale, so that it is rewritten if a good copy is put back
+            with self._database.write() as connection:
+                for segment in emptied:
+                    erasures.unmark_stale(connection, segment)
 
     def _fetch_held(self, segments: Collection[str]) -> set[str]:
         """Copy into the store the deleted texts that legal holds keep. Return the segments that could not be read."""
         with self._database.read() as connection:
             waiting = holds.still_in(connection, segments)
-        texts, damaged = {}, set()
+        fetched, damaged = [], set()
         for row in waiting:
             try:
-                texts[row.key] = held_text(self._cold, row)
+                fetched.append(read_held(self._cold, row))
             except DamagedSegmentError as error:
                 log.error("a message under a legal hold cannot be read: %s", error)
                 damaged.add(error.segment)
-        if texts:
-            with self._database.write() as connection:
-                for key, text in texts.items():
-                    holds.change(
-                        connection, key, text=None if text is None else text.encode(), segment=None, frame=None
-                    )
+        if fetched:
+            self._store_held(fetched, self._held_cipher() if self._cold.has_key else None)
         return damaged
+
+    def _encrypt_held(self) -> None:
+        """A hot message's copy is made where no key is at hand, and none is ever compacted."""
+        with self._database.read() as connection:
+            has_copies = any(holds.kept(connection))
+        if not (has_copies and (cipher := self._held_cipher())):
+            return
+        has_changed = False
+        while rows := self._held_not_under(cipher):
+            self._store_held([read_held(self._cold, row) for row in rows], cipher)
+            has_changed = True
+        if has_changed:
+            self._database.scrub()
+
+    def _held_cipher(self) -> Cipher | None:
+        with self._database.read() as connection:
+            sample = holds.encrypted_sample(connection)
+        return self._cold.cipher_after(sample)
+
+    def _held_not_under(self, cipher: Cipher) -> list[HeldRow]:
+        with self._database.read() as connection:
+            return list(islice(holds.kept(connection, holds.not_encrypted_as(cipher.header)), _HELD_AT_ONCE))
+
+    def _store_held(self, rows: Sequence[HeldRow], cipher: Cipher | None) -> None:
+        encrypt = cipher.encrypt if cipher else bytes
+        with self._database.write() as connection:
+            for row in rows:
+                text, details = row.text and encrypt(row.text), encrypt(row.details)
+                holds.change(connection, row.key, text=text, details=details, segment=None, frame=None)
 
     def _rewrite(self, segment: str) -> bool:
         """Copy the segment's remaining messages to a new segment. Return False if some could not be read."""

@@ -48,6 +48,10 @@ class Coverage:
         """The ids of the holds on this author's messages in the channel."""
         return self._channels.get(channel, set()) | self._people.get(author, set())
 
+    def may_cover(self, channel: int, author: str | None) -> bool:
+        """A message whose author is unknown could be any held person's."""
+        return bool(self.of(channel, author) if author else self._people or self._channels.get(channel))
+
 
 def _directory_of(connection: Connection, addresses: Iterable[str]) -> Directory:
     """A directory of the links and of these channels alone, since reading the whole log would slow every delete."""

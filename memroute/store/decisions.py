@@ -1,9 +1,9 @@
 """The router's decisions, kept for a bounded time."""
 
-import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import ColumnElement, Connection, delete, func, or_, select, update
 
 from memroute import clock
@@ -33,12 +33,16 @@ _EXPLANATION = select(explanations.c.explanation).where(explanations.c.key == _c
 
 
 def add(connection: Connection, made: Iterable[Decision]) -> None:
-    rows = [d._asdict() | {"sources": json.dumps(d.sources), "blocks": json.dumps(d.blocks)} for d in made]
+    rows = [d._asdict() | {"sources": _as_json(d.sources), "blocks": _as_json(d.blocks)} for d in made]
     explained = [{"explanation": row["explanation"]} for row in rows if row["explanation"] is not None]
     keys = iter(contents.add(connection, explanations, explained))
     for row in rows:
         row["explanation_key"] = None if row.pop("explanation") is None else next(keys)
     add_rows(connection, decisions, rows)
+
+
+def _as_json(keys: list[int]) -> str:
+    return orjson.dumps(keys).decode()
 
 
 def explanation(connection: Connection, id: str) -> tuple[bool, bytes | None]:
@@ -66,7 +70,7 @@ def latest_timings(connection: Connection, limit: int) -> list[tuple[str, int, f
 
 def sources(connection: Connection, ids: Collection[str]) -> dict[str, list[int]]:
     rows = rows_for(connection, select(_c.id, _c.sources).where(_c.id.in_(MANY)), ids)
-    return {id: json.loads(keys) for id, keys in rows}
+    return {id: orjson.loads(keys) for id, keys in rows}
 
 
 def askers(connection: Connection, ids: Collection[str]) -> dict[str, tuple[str, int]]:
@@ -100,7 +104,7 @@ def scrub(connection: Connection, blocks: set[int], askers: Collection[tuple[str
         key: explanation_key
         for key, explanation_key, channel, speaker, read in connection.execute(query)
         if any(asker in askers for asker in ((channel, speaker), (channel, None), (None, speaker)))
-        or not blocks.isdisjoint(json.loads(read))
+        or not blocks.isdisjoint(orjson.loads(read))
     }
     contents.blank(connection, explanations, touched.values())
     run_for(connection, update(decisions).where(_c.key.in_(MANY)).values(explanation_key=None, speaker=""), touched)

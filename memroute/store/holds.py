@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, LargeBinary, delete, false, func, insert, select, true, update
 
 from memroute.store import dialect
 from memroute.store.batches import MANY, add_rows, run_for
@@ -36,7 +36,7 @@ class HeldRow(NamedTuple):
     at: int
     deleted_at: int
     holds: list[str]
-    details: bytes  # JSON of its author's name, its role, its link and its versions
+    details: bytes  # JSON of its author's name, its role, its link and its versions; if encrypted, so is `text`
     text: bytes | None  # None until it has been fetched from the cold store
     segment: str | None = None  # where it still is, with `frame`
     frame: str | None = None  # JSON of the offset, length and checksum there, and of the message's key
@@ -102,6 +102,21 @@ def kept(connection: Connection, condition: ColumnElement[bool] | None = None, a
 def still_in(connection: Connection, segments: Collection[str]) -> list[HeldRow]:
     """Those whose texts have yet to be fetched from these segments."""
     return [row for row in kept(connection, _h.segment.is_not(None)) if row.segment in segments]
+
+
+def encrypted_sample(connection: Connection) -> bytes | None:
+    """The details of one encrypted copy. Plain ones are JSON."""
+    query = select(_h.details).where(~_begins_with(b"{")).order_by(_h.key).limit(1)
+    return connection.execute(query).scalar()
+
+
+def not_encrypted_as(header: bytes) -> ColumnElement[bool]:
+    """A condition for the copies whose texts are in the store, and are plain or encrypted under another header."""
+    return _h.segment.is_(None) & ~_begins_with(header)
+
+
+def _begins_with(start: bytes) -> ColumnElement[bool]:
+    return func.substr(_h.details, 1, len(start), type_=LargeBinary) == start
 
 
 def change(connection: Connection, key: int | None, **values: Any) -> None:

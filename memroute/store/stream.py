@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, delete, func, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, exists, func, null, select, update
 
 from memroute.store.batches import MANY, add_rows, rows_for, run_for
-from memroute.store.tables import channels, stream
+from memroute.store.tables import channels, messages, revisions, stream
 
 
 class StreamEntry(NamedTuple):
@@ -111,6 +111,19 @@ def events_about(connection: Connection, channel: int, ids: Collection[str]) -> 
 
 def drop(connection: Connection, channel: int, ids: Collection[str]) -> None:
     run_for(connection, delete(stream).where(stream.c.channel == channel, stream.c.id.in_(MANY)), ids)
+
+
+def never_stored(connection: Connection) -> list[tuple[int, str, str | None, int]]:
+    """The channel, id, author and time of each message that is known only from a set-aside entry or from an edit.
+
+    An edit does not say who wrote its message.
+    """
+    aside = select(stream.c.channel, stream.c.id, stream.c.author, stream.c.at).where(stream.c.error.is_not(None))
+    edits = select(revisions.c.channel, revisions.c.id, null(), revisions.c.at)
+    found = aside.union_all(edits).subquery().c
+    is_stored = exists().where(messages.c.channel == found.channel, messages.c.id == found.id)
+    query = select(found.channel, found.id, func.max(found.author), func.min(found.at)).where(~is_stored)
+    return [tuple(row) for row in connection.execute(query.group_by(found.channel, found.id))]
 
 
 def ids_from(connection: Connection, authors: Collection[str], channel: int | None) -> list[tuple[int, str]]:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from memroute.api import audit, chat, compaction
+from memroute.api import audit, chat, compaction, erasure, retention
 from memroute.coldstore import ColdStore, EncryptionKeyError
 from memroute.errors import InvalidInputError, StorageError
-from tests.support.archive import BOB, KEY, LATER, OPS, flip, history, opened, originals, segments, texts_of
+from tests.support.archive import BOB, KEY, LATER, OPS, flip, history, opened, originals, segments, texts_of, traces
 from tests.support.chat import at, said
 from tests.support.command_line import run
 
@@ -30,6 +30,28 @@ def mixed(data, use_keys):
             chat.ingest(services, events)
             compaction.compact(services, LATER)
         use_keys(KEY)
+
+
+def test_the_copies_that_a_hold_keeps_are_encrypted_and_take_a_new_key(mixed, data, use_keys):
+    with opened(data) as services:
+        edit = {"type": "edit", "channel": OPS, "id": "hot", "text": "A numbat", "at": at(days=31)}
+        chat.ingest(services, [said(OPS, BOB, "A wombat", at(days=30), id="hot"), edit])
+        retention.place_hold(services, channel=OPS)
+        erasure.erase(services, channel=OPS)
+        kept = retention.list_held(services).messages
+    assert {"hot": "A numbat", "late": LATE["text"]}.items() <= {each.id: each.text for each in kept}.items()
+    assert traces(data, ["wombat", "numbat", "once the key"]) == set()
+
+    use_keys(NEW_KEY, KEY)
+    with opened(data) as services:
+        compaction.rekey(services)
+
+    use_keys(NEW_KEY)
+    with opened(data) as services:
+        assert retention.list_held(services).messages == kept
+    use_keys(None)
+    with opened(data) as services, pytest.raises(EncryptionKeyError):
+        retention.list_held(services)
 
 
 def test_every_segment_takes_the_new_key_and_a_process_with_the_old_one_cannot_write(mixed, data, use_keys):

@@ -13,6 +13,7 @@ from memroute.events import parse_events
 from memroute.ingest import erase, intake
 from memroute.server.app import create_app
 from memroute.settings import load_settings
+from memroute.store import stream
 from memroute.transfer import backup, export, history_import
 from tests.support.archive import (
     ANN,
@@ -97,6 +98,25 @@ def test_retention_skips_what_a_hold_covers_until_it_is_released(services):
     assert (done.messages, done.held, set(originals(services))) == (2, 4, {"p1", "o1", "o2", "o3", "new"})
     retention.release_hold(services, person=ANN)
     assert retention.apply_retention(services).messages == 1
+
+
+def test_retention_takes_set_aside_messages_and_edits_whose_message_never_came(services, data):
+    old, recent = said(OPS, BOB, "A wombat", at(1), id="old"), said(OPS, BOB, "A numbat", ago(days=1), id="recent")
+    with services.write() as connection:
+        for event in parse_events([old, recent]):
+            stream.set_aside(connection, intake.take(connection, [event], "test").last, "it kept failing")
+    chat.ingest(services, [{"type": "edit", "channel": OPS, "id": "early", "text": "A dingo", "at": at(1)}])
+    retention.set_period(services, 30, channel=OPS)
+    retention.place_hold(services, person=BOB)
+    retention.apply_retention(services)
+    assert traces(data, ["wombat", "numbat", "dingo"]) == {"wombat", "numbat", "dingo"}
+    retention.release_hold(services, person=BOB)
+
+    plan, done = retention.plan_retention(services), retention.apply_retention(services)
+
+    assert traces(data, ["wombat", "numbat", "dingo"]) == {"numbat"}
+    assert plan.messages == done.messages == sum(each.messages for each in erasure.list_receipts(services)[2:])
+    assert chat.ingest(services, [old]).ignored == 1
 
 
 @pytest.mark.parametrize("is_cold", [False, True])
