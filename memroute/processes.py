@@ -4,6 +4,7 @@ A child is a new interpreter that opens the same memory, as any other process ma
 for it and stopped after a while without any. Nothing depends on one: what a child cannot do, its parent does.
 """
 
+import ctypes
 import gc
 import logging
 import os
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from typing import IO, Any, TypeVar
 
@@ -32,6 +34,7 @@ _MOST_CORES = 4  # unless the operator asks for more; each process takes memory
 _CALLS_AT_ONCE = 2  # for each child, so that its next call is waiting when it finishes one
 _LONGEST_WAIT_SECONDS = 0.5  # for a turn, since the calls ahead may be waiting for an LLM or the cold store
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # more than a call keeps alive, so that few calls meet a collection
+_TRIM_SECONDS = 10
 _IDLE_SECONDS, _START_AGAIN_SECONDS, _STOP_SECONDS = 600, 60, 5
 # Ctrl-C reaches the whole process group, but it is for the parent to stop its children.
 _CHILD_PROGRAM = (
@@ -45,10 +48,25 @@ def usable_cores() -> int:
     return min(cores or 1, _MOST_CORES)
 
 
-def tune_garbage_collector() -> None:
-    """For a process of memroute's own, once it has started. The library leaves its host's collector alone."""
+def tune_memory() -> None:
+    """For a process of memroute's own, once it has started. The library leaves its host's memory alone."""
     gc.freeze()  # or every full collection walks the libraries' objects, and stalls a reply
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _start_trimming()
+
+
+@cache
+def _start_trimming() -> None:
+    """glibc keeps what a thread has freed, so without this each commit of the index would leave the process larger."""
+    if sys.platform != "linux" or (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is None:
+        return
+
+    def repeat() -> None:
+        while True:
+            trim(0)
+            time.sleep(_TRIM_SECONDS)
+
+    threading.Thread(target=repeat, name="memroute-trim", daemon=True).start()
 
 
 class Child:
@@ -236,7 +254,7 @@ def serve_parent() -> None:
             if release != version("memroute"):  # a newer one might upgrade the store under its parent
                 raise MemrouteError("memroute has been upgraded since the server started; restart the server")
             with opener() as opened:
-                tune_garbage_collector()
+                tune_memory()
                 _reply(replies, True, collector)
                 while True:
                     function, args = pickle.load(sys.stdin.buffer)

@@ -228,7 +228,7 @@ def open_services(
 
 
 def _open_in_child(folder: Path, settings: Settings) -> AbstractContextManager[Services]:
-    warm_up()
+    warm_up(chinese=False)  # its dictionary takes 30 MB, which many memories never need
     return open_services(folder, settings)
 
 

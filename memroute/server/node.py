@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from memroute.api.tokens import TOKEN_FILE
 from memroute.errors import InvalidInputError
 from memroute.memory import Memory
-from memroute.processes import tune_garbage_collector
+from memroute.processes import tune_memory
 from memroute.server.address import announced, url_of
 from memroute.server.app import create_app
 from memroute.settings import Role
@@ -76,7 +76,7 @@ async def serve(
             _greet(memory, url_of(host, port))
             if ready:
                 await ready(port)
-            tune_garbage_collector()
+            tune_memory()
             # Commands need the API, so only a node with that role publishes its address.
             announcing = (
                 announced(memory.services.folder, host, port, settings.timezone.key) if has_api else nullcontext()

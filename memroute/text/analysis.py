@@ -72,9 +72,9 @@ def _analyse_piece(text: str) -> Analysis:
     return Analysis(tokens, terms, traits)
 
 
-def warm_up() -> None:
+def warm_up(*, chinese: bool = True) -> None:
     """Load the tokenizers and word lists now, so that the first caller does not wait for them."""
-    analyse("Project Warm-up 预热项目")
+    analyse("Project Warm-up" + " 预热项目" * chinese)
 
 
 class MessageAnalysis(NamedTuple):
