@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -56,7 +56,15 @@ LIBRARY = "library"  # the actor in the audit log where the caller names none
 # Key-value rows: that the cold store holds this store's id, and which version of which SQLite store was moved here.
 COLD_STORE_KEY, MOVED_FROM_KEY = "cold store", "moved from"
 
-LiveMessage = tuple[Message, bytes]  # with its JSON
+# Further writes for the transaction that makes some events durable. It is told how many of them were new.
+Alongside = Callable[[Connection, int], None]
+
+
+class LiveBatch(NamedTuple):
+    """One caller's few short messages, which can share a commit with those of others."""
+
+    said: Sequence[tuple[Message, bytes]]  # each with its JSON
+    alongside: Alongside | None
 
 
 @dataclass
@@ -82,7 +90,7 @@ class Services:
     compactor: Compactor
     router: Router
     stopping: threading.Event
-    live_messages: GroupCommit[Sequence[LiveMessage], Ingested | None] = field(default_factory=GroupCommit)
+    live_messages: GroupCommit[LiveBatch, Ingested | None] = field(default_factory=GroupCommit)
     faults: dict[str, str] = field(default_factory=dict)  # what is going wrong in the background, by job
 
     @contextmanager

@@ -1,7 +1,8 @@
 """The two calls that a bot makes, and the explanation of the second."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -17,8 +18,8 @@ from memroute.ingest import intake
 from memroute.models import DEFAULT_BUDGET, Context, ContextRequest, Explanation, Ingested, checked
 from memroute.priority import MOST_LIVE_EVENTS
 from memroute.router.decision_buffer import BufferedDecision
-from memroute.services import LIBRARY, LiveMessage, Services
-from memroute.store import channels, decisions, kv, stream
+from memroute.services import LIBRARY, Alongside, LiveBatch, Services
+from memroute.store import Connection, channels, decisions, kv, stream
 from memroute.store.batches import in_batches
 
 if TYPE_CHECKING:
@@ -41,19 +42,30 @@ def ingest(services: Services, events: Iterable[Event | Mapping[str, Any]], *, a
     return total
 
 
-def _here(services: Services, batch: Sequence[Event], actor: str) -> Ingested:
+def record(services: Services, batch: Sequence[Event], actor: str, alongside: Alongside | None = None) -> None:
+    """For a bot: store and apply events in this process, even with Redis, in one transaction with `alongside`."""
+    with services.priorities.ingesting.occupied():
+        counts = _here(services, batch, actor, alongside)
+    services.priorities.count_events(len(batch), counts.accepted, counts.ignored)
+
+
+def _here(services: Services, batch: Sequence[Event], actor: str, alongside: Alongside | None = None) -> Ingested:
     if not batch:
         return Ingested.of(0, 0, 0)
-    if (said := _as_live(batch)) and (ingested := services.live_messages.run(said, partial(_apply_together, services))):
-        return ingested
+    if said := _as_live(batch):
+        ingested = services.live_messages.run(LiveBatch(said, alongside), partial(_apply_together, services))
+        if ingested:
+            return ingested
     with services.write() as connection:
         taken = intake.take(connection, batch, actor)
+        if alongside:
+            alongside(connection, taken.accepted)
     # Applying before acknowledging means that no context call ever waits for a backlog.
     services.applier.drain(taken.channels, taken.last)
     return Ingested.of(taken.offered, taken.accepted, taken.ignored)
 
 
-def _as_live(batch: Sequence[Event]) -> list[LiveMessage]:
+def _as_live(batch: Sequence[Event]) -> list[tuple[Message, bytes]]:
     """The batch's messages, if it holds a few short ones and nothing else."""
     if len(batch) > MOST_LIVE_EVENTS:
         return []
@@ -61,14 +73,14 @@ def _as_live(batch: Sequence[Event]) -> list[LiveMessage]:
     return said if len(said) == len(batch) and sum(len(written) for _, written in said) <= _MOST_LIVE_BYTES else []
 
 
-def _apply_together(services: Services, batches: Sequence[Sequence[LiveMessage]]) -> list[Ingested | None]:
+def _apply_together(services: Services, batches: Sequence[LiveBatch]) -> list[Ingested | None]:
     """Apply several callers' messages in one commit, without the stream. None leaves a batch to the stream."""
     with services.database.read() as connection:
-        keys = channels.keys_of(connection, {message.channel for batch in batches for message, _ in batch})
+        keys = channels.keys_of(connection, {message.channel for said, _ in batches for message, _ in said})
     numbers = count()
     numbered = [
-        {next(numbers): each for each in batch} if all(message.channel in keys for message, _ in batch) else {}
-        for batch in batches
+        {next(numbers): each for each in said} if all(message.channel in keys for message, _ in said) else {}
+        for said, _ in batches
     ]
     arrived = {number: each for batch in numbered for number, each in batch.items()}
     entries = [
@@ -76,8 +88,17 @@ def _apply_together(services: Services, batches: Sequence[Sequence[LiveMessage]]
         for number, (message, written) in arrived.items()
     ]
     source = intake.Admission({number: message for number, (message, _) in arrived.items()})
+
+    @contextmanager
+    def write() -> Iterator[Connection]:
+        with services.write_with_decisions() as connection:
+            yield connection
+            for (_, alongside), its in zip(batches, numbered, strict=True):
+                if alongside and its:
+                    alongside(connection, len(source.new & its.keys()))
+
     try:
-        new = services.applier.apply_together(source, entries, services.write_with_decisions) if entries else set()
+        new = services.applier.apply_together(source, entries, write) if entries else set()
     except StorageError:
         raise
     except Exception as error:  # the stream finds the message at fault, and sets it aside

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from memroute import clock
+from memroute.api import chat
 from memroute.events import Event, Language, Message
-from memroute.ingest import intake
 from memroute.models import Result
 from memroute.originals import read_texts
 from memroute.services import Services
@@ -39,32 +39,37 @@ def receive(services: Services, request: PendingReply, message: Message, before:
 
     A command's text is not stored. Its id is reserved, so that neither a retry nor an import brings it back.
     """
-    with services.priorities.ingesting.occupied():
+    is_new = False
+
+    def note(connection: Connection, accepted: int) -> None:
+        nonlocal is_new
+        if is_new := bool(accepted):
+            kv.put(connection, request.kv_key, request.model_dump_json(), _PENDING_FOR)
+
+    chat.record(services, before, request.speaker)
+    if request.command:
         with services.write() as connection:
-            takes = [intake.take(connection, before, request.speaker)] if before else []
-            if request.command:
-                is_new = _reserve_id(connection, request.channel, request.id)
-            else:
-                takes.append(intake.take(connection, [message], request.speaker))
-                is_new = bool(takes[-1].accepted)
-            if is_new:
-                kv.put(connection, request.kv_key, request.model_dump_json(), _PENDING_FOR)
-        for taken in takes:
-            _apply(services, taken)
+            note(connection, _reserve_id(connection, request.channel, request.id))
+    else:
+        chat.record(services, [message], request.speaker, note)
     return is_new
 
 
 def complete(services: Services, request: PendingReply, answer: Message | None = None, *, keep: bool = True) -> None:
     """Clear the pending reply, and store the answer if there is one. Without `keep`, only reserve the answer's id."""
-    with services.write() as connection:
+
+    def clear(connection: Connection, _accepted: int = 0) -> None:
         kv.remove(connection, request.kv_key)
         if answer and request.notice is not None:  # in this transaction, so that a crash cannot post it again
             notices.remove(connection, [request.notice])
-        if answer and not keep:
+
+    if answer and keep:
+        chat.record(services, [answer], answer.author, clear)
+        return
+    with services.write() as connection:
+        clear(connection)
+        if answer:
             _reserve_id(connection, answer.channel, answer.id)
-        taken = intake.take(connection, [answer], answer.author) if answer and keep else None
-    if taken:
-        _apply(services, taken)
 
 
 def cite(services: Services, decision: str, keys: Collection[int] = (), decisions_used: Collection[str] = ()) -> None:
@@ -86,12 +91,6 @@ def text_of(services: Services, channel: str, id: str) -> str | None:
     with services.database.read() as connection:
         found = messages.by_id(connection, channels.key_of(connection, channel), [id])
         return next(iter(read_texts(connection, services.cold, found.values()).values()), None)
-
-
-def _apply(services: Services, taken: intake.IntakeResult) -> None:
-    """Apply the events in this process, even with Redis: they were stored in one transaction with the pending reply."""
-    services.applier.drain(taken.channels, taken.last)
-    services.priorities.count_events(taken.offered, taken.accepted, taken.ignored)
 
 
 def _reserve_id(connection: Connection, channel: str, id: str) -> bool:

@@ -91,14 +91,16 @@ class Admission:
     def __init__(self, arrived: Mapping[int, events.Message | events.Edit]) -> None:
         """`arrived` has each entry's event, by the entry's key."""
         self._arrived = arrived
-        self.ignored: set[int] = set()
+        self.new, self.ignored = set[int](), set[int]()
 
     def claim(self, connection: Connection, entries: Sequence[stream.StreamEntry]) -> set[int]:
         """Return the keys of the entries that are new."""
         dated = [TimedEvent(self._arrived[entry.key], entry.channel, entry.at) for entry in entries]
         admitted = admit(connection, dated, "memroute")
         self.ignored.update(entries[position].key for position in admitted.ignored)
-        return {entries[position].key for position in admitted.to_apply}
+        new = {entries[position].key for position in admitted.to_apply}
+        self.new |= new
+        return new
 
     def set_aside(self, connection: Connection, entry: stream.StreamEntry, cause: str) -> set[int]:
         """A dead letter moves to the store, where `retry` and erasure find it."""

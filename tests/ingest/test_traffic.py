@@ -9,6 +9,8 @@ from contextlib import closing
 from memroute import Memory
 from memroute.api import chat
 from memroute.audience.scope_limits import ScopeLog, limited_to_channels, logging_scopes
+from memroute.bot import pending_replies
+from memroute.events import parse_events
 from memroute.ingest import apply, prepare
 from memroute.store import state
 from tests.support.chat import at, room, said
@@ -42,6 +44,26 @@ async def test_messages_that_arrive_together_share_a_commit_and_each_caller_gets
     assert counts == [(1, 0, 0)] * 12 + [(0, 1, 0), (0, 0, 1), (1, 0, 0)]
     assert commits(memory) - before == 3  # the first, the group, and the one for a new channel
     assert len((await memory.messages("web:b")).messages) == 6
+
+
+async def test_messages_for_a_bot_share_a_commit_with_their_pending_replies(memory):
+    await memory.ingest([room("web:a", ANN), said("web:a", ANN, "old", id="old")])
+    services, before, group = memory.services, commits(memory), memory.services.live_messages
+
+    def receive(id):
+        request = pending_replies.PendingReply(channel="web:a", id=id, speaker=ANN, direct=True)
+        [message] = parse_events([said("web:a", ANN, "hello", id=id)])
+        return asyncio.create_task(asyncio.to_thread(pending_replies.receive, services, request, message, []))
+
+    with services.database.write():
+        calls = [receive("1")]
+        await until(lambda: group._is_writing)
+        calls += map(receive, ["2", "old", "3"])
+        await until(lambda: len(group._waiting) == 3)
+
+    assert await asyncio.gather(*calls) == [True, True, False, True]
+    assert commits(memory) - before == 2
+    assert {each.id for each in pending_replies.list_pending(services, "web")} == {"1", "2", "3"}
 
 
 async def test_a_message_that_cannot_be_applied_is_set_aside_and_the_others_are_kept(memory, monkeypatch):
