@@ -27,7 +27,7 @@ _TICK_SECONDS = 0.2
 _FIRST_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 0.25, 5
 # A commit syncs many files, while every reader pays for each block not yet committed.
 COMMIT_AT_BLOCKS, _COMMIT_AFTER_SECONDS = 150, 30
-_COMMIT_AT_BLOCKS_IN_IMPORT = 2000  # while nobody reads, since each commit writes the whole of the newest part again
+_COMMIT_AT_BLOCKS_IN_IMPORT = 1000  # while nobody reads, since each commit writes the whole of the newest part again
 _VERIFY_INDEX_SECONDS = _RETENTION_SECONDS = 3600
 _VECTORS_AFTER_SECONDS = 2  # unlike words, they are searched only once committed
 _UNREAD_SECONDS = 5

@@ -31,6 +31,14 @@ from memroute.store.blocks import IndexedBlock
 from memroute.store.state import State
 from memroute.text.embedding import Vector
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MANIFEST, _VECTORS, _WORDS = "manifest.json", "vectors", "words"
+_FILES_CHECKED_PER_CALL = 24  # a large index has hundreds, which successive calls check in turn
+_MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
+_PIECE_BYTES = 1 << 20
 _K1, _B = 1.2, 0.75  # as in both engines
 
 
@@ -129,17 +137,6 @@ class View:
     def models_in(self, scope: Scope) -> list[int]:
         """The models that made the vectors in the scope's channels."""
         return self.vectors.models_in(scope) if self.vectors else []
-
-
-_PIECE_BYTES = 1 << 20
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-_MANIFEST, _VECTORS, _WORDS = "manifest.json", "vectors", "words"
-_FILES_CHECKED_PER_CALL = 24  # a large index has hundreds, which successive calls check in turn
-_MOST_OVERLAID_CHARACTERS = 2_000_000  # of terms, which take up to a hundred times as much in memory
 
 
 class DamagedIndexError(ValueError):

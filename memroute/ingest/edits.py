@@ -61,7 +61,7 @@ def bring_up_to_date(
     if changed:
         after_edit(connection, recorder, cold, changed)
     for key, (old, new) in rewritten.items():
-        if replies := provenance.citing(connection, provenance.Kind.REPLY, [key]):
+        if replies := provenance.citing(connection, Kind.REPLY, [key]):
             erase.erase_quotes_of_removed(connection, replies, [old], new)
     return set(changed.values())
 
@@ -73,7 +73,7 @@ def latest_content(versions: Sequence[Revision]) -> Content:
     return contents[-1]._replace(files=files or None)
 
 
-def replace_content(connection: Connection, message: messages.StoredMessage, content: Content) -> None:
+def replace_content(connection: Connection, message: StoredMessage, content: Content) -> None:
     """Store a message's new content. The caller must then read its facts again and refresh its block."""
     erase.remove_keypoints_citing(connection, [message.key])
     text, markup = pack(content)

@@ -10,7 +10,8 @@ from sqlalchemy import Connection, bindparam, func, select, tuple_
 
 from memroute import clock
 from memroute.store.batches import MANY, rows_for
-from memroute.store.tables import annotations, blocks, channels, decisions, messages
+from memroute.store.names import DISPLAY_NAME
+from memroute.store.tables import blocks, channels, decisions, messages
 
 
 class Volume(NamedTuple):
@@ -28,8 +29,7 @@ _BETWEEN = select(*_SUMS).where(_LIVE, _c.last_at >= bindparam("start"), _c.last
 _OF_CHANNELS = select(_c.channel, *_SUMS).where(_LIVE, _c.channel.in_(MANY)).group_by(_c.channel)
 _LATEST = select(_c.last_at).where(_LIVE).order_by(_c.last_at.desc()).limit(1)
 _LATEST_OF_EACH = select(channels.c.key, _LATEST.where(_c.channel == channels.c.key).scalar_subquery()).order_by("key")
-_DISPLAY_NAME = select(annotations.c.name).where(annotations.c.key == _m.annotation_key).scalar_subquery()
-_NAME = select(_DISPLAY_NAME).where(_m.author == bindparam("author")).order_by(_m.at.desc(), _m.key.desc()).limit(20)
+_NAME = select(DISPLAY_NAME).where(_m.author == bindparam("author")).order_by(_m.at.desc(), _m.key.desc()).limit(20)
 
 
 def between(connection: Connection, start: int = clock.BEGINNING, end: int = clock.END) -> Volume:
@@ -72,7 +72,7 @@ def speakers_by_channel(connection: Connection, people: Collection[str]) -> dict
 
 def latest_speakers(connection: Connection, messages_read: int) -> list[tuple[int, str, str]]:
     """The channel, author and name of the messages that arrived last, newest first."""
-    query = select(_m.channel, _m.author, _DISPLAY_NAME, _m.assistant).order_by(_m.key.desc()).limit(messages_read)
+    query = select(_m.channel, _m.author, DISPLAY_NAME, _m.assistant).order_by(_m.key.desc()).limit(messages_read)
     return [
         (channel, author, name) for channel, author, name, is_bot in connection.execute(query) if author and not is_bot
     ]

@@ -27,7 +27,7 @@ _ALL = select(*_c[Job._fields])
 
 def accept(connection: Connection, blocks: Collection[int], due_at: int) -> None:
     """A block that has a job starts afresh."""
-    run_for(connection, delete(extractions).where(_c.block.in_(MANY)), blocks)
+    run_for(connection, _REMOVE, blocks)
     add_rows(connection, extractions, (Job(block, "accepted", due_at)._asdict() for block in blocks))
 
 

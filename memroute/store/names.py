@@ -44,12 +44,12 @@ _OF = select(names).where(_c.target.in_(MANY)).order_by(_c.target, _c.channel, _
 _USED = _c.alias, _c.target, _c.kind, _c.label, _c.source
 _USAGES = select(*_USED, func.aggregate_strings(cast(_c.channel, Text), " ")).group_by(*_USED).order_by(*_USED)
 _USAGES_CALLED, _USAGES_OF = _USAGES.where(_c.alias.in_(MANY)), _USAGES.where(_c.target.in_(MANY))
-_DISPLAY_NAME = select(annotations.c.name).where(annotations.c.key == _m.annotation_key).scalar_subquery()
+DISPLAY_NAME = select(annotations.c.name).where(annotations.c.key == _m.annotation_key).scalar_subquery()
 _NAME_USED = select(_m.key).where(
     _m.author == bindparam("author"),
     _m.at.between(bindparam("since"), bindparam("until")),
     _m.channel + 0 == bindparam("channel"),
-    bindparam("name") == _DISPLAY_NAME,
+    bindparam("name") == DISPLAY_NAME,
 )
 
 
@@ -101,7 +101,7 @@ def forget_taught_by(connection: Connection, sources: Collection[int]) -> None:
 
 def forget_unused(connection: Connection, speakers: Collection[tuple[str, int]]) -> None:
     """For each (author, channel), drop the display names that no remaining message uses."""
-    in_use = exists().where(_m.author == _c.target, _m.channel + 0 == _c.channel, _c.label == _DISPLAY_NAME)
+    in_use = exists().where(_m.author == _c.target, _m.channel + 0 == _c.channel, _c.label == DISPLAY_NAME)
     statement = delete(names).where(_c.target == bindparam("author"), _c.channel == bindparam("room"), ~in_use)
     run_each(connection, statement, ({"author": author, "room": channel} for author, channel in speakers))
 

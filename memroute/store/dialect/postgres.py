@@ -100,14 +100,6 @@ class Dialect(PGDialect_psycopg):
     colspecs = {**PGDialect_psycopg.colspecs, String: _AnyText}  # noqa: RUF012
 
 
-def _reset_sequences(connection: Connection) -> None:
-    for table in metadata.tables.values():
-        if table.autoincrement_column is not None and table.name not in ("statements", "rulings"):  # keyed by digests
-            sequence = func.pg_get_serial_sequence(table.name, table.autoincrement_column.name)
-            connection.execute(select(func.setval(sequence, func.greatest(func.max(table.autoincrement_column), 1))))
-    connection.exec_driver_sql(f"ANALYZE {', '.join(metadata.tables)}")
-
-
 PROBE_AFTER_SECONDS = 10.0
 _OLDEST_VERSION = 14
 # The URL may set others. These make a server that has vanished an error within seconds.
@@ -381,7 +373,16 @@ class Postgres(Backend):
         return StorageError(f"{self.name} failed: {cause}")
 
     def fit_copied_rows(self, connection: Connection) -> None:
-        _reset_sequences(connection)
+        for table in metadata.tables.values():
+            if table.autoincrement_column is not None and table.name not in (
+                "statements",
+                "rulings",
+            ):  # keyed by digests
+                sequence = func.pg_get_serial_sequence(table.name, table.autoincrement_column.name)
+                connection.execute(
+                    select(func.setval(sequence, func.greatest(func.max(table.autoincrement_column), 1)))
+                )
+        connection.exec_driver_sql(f"ANALYZE {', '.join(metadata.tables)}")
 
     def _begin(self, statement: str) -> Connection:
         """A connection that has run the statement. One from the pool may have died with a restart of the server."""
