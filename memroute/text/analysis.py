@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from memroute.text import lexicon
+from memroute.text import dictionary, lexicon
 from memroute.text.entities import find_entities
 from memroute.text.parts import own_prose, spans_of
 from memroute.text.secrets import find_secrets, replace
@@ -75,6 +75,7 @@ def _analyse_piece(text: str) -> Analysis:
 def warm_up(*, chinese: bool = True) -> None:
     """Load the tokenizers and word lists now, so that the first caller does not wait for them."""
     analyse("Project Warm-up" + " 预热项目" * chinese)
+    dictionary.is_ordinary_word("project")
 
 
 class MessageAnalysis(NamedTuple):
