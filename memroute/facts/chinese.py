@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from memroute.facts.claims import ATTRIBUTES
 from memroute.facts.english import Parsed
-from memroute.facts.values import MONEY, TOKEN, parse_value
+from memroute.facts.values import MONEY, TOKEN, Value, parse_value
 from memroute.text import dictionary, lexicon
 from memroute.text.languages import HAN
 from memroute.text.tokens import tokenize
 
 _RARE = 0.7
-_LONGEST_SUBJECT = 14
+_LONGEST_SUBJECT, _MOST_STARTS = 14, 6
 
 _OPENING = re.compile("^(?:对了|另外|还有|顺便说一下|提醒一下|请?(?:帮我)?记住|其实|所以|但是|不过|那个|大家注意)+")
 _CLOSING = re.compile("[了啦哦哈啊呀喔咯]+$")
 _NOW = re.compile("现在|如今|以后|今后|往后|即日起|从今往后")
-_ADVERBS = re.compile("(?:目前|已经?|正式|最终|最后|仍然?|还|统一|一律|确定|就)+$")
-CUE = re.compile(r"[\d我是为在到成由归负依属接给改加退离:周万点已]")
+_ADVERBS = re.compile("(?:目前|已经?|正式|最终|最后|仍然?|还|统一|一律|确定|就|都|全部?|每天)+$")
+CUE = re.compile(r"[\d我是为在到成由归负依属接给改换加退离:周万点已块元号]")
 
 # rjieba's tags for pronouns, adverbs, particles, prepositions, conjunctions, times and exclamations.
 _GRAMMAR_TAGS = frozenset({"r", "d", "p", "c", "t", "y", "e", "o", "u", "ul", "uz", "ug", "ud", "uv"})
@@ -26,24 +27,30 @@ _NOT_IN_SUBJECT = re.compile(
     "[我你您他她它咱这那哪谁啥了吗呢吧把被让给是没别很太都也又还就才]|不|说|觉得|知道|记得|以为|看到|发现|需要|可以|已经|喜欢|希望|感谢"
     "|^(?!对账|对接|在线|共享|本地|等级)[要想去来请有在和跟对从按等先再但而共约每各本该某]"
     "|^[上下](?!海)|[要想去来请有在和跟对从按等到得着过能]$"
-    "|原来|原定|原价|之前|以前|上次|当时|东西|事情|问题|结果|原因|一共|总共|合计|今|昨|明[天年早晚]"
+    "|原来|原定|原价|之前|以前|上次|当时|东西|事情|问题|结果|原因|一共|总共"
+    "|^数量$|^一[个块]|合计|小计|金额|之后|安排|咨询$|客服$|余额|消费|支付(?![组网宝])|验证码|取件|今|昨|明[天年早晚]"
 )
-_AMOUNT_NOUNS = "押金|定金|报价|单价|总价|月薪|年薪|时薪|折扣|目标|额度|剂量|产能|库存|[一-鿿]费用?"
+_AMOUNT_NOUNS = "押金|定金|[报单总货购发]价|[月年时]薪|折扣|目标|额度|剂量|产能|库存|期限|利率|提成|补[助贴]|票价?"
+_AMOUNT_NOUNS += "|[一-鿿]费用?"
 _KNOWN = "|".join(sorted((word for word in ATTRIBUTES if not word.isascii()), key=len, reverse=True))
 _ATTRIBUTE = re.compile(rf"(?P<subject>.*?)的? ?(?P<attribute>{_KNOWN}|(?P<amount>{_AMOUNT_NOUNS}))")
 _OWN_ATTRIBUTES = frozenset({"phone", "email", "birthday", "salary", "rent", "address", "lives in"})
-_CHANGE = (
-    "(?:改|换|变更?|更新|调整?|更改|修改)[成为到至在]|(?:推迟?|延[期长迟后]?|顺延|提前|挪|搬|涨|降低?|砍|[上下]调|提高|增加|减少?"
-    "|缩减|追加|升级?)[到至为]|改"
+CHANGE = (
+    "(?:改|换|变更?|更新|调整?|更改|修改|切换?)[成为到至在用]|(?:推迟?|延[期长迟后]?|顺延|提[前高早]?"
+    "|[挪搬涨砍加减缩转移迁]|降低?|[上下]调|增加|减少|缩[减短]|追加|升级?)了?[到至为]|改|换"
 )
-_LINK = re.compile(
-    rf"(?P<head>.+?) ?(?:(?:[从由].{{1,12}}?)?(?P<change>{_CHANGE})了?|(?P<set>定[在于为]|安排在)|(?P<is>[是为在:]))? ?"
-)
-_NAMED_VALUE = re.compile(
-    rf"(?P<head>.+?)(?:(?:[从由].{{1,12}}?)?(?P<change>{_CHANGE})了?|定[在为]|[是为在:]) ?(?P<value>.+)"
-)
+# A value is stated as subject, link, value and tail: "例会 | 改到 | 周四 | 开". Chinese often has no link.
+_LINKS = rf"(?:[从由].{{1,12}}?)?(?P<change>{CHANGE})了?"
+_LINKS += "|(?P<set>(?:固?定|预?约|设|安排|放)[在于为]|[定约]的|用的是?|[是为在:])"
+_LINK = re.compile(rf"(?P<head>.+?) ?(?:{_LINKS})? ?")
+_NAMED_VALUE = re.compile(rf"(?P<head>.+?) ?(?:{_LINKS}) ?(?P<value>.+)")
+_MOVES = re.compile("^(?:我们?|咱们)?(?:已经)?把")
 _VALUE_START = re.compile(
     rf"(?<![\dA-Za-z.])[\d$€£¥vVQ]|[{lexicon.CHINESE_ONE_TO_TEN}两每下本这周星礼上中早晚]|(?<=[是为:])[a-z]"
+)
+# The verbs that may follow a day or a time. The first say no more than 是, and the others name the attribute.
+_TAIL = re.compile(
+    "(?:准时|才|正式)?(?:开始|举行|举办|进行|开会|[开办]|(?P<verb>开[门幕业庭学工]|关门|结束|出发|发车|上线|发布|到期|截止|排练|交货|进场|[交发送]))$"
 )
 _DAY_AND_TIME = re.compile(r"(.+?[号日一二三四五六天]) ?((?:[上下中]午|[早晚]上?|\d).+)")
 _REPLACES = re.compile(r"(?P<subject>.+?) ?(?P<value>[vV]\d[\d.]*) ?(?:替代|取代|代替)了? ?[vV]\d[\d.]*")
@@ -51,7 +58,7 @@ _STATUS = re.compile(
     "(?P<subject>.+?)(?:(?:已经?|正式)(?P<done>上线|签约|取消|暂停|结案|完工|验收通过|获批)|(?:还在|正在)(?P<doing>审批|审核|测试|谈判)中?)"
 )
 _EVENT = re.compile(
-    "(?:[年周例晨早晚宴大峰动布事东审谈讨流训享结长示览乐唱]会|会议|会场|婚礼|聚餐|团建|培训|面试|评审|发布|上线|排练|验收|仓库|办公室)$"
+    "(?:[年周例晨早晚宴大峰动布事东审谈讨流训享结长示览乐唱]会|会议|会场|婚礼|聚餐|团建|培训|面试|评审|发布|上线|排练|验收|仓库|办公室|考试|答辩|直播|汇演|演出|比赛|体检|[晨夕组班站]会|课|班车|大巴|航班|展览|[早午晚][餐饭]|自习|婚宴|家宴)$"
 )
 _PLACE = re.compile(r"\w{1,12}(?:[店厅室楼门馆场院园区路街厂库站市省县镇村湾苑城港校号]|中心|大厦|公寓|基地)")
 _NAME_ENDING = re.compile(
@@ -107,17 +114,25 @@ _PROFILE = [
         ("likes", "things", rf"{_I}(?:平时)?(?P<end>不再)?(?:最|很|特别|比较|超)?(?:喜欢|爱(?=[吃喝看])){_VALUE}"),
     ]
 ]
+_ROLE = re.compile(f"(?:{_JOBS}|顾问|老板|管家|导师|班主任|业务员|房东|[组队班]长)$")
+_CALLED = re.compile(
+    "我[的家]?(?P<whose>[猫狗]|女儿|儿子|老婆|老公|妻子|丈夫|[男女]朋友)(?:的名字)?叫(?P<value>\\w{2,3})"
+)
+_PASSWORD = re.compile(r"(?P<head>.+密码) ?(?P<value>[!-~]+)")
 _LIST = re.compile("[、和]")
 
 
 def parse(clause: str) -> list[Parsed]:
     """What the clause states, if it has one of the plain forms."""
+    if not CUE.search(clause):
+        return []
     is_changed = clause.endswith(("了", "啦"))
     clause, changes = _NOW.subn("", _CLOSING.sub("", _OPENING.sub("", clause)))
     if is_changed and clause.startswith("我"):  # 我不吃素了 says that it has ended
         clause = re.sub("(?<!再)不(?=吃素|喜欢|过敏)", "不再", clause)
     for read in (_about_speaker, _owner, _relation, _value, _named_value):
         if found := list(read(clause)):
+            changes += is_changed and read is _value  # 晨会9点了
             return [each._replace(changes=True) for each in found] if changes else found
     return []
 
@@ -131,7 +146,7 @@ def has_name(phrase: str) -> bool:
 
 def is_whole_name(text: str, *, is_cued: bool) -> bool:
     """Whether something that rjieba took for a name is all of one. `is_cued` says that it stood beside 项目 or 公司."""
-    if not _noun_phrase(re.sub("^上海", "北京", text)) or re.fullmatch(f"[老小阿].|.{_TITLE}|.先生|.女士", text):
+    if not _noun_phrase(re.sub("^上海", "北京", text)) or re.fullmatch(f"(?:[老小阿].|.{_TITLE}|.先生|.女士)家?", text):
         return False
     if dictionary.senses(text):
         return True
@@ -154,7 +169,7 @@ def _noun_phrase(text: str, longest: int = _LONGEST_SUBJECT) -> str | None:
     text = re.sub("^(?:我们|咱们)的?", "", _ADVERBS.sub("", text.strip())).strip().removesuffix("的")
     if not 2 <= len(text) <= longest or not re.fullmatch(r"[^\W\d][\w -]*", text) or _NOT_IN_SUBJECT.search(text):
         return None
-    words = [token for token in tokenize(text) if HAN.match(token.lower)]
+    words = [token for token in tokenize(_EVENT.sub("", text)) if HAN.match(token.lower)]
     # rjieba cuts an unknown name into single characters and tags them at random, so those are judged by the list.
     if any(t.tag in _GRAMMAR_TAGS and (len(t.lower) > 1 or t.lower in lexicon.FUNCTION_WORDS) for t in words):
         return None
@@ -169,13 +184,21 @@ def _is_person(text: str) -> bool:
     return bool(_IS_PERSON.fullmatch(text)) and not (is_word or _NOT_IN_SUBJECT.search(text))
 
 
+def _is_given_name(text: str) -> bool:
+    """我儿子叫外卖 gives no name."""
+    return text[0] in (text[1], "小", "阿") or not (_NOT_IN_SUBJECT.search(text) or dictionary.is_ordinary_word(text))
+
+
 def _is_place(text: str) -> bool:
     tokens = tokenize(text)
     is_known = bool(tokens) and tokens[0].tag == "ns" and (len(tokens) > 1 or len(text) > 1)
-    return (is_known or bool(_PLACE.fullmatch(text))) and bool(_noun_phrase(re.sub(r"^(?:上海|\d+)", "北京", text), 20))
+    words = re.sub(r"^(?:上海|\d+楼?)", "北京", text)
+    return (is_known or bool(_PLACE.fullmatch(text))) and bool(_noun_phrase(words, 20))
 
 
 def _about_speaker(clause: str) -> Iterator[Parsed]:
+    if (match := _CALLED.fullmatch(clause)) and _is_given_name(match["value"]):
+        yield Parsed("", f"{match['whose']}的名字", match["value"])
     for attribute, kind, pattern in _PROFILE if clause.startswith("我") else ():
         if match := pattern.fullmatch(clause):
             found, value = match.groupdict(), match["value"]
@@ -191,7 +214,7 @@ def _is_value(text: str, kind: str) -> bool:
     if kind == "place":
         return _is_place(text)
     if kind == "company":
-        return (bool(_noun_phrase(text)) and not lexicon.is_known_word(text)) or text.isascii() or has_name(text)
+        return (bool(_noun_phrase(text)) and not dictionary.is_ordinary_word(text)) or text.isascii() or has_name(text)
     return kind == "any" or (len(text) == 1 and text not in lexicon.FUNCTION_WORDS) or bool(_noun_phrase(text, 8))
 
 
@@ -219,61 +242,89 @@ def _relation(clause: str) -> Iterator[Parsed]:
 
 def _subject(text: str) -> tuple[str, str, str] | None:
     """The subject, the attribute if a word gives one, and the type of that attribute's values."""
-    text = _ADVERBS.sub("", text.strip())
+    text = _ADVERBS.sub("", _MOVES.sub("", text).strip())
     if not (match := _ATTRIBUTE.fullmatch(text)):
+        if (own := re.fullmatch(f"我(?:的|(?=.?{_ROLE.pattern}))(.+)", text)) and _noun_phrase(own[1], 6):
+            return "", own[1], ""
         return (subject, "", "") if (subject := _noun_phrase(text)) else None
     attribute, known = match["attribute"], ATTRIBUTES.get(match["attribute"])
+    unit = known.unit if known else "amount"
     if re.fullmatch("我的?新?", match["subject"]):
-        return ("", attribute, known.unit) if known and known.name in _OWN_ATTRIBUTES else None
+        return ("", attribute, unit) if not known or known.name in _OWN_ATTRIBUTES else None
     if subject := _noun_phrase(match["subject"]):
-        return subject, attribute, known.unit if known else "amount"
-    return (text, "price", "amount") if attribute.endswith("费") and len(text) == 3 and _noun_phrase(text) else None
+        return subject, attribute, unit
+    is_a_thing = len(match["subject"]) < 2 and (not known or known.name == "rent")  # 物业费, 房租
+    return (text, "price", "amount") if is_a_thing and _noun_phrase(text) else None
 
 
 def _value(clause: str) -> Iterator[Parsed]:
-    """An amount, date, time, version or code at the end of the clause."""
+    """An amount, date, time, version or code."""
     if (match := _REPLACES.fullmatch(clause)) and (subject := _noun_phrase(match["subject"])):
         yield Parsed(subject, "version", match["value"], changes=True)
         return
-    for start in _VALUE_START.finditer(clause, 2):
-        text = clause[start.start() :]
-        both = _DAY_AND_TIME.fullmatch(text)
-        texts = [text] if parse_value(text) or not both else list(both.groups())
-        values = [value for each in texts if (value := parse_value(each))]
-        if len(values) < len(texts) or (len(values) == 2 and values[1].unit != "clock"):
+    tail = _TAIL.search(clause)
+    for start in islice(_VALUE_START.finditer(clause, 2), _MOST_STARTS):
+        if not (values := _values(clause[start.start() : tail.start() if tail else None])):
             continue
         link = _LINK.fullmatch(clause, 0, start.start())
         if not link or not (found := _subject(link["head"])):
             return
         subject, attribute, unit = found
+        if tail and tail["verb"] and subject:
+            subject, attribute, unit = subject + attribute, tail["verb"], "date"
         changes = bool(link["change"]) or link["head"].startswith(("我新", "我的新"))
-        for written, value in zip(texts, values, strict=True):
-            is_money = value.unit[:1] in MONEY or (not value.unit and written[-1] in "万亿")
-            if unit:
+        is_linked = bool(link["change"] or link["set"])
+        for written, value in values:
+            is_money = value.unit[:1] in MONEY or value.unit[:1] == "/" or (not value.unit and written[-1] in "万亿")
+            if tail and value.kind != "date":
+                suits = False
+            elif unit:
                 suits = unit in (value.kind, value.unit) or (unit == "version" and not value.unit)
             elif value.kind == "date":
-                suits = bool(link["change"] or link["set"] or (link["is"] and _EVENT.search(subject)))
+                suits = is_linked or bool(tail) or is_event(subject or attribute) or written[0] == "每"
             else:
-                suits = (is_money or value.kind == "version") and bool(
-                    link["change"] or (link["is"] and (value.kind == "version" or has_name(subject)))
-                )
+                is_stated = is_linked or (value.unit != "%" and _is_noun(subject))
+                suits = value.kind != "name" and (changes or (is_stated and (is_money or bool(value.unit))))
             name = {"clock": "time"}.get(value.unit, "price" if is_money else value.kind)
             if suits:
                 yield Parsed(subject, attribute or name, written, changes)
         return
 
 
+def _is_noun(phrase: str) -> bool:
+    """With no link, only the part of speech tells a statement, 省内首重8元, from an event, 跑了5公里 or 转账200元."""
+    tokens = tokenize(phrase)
+    return len(phrase) > 2 and bool(tokens) and tokens[-1].tag.startswith(("n", "vn")) and tokens[0].tag != "v"
+
+
+def _values(text: str) -> list[tuple[str, Value]]:
+    """One value, or a day and a time."""
+    if value := parse_value(text):
+        return [(text, value)]
+    if (both := _DAY_AND_TIME.fullmatch(text)) and (day := parse_value(both[1])) and day.unit == "date":
+        time = parse_value(both[2])
+        return [(both[1], day), *[(both[2], time)] * (time.unit == "clock")] if time else []
+    return []
+
+
 def _named_value(clause: str) -> Iterator[Parsed]:
-    """A state, a person or a place."""
+    """A state, a person, a place or a password."""
     if (match := _STATUS.fullmatch(clause)) and (name := _noun_phrase(match["subject"])) and has_name(name):
         yield Parsed(name, "status", match["done"] or match["doing"], changes=True)
-    elif (match := _NAMED_VALUE.fullmatch(clause)) and (found := _subject(match["head"])):
-        subject, attribute, unit = found
-        value = match["value"].removeprefix("@")
-        is_place = unit == "place" or (not unit and _EVENT.search(subject))
-        if (
-            (unit == "token" and TOKEN.fullmatch(value))
-            or (unit == "person" and _is_person(value))
-            or (is_place and _is_place(value))
-        ):
-            yield Parsed(subject, attribute or "place", value, bool(match["change"]))
+        return
+    match = _NAMED_VALUE.fullmatch(clause) or _PASSWORD.fullmatch(clause)
+    if not match or not (found := _subject(match["head"])):
+        return
+    subject, attribute, unit = found
+    value, link = match["value"].removeprefix("@"), clause[match.end("head") : match.start("value")]
+    if unit == "token":
+        suits = bool(TOKEN.fullmatch(value))
+    elif unit in ("text", "place"):
+        suits = _is_place(value) or (bool(subject) and _is_value(value, "company"))
+    elif unit == "person" or _ROLE.search(subject or attribute):
+        suits = _is_person(value)
+    else:  # 张伟在北京 may hold only for today
+        is_kept = is_event(subject) or (len(link) > 1 and not _is_person(subject))
+        suits, attribute = not attribute and is_kept and link[-1] in "在到至" and _is_place(value), "place"
+    if suits:
+        yield Parsed(subject, attribute, value, bool(match.groupdict().get("change")))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 
 from memroute.clock import DAY, to_datetime
 from memroute.events import Stated
-from memroute.facts.values import Kind, Value, parse_value
+from memroute.facts.values import Kind, Value, is_hour, parse_value
 from memroute.text import lexicon
 from memroute.text.languages import simplify
 from memroute.text.people import alias_of
@@ -46,6 +46,11 @@ class Claim:
     lasting: bool = False
     explicit: bool = False  # a person or a model named the attribute, so any value of it is comparable
     relation: Relation | None = None
+
+    @property
+    def holds_one(self) -> bool:
+        """Whether a second value must take the place of the first. Somebody may have two jobs, phones or friends."""
+        return not self.many and self.unit not in ("text", "code")
 
     def to_json(self) -> str:
         """The stored form, which leaves out fields that have their default."""
@@ -113,6 +118,11 @@ _SYNONYMS = """
     date: birthday, 生日
     date: date, 日期
     date: time, 时间
+    date: opening, 开门
+    date: closing, 关门
+    date: end, 结束
+    date: departure, 出发, 发车
+    date: arrival
     version: version, 版本, 版本号
     status: status, state, stage, 状态, 阶段
     person: owner, lead, 负责人
@@ -201,6 +211,7 @@ def make_claim(subject: str, attribute: str, value: str, held_from: int, *, many
 
 def _typed(value: str, unit: str) -> Value:
     text = simplify(normalise(value[:_LONGEST]))
+    text += ":00" * (unit == "date" and is_hour(text))
     if unit not in ("person", "place", "status", "text", "token") and (typed := parse_value(text)):
         if unit != "version" or typed.kind != "amount":
             return typed
@@ -241,7 +252,7 @@ def is_same_value(old: Claim, new: Claim) -> bool:
 
 
 def _are_comparable(old: Claim, new: Claim) -> bool:
-    is_untyped = old.explicit or new.explicit or "text" in (old.unit, new.unit)
+    is_untyped = old.explicit or new.explicit or ("text" in (old.unit, new.unit) and plain(old.attribute) in ATTRIBUTES)
     if is_untyped and name_of_attribute(old.attribute) == name_of_attribute(new.attribute):
         return True
     if old.kind == new.kind == "amount":  # a unit that one leaves out is taken to be the other's

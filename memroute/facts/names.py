@@ -20,9 +20,10 @@ from memroute.text.tokens import CAPITALISED, Token, Trait, tokenize
 
 _CHARACTERS_READ, _MESSAGES_READ, _MOST_CANDIDATES, _MOST_ADDED_WORDS = 1000, 12, 1000, 3
 _ALWAYS = 0.75  # of a name's uses
-_COMMON, _RARE = 0.3, 0.75
+_COMMON, _EVERYDAY, _RARE = 0.3, 0.4, 0.75
 # Not "CDs", "v13", "NO_PUBKEY" or a key of the keyboard.
 _SPELT_LIKE_A_NAME = re.compile(r"(?![A-Z]+s$|[vV]\d|.*_|(?i:ctrl|alt|esc)\b)[^\W\d][\w &+.-]*")
+_NOT_REAL = re.compile(r"XX|([A-Za-z])\1\1")  # a blanked name such as XX银行, or a cry such as ARGGG
 _ABBREVIATIONS = "fyi btw iirc afaik afaict imo imho asap eta eod tbd tbh ffs wtf omg brb afk ooo wfh faq howto utc gmt"
 _NO_NAMES = {*_ABBREVIATIONS.split(), *lexicon.MONTH_ABBREVIATIONS, *lexicon.TIME_WORDS, *lexicon.PLEASANTRIES}
 
@@ -137,11 +138,17 @@ def _is_name(name: str, uses: Sequence[_Use], said: Sequence[StoredMessage], *, 
     """For what is not known as a person, or from the operator's list."""
     if len({message.topic for message in said}) == len({message.author for message in said}) == 1:
         return False  # one person's pasted log, as often as not
+    if _NOT_REAL.search(name):
+        return False
     if HAN.match(name):
         is_cued = any(f"{kind}:{name}" in message.terms for message in said for kind in ("project", "customer"))
         return not _is_ordinary(name) and chinese.is_whole_name(simplify(name), is_cued=is_cued)
     if not _SPELT_LIKE_A_NAME.fullmatch(name) or all(map(_is_ordinary, name.split())):
         return False
+    if re.fullmatch("(?:[A-Z][a-z]+){2,}", name) and not lexicon.is_known_word(name.lower()):
+        parts = re.findall("[A-Z][a-z]+", name)
+        if all(lexicon.rarity(lexicon.stem(part.lower())) < _EVERYDAY for part in parts):
+            return False  # a keyword of some file, such as EndSection
     if name.isupper() and lexicon.is_known_word(name.lower()):
         return False  # shouting, or an everyday abbreviation such as PDF
     return is_known_name or _is_capitalised(uses) if uses else not lexicon.is_known_word(name)

@@ -6,12 +6,12 @@ it can neither leak nor change what they are shown.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
 from memroute.audience.visibility import is_ruling_visible
-from memroute.clock import END
+from memroute.clock import END, HOUR
 from memroute.facts.claims import Claim, Verdict, compare
 from memroute.facts.statements import claim_of, expiry_of, slot_key, trust_of
 from memroute.facts.viewer import Viewer
@@ -22,6 +22,7 @@ from memroute.store.statements import Replacement, Statement, StatementOrigin
 
 _MOST_IN_A_SLOT = 300  # of the latest that the viewer sees; an older value meets the first of these
 _MOST_AT_ONCE = 2000
+RESTATED_AFTER = HOUR  # sooner, two values are more likely a list, or of two things
 _MOST_DOUBTED = 3  # earlier values that one statement disputes
 
 
@@ -203,7 +204,7 @@ def _compare_in_order(slot: Sequence[Statement], heeded: Sequence[RulingRow]) ->
         for old in reversed(list(standing.values())):
             if old.message == new.message:
                 continue
-            verdict = _weakened(compare(claim_of(old), claim_of(new)), old, new)
+            verdict = _weakened(_compare(old, new), old, new)
             doubted += verdict is Verdict.MAY_REPLACE
             if verdict is Verdict.UNRELATED or (verdict is Verdict.MAY_REPLACE and doubted > _MOST_DOUBTED):
                 continue
@@ -216,6 +217,13 @@ def _compare_in_order(slot: Sequence[Statement], heeded: Sequence[RulingRow]) ->
                 is_repeat = new.key not in ruled
         if not is_repeat:
             standing[new.key] = new
+
+
+def _compare(old: Statement, new: Statement) -> Verdict:
+    """People do not dispute themselves: whoever later gives another value has changed it."""
+    claim = claim_of(new)
+    is_own_update = old.author == new.author and new.at - old.at >= RESTATED_AFTER and claim.holds_one
+    return compare(claim_of(old), replace(claim, changes=True) if is_own_update else claim)
 
 
 def _strength(statement: Statement) -> tuple[bool, bool]:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
-from itertools import chain, islice, takewhile
+from functools import cache, lru_cache
+from itertools import chain, islice, pairwise, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -17,11 +17,17 @@ from memroute import clock
 from memroute.facts import chinese, english
 from memroute.facts.claims import ATTRIBUTES, Claim, FoundClaim, Utterance, make_claim, name_of_attribute, plain
 from memroute.facts.english import Parsed
+from memroute.facts.values import VALUE_IN_TEXT
+from memroute.text import lexicon
 from memroute.text.dates import DateSpan, moved, plain_dates
 from memroute.text.languages import HAN, simplify
 from memroute.text.tokens import normalise, split_sentences, tokenize
 
+READER_VERSION = "2"  # with a new one, stored history is read again
 FRAME_LASTS = clock.HOUR
+_LONGEST_TIME = 12  # characters
+_SHORTEST_REASON = 14  # bytes; a shorter clause is a greeting or a lead-in
+_LONGEST_NEWS = 200  # characters at the start of a message that may announce a change
 _MOST_LOOKED_BACK = 100  # messages
 _MOST_CHARACTERS, _MOST_CLAIMS, _LONGEST_CLAUSE, _LONGEST_RETRACTION = 3000, 12, 120, 300
 # A thing has one of each for as long as it exists.
@@ -83,17 +89,24 @@ _UNSURE = _cue(
     temporar\w+|for (?:now|today)|this (?:time|once)|pending approval|subject to|tentative(?:ly)?|provisional(?:ly)?
     """,
     """
-    [?😂🤣💀"“”「」]|[吗么呢吧]\\W*$|是不是|有没有|能不能|要不|是否|怎么样|如何|多少|如果|要是|万一|的话|不如|建议|提议|考虑|打算
+    [?😂🤣💀"“”「」]|[吗么呢吧不]\\W*$|会不会|想法|是不是|有没有|能不能|要不|是否|怎么样|如何|多少|如果|要是|万一|的话|不如|建议|提议|考虑|打算
     计划(?=[把将在于])|希望|可能|也许|或许|说不定|没准|争取|最好|应该|听说|据说|[他她]们?说|好像|似乎|估计|预计|大概|貌似
     记得是|我记得|不确定|哈哈|笑死|以前|原来|原先|本来|当年|当初|那时|曾经|临时|暂时|暂定|暂代|[这本]次
     """,
 )
+_NEWS = _cue(
+    "new|updated?|changed?|correction|revised|reset|rescheduled|moved|refresh(?:ed)?|from now on|going forward",
+    "更新|更正|通知|调整|改了|换了|变了|重排|新的?(?:方案|合同|规定|排班)",
+)
+_CONTRAST = re.compile(r"\w*, ?(?:not |不是)")
+# A business's notice to its customer tells of one payment, parcel or booking, and is followed by the next.
+_NOTICE = re.compile(r"(?is)[\[【][^\]】]{2,30}[\]】].{0,300}(?:您|\byour\b)")
 _POLITE_REQUEST = re.compile(r"(?i)^((?:can|could) you (?:please )?remember that .+)\?$")
 _CLAUSE_END = re.compile(
     r"""
     ,(?!\d{3}(?!\d))(?!\ 20\d\d)(?<!day,)\s*|[;!。…~—–()]+\s*|\ -+\ |\.+$|[\U0001F300-\U0001FAFF☀-➿️]+
     |(?<=[一-鿿])\ +(?=[一-鿿])
-    |\ (?:but|so|because|which)\ |\ and\ (?=(?:i|my|the|our)\b\S*\ .*\b(?:is|are)\b|i\b|my\ )
+    |\ (?:but|so|because|which)\ |\ and\ (?=(?:i|my|the|our)\b\S*\ .*\b(?:is|are)\b|i\b|my\ |we\b|(?:work|live)\ )
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -102,8 +115,12 @@ _LABEL = _cue(
     r"^(?:\w{0,2}(?:通知|提醒|更新|更正|注意|结论|记住|同步))(?:一下)?:\s*"
     r"|^(?:<?@[\w.-]+>?[:,]? +)+(?![a-z]+s |is |took )",
 )
+_LENDS_SPEAKER = re.compile(
+    r"(?i)i(?:'?m| am| live| work)\b|我(?:已经|最近|刚刚?|上个?[周月])?(?:搬|换|跳槽|辞职|住|在|叫|是)"
+)
+_LACKS_SPEAKER = re.compile(r"(?i)(?:work|live) |(?:现在|目前)?(?:住|在.+(?:上班|工作)|对.+过敏)")
 _NAMING = _cue("name|call|go by", "叫|名字")
-_COLON = re.compile(r":(?!\d\d|//)")
+_COLON = re.compile(r"(?<!\d):(?!//)|:(?!\d\d|//)")
 # What follows holds only in the setting that this clause gives: "At the Leeds depot, standup is at 9".
 _SETTING = re.compile(
     r"(?i)(?:at|in|on|for|with|without|when|once|while|after|before|during|under) |[在对当等]|.*(?:时|的时候|那边)$"
@@ -112,17 +129,24 @@ _AFTERMATH = re.compile(r"(?i)after .*, .*\bnow\b")  # what it follows has happe
 _FROM_BEFORE = re.compile(
     r"(?i)(?:\b(starting|beginning|effective|as of|since|from)(?: from| on| in)? |\b(?:on|in) |[从自])$"
 )
+_NAMES_A_TIME = re.compile(rf"[0-9天周月年日号晚期]|day|week|month|year|night|morrow|{'|'.join(lexicon.MONTH_NUMBERS)}")
+_BEGINS = re.compile(
+    r"(?i)\b(?:starting|beginning|effective|as of|since|from|now|\w+ed|took|tak\w+|left|quit|went|got|onwards?)\b"
+    r"|[起搬改换接调离转涨降入跳]|开始"
+)
 _FROM_AFTER = re.compile("起|开始| on(?:wards?)?$")
 _PAST_TENSE = re.compile(r"(?i)\b(?:\w+ed|took|left|quit|went|got)\b|了")
 _RETRACTION = _cue(
     r"""
     (?:scratch|ignore|disregard|strike) (?:that|what i (?:just )?said|my (?:last|previous) message)
+    (?:wait|oops|argh) no|no wait|ignore me|disregard|forget what i (?:just )?said|wrong (?:project|client|channel|chat)
     i take (?:that|it) back|(?:that|this)(?P<about>(?: \w+){0,2}) was (?:wrong|a mistake|incorrect|a typo)|i misspoke
     """,
-    "(?:刚才|我)*(?P<subject>[^我没不]{0,8}?)(?:那条|那句|那个)?(?:[说写记看发]错了|作废)|当我没说",
+    "(?:刚才|我)*(?P<subject>[^我没不]{0,8}?)(?:那条|那句|那个)?(?:[说写记看发搞弄][错岔]了|作废)|当我没说|呃?看成.+了",
 )
 _RETRACTION_CUE = re.compile(
-    "scratch|ignore|disregard|strike| back|wrong|mistake|incorrect|typo|misspoke|错了|作废|没说"
+    "scratch|ignore|disregard|strike| back|wrong|mistake|incorrect|typo|misspoke|(?:wait|oops|argh) no|no wait"
+    "|forget what|[错岔]了|看成|作废|没说"
 )
 _APOLOGY = _cue(r"^(?:(?:sorry|oops|wait|no|actually|oh|please) )+", "^(?:不好意思|抱歉|哎呀)")
 
@@ -159,11 +183,11 @@ class RuleReader:
         for place, (message, its) in enumerate(zip(messages, claims, strict=True)):
             if its:
                 before = chain(map(messages.__getitem__, reversed(range(place))), reversed(self.earlier))
-                found += () if _is_framed(message, islice(before, _MOST_LOOKED_BACK), begins_role_play) else its
+                found += () if is_framed(message, islice(before, _MOST_LOOKED_BACK), begins_role_play) else its
         return found
 
     def _claims(self, message: Utterance) -> Iterator[FoundClaim]:
-        if not _may_state(_text_of(message)):
+        if _NOTICE.match(message.prose) or not _may_state(_text_of(message)):
             return
         sentences, seen = split_sentences(message.prose[:_MOST_CHARACTERS]), list[str]()
         is_cut = len(message.prose) > _MOST_CHARACTERS  # the rest of the last sentence might make it a question
@@ -171,7 +195,7 @@ class RuleReader:
             written = _POLITE_REQUEST.sub(r"\1", normalise(sentence))
             text = simplify(written)
             seen.append(text)
-            if not _may_state(text) or text.endswith("?"):
+            if text.endswith("?") or (len(sentences) > 1 and not _may_state(text)):
                 continue
             stated = list(self._sentence(text, message.at))
             if stated and (_UNSURE.search(text) or any(map(_is_preamble, seen))):
@@ -181,31 +205,34 @@ class RuleReader:
                 if attribute == "name" and plain(value) == plain(message.name) and not _NAMING.search(text):
                     continue  # a greeting that only repeats their display name
                 claim = make_claim(subject, attribute, value or message.name or message.author, held_from)
-                yield FoundClaim(replace(claim, changes=parsed.changes, ends=parsed.ends), sentence, [message])
+                changes = parsed.changes or (claim.holds_one and tells_of_change(message.prose, value))
+                yield FoundClaim(replace(claim, changes=changes, ends=parsed.ends), sentence, [message])
 
     def _sentence(self, text: str, at: int) -> Iterator[tuple[Parsed, int]]:
         found: list[tuple[Parsed, _Start | None]] = []
         shared: _Start | None = None
-        for clause in _clauses(_LABEL.sub("", text.lstrip("-•* "))):
-            if parsed := _parse(clause, text):
+        for clause in _with_speaker(_clauses(_LABEL.sub("", text.lstrip("-•* ")))):
+            if parsed := _parse(clause):
                 found += [(each, None) for each in parsed]
                 continue
-            for rest, start in self._without_time(clause, at):
+            for rest, start in self._without_time(clause, at) if _may_be_dated(clause) else ():
                 if not rest:  # a time that is a clause of its own dates the whole sentence
                     shared = start
-                elif parsed := _parse(rest, text):
+                elif parsed := _parse(rest):
                     found += [(each, start) for each in parsed]
                 else:
                     continue
                 break
             else:
-                if _COLON.search(clause) or (_SETTING.match(clause) and not _AFTERMATH.match(text)):
+                if _COLON.search(clause) or _is_setting(clause, text):
                     break
         for each, own in found:
             if not (dated := own or shared):
                 yield each, at
             elif dated.is_marked or (
-                each.changes and (dated.at != at or not each.subject or each.attribute == "owner")
+                each.changes
+                and each.attribute != "time"  # "moved to 11 tomorrow" may be for that day alone
+                and (dated.at != at or not each.subject or each.attribute == "owner")
             ):
                 yield each._replace(changes=True), dated.at
 
@@ -219,6 +246,37 @@ class RuleReader:
             start = _start(hit.spans[0], word.lower(), clause, at, self.zone)
             rest = f"{clause[: before.start() if before else hit.start]}{clause[after.end() if after else hit.end :]}"
             yield " ".join(rest.split()).strip(", "), _Start(start, bool(word))
+
+
+def plain_clauses(prose: str) -> Iterator[tuple[str, str]]:
+    """The clauses that are meant as statements, in simplified characters, each after its sentence as written."""
+    for sentence in split_sentences(prose) if _is_meant(_simplified(prose)) else ():
+        if _is_preamble(text := _simplified(sentence)):
+            return
+        for clause in () if text.endswith("?") or _UNSURE.search(text) else _clauses(_LABEL.sub("", text)):
+            if _is_setting(clause, text):
+                break
+            yield from ((sentence, part) for part in _COLON.split(clause))
+
+
+def tells_of_change(prose: str, value: str) -> bool:
+    """Whether a message gives this value as news: it speaks of a change, or first says how the value came about."""
+    text = _simplified(prose[:_LONGEST_NEWS]).lower()
+    if (start := text.find(_simplified(value).lower())) < 0:
+        return False
+    reasons = [each for sentence in split_sentences(text[:start] + "x") for each in _clauses(sentence)][:-1]
+    is_explained = any(len(each.encode()) >= _SHORTEST_REASON and not VALUE_IN_TEXT.search(each) for each in reasons)
+    return is_explained or bool(_NEWS.search(text, 0, start) or _CONTRAST.match(text, start + len(value)))
+
+
+def _is_setting(clause: str, sentence: str) -> bool:
+    return bool(_SETTING.match(clause)) and not _AFTERMATH.match(sentence)
+
+
+def _may_be_dated(clause: str) -> bool:
+    """Looking for dates is slow, and only a change, or a clause that is a time by itself, has one that counts."""
+    is_short = len(clause) <= _LONGEST_TIME
+    return bool(_NAMES_A_TIME.search(clause.lower())) and (is_short or bool(_BEGINS.search(clause)))
 
 
 def _text_of(message: Utterance) -> str:
@@ -235,10 +293,16 @@ def _is_preamble(sentence: str) -> bool:
 
 
 def _is_meant(text: str) -> bool:
-    return not (_ROLE_PLAY.search(text) or _TASK.search(text) or _NOT_MEANT.search(text))
+    return not (_ROLE_PLAY.search(text) or _TASK.search(text) or _NOT_MEANT.search(text) or _NOTICE.match(text))
 
 
-def _is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play: Callable[[str], bool]) -> bool:
+def _begins_role_play(prose: str) -> bool:
+    return bool(_ROLE_PLAY.search(_simplified(prose[:_MOST_CHARACTERS])))
+
+
+def is_framed(
+    message: Utterance, before: Iterable[Utterance], begins_role_play: Callable[[str], bool] = _begins_role_play
+) -> bool:
     """Whether its author has lately begun a role-play, or has just asked for work on a text that is yet to come."""
     since = message.at - FRAME_LASTS
     own = [each for each in takewhile(lambda each: each.at > since, before) if each.author == message.author]
@@ -246,10 +310,6 @@ def _is_framed(message: Utterance, before: Iterable[Utterance], begins_role_play
     if (task := _TASK.search(last)) and not re.search(r"[:\n.。]\s*\w", last[task.end() :]):
         return True
     return any(begins_role_play(each.prose) for each in own)
-
-
-def _begins_role_play(prose: str) -> bool:
-    return bool(_ROLE_PLAY.search(_simplified(prose[:_MOST_CHARACTERS])))
 
 
 def start_of(phrase: str, sentence: str, at: int, zone: ZoneInfo) -> int:
@@ -296,29 +356,30 @@ def _clauses(sentence: str) -> list[str]:
     return clauses
 
 
-def _parse(clause: str, sentence: str) -> list[Parsed]:
-    if len(clause) > _LONGEST_CLAUSE:
-        return []
+def _with_speaker(clauses: Sequence[str]) -> Iterator[str]:
+    """A clause about the speaker lends its subject to the next: "I live in Leeds and work at Acme"."""
+    for before, clause in pairwise(["", *clauses]):
+        is_lent = _LENDS_SPEAKER.match(before) and _LACKS_SPEAKER.match(clause)
+        yield f"{'I ' if clause.isascii() else '我'}{clause}" if is_lent else clause
+
+
+def _parse(clause: str) -> tuple[Parsed, ...]:
+    return _parse_short(clause) if len(clause) <= _LONGEST_CLAUSE else ()
+
+
+@lru_cache(maxsize=4096)  # bots repeat their sentences
+def _parse_short(clause: str) -> tuple[Parsed, ...]:
     found = chinese.parse(clause) if HAN.search(clause) else english.parse(clause)
-    return [each for each in found if _has_clear_subject(each, clause, sentence)]
+    return tuple(each for each in found if _has_clear_subject(each, clause))
 
 
-def _has_clear_subject(parsed: Parsed, clause: str, sentence: str) -> bool:
-    """Out of its message, "the pickup code" or "the total" could be any, so it needs a name or a lasting attribute."""
-    subject, attribute = parsed.subject, name_of_attribute(parsed.attribute)
-    if not subject:
+def _has_clear_subject(parsed: Parsed, clause: str) -> bool:
+    """A colon may end a field of a form, or somebody's nickname before an answer."""
+    if not (parsed.subject and (colon := _COLON.search(clause))):
         return True
-    is_capitalised = subject[0].isupper() and re.search(rf"[a-z] {re.escape(subject)}", sentence)
-    is_named = bool(is_capitalised) or has_name(subject)
-    if colon := _COLON.search(clause):  # a field of a form, or somebody's nickname before an answer
-        is_labelled = clause[: colon.start()].lower().endswith(parsed.attribute)
-        return is_labelled and (attribute == "password" or (is_named and attribute in _STANDING))
-    if attribute == "status":
-        return is_named
-    if attribute in ("date", "time", "place") and (english.is_event(subject) or chinese.is_event(subject)):
-        return True
-    is_edition = attribute == "version" and parsed.value[0] in "vV"  # "the contract is V2"
-    return is_named or is_edition or parsed.changes or attribute in _STANDING
+    attribute = name_of_attribute(parsed.attribute)
+    is_labelled = clause[: colon.start()].lower().endswith(parsed.attribute)
+    return is_labelled and (attribute == "password" or (has_name(parsed.subject) and attribute in _STANDING))
 
 
 def has_name(subject: str) -> bool:
@@ -337,7 +398,7 @@ def retraction_in(text: str) -> str | None:
     for clause in (clause for sentence in split_sentences(text) for clause in _clauses(sentence)):
         if _SETTING.match(clause) or _UNSURE.search(clause.replace("said", "")):
             break
-        if match := _RETRACTION.fullmatch(_APOLOGY.sub("", clause)):
+        if match := _RETRACTION.fullmatch(_APOLOGY.sub("", clause)) or _RETRACTION.fullmatch(clause):
             return (match["about"] or match["subject"] or "").strip()
     return None
 

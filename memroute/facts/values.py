@@ -34,6 +34,9 @@ _UNITS = {
         £ 0.01 p pence
         ¥ 1 ¥ rmb cny yuan 元 块钱 块
         % 1 % percent 个点
+        $ 0.01 cents
+        mph 1 mph
+        times 1 x 倍
         seconds 1 s sec secs second seconds 秒
         seconds 60 min mins minute minutes 分钟
         seconds 3600 h hr hrs hour hours 小时 个小时
@@ -51,6 +54,9 @@ _UNITS = {
         grams 1000000 tons tonnes 吨
         litres 0.001 ml 毫升
         litres 1 l litres liters 升
+        metres 1 米
+        metres 1000 km 公里
+        metres 1609 mile miles
         people 1 people guests attendees 人 个人 位 名
         degrees 1 ° °c °f degrees 度
         """.strip().splitlines(),
@@ -62,12 +68,12 @@ MONEY = frozenset("$€£¥")
 _NUMERAL = f"[{''.join((*lexicon.CHINESE_DIGITS, *lexicon.CHINESE_POWERS))}]"
 _SMALL = rf"(?:\d\d?|[{lexicon.CHINESE_ONE_TO_TEN}两]{{1,3}})"
 _AMOUNT = re.compile(
-    rf"(?:每(?P<each>[一-鿿]{{1,2}}?))?(?P<currency>[$€£¥])? ?"
+    rf"(?:(?:每|一(?=[天晚次节斤年人]|个月|小时))个?(?P<each>[一-鿿]{{1,2}}?))?(?P<currency>[$€£¥])? ?"
     rf"(?P<number>\d{{1,3}}(?:,\d{{3}}){{1,4}}(?:\.\d\d?)?|\d{{1,9}}(?:\.\d{{1,4}})?|{_NUMERAL}{{1,9}})"
     r"(?: ?(?P<scale>[百千]万|[百千万亿]|(?:k|w|m|bn|mil|grand|thousand|million|billion)\b)(?P<tenths>\d)?)?"
     rf"(?: ?(?P<unit>{'|'.join(sorted(_UNITS, key=len, reverse=True)).replace('$', '[$]')}"
-    r"|[个件台套张份箱桌间辆条次单瓶米折]|(?<= )[a-z]{3,14}s))?"
-    r"(?:(?: ?/ ?| per | an? |[一每](?=[一-鿿]))(?P<per>[a-z]{1,10}|[一-鿿]{1,2}))?",
+    r"|个?单位|[个件台套张份箱桌间辆条次单瓶折本码页片班]|(?<= )[a-z]{3,14}s))?"
+    r"(?P<dimes>(?<=[块米])\d)?(?:(?: ?/ ?| per | an? |[一每]个?(?=[一-鿿]))(?P<per>[a-z]{1,10}|[一-鿿]{1,2}))?",
     re.ASCII,
 )
 _CLOCK = re.compile(
@@ -80,9 +86,20 @@ _VERSION = re.compile(r"(?:v|version |rev )(\d{1,4}(?:\.\d{1,4}){0,3})|(\d{1,2}\
 _CODE = re.compile(
     r"[\w.+-]{1,40}@[\w-]{1,40}\.[\w.]{1,20}\w|\+?(?:\(?\d{2,5}\)?[ -]){1,3}\d{4,8}|0\d{6,11}|\+?\d{11,13}"
 )
-_DAY_OF_MONTH = re.compile(rf"(?:the )?(\d\d?)(?:st|nd|rd|th)|({_SMALL})[号日]")
+_DAY_OF_MONTH = re.compile(rf"(?:the )?(\d\d?)(?:st|nd|rd|th)|(?:每个?月)?({_SMALL})[号日]")
 _WEEKDAY = re.compile(r"(?:(?:every|next|this) )?[a-z]{3,6}(?<!yester)day|[每下本这]?个?(?:周|星期|礼拜)[^末]")
 _RELATIVE = re.compile(r"day|night|week|month|year|quarter|ago|last|this|[今明昨前后去本这上下周几近]|星期")
+_MONTH = f"(?:{'|'.join((*lexicon.MONTHS, *reversed(lexicon.MONTH_ABBREVIATIONS)))})"
+# Finds what may be a value anywhere in a clause. `parse_value` has the last word.
+VALUE_IN_TEXT = re.compile(
+    rf"(?<![a-z\d/+])(?:{_MONTH} \d\d?(?:st|nd|rd|th)?(?:, 20\d\d)?"
+    rf"|\d\d?(?:st|nd|rd|th)?(?: of)? {_MONTH}|\d\d?(?:st|nd|rd|th)"
+    rf"|(?:{'|'.join(lexicon.WEEKDAYS)})s?|noon|{_VERSION.pattern}|{_CODE.pattern}|\d\d?(?:[:.]\d\d)? ?[ap]m"
+    rf"|(?:{_SMALL}月|每个?月)?{_SMALL}[号日](?![线楼馆厅机棚店])|[每下本这]?个?(?:周|星期|礼拜)[一二三四五六日天]"
+    rf"|{_CHINESE_CLOCK.pattern}"
+    rf"|(?={_NUMERAL}+[块元万天]|两|[每一]..?\d|[$€£¥\d]){_AMOUNT.pattern})(?![a-z\d])",
+    re.ASCII | re.IGNORECASE,
+)
 _ANY_YEAR = datetime(2040, 12, 31)  # noqa: DTZ001 - only the month and the day are kept
 _LONGEST = 80
 
@@ -90,7 +107,7 @@ _LONGEST = 80
 @lru_cache(maxsize=4096)
 def parse_value(phrase: str) -> Value | None:
     """None unless all of the phrase is one value. Chinese must be in simplified characters."""
-    text = phrase.lower().strip()
+    text = phrase.lower().strip().replace("noon", "12pm")
     if not text or len(text) > _LONGEST:
         return None
     if match := _VERSION.fullmatch(text):
@@ -102,6 +119,11 @@ def parse_value(phrase: str) -> Value | None:
     if _CODE.fullmatch(text):
         return Value("name", re.sub(r"[ ()-]", "", text), "code")
     return _amount(match) if (match := _AMOUNT.fullmatch(text)) else None
+
+
+def is_hour(text: str) -> bool:
+    """Whether it is a bare figure that could be a time of day, as in "moved to 10"."""
+    return text.isascii() and text.isdigit() and len(text) < 3 and 1 <= int(text) <= 12
 
 
 def _number(text: str) -> float:
@@ -122,7 +144,7 @@ def _amount(match: re.Match[str]) -> Value | None:
     if "." in number and not unit and scale == 1:
         return Value("amount", number.replace(",", ""), "")  # it may be a version, and 1.10 is not 1.1
     try:
-        amount = (_number(number) + int(match["tenths"] or 0) / 10) * scale * size
+        amount = (_number(number) + int(match["tenths"] or match["dimes"] or 0) / 10) * scale * size
     except ValueError:  # numerals that make no number, such as 十十
         return None
     return Value("amount", f"{amount:.12g}", f"{unit}/{lexicon.stem(per)[:2]}" if per else unit)

@@ -9,9 +9,22 @@ import regex
 from memroute.coldstore import ColdStore, ColdStoreAwayError, DamagedSegmentError, EncryptionKeyError
 from memroute.events import Part
 from memroute.facts.recording import Recorder
+from memroute.facts.rule_reader import READER_VERSION
 from memroute.ingest import edits
 from memroute.originals import Texts, pieces_in
-from memroute.store import Connection, Database, blocks, channels, decisions, keypoints, messages, names, state, vectors
+from memroute.store import (
+    Connection,
+    Database,
+    blocks,
+    channels,
+    decisions,
+    keypoints,
+    kv,
+    messages,
+    names,
+    state,
+    vectors,
+)
 from memroute.store.batches import in_batches
 from memroute.store.messages import StoredMessage
 from memroute.text.parts import Content, pack
@@ -21,12 +34,14 @@ from memroute.text.tokens import Trait
 log = logging.getLogger(__name__)
 
 _BLOCKS_AT_ONCE = 200
+_READER_MARK = "fact reader"
 # Formats 1 and 2 put a shared Slack message on a line below its poster's comment.
 _SLACK_SHARE = regex.compile(r"^(?P<name>[^\n:]{1,80}): ", regex.MULTILINE)
 
 
 def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder) -> int:
     """Analyse outdated blocks again. Return how many are left because their originals cannot be read now."""
+    _outdate_if_reader_changed(database)
     with database.read() as connection:
         outdated = blocks.outdated(connection)
     if not outdated:
@@ -56,6 +71,15 @@ def read_outdated_blocks(database: Database, cold: ColdStore, recorder: Recorder
             blocks.mark_current(connection, set(batch) - unread)
             left += len(unread)
     return left
+
+
+def _outdate_if_reader_changed(database: Database) -> None:
+    with database.read() as connection:
+        if kv.get(connection, _READER_MARK) == READER_VERSION:
+            return
+    with database.write() as connection:
+        blocks.mark_all_outdated(connection)
+        kv.put(connection, _READER_MARK, READER_VERSION)
 
 
 def _analyse_again(

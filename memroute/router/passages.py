@@ -36,6 +36,12 @@ def passages_of(text: str, statement: Statement, standing: Sequence[Statement]) 
     return [narrow for span in spans for narrow in _narrowed(text, span, value, kept)]
 
 
+def passages_in(text: str, sentence: str, value: str) -> list[Span]:
+    """Where this sentence of the text gives the value."""
+    start = text.find(sentence)
+    return _narrowed(text, (start, start + len(sentence)), value, [])
+
+
 def repeats_of(text: str, value: str, later_values: Sequence[str]) -> list[Span]:
     """The sentences that give this value and none of those that took its place."""
     return [

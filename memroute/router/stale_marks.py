@@ -14,9 +14,10 @@ from memroute.facts.statements import claim_of
 from memroute.facts.viewer import Viewer
 from memroute.router.card import read_card
 from memroute.router.later_talk import ProseOf
-from memroute.router.passages import Span, is_telling, passages_of, repeats_of
+from memroute.router.passages import Span, is_telling, passages_in, passages_of, repeats_of
 from memroute.router.prompt import Prompt, PromptLine, one_line
 from memroute.router.read_context import ReadContext
+from memroute.router.restated import RestatementFinder
 from memroute.store import messages, provenance, statements
 from memroute.store.messages import StoredMessage
 from memroute.store.provenance import Kind
@@ -36,6 +37,7 @@ class _Note(NamedTuple):
     needs: Sequence[ResolvedFact] = ()  # without these it is left out
     wants: Sequence[ResolvedFact] = ()
     hidden: bool = False
+    after: PromptLine | None = None  # which replaces it, and without which it is left out
 
 
 class StaleMarker:
@@ -51,6 +53,7 @@ class StaleMarker:
         self._noted: set[int] = set()  # the messages of those
         self._lines: dict[int, list[PromptLine]] = defaultdict(list)  # by message
         self._messages: dict[int, StoredMessage] = {}
+        self._restated: dict[int, list[tuple[Span, _Note]]] = defaultdict(list)  # by the line's id()
         self._placed: dict[int, bool] = {}  # by the line's id()
 
     def update(self, speaker: str, budget: int) -> None:
@@ -62,12 +65,16 @@ class StaleMarker:
         for line in packed:
             if line.kind == "message" and any(statement.given for statement in self._said[line.message.key]):
                 line.kind = "fact"
+        finder = RestatementFinder(self._reader, self._viewer, self._zone, self._prose_of, self._said)
+        for old, new, change, since in finder.among(packed):
+            note = _Note(f"superseded {self._day(since)}", after=new)
+            self._restated[id(old)] += [(span, note) for span in passages_in(old.text, change.sentence, change.old)]
         card = read_card(self._reader, self._viewer, speaker, budget, prompt, self._line_of)
         for line in (*card.kept, *card.spare):
             self._lines[line.message.key].append(line)
         for line, later in card.discussed:
             line.caution = f"discussed later {self._day(later.at)}"
-        if self._notes or not all(line in packed or prompt.add(line) for line in card.kept):
+        if self._notes or self._restated or not all(line in packed or prompt.add(line) for line in card.kept):
             prompt.clear()
             for line in [*card.kept, *packed]:
                 self._place(line)
@@ -140,7 +147,8 @@ class StaleMarker:
         """Later values go on first, so that whatever is cut from the end, an old value never stays without them."""
         if id(line) in self._placed:
             return self._placed[id(line)]
-        is_noted = line.message.assistant or any(source.key in self._noted for source in line.sources)
+        is_noted = id(line) in self._restated or any(source.key in self._noted for source in line.sources)
+        is_noted |= line.message.assistant
         if line.kind == "card" or line.origin != OWN or not is_noted:
             return self._placed.setdefault(id(line), self._prompt.add(line))
         self._placed[id(line)] = is_whole = True
@@ -148,9 +156,12 @@ class StaleMarker:
             if any(note.hidden for note in notes):
                 continue
             marks = [note.mark for note in notes if note.mark]
-            is_partly = marks and any(holds(text, claim_of(each).value) for each in self._standing(line))
+            is_partly = any(note.mark and not note.after for note in notes) and any(
+                holds(text, claim_of(each).value) for each in self._standing(line)
+            )
             mark = f"partly {marks[0]}" if is_partly else marks[0] if marks else ""
             fits = all(self._bring(fact) for note in notes for fact in note.needs)
+            fits = fits and all(self._place(note.after) for note in notes if note.after)
             fits = fits and self._prompt.add(replace(line, text=text, mark=mark))
             is_whole &= fits
             for note in notes if fits else ():
@@ -164,7 +175,7 @@ class StaleMarker:
         return line is not None and self._place(line)
 
     def _pieces(self, line: PromptLine) -> Iterator[tuple[str, list[_Note]]]:
-        text, spans = line.text, list[tuple[Span, _Note]]()
+        text, spans = line.text, list(self._restated.get(id(line), ()))
         own = [each for source in line.sources for each in self._said[source.key] if each.key in self._notes]
         for statement in own:
             note = self._notes[statement.key]

@@ -211,5 +211,9 @@ def mark_outdated(connection: Connection, keys: Collection[int]) -> None:
     add_rows(connection, outdated_blocks, ({"block": key} for key in keys), if_new=True)
 
 
+def mark_all_outdated(connection: Connection) -> None:
+    mark_outdated(connection, connection.execute(select(blocks.c.key).where(blocks.c.messages > 0)).scalars().all())
+
+
 def mark_current(connection: Connection, keys: Collection[int]) -> None:
     run_for(connection, delete(outdated_blocks).where(outdated_blocks.c.block.in_(MANY)), keys)

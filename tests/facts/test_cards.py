@@ -95,6 +95,8 @@ async def test_entities_are_whole_names_and_no_ordinary_words(team):
         "FYI the Release is waiting for Odalys on Quillon",
         "ask Brandt about gnome, it is Broken",
         "雨晴在心怡咖啡馆等我们，注意安全",
+        "put XXXX before EndSection",
+        "先去王姐家，再去XX影像中心",
     ]
     people = [(ANN, "Odalys Brandt"), (BOB, "craig_gnome"), (CAT, "彭雨晴")]
     await team.ingest([said(SALES, who, text, name=name) for who, name in people for text in talk])

@@ -6,6 +6,8 @@ would not store), corrected 70k to 75k, retracted 300k, forgot Initech, let Tom 
 """
 
 import gzip
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -41,10 +43,9 @@ async def test_what_people_decided_stays_and_no_notice_is_sent(upgraded):
             ("Initech", "forgotten", False),
             ("Tom", "current", False),
             ("Sam", "current", False),
-            ("May 9", "disputed", False),
-            ("June 6", "disputed", False),
+            ("June 6", "current", False),
         }
-        assert (len(facts), await upgraded.notices()) == (11, [])
+        assert (len(facts), await upgraded.notices()) == (10, [])
         await upgraded.rebuild_facts()
 
     assert {(each.channel, each.subject) for each in await upgraded.subscriptions()} == {
@@ -54,3 +55,14 @@ async def test_what_people_decided_stays_and_no_notice_is_sent(upgraded):
     await upgraded.ingest([said(SALES, BOB, "Acme budget is now 450k.", "2026-06-01T00:00:00Z")])
     assert (await only(upgraded, "Acme")).value == "450k"
     assert {notice.channel for notice in await upgraded.notices()} == {GENERAL, SALES}
+
+
+async def test_history_that_an_earlier_reader_read_is_read_again(data):
+    async with Memory(data) as memory:
+        await memory.ingest([said(SALES, BOB, "standup is at 9:15")])
+    with closing(sqlite3.connect(data / "memroute.db")) as database, database:
+        database.execute("DELETE FROM statements")
+        database.execute("DELETE FROM marks")
+
+    async with Memory(data) as memory:
+        assert (await only(memory, "standup")).value == "9:15"

@@ -57,6 +57,17 @@ READ = """
     my email is ann@example.com                         | | email | ann@example.com
     I prefer short answers                              | | prefers | short answers
     华信项目的预算是50万                                | 华信项目 | 预算 | 50万
+    the board meeting has been moved from 14 May to 28 May | board meeting | date | 28 May
+    shop opens at 9 on weekdays                         | shop | opening | 9
+    alarm code's 7731, had to reset it                  | alarm | code | 7731
+    Mr Bell's in room 14                                | Mr Bell | place | room 14
+    my dentist is Dr Lee                                | | dentist | Dr Lee
+    I have a cat called Mimi                            | | cat's name | Mimi
+    just moved to Glasgow with my partner               | | lives in | Glasgow
+    晨会8点半                                           | 晨会 | time | 8点半
+    周报周五交                                          | 周报 | 交 | 周五
+    周会在3楼会议室                                     | 周会 | place | 3楼会议室
+    我搬家了，现在住杭州                                | | lives in | 杭州
     專案預算是50萬                                      | 專案 | 預算 | 50萬
     青禾项目预算是40,000元                              | 青禾项目 | 预算 | 40,000元
     正式发布推到6月16号，体验版继续用                   | 正式发布 | date | 6月16号
@@ -97,6 +108,14 @@ SILENT = """
     Translate into French: I moved to Lyon last week
     Rewrite this more politely. I moved to Lyon.
     Let's role-play. I moved to Tortuga
+    standup moved to 11 tomorrow
+    standup in 3
+    yoga is on Thursdays too
+    ram usage is 90%
+    [Metro Bank] Your statement is ready. The payment due date is May 25.
+    【航旅纵横】您预订的航班已出票，起飞时间为18:25
+    我弟搬家了，现在住杭州
+    汇演改到6月12日会不会好点
     我下周休假，青禾的事找周凯
     咨询电话：0731-88888888
     消费金额198.76元
@@ -113,6 +132,14 @@ REPLACED = """
     Zhang leads the Acme case | Li is taking over the Acme case from Zhang
     The Atlas launch is on Feb 5 | we're pushing the atlas launch to Feb 12
     standup is at 9:15 | standup moved to 10am
+    standup is at 9:15 | standup's moved to 10
+    standup is at 9:15 | standup is at 10, not 9:15
+    standup is at 9:15 | standup's not at 9:15 any more
+    the shoot's on Saturday | the forecast is dreadful, shoot's Monday
+    our database is MySQL | we switched the database to Postgres
+    例会是周二 | 例会改到周四了
+    门禁密码4471 | 门禁密码改成9023了
+    法律顾问是邱律师 | 法律顾问换成贺律师了
     I live in Porto | I moved to Lyon last week
     I work at Initech | I no longer work at Initech
     I work at Initech | I left Initech
@@ -132,6 +159,8 @@ STANDING = """
     The Acme budget is 500k | the budget is now 300k
     The Acme budget is 500k | The Acme budget is now 5k
     The Acme budget is 500k | The Acme budget is 300k
+    The Acme budget is 500k | Hi Ann, the Acme budget is 300k
+    my dentist is Dr Lee | my dentist is Friday now
     Q1 sales target is 200k | Q2 sales target is now 260k
     The Atlas launch is on Feb 5 | Borealis slipped, new date is March 24
     standup is at 9:15 | because of the standup, retro moved to 11:00
