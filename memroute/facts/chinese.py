@@ -24,7 +24,7 @@ CUE = re.compile(r"[\d我是为在到成由归负依属接给改换加退离:周
 _GRAMMAR_TAGS = frozenset({"r", "d", "p", "c", "t", "y", "e", "o", "u", "ul", "uz", "ug", "ud", "uv"})
 _NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt", "nz"})
 _NOT_IN_SUBJECT = re.compile(
-    "[我你您他她它咱这那哪谁啥了吗呢吧把被让给是没别很太都也又还就才]|不|说|觉得|知道|记得|以为|看到|发现|需要|可以|已经|喜欢|希望|感谢"
+    "[我你您他她它咱这那哪谁啥了吗呢吧把被让给是没别很太都也又还就才]|大家|不|说|觉得|知道|记得|以为|看到|发现|需要|可以|已经|喜欢|希望|感谢"
     "|^(?!对账|对接|在线|共享|本地|等级)[要想去来请有在和跟对从按等先再但而共约每各本该某]"
     "|^[上下](?!海)|[要想去来请有在和跟对从按等到得着过能]$"
     "|原来|原定|原价|之前|以前|上次|当时|东西|事情|问题|结果|原因|一共|总共"
@@ -253,8 +253,15 @@ def _subject(text: str) -> tuple[str, str, str] | None:
         return ("", attribute, unit) if not known or known.name in _OWN_ATTRIBUTES else None
     if subject := _noun_phrase(match["subject"]):
         return subject, attribute, unit
-    is_a_thing = len(match["subject"]) < 2 and (not known or known.name == "rent")  # 物业费, 房租
-    return (text, "price", "amount") if is_a_thing and _noun_phrase(text) else None
+    # 物业费 and 房租 say what is paid for, but 目标 and 月租 could be of anything.
+    is_a_charge = len(match["subject"]) < 2 and text.endswith(("费", "房租"))
+    return (text, "price", "amount") if is_a_charge and _noun_phrase(text) else None
+
+
+def _is_thing(phrase: str) -> bool:
+    """Before 在, a phrase that ends in a verb or an adjective tells of something done: 维持在, 整理好放在."""
+    tokens = tokenize(phrase)
+    return is_event(phrase) or (bool(tokens) and (phrase[-1].isascii() or tokens[-1].tag.startswith(("n", "vn"))))
 
 
 def _value(clause: str) -> Iterator[Parsed]:
@@ -270,6 +277,8 @@ def _value(clause: str) -> Iterator[Parsed]:
         if not link or not (found := _subject(link["head"])):
             return
         subject, attribute, unit = found
+        if link["set"] == "在" and not (attribute or _is_thing(subject)):
+            return
         if tail and tail["verb"] and subject:
             subject, attribute, unit = subject + attribute, tail["verb"], "date"
         changes = bool(link["change"]) or link["head"].startswith(("我新", "我的新"))
@@ -281,9 +290,11 @@ def _value(clause: str) -> Iterator[Parsed]:
             elif unit:
                 suits = unit in (value.kind, value.unit) or (unit == "version" and not value.unit)
             elif value.kind == "date":
-                suits = is_linked or bool(tail) or is_event(subject or attribute) or written[0] == "每"
+                is_routine = written[0] == "每" or is_event(subject or attribute)
+                suits = is_routine or (bool(subject) and (is_linked or bool(tail)))
             else:
-                is_stated = is_linked or (value.unit != "%" and _is_noun(subject))
+                # With no link, a count or a length is mostly of one occasion: 八段锦15分钟.
+                is_stated = is_linked or (is_money and _is_noun(subject))
                 suits = value.kind != "name" and (changes or (is_stated and (is_money or bool(value.unit))))
             name = {"clock": "time"}.get(value.unit, "price" if is_money else value.kind)
             if suits:
@@ -324,7 +335,7 @@ def _named_value(clause: str) -> Iterator[Parsed]:
     elif unit == "person" or _ROLE.search(subject or attribute):
         suits = _is_person(value)
     else:  # 张伟在北京 may hold only for today
-        is_kept = is_event(subject) or (len(link) > 1 and not _is_person(subject))
+        is_kept = is_event(subject) or (len(link) > 1 and _is_thing(subject) and not _is_person(subject))
         suits, attribute = not attribute and is_kept and link[-1] in "在到至" and _is_place(value), "place"
     if suits:
         yield Parsed(subject, attribute, value, bool(match.groupdict().get("change")))

@@ -108,7 +108,7 @@ _LONGEST = 80
 def parse_value(phrase: str) -> Value | None:
     """None unless all of the phrase is one value. Chinese must be in simplified characters."""
     text = phrase.lower().strip().replace("noon", "12pm")
-    if not text or len(text) > _LONGEST:
+    if not text or len(text) > _LONGEST or text == "一点":  # which mostly means "a little"
         return None
     if match := _VERSION.fullmatch(text):
         return Value("version", match[1] or match[2], "version")

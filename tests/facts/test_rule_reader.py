@@ -80,6 +80,12 @@ READ = """
     我的手机号是13800138000                             | | 手机号 | 13800138000
 """
 SILENT = """
+    大家商定每人500
+    维持在4800/月
+    能帮一点是一点
+    目标53公斤
+    八段锦15分钟
+    成品已整理好放在成品区
     Hey @Bo Lund 2, please check the logs
     that means 2 partitions
     eren: 1 june
