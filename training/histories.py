@@ -17,7 +17,8 @@ from topic_logs import read_logs
 from memroute.text.analysis import analyse
 
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
-CHANGES, CASES_PER_CHAT = Path(__file__).with_name("changes.txt"), 4
+CHANGES, CASES_PER_CHAT, PLANTED_DAYS = Path(__file__).with_name("changes.txt"), 5, 45
+PACES = ("between talk", "amid talk", "slow")
 # Their licences let these set a few constants, but not train the networks.
 CONSTANTS_ONLY = ("locomo", "memdaily")
 HELD_OUT = (
@@ -76,6 +77,11 @@ class History:
 def fold_of(history: History) -> int:
     digits = "".join(filter(str.isdigit, history.name))
     return (int(digits) if digits else zlib.crc32(history.name.encode())) % FOLDS
+
+
+def trainable(items: Sequence) -> list:
+    """Those histories or samples whose licence lets them train a model."""
+    return [item for item in items if item.source not in CONSTANTS_ONLY]
 
 
 def _each(places: Sequence[MessageId]) -> tuple[frozenset[MessageId], ...]:
@@ -149,37 +155,52 @@ def _moved(history: History) -> History:
 
 
 def changes(hosts: Sequence[History]) -> Iterator[History]:
-    """Things that change, or only seem to. Each case is planted in several team chats, a few cases to a chat."""
+    """Things that change, or only seem to. Each case is planted in several team chats, a few cases to a chat.
+
+    The chats differ in pace and in who speaks, so that a planted message does not stand out by those alone.
+    """
     chance = random.Random(0)
     lines = [line for line in CHANGES.read_text(encoding="utf-8").splitlines() if not line.startswith(";")]
     for language in ("en", "zh"):
         cases = [line.split(" | ") for line in lines if _language(line) == language]
         groups = len(cases) // CASES_PER_CHAT
         for number in range(groups):
-            for copy, host in enumerate(chance.sample([h for h in hosts if h.name.startswith(f"{language}-")], 3)):
-                yield _planted(f"{language}-changes{number}", copy, host, cases[number::groups], chance)
+            chosen = chance.sample([host for host in hosts if host.name.startswith(f"{language}-")], len(PACES))
+            for pace, host in zip(PACES, chosen, strict=True):
+                yield _planted(f"{language}-changes{number}", pace, host, cases[number::groups], chance)
 
 
-def _planted(name: str, copy: int, host: History, cases: Sequence[list[str]], chance: random.Random) -> History:
-    history, start = History("changes", name), END - timedelta(60)
-    rooms = {channel: f"{copy}/{number}" for number, channel in enumerate(sorted(host.channels))}
+def _planted(name: str, pace: str, host: History, cases: Sequence[list[str]], chance: random.Random) -> History:
+    history, start = History("changes", name), END - timedelta(PLANTED_DAYS)
+    rooms = {channel: f"{pace}/{number}" for number, channel in enumerate(sorted(host.channels))}
     shift = start - min(message["at"] for message in host.messages)
-    for message in host.messages:
-        history.say(rooms[message["channel"]], message["name"], message["text"], message["at"] + shift)
-    end = max(END, *(message["at"] for message in history.messages)) + timedelta(1)
+    for number, message in enumerate(host.messages):
+        evenly = start + timedelta(PLANTED_DAYS * number / len(host.messages))
+        at = evenly if pace == "slow" else message["at"] + shift
+        history.say(rooms[message["channel"]], message["name"], message["text"], at)
+    talk, asked = list(history.messages), []
     for question, *messages in cases:
-        (home, away), at, evidence = (
-            chance.sample(sorted(rooms.values()), 2),
-            start + timedelta(20 * chance.random()),
-            [],
-        )
+        home, away = chance.sample(sorted(rooms.values()), 2)
+        at, evidence, speakers = start + timedelta(10 * chance.random()), [], {}
         for message in messages:
-            speaker, text = message.split(": ", 1)
-            place = history.say(away if "@" in speaker else home, speaker.lstrip("*@"), text, at)
-            evidence += [place] * speaker.startswith("*")
-            at += timedelta(0.2 + 15 * chance.random())
-        history.ask(chance.choice(host.messages)["name"], question, end, evidence, kind="update")
+            marked, text = message.split(": ", 1)
+            room, speaker = away if "@" in marked else home, marked.lstrip("*@+")
+            if "+" in marked:
+                at += timedelta(minutes=1 + 10 * chance.random())
+            else:
+                at += timedelta(0.2 + (4 if pace == "amid talk" else 14) * chance.random())
+            if pace == "amid talk":
+                later = (each["at"] for each in talk if each["at"] >= at and each["channel"].endswith(room))
+                at = at if "+" in marked else next(later, at) + timedelta(seconds=5)
+                if speaker not in question:
+                    speaker = speakers.setdefault(speaker, chance.choice(talk)["name"])
+            place = history.say(room, speaker, text, at)
+            evidence += [place] * marked.startswith("*")
+        asked.append((question, evidence))
     history.messages.sort(key=lambda message: message["at"])
+    for question, evidence in asked:
+        end = history.messages[-1]["at"] + timedelta(1)
+        history.ask(chance.choice(talk)["name"], question, end, evidence, kind="update")
     return history
 
 
@@ -325,7 +346,12 @@ def read_all(data: Path, leave_out: int | None = None) -> list[History]:
     for text in unrelated_tasks(data):
         language = _language(text)
         hosts = [each for each in (*own, *large) if each.name.startswith(language)]
-        for host in (chance.choice(hosts), chance.choice([each for each in lives if each.source.endswith(language)])):
+        team = chance.choice(hosts)
+        # Both copies are in one fold, or a model that has seen one would be trusted too much on the other.
+        for host in (
+            team,
+            *(each for each in lives if each.source.endswith(language) and fold_of(each) == fold_of(team)),
+        ):
             asked = chance.choice([question for question in host.questions if not question.earlier])
             host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
     return [*own, *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *days]

@@ -11,28 +11,23 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from zoneinfo import ZoneInfo
 
 import numpy as np
-from histories import CONSTANTS_ONLY, FOLDS, History, Question, fold_of, read_all
+from histories import CONSTANTS_ONLY, FOLDS, History, Question, fold_of, read_all, trainable
 from network import Example, fit_correction, fit_network
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
+from wording import UTC, fit_linear, word_models
 
 from memroute import clock
 from memroute.api import chat, status
 from memroute.router.model import (
     WEIGHTS_FILE,
     Floats,
-    Intent,
     Linear,
-    Network,
     RouterModel,
     Stage,
     as_rows,
     sigmoid,
-    word_features,
 )
 from memroute.router.packing import worth_loading
 from memroute.router.question import following, read_question
@@ -41,10 +36,7 @@ from memroute.scope import Scope
 from memroute.services import open_services
 from memroute.settings import Settings
 from memroute.store import state
-from memroute.text.analysis import analyse
-from memroute.text.tokens import Trait
 
-UTC = ZoneInfo("UTC")
 # How much each source counts in all, and the budget that its questions are asked with.
 SOURCES = {
     "chats": (1.5, 400),
@@ -60,87 +52,19 @@ SOURCES = {
 }
 THINNED = {"buried": 2, "lifebench-en": 2, "lifebench-zh": 2}  # one question in so many is used, to save time
 WITHOUT_MEANING = 5  # one question in so many is asked again with embeddings off
-FEWEST_HISTORIES = 4  # a word gets a weight only if the questions of so many histories use it
 LIKELIEST, SAMPLED = 50, 30  # candidates of one question that are kept as they are, and drawn from the rest
 PERSONAL = ("longmemeval", *CONSTANTS_ONLY)
 # The corrections for personal chats, in each pass. They are the only weights that LoCoMo and MemDaily have a say in.
 MATCH_CORRECTED = (
-    "words", "parts of words", "answers a match", "words nearby", "meaning", "meaning, multilingual",
-    "meaning in topic", "by the person asked about", "about the person", "in the period", "tells the time asked for",
-    "size", "in the first person", "opens a topic", "replies to a question",
+    "words", "words nearby", "meaning", "meaning, multilingual", "by the person asked about", "in the period", "size",
 )  # fmt: skip
 FINAL_CORRECTED = (
-    "match", "shares rare words with a match", "completes a match", "near a match in order", "words",
-    "meaning, multilingual", "later word on the same names", "best for a word", "best for a rare word",
-    "latest for a word", "same day as a match", "like a match in meaning", "size", "match against the best",
+    "match", "match against the best", "by the person asked about", "recent", "meaning", "meaning, multilingual",
+    "coverage", "words in topic", "words nearby", "only asks", "tells the time asked for", "size",
+    "in the second person", "same author as a match", "same week as a match", "soon after a match",
+    "later word on the same names", "shares rare words with a match", "completes a match", "names a person",
+    "best meaning", "best coverage",
 )  # fmt: skip
-
-
-def fit_emphasis(histories: Sequence[History]) -> dict[str, float]:
-    """How seldom the evidence holds each word of a question, against the usual word."""
-    rates = defaultdict(list)
-    for history in histories:
-        texts, hits = {(m["channel"], m["id"]): m["text"] for m in history.messages}, defaultdict(list)
-        for question in history.questions:
-            if question.evidence and question.kind not in ("cross", "joined"):
-                held = {term for group in question.evidence for place in group for term in analyse(texts[place]).terms}
-                for token in analyse(question.text).tokens:
-                    if token.terms:
-                        hits[token.lower].append(not held.isdisjoint(token.terms))
-        for word, found in hits.items():
-            rates[word].append(fmean(found))
-    usual = fmean(rate for each in rates.values() for rate in each)
-    shares = {
-        w: (sum(each) / usual + 5) / (len(each) + 5) for w, each in rates.items() if len(each) >= FEWEST_HISTORIES
-    }
-    return {word: round(share, 2) for word, share in sorted(shares.items()) if share < 0.6}
-
-
-def intent_labels(history: History) -> Iterator[tuple[frozenset[str], dict[str, bool]]]:
-    said = {(message["channel"], message["id"]): message for message in history.messages}
-    for question in history.questions:
-        labels = {"memory": bool(question.evidence)}
-        if evidence := [said[min(group)] for group in question.evidence]:
-            traits = [analyse(message["text"]).traits for message in evidence]
-            labels["time"] = fmean(bool(each & Trait.TIME) for each in traits) >= 0.5
-            labels["number"] = fmean(bool(each & Trait.NUMBER) for each in traits) >= 0.5
-            labels["latest"] = question.kind in ("update", "outcome")
-            labels["bot"] = any(message.get("role") == "assistant" for message in evidence)
-        yield read_question(question.text, 0, UTC, blank_model()).words, labels
-
-
-def fit_intents(labelled: dict[str, list[tuple[frozenset[str], dict[str, bool]]]]) -> dict[str, Linear]:
-    """`labelled` is by history. Each history's questions count as at most a few dozen."""
-    used_in = Counter(word for each in labelled.values() for word in set().union(*(words for words, _ in each)))
-    intents = {}
-    for name in Intent._fields:
-        rows, labels, weights = [], [], []
-        for each in labelled.values():
-            sizes = Counter(known.get(name) for _, known in each)
-            for words, known in each:
-                if name in known:
-                    rows.append({w: v for w, v in word_features(words).items() if used_in[w] >= FEWEST_HISTORIES})
-                    labels.append(known[name])
-                    weights.append(min(1, 40 / sizes[known[name]]))
-        intents[name] = fit_linear(rows, labels, weights, strength=8 if name in ("memory", "bot") else 2)
-    return intents
-
-
-def fit_linear(rows: list[dict[str, float]], labels: list[bool], weights: list[float], strength: float) -> Linear:
-    vectorizer = DictVectorizer()
-    matrix = vectorizer.fit_transform(rows)
-    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=2000).fit(matrix, labels, weights)
-    named = zip(vectorizer.feature_names_, fitted.coef_[0].round(2).tolist(), strict=True)
-    return Linear(round(float(fitted.intercept_[0]), 2), {name: value for name, value in named if abs(value) >= 0.1})
-
-
-def blank_model() -> RouterModel:
-    """It ranks by words and meaning alone, and is only there to be replaced part by part."""
-    none = np.zeros(0, np.float32)
-    network = Network(["words", "meaning"], np.array([3, 8], np.float32), none.reshape(2, 0), none, none, -9)
-    stage = Stage(network, Linear(0, {}))
-    return RouterModel({}, dict.fromkeys(Intent._fields, Linear(0, {})), stage, stage, Linear(0, {}))
 
 
 def ranked(
@@ -194,6 +118,7 @@ class Sample:
     evidence: Floats  # by thing that the answer needs, and by candidate
     sizes: Floats
     is_personal: float
+    asks: bool
     need: dict[str, float]
     likeliest: Floats  # the order of the rows under the model that collected them
 
@@ -213,7 +138,8 @@ def collect(found: Iterator) -> tuple[list[str], list[str], list[Sample]]:
             np.vstack([as_rows(columns, columns, len(places)) for columns in ranking.columns]),
             evidence.reshape(-1, len(places)),
             np.array([message.size for message in ranking.messages]),
-            ranking.features.is_personal,
+            ranking.is_personal,
+            ranking.features.query.question.asks,
             ranking.need_features,
             np.argsort(-np.concatenate([columns["match"] for columns in ranking.columns]), kind="stable"),
         )
@@ -235,10 +161,6 @@ def examples(samples: Sequence[Sample], width: int) -> list[Example]:
         weight = SOURCES[sample.source][0] / totals[sample.source]
         found.append(Example(sample.rows[kept, :width], counts, evidence[:, kept], weight))
     return found
-
-
-def trainable(items: Sequence) -> list:
-    return [item for item in items if item.source not in CONSTANTS_ONLY]
 
 
 def fit_stage(names: list[str], corrected: Sequence[str], samples: Sequence[Sample], networks: int) -> Stage:
@@ -266,7 +188,7 @@ def need_row(final: Stage, sample: Sample) -> dict[str, float]:
 
 def save(model: RouterModel, path: Path) -> None:
     def rounded(array: Floats) -> list:
-        return array.astype(float).round(3).tolist()
+        return array.astype(float).round(4).tolist()
 
     fields = (
         f"{json.dumps(k)}: {json.dumps(v, default=rounded, ensure_ascii=False)}" for k, v in asdict(model).items()
@@ -274,25 +196,10 @@ def save(model: RouterModel, path: Path) -> None:
     path.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
 
 
-def word_models(histories: Sequence[History]) -> dict[int | None, RouterModel]:
-    """By the fold that each has not seen. The networks must learn how far to trust wording on new histories."""
-    own = [history for history in trainable(histories) if history.source not in ("buried", "irc")]
-    labels = [list(intent_labels(history)) for history in own]
-    models = {}
-    for fold in (*range(FOLDS), None):
-        labelled = defaultdict(list)
-        for history, each in zip(own, labels, strict=True):
-            labelled[history.name] += each if fold_of(history) != fold else []
-        models[fold] = replace(blank_model(), intents=fit_intents(labelled))
-    emphasis = fit_emphasis(own)
-    return {fold: replace(model, emphasis=emphasis) for fold, model in models.items()}
-
-
 def load(sample: Sample, probabilities: Floats, need: float) -> tuple[list[int], float]:
     """What would be loaded, and its tokens. It leaves out facts, and takes any excerpt to hold what matters."""
     budget, sizes, chosen, tokens = SOURCES[sample.source][1], np.minimum(sample.sizes, 600), [], 8.0
-    asks = read_question(sample.question.text, 0, UTC).asks
-    for position in worth_loading(probabilities, need, sizes, budget, asks=asks):
+    for position in worth_loading(probabilities, need, sizes, budget, asks=sample.asks):
         if tokens + (cost := (sizes[position] + 18) / 4) <= budget:
             chosen.append(position)
             tokens += cost
@@ -323,9 +230,8 @@ def report(samples: Sequence[Sample], final: Stage, need: Linear) -> None:
 
 def main(data: Path, cache: Path | None = None, leave_out: int | None = None, out: Path = WEIGHTS_FILE) -> None:
     histories = read_all(data, leave_out)
-    models = word_models(histories)
     with threadpool_limits(1), TemporaryDirectory() as scratch:
-        cache = cache or Path(scratch)
+        cache, models = cache or Path(scratch), word_models(histories)
         first, _, samples = collect(ranked(histories, cache, lambda each: models[fold_of(each)], every=3))
         match = fit_match(first, samples)
         models = {fold: replace(model, match=match) for fold, model in models.items()}

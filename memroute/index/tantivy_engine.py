@@ -112,24 +112,24 @@ class _Snapshot:
         self._searcher, self._blocks = searcher, searcher.num_docs
         self._last_held = frozenset[int](), frozenset[int]()
         self._blocks_holding = lru_cache(maxsize=4096)(partial(searcher.doc_freq, "terms"))
+        # The words that cost most to count are the common ones, which the next question asks for again.
+        self._count = lru_cache(maxsize=8192)(partial(_count, searcher))
 
     def size(self, scope: Scope, without: frozenset[int]) -> int:
-        if scope.is_unrestricted:
+        if self._reads_all(scope):
             return self._blocks - len(self._held_of(without))
-        return self._count(_filters(scope), without)
+        return self._count(None, scope, self._held_of(without))
 
     def count(self, term: str, scope: Scope, without: frozenset[int]) -> int:
         holding = self._blocks_holding(term)
-        if not holding or (scope.is_unrestricted and (holding > _MOST_COUNTED or not self._held_of(without))):
+        if not holding or (scope.is_unrestricted and holding > _MOST_COUNTED):
             return holding
-        return self._count([_term(term), *(() if scope.is_unrestricted else _filters(scope))], without)
+        held, reads_all = self._held_of(without), self._reads_all(scope)
+        return holding if reads_all and not held else self._count(term, None if reads_all else scope, held)
 
-    def _count(self, required: list[Query], without: frozenset[int]) -> int:
-        query = _all_of(required)
-        if held := self._held_of(without):
-            query = Query.boolean_query([(Occur.Must, query), (Occur.MustNot, _among("block", held))])
-        count: int = self._searcher.search(query, 1, count=True).count  # type: ignore[attr-defined]
-        return count
+    def _reads_all(self, scope: Scope) -> bool:
+        """Whether the scope's filter would let every block through, and so can be left out."""
+        return scope.is_unrestricted or self._count(None, scope, frozenset()) == self._blocks
 
     def _held_of(self, blocks: frozenset[int]) -> frozenset[int]:
         """Return which of these blocks are in the index. Most changed blocks are new, and need no filter in a count."""
@@ -175,6 +175,14 @@ class _Snapshot:
                 boost = weight / idf(holding, self._blocks)
                 clauses.append((Occur.Should, Query.boost_query(_term(term), boost)))
         return Query.boolean_query(clauses)
+
+
+def _count(searcher: tantivy.Searcher, term: str | None, scope: Scope | None, without: frozenset[int]) -> int:
+    query = _all_of([*([_term(term)] if term else ()), *(() if scope is None else _filters(scope))])
+    if without:
+        query = Query.boolean_query([(Occur.Must, query), (Occur.MustNot, _among("block", without))])
+    count: int = searcher.search(query, 1, count=True).count  # type: ignore[attr-defined]
+    return count
 
 
 def _term(term: str) -> Query:

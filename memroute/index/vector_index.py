@@ -21,6 +21,7 @@ from memroute.text.embedding import Vector
 
 # Parts are searched in groups, since a thread must wait for the interpreter again after each call to faiss.
 _PARTS_IN_A_GROUP = 16
+_FEW_ROWS = 0.2  # of a group: so few are copied out and searched alone
 _RERANK_FACTOR = 5  # times the limit: how many of the nearest by their bits are compared more closely
 
 
@@ -69,7 +70,7 @@ class VectorIndex:
         self._groups: dict[tuple[Path, ...], _Group] = {
             files: known.get(files) or _Group(files) for files in map(tuple, grouped.values())
         }
-        slots = {slot for group in self._groups.values() for slot in group.distinct_slots.tolist()}
+        slots = {slot for group in self._groups.values() for slot in group.slots.tolist()}
         self._channels = [{slot // len(MODELS) for slot in slots if slot % len(MODELS) == model} for model in MODELS]
 
     def models_in(self, scope: Scope) -> list[int]:
@@ -96,47 +97,53 @@ class _Readable:
 
     def __init__(self, scope: Scope, model: int) -> None:
         slots = np.fromiter([*scope.whole, *scope.partial], dtype=np.int64) * len(MODELS) + model
-        self._since, self._until = np.full(slots.max() + 2, END), scope.until  # the last entry is for every higher slot
+        self._since, self.until = np.full(slots.max() + 2, END), scope.until  # the last entry is for every higher slot
         self._since[slots] = BEGINNING
         self._since[slots[len(scope.whole) :]] = [reach.since for reach in scope.partial.values()]
 
-    def rows_of(self, group: "_Group") -> NDArray[np.bool_] | bool:
-        """Which of the group's rows may be read; or one answer for all of them."""
-        since = self._since.take(group.distinct_slots, mode="clip")
-        is_open, is_whole = since < END, (since <= group.first_at) & (group.last_at <= self._until)
-        if is_whole.all() or not is_open.any():
-            return bool(is_open.any())
-        if (is_open == is_whole).all():
-            return np.asarray((self._since < END).take(group.slots, mode="clip"))
-        return np.asarray((group.times >= self._since.take(group.slots, mode="clip")) & (group.times <= self._until))
+    def since(self, slots: NDArray[Any]) -> NDArray[Any]:
+        """From when each of these slots may be read. END is never."""
+        return np.asarray(self._since.take(slots, mode="clip"))
 
 
 class _Group:
-    """The rows of several parts, in one faiss index."""
+    """The rows of several parts, in order of their slots, so that a small scope's rows are found without a scan."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        import faiss  # slow to import, and not needed without vectors
-
-        self._messages, self.slots, self.times, bits = map(np.concatenate, zip(*map(_read_part, files), strict=True))
-        self.distinct_slots = np.flatnonzero(np.bincount(self.slots))
-        self.first_at, self.last_at = self.times.min(initial=END), self.times.max(initial=BEGINNING)
-        self._index = faiss.IndexBinaryFlat(8 * bits.shape[1])
-        self._index.use_heap = False  # counting sort, which is faster for hundreds of results
-        self._index.add(bits)
-        # A view of faiss's copy, which stays where it is since nothing more is added.
-        self._bits = faiss.rev_swig_ptr(self._index.xb.data(), bits.size).reshape(bits.shape) if len(bits) else bits
+        messages, slots, times, bits = map(np.concatenate, zip(*map(_read_part, files), strict=True))
+        order = np.argsort(slots, kind="stable")
+        self._messages, self._times, self._bits = messages[order], times[order], bits.take(order, axis=0)
+        self.slots, self._sizes = np.unique_counts(slots)
+        self._ends = self._sizes.cumsum()
 
     def closest(self, query: NDArray[np.uint8], readable: _Readable, limit: int) -> tuple[NDArray[Any], ...] | None:
         """The distances, message keys and bits of the nearest readable rows."""
-        import faiss
-
-        if (allowed := readable.rows_of(self)) is False:
+        since = readable.since(self.slots)
+        is_open = since < END
+        sizes = self._sizes[is_open]
+        if not (count := int(sizes.sum())):
             return None
-        only = None
-        if allowed is not True:
-            bitmap = np.packbits(allowed, bitorder="little")
-            only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
-        faiss.omp_set_num_threads(1)  # for this thread only; idle OpenMP threads would spin
-        [distances], [rows] = self._index.search(query, limit, params=only)
-        distances, rows = distances[rows >= 0], rows[rows >= 0]
-        return distances, self._messages[rows], self._bits[rows]
+
+        def allowed(rows: NDArray[Any], starts: NDArray[Any]) -> NDArray[np.bool_]:
+            times = self._times[rows]
+            return np.asarray((starts <= times) & (times <= readable.until))
+
+        # Where much is readable, searching everything for a few more is quicker than picking out the readable rows.
+        if count > _FEW_ROWS * len(self._bits):
+            distances, rows = _nearest_rows(query, self._bits, limit * (2 * len(self._bits) - count) // count)
+            kept = np.flatnonzero(allowed(rows, since[self._ends.searchsorted(rows, "right")]))[:limit]
+            if len(kept) == min(limit, count):
+                return distances[kept], self._messages[rows[kept]], self._bits[rows[kept]]
+        rows = np.arange(count) + (self._ends[is_open] - sizes.cumsum()).repeat(sizes)
+        rows = rows[allowed(rows, since[is_open].repeat(sizes))]
+        distances, found = _nearest_rows(query, self._bits.take(rows, axis=0), limit)
+        return distances, self._messages[rows[found]], self._bits[rows[found]]
+
+
+def _nearest_rows(query: NDArray[np.uint8], bits: NDArray[np.uint8], limit: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The distances and positions of the nearest rows, nearest first."""
+    import faiss  # slow to import, and not needed without vectors
+
+    faiss.omp_set_num_threads(1)  # for this thread only; idle OpenMP threads would spin
+    [distances], [rows] = faiss.knn_hamming(query, bits, limit)
+    return distances[rows >= 0], rows[rows >= 0]

@@ -26,6 +26,8 @@ TOLD_WITHIN = 7 * DAY
 _TOKENS_PER_BLOCK = 50
 _FEWEST_BLOCKS, _MOST_BLOCKS = 20, 300
 _USUAL_BLOCK = 5  # messages
+# Times the limit: blocks found by words, and single messages found by meaning. The latter find more for each row read.
+_BY_WORDS, _BY_MEANING, _BY_MEANING_AT_HOME = 0.6, 2, 3
 _RARE_ENOUGH_TO_SORT = 5000  # blocks
 _WITHHELD_SHARE = 0.25  # of the best score: weaker matches are not worth an operator's attention
 
@@ -96,26 +98,27 @@ class CandidateSearch:
         nearest = meaning.nearest(reader.view, reader.scope, limit) if meaning else None
         weights = query.search_weights(reader)
         best = self._best(weights)
-        hits = best[:limit]
+        hits = best[: int(_BY_WORDS * limit)]
         for period in query.question.periods[:3]:
             within = Search(weights, reader.scope, limit // 3, period.start, period.end + TOLD_WITHIN)
             found = reader.search(within) if weights else []
             hits += found + reader.search(
                 within._replace(weights={}, end=period.end, limit=limit // 3 - len(found) + 1)
             )
-        if len(hits) >= limit and (rare := self._subject(weights)):
+        if len(best) >= limit and (rare := self._subject(weights)):
             # The best matches of a much-discussed subject need not be its latest news.
             hits += reader.search(Search({rare: 1}, reader.scope, limit // 6, newest=True))
         self._read(hit.block for hit in hits)
         if nearest:
             self._read_vectors()  # while the other thread searches
             for keys in nearest.result():
-                self._read(self._close_in_meaning(keys))
+                self._add_nearest(keys, _BY_MEANING * limit)
         if self.has_room:  # in a quiet chat, blocks are small, so read more of them
             self._read(hit.block for hit in best)
+        if self.has_room and reader.blocks <= _USUAL_BLOCK * limit:  # or all of them
+            self._read(hit.block for hit in reader.search(Search({}, reader.scope, reader.blocks)))
         if self.has_room and (characters := query.characters()):
             self._read(hit.block for hit in reader.search(Search(characters, reader.scope, limit)))
-        self._compare_meaning()
 
     @property
     def has_room(self) -> bool:
@@ -128,10 +131,9 @@ class CandidateSearch:
         scope = reader.scope.only(channels)
         nearest = query.meaning.nearest(reader.view, scope, self.limit) if query.meaning else None
         if weights := query.search_weights(reader):
-            self._read(hit.block for hit in reader.search(Search(weights, scope, self.limit)))
+            self._read(hit.block for hit in reader.search(Search(weights, scope, int(_BY_WORDS * self.limit))))
         for keys in nearest.result() if nearest else ():
-            self._read(self._close_in_meaning(keys))
-        self._compare_meaning()
+            self._add_nearest(keys, _BY_MEANING_AT_HOME * self.limit)
 
     def gather_like(self, message: StoredMessage, scope: Scope) -> None:
         """Add the later messages that are nearest in meaning to this one, since one of them may replace it."""
@@ -146,7 +148,13 @@ class CandidateSearch:
         """Add these messages, which must be visible, and the visible messages of these blocks."""
         self.found.messages.update((message.key, message) for message in visible)
         self._read(blocks)
-        self._compare_meaning()
+
+    def compare_meaning(self) -> None:
+        """Work out how close in meaning each message is that was found since the last call."""
+        if meaning := self._query.meaning:
+            self._read_vectors()
+            new = {key: data for key, data in self.found.vectors.items() if key not in self.found.closeness}
+            self.found.closeness |= meaning.closeness(new)
 
     def _best(self, weights: dict[str, float]) -> list[Hit]:
         """Return the best blocks by words.
@@ -176,17 +184,19 @@ class CandidateSearch:
         counts = {term: self._reader.blocks_holding(term) for term in weights if term in named}
         return min((t for t in counts if 1 < counts[t] < _RARE_ENOUGH_TO_SORT), key=counts.__getitem__, default=None)
 
-    def _close_in_meaning(self, shortlist: list[int]) -> list[int]:
-        """Keep the messages that are nearest by their full vectors, and return the blocks of the very nearest."""
-        reader, meaning = self._reader, self._query.meaning
-        stored = vectors.of(reader.connection, shortlist)
+    def _add_nearest(self, shortlist: list[int], count: int) -> None:
+        """Add the `count` messages that are nearest by their full vectors, and the blocks of the very nearest."""
+        reader, meaning, found = self._reader, self._query.meaning, self.found
+        stored = {key: found.vectors[key] for key in shortlist if key in found.vectors}
+        stored |= vectors.of(reader.connection, set(shortlist) - stored.keys())
         closeness = meaning.closeness(stored) if meaning else {}
-        nearest = heapq.nlargest(self.limit, closeness, key=closeness.__getitem__)
-        found = {message.key: message for message in reader.visible(messages.by_key(reader.connection, nearest))}
-        self.found.messages |= found
-        self.found.vectors |= {key: stored[key] for key in found}
-        self._vectors_read |= found.keys()
-        return [found[key].block for key in nearest if key in found][: self.limit // 4]
+        nearest = heapq.nlargest(count, closeness, key=closeness.__getitem__)
+        self.add(reader.visible(messages.by_key(reader.connection, set(nearest) - found.messages.keys())))
+        nearest = [key for key in nearest if key in found.messages]
+        found.vectors |= {key: stored[key] for key in nearest}
+        found.closeness |= {key: closeness[key] for key in nearest}
+        self._vectors_read.update(nearest)
+        self._read(found.messages[key].block for key in nearest[: self.limit // 4])
 
     def _read(self, blocks: Iterable[int]) -> None:
         new = set(blocks) - self.found.blocks
@@ -206,9 +216,3 @@ class CandidateSearch:
         unread = self.found.messages.keys() - self._vectors_read
         self._vectors_read |= unread
         self.found.vectors |= vectors.of(self._reader.connection, unread)
-
-    def _compare_meaning(self) -> None:
-        if meaning := self._query.meaning:
-            self._read_vectors()
-            new = {key: data for key, data in self.found.vectors.items() if key not in self.found.closeness}
-            self.found.closeness |= meaning.closeness(new)

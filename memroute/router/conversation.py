@@ -30,6 +30,7 @@ _WEIGHTS = {"content": 3.0, "decay": 0.8, "participation": 1.0, "heat": 0.3, "ro
 _PLACED_THERE = 0.6  # as content: the message is recorded already, and its thread or the topic model put it there
 _SECOND_TOPIC_CONTENT = 0.3
 _FEWEST_REPEATS, _REPEATS_WITHIN = 3, 30 * DAY
+_SENT_TWICE_WITHIN = 2 * MINUTE  # two copies that are further apart may each have their own answers
 _FOLLOWED_WITHIN, _LONGEST_FOLLOWED = 8, 400  # messages, and characters of one
 
 
@@ -102,11 +103,16 @@ def fold_repeats(found: Iterable[StoredMessage]) -> tuple[list[StoredMessage], s
     ordered = sorted(found, key=chronological)
     counts, copies = Counter([m.terms for m in ordered]), defaultdict[object, list[StoredMessage]](list)
     # A single word, such as "done", means something else each time.
-    frequent = {terms for terms, count in counts.items() if count >= _FEWEST_REPEATS and terms.count(" ") >= 3}
+    frequent = {terms for terms, count in counts.items() if count > 1 and terms.count(" ") >= 3}
     for m in ordered if frequent else ():
         if m.terms in frequent:
             copies[m.channel, m.author, m.terms, m.size].append(m)
-    runs = [c for c in copies.values() if len(c) >= _FEWEST_REPEATS and len({m.text for m in c} - {None}) <= 1]
+    runs = [
+        run
+        for run in copies.values()
+        if (len(run) >= _FEWEST_REPEATS or (len(run) > 1 and run[-1].at - run[0].at < _SENT_TWICE_WITHIN))
+        and len({m.text for m in run} - {None}) <= 1
+    ]
     dropped = {m.key for run in runs for m in run[:-1]}
     return [m for m in ordered if m.key not in dropped], {run[-1].key for run in runs}
 

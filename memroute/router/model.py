@@ -1,20 +1,24 @@
 """The router's fitted weights, and the arithmetic that applies them. `training/router.py` fits them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from memroute.text.embedding import Embedder, Vector
+
 Floats = NDArray[np.floating[Any]]
 Columns = dict[str, Floats | NDArray[np.bool_] | float]  # by feature: a value for each candidate, or one for all
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+_SAME_MODEL = 0.3  # of its length: how far rounding may move a model's centre; another model's is far beyond
 _ROWS_AT_ONCE = 32  # for a larger product BLAS would wake its threads, which then spin
 
 
@@ -41,6 +45,21 @@ class Linear(NamedTuple):
     def probability(self, features: Mapping[str, float]) -> float:
         """Return the model's probability for these features."""
         return float(sigmoid(np.array(self.bias + math.fsum(self.contributions(features).values()))))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A logistic regression over one embedding model's vector of a message: whether it asks about a history."""
+
+    centre: Floats  # identifies the model, under whatever name or from whatever folder it is loaded
+    weights: Floats
+    bias: float
+
+    def suits(self, embedder: Embedder) -> bool:
+        """Whether this is the model that the probe was fitted to."""
+        centre = embedder.centre
+        is_same_size = len(centre) == len(self.centre)
+        return is_same_size and bool(np.linalg.norm(centre - self.centre) < _SAME_MODEL * np.linalg.norm(centre))
 
 
 @dataclass(frozen=True)
@@ -93,6 +112,7 @@ class RouterModel:
 
     emphasis: dict[str, float]  # below 1 for the terms of questions that their answers seldom hold, such as "mention"
     intents: dict[str, Linear]  # over a message's words, for each field of `Intent`
+    probes: list[Probe]  # one for each default embedding model
     match: Stage  # each candidate against the question
     final: Stage  # the same, and against the best matches
     need: Linear  # whether the message calls for the history at all
@@ -101,6 +121,16 @@ class RouterModel:
         """Guess what a message wants from its words alone."""
         features = word_features(words)
         return Intent(**{name: linear.probability(features) for name, linear in self.intents.items()})
+
+    def asks_of_memory(self, vectors: Iterable[tuple[Embedder, Vector]]) -> float | None:
+        """The log-odds that a message with these vectors asks about a history. None if no probe suits their models."""
+        odds = [
+            float(np.einsum("i,i->", probe.weights, vector)) + probe.bias
+            for embedder, vector in vectors
+            for probe in self.probes
+            if probe.suits(embedder)
+        ]
+        return fmean(odds) if odds else None
 
 
 @cache
@@ -111,11 +141,15 @@ def default_model() -> RouterModel:
     def network(features: list[str], bias: float, **arrays: list[Any]) -> Network:
         return Network(features, bias=bias, **{name: np.array(each, np.float32) for name, each in arrays.items()})
 
+    def probe(centre: list[float], weights: list[float], bias: float) -> Probe:
+        return Probe(np.array(centre, np.float32), np.array(weights, np.float32), bias)
+
     def stage(name: str) -> Stage:
         return Stage(network(**data[name]["network"]), Linear(*data[name]["personal"]))
 
     intents = {name: Linear(*linear) for name, linear in data["intents"].items()}
-    return RouterModel(data["emphasis"], intents, stage("match"), stage("final"), Linear(*data["need"]))
+    probes = [probe(**each) for each in data["probes"]]
+    return RouterModel(data["emphasis"], intents, probes, stage("match"), stage("final"), Linear(*data["need"]))
 
 
 def word_features(words: Collection[str]) -> dict[str, float]:

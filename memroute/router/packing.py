@@ -39,9 +39,9 @@ _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is 
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
 # The share of the answer that 1,000 tokens must be expected to bring. A larger budget lowers the price in proportion.
-PRICE, _PRICED_TOKENS = 0.02, 1000
+PRICE, _PRICED_TOKENS = 0.015, 1000
 # An unwanted line also distracts, so the price rises if the message may need no history, or is answered already.
-_DISTRACTION, _ANSWERED = 460.0, 2.0
+_DISTRACTION, _ANSWERED = 600.0, 2.0
 _MISSED_ANSWER = 1.2  # a miss costs so many times more after a question than after a remark
 _MOST_RIVALS = 10
 _LEAST_NEED = 0.05
@@ -71,7 +71,8 @@ def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int
     # Among very many equal candidates each has a tiny share, but the best few are still worth showing.
     values = probabilities / min(probabilities.sum(), _MOST_RIVALS * probabilities.max()) / tokens
     sure = float(np.sum(probabilities**2) / probabilities.sum())
-    price = PRICE / max(budget, _PRICED_TOKENS) * (1 + _DISTRACTION * (1 - need) ** 2) * (1 + _ANSWERED * sure**2)
+    answered = (1 + _ANSWERED * sure**2) * max(1, float(np.sum(probabilities**2)))  # by one line, or by many
+    price = PRICE / max(budget, _PRICED_TOKENS) * (1 + _DISTRACTION * (1 - need) ** 3) * answered
     order = np.argsort(-values, kind="stable")
     return list(order[(values[order] >= price) & (sizes[order] > 0) & (need >= _LEAST_NEED)].tolist())
 

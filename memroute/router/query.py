@@ -3,7 +3,7 @@
 import heapq
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import cache
@@ -78,6 +78,15 @@ class QueryVectors:
         """Return the question's cosine with each passage of one message."""
         vector = self._vector(stored.model)
         return [] if vector is None else list(embedding.similarities(stored.data, vector).tolist())
+
+    def as_written(self, models: Iterable[int]) -> list[tuple[Embedder, Vector]]:
+        """The vectors from those of these models that read the question itself, and not its translation."""
+        return [
+            (self.embedders[model], vector)
+            for model in models
+            if (vector := self._vector(model)) is not None
+            and (self.embedders[model].reads_chinese or self.english() == self.text)
+        ]
 
     def _vector(self, model: int) -> Vector | None:
         if model >= len(self.embedders):  # this process has not loaded it yet

@@ -36,6 +36,7 @@ _RARE_ENOUGH_TO_FOLLOW = 200  # blocks
 _CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.1  # in tens of standard deviations
 _FULL_MATCH, _ENDING, _SAME_NAMES = 0.95, 0.5, 0.1  # of the best match's probability
 _NEAR_TIE = 0.3  # likewise
+_SHORT_SITTING = 8  # messages
 _AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
 _VERY_SHORT = 20  # bytes
 _STAY = 2.5  # log-odds in favour of the conversation that the last answer used
@@ -56,6 +57,11 @@ class Ranking:
         """The candidates. Every array of this class is in the same order."""
         return self.features.messages if self.features else []
 
+    @property
+    def is_personal(self) -> float:
+        """From 0 where the candidates come from rooms, to 1 for the chat of one or two people."""
+        return self.features.is_personal if self.features else 0.0
+
     @cached_property
     def columns(self) -> list[Columns]:
         """Every feature, for each part of the question."""
@@ -74,14 +80,14 @@ class Ranking:
         assert self.features is not None
         stays = _STAY * (self.features.topics == self.anchor.topic) if self.anchor else 0.0
         at_home = _AT_HOME * self.features.common["where the speaker talks"]
-        return sigmoid(stage.scores(rows, self.features.is_personal) + stays + at_home)
+        return sigmoid(stage.scores(rows, self.is_personal) + stays + at_home)
 
     @cached_property
     def _by_part(self) -> tuple[list[Floats], Floats]:
         rows = [self._rows(self.model.final, columns) for columns in self.columns]
         return rows, np.array(
             [
-                with_latest_word(self._probabilities(self.model.final, each), columns)
+                with_latest_word(self._probabilities(self.model.final, each), columns, self.is_personal)
                 for each, columns in zip(rows, self.columns, strict=True)
             ]
         )
@@ -99,7 +105,7 @@ class Ranking:
     @cached_property
     def need_features(self) -> dict[str, float]:
         """The features from which `need` is computed."""
-        return _need_features(self.features, self.columns, self.probabilities) if self.features else {}
+        return _need_features(self.model, self.features, self.columns, self.probabilities) if self.features else {}
 
     @cached_property
     def need(self) -> float:
@@ -142,14 +148,15 @@ class Ranking:
         ]
 
 
-def with_latest_word(probabilities: Floats, columns: Columns) -> Floats:
+def with_latest_word(probabilities: Floats, columns: Columns, is_personal: float) -> Floats:
     """Keep a floor under the end of a matching conversation, and under the newest full match.
 
     An outdated answer does more harm than a missing one, which the fitted probabilities do not know.
     """
-    floor = np.maximum(
-        _ENDING * np.square(columns["ends a matching topic"]), _FULL_MATCH * columns["latest full match"]
-    )
+    # In a personal chat a topic is a whole sitting. A long one covers many matters, and ends with a goodbye.
+    is_one_matter = 1 - is_personal * (np.asarray(columns["topic size"]) > math.log(_SHORT_SITTING))
+    ending = _ENDING * np.square(columns["ends a matching topic"]) * is_one_matter
+    floor = np.maximum(ending, _FULL_MATCH * (1 - is_personal / 2) * columns["latest full match"])
     floor = np.maximum(floor, _SAME_NAMES * np.square(columns["last word on the same names"]))
     return np.asarray(np.maximum(probabilities, probabilities.max() * floor))
 
@@ -181,15 +188,16 @@ def rank(
     model, search, activity = model or default_model(), CandidateSearch(reader, query, budget), read_activity(reader)
     found = search.found
     search.gather()
-    if also:
-        search.add(also)
+    search.add(also)
     is_large = query.blocks > _LARGE_HISTORY
     if is_large and 0 < len(activity.channels) < len(reader.scope):
         search.gather_in(activity.channels)
+    search.compare_meaning()
     best = _rough_best(query, found, activity, leave_out)
     _read_around(reader, query, search, [anchor, *best] if anchor else best, activity)
     for message in best[:1] if is_large else best:
         search.gather_like(message, reader.scope.only([message.channel]) if is_large else reader.scope)
+    search.compare_meaning()
     candidates, repeated = fold_repeats(message for key, message in found.messages.items() if key not in leave_out)
     features = CandidateFeatures(reader, query, found, candidates, activity) if candidates else None
     return Ranking(found, features, repeated, anchor, model)
@@ -237,9 +245,14 @@ def _read_around(
     search.add(reader.visible(unread), [hit.block for hit in hits])
 
 
-def _need_features(features: CandidateFeatures, parts: list[Columns], probabilities: Floats) -> dict[str, float]:
+def _need_features(
+    model: RouterModel, features: CandidateFeatures, parts: list[Columns], probabilities: Floats
+) -> dict[str, float]:
     query, columns, best = features.query, features.common, int(probabilities.argmax())
-    wording = min(max(query.question.intent.memory, 0.01), 0.99)
+    memory = min(max(query.question.intent.memory, 0.01), 0.99)
+    wording = math.log(memory / (1 - memory))
+    models = sorted({each.model for each in features.found.vectors.values()})
+    meant = model.asks_of_memory(query.meaning.as_written(models)) if query.meaning else None
     part = features.parts[0]
     rarities = [max(map(lexicon.rarity, query.names[term][1])) for term in features.entities]
     # In a small history every word is rare, so this goes by the language alone. One Chinese character says little.
@@ -251,7 +264,9 @@ def _need_features(features: CandidateFeatures, parts: list[Columns], probabilit
     coverage = float((features.holds @ part).max() / (part.sum() + 0.2))
     size = math.log(min(max(query.blocks, 10), 3000) / 10)
     return {
-        "its wording": math.log(wording / (1 - wording)),
+        "its wording": wording,
+        "what it means": meant or 0.0,
+        "its wording, with no meaning read": wording * (meant is None),
         "a message fits it": math.log(float(probabilities[best]) + 1e-3),
         "a message repeats it": float(np.max(features.coverage * parts[0]["share of its own words"])),
         "is close in meaning": float(np.max(columns["meaning"])) - 0.35 * has_meaning,

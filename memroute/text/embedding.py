@@ -3,9 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -20,6 +20,7 @@ Vector = NDArray[np.float32]
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _MOST_TOKENS = 128
 _PASSAGE_BYTES = 320
+_VECTORS_REMEMBERED = 512
 # A model that lacks a text's script gives every such text much the same vector.
 _MOST_UNKNOWN = 0.15
 
@@ -63,6 +64,8 @@ class Embedder:
         with graph.open("rb") as file:
             fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         self.name = f"{fingerprint}{'-first' * self._first_token_only}/{self.dimensions}"
+        # A live message is embedded twice: as a question, and to be stored.
+        self._remembered = lru_cache(_VECTORS_REMEMBERED)(self._run)
         self.reads_chinese = self._ids("会议推迟到星期五") is not None
 
     def embed(self, text: str) -> Vector | None:
@@ -70,13 +73,18 @@ class Embedder:
 
         Texts are not batched, since a quantised model's vector for a text depends on the rest of its batch.
         """
-        return None if (ids := self._ids(text)) is None else self._run(ids)
+        return None if (ids := self._ids(text)) is None else self._remembered(tuple(ids))
 
     def standardise(self, cosines: Vector, query: Vector) -> Vector:
         """Cosines with the query as standard deviations above chance, which mean the same for every model."""
         centre, spread = self._chance
         scores: Vector = (cosines - np.einsum("i,i->", centre, query)) / spread
         return scores
+
+    @property
+    def centre(self) -> Vector:
+        """The mean vector of a fixed set of unrelated lines."""
+        return self._chance[0]
 
     @cached_property
     def _chance(self) -> tuple[Vector, np.float32]:
@@ -94,7 +102,7 @@ class Embedder:
         is_readable = len(ids) > 2 and sum(map(ids.count, self._unknown)) <= _MOST_UNKNOWN * (len(ids) - 2)
         return ids if is_readable else None
 
-    def _run(self, ids: list[int]) -> Vector:
+    def _run(self, ids: Sequence[int]) -> Vector:
         tokens = np.array([ids], dtype=np.int64)
         given = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
         outputs = self._session.run(None, {name: given[name] for name in self._inputs})
