@@ -18,6 +18,7 @@ from memroute.text.analysis import analyse
 
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
 CHANGES, CASES_PER_CHAT, PLANTED_DAYS = Path(__file__).with_name("changes.txt"), 5, 45
+MOVES_ON, STANDS_ALONE = 0.4, 45  # the chance that a message of more bytes than this is in another channel
 PACES = ("between talk", "amid talk", "slow")
 # Their licences let these set a few constants, but not train the networks.
 CONSTANTS_ONLY = ("locomo", "memdaily")
@@ -152,6 +153,33 @@ def _moved(history: History) -> History:
         if question.kind != "period"
     ]
     return History("buried", history.name, messages, questions)
+
+
+def spread(own: Sequence[History]) -> Iterator[History]:
+    """The team chats again, as a slower team would have them: with no threads, and often going on in another channel."""
+    chance = random.Random(0)
+    for original in own:
+        history, places = History("spread", original.name), {}
+        rooms, last = sorted(original.channels), {}  # by channel: its last message's time, and the copy's room and time
+        for message in sorted(original.messages, key=lambda message: message["at"]):
+            channel, at = message["channel"], message["at"]
+            was_at, room, copy_at = last.get(channel, (at - timedelta(1), 0, at))
+            if at - was_at > timedelta(minutes=30):
+                room, copy_at = rooms.index(channel), at
+            elif chance.random() < MOVES_ON and len(message["text"].encode()) > STANDS_ALONE:
+                room, copy_at = chance.randrange(len(rooms)), copy_at + timedelta(minutes=240 ** chance.uniform(0.4, 1))
+            else:
+                copy_at += timedelta(minutes=60 ** chance.random())
+            last[channel] = at, room, copy_at
+            places[channel, message["id"]] = history.say(room, message["name"], message["text"], copy_at)
+        history.messages.sort(key=lambda message: message["at"])
+        names = {message["author"]: message["name"] for message in original.messages}
+        for question in original.questions:
+            if question.evidence:
+                evidence = [places[place] for group in question.evidence for place in group]
+                more = {"kind": question.kind, "earlier": question.earlier}
+                history.ask(names[question.speaker], question.text, question.at + timedelta(1), evidence, **more)
+        yield history
 
 
 def changes(hosts: Sequence[History]) -> Iterator[History]:
@@ -354,7 +382,7 @@ def read_all(data: Path, leave_out: int | None = None) -> list[History]:
         ):
             asked = chance.choice([question for question in host.questions if not question.earlier])
             host.questions.append(replace(asked, text=text, evidence=(), kind="unrelated"))
-    return [*own, *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *days]
+    return [*own, *spread(own), *changes(own), *large, *rooms, *teams, *lives, *personal, *pairs, *days]
 
 
 def _two_at_once(questions: Sequence[Question], chance: random.Random) -> list[Question]:

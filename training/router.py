@@ -39,7 +39,8 @@ from memroute.store import state
 
 # How much each source counts in all, and the budget that its questions are asked with.
 SOURCES = {
-    "chats": (1.5, 400),
+    "chats": (1.0, 400),
+    "spread": (1.0, 400),
     "changes": (0.7, 250),
     "buried": (1.5, 400),
     "irc": (0.8, 1000),

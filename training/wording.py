@@ -129,7 +129,7 @@ def blank_model() -> RouterModel:
 
 def word_models(histories: Sequence[History]) -> dict[int | None, RouterModel]:
     """By the fold that each has not seen. The later steps must learn how far to trust them on new histories."""
-    own = [history for history in trainable(histories) if history.source not in ("buried", "irc")]
+    own = [history for history in trainable(histories) if history.source not in ("buried", "spread", "irc")]
     groups = defaultdict(list)  # by fold and history
     for history in own:
         groups[fold_of(history), history.name] += intent_labels(history)

@@ -183,6 +183,13 @@ class CandidateFeatures:
         vectors = np.frombuffer(data, np.int8).reshape(-1, size).astype(np.float32)
         return np.asarray(vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + TINY)[:, None])
 
+    def likeness(self, shares: Floats) -> Floats:
+        """Each message's cosine with the others, weighted by these shares, above the average message's."""
+        if (vectors := self.directions) is None:
+            return np.zeros(self.count)
+        cosines = np.einsum("ij,j", vectors, np.einsum("i,ij", shares.astype(np.float32), vectors)) - shares
+        return np.asarray(cosines - cosines.mean())
+
     def beside(self, values: NDArray[Any], neighbours: Positions) -> Floats:
         """Return each candidate's neighbour's value, or 0 where it has no such neighbour."""
         return np.concatenate((values, _ZERO))[neighbours]
@@ -237,6 +244,7 @@ class CandidateFeatures:
             "meaning of parent": self.beside(meaning, self.parents),
             "meaning nearby": np.maximum(self.beside(close, self.above), self.beside(close, self.below)),
             "meaning in topic": self.topic_max(meaning),
+            "close to everything": 3 * self.likeness(np.full(self.count, 1 / self.count)),
         }
 
     def _subjects(self) -> Columns:

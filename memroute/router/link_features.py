@@ -53,6 +53,7 @@ def link_columns(features: CandidateFeatures, weights: Floats, columns: Columns,
         **_exchange(features, best[0], math.sqrt(shares[best[0]])),
         **_in_conversation(features, shares),
         **_by_term(features, weights, shares),
+        "like the matches in meaning": features.likeness(shares),
         "latest full match": _latest_full_match(features, weights, best[0]),
         "match": np.log(probabilities + 1e-4),
         "match against the best": np.sqrt(relative(probabilities)),
@@ -116,7 +117,8 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
     steps = features.places - features.places[leader]
     same_channel = features.channels == features.channels[leader]
     same_author = features.authors == features.authors[leader]
-    is_later = (np.arange(features.count) > leader) & (same_channel | (gap > 0))
+    order = np.arange(features.count) - leader
+    is_later = (order > 0) & (same_channel | (gap > 0))
     follows = same_channel & is_later
     soon = same_channel / (1 + np.abs(gap) / (10 * MINUTE))
     asked, added, most_added = _shared_words(features, leader)
@@ -127,6 +129,8 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         cosines = np.einsum("ij,j", vectors, vectors[leader])
         alike = np.maximum(cosines - cosines.mean(), 0) / (1 - cosines.mean() + TINY)
     own_later = follows & same_author
+    # A report in one channel is often explained in another.
+    elsewhere_soon = (is_later & ~same_channel) / (1 + (gap / (2 * HOUR)) ** 2)
     # A message that changes a value seldom repeats the question's words. It is the nearest thing said since.
     since = is_later & ~features.asks
     nearest_since = relative(alike * since) ** 3
@@ -136,10 +140,13 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         "same channel as a match": same_channel,
         "soon after a match": soon * is_later,
         "shortly before a match": soon * ~is_later,
+        "soon after a match, elsewhere": elsewhere_soon,
+        "soon after a match, elsewhere and alike": elsewhere_soon * np.maximum(alike, linked),
+        "next of all after a match": 0.7 ** np.abs(order) * (order > 0) / (1 + np.abs(gap) / (6 * HOUR)),
         "next in the channel": follows * 0.7 ** np.abs(steps) / (1 + np.abs(gap) / DAY),
         "same day as a match": np.exp(-np.abs(gap) / (12 * HOUR)),
         "same week as a match": np.exp(-np.abs(gap) / (5 * DAY)),
-        "near a match in order": 0.7 ** np.abs(np.arange(features.count) - leader) * (np.abs(gap) < 3 * DAY),
+        "near a match in order": 0.7 ** np.abs(order) * (np.abs(gap) < 3 * DAY),
         "same author as a match": same_author,
         "its author's next word": own_later * 0.6 ** own_later.cumsum() / (1 + np.abs(gap) / (3 * DAY)),
         "its author's last word in the topic": _last_of(own_later & (features.topics == features.topics[leader])),
