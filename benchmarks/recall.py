@@ -33,7 +33,8 @@ def recall(name: str, options: Options) -> Iterator[Row]:
     for fold, whole in track(chosen, data_set.title):
         history = whole._replace(questions=corpora.sample(whole.questions, options.questions))
         shared = SharedVectors(history.is_chinese)
-        with _using(_weights_without(fold, options) if data_set.is_fitted else model.WEIGHTS_FILE):
+        needs_fit = data_set.is_fitted and "memroute" in options.systems
+        with _using(_weights_without(fold, options) if needs_fit else model.WEIGHTS_FILE):
             for system_name in options.systems:
                 with opened(system_name, shared) as system:
                     for question, budget, context in _play(system, history):

@@ -156,7 +156,7 @@ def _moved(history: History) -> History:
 
 
 def spread(own: Sequence[History]) -> Iterator[History]:
-    """The team chats again, as a slower team would have them: with no threads, and often going on in another channel."""
+    """The team chats again, as a slower team has them: with no threads, and often going on in another channel."""
     chance = random.Random(0)
     for original in own:
         history, places = History("spread", original.name), {}
