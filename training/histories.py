@@ -14,11 +14,13 @@ from typing import Any
 import team_chats
 from topic_logs import read_logs
 
+from memroute.text import lexicon
 from memroute.text.analysis import analyse
 
 SMALL_TALK = Path(__file__).with_name("small_talk.txt")
 CHANGES, CASES_PER_CHAT, PLANTED_DAYS = Path(__file__).with_name("changes.txt"), 5, 45
 MOVES_ON, STANDS_ALONE = 0.4, 45  # the chance that a message of more bytes than this is in another channel
+HOSTS_COMPARED = 6
 PACES = ("between talk", "amid talk", "slow")
 # Their licences let these set a few constants, but not train the networks.
 CONSTANTS_ONLY = ("locomo", "memdaily")
@@ -371,10 +373,12 @@ def read_all(data: Path, leave_out: int | None = None) -> list[History]:
     for history in own:
         history.questions += _two_at_once(history.questions, chance)
     large = list(buried(own, [*rooms, *teams[::2], *lives]))
+    words = {each.name: {term for message in each.messages for term in analyse(message["text"]).terms} for each in own}
     for text in unrelated_tasks(data):
-        language = _language(text)
-        hosts = [each for each in (*own, *large) if each.name.startswith(language)]
-        team = chance.choice(hosts)
+        language, terms = _language(text), set(analyse(text).terms)
+        hosts = chance.sample([each for each in (*own, *large) if each.name.startswith(language)], HOSTS_COMPARED)
+        # It is hardest to tell from a real question where it shares words with the history.
+        team = max(hosts, key=lambda each: sum(map(lexicon.rarity, terms & words[each.name])))
         # Both copies are in one fold, or a model that has seen one would be trusted too much on the other.
         for host in (
             team,

@@ -41,7 +41,7 @@ from memroute.store import state
 SOURCES = {
     "chats": (1.0, 400),
     "spread": (1.0, 400),
-    "changes": (0.7, 250),
+    "changes": (1.3, 250),
     "buried": (1.5, 400),
     "irc": (0.8, 1000),
     "gatemem": (0.6, 400),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from memroute.clock import DAY, HOUR
 from memroute.router.candidates import TOLD_WITHIN, Candidates, SpeakerActivity
 from memroute.router.model import Columns, Floats
+from memroute.router.name_resolution import name_search_term
 from memroute.router.query import Query
 from memroute.router.read_context import ReadContext
 from memroute.store.messages import StoredMessage, by_key
@@ -189,6 +190,17 @@ class CandidateFeatures:
             return np.zeros(self.count)
         cosines = np.einsum("ij,j", vectors, np.einsum("i,ij", shares.astype(np.float32), vectors)) - shares
         return np.asarray(cosines - cosines.mean())
+
+    def by_people_named_in(self, position: int) -> Flags:
+        """Flag the messages of those whose names this candidate holds."""
+        return self._written_by(
+            [self._by_name[t] for t in self._by_name.keys() & self.messages[position].terms.split()]
+        )
+
+    @cached_property
+    def _by_name(self) -> dict[str | None, str]:
+        authors = dict(zip(self._fields["name"], self._fields["author"], strict=True))
+        return {name_search_term(name): author for name, author in authors.items()}
 
     def beside(self, values: NDArray[Any], neighbours: Positions) -> Floats:
         """Return each candidate's neighbour's value, or 0 where it has no such neighbour."""

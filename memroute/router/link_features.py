@@ -129,6 +129,7 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         cosines = np.einsum("ij,j", vectors, vectors[leader])
         alike = np.maximum(cosines - cosines.mean(), 0) / (1 - cosines.mean() + TINY)
     own_later = follows & same_author
+    own_next = own_later * 0.6 ** own_later.cumsum()
     # A report in one channel is often explained in another.
     elsewhere_soon = (is_later & ~same_channel) / (1 + (gap / (2 * HOUR)) ** 2)
     # A message that changes a value seldom repeats the question's words. It is the nearest thing said since.
@@ -148,7 +149,11 @@ def _against_leader(features: CandidateFeatures, weights: Floats, leader: int) -
         "same week as a match": np.exp(-np.abs(gap) / (5 * DAY)),
         "near a match in order": 0.7 ** np.abs(order) * (np.abs(gap) < 3 * DAY),
         "same author as a match": same_author,
-        "its author's next word": own_later * 0.6 ** own_later.cumsum() / (1 + np.abs(gap) / (3 * DAY)),
+        "later in the channel": follows,
+        "its author's later word in the channel": own_later,
+        "its author's next word": own_next / (1 + np.abs(gap) / (3 * DAY)),
+        "just after its author's next word": features.beside(own_next, features.above) * ~same_author,
+        "later word of somebody it names": is_later & ~same_author & features.by_people_named_in(leader),
         "its author's last word in the topic": _last_of(own_later & (features.topics == features.topics[leader])),
         "shares rare words with a match": np.minimum(added / most_added, 1),
         "later word on the same names": linked * is_later,
