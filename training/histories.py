@@ -125,7 +125,7 @@ def buried(own: Sequence[History], others: Sequence[History]) -> Iterator[Histor
         beside = everywhere["en"] if copy.name.startswith("en") else everywhere["zh"]
         if copy.name.startswith("mix"):
             beside |= everywhere["en"]
-        beside = beside.union(*(other.channels for other in chance.sample(copies, 2)))
+        beside = beside.union(*(other.channels for other in chance.sample(copies, min(2, len(copies)))))
         asked, copy.questions = copy.questions, []
         for question in asked:
             # People also ask about what happens far from where they talk, and newcomers have talked nowhere.

@@ -139,7 +139,7 @@ def collect(found: Iterator) -> tuple[list[str], list[str], list[Sample]]:
             np.vstack([as_rows(columns, columns, len(places)) for columns in ranking.columns]),
             evidence.reshape(-1, len(places)),
             np.array([message.size for message in ranking.messages]),
-            ranking.is_personal,
+            ranking.features.is_personal,
             ranking.features.query.question.asks,
             ranking.need_features,
             np.argsort(-np.concatenate([columns["match"] for columns in ranking.columns]), kind="stable"),

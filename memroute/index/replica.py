@@ -123,7 +123,7 @@ class View:
         return self.snapshot.count(term, scope, self.fresh.keys) + self.fresh.count(term, scope)
 
     def search(self, search: Search) -> list[Hit]:
-        if not search.scope:
+        if not (search.scope and search.limit):
             return []
         # Ask for a few more, since some of the engine's may have been replaced.
         more = search._replace(limit=search.limit + min(len(self.fresh.keys), search.limit))

@@ -115,7 +115,7 @@ class CandidateSearch:
                 self._add_nearest(keys, _BY_MEANING * limit)
         if self.has_room:  # in a quiet chat, blocks are small, so read more of them
             self._read(hit.block for hit in best)
-        if self.has_room and reader.blocks <= _USUAL_BLOCK * limit:  # or all of them
+        if self.has_room and nearest and reader.blocks <= _USUAL_BLOCK * limit:  # or all, if meaning can rank them
             self._read(hit.block for hit in reader.search(Search({}, reader.scope, reader.blocks)))
         if self.has_room and (characters := query.characters()):
             self._read(hit.block for hit in reader.search(Search(characters, reader.scope, limit)))

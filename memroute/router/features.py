@@ -14,7 +14,7 @@ from memroute.router.model import Columns, Floats
 from memroute.router.name_resolution import name_search_term
 from memroute.router.query import Query
 from memroute.router.read_context import ReadContext
-from memroute.store.messages import StoredMessage, by_key
+from memroute.store.messages import StoredMessage, by_key, in_threads
 from memroute.store.vectors import MAIN
 from memroute.text import lexicon
 from memroute.text.entities import is_entity
@@ -160,6 +160,14 @@ class CandidateFeatures:
         counts = np.sort(np.bincount(self.authors))
         two_most = counts[-2:].sum() / (self.count + 1)
         return min(max((float(two_most) - 0.75) / 0.1, 0), 1) * (len(counts) <= _FEW_PEOPLE)
+
+    @cached_property
+    def in_sitting(self) -> Flags:
+        """Flag the messages whose topic is not one matter, but all that two people said without a long pause."""
+        if self.is_personal < 1:
+            return np.zeros(self.count, dtype=bool)
+        threaded = in_threads(self._reader.connection, self._fields["key"])
+        return ~self.topic_max(np.isin(self.keys, list(threaded)))
 
     @cached_property
     def entities(self) -> dict[str, Flags]:

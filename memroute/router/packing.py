@@ -39,11 +39,13 @@ _USUAL_LONGEST = 600  # bytes; a longer message is trimmed unless the ranker is 
 _USUAL_SHARE, _SHORT = 0.35, 200  # of a small budget, a message takes that share or so many bytes
 _SMALLEST_EXCERPT = 80
 # The share of the answer that 1,000 tokens must be expected to bring. A larger budget lowers the price in proportion.
-PRICE, _PRICED_TOKENS = 0.015, 1000
+PRICE, _PRICED_TOKENS = 0.02, 1000
 # An unwanted line also distracts, so the price rises if the message may need no history, or is answered already.
-_DISTRACTION, _ANSWERED = 600.0, 2.0
+_DISTRACTION, _ANSWERED = 480.0, 2.0
 _MISSED_ANSWER = 1.2  # a miss costs so many times more after a question than after a remark
 _MOST_RIVALS = 10
+_GOOD_MATCH = 0.5
+_LATER_LINES, _LIKELY_LATER = 3, 0.05  # at most so many, with this share of the best probability
 _LEAST_NEED = 0.05
 _MISFITS_TRIED = 8
 _COST_EXPONENT = 0.55
@@ -63,7 +65,8 @@ _SPILL_FORWARD, _SPILL_BACK = 0.6, 0.3  # an answer tends to follow the sentence
 def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int, *, asks: bool) -> list[int]:
     """The positions of the candidates whose expected share of the answer pays for their bytes, best value first.
 
-    `asks` says that the message has the form of a question, which gives it the benefit of the doubt.
+    The candidates are in order of time. `asks` says that the message has the form of a question, which gives it the
+    benefit of the doubt.
     """
     if asks:
         need = _MISSED_ANSWER * need / (_MISSED_ANSWER * need + 1 - need)
@@ -73,8 +76,14 @@ def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int
     sure = float(np.sum(probabilities**2) / probabilities.sum())
     answered = (1 + _ANSWERED * sure**2) * max(1, float(np.sum(probabilities**2)))  # by one line, or by many
     price = PRICE / max(budget, _PRICED_TOKENS) * (1 + _DISTRACTION * (1 - need) ** 3) * answered
+    is_worth_it = (values >= price) & (sizes > 0) & (need >= _LEAST_NEED)
+    if is_worth_it.any() and probabilities.max() >= _GOOD_MATCH:
+        # However doubtful the need, a good match must not come without the later lines that may have replaced it.
+        later = probabilities * (np.arange(len(sizes)) > is_worth_it.argmax()) * (sizes > 0)
+        likeliest = np.argsort(-later, kind="stable")[:_LATER_LINES]
+        is_worth_it[likeliest[later[likeliest] >= _LIKELY_LATER * probabilities.max()]] = True
     order = np.argsort(-values, kind="stable")
-    return list(order[(values[order] >= price) & (sizes[order] > 0) & (need >= _LEAST_NEED)].tolist())
+    return list(order[is_worth_it[order]].tolist())
 
 
 class Packer:

@@ -16,7 +16,7 @@ from memroute.index.engine import Search
 from memroute.router import link_features
 from memroute.router.candidates import Candidates, CandidateSearch, SpeakerActivity, read_activity
 from memroute.router.conversation import fold_repeats
-from memroute.router.features import CandidateFeatures
+from memroute.router.features import CandidateFeatures, Flags
 from memroute.router.model import Columns, Floats, RouterModel, Stage, as_rows, default_model, sigmoid
 from memroute.router.query import Query
 from memroute.router.question import ParsedQuestion
@@ -34,9 +34,10 @@ _TOPIC_START, _TOPIC_END = 24, 8  # messages read of a best match's topic: just 
 _NEXT_FEW, _NEXT_MANY = 4, 50  # messages read after a best match in its channel; many within an hour of the very best
 _RARE_ENOUGH_TO_FOLLOW = 200  # blocks
 _CLOSE_ENOUGH, _ABOVE_CHANCE = 0.3, 0.1  # in tens of standard deviations
-_FULL_MATCH, _ENDING, _SAME_NAMES = 0.95, 0.5, 0.1  # of the best match's probability
+_FULL_MATCH, _ENDING, _SAME_NAMES = 0.95, 0.3, 0.1  # of the best match's probability
+_LONG_ENDING = 0.95  # likewise; it must come before the many replies of a long conversation
 _NEAR_TIE = 0.3  # likewise
-_SHORT_SITTING = 8  # messages
+_SHORT_TOPIC = 8  # messages
 _AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
 _VERY_SHORT = 20  # bytes
 _STAY = 2.5  # log-odds in favour of the conversation that the last answer used
@@ -58,9 +59,9 @@ class Ranking:
         return self.features.messages if self.features else []
 
     @property
-    def is_personal(self) -> float:
-        """From 0 where the candidates come from rooms, to 1 for the chat of one or two people."""
-        return self.features.is_personal if self.features else 0.0
+    def sittings(self) -> set[int]:
+        """The topics that are all that two people said without a long pause, on however many matters."""
+        return set(self.features.topics[self.features.in_sitting].tolist()) if self.features else set()
 
     @cached_property
     def columns(self) -> list[Columns]:
@@ -80,14 +81,15 @@ class Ranking:
         assert self.features is not None
         stays = _STAY * (self.features.topics == self.anchor.topic) if self.anchor else 0.0
         at_home = _AT_HOME * self.features.common["where the speaker talks"]
-        return sigmoid(stage.scores(rows, self.is_personal) + stays + at_home)
+        return sigmoid(stage.scores(rows, self.features.is_personal) + stays + at_home)
 
     @cached_property
     def _by_part(self) -> tuple[list[Floats], Floats]:
+        assert self.features is not None
         rows = [self._rows(self.model.final, columns) for columns in self.columns]
         return rows, np.array(
             [
-                with_latest_word(self._probabilities(self.model.final, each), columns, self.is_personal)
+                with_latest_word(self._probabilities(self.model.final, each), columns, self.features.in_sitting)
                 for each, columns in zip(rows, self.columns, strict=True)
             ]
         )
@@ -148,15 +150,16 @@ class Ranking:
         ]
 
 
-def with_latest_word(probabilities: Floats, columns: Columns, is_personal: float) -> Floats:
+def with_latest_word(probabilities: Floats, columns: Columns, in_sitting: Flags) -> Floats:
     """Keep a floor under the end of a matching conversation, and under the newest full match.
 
     An outdated answer does more harm than a missing one, which the fitted probabilities do not know.
     """
-    # In a personal chat a topic is a whole sitting. A long one covers many matters, and ends with a goodbye.
-    is_one_matter = 1 - is_personal * (np.asarray(columns["topic size"]) > math.log(_SHORT_SITTING))
-    ending = _ENDING * np.square(columns["ends a matching topic"]) * is_one_matter
-    floor = np.maximum(ending, _FULL_MATCH * (1 - is_personal / 2) * columns["latest full match"])
+    # A long sitting covers many matters, and ends with a goodbye.
+    is_long = np.asarray(columns["topic size"]) > math.log(_SHORT_TOPIC)
+    rambles = in_sitting & is_long
+    ending = np.where(is_long, _LONG_ENDING, _ENDING) * np.square(columns["ends a matching topic"]) * ~rambles
+    floor = np.maximum(ending, _FULL_MATCH * (1 - rambles / 2) * columns["latest full match"])
     floor = np.maximum(floor, _SAME_NAMES * np.square(columns["last word on the same names"]))
     return np.asarray(np.maximum(probabilities, probabilities.max() * floor))
 

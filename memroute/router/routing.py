@@ -163,11 +163,9 @@ class Router:
         updater = StaleMarker(reader, prompt, self.zone, packer.prose_of)
         updater.update(request.speaker, request.budget)
         prompt.add_reactions(reactions.counts(connection, prompt.shown, reader.scope.until), request.text)
-        # In a personal chat a topic is a whole sitting, so the rest of it are no replies to the lines shown.
-        in_rooms = [] if ranking and ranking.is_personal == 1 else prompt.lines
-        text, tokens, items = prompt.finish(
-            count_left_out(reader, [line.message for line in in_rooms if line.kind not in ("recent", "card")])
-        )
+        sittings = ranking.sittings if ranking else set()  # the rest of one are not replies to the lines shown
+        quoted = [line.message for line in prompt.lines if line.kind not in ("recent", "card")]
+        text, tokens, items = prompt.finish(count_left_out(reader, [m for m in quoted if m.topic not in sittings]))
         self.usage.note(((message.key, message.channel) for message in updater.used()), request.channel)
         if packer.faults:
             self.faults["cold store"] = packer.faults[-1]

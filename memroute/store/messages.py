@@ -55,6 +55,7 @@ _IN_CHANNEL = _c.channel == bindparam("channel")
 _BY_KEY = _LIVE.where(_c.key.in_(MANY_KEYS)).order_by(_c.key)
 _BY_ID = _LIVE.where(_IN_CHANNEL, _c.id.in_(MANY)).order_by(_c.id)
 _IN_BLOCKS = _ALL.where(_c.block.in_(MANY_KEYS)).order_by(_c.block, _c.key)
+_IN_THREADS = select(_c.key).where(_c.key.in_(MANY_KEYS), _c.thread.is_not(None))
 _IN_TOPICS = _ALL.where(_c.topic.in_(MANY)).order_by(_c.topic, _c.key)
 _UNTRACED_REPLIES = _ALL.add_columns(_c.decision, _c.reply_to).where(_c.decision.in_(MANY), ~_c.traced)
 _TAKEN_IDS = select(_c.id).where(_IN_CHANNEL, _c.id.in_(MANY))
@@ -224,6 +225,11 @@ def placed_by_platform(connection: Connection, keys: Collection[int]) -> set[int
     """Those that are in a thread or are marked as replies, so that their topic is no guess."""
     query = select(_c.key).where(_c.key.in_(MANY_KEYS), _c.thread.is_not(None) | _c.reply_to.is_not(None))
     return {key for (key,) in rows_for_keys(connection, query, keys)}
+
+
+def in_threads(connection: Connection, keys: Collection[int]) -> set[int]:
+    """Those that are replies in a platform's thread."""
+    return {key for (key,) in rows_for_keys(connection, _IN_THREADS, keys)}
 
 
 def latest_by(connection: Connection, author: str, until: int, limit: int) -> list[StoredMessage]:

@@ -4,7 +4,7 @@ import pytest
 
 from memroute import Memory, Settings
 from memroute.router import routing
-from tests.support.chat import ask, at, said, workspace
+from tests.support.chat import ask, at, room, said, workspace
 from tests.support.fake_llm import FakeLlm, Raw
 
 ANN, BOB, CY, DI = "slack:ann", "slack:bob", "slack:cy", "slack:di"
@@ -234,3 +234,22 @@ async def test_rewriting_can_be_turned_off(data):
         async with Memory(data, with_llm(llm, rewrite_questions=False)) as memory:
             await answer(memory, MILEAGE, DRIVING)
     assert not llm.requests
+
+
+async def test_a_message_sent_twice_in_a_row_is_shown_once(memory):
+    history = [said(OPS, ANN, "The Atlas demo is in the boardroom.", at(minutes)) for minutes in (0, 1)]
+    context = await answer(memory, history, "where is the Atlas demo?")
+
+    assert [item.repeats for item in context.items if "Atlas" in item.text] == [2]
+
+
+async def test_a_long_talk_of_two_brings_neither_its_goodbye_nor_a_count_of_replies(memory):
+    lines = [f"The {thing} {state}." for thing in THINGS for state in STATES[:2]]
+    lines[2], lines[-1] = "I took up chess last month.", "Lovely talking, sleep tight and take care!"
+    talk = [said("web:pair", (ANN, BOB)[n % 2], text, at(n)) for n, text in enumerate(lines)]
+    await memory.ingest([room("web:pair", ANN, BOB), room("web:bob", BOB), *talk])
+    context = await ask(memory, "web:bob", BOB, "when did Ann take up chess?", at=at(days=20), budget=60)
+
+    assert "chess" in context.text
+    assert "sleep tight" not in context.text
+    assert "more repl" not in context.text

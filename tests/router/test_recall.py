@@ -21,7 +21,7 @@ def recalled(context):
     return [item for item in context.items if item.kind in ("message", "keypoint", "fact")]
 
 
-@pytest.mark.parametrize(("embeddings", "least_recall"), [(False, 0.7), (True, 0.8)])
+@pytest.mark.parametrize(("embeddings", "least_recall"), [(False, 0.7), (True, 0.85)])
 async def test_recall_and_cost_on_chats_that_were_held_out(data, embeddings, least_recall):
     for model in (DEFAULT_MODEL, MULTILINGUAL_MODEL) if embeddings else ():
         assert model_files.local_model(model, None) or model_files.fetch_model(model, None)
