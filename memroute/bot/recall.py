@@ -279,7 +279,7 @@ class _Search:
                 if fit >= 1:
                     found.append((chance * fit / _SURE_FIT, _Match(message, fit >= _SURE_FIT, is_note=True)))
         found.sort(key=lambda row: -row[0])
-        best = [match for chance, match in found if chance >= found[0][0] * _share_needed(match, found[0][1])]
+        best = [match for chance, match in found if chance >= found[0][0] * _share_needed(match, found[0][1], query)]
         best = [match for match in best if match.is_sure or not (best[0].is_sure and match.is_note)][:MOST_QUOTES]
         best = best if best and best[0].is_sure else best[:_MOST_GUESSES]
         if all(match.is_note for match in best):  # of equal answers, the later one holds
@@ -374,7 +374,12 @@ def _closeness(query: Query, message: StoredMessage, ranking: Ranking) -> float 
     return query.meaning.closeness({message.key: vectors}).get(message.key) if query.meaning and vectors else None
 
 
-def _share_needed(match: _Match, best: _Match) -> float:
-    """The share of the best match's probability that a further quote needs: less if it is later in the same topic."""
+def _share_needed(match: _Match, best: _Match, query: Query) -> float:
+    """The share of the best match's probability that a further quote needs.
+
+    It needs less if it is later in the same topic, or is about something else that the question names.
+    """
     goes_on = match.message.topic == best.message.topic and match.message.at > best.message.at
-    return _GOES_ON if goes_on and not match.is_note else _AS_GOOD
+    named = {f" {term} " for _, keywords in query.names.values() for term in keywords}
+    adds_a_name = any(term in match.message.terms and term not in best.message.terms for term in named)
+    return _GOES_ON if (goes_on or adds_a_name) and not match.is_note else _AS_GOOD

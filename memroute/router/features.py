@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from memroute.clock import DAY, HOUR
 from memroute.router.candidates import TOLD_WITHIN, Candidates, SpeakerActivity
 from memroute.router.model import Columns, Floats
-from memroute.router.name_resolution import name_search_term
+from memroute.router.name_resolution import holds_name
 from memroute.router.query import Query
 from memroute.router.read_context import ReadContext
 from memroute.store.messages import StoredMessage, by_key, in_threads
@@ -96,6 +96,7 @@ class CandidateFeatures:
             for author in dict.fromkeys(fields["author"])
         }
         self.authors = np.array([self._author_numbers[author] for author in fields["author"]])
+        self._names = dict(zip(fields["name"], fields["author"], strict=True))
         self.asks = self._has(Trait.QUESTION)
         self._link_neighbours()
         self.weights = np.array(list(query.weights.values()), dtype=np.float64)
@@ -201,14 +202,8 @@ class CandidateFeatures:
 
     def by_people_named_in(self, position: int) -> Flags:
         """Flag the messages of those whose names this candidate holds."""
-        return self._written_by(
-            [self._by_name[t] for t in self._by_name.keys() & self.messages[position].terms.split()]
-        )
-
-    @cached_property
-    def _by_name(self) -> dict[str | None, str]:
-        authors = dict(zip(self._fields["name"], self._fields["author"], strict=True))
-        return {name_search_term(name): author for name, author in authors.items()}
+        terms = self.messages[position].terms
+        return self._written_by([author for name, author in self._names.items() if holds_name(terms, name)])
 
     def beside(self, values: NDArray[Any], neighbours: Positions) -> Floats:
         """Return each candidate's neighbour's value, or 0 where it has no such neighbour."""

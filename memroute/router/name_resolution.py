@@ -86,7 +86,14 @@ def _phrases(question: ParsedQuestion, tokens: Sequence[Token]) -> Iterator[Name
             yield NamePhrase(token.text, token.lower, name, (name, *token.terms), True)
 
 
-@lru_cache(maxsize=4096)
+def holds_name(terms: str, name: str) -> bool:
+    """Whether a message's packed terms hold this display name."""
+    # Most names are not there, and a look at their first letters saves tokenizing them.
+    may_hold = not (name.isascii() and name.isalpha()) or name[:2].lower() in terms
+    return may_hold and (term := name_search_term(name)) is not None and f" {term} " in terms
+
+
+@lru_cache(maxsize=16_384)
 def name_search_term(alias: str) -> str | None:
     """Return the most distinctive term of a name, for finding it in a text."""
     if not alias.isascii() and len(alias) == 2:

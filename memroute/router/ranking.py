@@ -198,7 +198,8 @@ def rank(
     search.compare_meaning()
     best = _rough_best(query, found, activity, leave_out)
     _read_around(reader, query, search, [anchor, *best] if anchor else best, activity)
-    for message in best[:1] if is_large else best:
+    # In a large history only the best statement is worth another search. A question has no value to replace.
+    for message in [each for each in best[:1] if not each.traits & Trait.QUESTION.value] if is_large else best:
         search.gather_like(message, reader.scope.only([message.channel]) if is_large else reader.scope)
     search.compare_meaning()
     candidates, repeated = fold_repeats(message for key, message in found.messages.items() if key not in leave_out)
