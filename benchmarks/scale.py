@@ -3,9 +3,11 @@
 import itertools
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,6 +41,7 @@ def scale(options: Options) -> Iterator[Row]:
         with serving(data) as server:
             yield from _at_rest(server, data, asked, "fully embedded")
             yield _figure("`memroute context`, through the server", _time_command(data, asked[0]), "s")
+            yield from _erasures(server, options.folder, size)
             yield from _under_load(server, itertools.islice(events, min(size, _INGESTED_MEANWHILE)), asked)
             yield from _at_rest(server, data, asked, "all cold")
         yield _figure("`memroute context`, with no server", _time_command(data, asked[0]), "s")
@@ -89,6 +92,15 @@ def _at_rest(server: Server, data: Path, asked: Sequence[Question], state: str) 
     for name, size in {"Store": status["store_bytes"], "Index": index, "Cold store": status["cold_bytes"]}.items():
         if size:
             yield _figure(f"{name}, {state}", size / status["messages"], "bytes a message")
+
+
+def _erasures(server: Server, folder: Path, size: int) -> Iterator[Row]:
+    """An erasure rewrites each part of the index that the person wrote in, so it depends on how long they stayed."""
+    written = Counter(message.speaker for message in itertools.islice(irc.messages(folder), size)).most_common()
+    for who, (name, count) in {"the median writer": written[len(written) // 2], "the busiest": written[0]}.items():
+        server.close()
+        took = seconds(partial(server.call, "/v1/erase", {"person": team.identity(name)}))
+        yield _figure(f"Erasing {who}, with {count:,} messages", took, "s")
 
 
 def _under_load(server: Server, events: Iterator[team.Event], asked: Sequence[Question]) -> Iterator[Row]:
