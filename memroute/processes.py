@@ -85,6 +85,11 @@ class Child:
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self.calls, self.used_at = 0, time.monotonic()
         self.is_ready = self.has_ended = False
+        self.warm_up: Future[object] | None = None
+
+    @property
+    def is_warm(self) -> bool:
+        return self.warm_up is not None and self.warm_up.done()
 
     def call(self, function: Callable[..., T], *args: object) -> T | None:
         """Run a module's function in the child. Return None if it fails there, or if the child has ended."""
@@ -153,15 +158,20 @@ class ProcessPool:
         return len(self._ready())
 
     @contextmanager
-    def turn(self) -> Iterator[Child | None]:
-        """Wait until a process has room for a call. Yield the child, or None if the call should run here."""
+    def turn(self, warm_up: Callable[[Child], object]) -> Iterator[Child | None]:
+        """Wait until a process has room for a call. Yield the child, or None if the call should run here.
+
+        A child's first call loads models and indexes. So that nobody waits for that, a new child first runs `warm_up`.
+        """
         with self._changed:
+            for new in self._ready():
+                new.warm_up = new.warm_up or (self._threads and self._threads.submit(warm_up, new))
             if self._calls_here and not any(child.calls == 0 for child in self._ready()):
                 self._start_one()
             self._changed.wait_for(
-                lambda: not self._calls_here or not self._ready() or self._least_busy(), _LONGEST_WAIT_SECONDS
+                lambda: not self._calls_here or not self._warm() or _least_busy(self._warm()), _LONGEST_WAIT_SECONDS
             )
-            child = self._least_busy() if self._calls_here else None
+            child = _least_busy(self._warm()) if self._calls_here else None
             self._count(child, 1)
         try:
             yield child
@@ -191,7 +201,7 @@ class ProcessPool:
 
     def _call(self, function: Callable[..., T], *args: object) -> T | None:
         with self._changed:
-            if (child := self._least_busy()) is None:
+            if (child := _least_busy(self._ready())) is None:
                 return None
             self._count(child, 1)
         try:
@@ -202,8 +212,8 @@ class ProcessPool:
     def _ready(self) -> list[Child]:
         return [child for child in self._children if child.is_ready and not child.has_ended]
 
-    def _least_busy(self) -> Child | None:
-        return min((c for c in self._ready() if c.calls < _CALLS_AT_ONCE), key=lambda c: c.calls, default=None)
+    def _warm(self) -> list[Child]:
+        return [child for child in self._ready() if child.is_warm]
 
     def _count(self, child: Child | None, change: int) -> None:
         with self._changed:
@@ -228,6 +238,10 @@ class ProcessPool:
     def _open(self, child: Child) -> None:
         child.is_ready = bool(child.call(self._opener, self._release))
         child.has_ended |= not child.is_ready
+
+
+def _least_busy(children: list[Child]) -> Child | None:
+    return min((c for c in children if c.calls < _CALLS_AT_ONCE), key=lambda c: c.calls, default=None)
 
 
 class _Collector(logging.Handler):

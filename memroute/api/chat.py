@@ -157,8 +157,9 @@ def context(
     request = checked(ContextRequest, channel=channel, speaker=speaker, text=text, budget=budget, at=at, as_of=as_of)
     if report := as_context(services, request):
         return report
-    with services.processes.turn() as child:
-        (patterns, scopes), models = current_limits(), len(services.embedding_worker.embedders)
+    (patterns, scopes), models = current_limits(), len(services.embedding_worker.embedders)
+    # A warm-up's context and decision are dropped.
+    with services.processes.turn(lambda new: new.call(_route_in_child, request, patterns, None, models)) as child:
         if child and (routed := child.call(_route_in_child, request, patterns, scopes, models)):
             return _adopt(services, routed, scopes)
         return services.router.context(services.database, services.priorities.answering, request)

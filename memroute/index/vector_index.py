@@ -23,6 +23,7 @@ from memroute.text.embedding import Vector
 _PARTS_IN_A_GROUP = 16
 _FEW_ROWS = 0.2  # of a group: so few are copied out and searched alone
 _RERANK_FACTOR = 5  # times the limit: how many of the nearest by their bits are compared more closely
+_ROW_BYTES = 32  # in memory, rows are padded to a multiple of this, for which faiss has faster code
 
 
 def file_name(part: int, version: int) -> str:
@@ -55,7 +56,11 @@ def _read_part(path: Path) -> tuple[NDArray[Any], ...]:
     with np.load(path) as part:
         steps = np.frombuffer(zstandard.decompress(part["steps"].tobytes()), "<i8")
         messages, slots, times = steps.reshape(3, -1).cumsum(axis=1)
-        return messages, slots.astype(np.int32), times, part["bits"]
+        return messages, slots.astype(np.int32), times, _padded(part["bits"])
+
+
+def _padded(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.pad(bits, [(0, 0), (0, -bits.shape[1] % _ROW_BYTES)])
 
 
 class VectorIndex:
@@ -80,7 +85,7 @@ class VectorIndex:
 
     def nearest(self, vector: Vector, scope: Scope, limit: int, model: int = MAIN) -> list[int]:
         """The keys of the messages in the scope that lie closest, of those that this model embedded."""
-        readable, query, most = _Readable(scope, model), np.packbits(vector > 0)[None], _RERANK_FACTOR * limit
+        readable, query, most = _Readable(scope, model), _padded(np.packbits(vector > 0)[None]), _RERANK_FACTOR * limit
         found = [rows for group in self._groups.values() if (rows := group.closest(query, readable, most))]
         if not found:
             return []
@@ -145,5 +150,5 @@ def _nearest_rows(query: NDArray[np.uint8], bits: NDArray[np.uint8], limit: int)
     import faiss  # slow to import, and not needed without vectors
 
     faiss.omp_set_num_threads(1)  # for this thread only; idle OpenMP threads would spin
-    [distances], [rows] = faiss.knn_hamming(query, bits, limit)
+    [distances], [rows] = faiss.knn_hamming(query, bits, limit, "mc")  # counting is quicker than a heap
     return distances[rows >= 0], rows[rows >= 0]

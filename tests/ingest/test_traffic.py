@@ -119,9 +119,11 @@ async def test_a_child_process_gives_the_results_of_its_parent_and_is_not_missed
             await memory.ingest(history("web:b"))
             assert stored(data, "web:a") == stored(data, "web:b")
             here = await memory.context(**question)
+            await until(lambda: pool._warm(), 120)
+            assert [each.id for each in chat.latest_decisions(memory.services)] == [here.decision]
 
-            with pool.turn():  # this process is busy, so the child answers
-                with pool.turn() as child:
+            with pool.turn(print):  # this process is busy, so the child answers
+                with pool.turn(print) as child:
                     pid = child._process.pid
                 there = await memory.context(**question)
                 assert "celadon" in there.text
