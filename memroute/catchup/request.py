@@ -20,8 +20,8 @@ _UTC = ZoneInfo("UTC")
 # Quick tests, on lower-case text, that spare most messages the patterns below.
 _CUE = re.compile(
     r"catch|miss|happen|[sgn] new|any (?:news|upd)|going on|recap|summar|digest|to speed|to date|fill |update me"
-    r"|tl;?dr|open|answer|promis|commit|owe|action|discuss|talk about|been up|brief|say i|agree"
-    r"|错过|漏|发生|总结|汇总|摘要|回顾|补|聊|说了|讨论|新|动态|未|待|没|答应|承诺|同步"
+    r"|tl;?dr|open|answer|promis|commit|owe|action|discuss|been up|brief|agree|talk|chat|sa[yi]|went on|me up"
+    r"|错过|漏|发生|总结|汇总|摘要|回顾|补|聊|说|谈|事|讨论|新|动态|未|待|没|答应|承诺|同步"
 )
 _CUE_FOR_EXPERTS = re.compile(r"who|expert|谁")
 _BEFORE = re.compile(
@@ -48,7 +48,7 @@ _CHANNEL = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _AROUND_A_PERIOD = (
-    r"(?:\b(?<!going )(?:in|on|for|from|of|over|during|about) +)?(?:the +)?(?:{})"
+    r"(?:\b(?<!going )(?<!went )(?:in|on|for|from|of|over|during|about) +)?(?:the +)?(?:{})"
     r"(?:'s| morning| afternoon| evening|以来|的)?"
 )
 
@@ -58,6 +58,12 @@ _PLACE = r"(?:(?P<place>.{2,20}?)里?)??"
 _WHAT = "(?:些?什么|些?啥|哪些)"
 _A_SUMMARY = r"(?:an? |the |my )?(?:quick |short |brief )?"
 _QUESTIONS = r"(?:(?:what|which|any|are there any|are there|what are the|the|all) )?"
+# A question about talk that names no subject and no particular speaker, in any tense.
+_ANY_TALK = (
+    r"(?:what(?:'s)?|which|anything)(?: (?:topics|things|else|important|interesting|is|are|was|were|ha[sv]e?|did|been"
+    r"|being|people|every(?:one|body)|folks|the (?:team|group)))*"
+    r" (?:(?:talk|chat)\w*(?: about)?|discuss\w*|say|said|saying|happen\w*|went on|c[ao]me up)"
+)
 _FORMS: dict[ReportKind, tuple[str, ...]] = {
     "catch_up": (
         rf"(?:catch (?:me|us) up|catch[ -]?up|(?:bring|get) (?:me|us) up to (?:speed|date)|fill (?:me|us) in){_ON}",
@@ -65,16 +71,15 @@ _FORMS: dict[ReportKind, tuple[str, ...]] = {
         r" (?:did |have |'d )?(?:i|we)(?:'ve)? miss(?:ed)?" + _ON,
         rf"(?:did|have) i miss(?:ed)? (?:anything|much)(?: important)?{_ON}",
         rf"what(?:'?s| is| has)?(?: been)? (?:happened|happening|going on|new|discussed){_ON_A_PLACE}",
-        rf"(?:anything new|any (?:news|updates)|what was discussed"
-        rf"|what did (?:people|everyone) (?:discuss|talk about)){_ON_A_PLACE}",
+        rf"(?:anything new|any (?:news|updates)|{_ANY_TALK}){_ON_A_PLACE}",
         rf"{_A_SUMMARY}(?:summary|summari[sz]e|recap|digest|tl;?dr|update me|brief me)"
         r"(?: (?:of )?(?:what happened|what i missed|everything|the (?:discussions?|activity|messages)))?"
         r"(?:(?: of| on| for)? (?P<place>.+))?",
         r"what has (?P<person>.+) been up to",
         rf"{_PLACE}我?都?(?:有没有)?(?:错过|漏掉|漏看)了?{_WHAT}(?:重要的?)?(?:消息|内容|事情?)?",
-        rf"{_PLACE}(?:大家)?都?在?(?:发生|聊|讨论)了?{_WHAT}(?:事情?|内容)?了?",
-        rf"{_PLACE}(?:大家都?|都)说了{_WHAT}",
-        rf"{_PLACE}有(?:什么|啥|哪些|没有)(?:新消息|新动态|新情况|新鲜事|动态)",
+        rf"{_PLACE}(?:大家)?都?在?(?:发生|聊|讨论|谈论?)[了过]?{_WHAT}(?:事情?|内容|话题)?了?",
+        rf"{_PLACE}(?:大家都?|都)在?说[了过]?{_WHAT}了?",
+        rf"{_PLACE}有(?:什么|啥|哪些|没有)(?:新消息|新动态|新情况|新鲜事|动态|大事|重要的?事情?)",
         r"(?:总结|汇总|回顾|同步)一?下?(?P<place>.{2,20}?)??里?的?(?:消息|聊天记录|聊天|讨论|内容|动态)?",
         r"(?:补课|补一?下课|补补课|摘要) ?(?P<subject>.+)?",
         r"(?:总结|汇总|回顾|同步)一?下(?P<subject>.{2,20}?)的(?:消息|讨论|动态|进展)",
@@ -113,7 +118,8 @@ _PATTERNS = [(kind, re.compile(form, re.IGNORECASE)) for kind, forms in _FORMS.i
 # Without a period or a channel, these are a greeting, or ask about what was just said.
 _VAGUE = re.compile(
     r"what(?:'?s| is)? (?:happened|happening|going on|new)|any (?:news|updates)|summari[sz]e|summary|tl;?dr"
-    r"|(?:发生|在?聊)了?(?:什么|啥)(?:事情?)?了?|总结一?下?",
+    r"|(?:what|anything)\b.*\b(?:sa[yi]\w*|went on|c[ao]me up|happen)"
+    r"|(?:发生|在?聊|在?谈论?)了?(?:什么|啥)(?:事情?)?了?|有.{1,2}(?:大事|重要的?事情?)|总结一?下?",
     re.IGNORECASE,
 )
 _COMMANDS = {"catchup": "catch up on", "open": "open questions about", "whoknows": "who knows about"}
@@ -162,7 +168,7 @@ def read_request(text: str, at: int, zone: ZoneInfo) -> ReportRequest | None:
         text = re.sub(_AROUND_A_PERIOD.format(re.escape(period.phrase)), " ", text, count=1)
     text = re.sub(r" (?=[^\x00-\x7f])|(?<=[^\x00-\x7f]) ", "", " ".join(text.split()))
     text = _AFTER.sub("", _BEFORE.sub("", text)).strip(" ,")
-    text = re.sub(r"(?<!going) (?:on|about|of)$", "", text)
+    text = re.sub(r"(?<!going)(?<!went) (?:on|about|of)$", "", text)
     if _VAGUE.fullmatch(text) and not (period or channel or is_lately):
         return None
     for kind, pattern in _PATTERNS:

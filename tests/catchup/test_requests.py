@@ -21,6 +21,9 @@ ASKED = {
         catch me up on #help this week | what happened yesterday? | what's new in #eng? | summarize #eng since Monday
         could you give me a recap of the last 3 days please | bring me up to speed on Atlas | !catchup #eng
         did I miss anything important? | what's been going on here lately | what happened in #eng this morning
+        what did people talk about on Monday? | what was said in #eng yesterday? | what went on yesterday?
+        what are people talking about in #eng | what topics came up this week? | anything interesting happen today?
+        昨天群里都在说什么 | 周一大家讨论了哪些话题？ | 这周有什么重要的事
         我错过了什么？ | 帮我总结一下这周的消息 | 昨天群里聊了什么 | 我不在的时候发生了什么 | 最近有什么新消息吗
         總結一下 #eng 今天的討論 | 最近三天大家都聊了啥
     """,
@@ -41,7 +44,8 @@ LOOK_UPS = """
     what happened to the invoice yesterday? | what did Ann say last week? | what's new? | what happened? | summarize
     what did I promise Ann about the logo and when | I missed the train | who knows | who knows the wifi password?
     is the office open? | what did I miss-spell | what's going on | we need a summary of the contract by Friday
-    发生了什么 | 合同的事后来怎么样了 | 张三昨天说了什么 | 我错过了末班车 | 谁知道呢 | 总结一下
+    what did people say? | what came up? | what did people say about the logo yesterday? | what did we talk about today?
+    有什么事 | 发生了什么 | 合同的事后来怎么样了 | 张三昨天说了什么 | 我错过了末班车 | 谁知道呢 | 总结一下
 """
 
 
