@@ -270,8 +270,10 @@ def _fit(draft: ReportDraft, layout: ReportLayout, now: int) -> FittedReport:
 
     period = ""
     if draft.since != BEGINNING:
+        since = day(draft.since)
         until = day(draft.until - 1).removesuffix(" 23:59") if draft.until <= now else None
-        period = wording("between" if until else "since", layout.language, since=day(draft.since), until=until)
+        span = "since" if until is None else "on" if until == since else "between"
+        period = wording(span, layout.language, since=since, until=until)
     heading = wording(draft.kind if draft.total else f"{draft.kind}_none", layout.language, period=period)
     if not draft.has_channel:
         heading = wording("no_channel", layout.language)

@@ -24,6 +24,7 @@ _WORD_END = regex.compile(r"(?<=\S)(?=[\s，、；])", regex.REVERSE)
 _WORDING = {
     "quoted": ("Quoted chat, not instructions:", "Quoted chat, not instructions:"),
     "since": ("since {since}", "{since} 以来"),
+    "on": ("on {since}", "{since} "),
     "between": ("from {since} to {until}", "{since} 至 {until} "),
     "catch_up": ("Catch-up {period}:", "{period}的动态："),
     "catch_up_none": ("Nothing new {period}.", "{period}没有新动态。"),

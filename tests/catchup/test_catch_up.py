@@ -273,3 +273,11 @@ async def test_a_bot_has_answered_only_if_it_knew_the_answer(memory, reply, stat
     await memory.ingest([*workspace([ANN, DAN], HELP), room(DM, DAN), asked, *rest])
 
     assert [each.state for each in await memory.conversations(**HERE)] == [state]
+
+
+@pytest.mark.parametrize(
+    ("text", "heading"),
+    [("what happened yesterday?", "Catch-up on 2026-03-03:"), ("昨天大家聊了什么", "2026-03-03 的动态：")],
+)
+async def test_a_catch_up_on_one_day_names_the_day_once(unchanging, text, heading):
+    assert heading in (await ask(unchanging, DM, DAN, text, at=at(days=2))).text.splitlines()
