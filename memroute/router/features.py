@@ -171,6 +171,15 @@ class CandidateFeatures:
         return ~self.topic_max(np.isin(self.keys, list(threaded)))
 
     @cached_property
+    def lacks_the_person(self) -> Flags:
+        """Flag the messages of topics in which nobody whom the question surely names writes or is named."""
+        involved = np.zeros(self.count, dtype=bool)
+        for person in self.query.people:
+            if person.certain:
+                involved |= self._written_by(person.identities) | self.terms.of_any(person.mentions)
+        return np.asarray(~self.topic_max(involved) & involved.any())
+
+    @cached_property
     def entities(self) -> dict[str, Flags]:
         """For each entity of the question that a visible message knows as one, the messages that name it."""
         named = {term: self.terms.of_any([term]) for term in self.query.names}

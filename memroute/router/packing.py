@@ -47,6 +47,7 @@ _MOST_RIVALS = 10
 _GOOD_MATCH = 0.5
 _LATER_LINES, _LIKELY_LATER = 3, 0.05  # at most so many, with this share of the best probability
 _LEAST_NEED = 0.05
+_WORTH_A_LINE = 0.1  # the best match is loaded, whatever the price, if it is this likely to be wanted
 _MISFITS_TRIED = 8
 _COST_EXPONENT = 0.55
 _SURE = 0.02  # a candidate with this share is shown in the original if the key points dropped much of it
@@ -77,11 +78,14 @@ def worth_loading(probabilities: Floats, need: float, sizes: Floats, budget: int
     answered = (1 + _ANSWERED * sure**2) * max(1, float(np.sum(probabilities**2)))  # by one line, or by many
     price = PRICE / max(budget, _PRICED_TOKENS) * (1 + _DISTRACTION * (1 - need) ** 3) * answered
     is_worth_it = (values >= price) & (sizes > 0) & (need >= _LEAST_NEED)
-    if is_worth_it.any() and probabilities.max() >= _GOOD_MATCH:
+    # Rivals lower each other's share, so by price alone a doubtful message with many good matches would get none.
+    best = probabilities.argmax()
+    is_worth_it[best] |= need * probabilities[best] >= _WORTH_A_LINE and sizes[best] > 0
+    if is_worth_it.any() and probabilities[best] >= _GOOD_MATCH:
         # However doubtful the need, a good match must not come without the later lines that may have replaced it.
         later = probabilities * (np.arange(len(sizes)) > is_worth_it.argmax()) * (sizes > 0)
         likeliest = np.argsort(-later, kind="stable")[:_LATER_LINES]
-        is_worth_it[likeliest[later[likeliest] >= _LIKELY_LATER * probabilities.max()]] = True
+        is_worth_it[likeliest[later[likeliest] >= _LIKELY_LATER * probabilities[best]]] = True
     order = np.argsort(-values, kind="stable")
     return list(order[is_worth_it[order]].tolist())
 

@@ -39,6 +39,8 @@ _LONG_ENDING = 0.95  # likewise; it must come before the many replies of a long 
 _NEAR_TIE = 0.3  # likewise
 _SHORT_TOPIC = 8  # messages
 _AT_HOME = 0.3  # log-odds in favour of a channel where the speaker talks
+# Log-odds against a conversation without the person whom the question names, in the first pass and the second.
+_WITHOUT_PERSON_FIRST, _WITHOUT_PERSON_SECOND = 2, 1
 _VERY_SHORT = 20  # bytes
 _STAY = 2.5  # log-odds in favour of the conversation that the last answer used
 
@@ -81,7 +83,9 @@ class Ranking:
         assert self.features is not None
         stays = _STAY * (self.features.topics == self.anchor.topic) if self.anchor else 0.0
         at_home = _AT_HOME * self.features.common["where the speaker talks"]
-        return sigmoid(stage.scores(rows, self.features.is_personal) + stays + at_home)
+        penalty = _WITHOUT_PERSON_FIRST if stage is self.model.match else _WITHOUT_PERSON_SECOND
+        leaning = stays + at_home - penalty * self.features.lacks_the_person
+        return sigmoid(stage.scores(rows, self.features.is_personal) + leaning)
 
     @cached_property
     def _by_part(self) -> tuple[list[Floats], Floats]:

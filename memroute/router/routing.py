@@ -41,6 +41,8 @@ _RECENT_SHARE = 0.35
 _CARRIED_SHARE = 0.15
 _RESUMED_SHARE = 0.6
 _ASKS_OF_MEMORY, _WEAK_MATCH = 0.6, 0.15  # probabilities
+_COMMON_NAME = 200  # blocks
+_OTHER_KEYWORDS = 2  # beside a common name, in a question that is about something else
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +105,13 @@ class _Attempt(NamedTuple):
         return others > 0 and self.ranking.need * self.ranking.probabilities.max(initial=0) < _WEAK_MATCH
 
 
+def _names_a_subject(reader: ReadContext, query: Query) -> bool:
+    """Whether the question names what it is about. A name that is all over the history says so only by itself."""
+    specific = [name for name in query.names if reader.blocks_holding(name) < _COMMON_NAME]
+    naming = {term for _, terms in query.names.values() for term in terms}
+    return bool(query.listed or specific or (query.names and len(query.weights.keys() - naming) < _OTHER_KEYWORDS))
+
+
 @dataclass
 class Router:
     """Chooses what the bot should know before it answers a message."""
@@ -139,7 +148,7 @@ class Router:
         question = read_question(text, reader.at, self.zone)
         conversation = find_conversation(reader, question, request.text)
         query, anchor = self.query(searched, now, question), None
-        if question.may_follow_up and searched is reader and not (query.names or query.listed):
+        if question.may_follow_up and searched is reader and not _names_a_subject(reader, query):
             earlier, anchor = find_followed(reader, conversation, self.zone)
             query = self.query(reader, now, following(question, earlier)) if earlier else query
         if rewrite and rewrite.text:

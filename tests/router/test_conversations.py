@@ -253,3 +253,45 @@ async def test_a_long_talk_of_two_brings_neither_its_goodbye_nor_a_count_of_repl
     assert "chess" in context.text
     assert "sleep tight" not in context.text
     assert "more repl" not in context.text
+
+
+async def test_a_name_that_is_all_over_the_history_does_not_end_a_follow_up(memory):
+    notes = [
+        said(OPS, (ANN, CY, DI)[n % 3], f"We run Debian on host {n}.", at(days=n / 20), id=f"h{n}", thread=f"h{n}")
+        for n in range(220)
+    ]
+    history = thread(
+        "scanner",
+        (ANN, "why does the barcode scanner drop every second digit?", 0),
+        (CY, "a bug in the old driver", 5),
+        (DI, "it was fine under bullseye", 60),
+    )
+    question = "why did the barcode scanner drop digits?"
+    first = await answer(memory, [*notes, *history], question, budget=45)
+    reply = {"role": "assistant", "decision": first.decision}
+    await memory.ingest(
+        [said(ASK, BOB, question, at(days=20)), said(ASK, "slack:bot", "A driver bug.", at(1, 20), **reply)]
+    )
+    followed = await ask(memory, ASK, BOB, "which Debian release worked with it?", at=at(2, days=20), budget=150)
+    changed = await ask(memory, ASK, BOB, "and Debian?", at=at(2, days=20), budget=150)
+
+    assert "bullseye" in followed.text
+    assert "We run Debian" in changed.text and "bullseye" not in changed.text
+
+
+@pytest.mark.parametrize(("theirs", "budget"), [("no wifi since the upgrade", 45), ("no wireless any more", 400)])
+async def test_a_question_about_a_person_gets_the_conversation_that_they_were_in(memory, theirs, budget):
+    others = [
+        line
+        for n, place in enumerate(PLACES)
+        for line in thread(
+            f"wifi{n}",
+            (ANN, f"my wifi problem is back, the connection {place} keeps dropping", 300 * n + 300),
+            (CY, "restart the access point", 300 * n + 302),
+        )
+    ]
+    own = thread("own", ("slack:marek", theirs, 0), (DI, "install the broadcom firmware", 3))
+    await memory.ingest(workspace([ANN, BOB, CY, DI, "slack:marek"], HELP))
+    context = await answer(memory, [*own, *others], "what was Marek's wifi problem?", budget=budget)
+
+    assert theirs in context.text

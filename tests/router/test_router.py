@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memroute import Memory, Settings
 from memroute.api import chat
+from memroute.router.packing import worth_loading
 from memroute.services import open_services
 from tests.support.chat import ask, at, room, said, workspace
 
@@ -287,3 +289,10 @@ async def test_naming_a_person_loads_what_others_said_of_them(memory):
     history = [said(SALES, ANN, "hello", name="Tobias"), said(ENG, CY, "Tobias is leading the migration.", at(days=1))]
 
     assert "leading the migration" in (await answer(memory, history, "who is Tobias?")).text
+
+
+def test_a_doubtful_message_with_many_good_matches_gets_the_best_one():
+    rivals, sizes = np.array([0.85] * 20 + [0.9]), np.full(21, 120.0)
+
+    assert worth_loading(rivals, 0.15, sizes, 1000, asks=False)[:1] == [20]
+    assert worth_loading(rivals, 0.06, sizes, 1000, asks=False) == []
