@@ -165,7 +165,8 @@ class ProcessPool:
         """
         with self._changed:
             for new in self._ready():
-                new.warm_up = new.warm_up or (self._threads and self._threads.submit(warm_up, new))
+                if self._threads and not new.warm_up:
+                    new.warm_up = self._threads.submit(warm_up, new)
             if self._calls_here and not any(child.calls == 0 for child in self._ready()):
                 self._start_one()
             self._changed.wait_for(
