@@ -106,7 +106,8 @@ messages = Table(
     Index("messages_by_time", "channel", "at"),
     Index("messages_by_block", "block"),
     Index("messages_by_topic", "topic"),
-    Index("messages_by_author", "author", "at"),
+    # With the size here, counting an alert's repeats need not read every row that its busy author wrote.
+    Index("messages_by_author", "author", "at", "key", "size"),
     _partial("messages_by_thread", "channel", "thread", where="thread IS NOT NULL"),
     _partial("messages_by_decision", "decision", where="decision IS NOT NULL"),
 )

@@ -55,6 +55,8 @@ _WATCHED = ("changes", "held_messages", "names", "reactions", "revisions", "ruli
 def upgrade() -> None:
     op.add_column("messages", sa.Column("expires_at", sa.BigInteger()))
     op.execute("CREATE INDEX messages_by_expiry ON messages (expires_at) WHERE expires_at IS NOT NULL")
+    op.drop_index("messages_by_author")
+    op.create_index("messages_by_author", "messages", ["author", "at", "key", "size"])
     op.add_column("revisions", sa.Column("markup", sa.LargeBinary()))
     op.create_table(
         "reactions",
