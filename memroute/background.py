@@ -52,6 +52,7 @@ def upkeep(services: Services, roles: Collection[Role]) -> Iterator[None]:
         "erasure": lambda: _erase(services),
         "expiry": lambda: _expire(services),
         "reclaim": lambda: _reclaim(services),
+        "log": lambda: _trim_log(services),
         "processes": services.processes.stop_idle,
         "upgrade": lambda: _upgrade(services),
     }
@@ -146,6 +147,11 @@ def _reclaim(services: Services) -> float:
     """Expired decisions and deleted messages leave waste too, even where nothing is compacted."""
     services.database.reclaim()
     return _EXPIRY_SECONDS
+
+
+def _trim_log(services: Services) -> float:
+    services.database.trim_log()
+    return 1
 
 
 def _upgrade(services: Services) -> float:

@@ -98,6 +98,11 @@ class Database:
         with self._backend.explaining():
             self._backend.wait_for_readers()
 
+    def trim_log(self) -> None:
+        """Try once to empty the write-ahead log, if reads that never pause have made it long."""
+        with self._backend.explaining():
+            self._backend.trim_log()
+
     def scrub(self) -> None:
         """Remove what deleted rows have left in the database's files."""
         with self._backend.explaining(), self.lock(_REWRITING_LOCK):

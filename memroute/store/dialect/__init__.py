@@ -100,6 +100,9 @@ class Backend(ABC):
     def wait_for_readers(self) -> None: ...
 
     @abstractmethod
+    def trim_log(self) -> None: ...
+
+    @abstractmethod
     def scrub(self) -> None:
         """Remove what deleted and blanked rows have left in the database's files."""
 

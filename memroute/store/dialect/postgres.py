@@ -310,6 +310,9 @@ class Postgres(Backend):
     def lock(self, name: str) -> Lock:
         return AdvisoryLock(name, self._begin, self.explaining)
 
+    def trim_log(self) -> None:
+        """The server looks after its own log."""
+
     def wait_for_readers(self) -> None:
         """Wait until no snapshot predates this call. Only then can a vacuum drop the rows deleted before it."""
         with self._begin("SELECT 1") as connection:

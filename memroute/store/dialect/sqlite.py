@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +19,7 @@ from memroute.errors import StorageError, as_storage_error
 from memroute.files import create_privately, private
 from memroute.store import dialect, tables
 from memroute.store.dialect import LOCK_WAIT_SECONDS, OPENING_LOCK, WORTH_RECLAIMING, Backend, Lock
+from memroute.store.dialect.sqlite_log import WriteAheadLog
 
 _PRAGMAS = (
     "synchronous = FULL",  # an acknowledged event survives a power cut
@@ -58,6 +59,7 @@ class Sqlite(Backend):
         )
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
         self._writing = threading.Lock()
+        self._log = WriteAheadLog(path)
         with as_storage_error(f"{self.name} failed"):
             if read_only:
                 self._find_way_to_read()
@@ -85,7 +87,15 @@ class Sqlite(Backend):
         return _LockFile(self._path.with_name(f"{quote(name, safe='')}.lock"), is_optional=self._is_read_only)
 
     def wait_for_readers(self) -> None:
-        self._retry_until(_empty_log)
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while not self._try_to_empty_log():
+            if time.monotonic() > deadline:
+                raise StorageError(f"another process has been reading {self._path} for minutes")
+            time.sleep(_POLL_SECONDS)
+
+    def trim_log(self) -> None:
+        if self._log.is_long():
+            self._try_to_empty_log()
 
     def scrub(self) -> None:
         """`secure_delete` has zeroed the blanked rows of the append-only tables. Other tables are written anew.
@@ -95,7 +105,7 @@ class Sqlite(Backend):
         with self.reading() as connection:
             wasteful = _waste(connection).keys() - set(tables.APPEND_ONLY)
         self._rewrite_tables(wasteful | tables.ALWAYS_REWRITTEN)
-        self._retry_until(_empty_log)
+        self.wait_for_readers()  # which empties the log
 
     def reclaim(self) -> None:
         with self.reading() as connection:
@@ -115,8 +125,7 @@ class Sqlite(Backend):
                 time.sleep(_POLL_SECONDS)
         else:
             self._vacuum()
-        with self._writing, self._engine.connect() as connection:
-            _empty_log(connection)  # if a reader is in the way, a later checkpoint shortens the file
+        self._try_to_empty_log()  # if a reader is in the way, a later checkpoint shortens the file
 
     def size(self, connection: Connection) -> int:
         return sum(file.stat().st_size for file in self._path.parent.glob(f"{self._path.name}*"))
@@ -249,14 +258,9 @@ class Sqlite(Backend):
                 connection.exec_driver_sql(f"PRAGMA scratch.{pragma} = OFF")
             yield connection
 
-    def _retry_until(self, attempt: Callable[[Connection], bool]) -> None:
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while time.monotonic() < deadline:
-            with self._writing, self._engine.connect() as connection, as_storage_error(f"{self.name} failed"):
-                if attempt(connection):
-                    return
-            time.sleep(0.1)
-        raise StorageError(f"another process has been reading {self._path} for minutes")
+    def _try_to_empty_log(self) -> bool:
+        with self._writing, self._engine.connect() as connection, as_storage_error(f"{self.name} failed"):
+            return self._log.try_to_empty(connection)
 
 
 class _LockFile(Lock):
@@ -316,13 +320,3 @@ def _rewrite(connection: Connection, table: Table) -> None:
     for _, sql in triggers:
         connection.exec_driver_sql(sql)
     connection.execute(delete(tables.waste).where(tables.waste.c.name == table.name))
-
-
-def _empty_log(connection: Connection) -> bool:
-    """Move the log into the main file. False if a reader of an earlier moment is in the way."""
-    connection.exec_driver_sql("PRAGMA busy_timeout = 50")  # writers wait while this does
-    try:
-        busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
-    return not busy
