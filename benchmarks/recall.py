@@ -64,7 +64,7 @@ def _weights_without(fold: int, options: Options) -> Path:
     """The router's weights, fitted as the shipped ones are but without one fold. They are kept for the next run."""
     path = options.out / f"weights-without-fold-{fold}.json"
     if not path.exists():
-        print(f"Fitting the router without fold {fold}, which takes about ten minutes", flush=True)
+        print(f"Fitting the router without fold {fold}, which takes ten to twenty minutes", flush=True)
         arguments = ["--leave-out", str(fold), "--out", path, "--cache", options.out / "fitting"]
         subprocess.run([sys.executable, TRAINING / "router.py", options.folder, *arguments], check=True)
     return path
